@@ -1,0 +1,57 @@
+"""The one place that imports TensorFlow and Keras, so that they start quietly."""
+
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tfq.errors import UsageError
+
+__all__ = ["config_pb2", "hparams_summary", "keras", "tf", "use_threads"]
+
+
+@contextmanager
+def _native_stderr_held_back() -> Iterator[None]:
+    """TensorFlow's first messages are printed before it reads its log level. They are shown only on failure."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        yield
+        return
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+with _native_stderr_held_back():
+    import keras
+    import tensorflow as tf
+    from tensorboard.plugins.hparams.summary_v2 import hparams_pb as hparams_summary
+    from tensorflow.core.protobuf import config_pb2
+
+    tf.config.list_physical_devices()
+
+if keras.backend.backend() != "tensorflow":
+    raise UsageError(f"tfq needs Keras on TensorFlow, not on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+def use_threads(count: int) -> bool:
+    """Sets the threads of one operation. False if TensorFlow has already started with another number."""
+    try:
+        tf.config.threading.set_intra_op_parallelism_threads(count)
+    except RuntimeError:
+        return False
+    return True

@@ -1,0 +1,48 @@
+"""The errors that tfq expects. Each names its cause, and the command line shows it without a traceback."""
+
+import difflib
+import importlib
+from collections.abc import Iterable
+from types import ModuleType
+
+
+class TfqError(Exception):
+    """Base of every expected error."""
+
+    exit_code = 1
+
+
+class UsageError(TfqError, ValueError):
+    """An argument or a setting is wrong."""
+
+    exit_code = 2
+
+
+class RunError(TfqError, RuntimeError):
+    """Training, a stored file, an export or a server failed."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """SIGINT or SIGTERM stopped a run, which was saved first."""
+
+    def __init__(self, message: str, signal_number: int) -> None:
+        super().__init__(message)
+        self.exit_code = 128 + signal_number
+
+
+def missing_extra(extra: str, purpose: str) -> UsageError:
+    return UsageError(f'{purpose} needs the {extra} extra. Install it with: pip install "tfq[{extra}]"')
+
+
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise missing_extra(extra, purpose) from error
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known word, or nothing."""
+    by_lower_case = {name.lower(): name for name in known}
+    nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""
