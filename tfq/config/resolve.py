@@ -1,0 +1,170 @@
+"""From defaults, a preset, a file and overrides to checked settings. Later wins."""
+
+import logging
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from ruamel.yaml.nodes import MappingNode
+
+from tfq.config import zoo
+from tfq.config.settings import ALGORITHMS, Settings
+from tfq.config.yaml_text import Document, dump, read_text
+from tfq.envs.atari import is_atari
+from tfq.errors import UsageError, suggestion
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+_PRESETS = Path(__file__).with_name("presets.yaml")
+_EVERY_KEY = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
+
+
+class Given(NamedTuple):
+    value: Any
+    place: str
+
+
+Layer = dict[str, Given]
+
+
+def resolve(
+    overrides: Mapping[str, Any],
+    file: str | Path | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> Settings:
+    """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
+    top = _translated((key, Given(value, "")) for key, value in overrides.items())
+    given = (_read(Path(file), _text(top, "env")) if file else {}) | top
+    algo, env = _text(given, "algo"), _text(given, "env")
+    if not algo or not env:
+        missing = "env" if algo else "algo"
+        raise UsageError(f"No {missing} is set. Give --{missing}, or a settings file with the key {missing}.")
+    algo = algo.lower()
+    if algo not in ALGORITHMS:
+        raise UsageError(f"Unknown algo {algo!r}. Choose from {', '.join(ALGORITHMS)}.")
+    base = _preset(algo, env) | {"algo": Given(algo, ""), "env": Given(env, "")}
+    layer = base | given | {"algo": Given(algo, "")}
+    settings = _validated(algo, layer)
+    if env_kwargs:
+        settings = _validated(algo, layer | {"env_kwargs": Given(settings.env_kwargs | dict(env_kwargs), "")})
+    usual = _validated(algo, base)
+    for key, reason in settings.idle():
+        if key in given and getattr(settings, key) != getattr(usual, key):
+            log.warning(f"{key} has no effect, because {reason}.")
+    return settings
+
+
+def read_stored(path: Path) -> Settings:
+    """A run's own settings. No preset applies, so a change to the presets cannot reach a stored run."""
+    layer = _read(path, None)
+    if (algo := _text(layer, "algo")) not in ALGORITHMS:
+        raise UsageError(f"{path} names no known algo.")
+    return _validated(algo, layer)
+
+
+def with_steps(settings: Settings, steps: Any) -> Settings:
+    return _validated(settings.algo, {key: Given(value, "") for key, value in [*settings, ("steps", steps)]})
+
+
+def to_yaml(settings: Settings) -> str:
+    return dump({"format": FORMAT, **dict(settings)})
+
+
+def _text(layer: Layer, key: str) -> str | None:
+    if key not in layer:
+        return None
+    if not isinstance(layer[key].value, str):
+        raise UsageError(_located(layer[key].place, f"{key} must be text, not {layer[key].value!r}."))
+    return layer[key].value
+
+
+def _preset(algo: str, env: str) -> Layer:
+    presets = Document(read_text(_PRESETS), "presets")
+    assert presets.root
+    entries = presets.entries(presets.entries(presets.root)[algo][1])
+    entry = entries.get("atari" if is_atari(env) else env)
+    return (
+        {key: Given(value, f"the preset for {env}") for key, value in presets.value(entry[1]).items()} if entry else {}
+    )
+
+
+def _read(path: Path, env: str | None) -> Layer:
+    document = Document(read_text(path), str(path))
+    if document.root is None:
+        raise UsageError(f"{path} holds no settings.")
+    entries = document.entries(document.root)
+    # A block that only holds an anchor is a template for a merge, not a setting.
+    templates = {key for key, (_, node) in entries.items() if key not in _EVERY_KEY and _is_merged(node, document.root)}
+    is_keyed_by_env = entries and all(
+        isinstance(node, MappingNode) and key not in {*_EVERY_KEY, "policy_kwargs"}
+        for key, (_, node) in entries.items()
+    )
+    if is_keyed_by_env:
+        if env is None:
+            raise UsageError(f"{path} is keyed by environment. Choose one with --env.")
+        names = (env, env.rpartition(":")[2], "atari" if is_atari(env) else env, "default")
+        name = next((name for name in names if name in entries), None)
+        if name is None:
+            raise UsageError(f"{path} has no entry for {env}.{suggestion(env, map(str, entries))}")
+        entries, templates = document.entries(entries[name][1]), set()
+    layer = _translated(
+        (str(key), Given(document.value(node), document.place(key_node.start_mark.line)))
+        for key, (key_node, node) in entries.items()
+        if key not in templates
+    )
+    version = layer.pop("format", Given(FORMAT, ""))
+    if version.value not in range(1, FORMAT + 1):
+        raise UsageError(f"{version.place}: the file has format {version.value}, and this tfq reads up to {FORMAT}.")
+    return layer
+
+
+def _is_merged(node: Any, root: Any) -> bool:
+    merges = [value for key, value in root.value if key.value == "<<"]
+    return any(node is merge or (isinstance(merge.value, list) and node in merge.value) for merge in merges)
+
+
+def _translated(entries: Iterable[tuple[str, Given]]) -> Layer:
+    layer: Layer = {}
+    written_as: dict[str, str] = {}
+    for written, (value, place) in entries:
+        try:
+            meanings = list(zoo.translate(written, value))
+        except ValueError as error:
+            raise UsageError(_located(place, f"{written} {error}.")) from None
+        for key, meaning in meanings:
+            if key in layer and layer[key].value != meaning:
+                raise UsageError(_located(place, f"{written} and {written_as[key]} both set {key}. Keep one."))
+            layer[key], written_as[key] = Given(meaning, place), written
+    return layer
+
+
+def _validated(algo: str, layer: Layer) -> Settings:
+    try:
+        return ALGORITHMS[algo](**{key: given.value for key, given in layer.items()})
+    except ValidationError as error:
+        problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
+        raise UsageError("\n".join(_explain(algo, layer, problem) for problem in problems)) from None
+
+
+def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if not problem["loc"]:
+        return f"{cause}."
+    key = problem["loc"][0]
+    value, place = layer[key]
+    if problem["type"] == "extra_forbidden":
+        if owners := [name for name, settings in ALGORITHMS.items() if key in settings.model_fields]:
+            return _located(place, f"{key} is a setting of {', '.join(owners)}, not of {algo}.")
+        shown = key if key.isascii() else ascii(key)
+        return _located(
+            place, f"{shown} is not a setting that tfq supports.{suggestion(key, ALGORITHMS[algo].model_fields)}"
+        )
+    if problem["type"].startswith("bool_"):
+        cause = "must be a switch: true, false, on, off, yes or no"
+    return _located(place, f"{key} {cause}. It is {'empty' if value is None else repr(value)[:80]}.")
+
+
+def _located(place: str, message: str) -> str:
+    return f"{place}: {message}" if place else message

@@ -1,0 +1,247 @@
+"""Every setting, with its type and default. `docs/settings.md` says what each means."""
+
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from tfq.config.values import (
+    Amount,
+    Architecture,
+    Count,
+    Fraction,
+    Integer,
+    Kwargs,
+    Names,
+    Number,
+    Positive,
+    Rate,
+    Schedule,
+    Size,
+    Temperature,
+    Word,
+    Wrappers,
+)
+
+ENCODERS = ("auto", "mlp", "small", "nature")
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    towers: ClassVar[tuple[str, ...]] = ()
+
+    algo: str
+    env: str
+    env_kwargs: Kwargs = {}
+    wrappers: Wrappers = []
+    frame_stack: Size = 1
+    atari: bool = False
+    clip_rewards: bool = False
+    terminal_on_life_loss: bool = False
+    info_keys: Names = []
+    n_envs: Size = 1
+    vec_env: Annotated[Literal["auto", "sync", "subprocess", "native"], Word] = "auto"
+
+    steps: Size = 100_000
+    seed: Count = 0
+    target_return: Number | None = None
+    max_episodes: Size | None = None
+    eval_freq: Count = Field(default_factory=lambda given: max(1, given["steps"] // 20))
+    eval_episodes: Size = 10
+    eval_max_steps: Size | None = None
+    eval_env: str | None = None
+    eval_env_kwargs: Kwargs = {}
+    checkpoint_freq: Count = 100_000
+    threads: Count = 0
+    xla: bool = True
+
+    net_arch: Architecture = [64, 64]
+    activation: Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "silu"], Word] = "relu"
+    layer_norm: bool = False
+    encoder: str = "auto"
+    image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], Word] = "auto"
+    normalize: bool = True
+    normalize_reward: bool = Field(default_factory=lambda given: given["normalize"])
+    gamma: Fraction = 0.99
+    learning_rate: Schedule = 3e-4
+    max_grad_norm: Positive | None = None
+
+    @field_validator("encoder")
+    @classmethod
+    def _known_encoder(cls, encoder: str) -> str:
+        if encoder not in ENCODERS and ":" not in encoder:
+            raise ValueError(f"must be {', '.join(ENCODERS)} or module:function")
+        return encoder
+
+    @field_validator("net_arch")
+    @classmethod
+    def _known_towers(cls, net_arch: Architecture) -> Architecture:
+        if isinstance(net_arch, dict) and (not cls.towers or set(net_arch) != set(cls.towers)):
+            by_tower = f", or a mapping with the keys {' and '.join(cls.towers)}" if cls.towers else ""
+            raise ValueError(f"must be a list of layer widths{by_tower}")
+        return net_arch
+
+    def widths(self, tower: str) -> list[int]:
+        return self.net_arch[tower] if isinstance(self.net_arch, dict) else self.net_arch
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        """The keys that another setting switches off, each with the reason."""
+        if not self.eval_freq:
+            yield from _because("eval_freq is 0", "eval_episodes eval_max_steps eval_env eval_env_kwargs")
+        if self.encoder == "mlp":
+            yield from _because("encoder is mlp", "image_layout")
+
+
+def _because(reason: str, keys: str) -> Iterator[tuple[str, str]]:
+    return ((key, reason) for key in keys.split())
+
+
+class ReplaySettings(Settings):
+    batch_size: Size = 256
+    buffer_size: Size = 1_000_000
+    learning_starts: Count = 1_000
+    train_freq: Size = 8
+    gradient_steps: Integer = -1
+    tau: Rate = 0.005
+    target_update_interval: Size = 1
+    n_steps: Size = 1
+    per_alpha: Amount = 0.0
+    per_beta: Fraction = 0.4
+    per_epsilon: Positive = 1e-4
+    initial_priority: Annotated[Literal["max", "td_error"], Word] = "max"
+    warmup_repeat_prob: Fraction = 0.0
+    warmup_repeat_steps: Size = 20
+
+    @field_validator("gradient_steps")
+    @classmethod
+    def _some_updates(cls, gradient_steps: int) -> int:
+        if gradient_steps < 1 and gradient_steps != -1:
+            raise ValueError("must be at least 1, or -1 for one update per step")
+        return gradient_steps
+
+    @model_validator(mode="after")
+    def _room_for_a_step(self) -> Self:
+        if self.buffer_size < 2 * self.n_envs:
+            raise ValueError(f"buffer_size must be at least twice n_envs, so {2 * self.n_envs}, not {self.buffer_size}")
+        return self
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if not self.per_alpha:
+            yield from _because("per_alpha is 0", "per_beta per_epsilon initial_priority")
+        if not self.warmup_repeat_prob:
+            yield from _because("warmup_repeat_prob is 0", "warmup_repeat_steps")
+        if not self.learning_starts:
+            yield from _because("learning_starts is 0", "warmup_repeat_prob")
+
+
+class DQNSettings(ReplaySettings):
+    net_arch: Architecture = [128, 128]
+    learning_rate: Schedule = "lin_1e-3"
+    max_grad_norm: Positive | None = 10.0
+    batch_size: Size = 128
+    buffer_size: Size = 100_000
+    train_freq: Size = 16
+    gradient_steps: Integer = 8
+    tau: Rate = 1.0
+    target_update_interval: Size = 250
+    n_steps: Size = 3
+    double: bool = True
+    dueling: bool = True
+    loss: Annotated[Literal["huber", "mse"], Word] = "huber"
+    exploration_initial_eps: Fraction = 1.0
+    exploration_final_eps: Fraction = 0.05
+    exploration_fraction: Fraction = 0.2
+
+
+class ContinuousSettings(ReplaySettings):
+    towers: ClassVar[tuple[str, ...]] = ("pi", "qf")
+
+    steps: Size = 50_000
+    net_arch: Architecture = [128, 128]
+    learning_rate: Schedule = 1e-3
+    noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word] = "none"
+    noise_std: Amount = 0.1
+    noise_std_final: Amount | None = None
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.noise_type == "none":
+            yield from _because("noise_type is none", "noise_std noise_std_final")
+
+
+class SACSettings(ContinuousSettings):
+    ent_coef: Temperature = "auto"
+    target_entropy: Number | None = None
+    n_quantiles: Size = 1
+    top_quantiles_to_drop_per_net: Count = 2
+
+    @model_validator(mode="after")
+    def _some_quantiles_stay(self) -> Self:
+        if 1 < self.n_quantiles <= self.top_quantiles_to_drop_per_net:
+            raise ValueError(f"top_quantiles_to_drop_per_net must be below n_quantiles, which is {self.n_quantiles}")
+        return self
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.n_quantiles == 1:
+            yield from _because("n_quantiles is 1", "top_quantiles_to_drop_per_net")
+        if not isinstance(self.ent_coef, str):
+            yield from _because("ent_coef is fixed", "target_entropy")
+
+
+class TD3Settings(ContinuousSettings):
+    noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word] = "normal"
+    policy_delay: Size = 2
+    target_policy_noise: Amount = 0.2
+    target_noise_clip: Amount = 0.5
+
+
+class OnPolicySettings(Settings):
+    towers: ClassVar[tuple[str, ...]] = ("pi", "vf")
+
+    steps: Size = 300_000
+    n_envs: Size = 8
+    activation: Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "silu"], Word] = "tanh"
+    max_grad_norm: Positive | None = 0.5
+    batch_size: Size | None = None
+    n_steps: Size = 8
+    gae_lambda: Fraction = 0.95
+    ent_coef: Amount = 0.0
+    vf_coef: Amount = 0.5
+    normalize_advantage: bool = True
+    log_std_init: Number = -0.5
+    ortho_init: bool = True
+    recurrent: Annotated[Literal["none", "lstm", "gru"], Word] = "none"
+    recurrent_size: Size = 64
+    sequence_length: Size = 16
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.recurrent == "none":
+            yield from _because("recurrent is none", "recurrent_size sequence_length")
+
+
+class A2CSettings(OnPolicySettings):
+    learning_rate: Schedule = "lin_1e-3"
+    normalize_advantage: bool = False
+    rms_prop_eps: Positive = 1e-5
+
+
+class PPOSettings(OnPolicySettings):
+    learning_rate: Schedule = "lin_1e-3"
+    batch_size: Size | None = 256
+    n_steps: Size = 128
+    n_epochs: Size = 10
+    clip_range: Schedule = 0.2
+    clip_range_vf: Schedule | None = None
+    target_kl: Positive | None = None
+
+
+ALGORITHMS: dict[str, type[Settings]] = {
+    "dqn": DQNSettings,
+    "a2c": A2CSettings,
+    "ppo": PPOSettings,
+    "sac": SACSettings,
+    "td3": TD3Settings,
+}

@@ -1,0 +1,182 @@
+"""YAML as people save and type it. Only plain data comes out, and absurd input is refused early."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.representer import SafeRepresenter
+
+from tfq.errors import UsageError
+
+MAX_BYTES = 1_000_000
+MAX_DEPTH = 20
+MAX_VALUES = 10_000
+
+# YAML 1.2 reads these as text, and the text "off" would count as true in an environment's arguments.
+_WORDS = {"on": True, "yes": True, "true": True, "off": False, "no": False, "false": False}
+_TAG = "tag:yaml.org,2002:"
+_ENCODINGS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_TYPOGRAPHY = "\u2018\u2019\u201c\u201d"
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+    if len(raw) > MAX_BYTES:
+        raise UsageError(f"{path} is over 1 MB, which is too large for a settings file.")
+    unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
+    encoding = next((name for mark, name in _ENCODINGS if raw.startswith(mark)), unmarked)
+    try:
+        text = raw.decode(encoding)
+    except UnicodeDecodeError:
+        # An old code page does no harm in comments. In a value, `Document.value` reports it.
+        text = raw.decode(encoding, errors="replace")
+    return re.sub(r"\r\n?", "\n", text).rstrip("\x1a\0")
+
+
+class Document:
+    """Parsed YAML whose parts become values only when they are asked for."""
+
+    def __init__(self, text: str, source: str, numbered: bool = True) -> None:
+        self._source, self._numbered = source, numbered
+        self._budget = MAX_VALUES
+        # Editors and web pages leave tabs and no-break spaces where YAML wants spaces.
+        text = re.sub(r"(?m)(?:(?<=:)|(?<=\S)(?=[ \t\xa0]+(?:#|$))|^(?=[ \t\xa0]*(?:#|$)))[ \t\xa0]+", " ", text)
+        with self._located():
+            self._check_size(text)
+            self.root: Node | None = _yaml().compose(text)
+        self._constructor = _yaml().constructor
+
+    def place(self, line: int) -> str:
+        return f"{self._source}, line {line + 1}" if self._numbered else self._source
+
+    def error(self, node: Any, problem: str) -> UsageError:
+        return UsageError(f"{self.place(node.start_mark.line)}: {problem}")
+
+    @contextmanager
+    def _located(self) -> Iterator[None]:
+        try:
+            yield
+        except MarkedYAMLError as error:
+            mark = error.context_mark or error.problem_mark
+            cause = ", ".join(filter(None, (error.context, error.problem))).replace("'\\t'", "TAB (indent with spaces)")
+            raise UsageError(f"{self.place(mark.line)}: not valid YAML: {cause}.") from None
+        except (YAMLError, AssertionError) as error:
+            raise UsageError(f"{self._source}: not valid YAML: {' '.join(str(error).split())}.") from None
+
+    def _check_size(self, text: str) -> None:
+        depth = 0
+        for count, event in enumerate(_yaml().parse(text)):
+            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            self._require_sane(event, depth, MAX_VALUES - count)
+
+    def _require_sane(self, node: Any, depth: int, budget: int) -> None:
+        if depth > MAX_DEPTH:
+            raise self.error(node, f"values nest more than {MAX_DEPTH} deep.")
+        if budget < 0:
+            raise self.error(node, f"this expands to more than {MAX_VALUES:,} values.")
+
+    def _spend(self, node: Node, depth: int) -> None:
+        self._budget -= 1
+        self._require_sane(node, depth, self._budget)
+
+    def entries(self, node: Node, depth: int = 0) -> dict[Any, tuple[Node, Node]]:
+        """A mapping's key and value nodes, by key, with `<<` merges applied."""
+        if not isinstance(node, MappingNode):
+            raise self.error(node, "expected lines of the form `key: value`, with a space after the colon.")
+        merged: dict[Any, tuple[Node, Node]] = {}
+        own: dict[Any, tuple[Node, Node]] = {}
+        for key_node, value_node in node.value:
+            self._spend(key_node, depth)
+            if key_node.tag == _TAG + "merge":
+                for part in value_node.value if isinstance(value_node, SequenceNode) else [value_node]:
+                    merged = self.entries(part, depth + 1) | merged
+                continue
+            if not isinstance(key_node, ScalarNode):
+                raise self.error(key_node, "a key must be a name.")
+            key = self._scalar(key_node) if key_node.tag == _TAG + "int" else key_node.value
+            if key in own:
+                raise self.error(key_node, f"duplicate key {key}, first set on line {own[key][0].start_mark.line + 1}.")
+            own[key] = key_node, value_node
+        return merged | own
+
+    def value(self, node: Node, depth: int = 0) -> Any:
+        self._spend(node, depth)
+        if str(node.tag).removeprefix(_TAG) not in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp"):
+            raise self.error(node, f"the tag {node.tag} is not supported. Settings are plain data.")
+        if isinstance(node, SequenceNode):
+            return [self.value(item, depth + 1) for item in node.value]
+        if isinstance(node, MappingNode):
+            return {key: self.value(item, depth + 1) for key, (_, item) in self.entries(node, depth).items()}
+        return self._scalar(node)
+
+    def _scalar(self, node: Any) -> Any:
+        text = node.value
+        if "\ufffd" in text:
+            raise self.error(node, "this is not UTF-8 or UTF-16 text. Save the file as UTF-8.")
+        if node.style is None and text[:1] and text[0] in _TYPOGRAPHY:
+            raise self.error(node, f"{text} has typographic quotes. Use straight quotes, or none.")
+        if node.tag in (_TAG + "str", _TAG + "timestamp"):
+            return text if node.style else None if text == "None" else _WORDS.get(text.lower(), text)
+        if re.fullmatch(r"[1-9]\d{1,2}\.000", text):
+            raise self.error(node, f"{text} could mean {text[:-4]} or {text.replace('.', '_')}. Write one of those.")
+        try:
+            return self._constructor.construct_object(node)
+        except (ValueError, KeyError, IndexError, YAMLError):
+            raise self.error(node, f"{text[:40]!r} is not a valid {str(node.tag).removeprefix(_TAG)}.") from None
+
+
+def _yaml() -> YAML:
+    return YAML(typ="safe", pure=True)
+
+
+def parse_value(text: str, source: str) -> Any:
+    """A value typed on the command line. Text that YAML would cut short, or read as a mapping, stays text."""
+    if text[:1] not in ("[", "{", '"', "'") and not re.fullmatch(r"(!!\w+ )?[\w.+~-]*", text):
+        return text
+    document = Document(text, source, numbered=False)
+    is_text = document.root is None or (text[0] not in "[{" and not isinstance(document.root, ScalarNode))
+    return text if is_text or document.root is None else document.value(document.root)
+
+
+def parse_assignment(text: str, flag: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals or not key.strip():
+        raise UsageError(f"{flag} takes KEY=VALUE, not {text!r}.")
+    return key.strip(), parse_value(value.strip(), f"{flag} {key}")
+
+
+class _Representer(SafeRepresenter):
+    def represent_str(self, data: str) -> Any:
+        is_ambiguous = data.lower() in _WORDS or data == "None" or not data.isascii() or not data.isprintable()
+        return self.represent_scalar(_TAG + "str", data, style='"' if is_ambiguous else None)
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_Representer.add_representer(str, _Representer.represent_str)
+
+
+def dump(content: dict[str, Any]) -> str:
+    yaml, text = _yaml(), io.StringIO()
+    yaml.Representer = _Representer
+    yaml.default_flow_style, yaml.width, yaml.sort_base_mapping_type_on_output = None, 10_000, False  # type: ignore[assignment]
+    yaml.dump(content, text)
+    return text.getvalue()

@@ -1,0 +1,119 @@
+"""Translates settings written for RL Baselines3 Zoo."""
+
+import ast
+import re
+from collections.abc import Iterator
+from typing import Any
+
+_POLICIES: dict[str, dict[str, Any]] = {
+    "MlpPolicy": {"encoder": "mlp"},
+    "CnnPolicy": {"encoder": "nature"},
+    "MultiInputPolicy": {},
+    "MlpLstmPolicy": {"encoder": "mlp", "recurrent": "lstm"},
+    "CnnLstmPolicy": {"encoder": "nature", "recurrent": "lstm"},
+    "MultiInputLstmPolicy": {"recurrent": "lstm"},
+}
+_ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh", "ELU": "elu", "LeakyReLU": "leaky_relu", "SiLU": "silu"}
+_POLICY_KWARGS = {
+    "net_arch": "net_arch",
+    "log_std_init": "log_std_init",
+    "ortho_init": "ortho_init",
+    "lstm_hidden_size": "recurrent_size",
+    "n_quantiles": "n_quantiles",
+}
+_ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
+# With these values, each asks for what tfq does anyway.
+_ALREADY_SO = {
+    "use_sde": (False,),
+    "use_rms_prop": (True,),
+    "optimize_memory_usage": (True, False),
+}
+
+
+def translate(key: str, value: Any) -> Iterator[tuple[str, Any]]:
+    """The tfq settings that one entry stands for. A key that is not the Zoo's own passes unchanged."""
+    if key == "n_timesteps":
+        yield "steps", value
+    elif key == "policy":
+        if not isinstance(value, str) or value not in _POLICIES:
+            raise ValueError(f"must be one of {', '.join(_POLICIES)}")
+        yield from _POLICIES[value].items()
+    elif key == "policy_kwargs":
+        yield from _policy_kwargs(_mapping(value))
+    elif key == "normalize" and (
+        isinstance(value, dict) or (isinstance(value, str) and value.startswith(("{", "dict")))
+    ):
+        yield from _normalize(_mapping(value))
+    elif key == "env_wrapper":
+        yield from _env_wrapper(value if isinstance(value, list) else [value])
+    elif key == "train_freq" and isinstance(value, list):
+        if value[1:] != ["step"]:
+            raise ValueError("counts steps in tfq. Give a number of steps")
+        yield key, value[0]
+    elif key == "target_entropy" and value == "auto":
+        yield key, None
+    elif value not in _ALREADY_SO.get(key, ()):
+        yield key, value
+
+
+def _policy_kwargs(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in arguments.items():
+        if name == "activation_fn":
+            activation = _ACTIVATIONS.get(str(value).rpartition(".")[2])
+            if activation is None:
+                raise ValueError(f"has an activation_fn that is not one of {', '.join(_ACTIVATIONS)}")
+            yield "activation", activation
+        elif name == "net_arch" and isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+            yield "net_arch", value[0]
+        elif name in _POLICY_KWARGS:
+            yield _POLICY_KWARGS[name], value
+        elif (name, value) != ("n_critics", 2):
+            raise ValueError(f"holds {name}, which tfq does not support")
+
+
+def _normalize(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    if unknown := arguments.keys() - {"norm_obs", "norm_reward"}:
+        raise ValueError(f"holds {', '.join(sorted(map(str, unknown)))}, which tfq does not support")
+    yield "normalize", arguments.get("norm_obs", True)
+    yield "normalize_reward", arguments.get("norm_reward", True)
+
+
+def _env_wrapper(entries: list[Any]) -> Iterator[tuple[str, Any]]:
+    others = []
+    for entry in entries:
+        name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and entry else (entry, {})
+        if name == _ATARI_WRAPPER:
+            if not isinstance(arguments, dict) or arguments.keys() - {"clip_reward", "terminal_on_life_loss"}:
+                raise ValueError("may give the AtariWrapper only clip_reward and terminal_on_life_loss")
+            yield "atari", True
+            yield "clip_rewards", arguments.get("clip_reward", True)
+            yield "terminal_on_life_loss", arguments.get("terminal_on_life_loss", True)
+        else:
+            others.append(entry)
+    if others:
+        yield "wrappers", others
+
+
+def _mapping(value: Any) -> dict[str, Any]:
+    """Reads the Python source that the Zoo would `eval`, without running any of it."""
+    if isinstance(value, str):
+        try:
+            value = _literal(ast.parse(re.sub(r"\s+", " ", value).strip(), mode="eval").body)
+        except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+            raise ValueError("may hold only dict(...), lists, constants and names such as nn.ReLU") from None
+    if not isinstance(value, dict):
+        raise ValueError("must be a mapping, or text of the form dict(...)")
+    return value
+
+
+def _literal(node: ast.expr | None) -> Any:
+    match node:
+        case ast.Call(func=ast.Name(id="dict"), args=[], keywords=keywords) if all(each.arg for each in keywords):
+            return {each.arg: _literal(each.value) for each in keywords}
+        case ast.Dict(keys=keys, values=values):
+            return {_literal(key): _literal(value) for key, value in zip(keys, values, strict=True)}
+        case ast.List(elts=items) | ast.Tuple(elts=items):
+            return [_literal(item) for item in items]
+        case ast.Attribute(value=ast.Name() | ast.Attribute()):
+            return ast.unparse(node)
+    return ast.literal_eval(node)  # type: ignore[arg-type]

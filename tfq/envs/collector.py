@@ -1,0 +1,201 @@
+"""Plays a policy in environments and cuts the experience into rollouts."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tfq.envs.episodes import OpenEpisodes, info_number
+from tfq.envs.observations import Observation
+from tfq.envs.player import blamed
+from tfq.envs.rollout import Episode, Rollout
+from tfq.envs.transforms import Transform
+from tfq.envs.vector import Envs, Steps
+from tfq.errors import RunError, TfqError, UsageError
+
+log = logging.getLogger(__name__)
+
+Behaviour = Callable[[Observation, np.ndarray, int], Mapping[str, Any]]
+
+
+class _Row(NamedTuple):
+    observation: Observation
+    info: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    real: np.ndarray
+
+
+class Collector:
+    """Collects rollouts that continue from one call to the next.
+
+    `policy(observation, first, step)` gets a dict of `[B, ...]` arrays, a `[B]` flag that marks the first observation
+    of an episode, and the number of steps so far. It returns a dict with `"action"`, and any other arrays that the
+    rollout should keep. If the policy has a `reset` method, `Collector.reset` calls it.
+    """
+
+    def __init__(
+        self,
+        envs: Envs,
+        policy: Behaviour,
+        *,
+        transforms: Sequence[Transform] = (),
+        info_keys: Sequence[str] = (),
+        seed: int = 0,
+        step: int = 0,
+    ) -> None:
+        self.step = step
+        self._envs, self._policy = envs, policy
+        self._transforms, self._info_keys = tuple(transforms), tuple(info_keys)
+        self._action_shape = (envs.n_envs, *envs.spec.actions.shape)
+        self._open = OpenEpisodes(envs.n_envs, seed, info_keys)
+        self._finished: list[Episode] = []
+        self.reset()
+
+    def collect(self, rows: int) -> Rollout:
+        """The next `rows` rows from every environment."""
+        if rows < 1:
+            raise UsageError(f"A rollout needs at least one row, not {rows}.")
+        rollout = self._advance(rows=rows)
+        assert rollout is not None
+        return rollout
+
+    def pop_episodes(self) -> list[Episode]:
+        """The episodes that have finished since the last call."""
+        finished, self._finished = self._finished, []
+        return finished
+
+    def reset(self) -> None:
+        """Drops the open episodes and the policy's state, and starts new episodes. The step count stays."""
+        everyone = np.ones(self._envs.n_envs, bool)
+        self._rows: list[_Row] = []
+        self._final = everyone
+        self._step_envs(np.zeros(self._action_shape))
+        if hasattr(self._policy, "reset"):
+            self._policy.reset()
+
+    def close(self) -> None:
+        self._envs.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _advance(
+        self, rows: float = math.inf, until_step: float = math.inf, seconds: float = math.inf
+    ) -> Rollout | None:
+        """Collects up to a number of rows or a step. If time runs out first, the rows wait for the next call."""
+        deadline = time.monotonic() + seconds
+        while True:
+            self._add_row()
+            if len(self._rows) >= rows or self.step >= until_step:
+                return self._cut()
+            if time.monotonic() > deadline:
+                return None
+
+    def _add_row(self) -> None:
+        observation, info, real = self._observation, self._info, ~self._final
+        outputs = self._ask_policy()
+        _, reward, terminated, truncated, infos = self._step_envs(outputs["action"])
+        self._rows.append(_Row(observation, info, outputs, reward, terminated, truncated, real))
+        self.step += int(np.count_nonzero(real))
+        self._open.record(outputs["action"], reward, real)
+        for index in self._final.nonzero()[0].tolist():
+            self._finished.append(self._open.finish(index, self.step, infos[index]))
+
+    def _ask_policy(self) -> dict[str, np.ndarray]:
+        returned = self._policy(self._observation, self._first, self.step)
+        if not isinstance(returned, Mapping) or "action" not in returned:
+            got = f"the keys {list(returned)}" if isinstance(returned, Mapping) else type(returned).__name__
+            raise UsageError(f"The policy must return a dict with an 'action'. It returned {got}.")
+        outputs = {name: np.array(value) for name, value in returned.items()}
+        if outputs["action"].shape != self._action_shape:
+            raise UsageError(f"The policy's 'action' has shape {outputs['action'].shape}, not {self._action_shape}.")
+        return outputs
+
+    def _step_envs(self, action: np.ndarray) -> Steps:
+        seeds = {index: self._open.begin(index) for index in self._final.nonzero()[0].tolist()}
+        try:
+            steps = observation, _, terminated, truncated, infos = self._envs.step(action, seeds)
+            self._envs.spec.observations.require_finite(observation)
+        except Exception as error:
+            raise blamed(error, f"step {self.step + 1}") from error.__cause__
+        self._observation = observation
+        self._info = {key: np.array([info_number(info, key) for info in infos]) for key in self._info_keys}
+        self._first, self._final = self._final, terminated | truncated
+        return steps
+
+    def _cut(self) -> Rollout:
+        observations, infos, outputs, *columns = zip(*self._rows, strict=True)
+        self._rows = []
+        extras = _stacked(outputs)
+        reward, terminated, truncated, real = map(np.array, columns)
+        rollout = Rollout(
+            observation=_stacked((*observations, self._observation)),
+            action=extras.pop("action"),
+            reward=reward.astype(np.float32),
+            terminated=terminated,
+            truncated=truncated,
+            real=real,
+            extras=extras,
+            info=_stacked((*infos, self._info)),
+        )
+        for transform in self._transforms:
+            rollout = transform(rollout)
+            if not isinstance(rollout, Rollout):
+                raise UsageError(f"The transform {transform!r} must return a Rollout.")
+        return rollout
+
+    def _state(self) -> dict[str, Any]:
+        columns = zip(_Row._fields, zip(*self._rows, strict=True), strict=False)
+        return {
+            "step": self.step,
+            "observation": self._observation,
+            "info": self._info,
+            "first": self._first,
+            "final": self._final,
+            "open": self._open.state(),
+            "rows": {name: _stacked(rows) if isinstance(rows[0], dict) else np.array(rows) for name, rows in columns},
+        }
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self.step, self._observation, self._info = state["step"], state["observation"], state["info"]
+        self._first, self._final = state["first"], state["final"].copy()
+        self._open.restore(state["open"])
+        columns = state["rows"]
+        self._rows = [
+            _Row(**{name: _row_of(column, t) for name, column in columns.items()})
+            for t in range(len(columns.get("real", ())))
+        ]
+        lost = [index for index in np.flatnonzero(~self._final).tolist() if not self._replays(index)]
+        if lost:
+            # The saved observation becomes a final one, so the learner bootstraps from it, as after any truncation.
+            self._final[lost] = True
+            log.warning(
+                f"Replaying did not bring {len(lost)} of {self._envs.n_envs} environments back to the saved "
+                "observation. Their open episodes are truncated, so this run differs from an uninterrupted one."
+            )
+
+    def _replays(self, index: int) -> bool:
+        actions = self._open.actions_of(index)
+        arrival = None if actions is None else self._envs.replay(index, self._open.seeds[index], actions)
+        if arrival is None:
+            return False
+        observation, total_reward = arrival
+        same = all(np.array_equal(observation[name], saved[index]) for name, saved in self._observation.items())
+        return same and total_reward == self._open.returns[index]
+
+
+def _stacked(rows: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.array([row[name] for row in rows]) for name in rows[0]}
+
+
+def _row_of(column: Any, t: int) -> Any:
+    return {name: values[t] for name, values in column.items()} if isinstance(column, dict) else column[t]

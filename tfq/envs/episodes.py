@@ -1,0 +1,70 @@
+"""The episodes in progress: their returns, their seeds, and the actions that would bring them back."""
+
+import math
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfq.envs.rollout import Episode
+from tfq.seeding import Stream, episode_seed, generator
+
+SUCCESS = "is_success"
+# Bounds memory in an environment that never ends. A longer episode is cut short on resuming.
+LONGEST_REPLAY = 50_000
+
+
+def info_number(info: Mapping[str, Any], key: str) -> float:
+    try:
+        return float(np.asarray(info.get(key, math.nan)).item())
+    except (TypeError, ValueError):
+        return math.nan
+
+
+class OpenEpisodes:
+    def __init__(self, n_envs: int, seed: int, info_keys: Sequence[str]) -> None:
+        self._streams = [generator(seed, Stream.TRAINING, index) for index in range(n_envs)]
+        self._info_keys = (SUCCESS, *info_keys)
+        self._recent_actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
+        self.seeds = [0] * n_envs
+        self.returns = np.zeros(n_envs)
+        self.lengths = np.zeros(n_envs, np.int64)
+
+    def begin(self, index: int) -> int:
+        """Draws the seed of an environment's next episode."""
+        self.seeds[index] = episode_seed(self._streams[index], Stream.TRAINING)
+        self.returns[index] = self.lengths[index] = 0
+        for _ in range(len(self._recent_actions) - int(self.lengths.max())):
+            self._recent_actions.popleft()
+        return self.seeds[index]
+
+    def record(self, action: np.ndarray, reward: np.ndarray, real: np.ndarray) -> None:
+        self._recent_actions.append(action)
+        self.returns += reward
+        self.lengths += real
+
+    def finish(self, index: int, step: int, info: Mapping[str, Any]) -> Episode:
+        numbers = {key: info_number(info, key) for key in self._info_keys if key in info}
+        finite = {key: number for key, number in numbers.items() if math.isfinite(number)}
+        return Episode(float(self.returns[index]), int(self.lengths[index]), step, finite)
+
+    def actions_of(self, index: int) -> np.ndarray | None:
+        """Every action of an environment's open episode, or None if its beginning is forgotten."""
+        skipped = len(self._recent_actions) - int(self.lengths[index])
+        return None if skipped < 0 else np.array([row[index] for row in self._recent_actions][skipped:])
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "streams": [stream.bit_generator.state for stream in self._streams],
+            "recent_actions": np.array(self._recent_actions),
+            "seeds": self.seeds,
+            "returns": self.returns,
+            "lengths": self.lengths,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for stream, saved in zip(self._streams, state["streams"], strict=True):
+            stream.bit_generator.state = saved
+        self._recent_actions = deque(state["recent_actions"], maxlen=LONGEST_REPLAY)
+        self.seeds, self.returns, self.lengths = list(state["seeds"]), state["returns"].copy(), state["lengths"].copy()

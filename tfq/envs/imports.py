@@ -1,0 +1,49 @@
+"""Finding the user's own code by name."""
+
+import functools
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from tfq.errors import UsageError, suggestion
+
+
+def import_module(name: str) -> ModuleType:
+    if not all(part.isidentifier() for part in name.split(".")) or name.endswith(".py"):
+        raise UsageError(f"{name!r} is not a module name. For the file envs/shop.py, write envs.shop")
+    if os.getcwd() not in sys.path:
+        sys.path.insert(0, os.getcwd())
+    importlib.invalidate_caches()
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        # An import that fails inside the user's module keeps its traceback.
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        raise UsageError(f"There is no module {name!r} in the current directory or on the import path.") from None
+
+
+def import_callable(reference: str) -> Callable[..., Any]:
+    """Resolves `module:name`, or `module.name` as RL Baselines3 Zoo writes it."""
+    module_name, _, name = reference.rpartition(":" if ":" in reference else ".")
+    if not module_name:
+        raise UsageError(f"{reference!r} must have the form module:name.")
+    module = import_module(module_name)
+    try:
+        found: Any = functools.reduce(getattr, name.split("."), module)
+    except AttributeError:
+        raise UsageError(f"Module {module_name} has no {name!r}.{suggestion(name, dir(module))}") from None
+    if not callable(found):
+        raise UsageError(f"{reference} is a {type(found).__name__}, not a class or a function.")
+    return found
+
+
+def reference_to(function: Callable[..., Any]) -> str | None:
+    """The `module:name` under which another process would find `function`, if there is one."""
+    module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "")
+    if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
+        return f"{module}:{name}"
+    return None

@@ -1,0 +1,194 @@
+"""Any supported observation as a flat dict of named arrays. The names are also the inputs of the SavedModel."""
+
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from gymnasium import spaces
+
+from tfq.errors import RunError, UsageError
+
+MASK = "action_mask"
+STATE = "recurrent_state"
+
+Observation = dict[str, Any]
+MaskSource = Literal["observation", "info", "method"]
+
+
+@dataclass(frozen=True)
+class Leaf:
+    """One array of an observation."""
+
+    name: str
+    path: tuple[str | int, ...]
+    kind: Literal["box", "discrete", "binary"]
+    frame_shape: tuple[int, ...]
+    dtype: str
+    frames: int = 1
+    # Of each element of a discrete leaf: how many values it has, and the lowest.
+    sizes: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+    # The value of white, if a uint8 leaf turns out to be an image.
+    brightest: int = 255
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return self.frame_shape if self.frames == 1 else (self.frames, *self.frame_shape)
+
+    @property
+    def served_dtype(self) -> str:
+        return self.dtype if self.dtype in ("float32", "uint8") else "int64"
+
+    @cached_property
+    def limits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest and highest legal values of a discrete or binary leaf."""
+        if self.kind == "binary":
+            return np.array(0), np.array(1)
+        lowest = np.reshape(self.starts, self.frame_shape)
+        return lowest, lowest + np.reshape(self.sizes, self.frame_shape) - 1
+
+    def convert(self, value: Any, check_range: bool = True) -> np.ndarray:
+        """A checked copy: environments may rewrite their arrays in place."""
+        try:
+            frame = np.array(value, self.dtype)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise RunError(f"{self.name!r} cannot be read as {self.dtype}: {error}") from None
+        if frame.shape != self.frame_shape:
+            raise RunError(f"{self.name!r} has shape {frame.shape}, but its space says {self.frame_shape}")
+        if self.dtype != "float32" and check_range:
+            # A cast to integers would hide a NaN or a fraction.
+            if getattr(value, "dtype", None) != frame.dtype and not (frame == value).all():
+                raise RunError(f"{self.name!r} holds {value}, but its space has only whole numbers of {self.dtype}")
+            if self.kind != "box" and ((frame < self.limits[0]) | (frame > self.limits[1])).any():
+                raise RunError(f"{self.name!r} holds {frame}, outside {self.limits[0]} to {self.limits[1]}")
+        return frame
+
+
+@dataclass(frozen=True)
+class ObservationSpec:
+    leaves: tuple[Leaf, ...]
+    mask_source: MaskSource | None = None
+
+    @classmethod
+    def of(
+        cls, space: spaces.Space, frames: int = 1, mask_source: MaskSource | None = None, mask_size: int = 0
+    ) -> Self:
+        leaves: list[Leaf] = []
+        for path, part in _walk(space, ()):
+            if mask_source == "observation" and path == (MASK,):
+                leaves.append(Leaf(MASK, path, "binary", (mask_size,), "int8"))
+            elif not (mask_source == "observation" and path[0] == MASK):
+                name = _input_name(path, taken={MASK, STATE, *(leaf.name.lower() for leaf in leaves)})
+                leaves.append(replace(_describe(name, path, part), frames=frames))
+        if mask_source and all(leaf.name != MASK for leaf in leaves):
+            leaves.append(Leaf(MASK, (MASK,), "binary", (mask_size,), "int8"))
+        if not leaves:
+            raise UsageError("The observation space is empty.")
+        return cls(tuple(leaves), mask_source)
+
+    @cached_property
+    def seen(self) -> tuple[Leaf, ...]:
+        """The leaves that the network sees: all but a mask from outside the observation."""
+        return tuple(leaf for leaf in self.leaves if leaf.name != MASK or self.mask_source == "observation")
+
+    @cached_property
+    def stacked(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.frames > 1)
+
+    def flatten(self, observation: Any, mask: Any = None, terminal: bool = False) -> Observation:
+        """Splits one raw observation. Nothing is learned from a terminal one, so its values may be out of range."""
+        frame = {}
+        for leaf in self.leaves:
+            if leaf.name == MASK:
+                value = _joined(mask if mask is not None else _pick(observation, leaf))
+            else:
+                value = _pick(observation, leaf) if leaf.path else observation
+            frame[leaf.name] = leaf.convert(value, check_range=not terminal)
+        return frame
+
+    def require_finite(self, observation: Observation) -> None:
+        for leaf in self.leaves:
+            if (
+                leaf.dtype == "float32"
+                and np.count_nonzero(np.isfinite(observation[leaf.name])) < observation[leaf.name].size
+            ):
+                raise RunError(f"{leaf.name!r} holds NaN or infinity")
+
+    def stack(self, previous: Observation | None, frame: Observation) -> Observation:
+        """Appends a frame to the previous stack, oldest first. An episode starts with its first frame repeated."""
+        stacked = dict(frame)
+        for leaf in self.stacked:
+            newest = frame[leaf.name][None]
+            older = newest.repeat(leaf.frames - 1, 0) if previous is None else previous[leaf.name][1:]
+            stacked[leaf.name] = np.concatenate([older, newest])
+        return stacked
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> Self:
+        leaves = [_with_tuples(leaf) for leaf in content["leaves"]]
+        return cls(tuple(Leaf(**leaf) for leaf in leaves), content["mask_source"])
+
+
+def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+
+def _walk(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], spaces.Space]]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        for key, part in parts:
+            yield from _walk(part, (*path, key))
+    else:
+        yield path, space
+
+
+def _describe(name: str, path: tuple[str | int, ...], space: spaces.Space) -> Leaf:
+    shape = tuple(int(size) for size in space.shape or ())
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        return Leaf(
+            name, path, "discrete", shape, "int64", sizes=tuple(sizes), starts=tuple(np.ravel(space.start).tolist())
+        )
+    if isinstance(space, spaces.MultiBinary) or (isinstance(space, spaces.Box) and space.dtype == bool):
+        return Leaf(name, path, "binary", shape, "int8")
+    if isinstance(space, spaces.Box):
+        if space.dtype == np.uint8:
+            return Leaf(name, path, "box", shape, "uint8", brightest=max(1, int(space.high.max())))
+        return Leaf(name, path, "box", shape, "float32" if np.issubdtype(space.dtype, np.floating) else "int64")
+    raise UsageError(
+        f"{name!r} is a {type(space).__name__} space, which tfq cannot observe. Convert it in a wrapper to "
+        "Box, Discrete, MultiDiscrete or MultiBinary, or to a Dict or Tuple of those."
+    )
+
+
+def _input_name(path: tuple[str | int, ...], taken: set[str]) -> str:
+    parts = path if path and isinstance(path[0], str) else ("observation", *path)
+    name = re.sub(r"[^A-Za-z0-9_.]", "_", ".".join(map(str, parts)))
+    if not name[:1].isalpha():
+        name = f"input_{name}"
+    # TensorFlow refuses Python's keywords, and treats names alike that differ only in case or in `.` and `_`.
+    taken = {other.replace(".", "_") for other in taken}
+    while keyword.iskeyword(name) or name == "self" or name.lower().replace(".", "_") in taken:
+        name += "_"
+    return name
+
+
+def _pick(observation: Any, leaf: Leaf) -> Any:
+    try:
+        for key in leaf.path:
+            observation = observation[key]
+    except (KeyError, IndexError, TypeError):
+        raise RunError(f"{leaf.name!r} is missing") from None
+    return observation
+
+
+def _joined(mask: Any) -> np.ndarray:
+    """Gymnasium writes a MultiDiscrete mask as one array per component, and SB3-Contrib as one long array."""
+    return np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else np.ravel(mask)

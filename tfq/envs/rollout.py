@@ -1,0 +1,35 @@
+"""The layout of experience: time-major rows, with a row for each episode's final observation."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+
+@dataclass
+class Rollout:
+    """T rows from B environments.
+
+    Row t holds an observation and the step taken from it. The row after an episode's last step holds its final
+    observation, and is not `real`: the environment resets there, and the row's action and reward mean nothing.
+    So `observation[t + 1]` is the true successor of every real row.
+    """
+
+    observation: dict[str, np.ndarray]  # [T + 1, B, ...], by input name
+    action: np.ndarray  # [T, B, ...]
+    reward: np.ndarray  # [T, B]
+    terminated: np.ndarray  # [T, B]
+    truncated: np.ndarray  # [T, B]
+    real: np.ndarray  # [T, B]
+    extras: dict[str, np.ndarray] = field(default_factory=dict)  # [T, B, ...], the policy's other outputs
+    info: dict[str, np.ndarray] = field(default_factory=dict)  # [T + 1, B], NaN where the environment gave none
+    summaries: dict[str, float] = field(default_factory=dict)  # what transforms want shown in TensorBoard
+
+
+class Episode(NamedTuple):
+    """A finished episode, with its raw return."""
+
+    total_reward: float
+    length: int
+    end_step: int
+    info: dict[str, float]

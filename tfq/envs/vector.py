@@ -1,0 +1,146 @@
+"""Several environments behind one step: in this process, in subprocesses, or natively vectorised."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from tfq.envs.actions import describe_actions, for_step
+from tfq.envs.observations import MASK, Observation, ObservationSpec
+from tfq.envs.player import EnvSpec, Outcome, Player
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, explained
+from tfq.envs.workers import Workers
+from tfq.errors import RunError, UsageError
+
+Steps = tuple[Observation, np.ndarray, np.ndarray, np.ndarray, Sequence[Mapping[str, Any]]]
+"""An `Outcome` for each environment, batched."""
+
+
+class Envs(Protocol):
+    spec: EnvSpec
+    n_envs: int
+
+    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
+        """Resets the environments that have an entry in `seeds`, and steps the others."""
+
+    def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[Observation, float] | None:
+        """See `Player.replay`."""
+
+    def close(self) -> None: ...
+
+
+def make_envs(
+    env: EnvSource,
+    n_envs: int = 1,
+    *,
+    vec_env: str = "auto",
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperEntry] = (),
+    frame_stack: int = 1,
+) -> Envs:
+    """Environments for a `Collector`. The arguments mean what the settings of the same names do."""
+    return vectorise(EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack), n_envs, vec_env)
+
+
+def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
+    kinds: dict[str, Any] = {"auto": SyncEnvs, "sync": SyncEnvs, "subprocess": SubprocessEnvs, "native": NativeEnvs}
+    if vec_env not in kinds:
+        raise UsageError(f"vec_env must be one of {', '.join(kinds)}, not {vec_env!r}.")
+    if n_envs < 1:
+        raise UsageError(f"n_envs must be at least 1, not {n_envs}.")
+    return kinds[vec_env](recipe, n_envs)
+
+
+def _batched(outcomes: Sequence[Outcome]) -> Steps:
+    observations, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
+    observation = {name: np.array([each[name] for each in observations]) for name in observations[0]}
+    return observation, np.array(rewards), np.array(terminated), np.array(truncated), infos
+
+
+class SyncEnvs:
+    def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
+        self._players = [Player(recipe) for _ in range(n_envs)]
+        self.spec, self.n_envs = self._players[0].spec, n_envs
+        if len({id(player.env.unwrapped) for player in self._players}) < n_envs:
+            raise UsageError(f"{recipe.name} must make a new environment on each call. It returned the same one twice.")
+
+    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
+        each = for_step(self.spec.actions, actions)
+        players = enumerate(self._players)
+        return _batched([player.reset(seeds[i]) if i in seeds else player.step(each[i]) for i, player in players])
+
+    def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[Observation, float] | None:
+        return self._players[index].replay(seed, for_step(self.spec.actions, actions))
+
+    def close(self) -> None:
+        for player in self._players:
+            player.close()
+
+
+class SubprocessEnvs:
+    def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
+        recipe.resolve()
+        self._workers = Workers(recipe, n_envs)
+        self.spec, self.n_envs = self._workers.spec, n_envs
+
+    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
+        each = for_step(self.spec.actions, actions)
+        calls = {i: ("reset", seeds[i]) if i in seeds else ("step", each[i]) for i in range(self.n_envs)}
+        return _batched(self._workers.call(calls))
+
+    def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[Observation, float] | None:
+        return self._workers.call({index: ("replay", seed, for_step(self.spec.actions, actions))})[0]
+
+    def close(self) -> None:
+        self._workers.close()
+
+
+class NativeEnvs:
+    """An id's own vector class. It seeds its episodes itself, so it cannot replay one."""
+
+    def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
+        env_id = recipe.resolve()
+        if not isinstance(env_id, str) or gym.spec(env_id).vector_entry_point is None:
+            raise UsageError(f"{recipe.name} has no native vector environment. Use vec_env=sync or subprocess.")
+        if recipe.wrappers or recipe.frame_stack > 1 or recipe.atari:
+            raise UsageError("vec_env=native takes no wrappers, frame_stack or atari. Use vec_env=sync or subprocess.")
+        with explained(env_id, recipe.kwargs):
+            self._env = gym.make_vec(env_id, n_envs, "vector_entry_point", **recipe.kwargs)
+        space = self._env.single_observation_space
+        next_step = gym.vector.AutoresetMode.NEXT_STEP
+        if (
+            self._env.metadata.get("autoreset_mode", next_step) != next_step
+            or space.shape is None
+            or MASK in self._env.reset(seed=0)[1]
+        ):
+            raise UsageError("vec_env=native needs next-step autoreset, one array as the observation, and no mask.")
+        self.spec = EnvSpec(ObservationSpec.of(space), describe_actions(self._env.single_action_space))
+        self.n_envs = n_envs
+
+    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
+        if len(seeds) == self.n_envs:
+            observation, info = self._env.reset(seed=seeds[0])
+            reward = terminated = truncated = np.zeros(self.n_envs)
+        else:
+            observation, reward, terminated, truncated, info = self._env.step(actions.astype(self.spec.actions.dtype))
+        (leaf,) = self.spec.observations.leaves
+        observation = np.array(observation, leaf.dtype)
+        if observation.shape[1:] != leaf.shape:
+            raise RunError(f"{leaf.name!r} has shape {observation.shape[1:]}, but its space says {leaf.shape}")
+        if not np.isfinite(reward).all():
+            raise RunError(f"the rewards are {reward}")
+        infos = [self._info_of(info, i) for i in range(self.n_envs)]
+        return {leaf.name: observation}, reward.astype(float), terminated.astype(bool), truncated.astype(bool), infos
+
+    @staticmethod
+    def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
+        """A vector environment marks under `_key` which of its environments gave `key`."""
+        arrays = (key for key, values in info.items() if isinstance(values, np.ndarray))
+        return {key: info[key][index] for key in arrays if f"_{key}" not in info or info[f"_{key}"][index]}
+
+    def replay(self, index: int, seed: int, actions: np.ndarray) -> None:
+        return None
+
+    def close(self) -> None:
+        self._env.close()
