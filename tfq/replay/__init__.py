@@ -1,0 +1,1 @@
+"""The sum tree and the replay buffer, in NumPy alone."""
