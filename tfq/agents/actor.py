@@ -1,0 +1,49 @@
+"""The policy as the collector sees it while training: with exploration, a warm-up and its recurrent state."""
+
+from typing import Any
+
+import numpy as np
+
+from tfq.agents.exploration import Explore, WarmUp
+from tfq.config.settings import ReplaySettings, Settings
+from tfq.envs.observations import MASK, STATE, Observation
+from tfq.policy import Policy
+from tfq.seeding import Stream, generator
+
+CHOICE = "choice"
+
+
+class Actor:
+    def __init__(self, policy: Policy, explore: Explore, settings: Settings) -> None:
+        self._policy, self.explore, self._n_envs = policy, explore, settings.n_envs
+        self._warm_up = WarmUp(settings, policy.spec.actions) if isinstance(settings, ReplaySettings) else None
+        self._random = generator(settings.seed, Stream.ACTING)
+        self.reset()
+
+    def reset(self) -> None:
+        self._state = self._policy.initial_state(self._n_envs)
+
+    def __call__(self, observation: Observation, first: np.ndarray, step: int) -> dict[str, np.ndarray]:
+        mask, outputs = observation.get(MASK), {}
+        if self._warm_up and step < self._warm_up.steps:
+            choice = self._warm_up(mask, first, self._random)
+        else:
+            decision = self._policy.decide(observation, self._state, first)
+            choice = self.explore(decision.distribution, mask, first, step, self._random)
+            if decision.state is not None:
+                outputs[STATE], self._state = self._state * ~first[:, None], decision.state
+        return {"action": self._policy.to_env(choice), CHOICE: choice, **outputs}
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "random": self._random.bit_generator.state,
+            "recurrent": self._state,
+            "explore": self.explore.state,
+            "warm_up": self._warm_up.state if self._warm_up else None,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._random.bit_generator.state = state["random"]
+        self._state, self.explore.state = state["recurrent"], state["explore"]
+        if self._warm_up:
+            self._warm_up.state = state["warm_up"]

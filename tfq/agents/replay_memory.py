@@ -1,0 +1,148 @@
+"""The memory of DQN, SAC and TD3: when a block of updates is due, what it holds, and what comes back."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from tfq.agents.actor import CHOICE
+from tfq.config.settings import ReplaySettings
+from tfq.envs.player import EnvSpec
+from tfq.envs.rollout import Rollout
+from tfq.errors import RunError, UsageError
+from tfq.learner import Block, compile_step
+from tfq.normalizer import RewardScale
+from tfq.pipeline import Pipeline
+from tfq.policy import Policy
+from tfq.replay.buffer import Batch, ReplayBuffer
+from tfq.replay.memory_limit import available_bytes
+
+
+class ReplayMemory:
+    def __init__(self, settings: ReplaySettings, policy: Policy, td_errors: Callable[[Batch, Any], Any]) -> None:
+        _require_room(settings, policy.spec)
+        self._settings, self._policy, self._td_errors = settings, policy, td_errors
+        self.buffer = ReplayBuffer(
+            settings.buffer_size,
+            settings.n_envs,
+            gamma=settings.gamma,
+            n_steps=settings.n_steps,
+            alpha=settings.per_alpha,
+            epsilon=settings.per_epsilon,
+            stacked={leaf.name: leaf.frames for leaf in policy.spec.observations.stacked},
+            seed=settings.seed,
+        )
+        # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
+        self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.n_envs)
+        self._period = settings.train_freq * settings.n_envs
+        self._updates = self._period if settings.gradient_steps == -1 else settings.gradient_steps
+        self._step = 0
+        self._scoring: tuple[Pipeline, Any] | None = None
+
+    def segment(self, step: int) -> dict[str, int]:
+        """Where the collector should stop: counted in real steps, so that reset rows never change the update ratio."""
+        return {"until_step": min((step // self._period + 1) * self._period, self._settings.steps)}
+
+    def add(self, rollout: Rollout, step: int) -> bool:
+        """Stores a segment that ends at `step`, and says whether a block is due."""
+        settings = self._settings
+        self.reward_scale.observe(rollout)
+        slots = self.buffer.add(replace(rollout, action=rollout.extras[CHOICE]))
+        crossed, self._step = step // self._period > self._step // self._period, step
+        learning = step > settings.learning_starts
+        if settings.per_alpha and settings.initial_priority == "td_error" and len(slots):
+            self._set_priorities(slots, self._score(slots) if learning else self._reward_sizes(rollout, len(slots)))
+        return crossed and learning
+
+    def draw(self) -> Block:
+        updates, size = self._updates, self._settings.batch_size
+        batch = self.buffer.sample(updates * size, self._beta)
+        self._drawn = batch.slot
+        return Block(self._shared(), self._for_learner(batch, (updates, size)))
+
+    def feed_back(self, errors: np.ndarray) -> None:
+        if self._settings.per_alpha:
+            self._set_priorities(self._drawn, errors)
+
+    def summaries(self) -> dict[str, float]:
+        beta = {"replay/beta": self._beta} if self._settings.per_alpha else {}
+        return {"replay/size": len(self.buffer), **beta}
+
+    @property
+    def progress(self) -> float:
+        return min(1.0, self._step / self._settings.steps)
+
+    @property
+    def _beta(self) -> float:
+        return self._settings.per_beta + (1 - self._settings.per_beta) * self.progress
+
+    def _shared(self) -> dict[str, Any]:
+        return {
+            "step": self._step,
+            "progress": self.progress,
+            "statistics": self._policy.normalizer.statistics,
+            "reward_scale": self.reward_scale.value,
+        }
+
+    def _for_learner(self, batch: Batch, leading: tuple[int, ...]) -> Batch:
+        def shaped(array: np.ndarray) -> np.ndarray:
+            return array.reshape(leading + array.shape[1:])
+
+        return Batch(
+            observation={name: shaped(array) for name, array in batch.observation.items()},
+            action=shaped(batch.action),
+            reward=shaped(batch.reward / self.reward_scale.value),
+            discount=shaped(batch.discount),
+            next_observation={name: shaped(array) for name, array in batch.next_observation.items()},
+            weight=shaped(batch.weight),
+            slot=(),
+        )
+
+    def _set_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        try:
+            self.buffer.update_priorities(slots, errors)
+        except UsageError as error:
+            raise RunError(f"Training diverged at step {self._step}. {error}") from None
+
+    def _reward_sizes(self, rollout: Rollout, count: int) -> np.ndarray:
+        return rollout.reward[rollout.real][-count:] / self.reward_scale.value
+
+    def _score(self, slots: np.ndarray) -> np.ndarray:
+        """The TD errors of new steps, padded to the longest possible segment so that one trace serves all."""
+        self._to_score = np.resize(slots, self._period + self._settings.n_envs - 1)
+        if self._scoring is None:
+            pipeline = Pipeline(self._draw_for_scoring)
+            self._scoring = (
+                pipeline,
+                compile_step(
+                    lambda *packed: self._td_errors(*pipeline.unpack(packed)), self._settings.xla, *pipeline.signature
+                ),
+            )
+        pipeline, score = self._scoring
+        return score(*next(pipeline)).numpy()[: len(slots)]
+
+    def _draw_for_scoring(self) -> tuple[Batch, dict[str, Any]]:
+        batch = self.buffer._gather(self._to_score, np.ones(len(self._to_score), np.float32))
+        return self._for_learner(batch, self._to_score.shape), self._shared()
+
+    def state(self) -> dict[str, Any]:
+        return {"step": self._step, "buffer": self.buffer._state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._step = state["step"]
+        self.buffer._restore(state["buffer"])
+
+
+def _require_room(settings: ReplaySettings, spec: EnvSpec) -> None:
+    frame = sum(math.prod(leaf.frame_shape) * np.dtype(leaf.dtype).itemsize for leaf in spec.observations.leaves)
+    # Beside the frame: the choice, the reward, three flags and, if there is one, the priority.
+    row = frame + 8 * spec.actions.width + 7 + (9 if settings.per_alpha else 0)
+    needed, available = row * settings.buffer_size, available_bytes()
+    if needed > available:
+        fitting = int(float(f"{0.8 * available / row:.2g}"))
+        raise UsageError(
+            f"buffer_size={settings.buffer_size} needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB of memory "
+            f"is available. buffer_size={fitting} would fit."
+        )

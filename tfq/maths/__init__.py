@@ -1,0 +1,1 @@
+"""Pure functions and small value types: distributions, returns, losses and optimizer steps."""

@@ -1,0 +1,53 @@
+"""Sources of noise for sampling an action: one for acting, one for learning and one for serving."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from tfq.backend import tf
+from tfq.maths.arrays import Array
+
+
+class Noise(Protocol):
+    def normal(self, like: Array) -> Array: ...
+
+    def gumbel(self, like: Array) -> Array: ...
+
+
+class NumpyNoise:
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random = random
+
+    def normal(self, like: Array) -> Array:
+        return self._random.standard_normal(like.shape, np.float32)
+
+    def gumbel(self, like: Array) -> Array:
+        return self._random.gumbel(size=like.shape)
+
+
+class GraphNoise:
+    def __init__(self, uniform: Callable[[Array], Array], normal: Callable[[Array], Array]) -> None:
+        self._uniform, self._normal = uniform, normal
+
+    def normal(self, like: Array) -> Array:
+        return self._normal(tf.shape(like))
+
+    def gumbel(self, like: Array) -> Array:
+        return -tf.math.log(-tf.math.log(tf.maximum(self._uniform(tf.shape(like)), 1e-20)))
+
+
+def counted_noise(seed: int, counter: Array) -> GraphNoise:
+    """Decided by a seed and a counter alone, because XLA ignores the seeds of stateful draws."""
+    key = tf.stack([tf.constant(seed, tf.int64), counter])
+    return GraphNoise(
+        lambda shape: tf.random.stateless_uniform(shape, key), lambda shape: tf.random.stateless_normal(shape, key)
+    )
+
+
+def unseeded_noise() -> GraphNoise:
+    """Different in every replica. The raw operations are used since `tf.random` would bake in a global seed."""
+    return GraphNoise(
+        lambda shape: tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32),
+        lambda shape: tf.raw_ops.RandomStandardNormal(shape=shape, dtype=tf.float32),
+    )

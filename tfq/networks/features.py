@@ -1,0 +1,93 @@
+"""From raw observations to the float arrays that a network takes: scaled, normalised or one-hot."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from tfq.config.settings import Settings
+from tfq.envs.observations import Leaf, Observation, ObservationSpec
+from tfq.errors import UsageError
+from tfq.maths.arrays import Array, clip, namespace
+from tfq.normalizer import Statistics
+
+_MOST_CHANNELS = 16
+_SMALLEST_SIDE = 8
+_SMALLEST_GREY_SIDE = 20
+_LARGEST_DEVIATION = 10.0
+
+
+class Feature:
+    """One leaf as the network sees it. Images become `[height, width, channels]`, with stacked frames as channels."""
+
+    def __init__(self, leaf: Leaf, settings: Settings) -> None:
+        self.leaf = leaf
+        self.is_image = _looks_like_image(leaf) and settings.encoder != "mlp"
+        self._is_pixels = _looks_like_image(leaf) and leaf.dtype == "uint8"
+        self.is_normalized = settings.normalize and leaf.kind == "box" and not self._is_pixels
+        self.shape = leaf.shape
+        if leaf.kind == "discrete":
+            # One column for each value of each element: the element that it watches, and the value that lights it.
+            sizes, starts = leaf.sizes * leaf.frames, leaf.starts * leaf.frames
+            self._watched = np.repeat(np.arange(len(sizes)), sizes)
+            self._lit_by = np.concatenate([start + np.arange(size) for size, start in zip(sizes, starts, strict=True)])
+            self.shape = (sum(sizes),)
+        elif self.is_image:
+            self._frames = (leaf.frames, *leaf.frame_shape, 1)[:4]
+            first = len(leaf.frame_shape) == 3 and _has_channels_first(leaf, settings.image_layout)
+            self._order = (0, 3, 4, 1, 2) if first else (0, 2, 3, 1, 4)
+            height, width, *channels = (self._frames[axis - 1] for axis in self._order[1:])
+            self.shape = (height, width, math.prod(channels))
+        elif not leaf.shape:
+            self.shape = (1,)
+
+    def __call__(self, raw: Array, statistics: Statistics) -> Array:
+        xp = namespace(raw)
+        if self.leaf.kind == "discrete":
+            elements = xp.reshape(raw, (-1, math.prod(self.leaf.shape)))
+            return xp.astype(
+                (elements if elements.shape[1] == 1 else xp.take(elements, self._watched)) == self._lit_by, "float32"
+            )
+        x = xp.astype(raw, "float32")
+        if self.is_normalized:
+            mean, inverse_deviation = statistics[self.leaf.name]
+            x = clip((x - mean) * inverse_deviation, -_LARGEST_DEVIATION, _LARGEST_DEVIATION)
+        elif self._is_pixels:
+            x = x * (1 / self.leaf.brightest)
+        if self.is_image:
+            x = xp.transpose(xp.reshape(x, (-1, *self._frames)), self._order)
+        return xp.reshape(x, (-1, *self.shape))
+
+
+class Features:
+    def __init__(self, spec: ObservationSpec, settings: Settings) -> None:
+        # Keras reserves some characters in names, and the network's own inputs must not clash with the user's keys.
+        self.by_input = {f"feature_{index}": Feature(leaf, settings) for index, leaf in enumerate(spec.seen)}
+
+    @property
+    def normalized_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {each.leaf.name: each.leaf.shape for each in self.by_input.values() if each.is_normalized}
+
+    def __call__(self, observation: Observation | Mapping[str, Array], statistics: Statistics) -> dict[str, Array]:
+        return {name: feature(observation[feature.leaf.name], statistics) for name, feature in self.by_input.items()}
+
+
+def _looks_like_image(leaf: Leaf) -> bool:
+    sides = sorted(leaf.frame_shape)
+    if len(sides) == 2:
+        return leaf.dtype == "uint8" and sides[0] >= _SMALLEST_GREY_SIDE
+    return leaf.kind != "discrete" and len(sides) == 3 and sides[1] >= _SMALLEST_SIDE
+
+
+def _has_channels_first(leaf: Leaf, layout: str) -> bool:
+    if layout != "auto":
+        return layout == "channels_first"
+    first, middle, last = leaf.frame_shape
+    if first <= _MOST_CHANNELS and first < min(middle, last):
+        return True
+    if last <= _MOST_CHANNELS and last < min(first, middle):
+        return False
+    raise UsageError(
+        f"{leaf.name!r} has shape {leaf.frame_shape}, and it is not clear which axis holds the channels. "
+        "Set image_layout to channels_first or channels_last, or set encoder=mlp if it is no image."
+    )

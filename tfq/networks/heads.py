@@ -1,0 +1,105 @@
+"""The Keras models: Q, dueling, actor-critic, actor and twin critics. Inputs and outputs are dicts."""
+
+import math
+from typing import Any
+
+from tfq.backend import keras, tf
+from tfq.config.settings import ContinuousSettings, DQNSettings, OnPolicySettings, Settings
+from tfq.envs.actions import ActionSpec, DiscreteActions
+from tfq.maths.arrays import Array, namespace
+from tfq.networks.cores import RecurrentCore
+from tfq.networks.encoders import Symbol, encode, feature_inputs
+from tfq.networks.features import Features
+
+
+def dueling_q_values(value: Array, advantage: Array) -> Array:
+    """Wang et al. 2016, equation 9."""
+    return value + advantage - namespace(advantage).sum(advantage)[:, None] / advantage.shape[-1]
+
+
+class Dueling(keras.layers.Layer):
+    """Takes the state's value and the actions' advantages side by side, so that one product computes both."""
+
+    def call(self, x: Array) -> Array:
+        return dueling_q_values(x[:, :1], x[:, 1:])
+
+
+class LearnedConstant(keras.layers.Layer):
+    """The same trainable vector for every row."""
+
+    def __init__(self, width: int, initial: float, name: str) -> None:
+        super().__init__(name=name)
+        self.constant = self.add_weight(shape=(width,), initializer=keras.initializers.Constant(initial))
+
+    def call(self, x: Array) -> Array:
+        return tf.zeros_like(x[:, :1]) + self.constant
+
+
+def q_model(features: Features, n_actions: int, settings: DQNSettings) -> keras.Model:
+    inputs = feature_inputs(features)
+    hidden = _tower(encode(inputs, features, settings.encoder), settings, "qf")
+    if settings.dueling:
+        q_values = Dueling(name="q_values")(_dense(hidden, 1 + n_actions, "value_and_advantages"))
+    else:
+        q_values = _dense(hidden, n_actions, "q_values")
+    return keras.Model(inputs, {"q_values": q_values})
+
+
+def actor_critic_model(features: Features, actions: ActionSpec, settings: OnPolicySettings) -> keras.Model:
+    """The policy and the value share the encoder and the core, and have a tower each."""
+    inputs, outputs = feature_inputs(features), {}
+    x = encode(inputs, features, settings.encoder)
+    if settings.recurrent != "none":
+        core = RecurrentCore(settings.recurrent, settings.recurrent_size, name="core")
+        inputs["state"] = keras.Input((core.state_size,), name="state")
+        inputs["first"] = keras.Input((None,), dtype="bool", name="first")
+        x, outputs["state"] = core(x, inputs["state"], inputs["first"])
+    # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
+    hidden_gain, policy_gain, value_gain = (math.sqrt(2), 0.01, 1.0) if settings.ortho_init else (None, None, None)
+    hidden = _tower(x, settings, "pi", gain=hidden_gain)
+    if isinstance(actions, DiscreteActions):
+        outputs["logits"] = _dense(hidden, sum(actions.sizes), "logits", policy_gain)
+    else:
+        outputs["mean"] = _dense(hidden, actions.width, "mean", policy_gain)
+        outputs["log_std"] = LearnedConstant(actions.width, settings.log_std_init, name="log_std")(outputs["mean"])
+    outputs["value"] = _dense(_tower(x, settings, "vf", gain=hidden_gain), 1, "value", value_gain)
+    return keras.Model(inputs, outputs)
+
+
+def actor_model(features: Features, width: int, settings: ContinuousSettings, outputs: tuple[str, ...]) -> keras.Model:
+    inputs = feature_inputs(features)
+    hidden = _tower(encode(inputs, features, settings.encoder), settings, "pi")
+    return keras.Model(inputs, {name: _dense(hidden, width, name) for name in outputs})
+
+
+def twin_critic_model(features: Features, width: int, settings: ContinuousSettings, quantiles: int) -> keras.Model:
+    inputs = feature_inputs(features)
+    encoded = encode(inputs, features, settings.encoder)
+    inputs["choice"] = keras.Input((width,), name="choice")
+    x = keras.layers.Concatenate(name="joined")([encoded, inputs["choice"]])
+    twins = {name: _dense(_tower(x, settings, "qf", prefix=name), quantiles, name) for name in ("q1", "q2")}
+    return keras.Model(inputs, twins)
+
+
+def _tower(x: Symbol, settings: Settings, tower: str, prefix: str = "", gain: float | None = None) -> Symbol:
+    for index, width in enumerate(settings.widths(tower)):
+        name = f"{prefix or tower}_{index}"
+        x = _dense(x, width, name, gain)
+        if settings.layer_norm:
+            x = keras.layers.LayerNormalization(epsilon=1e-5, name=f"{name}_norm")(x)
+        x = keras.layers.Activation(settings.activation, name=f"{name}_activation")(x)
+    return x
+
+
+def _dense(x: Symbol, width: int, name: str, gain: float | None = None) -> Symbol:
+    """Orthogonal with a gain, or else PyTorch's default, which published settings were tuned with.
+
+    Each layer gets initializers of its own: a shared one would give twin critics the same weights.
+    """
+    kernel: Any
+    if gain is None:
+        bound = x.shape[-1] ** -0.5
+        kernel, bias = keras.initializers.RandomUniform(-bound, bound), keras.initializers.RandomUniform(-bound, bound)
+    else:
+        kernel, bias = keras.initializers.Orthogonal(gain), keras.initializers.Zeros()
+    return keras.layers.Dense(width, kernel_initializer=kernel, bias_initializer=bias, name=name)(x)

@@ -1,0 +1,114 @@
+"""A NumPy function derived from a Keras model's layers. For a small network it is ten times faster than a TF call."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfq.backend import keras
+from tfq.networks.cores import RecurrentCore
+from tfq.networks.heads import Dueling, LearnedConstant
+from tfq.networks.network import Arrays, Network
+
+Weights = dict[int, np.ndarray]
+Operation = Callable[..., Any]
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 0.5 + 0.5 * np.tanh(0.5 * x)
+
+
+_ACTIVATIONS: dict[Any, Operation] = {
+    keras.activations.linear: lambda x: x,
+    keras.activations.relu: lambda x: np.maximum(x, 0),
+    keras.activations.tanh: np.tanh,
+    keras.activations.sigmoid: _sigmoid,
+    keras.activations.silu: lambda x: x * _sigmoid(x),
+    keras.activations.elu: lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
+    keras.activations.leaky_relu: lambda x: np.maximum(x, 0.2 * x),
+}
+
+
+def lower(network: Network, weights: np.ndarray, outputs: Sequence[str]) -> Callable[[Arrays], Arrays] | None:
+    """Computes only the named outputs, from views of `weights`. None if a layer has no NumPy form here."""
+    model = network.model
+    views = {id(part): view for part, view in zip(network.parts, network.split(weights), strict=True)}
+    needed = {id(model.output[name]) for name in outputs}
+    steps: list[tuple[Operation, list[int], list[int]]] = []
+    for layer in reversed(model.operations):
+        if isinstance(layer, keras.layers.InputLayer):
+            continue
+        # A nested model's `input` and `output` are its inner ones, so they cannot be followed.
+        if isinstance(layer, keras.Model):
+            return None
+        results = [id(tensor) for tensor in keras.tree.flatten(layer.output)]
+        if needed.intersection(results):
+            if (operation := _operation(layer, views)) is None:
+                return None
+            arguments = [id(tensor) for tensor in keras.tree.flatten(layer.input)]
+            needed.update(arguments)
+            steps.insert(0, (operation, arguments, results))
+    sources = {name: id(tensor) for name, tensor in model.input.items()}
+    sinks = {name: id(model.output[name]) for name in outputs}
+
+    def forward(inputs: Arrays) -> Arrays:
+        values = {sources[name]: value for name, value in inputs.items()}
+        for operation, arguments, results in steps:
+            result = operation(*map(values.get, arguments))
+            if len(results) == 1:
+                values[results[0]] = result
+            else:
+                values.update(zip(results, result, strict=True))
+        return {name: values[sink] for name, sink in sinks.items()}
+
+    return forward
+
+
+def _operation(layer: Any, views: Weights) -> Operation | None:
+    # Exact types only: a subclass may compute something else.
+    kind, layers = type(layer), keras.layers
+    if kind is layers.Dense and layer.use_bias and len(layer.weights) == 2 and layer.activation in _ACTIVATIONS:
+        kernel, bias, activation = views[id(layer.kernel)], views[id(layer.bias)], _ACTIVATIONS[layer.activation]
+        if layer.activation is keras.activations.linear:
+            return lambda x: x.dot(kernel) + bias
+        return lambda x: activation(x.dot(kernel) + bias)
+    if kind is layers.Activation:
+        return _ACTIVATIONS.get(layer.activation)
+    if kind is layers.LayerNormalization and list(layer.axis) == [-1] and layer.center and layer.scale:
+        return lambda x: _layer_norm(x, layer.epsilon) * views[id(layer.gamma)] + views[id(layer.beta)]
+    if kind is layers.Flatten and layer.data_format == "channels_last":
+        return lambda x: x.reshape(len(x), -1)
+    if kind is layers.Concatenate and layer.axis == -1:
+        return lambda *parts: np.concatenate(parts, -1)
+    if kind is Dueling:
+        return lambda x: Dueling.call(layer, x)
+    if kind is LearnedConstant:
+        return lambda x: np.zeros((len(x), 1), np.float32) + views[id(layer.constant)]
+    if kind is RecurrentCore:
+        cell = _lstm if isinstance(layer.cell, layers.LSTMCell) else _gru
+        weights = [views[id(part)] for part in (layer.cell.kernel, layer.cell.recurrent_kernel, layer.cell.bias)]
+        return lambda x, state, first: cell(x, state * ~first[0, :, None], *weights)
+    return None
+
+
+def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
+    centred = x - x.sum(-1, keepdims=True) / x.shape[-1]
+    return centred / np.sqrt((centred * centred).sum(-1, keepdims=True) / x.shape[-1] + epsilon)
+
+
+def _lstm(x: Any, state: Any, kernel: Any, recurrent: Any, bias: Any) -> tuple[np.ndarray, np.ndarray]:
+    n = len(recurrent)
+    z = x @ kernel + state[:, :n] @ recurrent + bias
+    gates = _sigmoid(z)
+    memory = gates[:, n : 2 * n] * state[:, n:] + gates[:, :n] * np.tanh(z[:, 2 * n : 3 * n])
+    output = gates[:, 3 * n :] * np.tanh(memory)
+    return output, np.concatenate([output, memory], 1)
+
+
+def _gru(x: Any, state: Any, kernel: Any, recurrent: Any, bias: Any) -> tuple[np.ndarray, np.ndarray]:
+    n = len(recurrent)
+    from_x, from_state = x @ kernel + bias[0], state @ recurrent + bias[1]
+    gates = _sigmoid(from_x[:, : 2 * n] + from_state[:, : 2 * n])
+    candidate = np.tanh(from_x[:, 2 * n :] + gates[:, n:] * from_state[:, 2 * n :])
+    output = gates[:, :n] * state + (1 - gates[:, :n]) * candidate
+    return output, output

@@ -1,0 +1,99 @@
+"""Running statistics that bring observations and rewards to a size that networks can learn from."""
+
+from typing import Any
+
+import numpy as np
+
+from tfq.envs.rollout import Rollout
+
+Statistics = dict[str, tuple[Any, Any]]
+"""For each normalised input: its mean, and one over its standard deviation."""
+
+
+class RunningMoments:
+    """Mean and variance, merged batch by batch (Chan et al. 1979), which stays exact under a large offset."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.count = 0
+        self.mean = np.zeros(shape)
+        self.variance = np.ones(shape)
+
+    def add(self, batch: np.ndarray) -> None:
+        added = len(batch)
+        if not added:
+            return
+        self.count += added
+        share = added / self.count
+        batch_mean = batch.sum(0, dtype=np.float64) / added
+        batch_variance = np.square(batch - batch_mean).sum(0) / added
+        shift = batch_mean - self.mean
+        self.mean = self.mean + share * shift
+        self.variance = (1 - share) * (self.variance + share * np.square(shift)) + share * batch_variance
+
+    def state(self) -> dict[str, Any]:
+        return {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
+
+
+class ObservationNormalizer:
+    def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        self.moments = {name: RunningMoments(shape) for name, shape in shapes.items()}
+        self._publish()
+
+    @property
+    def is_blank(self) -> bool:
+        return any(moments.count == 0 for moments in self.moments.values())
+
+    def observe(self, rollout: Rollout) -> None:
+        for name, moments in self.moments.items():
+            moments.add(rollout.observation[name][:-1][rollout.real])
+        self._publish()
+
+    def _publish(self) -> None:
+        self.statistics: Statistics = {
+            name: (np.asarray(moments.mean, np.float32), np.asarray((moments.variance + 1e-8) ** -0.5, np.float32))
+            for name, moments in self.moments.items()
+        }
+
+    def state(self) -> dict[str, Any]:
+        return {name: moments.state() for name, moments in self.moments.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, moments in self.moments.items():
+            moments.restore(state[name])
+        self._publish()
+
+
+class RewardScale:
+    """The root mean square of discounted reward sums, which the learner divides rewards by.
+
+    It is never below 1: amplifying would let small penalties drown a sparse reward that has not been found yet.
+    """
+
+    def __init__(self, enabled: bool, gamma: float, n_envs: int) -> None:
+        self._enabled, self._gamma = enabled, gamma
+        self._sums = np.zeros(n_envs)
+        self._squares, self._count = 0.0, 0
+
+    @property
+    def value(self) -> float:
+        return max(1.0, (self._squares / max(self._count, 1)) ** 0.5)
+
+    def observe(self, rollout: Rollout) -> None:
+        if not self._enabled:
+            return
+        sums = np.where(rollout.real, rollout.reward, 0).astype(np.float64)
+        if self._gamma:
+            for row, carried in zip(sums, self._gamma * rollout.real, strict=True):
+                row += carried * self._sums
+                self._sums = row
+        self._squares += float(np.square(sums).sum())
+        self._count += int(np.count_nonzero(rollout.real))
+
+    def state(self) -> dict[str, Any]:
+        return {"sums": self._sums, "squares": self._squares, "count": self._count}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._sums, self._squares, self._count = state["sums"], state["squares"], state["count"]

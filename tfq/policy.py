@@ -1,0 +1,94 @@
+"""The one policy: normalise, encode, recur, apply the head, mask. Acting, learning and export all take this step."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfq.backend import tf
+from tfq.envs.actions import DiscreteActions
+from tfq.envs.observations import MASK, Observation
+from tfq.envs.player import EnvSpec
+from tfq.maths.arrays import Array, namespace
+from tfq.maths.distributions import ActionValues, Categorical, Deterministic, Gaussian, SquashedGaussian
+from tfq.networks.features import Features
+from tfq.networks.lowering import lower
+from tfq.networks.network import Arrays, Network
+from tfq.normalizer import ObservationNormalizer, Statistics
+
+Forward = Callable[[Arrays], Arrays]
+
+
+class Decision(NamedTuple):
+    distribution: Any
+    value: Array | None
+    state: Array | None
+
+
+class Policy:
+    def __init__(
+        self, spec: EnvSpec, features: Features, network: Network, xla: bool, critic: Network | None = None
+    ) -> None:
+        """`critic` is a separate network that values choices. Only the export's `inspect` uses it."""
+        self.critic = critic
+        self.spec, self.features, self.network = spec, features, network
+        self.normalizer = ObservationNormalizer(features.normalized_shapes)
+        self.outputs = set(network.model.output)
+        self.state_size = network.model.output["state"].shape[-1] if "state" in self.outputs else 0
+        # The learner refreshes this copy after each block, and acting reads it without entering TensorFlow.
+        self.weights = network.weights.numpy().copy()
+        compiled = tf.function(network.__call__, jit_compile=xla, autograph=False)
+        self._forward = lower(network, self.weights, sorted(self.outputs - {"value"})) or (
+            lambda inputs: {name: output.numpy() for name, output in compiled(inputs).items()}
+        )
+
+    @property
+    def can_sample(self) -> bool:
+        return bool(self.outputs & {"logits", "log_std"})
+
+    def step(
+        self,
+        forward: Forward,
+        statistics: Statistics,
+        observation: Observation,
+        state: Array | None = None,
+        first: Array | None = None,
+    ) -> Decision:
+        """Pure, on NumPy arrays or tensors. `state` and `first` are as `RecurrentCore` takes them."""
+        inputs = self.features(observation, statistics)
+        if self.state_size:
+            inputs |= {"state": state, "first": first}
+        outputs = forward(inputs)
+        value = outputs["value"][:, 0] if "value" in outputs else None
+        return Decision(self._distribution(outputs, observation.get(MASK)), value, outputs.get("state"))
+
+    def _distribution(self, outputs: Arrays, mask: Array | None) -> Any:
+        if "q_values" in outputs:
+            return ActionValues(outputs["q_values"], mask)
+        if isinstance(self.spec.actions, DiscreteActions):
+            return Categorical(outputs["logits"], self.spec.actions.sizes, mask)
+        if "log_std" not in outputs:
+            return Deterministic(outputs["mean"])
+        # An actor-critic needs the exact density of what it did, so its actions are clipped and not squashed.
+        return (Gaussian if "value" in self.outputs else SquashedGaussian)(outputs["mean"], outputs["log_std"])
+
+    def decide(self, observation: Observation, state: np.ndarray, first: np.ndarray) -> Decision:
+        """The step on a batch of NumPy observations, by the fastest way that this network allows."""
+        return self.step(self._forward, self.normalizer.statistics, observation, state, first[None])
+
+    def to_env(self, choice: Array) -> Array:
+        return self.spec.actions.to_env(choice, namespace(choice))
+
+    def initial_state(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, self.state_size), np.float32)
+
+    def snapshot(self) -> dict[str, Any]:
+        critic = self.critic.weights.numpy() if self.critic else None
+        return {"weights": self.weights.copy(), "critic": critic, "normalizer": self.normalizer.state()}
+
+    def load(self, snapshot: dict[str, Any]) -> None:
+        self.network.weights.assign(snapshot["weights"])
+        self.weights[:] = snapshot["weights"]
+        if self.critic:
+            self.critic.weights.assign(snapshot["critic"])
+        self.normalizer.restore(snapshot["normalizer"])
