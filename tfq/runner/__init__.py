@@ -1,0 +1,1 @@
+"""The training loop and all around it: the run folder, checkpoints, summaries and evaluation."""

@@ -1,0 +1,133 @@
+"""Starting and resuming a run. Whatever can be refused without TensorFlow is refused before it loads."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tfq.config.resolve import resolve, with_steps
+from tfq.config.settings import Settings
+from tfq.envs.actions import require_fit
+from tfq.envs.recipe import EnvSource
+from tfq.envs.transforms import Transform
+from tfq.envs.vector import vectorise
+from tfq.errors import UsageError
+from tfq.runner.checkpoints import load_checkpoint
+from tfq.runner.folder import Run, RunFolder
+from tfq.runner.recipes import stored_name, training_recipe
+
+if TYPE_CHECKING:
+    from tfq.runner.training import Training
+
+
+def train(
+    algo: str | None = None,
+    env: EnvSource | None = None,
+    *,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    transforms: Sequence[Transform] = (),
+    **settings: Any,
+) -> Run:
+    """Trains, exports, and returns the finished run. `env` is an id, or a function that makes an environment."""
+    return _complete(start(algo, env, out=out, config=config, transforms=transforms, **settings))
+
+
+def start(
+    algo: str | None = None,
+    env: EnvSource | None = None,
+    *,
+    out: str | Path | None = None,
+    config: str | Path | None = None,
+    transforms: Sequence[Transform] = (),
+    **settings: Any,
+) -> "Training":
+    """Takes what `train` takes, and returns the run as an iterator of reports. Use it in a `with` block."""
+    if not (env is None or isinstance(env, str) or callable(env)):
+        raise UsageError("env must be an id or a function that makes an environment, since several are needed.")
+    named = {"algo": algo, "env": env and stored_name(env)}
+    return begin(
+        resolve({key: value for key, value in named.items() if value} | settings, config), out, env, transforms
+    )
+
+
+def resume(
+    run: str | Path, *, steps: int | None = None, env: EnvSource | None = None, transforms: Sequence[Transform] = ()
+) -> Run:
+    """Continues a run to its end, or to a new total of `steps`.
+
+    Functions are not stored, so `transforms` has to be given again, and so does an `env` without an importable name.
+    """
+    training = reopen(run, steps, env, transforms)
+    return _complete(training) if training else RunFolder(Path(run)).run()
+
+
+def _complete(training: "Training") -> Run:
+    with training:
+        for _ in training:
+            pass
+        return training.finish()
+
+
+def begin(
+    settings: Settings, out: str | Path | None, env: EnvSource | None = None, transforms: Sequence[Transform] = ()
+) -> "Training":
+    folder = RunFolder.create(settings, out)
+    with ExitStack() as on_failure:
+        on_failure.callback(folder.discard)
+        folder.update_status(transforms=len(transforms))
+        training = _open(settings, folder, env, transforms)
+        on_failure.pop_all()
+    return training
+
+
+def reopen(
+    run: str | Path, steps: int | None, env: EnvSource | None = None, transforms: Sequence[Transform] = ()
+) -> "Training | None":
+    """None if the run has nothing left to do."""
+    folder = RunFolder(Path(run))
+    stored = folder.settings()
+    folder.lock()
+    with ExitStack() as unless_opened:
+        unless_opened.callback(folder.unlock)
+        status, settings = folder.status(), stored if steps is None else with_steps(stored, steps)
+        if status.get("transforms", 0) != len(transforms):
+            raise UsageError(
+                f"This run was started with {status['transforms']} transforms. Pass the same to tfq.resume."
+            )
+        if status["status"] == "finished" and _is_still_finished(folder, settings, is_extended=settings != stored):
+            return None
+        if settings != stored and settings.steps <= (status.get("checkpoint_step") or 0):
+            raise UsageError(f"steps is the new total, and the run has already made {status['checkpoint_step']:,}.")
+        training = _open(settings, folder, env, transforms)
+        unless_opened.pop_all()
+    if settings != stored:
+        folder.write_settings(settings)
+    return training
+
+
+def _is_still_finished(folder: RunFolder, settings: Settings, is_extended: bool) -> bool:
+    """Whether the limit that ended the run still stands. The user may have lifted it in `config.yaml`."""
+    limit = folder.run().stopped_by
+    if limit in ("steps", "caller"):
+        return not is_extended and folder.run().steps >= settings.steps
+    state = load_checkpoint(folder, settings, only=())
+    stands = state is not None and state["settings"][limit] == repr(getattr(settings, limit))
+    if stands and is_extended:
+        raise UsageError(
+            f"This run ended on its {limit}, so more steps would not be used. Change it in {folder.config}."
+        )
+    return stands
+
+
+def _open(settings: Settings, folder: RunFolder, env: EnvSource | None, transforms: Sequence[Transform]) -> "Training":
+    recipe = training_recipe(settings, env)
+    envs = vectorise(recipe, settings.n_envs, settings.vec_env)
+    try:
+        require_fit(settings.algo, envs.spec.actions)
+        from tfq.runner.training import Training
+
+        return Training(settings, folder, recipe, envs, transforms)
+    except BaseException:
+        envs.close()
+        raise

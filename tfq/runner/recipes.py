@@ -1,0 +1,64 @@
+"""Which environment to build: for training, for choosing the best policy, and for scoring a loaded one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import gymnasium as gym
+
+from tfq.config.settings import Settings
+from tfq.envs.atari import is_atari
+from tfq.envs.imports import reference_to
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.errors import UsageError
+from tfq.runner.folder import RunFolder
+from tfq.serving.loaded import LoadedPolicy
+
+_UNNAMED = "<function>"
+
+
+def stored_name(env: EnvSource) -> str:
+    """What `config.yaml` says of an environment."""
+    return env if isinstance(env, str) else reference_to(env) or _UNNAMED
+
+
+def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvRecipe:
+    if env is None and settings.env == _UNNAMED:
+        raise UsageError(
+            "This run's environment came from a Python function that has no importable name. "
+            "Pass the function again as env=, or name it with --env module:factory."
+        )
+    return EnvRecipe(env or settings.env, settings.env_kwargs, settings.wrappers, settings.frame_stack, settings.atari)
+
+
+def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
+    return _on(
+        training,
+        settings.eval_env or training.env,
+        settings.env if settings.eval_env else None,
+        settings.eval_env_kwargs,
+    )
+
+
+def evaluation_recipe(
+    policy: LoadedPolicy, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
+) -> EnvRecipe:
+    """A run's `config.yaml` is the user's own and may import. A model may come from anyone, so it never does."""
+    told = policy._description
+    if policy._run_folder:
+        trained = training_recipe(RunFolder(policy._run_folder).settings(), env)
+    else:
+        never = "A model's own metadata never causes an import, so name"
+        if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
+            raise UsageError(f"This policy was trained on {told.env!r}. {never} the environment with --env.")
+        if told.wrappers and wrappers is None and (env is None or stored_name(env) == told.env):
+            raise UsageError(f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper.")
+        trained = EnvRecipe(env or told.env, told.env_kwargs, (), told.frame_stack, told.atari)
+    recipe = _on(trained, trained.env, told.env if env else None, kwargs)
+    return recipe if wrappers is None else replace(recipe, wrappers=wrappers)
+
+
+def _on(recipe: EnvRecipe, env: EnvSource, trained_on: str | None, kwargs: Mapping[str, Any]) -> EnvRecipe:
+    """Arguments that were meant for the training environment are not forced on another one."""
+    inherited = recipe.kwargs if trained_on in (None, stored_name(env)) else {}
+    return replace(recipe, env=env, kwargs={**inherited, **kwargs})

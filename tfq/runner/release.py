@@ -1,0 +1,72 @@
+"""From a checkpoint to a published SavedModel."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from tfq.config.settings import Settings
+from tfq.envs.player import EnvSpec, Player
+from tfq.envs.recipe import EnvSource
+from tfq.errors import RunError, UsageError
+from tfq.runner.checkpoints import load_checkpoint
+from tfq.runner.evaluation import episode_seeds, play, warn_of_cap
+from tfq.runner.folder import RunFolder
+from tfq.runner.recipes import selection_recipe, training_recipe
+from tfq.seeding import Stream
+from tfq.serving.description import Description
+from tfq.serving.loaded import LoadedPolicy, Model
+
+log = logging.getLogger(__name__)
+
+_NEEDED = ("spec", "last", "selection", "observations")
+
+
+def export_run(
+    run: Path,
+    base: Path,
+    checkpoint: str | None = None,
+    min_return: float | None = None,
+    episodes: int = 100,
+    env: EnvSource | None = None,
+) -> Path:
+    """Works on a running run too. It takes no lock, and builds an environment only for `min_return`."""
+    folder = RunFolder(run)
+    settings = folder.settings()
+    state = load_checkpoint(folder, settings, only=_NEEDED)
+    if state is None:
+        raise RunError(f"{run} has no checkpoint yet. Wait for the first one, or stop the run with Ctrl-C to save one.")
+    if checkpoint == "best" and state["selection"]["best"] is None:
+        raise UsageError(f"{run} has not been evaluated, so it has no best policy. Use --checkpoint last.")
+    if min_return is None:
+        return export_state(settings, state, base, checkpoint)
+
+    recipe = selection_recipe(settings, training_recipe(settings, env))
+
+    def gate(model: Model) -> None:
+        with closing(Player(recipe)) as player:
+            seeds = episode_seeds(settings.seed, Stream.RELEASE, episodes)
+            result = play(LoadedPolicy(model), player, seeds, settings.eval_max_steps)
+        warn_of_cap(result, "eval_max_steps")
+        score = f"The exported policy's mean return over {episodes} fresh episodes is {result.mean_return:.6g}"
+        if not result.mean_return >= min_return:
+            raise RunError(f"{score}, below --min-return {min_return:g}. Nothing was published.")
+        log.info(f"{score}.")
+
+    return export_state(settings, state, base, checkpoint, gate)
+
+
+def export_state(
+    settings: Settings, state: dict[str, Any], base: Path, checkpoint: str | None = None, gate: Any = None
+) -> Path:
+    from tfq.agents import make_agent
+    from tfq.serving.export import export
+
+    snapshot = state["last"] if checkpoint == "last" else state["selection"]["best"] or state["last"]
+    policy = make_agent(settings, EnvSpec.from_json(state["spec"])).policy
+    policy.load(snapshot)
+    scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}
+    if "mean_return" in snapshot:
+        scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
+    description = Description.of(settings, policy, scores)
+    return export(policy, snapshot["reward_scale"], description, state["observations"], base, gate)

@@ -1,0 +1,72 @@
+"""Evaluation during training, on its own environment and seeds, which keeps the best policy."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from tfq.config.settings import Settings
+from tfq.envs.observations import STATE
+from tfq.envs.player import Player
+from tfq.envs.recipe import EnvRecipe
+from tfq.policy import Policy
+from tfq.runner.evaluation import episode_seeds, play, require_same_spaces, warn_of_cap
+from tfq.runner.loop import Loop
+from tfq.seeding import Stream
+from tfq.serving.description import Description
+from tfq.serving.loaded import LoadedPolicy
+
+
+class _LiveModel:
+    """The policy in training, behind the greedy signature of its future export."""
+
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        self._policy, self.description = policy, Description.of(settings, policy, {})
+        self._not_first = np.zeros(1, bool)
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        decision = self._policy.decide(dict(inputs), inputs.get(STATE), self._not_first)
+        return {"action": self._policy.to_env(decision.distribution.greedy()), STATE: decision.state}
+
+    def close(self) -> None:
+        """The loop owns the policy."""
+
+
+class Selection:
+    def __init__(self, settings: Settings, recipe: EnvRecipe, loop: Loop, state: dict[str, Any] | None) -> None:
+        self._settings, self._loop = settings, loop
+        self._player = Player(recipe) if settings.eval_freq else None
+        if self._player:
+            require_same_spaces(loop.policy.spec, self._player.spec)
+        self._policy = LoadedPolicy(_LiveModel(loop.policy, settings))
+        # The same episodes each time, so that two policies' scores differ by the policies alone.
+        self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
+        state = state or {"step": 0, "latest": None, "best": None}
+        self._step: int = state["step"]
+        self.latest: float | None = state["latest"]
+        self.best: dict[str, Any] | None = state["best"]
+        self._has_warned = False
+
+    def is_due(self, at_end: bool) -> bool:
+        every, step = self._settings.eval_freq, self._loop.step
+        return bool(every) and (step > self._step if at_end else step // every > self._step // every)
+
+    def evaluate(self, each_step: Callable[[], None]) -> dict[str, float]:
+        assert self._player
+        result = play(self._policy, self._player, self._seeds, self._settings.eval_max_steps, each_step=each_step)
+        if result.capped and not self._has_warned:
+            self._has_warned = True
+            warn_of_cap(result, "eval_max_steps")
+        self._step, self.latest = self._loop.step, result.mean_return
+        # A tie goes to the later policy, which has learned from more.
+        if self.best is None or self.latest >= self.best["mean_return"]:
+            self.best = self._loop.snapshot() | {"mean_return": self.latest, "episodes": len(self._seeds)}
+        scalars = {"eval/mean_reward": result.mean_return, "eval/mean_ep_length": result.mean_length}
+        return scalars if result.success_rate is None else scalars | {"eval/success_rate": result.success_rate}
+
+    def state(self) -> dict[str, Any]:
+        return {"step": self._step, "latest": self.latest, "best": self.best}
+
+    def close(self) -> None:
+        if self._player:
+            self._player.close()

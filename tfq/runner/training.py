@@ -1,0 +1,228 @@
+"""A run in progress: the loop, with evaluation, logs, checkpoints and stopping around it."""
+
+import logging
+import os
+import shlex
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import Any, Self
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from tfq.backend import use_threads
+from tfq.config.settings import Settings
+from tfq.envs.observations import Observation
+from tfq.envs.player import EnvSpec
+from tfq.envs.recipe import EnvRecipe
+from tfq.envs.transforms import Transform
+from tfq.envs.vector import Envs
+from tfq.errors import Interrupted, RunError, UsageError
+from tfq.networks.features import Features
+from tfq.runner.checkpoints import load_checkpoint, save_checkpoint, settings_fingerprint
+from tfq.runner.curves import draw_curves
+from tfq.runner.folder import Run, RunFolder
+from tfq.runner.logbook import WINDOW, Logbook, Report
+from tfq.runner.loop import Loop
+from tfq.runner.monitor import read_monitor
+from tfq.runner.recipes import selection_recipe
+from tfq.runner.release import export_state
+from tfq.runner.selection import Selection
+from tfq.runner.signals import HeldSignals
+from tfq.serving.description import FILE, Description
+from tfq.serving.versions import versions
+
+log = logging.getLogger(__name__)
+
+_KEPT_OBSERVATIONS = 16
+
+
+class _SignalReceived(Exception):
+    pass
+
+
+class Training:
+    """Iterate over it for reports, and call `finish` for the export. Leaving the `with` block early saves the run."""
+
+    def __init__(
+        self, settings: Settings, folder: RunFolder, recipe: EnvRecipe, envs: Envs, transforms: Sequence[Transform]
+    ) -> None:
+        self._settings, self._folder = settings, folder
+        with ExitStack() as resources:
+            resources.enter_context(_limited_threads(settings, envs.spec))
+            self._loop = loop = Loop(settings, envs, transforms)
+            self._observations: deque[Observation] = deque(maxlen=_KEPT_OBSERVATIONS)
+            self._note_observation()
+            state = load_checkpoint(folder, settings) or {}
+            if state:
+                self._restore(state)
+            selection = Selection(settings, selection_recipe(settings, recipe), loop, state.get("selection"))
+            self._selection = resources.enter_context(closing(selection))
+            self._logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
+            folder.update_status(status="running")
+            self._signals = resources.enter_context(HeldSignals())
+            resources.callback(folder.unlock)
+            resources.callback(envs.close)
+            self._resources = resources.pop_all()
+        self._saved_at = loop.step
+        self._is_open = True
+        self._reports = self._train()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __iter__(self) -> Iterator[Report]:
+        return self
+
+    def __next__(self) -> Report:
+        self._require_open()
+        try:
+            return next(self._reports)
+        except StopIteration:
+            raise
+        except _SignalReceived:
+            raise self._stop_on_signal() from None
+        except BaseException as error:
+            # The state may be half updated or hold NaN, so the last checkpoint stays the last.
+            self._close("stopped" if isinstance(error, KeyboardInterrupt) else "failed")
+            raise
+
+    def log(self, tag: str, value: float) -> None:
+        """Writes a scalar of your own to TensorBoard, at the current step."""
+        self._require_open()
+        self._logbook.summaries.add(self._loop.step, {tag: float(value)})
+
+    def finish(self) -> Run:
+        """Ends the run where it stands: evaluates, saves, draws the curves and exports."""
+        self._require_open()
+        self._reports = self._wrap_up()
+        for _ in self:
+            pass
+        folder, settings = self._folder, self._settings
+        status = "failed"
+        try:
+            state = self._save()
+            draw_curves(read_monitor(folder.monitor), f"{settings.algo.upper()} on {settings.env}", folder.curves)
+            if not self._is_exported():
+                export_state(settings, state, folder.export)
+            best = self._selection.best
+            folder.update_status(
+                steps=self._loop.step,
+                episodes=self._logbook.episodes,
+                best_return=best and best["mean_return"],
+                stopped_by=self._stop_reason() or "caller",
+            )
+            status = "finished"
+        finally:
+            self._close(status)
+        return folder.run()
+
+    def __exit__(self, *_: object) -> None:
+        if self._is_open:
+            try:
+                self._save()
+            finally:
+                self._close("stopped")
+
+    def _train(self) -> Iterator[Report]:
+        loop, logbook, every = self._loop, self._logbook, self._settings.checkpoint_freq
+        rounds = iter(loop)
+        while True:
+            # A round can also end on a timer. What changes the result is decided only where a segment ends.
+            if loop.is_between_segments:
+                if self._selection.is_due(at_end=False):
+                    yield logbook.report(self._selection.evaluate(self._heed_signal))
+                if self._stop_reason():
+                    yield from self._wrap_up()
+                    return
+            self._heed_signal()
+            if every and loop.step // every > self._saved_at // every:
+                self._save()
+            if logbook.is_due:
+                self._note_observation()
+                yield logbook.report({})
+            logbook.record(next(rounds))
+
+    def _wrap_up(self) -> Iterator[Report]:
+        if self._selection.is_due(at_end=True):
+            yield self._logbook.report(self._selection.evaluate(self._heed_signal))
+        elif self._logbook.has_news:
+            yield self._logbook.report({})
+
+    def _stop_reason(self) -> str | None:
+        settings, logbook = self._settings, self._logbook
+        if settings.target_return is not None:
+            score = self._selection.latest
+            if not settings.eval_freq:
+                score = logbook.mean_return if len(logbook.recent) == WINDOW else None
+            if score is not None and score >= settings.target_return:
+                return "target_return"
+        if settings.max_episodes and logbook.episodes >= settings.max_episodes:
+            return "max_episodes"
+        return "steps" if self._loop.step >= settings.steps else None
+
+    def _heed_signal(self) -> None:
+        if self._signals.received:
+            raise _SignalReceived
+
+    def _stop_on_signal(self) -> Interrupted:
+        self.__exit__()
+        command = f"tfq resume {shlex.quote(str(self._folder.path))}"
+        return Interrupted(f"Saved at step {self._loop.step:,}. Continue with: {command}", self._signals.received or 0)
+
+    def _note_observation(self) -> None:
+        if observation := self._loop.playing_observation():
+            self._observations.append(observation)
+
+    def _save(self) -> dict[str, Any]:
+        loop, observations = self._loop, self._observations
+        state = {
+            "step": loop.step,
+            "settings": settings_fingerprint(self._settings),
+            "spec": loop.policy.spec.to_json(),
+            "observations": {name: np.array([each[name] for each in observations]) for name in observations[0]},
+            "last": loop.snapshot(),
+            "selection": self._selection.state(),
+            "logbook": self._logbook.state(),
+            "loop": loop.state(),
+        }
+        save_checkpoint(self._folder, loop.step, state)
+        self._saved_at = loop.step
+        return state
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        if EnvSpec.from_json(state["spec"]) != self._loop.policy.spec:
+            raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
+        if state["last"]["weights"].shape != self._loop.policy.weights.shape:
+            raise UsageError("The encoder's layers have changed since this run was saved, so it cannot go on.")
+        self._loop.restore(state["loop"], state["last"])
+        saved = state["observations"]
+        self._observations.extend(dict(zip(saved, row, strict=True)) for row in zip(*saved.values(), strict=True))
+
+    def _is_exported(self) -> bool:
+        """True if the run was killed between its export and its last status."""
+        for newest in list(versions(self._folder.export).values())[-1:]:
+            with suppress(OSError, RunError):
+                return Description.parse((newest / FILE).read_bytes(), "").scores.get("run_steps") == self._loop.step
+        return False
+
+    def _require_open(self) -> None:
+        if not self._is_open:
+            raise UsageError("This training has ended. Continue its run with tfq.resume.")
+
+    def _close(self, status: str) -> None:
+        self._is_open = False
+        # On a full disk, the error that matters has been raised already.
+        with self._resources, suppress(RunError):
+            self._folder.update_status(status=status)
+
+
+def _limited_threads(settings: Settings, spec: EnvSpec) -> threadpool_limits:
+    """A small network runs fastest on one thread: waking a second costs more than it saves."""
+    has_images = any(feature.is_image for feature in Features(spec.observations, settings).by_input.values())
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = settings.threads or (cores if has_images else 1)
+    if not use_threads(threads) and settings.threads:
+        log.warning(f"threads={threads} has no effect, because TensorFlow has already started in this process.")
+    return threadpool_limits(threads, "blas")

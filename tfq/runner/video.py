@@ -1,0 +1,44 @@
+"""Recording an evaluation."""
+
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfq.errors import UsageError, import_extra
+from tfq.files import writing
+
+_SUFFIXES = (".mp4", ".gif")
+
+
+class Video:
+    def __init__(self, path: Path) -> None:
+        if path.suffix.lower() not in _SUFFIXES:
+            raise UsageError(f"A video's name must end in {' or '.join(_SUFFIXES)}, not {path.name!r}.")
+        self._ffmpeg = import_extra("imageio_ffmpeg", "video", "Recording a video")
+        self._path = path
+        self._writer: Any = None
+
+    def add(self, env: gym.Env) -> None:
+        frame = env.render()
+        if not isinstance(frame, np.ndarray) or frame.shape[2:] != (3,):
+            raise UsageError("For a video, render() must return an RGB array when render_mode is 'rgb_array'.")
+        with writing(self._path):
+            if self._writer is None:
+                self._open(frame, env.metadata.get("render_fps", 30))
+            self._writer.send(np.ascontiguousarray(frame, np.uint8))
+
+    def _open(self, frame: np.ndarray, fps: float) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.touch()
+        form = {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None} if self._path.suffix.lower() == ".gif" else {}
+        # An absolute path, so that ffmpeg cannot take the name for an option or a protocol.
+        self._writer = self._ffmpeg.write_frames(
+            str(self._path.resolve()), frame.shape[1::-1], fps=fps, macro_block_size=2, ffmpeg_log_level="error", **form
+        )
+        self._writer.send(None)
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()

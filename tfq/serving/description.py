@@ -1,0 +1,80 @@
+"""`tfq.json`: what a caller has to know of an exported policy."""
+
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from tfq.config.settings import Settings
+from tfq.envs import atari
+from tfq.envs.observations import STATE
+from tfq.envs.player import EnvSpec
+from tfq.errors import RunError
+from tfq.files import parse_versioned
+from tfq.version import VERSION
+
+FORMAT = 1
+FILE = "assets.extra/tfq.json"
+
+GREEDY, SAMPLE, INSPECT, DESCRIBE = "serving_default", "sample", "inspect", "describe"
+DESCRIBE_INPUT = "ignored"
+
+
+@dataclass(frozen=True)
+class Description:
+    spec: EnvSpec
+    algo: str
+    env: str
+    env_kwargs: dict[str, Any]
+    wrappers: list[Any]
+    atari: bool
+    state_size: int
+    can_sample: bool
+    scores: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, settings: Settings, policy: Any, scores: dict[str, Any]) -> Self:
+        recipe = settings.env, settings.env_kwargs, settings.wrappers, settings.atari
+        return cls(policy.spec, settings.algo, *recipe, policy.state_size, policy.can_sample, scores)
+
+    @property
+    def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
+        """The shape of one row and the dtype of each input."""
+        inputs = {leaf.name: (leaf.shape, leaf.served_dtype) for leaf in self.spec.observations.leaves}
+        return inputs | ({STATE: ((self.state_size,), "float32")} if self.state_size else {})
+
+    @property
+    def frame_stack(self) -> int:
+        return max(leaf.frames for leaf in self.spec.observations.leaves)
+
+    def _duties(self) -> list[str]:
+        duties = [atari.PREPROCESSING] if self.atari else []
+        if self.wrappers:
+            duties.append("Apply the wrappers, in order.")
+        if self.frame_stack > 1:
+            duties.append(
+                f"Stack the last {self.frame_stack} observations on a new first axis, oldest first. "
+                "At the start of an episode, repeat its first. Do not stack the mask."
+            )
+        if self.state_size:
+            duties.append(f"Send zeros as {STATE} at the start of an episode, and then the one from the last reply.")
+        return duties
+
+    def to_text(self) -> str:
+        content = {
+            "format": FORMAT,
+            "tfq": VERSION,
+            **{each.name: getattr(self, each.name) for each in fields(self) if each.name != "spec"},
+            "inputs": {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()},
+            "frame_stack": self.frame_stack,
+            "before_calling": self._duties(),
+            **self.spec.to_json(),
+        }
+        return json.dumps(content, indent=1)
+
+    @classmethod
+    def parse(cls, text: str | bytes, source: str) -> Self:
+        content = parse_versioned(text, f"The description of {source}", FORMAT)
+        try:
+            return cls(EnvSpec.from_json(content), **{each.name: content[each.name] for each in fields(cls)[1:]})
+        except (KeyError, TypeError, AttributeError) as error:
+            raise RunError(f"The description of {source} is damaged: {error!r}.") from error

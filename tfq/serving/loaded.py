@@ -1,0 +1,85 @@
+"""A policy to play with, wherever its model runs."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from tfq.envs.actions import for_step
+from tfq.envs.observations import MASK, STATE, Observation
+from tfq.errors import RunError, UsageError
+from tfq.serving.description import GREEDY, INSPECT, SAMPLE, Description
+
+
+class Model(Protocol):
+    description: Description
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]: ...
+
+    def close(self) -> None: ...
+
+
+class LoadedPolicy:
+    """Acts on one raw observation at a time, and keeps its recurrent state and frame stack between calls."""
+
+    def __init__(self, model: Model, run_folder: Path | None = None) -> None:
+        self._model, self._run_folder = model, run_folder
+        self._description, self._spec = model.description, model.description.spec
+        self._random = np.random.default_rng()
+        self.reset()
+
+    def reset(self) -> None:
+        """Call it at the start of each episode."""
+        size = self._description.state_size
+        self._state = {STATE: np.zeros((1, size), np.float32)} if size else {}
+        self._stack: Observation | None = None
+
+    def act(self, observation: Any, *, action_mask: Any = None, stochastic: bool = False, epsilon: float = 0.0) -> Any:
+        """The greedy action, a sampled one, or with probability `epsilon` a random legal one."""
+        if not 0 <= epsilon <= 1:
+            raise UsageError(f"epsilon must be from 0 to 1, not {epsilon}.")
+        stacked = self._stacked(observation, action_mask)
+        action = self._act_on(stacked, stochastic)
+        self._stack = stacked
+        if epsilon and self._random.random() < epsilon:
+            actions = self._spec.actions
+            choice = actions.random_choice(1, stacked[MASK][None] if MASK in stacked else None, self._random)
+            return for_step(actions, actions.to_env(choice, np))[0]
+        return action
+
+    def inspect(self, observation: Any, *, action_mask: Any = None) -> dict[str, np.ndarray]:
+        """What the policy has of `q_values`, `probabilities` and `value`. Its state does not advance."""
+        outputs = self._run(INSPECT, self._stacked(observation, action_mask))
+        return {name: rows[0] for name, rows in outputs.items() if name != STATE}
+
+    def close(self) -> None:
+        self._model.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _stacked(self, observation: Any, mask: Any) -> Observation:
+        spec = self._spec.observations
+        if mask is None and spec.mask_source in ("info", "method"):
+            raise UsageError("This policy was trained with a mask of legal actions. Pass it as action_mask=.")
+        if mask is not None and spec.mask_source is None:
+            raise UsageError("This policy was trained without a mask, so it cannot honour action_mask=.")
+        try:
+            return spec.stack(self._stack, spec.flatten(observation, mask))
+        except RunError as error:
+            raise UsageError(f"The observation does not fit the policy: {error}.") from None
+
+    def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
+        if stochastic and not self._description.can_sample:
+            raise UsageError(f"A {self._description.algo} policy has no distribution to sample. Play it greedily.")
+        outputs = self._run(SAMPLE if stochastic else GREEDY, stacked)
+        if self._state:
+            self._state = {STATE: outputs[STATE]}
+        return for_step(self._spec.actions, outputs["action"])[0]
+
+    def _run(self, signature: str, stacked: Observation) -> dict[str, np.ndarray]:
+        return self._model.run(signature, {name: value[None] for name, value in stacked.items()} | self._state)

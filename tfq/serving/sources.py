@@ -1,0 +1,47 @@
+"""From a SOURCE to a policy. Each kind of source imports only what it needs."""
+
+from pathlib import Path
+
+from tfq.errors import UsageError, import_extra
+from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.versions import versions
+
+
+def load(source: str | Path, *, timeout: float = 10.0) -> LoadedPolicy:
+    """Loads a run folder, a SavedModel, the highest version in a base folder, or a served model.
+
+    A served model is `http://HOST:PORT/v1/models/NAME` or `grpc://HOST:PORT/NAME`, optionally followed by
+    `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.
+    """
+    text = str(source)
+    if text.startswith(("http://", "https://")):
+        from tfq.serving.rest_client import RestModel
+
+        return LoadedPolicy(RestModel(text, timeout))
+    if text.startswith("grpc://"):
+        import_extra("tensorflow_serving", "serve", "A grpc:// source")
+        from tfq.serving.grpc_client import GrpcModel
+
+        return LoadedPolicy(GrpcModel(text, timeout))
+    path = Path(source)
+    folder = path if (path / "saved_model.pb").exists() else max(versions(base_of(path)).items())[1]
+    from tfq.serving.session import SessionModel
+
+    return LoadedPolicy(SessionModel(folder), path if _is_run(path) else None)
+
+
+def _is_run(path: Path) -> bool:
+    return (path / "run.json").exists()
+
+
+def base_of(path: Path) -> Path:
+    """The folder of versions that a path stands for. It holds at least one."""
+    base = path / "export" if _is_run(path) else path
+    if versions(base):
+        return base
+    if _is_run(path):
+        raise UsageError(f"The run {path} has no export yet. Finish it with `tfq resume`, or use `tfq export`.")
+    if (path / "saved_model.pb").exists():
+        raise UsageError(f"{path} is one version. Give the folder of versions, {path.parent}.")
+    found = "holds no run, SavedModel or numbered version" if path.exists() else "does not exist"
+    raise UsageError(f"{path} {found}.")
