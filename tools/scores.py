@@ -1,0 +1,48 @@
+"""Trains a preset on several seeds, and scores each exported policy on 100 greedy episodes that it has never seen.
+
+python tools/scores.py dqn:CartPole-v1 sac:Pendulum-v1 --seeds 1 2 3 4 5
+python tools/scores.py "dqn:Acrobot-v1 n_steps=1" --seeds 101 102     # an experiment, on seeds kept for tuning
+"""
+
+import argparse
+import multiprocessing
+import statistics
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+import tfq
+from tfq.config.yaml_text import parse_assignment
+
+
+def score(case: str, seed: int) -> tuple[float, int, float]:
+    name, *changes = case.split()
+    algo, env = name.split(":", 1)
+    settings = dict(parse_assignment(change, "a change") for change in changes)
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.monotonic()
+        run = tfq.train(algo, env, out=folder, seed=seed, **settings)
+        seconds = time.monotonic() - started
+        return tfq.evaluate(run.path, episodes=100, seed=0).mean_return, run.steps, seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("cases", nargs="+", help="ALGO:ENV, optionally followed by KEY=VALUE changes")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--jobs", type=int, default=2)
+    arguments = parser.parse_args()
+    print("| Case | Steps | Mean | Each seed | Seconds per run |\n|---|--:|--:|---|--:|")
+    with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
+        pending = {case: [pool.submit(score, case, seed) for seed in arguments.seeds] for case in arguments.cases}
+        for case, futures in pending.items():
+            returns, steps, seconds = zip(*(future.result() for future in futures), strict=True)
+            each = ", ".join(f"{value:.1f}" for value in returns)
+            print(
+                f"| {case} | {max(steps):,} | {statistics.mean(returns):.1f} | {each} | {statistics.median(seconds):.0f} |",
+                flush=True,
+            )
+
+
+if __name__ == "__main__":
+    main()

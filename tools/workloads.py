@@ -1,0 +1,127 @@
+"""Times workloads with one library, and prints their steady steps per second as JSON lines. `benchmark.py` calls it.
+
+It runs in the peers' virtual environment too, so it imports tfq only when asked to time it.
+"""
+
+import argparse
+import importlib
+import json
+import os
+import tempfile
+import time
+from typing import Any
+
+_DQN = {"batch_size": 64, "buffer_size": 100_000, "learning_starts": 500, "learning_rate": 5e-4}
+_DQN |= {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.1, "target_update_interval": 250}
+_SAC = {"batch_size": 256, "buffer_size": 100_000, "learning_starts": 100, "learning_rate": 3e-4}
+_STEADY = ("dqn", "LunarLander-v3", 1, 64, _DQN | {"train_freq": 4, "gradient_steps": 1})
+
+# Algorithm, environment, number of environments, width of both hidden layers, and the settings that all share.
+WORKLOADS: dict[str, tuple[str, str, int, int, dict[str, Any]]] = {
+    "dqn-steady": _STEADY,
+    "dqn-burst": ("dqn", "LunarLander-v3", 1, 64, _DQN | {"train_freq": 64, "gradient_steps": 16}),
+    "dqn-wide": ("dqn", "CartPole-v1", 1, 256, _DQN | {"train_freq": 256, "gradient_steps": 128}),
+    "a2c": ("a2c", "CartPole-v1", 8, 64, {"n_steps": 5, "learning_rate": 7e-4, "gae_lambda": 1.0}),
+    "ppo": ("ppo", "CartPole-v1", 8, 64, {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 3e-4}),
+    "sac-steady": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 1, "gradient_steps": 1}),
+    "sac-burst": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 16, "gradient_steps": 16}),
+}
+# What replay costs. These run on tfq alone, with the buffer full before the clock starts.
+REPLAY_VARIANTS = {
+    "uniform-100k": {"buffer_size": 100_000},
+    "prioritized-100k": {"buffer_size": 100_000, "per_alpha": 0.6},
+    "uniform-1M": {"buffer_size": 1_000_000},
+    "prioritized-1M": {"buffer_size": 1_000_000, "per_alpha": 0.6},
+}
+_WARM_UP_SECONDS = 1.0
+
+
+class Stopwatch:
+    """Starts a second after the first update, so that compiling is left out."""
+
+    def __init__(self, learning_starts: int, seconds: float) -> None:
+        self._learning_starts, self._seconds = learning_starts, seconds
+        self._marks: list[tuple[float, int]] = []
+        self.speed: float | None = None
+
+    def note(self, step: int, has_updated: bool) -> None:
+        now = time.perf_counter()
+        if not has_updated or step <= self._learning_starts:
+            return
+        if not self._marks or (len(self._marks) == 1 and now - self._marks[0][0] > _WARM_UP_SECONDS):
+            self._marks.append((now, step))
+        elif len(self._marks) == 2 and now - self._marks[1][0] > self._seconds and self.speed is None:
+            self.speed = (step - self._marks[1][1]) / (now - self._marks[1][0])
+
+
+def time_tfq(name: str, threads: int, seconds: float) -> float:
+    import tfq
+
+    algo, env, n_envs, width, shared = WORKLOADS.get(name, _STEADY)
+    settings = shared | {"n_envs": n_envs, "net_arch": [width, width], "threads": threads, "steps": 10**9}
+    settings |= {"eval_freq": 0, "normalize": False, "layer_norm": False, "gamma": 0.99}
+    if algo == "dqn":
+        settings |= {"double": False, "dueling": False, "n_steps": 1, "per_alpha": 0}
+    if algo == "sac":
+        settings["n_steps"] = 1
+    if name in REPLAY_VARIANTS:
+        settings |= REPLAY_VARIANTS[name] | {
+            "learning_starts": REPLAY_VARIANTS[name]["buffer_size"],
+            "checkpoint_freq": 0,
+        }
+    watch = Stopwatch(settings.get("learning_starts", 0), seconds)
+    with tempfile.TemporaryDirectory() as folder, tfq.start(algo, env, out=folder, **settings) as training:
+        for report in training:
+            watch.note(report.step, "train/learning_rate" in report.scalars)
+            if watch.speed:
+                return watch.speed
+    raise AssertionError("The run ended before the measurement did.")
+
+
+def time_peer(library: str, name: str, threads: int, seconds: float) -> float | None:
+    import torch
+    from stable_baselines3.common.callbacks import BaseCallback
+    from stable_baselines3.common.env_util import make_vec_env
+
+    algo, env, n_envs, width, shared = WORKLOADS[name]
+    algorithm = getattr(
+        importlib.import_module({"sb3": "stable_baselines3", "sbx": "sbx"}[library]), algo.upper(), None
+    )
+    if algorithm is None:
+        return None
+    torch.set_num_threads(threads)
+    watch = Stopwatch(shared.get("learning_starts", 0), seconds)
+
+    class Timing(BaseCallback):
+        def _on_rollout_start(self) -> None:
+            watch.note(self.model.num_timesteps, self.model._n_updates > 0)
+
+        def _on_step(self) -> bool:
+            return watch.speed is None
+
+    shape = {"net_arch": [width, width]}
+    model = algorithm(
+        "MlpPolicy", make_vec_env(env, n_envs, seed=0), policy_kwargs=shape, seed=0, device="cpu", **shared
+    )
+    model.learn(10**9, callback=Timing())
+    return watch.speed
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("library", choices=["tfq", "sb3", "sbx"])
+    parser.add_argument("names", nargs="+", choices=[*WORKLOADS, *REPLAY_VARIANTS])
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--seconds", type=float, default=3.0)
+    arguments = parser.parse_args()
+    library, threads, seconds = arguments.library, arguments.threads, arguments.seconds
+    if library == "sbx":
+        # JAX has no thread setting. It sizes its pool by the cores that it may use.
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+    for name in arguments.names:
+        speed = time_tfq(name, threads, seconds) if library == "tfq" else time_peer(library, name, threads, seconds)
+        print(json.dumps({"name": name, "speed": speed}), flush=True)
+
+
+if __name__ == "__main__":
+    main()
