@@ -1,6 +1,5 @@
 """The tf.data pipeline from memory to the learner. One element is a whole block of minibatches."""
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,27 +7,59 @@ import numpy as np
 
 from tfq.backend import tf
 
+_FLOAT, _LONG, _SMALL, _PIXELS = map(np.dtype, ("float32", "int64", "int32", "uint8"))
+
+
+class _Packing:
+    """Each tensor costs tens of microseconds at every hop, so a block travels as one tensor of 32-bit words.
+
+    Only uint8 pixels get a second tensor, since widening them would cost more.
+    """
+
+    def __init__(self, example: Any) -> None:
+        self._structure = tf.nest.map_structure(lambda _: None, example)
+        arrays = [np.asarray(leaf) for leaf in tf.nest.flatten(example)]
+        self._layout = [
+            (array.shape, array.size, _FLOAT if array.dtype.kind == "f" else array.dtype) for array in arrays
+        ]
+        self._groups: dict[np.dtype, list[int]] = {}
+        for index, (_, _, dtype) in enumerate(self._layout):
+            self._groups.setdefault(dtype if dtype in (_FLOAT, _LONG, _PIXELS) else _SMALL, []).append(index)
+
+    def pack(self, block: Any) -> list[np.ndarray]:
+        """Always new arrays: tf.data may keep the memory that it is handed."""
+        leaves = tf.nest.flatten(block)
+        words, pixels = [], []
+        for dtype, members in self._groups.items():
+            flat = np.concatenate([leaves[index] for index in members], axis=None, dtype=dtype)
+            pixels.append(flat) if dtype == _PIXELS else words.append(flat.view(_SMALL))
+        return [np.concatenate(words), *pixels]
+
+    def unpack(self, packed: tuple[tf.Tensor, ...]) -> Any:
+        leaves, start = {}, 0
+        for dtype, members in self._groups.items():
+            sizes = [self._layout[index][1] for index in members]
+            if dtype == _PIXELS:
+                flat = packed[1]
+            else:
+                words = packed[0][start : (start := start + sum(sizes) * dtype.itemsize // 4)]
+                flat = tf.bitcast(tf.reshape(words, (-1, 2)) if dtype == _LONG else words, dtype)
+            for index, piece in zip(members, tf.split(flat, sizes), strict=True):
+                shape, _, original = self._layout[index]
+                leaves[index] = tf.cast(tf.reshape(piece, shape), original)
+        return tf.nest.pack_sequence_as(self._structure, [leaves[index] for index in sorted(leaves)])
+
 
 class Pipeline:
-    """Yields what `draw` returns, drawn at the moment that it is asked for. Every draw must have the same shapes.
-
-    Each tensor costs microseconds at every hop, so a block travels as one flat tensor for each dtype.
-    """
+    """Yields what `draw` returns, drawn at the moment that it is asked for. Every draw must have the same shapes."""
 
     def __init__(self, draw: Callable[[], Any]) -> None:
         self._draw = draw
         self._failure: BaseException | None = None
-        self._first: Any = draw()
-        self._structure = tf.nest.map_structure(lambda _: None, self._first)
-        arrays = [np.asarray(leaf) for leaf in tf.nest.flatten(self._first)]
-        self._shapes = [array.shape for array in arrays]
-        self._groups: dict[np.dtype, list[int]] = {}
-        for index, array in enumerate(arrays):
-            self._groups.setdefault(np.dtype("float32") if array.dtype.kind == "f" else array.dtype, []).append(index)
-        self.signature = tuple(
-            tf.TensorSpec([sum(arrays[index].size for index in members)], dtype)
-            for dtype, members in self._groups.items()
-        )
+        block = draw()
+        self._packing = _Packing(block)
+        self._first: list[np.ndarray] | None = self._packing.pack(block)
+        self.signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in self._first)
         self._iterator = self._iterate()
 
     def __next__(self) -> tuple[tf.Tensor, ...]:
@@ -36,33 +67,22 @@ class Pipeline:
         if self._failure:
             failure, self._failure = self._failure, None
             raise failure
-        return packed
+        return packed if isinstance(packed, tuple) else (packed,)
 
     def unpack(self, packed: tuple[tf.Tensor, ...]) -> Any:
         """The block's own structure again. This runs inside the compiled step."""
-        leaves = {}
-        for flat, members in zip(packed, self._groups.values(), strict=True):
-            pieces = tf.split(flat, [math.prod(self._shapes[index]) for index in members])
-            leaves |= {
-                index: tf.reshape(piece, self._shapes[index]) for index, piece in zip(members, pieces, strict=True)
-            }
-        return tf.nest.pack_sequence_as(self._structure, [leaves[index] for index in sorted(leaves)])
+        return self._packing.unpack(packed)
 
     def _draw_packed(self) -> list[np.ndarray]:
         try:
-            block, self._first = self._draw() if self._first is None else self._first, None
-            leaves = tf.nest.flatten(block)
-            # Always new arrays: tf.data may keep the memory that it is handed.
-            return [
-                np.concatenate([leaves[index] for index in members], axis=None, dtype=dtype)
-                for dtype, members in self._groups.items()
-            ]
+            packed, self._first = self._first or self._packing.pack(self._draw()), None
         except BaseException as error:
             # tf.data would bury the error in an UnknownError, so `__next__` raises it as it is.
             self._failure = error
-            return [np.zeros(spec.shape, dtype) for spec, dtype in zip(self.signature, self._groups, strict=True)]
+            return [np.zeros(spec.shape, spec.dtype.as_numpy_dtype) for spec in self.signature]
+        return packed
 
-    def _iterate(self) -> Iterator[tuple[tf.Tensor, ...]]:
+    def _iterate(self) -> Iterator[Any]:
         dtypes = [spec.dtype for spec in self.signature]
         fetch = tf.function(lambda _: tf.numpy_function(self._draw_packed, [], dtypes), autograph=False)
         # The raw operation does not keep its function alive.
@@ -80,4 +100,5 @@ class Pipeline:
         # Autotuning reads ahead, which would draw from stale priorities and spoil the seeds.
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        return iter(tf.data.experimental.from_variant(mapped, self.signature).with_options(options))
+        element = self.signature if len(dtypes) > 1 else self.signature[0]
+        return iter(tf.data.experimental.from_variant(mapped, element).with_options(options))

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfq.errors import UsageError
+from tfq.errors import UnfitEnvironment, UsageError
 
 # Environments write "no bound" as the largest float32 too.
 _UNBOUNDED = 1e30
@@ -44,7 +44,7 @@ class DiscreteActions:
         return np.array(self.starts, np.int64)
 
     def to_env(self, choice: Any, xp: Any) -> Any:
-        return xp.reshape(choice + self._starts, (-1, *self.shape))
+        return xp.reshape(choice + self._starts if any(self.starts) else choice, (-1, *self.shape))
 
     def to_choice(self, action: np.ndarray) -> np.ndarray:
         return action.reshape(-1, self.width) - self._starts
@@ -121,7 +121,7 @@ def describe_actions(space: spaces.Space) -> ActionSpec:
         return DiscreteActions("MultiBinary", *common[1:], (2,) * width, (0,) * width)
     if isinstance(space, spaces.Box):
         return BoxActions("Box", *common[1:], _bounds(space.low), _bounds(space.high))
-    raise UsageError(
+    raise UnfitEnvironment(
         f"The action space is a {common[0]}, which no algorithm supports. "
         "Convert it in a wrapper to Discrete, MultiDiscrete, MultiBinary or Box."
     )

@@ -25,9 +25,9 @@ class _Row(NamedTuple):
     observation: Observation
     info: dict[str, np.ndarray]
     outputs: dict[str, np.ndarray]
-    reward: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
+    reward: Sequence[float]
+    terminated: Sequence[bool]
+    truncated: Sequence[bool]
     real: np.ndarray
 
 
@@ -55,6 +55,9 @@ class Collector:
         self._action_shape = (envs.n_envs, *envs.spec.actions.shape)
         self._open = OpenEpisodes(envs.n_envs, seed, info_keys)
         self._finished: list[Episode] = []
+        self._info: dict[str, np.ndarray] = {}
+        self._nobody, self._everybody = np.zeros(envs.n_envs, bool), np.ones(envs.n_envs, bool)
+        self._nobody.flags.writeable = False
         self.reset()
 
     def collect(self, rows: int) -> Rollout:
@@ -72,9 +75,8 @@ class Collector:
 
     def reset(self) -> None:
         """Drops the open episodes and the policy's state, and starts new episodes. The step count stays."""
-        everyone = np.ones(self._envs.n_envs, bool)
         self._rows: list[_Row] = []
-        self._final = everyone
+        self._final = list(range(self._envs.n_envs))
         self._step_envs(np.zeros(self._action_shape))
         if hasattr(self._policy, "reset"):
             self._policy.reset()
@@ -101,13 +103,14 @@ class Collector:
                 return None
 
     def _add_row(self) -> None:
-        observation, info, real = self._observation, self._info, ~self._final
+        observation, info, resetting = self._observation, self._info, self._final
         outputs = self._ask_policy()
         _, reward, terminated, truncated, infos = self._step_envs(outputs["action"])
+        real = ~self._first if resetting else self._everybody
         self._rows.append(_Row(observation, info, outputs, reward, terminated, truncated, real))
-        self.step += int(np.count_nonzero(real))
-        self._open.record(outputs["action"], reward, real)
-        for index in self._final.nonzero()[0].tolist():
+        self.step += len(real) - len(resetting)
+        self._open.record(outputs["action"], reward, resetting)
+        for index in self._final:
             self._finished.append(self._open.finish(index, self.step, infos[index]))
 
     def _ask_policy(self) -> dict[str, np.ndarray]:
@@ -121,15 +124,22 @@ class Collector:
         return outputs
 
     def _step_envs(self, action: np.ndarray) -> Steps:
-        seeds = {index: self._open.begin(index) for index in self._final.nonzero()[0].tolist()}
+        seeds, self._first = {}, self._nobody
+        if self._final:
+            seeds, self._first = {index: self._open.begin(index) for index in self._final}, self._nobody.copy()
+            self._first[self._final] = True
         try:
             steps = observation, _, terminated, truncated, infos = self._envs.step(action, seeds)
             self._envs.spec.observations.require_finite(observation)
         except Exception as error:
             raise blamed(error, f"step {self.step + 1}") from error.__cause__
         self._observation = observation
-        self._info = {key: np.array([info_number(info, key) for info in infos]) for key in self._info_keys}
-        self._first, self._final = self._final, terminated | truncated
+        if self._info_keys:
+            self._info = {key: np.array([info_number(info, key) for info in infos]) for key in self._info_keys}
+        # The environments whose observation is now a final one.
+        self._final = []
+        if True in terminated or True in truncated:
+            self._final = [index for index in range(len(infos)) if terminated[index] or truncated[index]]
         return steps
 
     def _cut(self) -> Rollout:
@@ -167,21 +177,24 @@ class Collector:
 
     def _restore(self, state: dict[str, Any]) -> None:
         self.step, self._observation, self._info = state["step"], state["observation"], state["info"]
-        self._first, self._final = state["first"], state["final"].copy()
+        self._first, self._final = state["first"], state["final"]
         self._open.restore(state["open"])
         columns = state["rows"]
         self._rows = [
             _Row(**{name: _row_of(column, t) for name, column in columns.items()})
             for t in range(len(columns.get("real", ())))
         ]
-        lost = [index for index in np.flatnonzero(~self._final).tolist() if not self._replays(index)]
+        lost = [index for index in self._playing() if not self._replays(index)]
         if lost:
             # The saved observation becomes a final one, so the learner bootstraps from it, as after any truncation.
-            self._final[lost] = True
+            self._final = sorted(self._final + lost)
             log.warning(
                 f"Replaying did not bring {len(lost)} of {self._envs.n_envs} environments back to the saved "
                 "observation. Their open episodes are truncated, so this run differs from an uninterrupted one."
             )
+
+    def _playing(self) -> list[int]:
+        return [index for index in range(self._envs.n_envs) if index not in self._final]
 
     def _replays(self, index: int) -> bool:
         actions = self._open.actions_of(index)

@@ -28,30 +28,35 @@ class OpenEpisodes:
         self._info_keys = (SUCCESS, *info_keys)
         self._recent_actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
         self.seeds = [0] * n_envs
-        self.returns = np.zeros(n_envs)
-        self.lengths = np.zeros(n_envs, np.int64)
+        self.returns = [0.0] * n_envs
+        self.lengths = [0] * n_envs
 
     def begin(self, index: int) -> int:
         """Draws the seed of an environment's next episode."""
         self.seeds[index] = episode_seed(self._streams[index], Stream.TRAINING)
-        self.returns[index] = self.lengths[index] = 0
-        for _ in range(len(self._recent_actions) - int(self.lengths.max())):
-            self._recent_actions.popleft()
+        self.returns[index], self.lengths[index] = 0.0, 0
         return self.seeds[index]
 
-    def record(self, action: np.ndarray, reward: np.ndarray, real: np.ndarray) -> None:
+    def record(self, action: np.ndarray, rewards: Sequence[float], resetting: Sequence[int]) -> None:
         self._recent_actions.append(action)
-        self.returns += reward
-        self.lengths += real
+        returns, lengths = self.returns, self.lengths
+        for index, reward in enumerate(rewards):
+            returns[index] += reward
+            lengths[index] += 1
+        if resetting:
+            for index in resetting:
+                returns[index], lengths[index] = 0.0, 0
+            for _ in range(len(self._recent_actions) - max(lengths)):
+                self._recent_actions.popleft()
 
     def finish(self, index: int, step: int, info: Mapping[str, Any]) -> Episode:
         numbers = {key: info_number(info, key) for key in self._info_keys if key in info}
         finite = {key: number for key, number in numbers.items() if math.isfinite(number)}
-        return Episode(float(self.returns[index]), int(self.lengths[index]), step, finite)
+        return Episode(self.returns[index], self.lengths[index], step, finite)
 
     def actions_of(self, index: int) -> np.ndarray | None:
         """Every action of an environment's open episode, or None if its beginning is forgotten."""
-        skipped = len(self._recent_actions) - int(self.lengths[index])
+        skipped = len(self._recent_actions) - self.lengths[index]
         return None if skipped < 0 else np.array([row[index] for row in self._recent_actions][skipped:])
 
     def state(self) -> dict[str, Any]:
@@ -67,4 +72,4 @@ class OpenEpisodes:
         for stream, saved in zip(self._streams, state["streams"], strict=True):
             stream.bit_generator.state = saved
         self._recent_actions = deque(state["recent_actions"], maxlen=LONGEST_REPLAY)
-        self.seeds, self.returns, self.lengths = list(state["seeds"]), state["returns"].copy(), state["lengths"].copy()
+        self.seeds, self.returns, self.lengths = (list(state[key]) for key in ("seeds", "returns", "lengths"))

@@ -10,7 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
-from tfq.errors import RunError, UsageError
+from tfq.errors import RunError, UnfitEnvironment
 
 MASK = "action_mask"
 STATE = "recurrent_state"
@@ -87,7 +87,7 @@ class ObservationSpec:
         if mask_source and all(leaf.name != MASK for leaf in leaves):
             leaves.append(Leaf(MASK, (MASK,), "binary", (mask_size,), "int8"))
         if not leaves:
-            raise UsageError("The observation space is empty.")
+            raise UnfitEnvironment("The observation space is empty.")
         return cls(tuple(leaves), mask_source)
 
     @cached_property
@@ -103,11 +103,13 @@ class ObservationSpec:
         """Splits one raw observation. Nothing is learned from a terminal one, so its values may be out of range."""
         frame = {}
         for leaf in self.leaves:
-            if leaf.name == MASK:
+            if not leaf.path:
+                value = observation
+            elif leaf.name == MASK:
                 value = _joined(mask if mask is not None else _pick(observation, leaf))
             else:
-                value = _pick(observation, leaf) if leaf.path else observation
-            frame[leaf.name] = leaf.convert(value, check_range=not terminal)
+                value = _pick(observation, leaf)
+            frame[leaf.name] = leaf.convert(value, not terminal)
         return frame
 
     def require_finite(self, observation: Observation) -> None:
@@ -162,7 +164,7 @@ def _describe(name: str, path: tuple[str | int, ...], space: spaces.Space) -> Le
         if space.dtype == np.uint8:
             return Leaf(name, path, "box", shape, "uint8", brightest=max(1, int(space.high.max())))
         return Leaf(name, path, "box", shape, "float32" if np.issubdtype(space.dtype, np.floating) else "int64")
-    raise UsageError(
+    raise UnfitEnvironment(
         f"{name!r} is a {type(space).__name__} space, which tfq cannot observe. Convert it in a wrapper to "
         "Box, Discrete, MultiDiscrete or MultiBinary, or to a Dict or Tuple of those."
     )

@@ -10,7 +10,7 @@ import gymnasium as gym
 from tfq.envs.actions import ActionSpec, DiscreteActions, actions_from_json, describe_actions
 from tfq.envs.observations import MASK, MaskSource, Observation, ObservationSpec
 from tfq.envs.recipe import EnvRecipe
-from tfq.errors import RunError, TfqError, UsageError
+from tfq.errors import RunError, TfqError, UnfitEnvironment
 
 Outcome = tuple[Observation, float, bool, bool, Mapping[str, Any]]
 """Observation, reward, terminated, truncated and info."""
@@ -53,7 +53,7 @@ class Player:
     def _inspect(self, recipe: EnvRecipe) -> EnvSpec:
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(self.env, name, None), gym.Space):
-                raise UsageError(f"{recipe.name} needs an {name} from gymnasium.spaces.")
+                raise UnfitEnvironment(f"{recipe.name} needs an {name} from gymnasium.spaces.")
         actions = describe_actions(self.env.action_space)
         source, mask_size = None, 0
         if isinstance(actions, DiscreteActions):

@@ -1,6 +1,7 @@
 """From a name or a function to a Gymnasium environment."""
 
 import re
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,11 +12,12 @@ import gymnasium as gym
 
 from tfq.envs import atari
 from tfq.envs.imports import import_callable, import_module
-from tfq.errors import UsageError, missing_extra, suggestion
+from tfq.errors import UnfitEnvironment, UsageError, missing_extra, suggestion
 
 EnvSource = str | Callable[..., gym.Env]
 WrapperEntry = str | Mapping[str, Mapping[str, Any]]
 
+_PORT = "An environment for the old gym API has to be ported to Gymnasium."
 _EXTRA_FOR_WORD = {"box2d": "box2d", "mujoco": "mujoco", "imageio": "mujoco", "pygame": "video", "opencv": "atari"}
 
 
@@ -44,9 +46,8 @@ class EnvRecipe:
                 else source(**kwargs)
             )
         if not isinstance(env, gym.Env):
-            raise UsageError(
-                f"{self.name} gave a {type(env).__module__}.{type(env).__name__}, not a gymnasium.Env. "
-                "An environment for the old gym API has to be ported to Gymnasium."
+            raise UnfitEnvironment(
+                f"{self.name} gave a {type(env).__module__}.{type(env).__name__}, not a gymnasium.Env. {_PORT}"
             )
         if self.atari:
             env = atari.preprocess(env)
@@ -90,6 +91,15 @@ def explained(name: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
                 raise missing_extra(extra, name) from error
         raise
     except TypeError as error:
+        if "must inherit from the gymnasium.Env" in str(error) or "Gym is incompatible" in str(error):
+            raise UnfitEnvironment(f"{name} is not a gymnasium.Env. {_PORT}") from error
+        required = re.search(r"missing \d+ required .*?arguments?: (.*?)(?: was raised|$)", str(error))
+        # A frame beyond ours and Gymnasium's would put the faulty call inside the user's code.
+        frames = traceback.walk_tb((error.__context__ or error).__traceback__)
+        if required and all(frame.f_globals["__name__"].startswith(("tfq.", "gymnasium.")) for frame, _ in frames):
+            raise UsageError(
+                f"{name} needs {required[1]}. Give an environment's arguments with --env-kwarg."
+            ) from error
         unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         if unexpected and unexpected[1] in kwargs:
             raise UsageError(f"{name} does not take the argument {unexpected[1]!r}.") from error

@@ -13,8 +13,8 @@ from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, explained
 from tfq.envs.workers import Workers
 from tfq.errors import RunError, UsageError
 
-Steps = tuple[Observation, np.ndarray, np.ndarray, np.ndarray, Sequence[Mapping[str, Any]]]
-"""An `Outcome` for each environment, batched."""
+Steps = tuple[Observation, Sequence[float], Sequence[bool], Sequence[bool], Sequence[Mapping[str, Any]]]
+"""The parts of every environment's `Outcome`. Only observations are arrays: for a few numbers, NumPy is the slow way."""
 
 
 class Envs(Protocol):
@@ -55,7 +55,7 @@ def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
 def _batched(outcomes: Sequence[Outcome]) -> Steps:
     observations, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
     observation = {name: np.array([each[name] for each in observations]) for name in observations[0]}
-    return observation, np.array(rewards), np.array(terminated), np.array(truncated), infos
+    return observation, rewards, terminated, truncated, infos
 
 
 class SyncEnvs:
@@ -130,8 +130,9 @@ class NativeEnvs:
             raise RunError(f"{leaf.name!r} has shape {observation.shape[1:]}, but its space says {leaf.shape}")
         if not np.isfinite(reward).all():
             raise RunError(f"the rewards are {reward}")
-        infos = [self._info_of(info, i) for i in range(self.n_envs)]
-        return {leaf.name: observation}, reward.astype(float), terminated.astype(bool), truncated.astype(bool), infos
+        infos = [self._info_of(info, i) for i in range(self.n_envs)] if info else [{}] * self.n_envs
+        endings = terminated.astype(bool).tolist(), truncated.astype(bool).tolist()
+        return {leaf.name: observation}, reward.astype(float).tolist(), *endings, infos
 
     @staticmethod
     def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:

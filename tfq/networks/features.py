@@ -40,8 +40,11 @@ class Feature:
             self.shape = (height, width, math.prod(channels))
         elif not leaf.shape:
             self.shape = (1,)
+        self._is_ready = leaf.dtype == "float32" and bool(leaf.shape) and not (self.is_normalized or self.is_image)
 
     def __call__(self, raw: Array, statistics: Statistics) -> Array:
+        if self._is_ready:
+            return raw
         xp = namespace(raw)
         if self.leaf.kind == "discrete":
             elements = xp.reshape(raw, (-1, math.prod(self.leaf.shape)))

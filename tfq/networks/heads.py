@@ -84,14 +84,14 @@ def twin_critic_model(features: Features, width: int, settings: ContinuousSettin
 def _tower(x: Symbol, settings: Settings, tower: str, prefix: str = "", gain: float | None = None) -> Symbol:
     for index, width in enumerate(settings.widths(tower)):
         name = f"{prefix or tower}_{index}"
-        x = _dense(x, width, name, gain)
+        x = _dense(x, width, name, gain, None if settings.layer_norm else settings.activation)
         if settings.layer_norm:
             x = keras.layers.LayerNormalization(epsilon=1e-5, name=f"{name}_norm")(x)
-        x = keras.layers.Activation(settings.activation, name=f"{name}_activation")(x)
+            x = keras.layers.Activation(settings.activation, name=f"{name}_activation")(x)
     return x
 
 
-def _dense(x: Symbol, width: int, name: str, gain: float | None = None) -> Symbol:
+def _dense(x: Symbol, width: int, name: str, gain: float | None = None, activation: str | None = None) -> Symbol:
     """Orthogonal with a gain, or else PyTorch's default, which published settings were tuned with.
 
     Each layer gets initializers of its own: a shared one would give twin critics the same weights.
@@ -102,4 +102,4 @@ def _dense(x: Symbol, width: int, name: str, gain: float | None = None) -> Symbo
         kernel, bias = keras.initializers.RandomUniform(-bound, bound), keras.initializers.RandomUniform(-bound, bound)
     else:
         kernel, bias = keras.initializers.Orthogonal(gain), keras.initializers.Zeros()
-    return keras.layers.Dense(width, kernel_initializer=kernel, bias_initializer=bias, name=name)(x)
+    return keras.layers.Dense(width, activation, kernel_initializer=kernel, bias_initializer=bias, name=name)(x)

@@ -13,6 +13,9 @@ from tfq.networks.network import Arrays, Network
 Weights = dict[int, np.ndarray]
 Operation = Callable[..., Any]
 
+# NumPy converts a Python number on every call.
+_ZERO = np.zeros((), np.float32)
+
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 0.5 + 0.5 * np.tanh(0.5 * x)
@@ -20,7 +23,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 _ACTIVATIONS: dict[Any, Operation] = {
     keras.activations.linear: lambda x: x,
-    keras.activations.relu: lambda x: np.maximum(x, 0),
+    keras.activations.relu: lambda x: np.maximum(x, _ZERO),
     keras.activations.tanh: np.tanh,
     keras.activations.sigmoid: _sigmoid,
     keras.activations.silu: lambda x: x * _sigmoid(x),
@@ -69,6 +72,8 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
     kind, layers = type(layer), keras.layers
     if kind is layers.Dense and layer.use_bias and len(layer.weights) == 2 and layer.activation in _ACTIVATIONS:
         kernel, bias, activation = views[id(layer.kernel)], views[id(layer.bias)], _ACTIVATIONS[layer.activation]
+        # With the same rank as a row, the bias needs no broadcasting for a single environment.
+        bias = bias[None]
         if layer.activation is keras.activations.linear:
             return lambda x: x.dot(kernel) + bias
         return lambda x: activation(x.dot(kernel) + bias)

@@ -58,8 +58,8 @@ class Loop:
 
     def playing_observation(self) -> Observation | None:
         """What an environment shows right now, unless all of them have just ended."""
-        playing = np.flatnonzero(~self.collector._final)
-        return {name: rows[playing[0]] for name, rows in self.collector._observation.items()} if len(playing) else None
+        playing = self.collector._playing()
+        return {name: rows[playing[0]] for name, rows in self.collector._observation.items()} if playing else None
 
     def __iter__(self) -> Iterator[Round]:
         """Never ends. The state can be saved between any two rounds."""

@@ -1,0 +1,154 @@
+"""`tfq check`: plays an environment at random, and reports what would spoil a run."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfq.envs.actions import fitting_algorithms, for_step
+from tfq.envs.observations import MASK, Observation
+from tfq.envs.player import Player, blamed
+from tfq.envs.recipe import EnvRecipe, has_time_limit
+from tfq.errors import RunError, UnfitEnvironment
+
+_EPISODES = 20
+_SECONDS = 5.0
+_LONGEST_EPISODE = 10_000
+_REPLAYED_STEPS = 200
+
+
+@dataclass
+class Findings:
+    facts: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)  # training works, with a catch
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Episode:
+    seed: int
+    actions: list[np.ndarray] = field(default_factory=list)
+    observations: list[Observation] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    seconds: float = 0.0
+    ended: bool = False
+    truncated: bool = False
+
+
+def check_env(recipe: EnvRecipe) -> Findings:
+    findings = Findings()
+    try:
+        with closing(Player(recipe)) as player:
+            _examine(player, findings)
+    except (RunError, UnfitEnvironment) as error:
+        findings.problems.append(str(error))
+    return findings
+
+
+def _examine(player: Player, findings: Findings) -> None:
+    spec, facts = player.spec, findings.facts
+    facts["observations"] = ", ".join(
+        f"{leaf.name} {list(leaf.shape)} {leaf.served_dtype}" for leaf in spec.observations.leaves
+    )
+    facts["actions"] = " ".join(str(player.env.action_space).split())
+    sources = {
+        "observation": f'observation["{MASK}"]',
+        "info": f'info["{MASK}"]',
+        "method": "env.action_masks()",
+        None: "none",
+    }
+    facts["mask"] = sources[spec.observations.mask_source]
+    facts["algorithms"] = ", ".join(fitting_algorithms(spec.actions))
+
+    deadline, episodes = time.monotonic() + _SECONDS, list[_Episode]()
+    outside: dict[str, str] = {}
+    while len(episodes) < _EPISODES and (not episodes or (episodes[-1].ended and time.monotonic() < deadline)):
+        episodes.append(_play(player, len(episodes), deadline, outside))
+    findings.problems.extend(outside.values())
+
+    ended = [episode for episode in episodes if episode.ended]
+    steps = sum(len(episode.rewards) for episode in episodes)
+    facts["speed"] = f"{steps / sum(episode.seconds for episode in episodes):,.0f} steps/s"
+    if ended:
+        returns, length = [sum(each.rewards) for each in ended], np.mean([len(each.rewards) for each in ended])
+        facts["random return"] = (
+            f"{np.mean(returns):.6g}, std {np.std(returns):.3g}, over {len(ended)} episodes of {length:.0f} steps"
+        )
+    else:
+        facts["random return"] = f"{sum(episodes[0].rewards):.6g} after {steps:,} steps, and the episode had not ended"
+    stops_itself = any(each.truncated for each in ended) or hasattr(player.env.unwrapped, "ale")
+    is_fixed_length = len(ended) > 1 and len({len(each.rewards) for each in episodes}) == 1
+    if not (has_time_limit(player.env) or stops_itself or is_fixed_length):
+        findings.warnings.append(
+            "No time limit was found, so a policy might never end an episode. "
+            "Return truncated=True at some step, or register the environment with max_episode_steps."
+        )
+    findings.problems.extend(_seeding_problems(player, episodes[:3]))
+
+
+def _play(player: Player, seed: int, deadline: float, outside: dict[str, str]) -> _Episode:
+    episode, random, actions = _Episode(seed), np.random.default_rng(seed), player.spec.actions
+    try:
+        observation, _, terminated, truncated, _ = player.reset(seed)
+        while True:
+            player.spec.observations.require_finite(observation)
+            if not terminated:
+                _note_out_of_bounds(player, observation, outside)
+            if len(episode.observations) <= _REPLAYED_STEPS:
+                episode.observations.append(observation)
+            episode.ended, episode.truncated = terminated or truncated, truncated
+            if (
+                episode.ended
+                or len(episode.rewards) >= _LONGEST_EPISODE
+                or (episode.rewards and time.monotonic() > deadline)
+            ):
+                return episode
+            mask = observation[MASK][None] if MASK in observation else None
+            episode.actions.append(actions.to_env(actions.random_choice(1, mask, random), np))
+            action, started = for_step(actions, episode.actions[-1])[0], time.perf_counter()
+            observation, reward, terminated, truncated, _ = player.step(action)
+            episode.seconds += time.perf_counter() - started
+            episode.rewards.append(reward)
+    except Exception as error:
+        raise blamed(error, f"step {len(episode.actions)} of episode {seed + 1}") from error.__cause__
+
+
+def _note_out_of_bounds(player: Player, observation: Observation, outside: dict[str, str]) -> None:
+    for leaf in player.spec.observations.leaves:
+        if leaf.kind == "box" and leaf.name not in outside:
+            space: Any = player.env.observation_space
+            for key in leaf.path:
+                space = space[key]
+            assert isinstance(space, gym.spaces.Box)
+            value = observation[leaf.name]
+            with np.errstate(over="ignore"):
+                wrong = np.argwhere(
+                    np.atleast_1d((value < space.low.astype(value.dtype)) | (value > space.high.astype(value.dtype)))
+                )
+            if len(wrong):
+                at = tuple(wrong[0].tolist())
+                found, low, high = (np.atleast_1d(array)[at] for array in (value, space.low, space.high))
+                outside[leaf.name] = (
+                    f"{leaf.name!r} left its space: element {list(at)} was {found:g}, outside {low:g} to {high:g}."
+                )
+
+
+def _seeding_problems(player: Player, episodes: list[_Episode]) -> Iterator[str]:
+    remedy = "Call super().reset(seed=seed), and draw every random number from self.np_random."
+    for episode in episodes:
+        if not _same(player.reset(episode.seed)[0], episode.observations[0]):
+            yield f"reset() ignores its seed: the same seed gave another observation. {remedy}"
+            return
+        for step, expected in enumerate(episode.observations[1:]):
+            observation, reward, *_ = player.step(for_step(player.spec.actions, episode.actions[step])[0])
+            if reward != episode.rewards[step] or not _same(observation, expected):
+                yield f"The same seed and actions gave another result at step {step + 1}, so runs cannot repeat or resume exactly. {remedy}"
+                return
+
+
+def _same(one: Observation, other: Observation) -> bool:
+    return all(np.array_equal(one[name], other[name]) for name in one)
