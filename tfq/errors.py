@@ -18,6 +18,10 @@ class UsageError(TfqError, ValueError):
     exit_code = 2
 
 
+class UnfitEnvironment(UsageError):
+    """An environment has a space or an API that tfq cannot work with."""
+
+
 class RunError(TfqError, RuntimeError):
     """Training, a stored file, an export or a server failed."""
 

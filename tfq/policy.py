@@ -72,7 +72,7 @@ class Policy:
         # An actor-critic needs the exact density of what it did, so its actions are clipped and not squashed.
         return (Gaussian if "value" in self.outputs else SquashedGaussian)(outputs["mean"], outputs["log_std"])
 
-    def decide(self, observation: Observation, state: np.ndarray, first: np.ndarray) -> Decision:
+    def decide(self, observation: Observation, state: np.ndarray | None, first: np.ndarray) -> Decision:
         """The step on a batch of NumPy observations, by the fastest way that this network allows."""
         return self.step(self._forward, self.normalizer.statistics, observation, state, first[None])
 

@@ -19,7 +19,7 @@ def number(value: Any) -> float:
             value = float(value)
         except ValueError:
             raise ValueError("must be a number") from None
-    if isinstance(value, bool) or not isinstance(value, Real) or not -1e300 < float(min(value, 1e300)) < 1e300:  # type: ignore[type-var]
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e300:  # type: ignore[operator]
         raise ValueError("must be a finite number")
     return float(value)
 

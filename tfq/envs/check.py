@@ -146,7 +146,7 @@ def _seeding_problems(player: Player, episodes: list[_Episode]) -> Iterator[str]
         for step, expected in enumerate(episode.observations[1:]):
             observation, reward, *_ = player.step(for_step(player.spec.actions, episode.actions[step])[0])
             if reward != episode.rewards[step] or not _same(observation, expected):
-                yield f"The same seed and actions gave another result at step {step + 1}, so runs cannot repeat or resume exactly. {remedy}"
+                yield f"The same seed and actions gave another result at step {step + 1}. {remedy}"
                 return
 
 

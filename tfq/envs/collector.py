@@ -14,7 +14,7 @@ from tfq.envs.player import blamed
 from tfq.envs.rollout import Episode, Rollout
 from tfq.envs.transforms import Transform
 from tfq.envs.vector import Envs, Steps
-from tfq.errors import RunError, TfqError, UsageError
+from tfq.errors import UsageError
 
 log = logging.getLogger(__name__)
 

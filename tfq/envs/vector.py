@@ -14,7 +14,7 @@ from tfq.envs.workers import Workers
 from tfq.errors import RunError, UsageError
 
 Steps = tuple[Observation, Sequence[float], Sequence[bool], Sequence[bool], Sequence[Mapping[str, Any]]]
-"""The parts of every environment's `Outcome`. Only observations are arrays: for a few numbers, NumPy is the slow way."""
+"""Every environment's `Outcome`. Only observations are arrays: for a few numbers, NumPy is the slow way."""
 
 
 class Envs(Protocol):

@@ -88,7 +88,7 @@ def _require_same_settings(folder: RunFolder, stored: dict[str, Any], settings: 
     for key, value in stored.items():
         if key not in CHANGEABLE and repr(getattr(settings, key, None)) != value:
             raise UsageError(
-                f"{folder.config} now says {key}: {getattr(settings, key, None)!r}, but the run was trained with {value}. "
+                f"{folder.config} now says {key}: {getattr(settings, key, None)!r}, but the run has {value}. "
                 f"Change it back. Only these may change: {', '.join(CHANGEABLE)}."
             )
 

@@ -14,7 +14,7 @@ from tfq.envs import atari
 from tfq.envs.episodes import SUCCESS, info_number
 from tfq.envs.player import EnvSpec, Player, blamed
 from tfq.envs.recipe import EnvSource, WrapperEntry, has_time_limit
-from tfq.errors import RunError, UsageError
+from tfq.errors import UsageError
 from tfq.runner.recipes import evaluation_recipe
 from tfq.runner.video import Video
 from tfq.seeding import Stream, episode_seed, generator
@@ -106,7 +106,8 @@ def play(
     """One episode after another. Taking the first to finish among several environments would favour short ones."""
     require_same_spaces(policy._spec, player.spec)
     cap = max_steps or _default_cap(player.env)
-    returns, lengths, successes, capped = [], [], [], 0
+    returns: list[float] = []
+    lengths, successes, capped = [], [], 0
     for seed in seeds:
         policy.reset()
         total, length, action = 0.0, 0, None

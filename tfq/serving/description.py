@@ -14,6 +14,8 @@ from tfq.version import VERSION
 
 FORMAT = 1
 FILE = "assets.extra/tfq.json"
+EXAMPLE_REQUEST = "assets.extra/example_request.json"
+WARMUP_REQUESTS = "assets.extra/tf_serving_warmup_requests"
 
 GREEDY, SAMPLE, INSPECT, DESCRIBE = "serving_default", "sample", "inspect", "describe"
 DESCRIBE_INPUT = "ignored"

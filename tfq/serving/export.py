@@ -15,13 +15,21 @@ from tfq.envs.observations import STATE, Observation
 from tfq.errors import RunError, TfqError
 from tfq.files import writing
 from tfq.policy import Policy
-from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, FILE, GREEDY, INSPECT, SAMPLE, Description
+from tfq.serving.description import (
+    DESCRIBE,
+    DESCRIBE_INPUT,
+    EXAMPLE_REQUEST,
+    FILE,
+    GREEDY,
+    INSPECT,
+    SAMPLE,
+    WARMUP_REQUESTS,
+    Description,
+)
 from tfq.serving.session import SessionModel
 from tfq.serving.signatures import details, save_model
 from tfq.serving.versions import publish
 
-EXAMPLE_REQUEST = "assets.extra/example_request.json"
-WARMUP_REQUESTS = "assets.extra/tf_serving_warmup_requests"
 _TOLERANCE = 1e-3
 
 

@@ -1,0 +1,47 @@
+"""A model behind TF Serving's gRPC protocol."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import grpc
+import numpy as np
+
+from tfq.backend import tf
+from tfq.errors import RunError, UsageError
+from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, Description
+from tfq.serving.protos import predict_pb2, prediction_service_pb2_grpc
+
+_URL = re.compile(r"grpc://([^/]+:\d+)/([^/]+)(?:/versions/(\d{1,18})|/labels/([^/]+))?/?")
+
+
+class GrpcModel:
+    def __init__(self, url: str, timeout: float) -> None:
+        if not (parts := _URL.fullmatch(url)):
+            raise UsageError(f"{url} must have the form grpc://HOST:PORT/NAME[/versions/N].")
+        address, name, version, label = parts.groups()
+        self._url, self._timeout = url, timeout
+        self._channel = grpc.insecure_channel(address)
+        self._stub = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
+        self._spec = {"name": name, "version": version and {"value": int(version)}, "version_label": label}
+        reply = self._predict(DESCRIBE, {DESCRIBE_INPUT: np.zeros(1, np.float32)})
+        # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
+        self._spec = {"name": name, "version": {"value": reply.model_spec.version.value}}
+        self.description = Description.parse(tf.make_ndarray(reply.outputs["description"])[0], url)
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        typed = {name: inputs[name].astype(dtype) for name, (_, dtype) in self.description.inputs.items()}
+        return {name: tf.make_ndarray(tensor) for name, tensor in self._predict(signature, typed).outputs.items()}
+
+    def _predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Any:
+        tensors = {name: tf.make_tensor_proto(rows) for name, rows in inputs.items()}
+        request = predict_pb2.PredictRequest(model_spec=self._spec | {"signature_name": signature}, inputs=tensors)
+        try:
+            return self._stub.Predict(request, timeout=self._timeout)
+        except grpc.RpcError as error:
+            if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
+                raise RunError(f"{self._url} did not answer within {self._timeout:g} seconds.") from None
+            raise RunError(f"{self._url} failed with {error.code().name}: {error.details()}") from None
+
+    def close(self) -> None:
+        self._channel.close()

@@ -1,0 +1,73 @@
+"""A model behind TF Serving's REST protocol."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import requests
+
+from tfq.errors import RunError, UsageError
+from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
+
+_URL = re.compile(r"(https?://[^/]+(?:/.*)?/v1/models/[^/:]+)(/versions/\d+|/labels/[^/:]+)?(?::predict|/)?")
+
+
+class RestModel:
+    def __init__(self, url: str, timeout: float) -> None:
+        if not (parts := _URL.fullmatch(url)):
+            raise UsageError(f"{url} must have the form http://HOST:PORT/v1/models/NAME[/versions/N].")
+        self._timeout, self._session = timeout, requests.Session()
+        # Reading proxy settings from the environment again for each request would double its time.
+        self._settings = self._session.merge_environment_settings(url, {}, None, None, None)
+        self._session.trust_env = False
+        try:
+            metadata = self._request(f"{parts[1]}{parts[2] or ''}/metadata")
+            # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
+            self._url = f"{parts[1]}/versions/{int(metadata['model_spec']['version'])}:predict"
+            signatures = metadata["metadata"]["signature_def"]["signature_def"]
+            self._outputs = {name: list(signature.get("outputs", ())) for name, signature in signatures.items()}
+        except (KeyError, TypeError, ValueError, AttributeError):
+            raise RunError(f"{url} does not answer as TF Serving does.") from None
+        if not self._outputs.keys() >= {DESCRIBE, INSPECT}:
+            raise RunError(f"{url} is not a tfq export: it has no describe signature.")
+        self.description = Description.parse(str(self._predict(DESCRIBE, {DESCRIBE_INPUT: [0]})["description"][0]), url)
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        outputs = self._predict(signature, {name: rows.tolist() for name, rows in inputs.items()})
+        action_dtype = self.description.spec.actions.served_dtype
+        return {
+            name: np.array(rows, action_dtype if name == "action" else np.float32) for name, rows in outputs.items()
+        }
+
+    def _predict(self, signature: str, inputs: dict[str, Any]) -> dict[str, Any]:
+        reply = self._request(self._url, json.dumps({"signature_name": signature, "inputs": inputs}).encode())
+        if not isinstance(reply, dict) or "outputs" not in reply:
+            raise RunError(f"{self._url} answered without outputs.")
+        # A single output comes without its name.
+        return (
+            reply["outputs"] if isinstance(reply["outputs"], dict) else {self._outputs[signature][0]: reply["outputs"]}
+        )
+
+    def _request(self, url: str, body: bytes | None = None) -> Any:
+        try:
+            response = self._session.request(
+                "POST" if body else "GET", url, data=body, timeout=self._timeout, **self._settings
+            )
+        except requests.Timeout:
+            raise RunError(f"{url} did not answer within {self._timeout:g} seconds.") from None
+        except requests.RequestException as error:
+            cause = re.search(r"\[Errno -?\d+\] ([\w ]+)", str(error))
+            raise RunError(f"Cannot reach {url}: {cause[1] if cause else error}. Is the server running?") from None
+        try:
+            reply = response.json()
+        except ValueError:
+            raise RunError(f"{url} answered {response.status_code}, and not in JSON: {response.text[:200]!r}") from None
+        if not response.ok:
+            cause = reply.get("error", reply) if isinstance(reply, dict) else reply
+            raise RunError(f"{url} answered {response.status_code}: {cause}")
+        return reply
+
+    def close(self) -> None:
+        self._session.close()

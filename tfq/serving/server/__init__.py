@@ -1,0 +1,1 @@
+"""`tfq serve`: an embedded server that speaks the protocols of TF Serving."""

@@ -1,0 +1,86 @@
+"""Requests that arrive while the model is busy run together next. A lone request never waits for company."""
+
+import asyncio
+from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfq.errors import TfqError, UsageError
+from tfq.serving.server.options import MAX_ROWS, MAX_WAITING
+from tfq.serving.server.refusals import Overloaded
+from tfq.serving.session import SessionModel
+
+Tensors = dict[str, np.ndarray]
+_LARGEST_MERGED = 64
+
+
+class _Job(NamedTuple):
+    model: SessionModel
+    signature: str
+    inputs: Tensors
+    rows: int
+    reply: asyncio.Future[Tensors]
+
+
+class Batcher:
+    def __init__(self) -> None:
+        self._waiting: list[_Job] = []
+        self._worker: asyncio.Task[None] | None = None
+        self._thread = ThreadPoolExecutor(1, "model")
+
+    async def run(self, model: SessionModel, signature: str, inputs: Tensors) -> Tensors:
+        rows = {len(tensor) if tensor.ndim else 0 for tensor in inputs.values()}
+        if max(rows) > MAX_ROWS:
+            raise UsageError(f"A request may hold at most {MAX_ROWS} rows, not {max(rows)}.")
+        if len(rows) > 1 or 0 in rows:
+            raise UsageError("Every input needs a leading batch dimension of the same size, at least 1.")
+        if len(self._waiting) >= MAX_WAITING:
+            raise Overloaded("The batch scheduling queue is full.")
+        reply = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Job(model, signature, inputs, rows.pop(), reply))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await reply
+
+    async def _work(self) -> None:
+        while self._waiting:
+            jobs, self._waiting = self._waiting, []
+            for job, outcome in await asyncio.get_running_loop().run_in_executor(self._thread, _run_all, jobs):
+                if job.reply.cancelled():
+                    continue
+                if isinstance(outcome, Exception):
+                    job.reply.set_exception(outcome)
+                else:
+                    job.reply.set_result(outcome)
+
+
+def _run_all(jobs: list[_Job]) -> list[tuple[_Job, Tensors | Exception]]:
+    groups: dict[Any, list[_Job]] = defaultdict(list)
+    for index, job in enumerate(jobs):
+        shapes = tuple(job.inputs[name].shape[1:] for name in sorted(job.inputs))
+        groups[index if job.rows > _LARGEST_MERGED else (id(job.model), job.signature, shapes)].append(job)
+    batches = [
+        group[start : start + _LARGEST_MERGED]
+        for group in groups.values()
+        for start in range(0, len(group), _LARGEST_MERGED)
+    ]
+    return [pair for batch in batches for pair in zip(batch, _run_together(batch), strict=True)]
+
+
+def _run_together(jobs: list[_Job]) -> list[Tensors | Exception]:
+    try:
+        merged = {name: np.concatenate([job.inputs[name] for job in jobs]) for name in jobs[0].inputs}
+        outputs = jobs[0].model.run(jobs[0].signature, merged)
+    except Exception as error:
+        # One bad request must not fail its neighbours.
+        if len(jobs) > 1 and isinstance(error, TfqError):
+            return [_run_together([job])[0] for job in jobs]
+        return [error] * len(jobs)
+    results: list[Tensors | Exception] = []
+    start = 0
+    for job in jobs:
+        results.append({name: rows[start : start + job.rows] for name, rows in outputs.items()})
+        start += job.rows
+    return results

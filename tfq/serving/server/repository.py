@@ -1,0 +1,158 @@
+"""The versions that are being served, kept in step with the base folder."""
+
+import logging
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from google.protobuf import text_format
+
+from tfq.backend import tf
+from tfq.errors import RunError, TfqError, UsageError
+from tfq.serving.description import WARMUP_REQUESTS
+from tfq.serving.protos import get_model_metadata_pb2, get_model_status_pb2, model_server_config_pb2, prediction_log_pb2
+from tfq.serving.server.options import ServerOptions
+from tfq.serving.server.refusals import NotFound
+from tfq.serving.session import SessionModel
+from tfq.serving.versions import versions
+
+log = logging.getLogger(__name__)
+
+
+class Target(NamedTuple):
+    """What a request asks for."""
+
+    name: str
+    version: int | None = None
+    label: str | None = None
+
+
+class _Served(NamedTuple):
+    models: dict[int, SessionModel]
+    labels: dict[str, int]
+
+
+class Repository:
+    """`poll` runs on its own thread and swaps `_served` whole. A model is freed when its last request lets go."""
+
+    def __init__(self, options: ServerOptions) -> None:
+        self._options = options
+        self._served = _Served({}, {})
+        self._ended: dict[int, str] = {}
+        self._failed_with: dict[int, list[tuple[str, int, int]]] = {}
+        self._complaint = ""
+        self._refresh()
+
+    def poll(self) -> None:
+        try:
+            self._refresh()
+            self._complaint = ""
+        except (TfqError, OSError) as error:
+            if str(error) != self._complaint:
+                log.warning(f"{error} Serving goes on as before.")
+            self._complaint = str(error)
+
+    def _refresh(self) -> None:
+        config, on_disk, before = self._read_config(), versions(self._options.base), self._served.models
+        policy = config.model_version_policy
+        limit = (
+            len(on_disk)
+            if policy.WhichOneof("policy_choice") in ("all", "specific")
+            else policy.latest.num_versions or 1
+        )
+        models: dict[int, SessionModel] = {}
+        for number in reversed(on_disk):
+            is_wanted = len(models) < limit and (not policy.HasField("specific") or number in policy.specific.versions)
+            if is_wanted and (model := before.get(number) or self._load(number, on_disk[number])):
+                models[number] = model
+        if not models:
+            raise RunError(f"{self._options.base} has no version that can be served.")
+        for label, number in config.version_labels.items():
+            if number not in models:
+                raise RunError(f"The label {label} points to version {number}, which is not available.")
+        self._served = _Served(models, dict(config.version_labels))
+        self._ended = dict.fromkeys(before, "") | self._ended
+        self._ended = {number: cause for number, cause in self._ended.items() if number not in models}
+        if models.keys() != before.keys():
+            log.info(f"Serving {self._options.name}, version {' and '.join(map(str, sorted(models)))}.")
+
+    def _read_config(self) -> Any:
+        path = self._options.models_config
+        if path is None:
+            return model_server_config_pb2.ModelConfig()
+        try:
+            configs = text_format.Parse(path.read_text("utf-8-sig"), model_server_config_pb2.ModelServerConfig())
+        except (OSError, ValueError, text_format.ParseError) as error:
+            raise UsageError(f"Cannot read {path}: {error}") from None
+        for config in configs.model_config_list.config:
+            if config.name == self._options.name:
+                return config
+        raise UsageError(f"{path} has no model named {self._options.name}.")
+
+    def _load(self, number: int, folder: Path) -> SessionModel | None:
+        # A failed version is tried again only once its files change, as they do while it is being copied.
+        files = sorted((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in folder.rglob("*"))
+        if self._failed_with.get(number) == files:
+            return None
+        try:
+            model = SessionModel(folder, threads=0)
+            _warm_up(model)
+        # Whatever is wrong with a new version, the old one has to go on.
+        except Exception as error:
+            self._failed_with[number] = files
+            self._ended = self._ended | {number: str(error).replace(str(folder), f"version {number}")}
+            log.warning(f"Version {number} is not served: {error}")
+            return None
+        return model
+
+    def find(self, target: Target) -> tuple[int, SessionModel]:
+        models, labels = self._served
+        self._require_name(target)
+        if target.label is not None and target.label not in labels:
+            raise UsageError(f"Unrecognized servable version label: {target.label}")
+        number = (
+            labels[target.label]
+            if target.label is not None
+            else max(models)
+            if target.version is None
+            else target.version
+        )
+        if number not in models:
+            raise NotFound(f"Servable not found for request: Specific({target.name}, {number})")
+        return number, models[number]
+
+    def _require_name(self, target: Target) -> None:
+        if not target.name:
+            raise UsageError("Missing ModelSpec name")
+        if target.name != self._options.name:
+            raise NotFound(f"Servable not found for request: Latest({target.name})")
+
+    def status(self, target: Target) -> Any:
+        self._require_name(target)
+        causes: dict[int, str | None] = {**self._ended, **dict.fromkeys(self._served.models)}
+        numbers: Iterable[int] = sorted(causes, reverse=True) if target.version is None else [target.version]
+        response = get_model_status_pb2.GetModelStatusResponse()
+        for number in numbers:
+            if number not in causes:
+                raise NotFound(f"Could not find version {number} of model {target.name}")
+            status = {"error_code": "UNKNOWN" if causes[number] else "OK", "error_message": causes[number] or ""}
+            response.model_version_status.add(
+                version=number, state="AVAILABLE" if causes[number] is None else "END", status=status
+            )
+        return response
+
+    def signatures(self, target: Target) -> tuple[int, Any]:
+        number, model = self.find(target)
+        signatures = get_model_metadata_pb2.SignatureDefMap()
+        for name, signature in model.signatures.items():
+            signatures.signature_def[name].CopyFrom(signature)
+        return number, signatures
+
+
+def _warm_up(model: SessionModel) -> None:
+    """Runs the export's own requests, as TF Serving does. A failure here fails the load."""
+    for record in tf.compat.v1.io.tf_record_iterator(str(model.folder / WARMUP_REQUESTS)):
+        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
+        model.run(
+            request.model_spec.signature_name, {name: tf.make_ndarray(each) for name, each in request.inputs.items()}
+        )

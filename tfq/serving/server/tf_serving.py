@@ -1,0 +1,35 @@
+"""Handing over to an installed `tensorflow_model_server`."""
+
+import logging
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from tfq.errors import UsageError
+from tfq.serving.server.greeting import greeting
+from tfq.serving.server.options import ServerOptions
+from tfq.serving.versions import versions
+
+log = logging.getLogger(__name__)
+
+
+def become_tf_serving(options: ServerOptions, show: Callable[[str], None]) -> NoReturn:
+    program = shutil.which("tensorflow_model_server")
+    if program is None:
+        raise UsageError("tensorflow_model_server is not on the PATH. Install it, or leave out --tf-serving.")
+    if not (options.rest_port and options.grpc_port):
+        raise UsageError("tensorflow_model_server takes port 0 to mean off. Give both ports a number.")
+    if options.models_config:
+        model = [
+            f"--model_config_file={options.models_config.resolve()}",
+            "--model_config_file_poll_wait_seconds=1",
+            "--allow_version_labels_for_unavailable_models=true",
+        ]
+    else:
+        model = [f"--model_name={options.name}", f"--model_base_path={options.base.resolve()}"]
+    log.warning("tensorflow_model_server listens on every interface, with no authentication.")
+    show(greeting(options, max(versions(options.base).items())[1]))
+    sys.stdout.flush()
+    os.execv(program, [program, *model, f"--rest_api_port={options.rest_port}", f"--port={options.grpc_port}"])
