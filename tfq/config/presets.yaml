@@ -2,8 +2,93 @@
 dqn:
   CartPole-v1:
     steps: 50_000
+    eval_freq: 5_000
     eval_episodes: 20
-a2c: {}
-ppo: {}
-sac: {}
-td3: {}
+  LunarLander-v3:
+    gamma: 0.995
+    n_steps: 8
+    exploration_fraction: 0.12
+  atari:
+    <<: &atari
+      atari: true
+      frame_stack: 4
+      clip_rewards: true
+      terminal_on_life_loss: true
+      normalize: false
+      net_arch: []
+      steps: 1_000_000
+      n_envs: 8
+      eval_episodes: 3
+    learning_rate: 2.5e-4
+    batch_size: 32
+    train_freq: 1
+    gradient_steps: 2
+    learning_starts: 10_000
+    target_update_interval: 2_000
+    exploration_fraction: 0.1
+    exploration_final_eps: 0.01
+
+a2c:
+  CartPole-v1:
+    steps: 500_000
+    eval_freq: 50_000
+  Acrobot-v1:
+    steps: 500_000
+  atari:
+    <<: *atari
+    ent_coef: 0.01
+    learning_rate: 7e-4
+
+ppo:
+  CartPole-v1:
+    steps: 100_000
+    eval_freq: 20_000
+    n_steps: 32
+    n_epochs: 20
+    gamma: 0.98
+    gae_lambda: 0.8
+    clip_range: lin_0.2
+  LunarLander-v3:
+    steps: 1_000_000
+    eval_freq: 100_000
+    n_envs: 16
+    n_steps: 256
+    batch_size: 128
+    n_epochs: 4
+    gamma: 0.999
+    gae_lambda: 0.98
+    ent_coef: 0.01
+  atari:
+    <<: *atari
+    n_epochs: 4
+    clip_range: lin_0.1
+    ent_coef: 0.01
+    learning_rate: lin_2.5e-4
+
+sac:
+  Pendulum-v1: &pendulum
+    steps: 20_000
+    eval_freq: 4_000
+    eval_episodes: 50
+    learning_rate: lin_2e-3
+    batch_size: 128
+    tau: 0.02
+    gamma: 0.98
+  MountainCarContinuous-v0:
+    net_arch: [64, 64]
+    gamma: 0.9999
+    n_steps: 5
+    train_freq: 32
+    gradient_steps: 16
+    ent_coef: 0.01
+    normalize_reward: false
+    learning_starts: 10_000
+    warmup_repeat_prob: 0.5
+    warmup_repeat_steps: 30
+    noise_type: ornstein-uhlenbeck
+    noise_std: 0.5
+    noise_std_final: 0
+    eval_episodes: 5
+
+td3:
+  Pendulum-v1: *pendulum

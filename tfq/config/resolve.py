@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 _PRESETS = Path(__file__).with_name("presets.yaml")
 _EVERY_KEY = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
+_MAPPING_KEYS = _EVERY_KEY - {"atari"} | {"policy_kwargs", "env_wrapper"}
 
 
 class Given(NamedTuple):
@@ -98,8 +99,7 @@ def _read(path: Path, env: str | None) -> Layer:
     # A block that only holds an anchor is a template for a merge, not a setting.
     templates = {key for key, (_, node) in entries.items() if key not in _EVERY_KEY and _is_merged(node, document.root)}
     is_keyed_by_env = entries and all(
-        isinstance(node, MappingNode) and key not in {*_EVERY_KEY, "policy_kwargs"}
-        for key, (_, node) in entries.items()
+        isinstance(node, MappingNode) and key not in _MAPPING_KEYS for key, (_, node) in entries.items()
     )
     if is_keyed_by_env:
         if env is None:

@@ -150,4 +150,8 @@ def require_fit(algo: str, actions: ActionSpec) -> None:
 
 def for_step(actions: ActionSpec, batch: np.ndarray) -> Any:
     """A batch of actions as `env.step` wants each of them, in a copy that the environment may change."""
-    return batch.tolist() if actions.space == "Discrete" else batch.astype(actions.dtype)
+    if actions.space == "Discrete":
+        return batch.tolist()
+    typed = batch.astype(actions.dtype)
+    # Indexing would turn an action without axes into a scalar, which a Box does not contain.
+    return typed if actions.shape else [np.array(action) for action in typed]

@@ -79,7 +79,12 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         return lambda x: activation(x.dot(kernel) + bias)
     if kind is layers.Activation:
         return _ACTIVATIONS.get(layer.activation)
-    if kind is layers.LayerNormalization and list(layer.axis) == [-1] and layer.center and layer.scale:
+    if (
+        kind is layers.LayerNormalization
+        and list(layer.axis) == [len(layer.input.shape) - 1]
+        and layer.center
+        and layer.scale
+    ):
         return lambda x: _layer_norm(x, layer.epsilon) * views[id(layer.gamma)] + views[id(layer.beta)]
     if kind is layers.Flatten and layer.data_format == "channels_last":
         return lambda x: x.reshape(len(x), -1)

@@ -86,7 +86,8 @@ class Logbook:
         if self.has_news:
             scalars |= self._scalars | self._episode_scalars() | self._training_scalars()
             scalars |= self._loop.actor.explore.summaries(step) | self._loop.memory.summaries()
-            scalars["time/fps"] = (step - self._speed_from) / (now - self._reported_at)
+            if step > self._speed_from:
+                scalars["time/fps"] = (step - self._speed_from) / (now - self._reported_at)
             self._reported_step, self._speed_from, self._reported_at = step, step, now
             self._learned, self._scalars = [], {}
         self.summaries.add(step, scalars)

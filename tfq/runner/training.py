@@ -137,11 +137,11 @@ class Training:
                     yield from self._wrap_up()
                     return
             self._heed_signal()
-            if every and loop.step // every > self._saved_at // every:
-                self._save()
             if logbook.is_due:
                 self._note_observation()
                 yield logbook.report({})
+            if every and loop.step // every > self._saved_at // every:
+                self._save()
             logbook.record(next(rounds))
 
     def _wrap_up(self) -> Iterator[Report]:

@@ -1,7 +1,9 @@
 """A SavedModel in a graph session, which is how TF Serving runs it."""
 
 import re
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -27,8 +29,8 @@ class SessionModel:
         config.gpu_options.allow_growth = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
-            with self._session.graph.as_default():
-                self._meta_graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(folder))
+            with self._session.graph.as_default(), _without_wildcards(folder) as plain:
+                self._meta_graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(plain))
         except (OSError, RuntimeError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
             self.close()
             raise RunError(f"{folder} does not load as a SavedModel: {_cause(error)}") from error
@@ -72,6 +74,17 @@ class SessionModel:
     def close(self) -> None:
         self._callables = {}
         self._session.close()
+
+
+@contextmanager
+def _without_wildcards(folder: Path) -> Iterator[Path]:
+    """TensorFlow reads the path of the variables as a pattern, so a folder such as `run [1]` is reached by a link."""
+    if not set(folder.absolute().as_posix()) & set("*?[\\"):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        (link := Path(scratch, "model")).symlink_to(folder.resolve())
+        yield link
 
 
 def _cause(error: Exception) -> str:
