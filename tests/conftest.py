@@ -1,0 +1,14 @@
+import pytest
+from hypothesis import settings
+
+from tfq.backend import use_threads
+
+# As in a run of its own, so that a run in this process and one in a child give the same bits.
+use_threads(1)
+settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

@@ -1,0 +1,99 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from click.testing import CliRunner
+
+from tfq.cli import main
+from tfq.config.resolve import resolve
+from tfq.envs.recipe import EnvRecipe
+from tfq.envs.rollout import Rollout
+from tfq.envs.vector import vectorise
+from tfq.runner.archive import read_archive
+
+TESTS = Path(__file__).parent
+ROOT = TESTS.parent
+CHILD_ENV = os.environ | {"PYTHONPATH": str(TESTS)}
+TFQ = [sys.executable, "-m", "tfq"]
+
+ALGOS = ["dqn", "a2c", "ppo", "sac", "td3"]
+CONTINUOUS = ("sac", "td3")
+_REPLAY = {"learning_starts": 16, "batch_size": 16, "train_freq": 8, "gradient_steps": 2, "buffer_size": 5000}
+_SMALL = {"a2c": {"n_envs": 2}, "ppo": {"n_envs": 2, "n_steps": 16, "batch_size": 16, "n_epochs": 2}}
+
+
+def small(algo, **changes):
+    """Settings for a run that takes a moment."""
+    return {"net_arch": [16], "steps": 64, "eval_freq": 0, **_SMALL.get(algo, _REPLAY), **changes}
+
+
+def make_loop(algo, env, **changes):
+    from tfq.runner.loop import Loop
+
+    settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
+    recipe = EnvRecipe(env, settings.env_kwargs, frame_stack=settings.frame_stack)
+    return Loop(settings, vectorise(recipe, settings.n_envs, settings.vec_env))
+
+
+def run_loop(loop, steps):
+    rounds = []
+    for each in loop:
+        rounds.append(each)
+        if loop.step >= steps and each.rollout:
+            return rounds
+    raise AssertionError
+
+
+def rollout(observation, reward, real=None, terminated=None):
+    """From lists: one environment's if they are flat, and time-major otherwise."""
+    reward = np.array(reward, np.float32).reshape(len(reward), -1)
+    observation = np.array(observation)
+    observation = observation[:, None] if observation.ndim == 1 else observation
+    real = np.ones(reward.shape, bool) if real is None else np.array(real, bool).reshape(reward.shape)
+    never = np.zeros_like(real)
+    terminated = never if terminated is None else np.array(terminated, bool).reshape(reward.shape)
+    return Rollout({"observation": observation}, np.zeros(reward.shape, int), reward, terminated, never, real)
+
+
+def cli(*arguments):
+    """In this process, which saves the wait for TensorFlow."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def command(*arguments, **options):
+    return subprocess.run([*TFQ, *map(str, arguments)], capture_output=True, text=True, env=CHILD_ENV, **options)
+
+
+def set_flags(settings):
+    return [f"--set={key}={value}" for key, value in settings.items()]
+
+
+def last_state(run):
+    return read_archive(max((Path(run) / "checkpoints").glob("*.zip")))
+
+
+def episodes_of(run):
+    return [line.split(",")[:2] for line in (Path(run) / "monitor.csv").read_text().splitlines()[2:]]
+
+
+def events_of(run):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    return EventAccumulator(str(Path(run) / "tensorboard"), {"scalars": 0}, purge_orphaned_data=False).Reload()
+
+
+def scalars_of(run):
+    events = events_of(run)
+    return {tag: [(each.step, each.value) for each in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def assert_same_run(one, other):
+    states = [last_state(run) for run in (one, other)]
+    for part in ("loop", "last", "selection"):
+        np.testing.assert_equal(states[0][part], states[1][part], err_msg=part)
+    assert episodes_of(one) == episodes_of(other)
+    for tag, points in scalars_of(one).items():
+        steps = [step for step, _ in points]
+        assert steps == sorted(set(steps)), tag

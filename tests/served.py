@@ -1,0 +1,48 @@
+"""A real server in a process of its own. With TFQ_TEST_TF_SERVING=1 it is the installed tensorflow_model_server."""
+
+import os
+import socket
+import subprocess
+import time
+from contextlib import ExitStack, contextmanager, suppress
+from types import SimpleNamespace
+
+import pytest
+import requests
+from helpers import CHILD_ENV, TFQ
+
+IS_TF_SERVING = bool(os.environ.get("TFQ_TEST_TF_SERVING"))
+embedded_only = pytest.mark.skipif(IS_TF_SERVING, reason="tests the embedded server's own behaviour")
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def eventually(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while True:
+        with suppress(requests.ConnectionError):
+            if condition():
+                return
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@contextmanager
+def serving(base, *flags):
+    rest_port, grpc_port = free_ports(2)
+    arguments = [*TFQ, "serve", str(base), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}", *flags]
+    with subprocess.Popen(
+        arguments + ["--tf-serving"] * IS_TF_SERVING, env=CHILD_ENV, stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            greeting = [process.stdout.readline().strip() for _ in range(4)]
+            rest, grpc = (line.split()[1] for line in greeting[:2])
+            eventually(lambda: "AVAILABLE" in requests.get(rest).text)
+            yield SimpleNamespace(
+                process=process, rest=rest, grpc=grpc, address=f"127.0.0.1:{grpc_port}", curl=greeting[3]
+            )
+        finally:
+            process.terminate()

@@ -1,0 +1,166 @@
+"""Releases, the deployment kit, and what is particular to the embedded server."""
+
+import asyncio
+import os
+import shutil
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+import requests
+from google.protobuf import text_format
+from helpers import CHILD_ENV, ROOT, cli, command, small
+from ruamel.yaml import YAML
+from served import embedded_only, eventually, free_ports, serving
+
+import tfq
+from tfq.serving import protos
+from tfq.serving.server.batching import Batcher
+from tfq.serving.server.refusals import Overloaded
+from tfq.serving.session import SessionModel
+
+KIT = ROOT / "export"
+BODY = {"instances": [[0, 0, 0, 0]]}
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    return [
+        tfq.train(algo, "CartPole-v1", out=tmp_path_factory.mktemp(algo), **small(algo, xla=False))
+        for algo in ("dqn", "ppo")
+    ]
+
+
+@pytest.fixture
+def base(runs):
+    return shutil.copytree(runs[0].export_dir, Path("base"))
+
+
+def states(server):
+    return {int(each["version"]): each["state"] for each in requests.get(server.rest).json()["model_version_status"]}
+
+
+def algo_at(source):
+    with tfq.load(source) as policy:
+        return policy._description.algo
+
+
+@embedded_only
+def test_releases_drop_no_request(runs, base):
+    done = threading.Event()
+
+    def keep_asking(url):
+        codes = set()
+        while not done.wait(0.01):
+            codes.add(requests.post(f"{url}:predict", json=BODY).status_code)
+        return codes
+
+    with serving(base) as server, ThreadPoolExecutor(2) as pool:
+        clients = [pool.submit(keep_asking, server.rest) for _ in range(2)]
+        try:
+            pinned = [tfq.load(source) for source in (server.rest, server.grpc)]
+            shutil.copytree(base / "1", base / "2", ignore=shutil.ignore_patterns("variables"))
+            eventually(lambda: states(server) == {1: "AVAILABLE", 2: "END"})
+            assert {policy.act([0, 0, 0, 0]) for policy in pinned} <= {0, 1}
+
+            assert cli("export", runs[1].path, "--to", base).stdout == "base/3\n"
+            eventually(lambda: states(server).get(3) == "AVAILABLE")
+            assert algo_at(server.rest) == algo_at(server.grpc) == "ppo"
+            for policy in pinned:
+                with pytest.raises(tfq.RunError, match=r"Specific\(policy, 1\)"):
+                    policy.act([0, 0, 0, 0])
+
+            (base / "3").rename(base / "withdrawn-3")
+            eventually(lambda: algo_at(server.rest) == "dqn")
+        finally:
+            done.set()
+        assert [client.result() for client in clients] == [{200}] * 2
+    assert server.process.returncode == 143
+
+
+def test_a_canary_and_a_rollback_with_the_kits_config(runs, base):
+    text = (KIT / "models.config").read_text().replace("/models/policy", str(base.resolve()))
+    config = Path("models.config")
+
+    def point(stable, canary):
+        config.write_text(
+            text.replace('"stable" value: 1', f'"stable" value: {stable}').replace(
+                '"canary" value: 1', f'"canary" value: {canary}'
+            )
+        )
+
+    point(1, 1)
+    with serving(base, f"--models-config={config}") as server:
+        cli("export", runs[1].path, "--to", base)
+        eventually(lambda: states(server) == {1: "AVAILABLE", 2: "AVAILABLE"})
+        for stable, canary in ((1, 2), (2, 2), (1, 1)):
+            point(stable, canary)
+            expected = [{1: "dqn", 2: "ppo"}[version] for version in (stable, canary)]
+            sources = f"{server.rest}/labels/stable", f"{server.grpc}/labels/canary"
+            eventually(lambda sources=sources, expected=expected: list(map(algo_at, sources)) == expected)
+        assert requests.post(f"{server.rest}/labels/other:predict", json=BODY).status_code == 400
+
+
+def test_the_kit_fits_together():
+    (model,) = text_format.Parse(
+        (KIT / "models.config").read_text(), protos.model_server_config_pb2.ModelServerConfig()
+    ).model_config_list.config
+    assert (model.model_platform, set(model.version_labels)) == ("tensorflow", {"stable", "canary"})
+    service = YAML(typ="safe").load(KIT / "compose.yaml")["services"]["policy"]
+    assert service["image"].startswith("tensorflow/serving:")
+    assert all(port.startswith("127.0.0.1:") for port in service["ports"])
+    assert any(volume.endswith(f":{model.base_path}:ro") for volume in service["volumes"])
+    mounted = [flag.partition("=/config/")[2] for flag in service["command"] if "=/config/" in flag]
+    assert sorted(mounted) == sorted(path.name for path in KIT.glob("*.config"))
+    assert f"COPY . {model.base_path}\n" in (KIT / "Dockerfile").read_text()
+
+
+def test_waiting_requests_share_a_run_and_a_full_queue_is_refused(base):
+    model, sizes = SessionModel(base / "1"), []
+    run = model.run
+    model.run = lambda signature, inputs: sizes.append(len(inputs["observation"])) or run(signature, inputs)
+
+    async def flood():
+        batcher = Batcher()
+        asks = [
+            batcher.run(model, "serving_default", {"observation": np.zeros((1, 4), np.float32)}) for _ in range(1025)
+        ]
+        return await asyncio.gather(*asks, return_exceptions=True)
+
+    *answered, refused = asyncio.run(flood())
+    assert sizes == [64] * 16
+    assert all(len(answer["action"]) == 1 for answer in answered)
+    assert isinstance(refused, Overloaded)
+
+
+def test_tf_serving_is_started_with_a_warning(base, monkeypatch):
+    Path("tensorflow_model_server").write_text('#!/bin/sh\necho "$@"\n')
+    Path("tensorflow_model_server").chmod(0o755)
+    monkeypatch.setitem(CHILD_ENV, "PATH", os.getcwd())
+    result = command("serve", base, "--tf-serving", "--name=pole")
+    assert (
+        result.stdout.splitlines()[-1]
+        == f"--model_name=pole --model_base_path={base.resolve()} --rest_api_port=8501 --port=8500"
+    )
+    assert "every interface" in result.stderr
+    monkeypatch.setitem(CHILD_ENV, "PATH", "")
+    assert "not on the PATH" in command("serve", base, "--tf-serving").stderr
+
+
+def test_a_port_in_use_gets_one_message(base):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        result = command("serve", base, "--rest-port=0", f"--grpc-port={taken.getsockname()[1]}", timeout=90)
+    assert result.returncode == 1
+    assert result.stderr.splitlines()[1:] == [result.stderr.splitlines()[-1]]
+    assert "Choose another --grpc-port" in result.stderr
+
+
+@pytest.mark.parametrize("form", ["http://127.0.0.1:{}/v1/models/policy", "grpc://127.0.0.1:{}/policy"])
+def test_a_silent_or_absent_server_is_reported(form):
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(tfq.RunError, match=r"within 0\.3 seconds"):
+        tfq.load(form.format(silent.getsockname()[1]), timeout=0.3)
+    result = cli("evaluate", form.format(*free_ports(1)))
+    assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
