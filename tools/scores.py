@@ -23,7 +23,7 @@ def score(case: str, seed: int) -> tuple[float, int, float]:
         started = time.monotonic()
         run = tfq.train(algo, env, out=folder, seed=seed, **settings)
         seconds = time.monotonic() - started
-        return tfq.evaluate(run.path, episodes=100, seed=0).mean_return, run.steps, seconds
+        return tfq.evaluate(run.path, episodes=100, seed=seed).mean_return, run.steps, seconds
 
 
 def main() -> None:
@@ -38,10 +38,8 @@ def main() -> None:
         for case, futures in pending.items():
             returns, steps, seconds = zip(*(future.result() for future in futures), strict=True)
             each = ", ".join(f"{value:.1f}" for value in returns)
-            print(
-                f"| {case} | {max(steps):,} | {statistics.mean(returns):.1f} | {each} | {statistics.median(seconds):.0f} |",
-                flush=True,
-            )
+            mean, duration = statistics.mean(returns), statistics.median(seconds)
+            print(f"| {case} | {max(steps):,} | {mean:.1f} | {each} | {duration:.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -27,7 +27,7 @@ WORKLOADS: dict[str, tuple[str, str, int, int, dict[str, Any]]] = {
     "sac-burst": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 16, "gradient_steps": 16}),
 }
 # What replay costs. These run on tfq alone, with the buffer full before the clock starts.
-REPLAY_VARIANTS = {
+REPLAY_VARIANTS: dict[str, dict[str, Any]] = {
     "uniform-100k": {"buffer_size": 100_000},
     "prioritized-100k": {"buffer_size": 100_000, "per_alpha": 0.6},
     "uniform-1M": {"buffer_size": 1_000_000},
@@ -58,7 +58,12 @@ def time_tfq(name: str, threads: int, seconds: float) -> float:
     import tfq
 
     algo, env, n_envs, width, shared = WORKLOADS.get(name, _STEADY)
-    settings = shared | {"n_envs": n_envs, "net_arch": [width, width], "threads": threads, "steps": 10**9}
+    settings: dict[str, Any] = shared | {
+        "n_envs": n_envs,
+        "net_arch": [width, width],
+        "threads": threads,
+        "steps": 10**9,
+    }
     settings |= {"eval_freq": 0, "normalize": False, "layer_norm": False, "gamma": 0.99}
     if algo == "dqn":
         settings |= {"double": False, "dueling": False, "n_steps": 1, "per_alpha": 0}

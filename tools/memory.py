@@ -1,0 +1,51 @@
+"""Resident memory over a long run, and what its checkpoints cost. Run nothing else meanwhile.
+
+python tools/memory.py dqn CartPole-v1 steps=500_000 buffer_size=50_000
+"""
+
+import argparse
+import tempfile
+import time
+from typing import Any
+from unittest import mock
+
+import psutil
+
+import tfq
+from tfq.config.yaml_text import parse_assignment
+from tfq.runner.training import Training
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("algo")
+    parser.add_argument("env")
+    parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
+    arguments = parser.parse_args()
+    settings = dict(parse_assignment(change, "a change") for change in arguments.changes)
+    save, saves = Training._save, []
+
+    def timed_save(training: Training) -> Any:
+        started = time.perf_counter()
+        state = save(training)
+        saves.append(time.perf_counter() - started)
+        return state
+
+    print("| Step | Resident MB |\n|--:|--:|")
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch.object(Training, "_save", timed_save),
+        tfq.start(arguments.algo, arguments.env, out=folder, **settings) as training,
+    ):
+        tenths = 0
+        for report in training:
+            if 10 * report.step // report.total_steps > tenths:
+                tenths += 1
+                print(f"| {report.step:,} | {psutil.Process().memory_info().rss / 1e6:.1f} |", flush=True)
+    print(
+        f"\n{len(saves)} checkpoints took {sum(saves):.2f} s of {report.seconds:.0f} s: {sum(saves) / report.seconds:.2%}"
+    )
+
+
+if __name__ == "__main__":
+    main()
