@@ -200,3 +200,13 @@ def test_wrappers_and_arguments_follow_the_run():
     assert tfq.evaluate("run", episodes=1).returns == [10]
     named = cli("evaluate", "run/export", "--env=toys:Counter-v0", "--wrapper=toys:Shifted", "--json", "--episodes=1")
     assert json.loads(named.stdout)["returns"] == [22]
+
+
+def test_another_spelling_keeps_the_arguments_and_another_environment_says_that_it_does_not(caplog):
+    run = tfq.train("dqn", "Counter-v0", env_kwargs={"length": 7, "in_place": (1, 2)}, steps=8)
+    assert "will stay untrained" in caplog.text
+    policy = tfq.load(run.export_dir)
+    assert policy._description.env_kwargs["in_place"] == (1, 2)
+    assert tfq.evaluate(policy, "toys:Counter-v0", episodes=1).returns == [7]
+    assert tfq.evaluate(policy, "toys:Counter", episodes=1).returns == [3]
+    assert "does not get that environment's in_place, length" in caplog.text

@@ -184,6 +184,7 @@ def test_a_damaged_checkpoint_falls_back_without_repeats(damage, checkpoints, re
     DAMAGE[damage](checkpoints[-1])
     tfq.resume("run")
     assert "Using the checkpoint of step 400" in caplog.text
+    assert checkpoints[-1].with_suffix(".damaged").exists() == (damage != "missing")
     assert_same_run("run", references[1])
 
 
@@ -287,3 +288,35 @@ def test_a_stored_run_of_format_1_evaluates_exports_and_resumes(name):
     assert tfq.resume("run", steps=2 * steps).steps >= 2 * steps
     assert episodes_of("run")[: len(episodes)] == episodes
     assert sorted(os.listdir("run/export")) == ["1", "2"]
+
+
+def test_a_failing_evaluation_costs_no_training(monkeypatch):
+    settings = small("dqn", eval_freq=64, checkpoint_freq=0, eval_env="toys:Faulty", eval_env_kwargs={"fault": "raise"})
+    with pytest.raises(ZeroDivisionError, match="evaluation episode 2"):
+        tfq.train("dqn", Counter, out="run", **settings)
+    assert saved_step("run") == 64
+    monkeypatch.setenv("TOYS_MENDED", "1")
+    assert tfq.resume("run").best_return == 3
+
+
+def test_a_slow_run_saves_by_the_clock(monkeypatch):
+    monkeypatch.setattr("tfq.runner.training._SECONDS_BETWEEN_SAVES", 0)
+    with tfq.start("dqn", Counter, out="run", **small("dqn", checkpoint_freq=10**6)) as training:
+        next(report for report in training if report.step > 8)
+        assert saved_step("run") == 8
+
+
+def test_switching_evaluation_off_exports_the_last_policy():
+    tfq.train("dqn", Counter, out="run", **small("dqn", eval_freq=32))
+    Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("eval_freq: 32", "eval_freq: 0"))
+    assert tfq.resume("run", steps=128).best_return is None
+    assert tfq.load("run")._description.scores["policy_steps"] == 128
+
+
+def test_a_signal_during_start_up_keeps_the_run():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        tfq.train("dqn", interrupted, out="run", **small("dqn"))
+    assert tfq.resume("run", env=Counter).steps == 64

@@ -143,9 +143,10 @@ def test_later_wins():
     | st.sampled_from(["off", "None", "1e3", "a:\tb", "12.000"])
 )
 def test_stored_settings_come_back_unchanged(text):
-    settings = resolve(BASE | {"env_kwargs": {"text": text, "by_number": {1: (2.0, 1e-7)}}})
+    settings = resolve(BASE | {"env_kwargs": {"text": text, "by_number": {1: (2.0, 1e-7), 0.5: ["#   #"]}}})
     document = yaml_text.Document(to_yaml(settings), "stored")
     assert document.value(document.root)["env_kwargs"] == settings.env_kwargs
+    assert settings.env_kwargs["by_number"][1] == (2.0, 1e-7)
 
 
 def test_a_setting_without_effect_is_pointed_out(caplog):
@@ -177,6 +178,9 @@ HalfCheetah-v4: &mujoco
 Hopper-v4:
   <<: *mujoco
   n_timesteps: 5e5
+Acrobot-v1:
+  # to do
+Acrobot-v1:
 Evil-v0:
   policy_kwargs: "dict(net_arch=open('ran', 'w'))"
 """
@@ -226,3 +230,19 @@ def test_the_manual_lists_every_setting_and_no_other():
         r"(?m)^\| ((?:`\w+`(?:, )?)+) \|", (ROOT / "docs/settings.md").read_text().split("\n## RL Baselines3 Zoo")[0]
     )
     assert set(re.findall(r"\w+", " ".join(rows))) == {key for each in ALGORITHMS.values() for key in each.model_fields}
+
+
+def test_white_space_inside_a_value_is_kept():
+    text = 'env_kwargs:\n  row:\t"#  \t#\xa0"\t# why\n  maze: |\n    ###\n    # #  \n'
+    assert from_file(text).env_kwargs == {"row": "#  \t#\xa0", "maze": "###\n# #  \n"}
+
+
+def test_templates_may_chain_and_feed_any_setting():
+    text = "base: &base {a: 1}\nmore: &more {<<: *base, b: 2}\nenv_kwargs: {<<: *more}\n"
+    assert from_file(text).env_kwargs == {"a": 1, "b": 2}
+
+
+def test_a_dot_for_thousands_is_refused_in_counts_only():
+    for flag in ("--steps=100.000", "--set=eval_freq=5.000"):
+        assert "could mean" in cli("config", "--algo=dqn", "--env=CartPole-v1", flag).stderr
+    assert "gamma: 1.0\n" in to_yaml(from_file("gamma: 1.000"))

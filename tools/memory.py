@@ -42,9 +42,8 @@ def main() -> None:
             if 10 * report.step // report.total_steps > tenths:
                 tenths += 1
                 print(f"| {report.step:,} | {psutil.Process().memory_info().rss / 1e6:.1f} |", flush=True)
-    print(
-        f"\n{len(saves)} checkpoints took {sum(saves):.2f} s of {report.seconds:.0f} s: {sum(saves) / report.seconds:.2%}"
-    )
+    share = sum(saves) / report.seconds
+    print(f"\n{len(saves)} checkpoints took {sum(saves):.2f} s of {report.seconds:.0f} s: {share:.2%}")
 
 
 if __name__ == "__main__":

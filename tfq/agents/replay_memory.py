@@ -36,7 +36,7 @@ class ReplayMemory:
         )
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.n_envs)
-        self._period = settings.train_freq * settings.n_envs
+        self._period = settings.steps_per_block
         self._updates = self._period if settings.gradient_steps == -1 else settings.gradient_steps
         self._step = 0
         self._scoring: tuple[Pipeline, Any] | None = None

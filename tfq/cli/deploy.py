@@ -16,7 +16,7 @@ def _was_given(name: str) -> bool:
 @click.command()
 @click.argument("run", type=Path)
 @click.option("--to", "base", type=Path, required=True, metavar="BASE", help="The folder of versions to add one to.")
-@click.option("--checkpoint", type=click.Choice(["best", "last"]), help="[default: best, or last if never evaluated]")
+@click.option("--checkpoint", type=click.Choice(["best", "last"]), help="[default: best, or last with evaluation off]")
 @click.option("--min-return", type=float, metavar="R", help="Publish only if the export scores this on fresh seeds.")
 @click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="For --min-return.")
 @click.option("--env", metavar="ENV", help="For --min-return, if the run was started from a Python function.")

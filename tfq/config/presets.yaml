@@ -6,8 +6,12 @@ dqn:
     eval_episodes: 20
   LunarLander-v3:
     gamma: 0.995
-    n_steps: 8
+    n_steps: 5
+    learning_rate: lin_2e-3
+    target_update_interval: 100
+    buffer_size: 50_000
     exploration_fraction: 0.12
+    exploration_final_eps: 0.1
   atari:
     <<: &atari
       atari: true
@@ -42,7 +46,8 @@ a2c:
 ppo:
   CartPole-v1:
     steps: 100_000
-    eval_freq: 20_000
+    eval_freq: 10_000
+    eval_episodes: 20
     n_steps: 32
     n_epochs: 20
     gamma: 0.98

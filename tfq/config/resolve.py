@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 _PRESETS = Path(__file__).with_name("presets.yaml")
 _EVERY_KEY = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
-_MAPPING_KEYS = _EVERY_KEY - {"atari"} | {"policy_kwargs", "env_wrapper"}
+_FLAT_KEYS = _EVERY_KEY | {"format", "n_timesteps", "policy", "policy_kwargs", "env_wrapper"}
 
 
 class Given(NamedTuple):
@@ -47,6 +47,9 @@ def resolve(
         raise UsageError(f"Unknown algo {algo!r}. Choose from {', '.join(ALGORITHMS)}.")
     base = _preset(algo, env) | {"algo": Given(algo, ""), "env": Given(env, "")}
     layer = base | given | {"algo": Given(algo, "")}
+    if algo == "sac" and "log_std_init" in layer:
+        del layer["log_std_init"]
+        log.warning("log_std_init has no effect, because SAC's deviation depends on the state.")
     settings = _validated(algo, layer)
     if env_kwargs:
         settings = _validated(algo, layer | {"env_kwargs": Given(settings.env_kwargs | dict(env_kwargs), "")})
@@ -95,20 +98,9 @@ def _read(path: Path, env: str | None) -> Layer:
     document = Document(read_text(path), str(path))
     if document.root is None:
         raise UsageError(f"{path} holds no settings.")
-    entries = document.entries(document.root)
-    # A block that only holds an anchor is a template for a merge, not a setting.
-    templates = {key for key, (_, node) in entries.items() if key not in _EVERY_KEY and _is_merged(node, document.root)}
-    is_keyed_by_env = entries and all(
-        isinstance(node, MappingNode) and key not in _MAPPING_KEYS for key, (_, node) in entries.items()
-    )
-    if is_keyed_by_env:
-        if env is None:
-            raise UsageError(f"{path} is keyed by environment. Choose one with --env.")
-        names = (env, env.rpartition(":")[2], "atari" if is_atari(env) else env, "default")
-        name = next((name for name in names if name in entries), None)
-        if name is None:
-            raise UsageError(f"{path} has no entry for {env}.{suggestion(env, map(str, entries))}")
-        entries, templates = document.entries(entries[name][1]), set()
+    entries = document.entries(_entry_in_use(document, env, path))
+    # A block that is only there for its anchor is a template, not a setting.
+    templates = {key for key, (_, node) in entries.items() if key not in _EVERY_KEY and _is_template(node)}
     layer = _translated(
         (str(key), Given(document.value(node), document.place(key_node.start_mark.line)))
         for key, (key_node, node) in entries.items()
@@ -120,9 +112,24 @@ def _read(path: Path, env: str | None) -> Layer:
     return layer
 
 
-def _is_merged(node: Any, root: Any) -> bool:
-    merges = [value for key, value in root.value if key.value == "<<"]
-    return any(node is merge or (isinstance(merge.value, list) and node in merge.value) for merge in merges)
+def _entry_in_use(document: Document, env: str | None, path: Path) -> Any:
+    """The whole file, unless it is keyed by environment, as RL Baselines3 Zoo's are."""
+    assert document.root
+    names = (env, env.rpartition(":")[2], "atari" if is_atari(env) else env, "default") if env else ()
+    entries = document.entries(document.root, only=names)
+    blocks = [key for key, (_, node) in entries.items() if isinstance(node, MappingNode)]
+    if not blocks or any(key in _FLAT_KEYS and (key != "atari" or key not in blocks) for key in entries):
+        return document.root
+    if env is None:
+        raise UsageError(f"{path} is keyed by environment. Choose one with --env.")
+    for name in names:
+        if name in entries:
+            return entries[name][1]
+    raise UsageError(f"{path} has no entry for {env}.{suggestion(env, map(str, entries))}")
+
+
+def _is_template(node: Any) -> bool:
+    return isinstance(node, MappingNode) and bool(node.anchor)
 
 
 def _translated(entries: Iterable[tuple[str, Given]]) -> Layer:

@@ -51,7 +51,7 @@ class Settings(BaseModel):
     eval_max_steps: Size | None = None
     eval_env: str | None = None
     eval_env_kwargs: Kwargs = {}
-    checkpoint_freq: Count = 100_000
+    checkpoint_freq: Count = Field(default_factory=lambda given: min(max(given["steps"] // 5, 1), 100_000))
     threads: Count = 0
     xla: bool = True
 
@@ -111,6 +111,14 @@ class ReplaySettings(Settings):
     initial_priority: Annotated[Literal["max", "td_error"], Word] = "max"
     warmup_repeat_prob: Fraction = 0.0
     warmup_repeat_steps: Size = 20
+
+    @property
+    def steps_per_block(self) -> int:
+        return self.train_freq * self.n_envs
+
+    @property
+    def first_update_step(self) -> int:
+        return (self.learning_starts // self.steps_per_block + 1) * self.steps_per_block
 
     @field_validator("gradient_steps")
     @classmethod

@@ -9,6 +9,11 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, Field, PlainValidator
 
 _LINEAR = "lin_"
+THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
+
+
+class PerhapsThousands(float):
+    """A number such as 5.000, which much of the world writes for five thousand."""
 
 
 def number(value: Any) -> float:
@@ -25,6 +30,8 @@ def number(value: Any) -> float:
 
 
 def whole_number(value: Any) -> int:
+    if isinstance(value, PerhapsThousands) or (isinstance(value, str) and THOUSANDS.fullmatch(value)):
+        raise ValueError(f"could mean {number(value):.0f} or {number(value):.0f}_000, so write one of those")
     if not number(value).is_integer():
         raise ValueError("must be a whole number")
     if abs(number(value)) >= 2**63:
@@ -70,17 +77,19 @@ def _architecture(value: Any) -> list[int] | dict[str, list[int]]:
 
 def _plain(value: Any) -> Any:
     """The value as it will come back from `config.yaml`, so that a resumed run sees what the first one saw."""
-    if isinstance(value, dict) and all(isinstance(key, str | int) for key in value):
+    if isinstance(value, dict) and all(isinstance(key, str | int | float) for key in value):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return (tuple if isinstance(value, tuple) else list)(_plain(item) for item in value)
     if isinstance(value, str | PathLike):
         return str(value)
     if value is None or isinstance(value, bool):
         return value
     if isinstance(value, Real) and not math.isnan(value):
         return int(value) if isinstance(value, Integral) else float(value)
-    raise ValueError("can hold only text, numbers, switches, lists and mappings. For more, pass a function as env")
+    raise ValueError(
+        "can hold only text, numbers, switches, lists, tuples and mappings. For more, pass a function as env"
+    )
 
 
 def wrapper_list(value: Any) -> list[Any]:

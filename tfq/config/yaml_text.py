@@ -3,17 +3,18 @@
 import codecs
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML, YAMLError
 from ruamel.yaml.error import MarkedYAMLError
-from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, ScalarEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
+from tfq.config.values import THOUSANDS, PerhapsThousands
 from tfq.errors import UsageError
 
 MAX_BYTES = 1_000_000
@@ -23,6 +24,8 @@ MAX_VALUES = 10_000
 # YAML 1.2 reads these as text, and the text "off" would count as true in an environment's arguments.
 _WORDS = {"on": True, "yes": True, "true": True, "off": False, "no": False, "false": False}
 _TAG = "tag:yaml.org,2002:"
+_TYPED_KEYS = {_TAG + name for name in ("int", "float", "bool")}
+_TUPLE = "!tuple"
 _ENCODINGS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -56,11 +59,8 @@ class Document:
     def __init__(self, text: str, source: str, numbered: bool = True) -> None:
         self._source, self._numbered = source, numbered
         self._budget = MAX_VALUES
-        # Editors and web pages leave tabs and no-break spaces where YAML wants spaces.
-        text = re.sub(r"(?m)(?:(?<=:)|(?<=\S)(?=[ \t\xa0]+(?:#|$))|^(?=[ \t\xa0]*(?:#|$)))[ \t\xa0]+", " ", text)
         with self._located():
-            self._check_size(text)
-            self.root: Node | None = _yaml().compose(text)
+            self.root: Node | None = _yaml().compose(self._tidied(text))
         self._constructor = _yaml().constructor
 
     def place(self, line: int) -> str:
@@ -80,11 +80,21 @@ class Document:
         except (YAMLError, AssertionError) as error:
             raise UsageError(f"{self._source}: not valid YAML: {' '.join(str(error).split())}.") from None
 
-    def _check_size(self, text: str) -> None:
-        depth = 0
-        for count, event in enumerate(_yaml().parse(text)):
+    def _tidied(self, text: str) -> str:
+        """Editors and web pages leave tabs and no-break spaces where YAML wants spaces. Values keep theirs.
+
+        This first pass also refuses absurd nesting, before anything recurses into it.
+        """
+        lines = re.findall(r"(\t*(?![\s#]|$))?(.*\n?)", text)
+        spaced = "".join(indent + rest.replace("\t", " ").replace("\xa0", " ") for indent, rest in lines)
+        tidied, depth = list(spaced), 0
+        for count, event in enumerate(_yaml().parse(spaced)):
             depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
             self._require_sane(event, depth, MAX_VALUES - count)
+            if isinstance(event, ScalarEvent) and event.style:
+                span = slice(event.start_mark.index, event.end_mark.index)
+                tidied[span] = text[span]
+        return "".join(tidied)
 
     def _require_sane(self, node: Any, depth: int, budget: int) -> None:
         if depth > MAX_DEPTH:
@@ -96,8 +106,8 @@ class Document:
         self._budget -= 1
         self._require_sane(node, depth, self._budget)
 
-    def entries(self, node: Node, depth: int = 0) -> dict[Any, tuple[Node, Node]]:
-        """A mapping's key and value nodes, by key, with `<<` merges applied."""
+    def entries(self, node: Node, depth: int = 0, only: Container[str] | None = None) -> dict[Any, tuple[Node, Node]]:
+        """A mapping's key and value nodes, by key, with `<<` merges applied. With `only`, others may repeat."""
         if not isinstance(node, MappingNode):
             raise self.error(node, "expected lines of the form `key: value`, with a space after the colon.")
         merged: dict[Any, tuple[Node, Node]] = {}
@@ -110,14 +120,16 @@ class Document:
                 continue
             if not isinstance(key_node, ScalarNode):
                 raise self.error(key_node, "a key must be a name.")
-            key = self._scalar(key_node) if key_node.tag == _TAG + "int" else key_node.value
-            if key in own:
+            key = self._scalar(key_node) if key_node.tag in _TYPED_KEYS else key_node.value
+            if key in own and (only is None or key in only):
                 raise self.error(key_node, f"duplicate key {key}, first set on line {own[key][0].start_mark.line + 1}.")
             own[key] = key_node, value_node
         return merged | own
 
     def value(self, node: Node, depth: int = 0) -> Any:
         self._spend(node, depth)
+        if node.tag == _TUPLE and isinstance(node, SequenceNode):
+            return tuple(self.value(item, depth + 1) for item in node.value)
         if str(node.tag).removeprefix(_TAG) not in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp"):
             raise self.error(node, f"the tag {node.tag} is not supported. Settings are plain data.")
         if isinstance(node, SequenceNode):
@@ -134,12 +146,11 @@ class Document:
             raise self.error(node, f"{text} has typographic quotes. Use straight quotes, or none.")
         if node.tag in (_TAG + "str", _TAG + "timestamp"):
             return text if node.style else None if text == "None" else _WORDS.get(text.lower(), text)
-        if re.fullmatch(r"[1-9]\d{1,2}\.000", text):
-            raise self.error(node, f"{text} could mean {text[:-4]} or {text.replace('.', '_')}. Write one of those.")
         try:
-            return self._constructor.construct_object(node)
+            value = self._constructor.construct_object(node)
         except (ValueError, KeyError, IndexError, YAMLError):
             raise self.error(node, f"{text[:40]!r} is not a valid {str(node.tag).removeprefix(_TAG)}.") from None
+        return PerhapsThousands(value) if THOUSANDS.fullmatch(text) else value
 
 
 def _yaml() -> YAML:
@@ -148,11 +159,16 @@ def _yaml() -> YAML:
 
 def parse_value(text: str, source: str) -> Any:
     """A value typed on the command line. Text that YAML would cut short, or read as a mapping, stays text."""
-    if text[:1] not in ("[", "{", '"', "'") and not re.fullmatch(r"(!!\w+ )?[\w.+~-]*", text):
+    if (
+        text[:1] not in ("[", "{", '"', "'")
+        and not text.startswith(_TUPLE)
+        and not re.fullmatch(r"(!!\w+ )?[\w.+~-]*", text)
+    ):
         return text
     document = Document(text, source, numbered=False)
-    is_text = document.root is None or (text[0] not in "[{" and not isinstance(document.root, ScalarNode))
-    return text if is_text or document.root is None else document.value(document.root)
+    if document.root is None or (text[0] not in "[{!" and not isinstance(document.root, ScalarNode)):
+        return text
+    return document.value(document.root)
 
 
 def parse_assignment(text: str, flag: str) -> tuple[str, Any]:
@@ -172,6 +188,7 @@ class _Representer(SafeRepresenter):
 
 
 _Representer.add_representer(str, _Representer.represent_str)
+_Representer.add_representer(tuple, lambda representer, items: representer.represent_sequence(_TUPLE, items))
 
 
 def dump(content: dict[str, Any]) -> str:

@@ -28,6 +28,10 @@ CHANGEABLE = (
 )
 
 
+def _path(folder: RunFolder, step: int) -> Path:
+    return folder.checkpoints / f"step_{step:012d}.zip"
+
+
 def _newest_first(folder: RunFolder) -> list[Path]:
     return sorted(folder.checkpoints.glob("step_*.zip"), reverse=True)
 
@@ -37,18 +41,24 @@ def save_checkpoint(folder: RunFolder, step: int, state: dict[str, Any]) -> None
         folder.checkpoints.mkdir(exist_ok=True)
         for leftover in folder.checkpoints.glob(f"*{PARTIAL_SUFFIX}"):
             leftover.unlink()
-    path = folder.checkpoints / f"step_{step:012d}.zip"
+    path = _path(folder, step)
     try:
         write_archive(path, state)
     except RunError as error:
         raise RunError(f"{error} Earlier checkpoints are intact: mend the cause, then use `tfq resume`.") from error
     folder.update_status(checkpoint_step=step)
     with writing(folder.checkpoints):
-        # One from a later step can only be a damaged one that the run has fallen back from.
-        for later in (other for other in _newest_first(folder) if other > path):
-            later.rename(later.with_suffix(".damaged"))
         for old in _newest_first(folder)[KEPT:]:
             old.unlink()
+
+
+def set_aside_later_checkpoints(folder: RunFolder, step: int) -> None:
+    """After falling back to `step`, the damaged later ones must not take a sound one's place among those kept."""
+    with writing(folder.checkpoints):
+        for path in _newest_first(folder):
+            if path > _path(folder, step):
+                path.replace(path.with_suffix(".damaged"))
+    folder.update_status(checkpoint_step=step)
 
 
 def load_checkpoint(
@@ -70,7 +80,7 @@ def load_checkpoint(
             problems.append(f"{path.name} is missing")
         # Damaged bytes raise errors of many kinds in zipfile and NumPy.
         except Exception as error:
-            problems.append(f"{path.name} is damaged ({error or type(error).__name__})")
+            problems.append(f"{path.name} is damaged ({str(error) or type(error).__name__})")
         else:
             if not problems and state["step"] < (expected or 0):
                 problems.append(f"The checkpoint of step {expected:,} is missing")

@@ -1,12 +1,13 @@
 """Starting and resuming a run. Whatever can be refused without TensorFlow is refused before it loads."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfq.config.resolve import resolve, with_steps
-from tfq.config.settings import Settings
+from tfq.config.settings import ReplaySettings, Settings
 from tfq.envs.actions import require_fit
 from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
@@ -18,6 +19,8 @@ from tfq.runner.recipes import stored_name, training_recipe
 
 if TYPE_CHECKING:
     from tfq.runner.training import Training
+
+log = logging.getLogger(__name__)
 
 
 def train(
@@ -73,11 +76,21 @@ def begin(
     settings: Settings, out: str | Path | None, env: EnvSource | None = None, transforms: Sequence[Transform] = ()
 ) -> "Training":
     folder = RunFolder.create(settings, out)
-    with ExitStack() as on_failure:
-        on_failure.callback(folder.discard)
+    try:
         folder.update_status(transforms=len(transforms))
         training = _open(settings, folder, env, transforms)
-        on_failure.pop_all()
+    except Exception:
+        folder.discard()
+        raise
+    except BaseException:
+        # A signal is no mistake: the run stays, and resumes from its start.
+        folder.unlock()
+        raise
+    if isinstance(settings, ReplaySettings) and settings.steps < settings.first_update_step:
+        log.warning(
+            f"The policy will stay untrained: the run ends at step {settings.steps:,}, and learning_starts and "
+            f"train_freq put the first update at step {settings.first_update_step:,}."
+        )
     return training
 
 

@@ -1,5 +1,6 @@
 """Which environment to build: for training, for choosing the best policy, and for scoring a loaded one."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -13,6 +14,8 @@ from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.errors import UsageError
 from tfq.runner.folder import RunFolder
 from tfq.serving.loaded import LoadedPolicy
+
+log = logging.getLogger(__name__)
 
 _UNNAMED = "<function>"
 
@@ -32,12 +35,9 @@ def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvReci
 
 
 def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
-    return _on(
-        training,
-        settings.eval_env or training.env,
-        settings.env if settings.eval_env else None,
-        settings.eval_env_kwargs,
-    )
+    # Arguments that were meant for the training environment are not forced on another one.
+    inherited = training.kwargs if _is_same(settings.eval_env, settings.env) else {}
+    return replace(training, env=settings.eval_env or training.env, kwargs={**inherited, **settings.eval_env_kwargs})
 
 
 def evaluation_recipe(
@@ -45,20 +45,31 @@ def evaluation_recipe(
 ) -> EnvRecipe:
     """A run's `config.yaml` is the user's own and may import. A model may come from anyone, so it never does."""
     told = policy._description
+    is_same = _is_same(env, told.env)
     if policy._run_folder:
         trained = training_recipe(RunFolder(policy._run_folder).settings(), env)
     else:
         never = "A model's own metadata never causes an import, so name"
         if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
             raise UsageError(f"This policy was trained on {told.env!r}. {never} the environment with --env.")
-        if told.wrappers and wrappers is None and (env is None or stored_name(env) == told.env):
-            raise UsageError(f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper.")
+        if told.wrappers and wrappers is None:
+            if is_same:
+                raise UsageError(
+                    f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper."
+                )
+            log.warning(f"The policy was trained with the wrappers {told.wrappers}, which are not applied here.")
         trained = EnvRecipe(env or told.env, told.env_kwargs, (), told.frame_stack, told.atari)
-    recipe = _on(trained, trained.env, told.env if env else None, kwargs)
-    return recipe if wrappers is None else replace(recipe, wrappers=wrappers)
+    if not is_same and (dropped := trained.kwargs.keys() - kwargs.keys()):
+        log.warning(f"This is not {told.env}, so it does not get that environment's {', '.join(sorted(dropped))}.")
+    return replace(
+        trained,
+        kwargs={**(trained.kwargs if is_same else {}), **kwargs},
+        wrappers=trained.wrappers if wrappers is None else wrappers,
+    )
 
 
-def _on(recipe: EnvRecipe, env: EnvSource, trained_on: str | None, kwargs: Mapping[str, Any]) -> EnvRecipe:
-    """Arguments that were meant for the training environment are not forced on another one."""
-    inherited = recipe.kwargs if trained_on in (None, stored_name(env)) else {}
-    return replace(recipe, env=env, kwargs={**inherited, **kwargs})
+def _is_same(env: EnvSource | None, trained_on: str) -> bool:
+    """`Shop-v0` and `shop:Shop-v0` are one environment, and whatever is offered for an unnamed function is that."""
+    if env is None or trained_on == _UNNAMED:
+        return True
+    return stored_name(env).rpartition(":")[2] == trained_on.rpartition(":")[2]

@@ -62,7 +62,8 @@ def export_state(
     from tfq.agents import make_agent
     from tfq.serving.export import export
 
-    snapshot = state["last"] if checkpoint == "last" else state["selection"]["best"] or state["last"]
+    wants_best = checkpoint == "best" if checkpoint else bool(settings.eval_freq)
+    snapshot = (wants_best and state["selection"]["best"]) or state["last"]
     policy = make_agent(settings, EnvSpec.from_json(state["spec"])).policy
     policy.load(snapshot)
     scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}

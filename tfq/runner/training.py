@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -20,7 +21,7 @@ from tfq.envs.transforms import Transform
 from tfq.envs.vector import Envs
 from tfq.errors import Interrupted, RunError, UsageError
 from tfq.networks.features import Features
-from tfq.runner.checkpoints import load_checkpoint, save_checkpoint, settings_fingerprint
+from tfq.runner.checkpoints import load_checkpoint, save_checkpoint, set_aside_later_checkpoints, settings_fingerprint
 from tfq.runner.curves import draw_curves
 from tfq.runner.folder import Run, RunFolder
 from tfq.runner.logbook import WINDOW, Logbook, Report
@@ -36,6 +37,8 @@ from tfq.serving.versions import versions
 log = logging.getLogger(__name__)
 
 _KEPT_OBSERVATIONS = 16
+# A slow environment can take hours to reach `checkpoint_freq`.
+_SECONDS_BETWEEN_SAVES = 300
 
 
 class _SignalReceived(Exception):
@@ -57,6 +60,7 @@ class Training:
             state = load_checkpoint(folder, settings) or {}
             if state:
                 self._restore(state)
+                set_aside_later_checkpoints(folder, loop.step)
             selection = Selection(settings, selection_recipe(settings, recipe), loop, state.get("selection"))
             self._selection = resources.enter_context(closing(selection))
             self._logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
@@ -65,7 +69,7 @@ class Training:
             resources.callback(folder.unlock)
             resources.callback(envs.close)
             self._resources = resources.pop_all()
-        self._saved_at = loop.step
+        self._saved_at, self._save_by = loop.step, time.monotonic() + _SECONDS_BETWEEN_SAVES
         self._is_open = True
         self._reports = self._train()
 
@@ -106,7 +110,7 @@ class Training:
             draw_curves(read_monitor(folder.monitor), f"{settings.algo.upper()} on {settings.env}", folder.curves)
             if not self._is_exported():
                 export_state(settings, state, folder.export)
-            best = self._selection.best
+            best = self._selection.best if settings.eval_freq else None
             folder.update_status(
                 steps=self._loop.step,
                 episodes=self._logbook.episodes,
@@ -126,13 +130,13 @@ class Training:
                 self._close("stopped")
 
     def _train(self) -> Iterator[Report]:
-        loop, logbook, every = self._loop, self._logbook, self._settings.checkpoint_freq
+        loop, logbook = self._loop, self._logbook
         rounds = iter(loop)
         while True:
             # A round can also end on a timer. What changes the result is decided only where a segment ends.
             if loop.is_between_segments:
                 if self._selection.is_due(at_end=False):
-                    yield logbook.report(self._selection.evaluate(self._heed_signal))
+                    yield self._evaluate()
                 if self._stop_reason():
                     yield from self._wrap_up()
                     return
@@ -140,15 +144,31 @@ class Training:
             if logbook.is_due:
                 self._note_observation()
                 yield logbook.report({})
-            if every and loop.step // every > self._saved_at // every:
+            if self._is_save_due():
                 self._save()
             logbook.record(next(rounds))
 
     def _wrap_up(self) -> Iterator[Report]:
         if self._selection.is_due(at_end=True):
-            yield self._logbook.report(self._selection.evaluate(self._heed_signal))
+            yield self._evaluate()
         elif self._logbook.has_news:
             yield self._logbook.report({})
+
+    def _evaluate(self) -> Report:
+        try:
+            return self._logbook.report(self._selection.evaluate(self._heed_signal))
+        except _SignalReceived:
+            raise
+        except Exception:
+            # Evaluation changes nothing in the training state, so its failure need not cost any.
+            self._save()
+            raise
+
+    def _is_save_due(self) -> bool:
+        every, step = self._settings.checkpoint_freq, self._loop.step
+        if not every or step == self._saved_at:
+            return False
+        return step // every > self._saved_at // every or time.monotonic() > self._save_by
 
     def _stop_reason(self) -> str | None:
         settings, logbook = self._settings, self._logbook
@@ -176,7 +196,7 @@ class Training:
             self._observations.append(observation)
 
     def _save(self) -> dict[str, Any]:
-        loop, observations = self._loop, self._observations
+        loop, observations, started = self._loop, self._observations, time.monotonic()
         state = {
             "step": loop.step,
             "settings": settings_fingerprint(self._settings),
@@ -188,7 +208,11 @@ class Training:
             "loop": loop.state(),
         }
         save_checkpoint(self._folder, loop.step, state)
-        self._saved_at = loop.step
+        # The clock never asks for saves that would take over a fiftieth of the time.
+        self._saved_at, self._save_by = (
+            loop.step,
+            started + max(_SECONDS_BETWEEN_SAVES, 50 * (time.monotonic() - started)),
+        )
         return state
 
     def _restore(self, state: dict[str, Any]) -> None:

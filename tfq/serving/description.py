@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 from tfq.config.settings import Settings
+from tfq.config.yaml_text import Document, dump
 from tfq.envs import atari
 from tfq.envs.observations import STATE
 from tfq.envs.player import EnvSpec
@@ -67,6 +68,8 @@ class Description:
             "tfq": VERSION,
             **{each.name: getattr(self, each.name) for each in fields(self) if each.name != "spec"},
             "inputs": {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()},
+            # JSON has no tuples and no keys that are numbers, and an environment may depend on either.
+            "env_kwargs_yaml": dump(self.env_kwargs),
             "frame_stack": self.frame_stack,
             "before_calling": self._duties(),
             **self.spec.to_json(),
@@ -77,6 +80,8 @@ class Description:
     def parse(cls, text: str | bytes, source: str) -> Self:
         content = parse_versioned(text, f"The description of {source}", FORMAT)
         try:
+            exact = Document(content["env_kwargs_yaml"], source)
+            content["env_kwargs"] = exact.value(exact.root) if exact.root else {}
             return cls(EnvSpec.from_json(content), **{each.name: content[each.name] for each in fields(cls)[1:]})
         except (KeyError, TypeError, AttributeError) as error:
             raise RunError(f"The description of {source} is damaged: {error!r}.") from error
