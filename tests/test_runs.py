@@ -42,7 +42,7 @@ def test_the_screen_holds_progress_and_the_next_commands(pole):
 
 def test_a_terminal_gets_a_bar():
     ours, theirs = pty.openpty()
-    arguments = [*TFQ, "train", "--algo=a2c", "--env=CartPole-v1", *set_flags(small("a2c"))]
+    arguments = [*TFQ, "train", "--algo=a2c", "--env=toys:Masked", *set_flags(small("a2c"))]
     with subprocess.Popen(
         arguments, stderr=theirs, stdout=subprocess.DEVNULL, env=CHILD_ENV | {"TERM": "xterm"}
     ) as process:
@@ -53,7 +53,8 @@ def test_a_terminal_gets_a_bar():
                 screen += chunk
     assert process.returncode == 0
     assert "━" in screen.decode()
-    assert Path("runs/a2c_CartPole-v1_1/export/1/saved_model.pb").exists()
+    assert "warning" not in screen.decode().lower()
+    assert Path("runs/a2c_Masked_1/export/1/saved_model.pb").exists()
 
 
 def test_the_run_folder(pole):
@@ -139,7 +140,9 @@ def test_render_opens_the_environment_in_human_mode(pole):
         ("train --algo dqn --env CartPole-v1 --set eval_env=Acrobot-v1", "The policy observes"),
         ("train --algo dqn --env Acrobot-v1 --set vec_env=native", "no native vector"),
         ("train --algo dqn --env CartPole-v1 --out RUN", "already holds a run"),
+        ("train --algo dqn --env CartPole-v1 --set lr=0.1", "Did you mean learning_rate"),
         ("evaluate nowhere", "does not exist"),
+        ("evaluate localhost:8501/v1/models/policy", "begins with http://"),
         ("evaluate RUN --stochastic", "no distribution"),
         ("evaluate RUN --env Acrobot-v1", "The policy observes"),
         ("resume .", "not a run folder"),
@@ -220,6 +223,7 @@ def test_reports_and_transforms_write_their_own_summaries():
         ("toys:Faulty --env-kwarg fault=nan", 1, "step 2 of episode 2: 'observation' holds NaN"),
         ("mine:Outside", 1, r"element \[0\] was 2, outside 0 to 1"),
         ("mine:ShortMask", 1, r"'action_mask' has shape \(1,\)"),
+        ("mine:PlainMask", 0, "action_masks"),
         ("mine:Old", 1, "old gym API"),
         ("mine:Wordy", 1, "Text space"),
     ],
@@ -229,6 +233,7 @@ def test_check(arguments, code, message):
         "import gymnasium, toys\n"
         "def Outside():\n    env = toys.Counter()\n    env.observation_space = toys.box(0, 1)\n    return env\n"
         "class ShortMask(toys.Counter):\n    def action_masks(self): return [1]\n"
+        "class PlainMask(toys.Counter):\n    action_masks = [1, 0]\n"
         "class Old(toys.Counter):\n    def reset(self): return [0]\n"
         "def Wordy(): return toys.Spaces(gymnasium.spaces.Text(3))\n"
     )

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from tfq.errors import UsageError
 
-__all__ = ["config_pb2", "hparams_summary", "keras", "tf", "use_threads"]
+__all__ = ["config_pb2", "hparams_summary", "keras", "quiet_absl", "tf", "use_threads"]
 
 
 @contextmanager
@@ -46,6 +46,20 @@ if keras.backend.backend() != "tensorflow":
     raise UsageError(f"tfq needs Keras on TensorFlow, not on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
 if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
     tf.get_logger().setLevel(logging.ERROR)
+
+
+@contextmanager
+def quiet_absl() -> Iterator[None]:
+    """Saving warns that dotted input names are changed, which they are not, and would configure the root logger."""
+    absl, placeholder = logging.getLogger("absl"), logging.NullHandler()
+    level = absl.level
+    absl.setLevel(logging.ERROR)
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        absl.setLevel(level)
 
 
 def use_threads(count: int) -> bool:

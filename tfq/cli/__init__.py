@@ -12,6 +12,9 @@ from tfq.cli import deploy, scoring, training
 from tfq.errors import Interrupted, TfqError
 from tfq.version import VERSION
 
+_OPTION_HINTS = dict.fromkeys(("train", "config"), "A setting is given as --set KEY=VALUE.")
+_OPTION_HINTS["resume"] = "The few settings that may change are edited in the run's config.yaml."
+
 
 class _StderrHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
@@ -34,6 +37,10 @@ class _Commands(click.Group):
         except TfqError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_code)
+        except click.NoSuchOption as error:
+            if hint := _OPTION_HINTS.get(ctx.invoked_subcommand or ""):
+                raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
+            raise
         except KeyboardInterrupt as stop:
             click.echo(str(stop) or "Stopped.", err=True)
             ctx.exit(getattr(stop, "exit_code", 128 + signal.SIGINT))

@@ -45,12 +45,12 @@ def _described(reports: Iterable["Report"]) -> Iterator[tuple["Report", str]]:
         steps, seconds = report.step - recent[0].step, report.seconds - recent[0].seconds
         speed = steps / seconds if steps else latest.get("time/fps")
         scores = {"return": "rollout/ep_rew_mean", "eval": "eval/mean_reward"}
-        shown = [
-            f"{name} {latest[tag]:.{5 if abs(latest[tag]) < 1e5 else 3}g}"
-            for name, tag in scores.items()
-            if tag in latest
-        ]
+        shown = [f"{name} {_short(latest[tag])}" for name, tag in scores.items() if tag in latest]
         if speed:
             left = timedelta(seconds=round(max(0, report.total_steps - report.step) / speed))
             shown += [f"{speed:,.0f} steps/s", f"{left} left"]
         yield report, "  ".join([f"{report.step:,}/{report.total_steps:,}", *shown])
+
+
+def _short(score: float) -> str:
+    return f"{score:.0f}" if 1000 <= abs(score) < 1e9 else f"{score:.4g}"

@@ -87,7 +87,8 @@ def _follow(training: "Training") -> None:
 
     with training:
         settings = training._settings
-        click.echo(f"Training {settings.algo} on {settings.env} in {training._folder.path}", err=True)
+        since = f", from step {training._loop.step:,}" if training._loop.step else ""
+        click.echo(f"Training {settings.algo} on {settings.env} in {training._folder.path}{since}", err=True)
         show_progress(training)
         run = training.finish()
     reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"

@@ -20,6 +20,7 @@ FORMAT = 1
 _PRESETS = Path(__file__).with_name("presets.yaml")
 _EVERY_KEY = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
 _FLAT_KEYS = _EVERY_KEY | {"format", "n_timesteps", "policy", "policy_kwargs", "env_wrapper"}
+_NAMES_ELSEWHERE = {"lr": "learning_rate", "total_timesteps": "steps", "timesteps": "steps", "num_envs": "n_envs"}
 
 
 class Given(NamedTuple):
@@ -165,9 +166,8 @@ def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
         if owners := [name for name, settings in ALGORITHMS.items() if key in settings.model_fields]:
             return _located(place, f"{key} is a setting of {', '.join(owners)}, not of {algo}.")
         shown = key if key.isascii() else ascii(key)
-        return _located(
-            place, f"{shown} is not a setting that tfq supports.{suggestion(key, ALGORITHMS[algo].model_fields)}"
-        )
+        hint = suggestion(_NAMES_ELSEWHERE.get(key, key), ALGORITHMS[algo].model_fields) or " `tfq config` lists all."
+        return _located(place, f"{shown} is not a setting that tfq supports.{hint}")
     if problem["type"].startswith("bool_"):
         cause = "must be a switch: true, false, on, off, yes or no"
     return _located(place, f"{key} {cause}. It is {'empty' if value is None else repr(value)[:80]}.")

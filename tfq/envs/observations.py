@@ -58,7 +58,8 @@ class Leaf:
         except (TypeError, ValueError, OverflowError) as error:
             raise RunError(f"{self.name!r} cannot be read as {self.dtype}: {error}") from None
         if frame.shape != self.frame_shape:
-            raise RunError(f"{self.name!r} has shape {frame.shape}, but its space says {self.frame_shape}")
+            source = "one entry for each action makes" if self.name == MASK else "its space says"
+            raise RunError(f"{self.name!r} has shape {frame.shape}, but {source} {self.frame_shape}")
         if self.dtype != "float32" and check_range:
             # A cast to integers would hide a NaN or a fraction.
             if getattr(value, "dtype", None) != frame.dtype and not (frame == value).all():

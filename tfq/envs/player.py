@@ -115,7 +115,8 @@ class Player:
         assert isinstance(actions, DiscreteActions)
         mask = None
         if spec.mask_source == "method":
-            mask = self.env.get_wrapper_attr("action_masks")()
+            mask = self.env.get_wrapper_attr("action_masks")
+            mask = mask() if callable(mask) else mask
         elif spec.mask_source == "info":
             mask = info.get(MASK, [1] * sum(actions.sizes) if final else None)
         observation = spec.flatten(raw, mask, terminated)

@@ -102,7 +102,8 @@ def explained(name: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
             ) from error
         unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
         if unexpected and unexpected[1] in kwargs:
-            raise UsageError(f"{name} does not take the argument {unexpected[1]!r}.") from error
+            hint = " Rendering passes it to the constructor." if unexpected[1] == "render_mode" else ""
+            raise UsageError(f"{name} does not take the argument {unexpected[1]!r}.{hint}") from error
         raise
 
 

@@ -145,10 +145,19 @@ def _default_cap(env: gym.Env) -> int | None:
 
 
 def require_same_spaces(trained: EnvSpec, offered: EnvSpec) -> None:
-    def inputs(spec: EnvSpec) -> dict[str, Any]:
-        return {leaf.name: (leaf.shape, leaf.kind, *leaf.sizes, *leaf.starts) for leaf in spec.observations.leaves}
+    def inputs(spec: EnvSpec) -> dict[str, str]:
+        return {
+            leaf.name: f"{leaf.kind} of shape {list(leaf.shape)}"
+            + (f" with sizes {list(leaf.sizes)} from {list(leaf.starts)}" if leaf.sizes else "")
+            for leaf in spec.observations.leaves
+        }
 
-    if inputs(trained) != inputs(offered):
-        raise UsageError(f"The policy observes {inputs(trained)}, but this environment gives {inputs(offered)}.")
+    wanted, given = inputs(trained), inputs(offered)
+    for name in wanted | given:
+        if wanted.get(name) != given.get(name):
+            raise UsageError(
+                f"The policy observes {name!r} as {wanted.get(name, 'nothing')}, but this environment gives "
+                f"{given.get(name, 'none')}. Check the environment, its arguments and its wrappers."
+            )
     if trained.actions != offered.actions:
         raise UsageError(f"The policy acts in {trained.actions}, but this environment takes {offered.actions}.")

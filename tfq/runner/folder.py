@@ -98,7 +98,9 @@ class RunFolder:
 
     def status(self) -> dict[str, Any]:
         if not self.record.is_file():
-            raise UsageError(f"{self.path} is not a run folder: it has no run.json.")
+            around = [parent for parent in self.path.parents if RunFolder(parent).record.is_file()]
+            hint = f" Did you mean {around[0]}?" if around else ""
+            raise UsageError(f"{self.path} is not a run folder: it has no run.json.{hint}")
         return parse_versioned(self.record.read_bytes(), str(self.record), FORMAT)
 
     def update_status(self, **changes: Any) -> None:

@@ -51,7 +51,7 @@ def evaluation_recipe(
     else:
         never = "A model's own metadata never causes an import, so name"
         if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
-            raise UsageError(f"This policy was trained on {told.env!r}. {never} the environment with --env.")
+            raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
         if told.wrappers and wrappers is None:
             if is_same:
                 raise UsageError(

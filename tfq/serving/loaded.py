@@ -71,7 +71,9 @@ class LoadedPolicy:
         try:
             return spec.stack(self._stack, spec.flatten(observation, mask))
         except RunError as error:
-            raise UsageError(f"The observation does not fit the policy: {error}.") from None
+            is_pair = isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
+            hint = " env.reset() returns (observation, info): pass the first." if is_pair else ""
+            raise UsageError(f"The observation does not fit the policy: {error}.{hint}") from None
 
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
         if stochastic and not self._description.can_sample:

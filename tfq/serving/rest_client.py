@@ -58,6 +58,8 @@ class RestModel:
         except requests.Timeout:
             raise RunError(f"{url} did not answer within {self._timeout:g} seconds.") from None
         except requests.RequestException as error:
+            if "BadStatusLine" in str(error):
+                raise RunError(f"{url} does not answer in HTTP. For a gRPC port, use grpc://HOST:PORT/NAME.") from None
             cause = re.search(r"\[Errno -?\d+\] ([\w ]+)", str(error))
             raise RunError(f"Cannot reach {url}: {cause[1] if cause else error}. Is the server running?") from None
         try:

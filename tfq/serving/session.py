@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tfq.backend import config_pb2, tf
+from tfq.backend import config_pb2, quiet_absl, tf
 from tfq.errors import RunError, UsageError
 from tfq.serving.description import FILE, Description
 
@@ -29,7 +29,7 @@ class SessionModel:
         config.gpu_options.allow_growth = True
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
-            with self._session.graph.as_default(), _without_wildcards(folder) as plain:
+            with self._session.graph.as_default(), _without_wildcards(folder) as plain, quiet_absl():
                 self._meta_graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(plain))
         except (OSError, RuntimeError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
             self.close()
@@ -47,6 +47,8 @@ class SessionModel:
         return self._session._make_callable_from_options(options), dtypes, outputs
 
     def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
+        if not self._callables:
+            raise UsageError("This policy has been closed. Load it again.")
         if signature not in self._callables:
             raise UsageError(f'Serving signature name: "{signature}" not found in signature def')
         return self._callables[signature][1]

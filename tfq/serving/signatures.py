@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.backend import tf
+from tfq.backend import quiet_absl, tf
 from tfq.envs.actions import BoxActions
 from tfq.envs.observations import STATE
 from tfq.maths.arrays import Array
@@ -18,6 +18,7 @@ from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, S
 from tfq.serving.guards import after, guarded, is_finite
 
 
+@quiet_absl()
 def save_model(policy: Policy, reward_scale: float, description: Description, folder: Path) -> None:
     graph = _Graph(policy, reward_scale, description)
     signatures = {GREEDY: graph.signature(graph.greedy), INSPECT: graph.signature(graph.inspect)}

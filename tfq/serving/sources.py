@@ -1,5 +1,6 @@
 """From a SOURCE to a policy. Each kind of source imports only what it needs."""
 
+import os
 from pathlib import Path
 
 from tfq.errors import UsageError, import_extra
@@ -13,6 +14,8 @@ def load(source: str | Path, *, timeout: float = 10.0) -> LoadedPolicy:
     A served model is `http://HOST:PORT/v1/models/NAME` or `grpc://HOST:PORT/NAME`, optionally followed by
     `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.
     """
+    if not isinstance(source, str | os.PathLike):
+        raise UsageError(f"A source is a path or a URL, such as run.export_dir, not a {type(source).__name__}.")
     text = str(source)
     if text.startswith(("http://", "https://")):
         from tfq.serving.rest_client import RestModel
@@ -44,4 +47,5 @@ def base_of(path: Path) -> Path:
     if (path / "saved_model.pb").exists():
         raise UsageError(f"{path} is one version. Give the folder of versions, {path.parent}.")
     found = "holds no run, SavedModel or numbered version" if path.exists() else "does not exist"
-    raise UsageError(f"{path} {found}.")
+    hint = " A server's address begins with http:// or grpc://." if ":" in str(path) else ""
+    raise UsageError(f"{path} {found}.{hint}")

@@ -74,7 +74,7 @@ class Repository:
         self._ended = dict.fromkeys(before, "") | self._ended
         self._ended = {number: cause for number, cause in self._ended.items() if number not in models}
         if models.keys() != before.keys():
-            log.info(f"Serving {self._options.name}, version {' and '.join(map(str, sorted(models)))}.")
+            log.info(f"Loaded {self._options.name}, version {' and '.join(map(str, sorted(models)))}.")
 
     def _read_config(self) -> Any:
         path = self._options.models_config
