@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+import tracemalloc
 import zipfile
 from contextlib import suppress
 from pathlib import Path
@@ -27,11 +28,11 @@ from helpers import (
     set_flags,
     small,
 )
-from toys import Counter, Faulty, Unseeded
+from toys import Counter, Faulty, Spaces, Unseeded, box
 
 import tfq
 
-COMMON = {"steps": 2400, "checkpoint_freq": 100, "eval_freq": 800, "eval_episodes": 2}
+COMMON = {"steps": 3200, "checkpoint_freq": 100, "eval_freq": 800, "eval_episodes": 2}
 CASES = {
     "dqn": (
         "LunarLander-v3",
@@ -64,9 +65,12 @@ def saved_step(run):
 
 def stop(process, number):
     """Returns the exit code, once no process of the run is left."""
+    # Frozen first, so that the run cannot finish while a busy machine is still listing its children.
+    process.send_signal(signal.SIGSTOP)
     children = psutil.Process(process.pid).children(recursive=True)
     # SIGKILL hits the parent alone, as an out-of-memory kill does. The others go to the group, as Ctrl-C does.
     process.kill() if number == signal.SIGKILL else os.killpg(process.pid, number)
+    process.send_signal(signal.SIGCONT)
     assert "Traceback" not in process.communicate(timeout=60)[1]
     for child in psutil.wait_procs(children, timeout=5)[1]:
         with suppress(psutil.NoSuchProcess):
@@ -88,6 +92,7 @@ def test_a_run_that_is_killed_and_signalled_ends_as_one_left_alone(algo):
         time.sleep(chance.random() / 50)
     assert stop(process, signal.SIGKILL) == -signal.SIGKILL
 
+    second = max(second, saved_step("run") + 1)
     process, number = spawn("resume", "run"), signal.SIGTERM if algo in ("a2c", "sac") else signal.SIGINT
     wait_until(lambda: saved_step("run") >= second, process)
     assert stop(process, number) == 128 + number
@@ -265,6 +270,19 @@ def test_export_of_a_running_run():
         assert cli("export", "run", "--to", "base").exit_code == 0
         assert "no best policy" in cli("export", "run", "--to", "base", "--checkpoint", "best").stderr
     assert tfq.load("base")._description.scores["policy_steps"] == 200
+
+
+def test_saving_makes_no_copy_of_the_buffer():
+    def wide():
+        return Spaces(box(0, 1, (20_000,)))
+
+    settings = small("dqn", steps=1000, learning_starts=1000, buffer_size=1000, normalize=False, checkpoint_freq=0)
+    with tfq.start("dqn", wide, out="run", **settings) as training:
+        assert list(training)[-1].step == 1000
+        tracemalloc.start()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert max(Path("run/checkpoints").iterdir()).stat().st_size > 80e6 > 3 * peak
 
 
 def test_memory_stays_flat_once_the_buffer_is_full():

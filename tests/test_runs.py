@@ -252,3 +252,15 @@ def test_the_guide_to_your_own_environment_runs():
     assert trained > random + 5000
     played = subprocess.run([sys.executable, "-c", use], capture_output=True, text=True)
     assert played.stdout.startswith("order "), played.stderr
+
+
+def test_training_and_evaluation_never_share_an_environment():
+    env = Counter()
+    with pytest.raises(tfq.UsageError, match="new environment on each call"):
+        tfq.train("dqn", lambda: env, **small("dqn", eval_freq=32))
+    assert tfq.train("dqn", lambda: env, **small("dqn")).steps == 64
+
+
+def test_life_loss_without_lives_is_not_ignored():
+    with pytest.raises(tfq.RunError, match="needs info"):
+        tfq.train("dqn", Counter, **small("dqn", terminal_on_life_loss=True))

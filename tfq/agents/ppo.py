@@ -10,7 +10,7 @@ from tfq.config.settings import PPOSettings
 from tfq.config.values import scheduled
 from tfq.envs.player import EnvSpec
 from tfq.learner import Update, when
-from tfq.maths.arrays import clip
+from tfq.maths.arrays import Array, clip
 from tfq.maths.losses import clipped_surrogate, mean_where
 from tfq.maths.optimizers import Adam
 
@@ -49,13 +49,7 @@ class PPO:
         approx_kl = mean_where(batch.real, ratio - 1 - log_ratio)
 
         taken = tf.cast(self._within_kl, tf.float32)
-        # The margin of 1.5 is Stable-Baselines3's. Past it, the rest of this rollout's updates are dropped.
-        proceed = (
-            True
-            if settings.target_kl is None
-            else self._within_kl.assign(self._within_kl & (approx_kl <= 1.5 * settings.target_kl))
-        )
-        when(proceed, lambda: self.optimizer.step(gradient, learning_rate))
+        when(self._may_go_on(approx_kl), lambda: self.optimizer.step(gradient, learning_rate))
 
         metrics = {
             "loss": loss,
@@ -66,3 +60,10 @@ class PPO:
             "clip_fraction": mean_where(batch.real, tf.cast(tf.abs(ratio - 1) > clip_range, tf.float32)),
         }
         return Update(metrics | diagnostics(decision, batch, shared), taken=taken)
+
+    def _may_go_on(self, approx_kl: Array) -> Array | bool:
+        """Once the policy has moved too far, the rest of this rollout's updates are dropped."""
+        if self.settings.target_kl is None:
+            return True
+        # The margin of 1.5 is Stable-Baselines3's.
+        return self._within_kl.assign(self._within_kl & (approx_kl <= 1.5 * self.settings.target_kl))

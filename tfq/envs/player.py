@@ -3,7 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+from weakref import WeakValueDictionary
 
 import gymnasium as gym
 
@@ -40,12 +41,17 @@ def blamed(error: Exception, moment: str) -> Exception:
 
 
 class Player:
+    # Two players on one environment, as `lambda: env` gives, would step each other's episodes.
+    _open: ClassVar[WeakValueDictionary[int, "Player"]] = WeakValueDictionary()
+
     def __init__(self, recipe: EnvRecipe) -> None:
         self.env = recipe.make()
+        if self._open.setdefault(id(self.env.unwrapped), self) is not self:
+            raise UnfitEnvironment(f"{recipe.name} must make a new environment on each call. It returned one in use.")
         try:
             self.spec = self._inspect(recipe)
         except BaseException:
-            self.env.close()
+            self.close()
             raise
         self._observations = self.spec.observations
         self._previous: Observation | None = None
@@ -137,4 +143,5 @@ class Player:
         return observation, total
 
     def close(self) -> None:
+        self._open.pop(id(self.env.unwrapped), None)
         self.env.close()

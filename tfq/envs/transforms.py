@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfq.envs.rollout import Rollout
+from tfq.errors import RunError
 
 Transform = Callable[[Rollout], Rollout]
 LIVES = "lives"
@@ -17,4 +18,6 @@ def clip_rewards(rollout: Rollout) -> Rollout:
 
 def end_at_life_loss(rollout: Rollout) -> Rollout:
     lives = rollout.info[LIVES]
+    if np.isnan(lives[1:][rollout.real]).any():
+        raise RunError(f'terminal_on_life_loss needs info["{LIVES}"] from every step of the environment.')
     return replace(rollout, terminated=rollout.terminated | (rollout.real & (lives[1:] < lives[:-1])))

@@ -62,8 +62,6 @@ class SyncEnvs:
     def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
         self._players = [Player(recipe) for _ in range(n_envs)]
         self.spec, self.n_envs = self._players[0].spec, n_envs
-        if len({id(player.env.unwrapped) for player in self._players}) < n_envs:
-            raise UsageError(f"{recipe.name} must make a new environment on each call. It returned the same one twice.")
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         each = for_step(self.spec.actions, actions)

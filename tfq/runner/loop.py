@@ -36,17 +36,12 @@ class Loop:
         self.actor = Actor(self.policy, self.agent.explorer(), settings)
         self.memory = _make_memory(settings, self.agent)
         self.learner = Learner(self.agent, self.memory.draw, settings.xla)
-        self.collector = Collector(
-            envs,
-            self.actor,
-            transforms=[
-                *[end_at_life_loss] * settings.terminal_on_life_loss,
-                *[clip_rewards] * settings.clip_rewards,
-                *transforms,
-            ],
-            info_keys=[*settings.info_keys, *[LIVES] * settings.terminal_on_life_loss],
-            seed=settings.seed,
-        )
+        info_keys = settings.info_keys
+        if settings.clip_rewards:
+            transforms = [clip_rewards, *transforms]
+        if settings.terminal_on_life_loss:
+            transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
+        self.collector = Collector(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
 
     @property
     def step(self) -> int:
