@@ -50,6 +50,7 @@ ppo:
     eval_episodes: 20
     n_steps: 32
     n_epochs: 20
+    normalize: false
     gamma: 0.98
     gae_lambda: 0.8
     clip_range: lin_0.2
