@@ -82,10 +82,12 @@ class Learner:
             return tf.concat([self._agent.policy.network.weights, tf.reshape(rows, [-1])], 0)
 
         compiled = compile_step(run_block, self._xla, *pipeline.signature)
-        size = len(self._agent.policy.weights)
+        size, captured = len(self._agent.policy.weights), compiled.captured_inputs
+        # The public call binds and checks its arguments anew each time, which costs as much as a small update.
+        call_flat = getattr(compiled, "_call_flat", lambda packed, _: compiled(*packed))
 
         def run(*packed: Array) -> tuple[np.ndarray, np.ndarray]:
-            results = compiled(*packed).numpy()
+            results = call_flat(list(packed), captured).numpy()
             return results[:size], results[size:].reshape(self._count, -1).copy()
 
         return run

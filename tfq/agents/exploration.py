@@ -38,10 +38,9 @@ class EpsilonGreedy(Explore):
 
     def __call__(self, distribution: Any, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
         # One draw for each environment: a shared one would make them all explore at the same moments.
-        explores = random.random(len(first)) < self.epsilon(step)
-        choice = distribution.greedy()
-        if np.count_nonzero(explores):
-            return np.where(explores[:, None], self._actions.random_choice(len(first), mask, random), choice)
+        draws, epsilon, choice = random.random(len(first)), self.epsilon(step), distribution.greedy()
+        if min(draws.tolist()) < epsilon:
+            return np.where(draws[:, None] < epsilon, self._actions.random_choice(len(first), mask, random), choice)
         return choice
 
     def summaries(self, step: int) -> dict[str, float]:

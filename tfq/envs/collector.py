@@ -18,7 +18,7 @@ from tfq.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-Behaviour = Callable[[Observation, np.ndarray, int], Mapping[str, Any]]
+Behaviour = Callable[[Observation, np.ndarray, int], dict[str, Any]]
 
 
 class _Row(NamedTuple):
@@ -115,8 +115,8 @@ class Collector:
 
     def _ask_policy(self) -> dict[str, np.ndarray]:
         returned = self._policy(self._observation, self._first, self.step)
-        if not isinstance(returned, Mapping) or "action" not in returned:
-            got = f"the keys {list(returned)}" if isinstance(returned, Mapping) else type(returned).__name__
+        if not isinstance(returned, dict) or "action" not in returned:
+            got = f"the keys {list(returned)}" if isinstance(returned, dict) else type(returned).__name__
             raise UsageError(f"The policy must return a dict with an 'action'. It returned {got}.")
         outputs = {name: np.array(value) for name, value in returned.items()}
         if outputs["action"].shape != self._action_shape:

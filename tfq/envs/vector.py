@@ -53,6 +53,10 @@ def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
 
 
 def _batched(outcomes: Sequence[Outcome]) -> Steps:
+    if len(outcomes) == 1:
+        # The usual case for replay. A player's arrays are copies already, so they only need a batch axis.
+        only, reward, ended, cut, info = outcomes[0]
+        return {name: array[None] for name, array in only.items()}, (reward,), (ended,), (cut,), (info,)
     observations, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
     observation = {name: np.array([each[name] for each in observations]) for name in observations[0]}
     return observation, rewards, terminated, truncated, infos

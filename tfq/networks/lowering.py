@@ -57,11 +57,11 @@ def lower(network: Network, weights: np.ndarray, outputs: Sequence[str]) -> Call
     def forward(inputs: Arrays) -> Arrays:
         values = {sources[name]: value for name, value in inputs.items()}
         for operation, arguments, results in steps:
-            result = operation(*map(values.get, arguments))
-            if len(results) == 1:
-                values[results[0]] = result
+            if len(arguments) == 1:
+                values[results[0]] = operation(values[arguments[0]])
             else:
-                values.update(zip(results, result, strict=True))
+                result = operation(*(values[argument] for argument in arguments))
+                values.update(zip(results, result if len(results) > 1 else [result], strict=True))
         return {name: values[sink] for name, sink in sinks.items()}
 
     return forward
