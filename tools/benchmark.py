@@ -44,23 +44,24 @@ def best(speeds: Speeds, name: str, library: str) -> tuple[float, int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="*", default=list(WORKLOADS))
+    parser.add_argument("names", nargs="*", help="some of the workloads, or of the replay variants")
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--peers", help="the Python of the peers' virtual environment")
     mode.add_argument("--replay", action="store_true", help="what priorities and a large buffer cost on dqn-steady")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3.0)
     arguments = parser.parse_args()
+    names = arguments.names or list(REPLAY_VARIANTS if arguments.replay else WORKLOADS)
     if arguments.replay:
-        speeds = measure({"tfq": sys.executable}, list(REPLAY_VARIANTS), [1], arguments.repeats, arguments.seconds)
+        speeds = measure({"tfq": sys.executable}, names, [1], arguments.repeats, arguments.seconds)
         print("| Replay | Steps/s |\n|---|--:|")
-        for name in REPLAY_VARIANTS:
+        for name in names:
             print(f"| {name} | {best(speeds, name, 'tfq')[0]:,.0f} |")
         return
     pythons = {"tfq": sys.executable, "sb3": arguments.peers, "sbx": arguments.peers}
-    speeds = measure(pythons, arguments.names, [1, 2], arguments.repeats, arguments.seconds)
+    speeds = measure(pythons, names, [1, 2], arguments.repeats, arguments.seconds)
     print("| Workload | tfq | Stable-Baselines3 | SBX | Ratio to the faster |\n|---|--:|--:|--:|--:|")
-    for name in arguments.names:
+    for name in names:
         results = [best(speeds, name, library) for library in pythons]
         cells = " | ".join(f"{speed:,.0f} ({threads})" if speed else "none" for speed, threads in results)
         print(f"| {name} | {cells} | {results[0][0] / max(results[1:])[0]:.2f} |")
