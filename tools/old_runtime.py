@@ -1,7 +1,7 @@
 """Runs exports in a libtensorflow through its C API, as an older TF Serving would. It needs only the standard library.
 
-    micromamba create -y -p /tmp/old -c conda-forge "libtensorflow=2.19.1=cpu*"
-    python tools/old_runtime.py /tmp/old/lib/libtensorflow.so tests/stored/format_1/*/export/1
+    micromamba create -y -p ./.venv-old -c conda-forge "libtensorflow=2.19.1=cpu*"
+    python tools/old_runtime.py ./.venv-old/lib/libtensorflow.so tests/stored/format_1/*/export/1
 
 Each signature must answer the export's example request, and the graph must refuse an input of the wrong shape.
 """

@@ -2,6 +2,7 @@
 dqn:
   CartPole-v1:
     steps: 50_000
+    layer_norm: true
     eval_freq: 5_000
     eval_episodes: 20
   LunarLander-v3:
