@@ -24,6 +24,8 @@ from tfq.config.values import (
 )
 
 ENCODERS = ("auto", "mlp", "small", "nature")
+Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "silu"], Word]
+NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word]
 
 
 class Settings(BaseModel):
@@ -56,7 +58,7 @@ class Settings(BaseModel):
     xla: bool = True
 
     net_arch: Architecture = [64, 64]
-    activation: Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "silu"], Word] = "relu"
+    activation: Activation = "relu"
     layer_norm: bool = False
     encoder: str = "auto"
     image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], Word] = "auto"
@@ -168,7 +170,7 @@ class ContinuousSettings(ReplaySettings):
     steps: Size = 50_000
     net_arch: Architecture = [128, 128]
     learning_rate: Schedule = 1e-3
-    noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word] = "none"
+    noise_type: NoiseType = "none"
     noise_std: Amount = 0.1
     noise_std_final: Amount | None = None
 
@@ -199,7 +201,7 @@ class SACSettings(ContinuousSettings):
 
 
 class TD3Settings(ContinuousSettings):
-    noise_type: Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word] = "normal"
+    noise_type: NoiseType = "normal"
     policy_delay: Size = 2
     target_policy_noise: Amount = 0.2
     target_noise_clip: Amount = 0.5
@@ -210,7 +212,7 @@ class OnPolicySettings(Settings):
 
     steps: Size = 300_000
     n_envs: Size = 8
-    activation: Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "silu"], Word] = "tanh"
+    activation: Activation = "tanh"
     max_grad_norm: Positive | None = 0.5
     batch_size: Size | None = None
     n_steps: Size = 8

@@ -30,13 +30,14 @@ def number(value: Any) -> float:
 
 
 def whole_number(value: Any) -> int:
+    amount = number(value)
     if isinstance(value, PerhapsThousands) or (isinstance(value, str) and THOUSANDS.fullmatch(value)):
-        raise ValueError(f"could mean {number(value):.0f} or {number(value):.0f}_000, so write one of those")
-    if not number(value).is_integer():
+        raise ValueError(f"could mean {amount:.0f} or {amount:.0f}_000, so write one of those")
+    if not amount.is_integer():
         raise ValueError("must be a whole number")
-    if abs(number(value)) >= 2**63:
+    if abs(amount) >= 2**63:
         raise ValueError("is too large")
-    return int(value) if isinstance(value, Integral) else int(number(value))
+    return int(value) if isinstance(value, Integral) else int(amount)
 
 
 def _schedule(value: Any) -> float | str:

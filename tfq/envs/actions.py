@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tfq.envs.observations import with_tuples
 from tfq.errors import UnfitEnvironment, UsageError
 
 # Environments write "no bound" as the largest float32 too.
@@ -132,7 +133,7 @@ def _bounds(values: np.ndarray) -> tuple[float | None, ...]:
 
 
 def actions_from_json(content: dict[str, Any]) -> ActionSpec:
-    fields: dict[str, Any] = {key: tuple(value) if isinstance(value, list) else value for key, value in content.items()}
+    fields = with_tuples(content)
     return BoxActions(**fields) if content["space"] == "Box" else DiscreteActions(**fields)
 
 

@@ -135,11 +135,12 @@ class ObservationSpec:
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        leaves = [_with_tuples(leaf) for leaf in content["leaves"]]
+        leaves = [with_tuples(leaf) for leaf in content["leaves"]]
         return cls(tuple(Leaf(**leaf) for leaf in leaves), content["mask_source"])
 
 
-def _with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
+    """A spec's fields as they were before JSON turned its tuples into lists."""
     return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
 
 

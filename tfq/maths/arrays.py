@@ -17,7 +17,6 @@ Array = Any
 NUMPY = SimpleNamespace(
     argmax=lambda x: x.argmax(-1),
     astype=lambda x, dtype: x.astype(dtype, copy=False),
-    concat=lambda parts: np.concatenate(parts, -1),
     exp=np.exp,
     log=np.log,
     max=lambda x: x.max(-1),
@@ -36,7 +35,6 @@ NUMPY = SimpleNamespace(
 TENSORFLOW = SimpleNamespace(
     argmax=lambda x: tf.argmax(x, -1),
     astype=tf.cast,
-    concat=lambda parts: tf.concat(parts, -1),
     exp=tf.exp,
     log=tf.math.log,
     max=lambda x: tf.reduce_max(x, -1),
@@ -54,7 +52,7 @@ TENSORFLOW = SimpleNamespace(
 
 
 def namespace(x: Array) -> SimpleNamespace:
-    """Reductions, `argmax` and `concat` work on the last axis."""
+    """Reductions and `argmax` work on the last axis."""
     return NUMPY if isinstance(x, np.ndarray) else TENSORFLOW
 
 

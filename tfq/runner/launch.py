@@ -121,9 +121,10 @@ def reopen(
 
 def _is_still_finished(folder: RunFolder, settings: Settings, is_extended: bool) -> bool:
     """Whether the limit that ended the run still stands. The user may have lifted it in `config.yaml`."""
-    limit = folder.run().stopped_by
+    run = folder.run()
+    limit = run.stopped_by
     if limit in ("steps", "caller"):
-        return not is_extended and folder.run().steps >= settings.steps
+        return not is_extended and run.steps >= settings.steps
     state = load_checkpoint(folder, settings, only=())
     stands = state is not None and state["settings"][limit] == repr(getattr(settings, limit))
     if stands and is_extended:

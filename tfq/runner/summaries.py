@@ -17,7 +17,7 @@ from tfq.files import writing
 class Summaries:
     def __init__(self, folder: Path, sizes: Mapping[str, int], settings: Settings) -> None:
         """Cuts the files back to `sizes`, their lengths at the checkpoint, and goes on in a new file."""
-        self._folder, self._sizes = folder, dict(sizes)
+        self._sizes = dict(sizes)
         with writing(folder):
             folder.mkdir(exist_ok=True)
             for path in folder.glob("events.out.tfevents.*.tfq"):

@@ -108,15 +108,12 @@ class Repository:
     def find(self, target: Target) -> tuple[int, SessionModel]:
         models, labels = self._served
         self._require_name(target)
-        if target.label is not None and target.label not in labels:
+        if target.label is None:
+            number = max(models) if target.version is None else target.version
+        elif target.label in labels:
+            number = labels[target.label]
+        else:
             raise UsageError(f"Unrecognized servable version label: {target.label}")
-        number = (
-            labels[target.label]
-            if target.label is not None
-            else max(models)
-            if target.version is None
-            else target.version
-        )
         if number not in models:
             raise NotFound(f"Servable not found for request: Specific({target.name}, {number})")
         return number, models[number]
