@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import ALGOS, CONTINUOUS, make_loop, run_loop, scalars_of, small
-from toys import OneState, Order, Recall, Spot
+from toys import OneState, Order, Recall
 
 import tfq
 from tfq.backend import tf
@@ -73,9 +73,3 @@ def test_memory_solves_what_the_present_cannot(algo, extra):
             policy.inspect(observation)
             observation, reward, *_ = env.step(policy.act(observation))
         assert reward == 1
-
-
-@pytest.mark.parametrize("algo", ["dqn", "ppo"])
-def test_pixels(algo):
-    run = tfq.train(algo, Spot, **small(algo, steps=400, learning_rate=2e-3))
-    assert tfq.evaluate(run.path, episodes=20).mean_return == 1

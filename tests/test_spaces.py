@@ -187,12 +187,3 @@ def test_toy_text_works_as_it_is(algo, env, inputs):
     assert set(policy._model.signatures["serving_default"].inputs) == set(inputs)
     # Taxi charges 10 for a pick-up or drop-off that its mask forbids.
     assert min(tfq.evaluate(policy, episodes=2).returns) >= -200
-
-
-def test_an_atari_game_follows_the_protocol():
-    run = tfq.train(
-        "dqn", "ALE/Breakout-v5", **small("dqn", steps=48, frame_stack=4, atari=True, terminal_on_life_loss=True)
-    )
-    policy = tfq.load(run.export_dir)
-    assert policy._description.inputs == {"observation": ((4, 84, 84), "uint8")}
-    assert tfq.evaluate(policy, episodes=1, max_steps=20).lengths == [20]

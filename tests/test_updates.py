@@ -1,4 +1,5 @@
 from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -7,7 +8,7 @@ from toys import Counter, Masked, OneState, Spaces, box
 
 from tfq.agents.actor_critic import assess_rollout
 from tfq.backend import tf
-from tfq.learner import Learner
+from tfq.learner import Learned
 from tfq.networks.lowering import lower
 from tfq.pipeline import Pipeline
 from tfq.replay.buffer import Batch
@@ -32,13 +33,32 @@ def test_a_new_agent_has_equal_targets_and_unequal_twins():
         assert (first != second).all()
 
 
+class OneByOne:
+    """A learner that makes each update by a call of its own, with no pipeline. XLA draws other noise than TensorFlow."""
+
+    def __init__(self, loop):
+        self.loop = loop
+        self.update = tf.function(
+            loop.agent.update, jit_compile=loop.agent.settings.algo in CONTINUOUS, autograph=False
+        )
+
+    def learn(self):
+        agent = self.loop.agent
+        shared, batches = tf.nest.map_structure(lambda leaf: tf.constant(leaf), tuple(self.loop.memory.draw()))
+        shared["step"] = tf.cast(shared.get("step", 0), tf.int64)
+        shared, count = agent.prepare(shared), len(tf.nest.flatten(batches)[0])
+        done = [self.update(tf.nest.map_structure(itemgetter(k), batches), shared) for k in range(count)]
+        agent.policy.weights[:] = agent.policy.network.weights.numpy()
+        return Learned([], np.zeros((count, 0)), np.ones(count), np.array([each.errors for each in done]))
+
+
 @pytest.mark.parametrize("algo", ALGOS)
 def test_fused_updates_equal_single_ones_and_are_traced_once(algo):
     extra = {"a2c": {"batch_size": 8}, "ppo": {"clip_range": "lin_0.2"}}.get(
         algo, {"gradient_steps": 5, "per_alpha": 0.5}
     )
     fused, single = (make_loop(algo, classic(algo), learning_rate="lin_1e-2", **extra) for _ in range(2))
-    single.learner = Learner(single.agent, single.memory.draw, xla=algo != "dqn", fuse=False)
+    single.learner = OneByOne(single)
     before, traces, update = fused.policy.weights.copy(), [], fused.agent.update
     fused.agent.update = lambda *arguments: traces.append(1) or update(*arguments)
     blocks = [each for each in run_loop(fused, 56) if each.learned]
@@ -96,7 +116,7 @@ def test_the_next_block_sees_new_priorities():
     next(pipeline)
     for slot in (1, 2, 4):
         tree.update(np.arange(100), np.arange(100) == slot)
-        block = pipeline.unpack(next(pipeline))
+        block = pipeline._packing.unpack(next(pipeline))
         assert set(block.batches.observation["observation"].numpy().ravel()) == {slot % 4}
 
 
@@ -107,7 +127,7 @@ def test_the_pipeline_keeps_types_copies_arrays_and_raises_errors_as_they_are():
     next(pipeline)
     packed = next(pipeline)
     reused["f"] += 2
-    block = {name: tensor.numpy() for name, tensor in pipeline.unpack(packed).items()}
+    block = {name: tensor.numpy() for name, tensor in pipeline._packing.unpack(packed).items()}
     for name, expected in (reused | {"f": reused["f"] * 0}).items():
         np.testing.assert_array_equal(block[name], expected, strict=True)
     with pytest.raises(ZeroDivisionError):
@@ -248,7 +268,7 @@ def test_numpy_acting_equals_the_keras_model(algo, activation):
     inputs = {
         name: random.normal(size=(5, *each.shape)).astype(np.float32) for name, each in policy.features.by_input.items()
     }
-    lowered = lower(policy.network, policy.weights, sorted(policy.outputs))(inputs)
+    lowered = lower(policy.network, policy.network.split(policy.weights), sorted(policy.outputs))(inputs)
     for name, expected in policy.network(inputs).items():
         np.testing.assert_allclose(lowered[name], expected, atol=1e-4)
 
@@ -256,7 +276,7 @@ def test_numpy_acting_equals_the_keras_model(algo, activation):
 def test_an_unknown_layer_acts_through_the_compiled_step_and_frozen_weights_stay():
     loop = make_loop("dqn", "CartPole-v1", encoder="toys:encoder")
     network, before = loop.policy.network, loop.policy.weights.copy()
-    assert lower(network, loop.policy.weights, ["q_values"]) is None
+    assert lower(network, network.split(loop.policy.weights), ["q_values"]) is None
     run_loop(loop, 64)
     moved = [change.any() for change in network.split(loop.policy.weights - before)]
     assert moved == [part.trainable for part in network.parts]

@@ -156,18 +156,29 @@ class Recall(gym.Env):
 
 
 class Spot(gym.Env):
-    """Say which half of the picture is bright."""
+    """Say which half of the picture holds the bright square. Continuous actions say it with their sign."""
 
-    observation_space, action_space = box(0, 255, (12, 12, 1), np.uint8), spaces.Discrete(2)
+    def __init__(self, shape=(12, 12, 1), continuous=False, in_dict=False):
+        picture, self.in_dict = box(0, 255, tuple(shape), np.uint8), in_dict
+        self.observation_space = spaces.Dict({"camera": picture, "speed": box(0, 1)}) if in_dict else picture
+        self.action_space = box(-1, 1) if continuous else spaces.Discrete(2)
+        self.picture = np.zeros(shape, np.uint8)
+
+    def observe(self):
+        return {"camera": self.picture, "speed": np.zeros(1, np.float32)} if self.in_dict else self.picture
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.side, picture = int(self.np_random.integers(2)), np.zeros((12, 12, 1), np.uint8)
-        picture[:, 6 * self.side : 6 * self.side + 6] = 255
-        return picture, {}
+        self.picture[:] = 80
+        pixels = np.moveaxis(self.picture, 0, -1) if len(self.picture) < 4 else self.picture
+        self.side, size = int(self.np_random.integers(2)), len(pixels) // 4
+        top, left = self.np_random.integers(3 * size), self.np_random.integers(size) + 2 * size * self.side
+        pixels[top : top + size, left : left + size] = 255
+        return self.observe(), {}
 
     def step(self, action):
-        return np.zeros((12, 12, 1), np.uint8), float(action == self.side), True, False, {}
+        pay = float(action == self.side) if np.ndim(action) == 0 else float(action[0]) * (2 * self.side - 1)
+        return self.observe(), pay, True, False, {}
 
 
 class TwoLives(Counter):

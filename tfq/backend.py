@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 from tfq.errors import UsageError
 
-__all__ = ["config_pb2", "hparams_summary", "keras", "quiet_absl", "tf", "use_threads"]
+__all__ = ["config_pb2", "has_gpu", "hparams_summary", "keras", "quiet_absl", "tf", "use_threads"]
 
 
 @contextmanager
@@ -62,10 +62,15 @@ def quiet_absl() -> Iterator[None]:
         absl.setLevel(level)
 
 
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
 def use_threads(count: int) -> bool:
-    """Sets the threads of one operation. False if TensorFlow has already started with another number."""
+    """Sets the threads within and across operations. False if TensorFlow has already started with another number."""
     try:
         tf.config.threading.set_intra_op_parallelism_threads(count)
+        tf.config.threading.set_inter_op_parallelism_threads(count)
     except RuntimeError:
         return False
     return True

@@ -1,5 +1,6 @@
 """Running statistics that bring observations and rewards to a size that networks can learn from."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -38,8 +39,11 @@ class RunningMoments:
 
 
 class ObservationNormalizer:
-    def __init__(self, shapes: dict[str, tuple[int, ...]]) -> None:
+    """`pixels` names the images. Their shape is that of one frame, since the frames of a stack are alike."""
+
+    def __init__(self, shapes: dict[str, tuple[int, ...]], pixels: Collection[str] = ()) -> None:
         self.moments = {name: RunningMoments(shape) for name, shape in shapes.items()}
+        self._pixels = pixels
         self._publish()
 
     @property
@@ -48,14 +52,21 @@ class ObservationNormalizer:
 
     def observe(self, rollout: Rollout) -> None:
         for name, moments in self.moments.items():
-            moments.add(rollout.observation[name][:-1][rollout.real])
+            rows = rollout.observation[name][:-1]
+            is_stack = rows.ndim - 2 > moments.mean.ndim
+            moments.add((rows[:, :, -1] if is_stack else rows)[rollout.real])
         self._publish()
 
     def _publish(self) -> None:
         self.statistics: Statistics = {
-            name: (np.asarray(moments.mean, np.float32), np.asarray((moments.variance + 1e-8) ** -0.5, np.float32))
+            name: (np.asarray(moments.mean, np.float32), np.asarray(self._variance(name) ** -0.5, np.float32))
             for name, moments in self.moments.items()
         }
+
+    def _variance(self, name: str) -> np.ndarray:
+        variance = self.moments[name].variance
+        # One scale for a whole image, of at least one grey level: a pixel that has never changed has none of its own.
+        return variance.mean() + 1.0 if name in self._pixels else variance + 1e-8
 
     def state(self) -> dict[str, Any]:
         return {name: moments.state() for name, moments in self.moments.items()}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfq.backend import tf
+from tfq.maths.compiling import Xla, traced
 
 _FLOAT, _LONG, _SMALL, _PIXELS = map(np.dtype, ("float32", "int64", "int32", "uint8"))
 
@@ -59,7 +60,7 @@ class Pipeline:
         block = draw()
         self._packing = _Packing(block)
         self._first: list[np.ndarray] | None = self._packing.pack(block)
-        self.signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in self._first)
+        self._signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in self._first)
         self._iterator = self._iterate()
 
     def __next__(self) -> tuple[tf.Tensor, ...]:
@@ -69,9 +70,15 @@ class Pipeline:
             raise failure
         return packed if isinstance(packed, tuple) else (packed,)
 
-    def unpack(self, packed: tuple[tf.Tensor, ...]) -> Any:
-        """The block's own structure again. This runs inside the compiled step."""
-        return self._packing.unpack(packed)
+    def compile(self, step: Callable[[Any], tf.Tensor], xla: Xla) -> Callable[[tuple[tf.Tensor, ...]], np.ndarray]:
+        """`step` takes a block in its own structure. The result takes an element from here, and never retraces."""
+        compiled = traced(lambda *packed: step(self._packing.unpack(packed)), xla).get_concrete_function(
+            *self._signature
+        )
+        captured = compiled.captured_inputs
+        # The public call binds and checks its arguments anew each time, which costs as much as a small update.
+        call_flat = getattr(compiled, "_call_flat", lambda packed, _: compiled(*packed))
+        return lambda packed: call_flat(list(packed), captured).numpy()
 
     def _draw_packed(self) -> list[np.ndarray]:
         try:
@@ -79,11 +86,11 @@ class Pipeline:
         except BaseException as error:
             # tf.data would bury the error in an UnknownError, so `__next__` raises it as it is.
             self._failure = error
-            return [np.zeros(spec.shape, spec.dtype.as_numpy_dtype) for spec in self.signature]
+            return [np.zeros(spec.shape, spec.dtype.as_numpy_dtype) for spec in self._signature]
         return packed
 
     def _iterate(self) -> Iterator[Any]:
-        dtypes = [spec.dtype for spec in self.signature]
+        dtypes = [spec.dtype for spec in self._signature]
         fetch = tf.function(lambda _: tf.numpy_function(self._draw_packed, [], dtypes), autograph=False)
         # The raw operation does not keep its function alive.
         self._fetch = fetch.get_concrete_function(tf.TensorSpec([], tf.int32))
@@ -93,12 +100,12 @@ class Pipeline:
             other_arguments=[],
             f=self._fetch,
             output_types=dtypes,
-            output_shapes=[spec.shape for spec in self.signature],
+            output_shapes=[spec.shape for spec in self._signature],
             use_inter_op_parallelism=False,
         )
         options = tf.data.Options()
         # Autotuning reads ahead, which would draw from stale priorities and spoil the seeds.
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        element = self.signature if len(dtypes) > 1 else self.signature[0]
+        element = self._signature if len(dtypes) > 1 else self._signature[0]
         return iter(tf.data.experimental.from_variant(mapped, element).with_options(options))

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.backend import tf
 from tfq.envs.actions import DiscreteActions
 from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import EnvSpec
 from tfq.maths.arrays import Array, namespace
+from tfq.maths.compiling import choose_xla
 from tfq.maths.distributions import ActionValues, Categorical, Deterministic, Gaussian, SquashedGaussian
+from tfq.networks.acting import Acting
 from tfq.networks.features import Features
-from tfq.networks.lowering import lower
 from tfq.networks.network import Arrays, Network
-from tfq.normalizer import ObservationNormalizer, Statistics
+from tfq.normalizer import Statistics
 
 Forward = Callable[[Arrays], Arrays]
 
@@ -32,15 +32,13 @@ class Policy:
         """`critic` is a separate network that values choices. Only the export's `inspect` uses it."""
         self.critic = critic
         self.spec, self.features, self.network = spec, features, network
-        self.normalizer = ObservationNormalizer(features.normalized_shapes)
+        self.normalizer = features.normalizer()
+        self.xla = choose_xla(xla, network.has_convolutions)
         self.outputs = set(network.model.output)
         self.state_size = network.model.output["state"].shape[-1] if "state" in self.outputs else 0
         # The learner refreshes this copy after each block, and acting reads it without entering TensorFlow.
         self.weights = network.weights.numpy().copy()
-        compiled = tf.function(network.__call__, jit_compile=xla, autograph=False)
-        self._forward = lower(network, self.weights, sorted(self.outputs - {"value"})) or (
-            lambda inputs: {name: output.numpy() for name, output in compiled(inputs).items()}
-        )
+        self._acting = Acting(network, self.weights, self._inputs, self.xla)
 
     @property
     def can_sample(self) -> bool:
@@ -55,16 +53,19 @@ class Policy:
         first: Array | None = None,
     ) -> Decision:
         """Pure, on NumPy arrays or tensors. `state` and `first` are as `RecurrentCore` takes them."""
+        return self._decision(forward(self._inputs(statistics, observation, state, first)), observation)
+
+    def _inputs(self, statistics: Statistics, observation: Observation, state: Array, first: Array) -> Arrays:
         inputs = self.features(observation, statistics)
-        if self.state_size:
-            inputs |= {"state": state, "first": first}
-        outputs = forward(inputs)
+        return inputs | {"state": state, "first": first} if self.state_size else inputs
+
+    def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
         value = outputs["value"][:, 0] if "value" in outputs else None
         return Decision(self._distribution(outputs, observation.get(MASK)), value, outputs.get("state"))
 
     def _distribution(self, outputs: Arrays, mask: Array | None) -> Any:
         if "q_values" in outputs:
-            return ActionValues(outputs["q_values"], mask)
+            return ActionValues(outputs["q_values"], mask, outputs.get("atoms"))
         if isinstance(self.spec.actions, DiscreteActions):
             return Categorical(outputs["logits"], self.spec.actions.sizes, mask)
         if "log_std" not in outputs:
@@ -72,9 +73,12 @@ class Policy:
         # An actor-critic needs the exact density of what it did, so its actions are clipped and not squashed.
         return (Gaussian if "value" in self.outputs else SquashedGaussian)(outputs["mean"], outputs["log_std"])
 
-    def decide(self, observation: Observation, state: np.ndarray | None, first: np.ndarray) -> Decision:
-        """The step on a batch of NumPy observations, by the fastest way that this network allows."""
-        return self.step(self._forward, self.normalizer.statistics, observation, state, first[None])
+    def decide(
+        self, observation: Observation, state: np.ndarray | None, first: np.ndarray, draws: np.ndarray | None = None
+    ) -> Decision:
+        """The step on a batch of NumPy observations. `draws` are for a noisy network, as `Network` takes them."""
+        outputs = self._acting((self.normalizer.statistics, observation, state, first[None]), draws)
+        return self._decision(outputs, observation)
 
     def to_env(self, choice: Array) -> Array:
         return self.spec.actions.to_env(choice, namespace(choice))

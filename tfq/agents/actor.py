@@ -28,7 +28,9 @@ class Actor:
         if self._warm_up and step < self._warm_up.steps:
             choice = self._warm_up(mask, first, self._random)
         else:
-            decision = self._policy.decide(observation, self._state, first)
+            noise = self._policy.network.noise.size
+            draws = self._random.standard_normal(noise, np.float32) if noise else None
+            decision = self._policy.decide(observation, self._state, first, draws)
             choice = self.explore(decision.distribution, mask, first, step, self._random)
             if decision.state is not None:
                 outputs[STATE], self._state = self._state * ~first[:, None], decision.state

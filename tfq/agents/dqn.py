@@ -1,4 +1,4 @@
-"""Deep Q-learning (Mnih et al. 2015)."""
+"""Deep Q-learning (Mnih et al. 2015). With every switch on, it is Rainbow (Hessel et al. 2018)."""
 
 from typing import Any
 
@@ -10,15 +10,18 @@ from tfq.envs.actions import DiscreteActions
 from tfq.envs.player import EnvSpec
 from tfq.learner import Update
 from tfq.maths.arrays import Array
+from tfq.maths.distributional import categorical_error, quantile_error
 from tfq.maths.distributions import ActionValues
 from tfq.maths.losses import huber, importance_weighted
+from tfq.maths.noise import counted_noise
 from tfq.maths.optimizers import Adam, move_towards
 from tfq.maths.returns import q_learning_error
 from tfq.networks.features import Features
-from tfq.networks.heads import q_model
-from tfq.networks.network import Network
+from tfq.networks.heads import q_model, support_of
+from tfq.networks.network import Arrays, Network
 from tfq.policy import Policy
 from tfq.replay.buffer import Batch
+from tfq.seeding import Stream, integer_seed
 
 
 class DQN:
@@ -26,10 +29,11 @@ class DQN:
         assert isinstance(spec.actions, DiscreteActions)
         self.settings, self._actions = settings, spec.actions
         features = Features(spec.observations, settings)
-        self.online = Network(q_model(features, spec.actions.sizes[0], settings))
+        self.online = Network(q_model(features, spec.actions.sizes[0], settings), settings.noisy * settings.noisy_std)
         self.target = self.online.clone()
         self.policy = Policy(spec, features, self.online, settings.xla)
-        self.optimizer = Adam(self.online.weights, settings.max_grad_norm)
+        self.optimizer = Adam(self.online.weights, settings.max_grad_norm, settings.adam_epsilon)
+        self._seed = integer_seed(settings.seed, Stream.UPDATES)
         self.syncs = tf.Variable(0, dtype=tf.int64)
         self.variables = {
             "online": self.online.weights,
@@ -51,22 +55,36 @@ class DQN:
 
     def update(self, batch: Batch, shared: dict[str, Any]) -> Update:
         with tf.GradientTape() as tape:
-            errors, q_values = self._errors_and_values(batch, shared)
-            loss = importance_weighted(huber(errors) if self.settings.loss == "huber" else errors**2, batch.weight)
+            losses, errors, q_values = self._assess(batch, shared)
+            loss = importance_weighted(losses, batch.weight)
         learning_rate = scheduled(self.settings.learning_rate, shared["progress"])
         self.optimizer.step(tape.gradient(loss, self.online.weights), learning_rate)
         q_mean = tf.reduce_mean(tf.reduce_max(q_values, 1)) * shared["reward_scale"]
         return Update({"loss": loss, "q_mean": q_mean}, errors)
 
     def td_errors(self, batch: Batch, shared: dict[str, Any]) -> Array:
-        return self._errors_and_values(batch, shared)[0]
+        return self._assess(batch, shared)[1]
 
-    def _errors_and_values(self, batch: Batch, shared: dict[str, Any]) -> tuple[Array, Array]:
-        def values(network: Network, observation: dict[str, Array]) -> ActionValues:
-            return self.policy.step(network, shared["statistics"], observation).distribution
+    def _assess(self, batch: Batch, shared: dict[str, Any]) -> tuple[Array, Array, Array]:
+        """Each sample's loss, its error for the priorities, and its Q-values."""
+        settings = self.settings
+        values_t = self._values(self.online, batch.observation, shared, draw=0)
+        target_tp1 = self._values(self.target, batch.next_observation, shared, draw=1)
+        selector_tp1 = self._values(self.online, batch.next_observation, shared, 2) if settings.double else target_tp1
+        step = batch.action[:, 0], batch.reward, batch.discount
+        if settings.distributional == "categorical":
+            losses = errors = categorical_error(
+                values_t.atoms, *step, target_tp1.atoms, selector_tp1, support_of(settings)
+            )
+        elif settings.distributional == "quantile":
+            losses = errors = quantile_error(values_t.atoms, *step, target_tp1.atoms, selector_tp1)
+        else:
+            errors = q_learning_error(values_t.q_values, *step, target_tp1.q_values, selector_tp1)
+            losses = huber(errors) if settings.loss == "huber" else errors**2
+        return losses, errors, values_t.q_values
 
-        q_t = values(self.online, batch.observation).q_values
-        target_tp1 = values(self.target, batch.next_observation)
-        selector_tp1 = values(self.online, batch.next_observation) if self.settings.double else target_tp1
-        action_t = batch.action[:, 0]
-        return q_learning_error(q_t, action_t, batch.reward, batch.discount, target_tp1.q_values, selector_tp1), q_t
+    def _values(self, network: Network, observation: Arrays, shared: dict[str, Any], draw: int) -> ActionValues:
+        draws = None
+        if network.noise.size:
+            draws = counted_noise(self._seed, 3 * self.optimizer.count + draw).normal(tf.zeros(network.noise.size))
+        return self.policy.step(lambda inputs: network(inputs, draws), shared["statistics"], observation).distribution

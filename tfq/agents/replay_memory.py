@@ -12,7 +12,7 @@ from tfq.config.settings import ReplaySettings
 from tfq.envs.player import EnvSpec
 from tfq.envs.rollout import Rollout
 from tfq.errors import RunError, UsageError
-from tfq.learner import Block, compile_step
+from tfq.learner import Block
 from tfq.normalizer import RewardScale
 from tfq.pipeline import Pipeline
 from tfq.policy import Policy
@@ -114,14 +114,9 @@ class ReplayMemory:
         self._to_score = np.resize(slots, self._period + self._settings.n_envs - 1)
         if self._scoring is None:
             pipeline = Pipeline(self._draw_for_scoring)
-            self._scoring = (
-                pipeline,
-                compile_step(
-                    lambda *packed: self._td_errors(*pipeline.unpack(packed)), self._settings.xla, *pipeline.signature
-                ),
-            )
+            self._scoring = pipeline, pipeline.compile(lambda block: self._td_errors(*block), self._policy.xla)
         pipeline, score = self._scoring
-        return score(*next(pipeline)).numpy()[: len(slots)]
+        return score(next(pipeline))[: len(slots)]
 
     def _draw_for_scoring(self) -> tuple[Batch, dict[str, Any]]:
         batch = self.buffer._gather(self._to_score, np.ones(len(self._to_score), np.float32))

@@ -23,7 +23,7 @@ from tfq.config.values import (
     Wrappers,
 )
 
-ENCODERS = ("auto", "mlp", "small", "nature")
+ENCODERS = ("auto", "mlp", "tiny", "small", "nature", "impala")
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "silu"], Word]
 NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word]
 
@@ -64,6 +64,7 @@ class Settings(BaseModel):
     image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], Word] = "auto"
     normalize: bool = True
     normalize_reward: bool = Field(default_factory=lambda given: given["normalize"])
+    normalize_pixels: bool = False
     gamma: Fraction = 0.99
     learning_rate: Schedule = 3e-4
     max_grad_norm: Positive | None = None
@@ -159,9 +160,39 @@ class DQNSettings(ReplaySettings):
     double: bool = True
     dueling: bool = True
     loss: Annotated[Literal["huber", "mse"], Word] = "huber"
-    exploration_initial_eps: Fraction = 1.0
-    exploration_final_eps: Fraction = 0.05
+    adam_epsilon: Positive = 1e-8
+    noisy: bool = False
+    noisy_std: Positive = 0.5
+    exploration_initial_eps: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 1.0)
+    exploration_final_eps: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 0.05)
     exploration_fraction: Fraction = 0.2
+    distributional: Annotated[Literal["none", "categorical", "quantile"], Word] = "none"
+    n_quantiles: Size = 32
+    n_atoms: Size = 51
+    v_max: Number = Field(default_factory=lambda given: 10.0 if given["clip_rewards"] else _horizon(given["gamma"]))
+    v_min: Number = Field(default_factory=lambda given: -abs(given["v_max"]))
+
+    @model_validator(mode="after")
+    def _a_real_support(self) -> Self:
+        if self.n_atoms < 2 or self.v_min >= self.v_max:
+            raise ValueError("n_atoms must be at least 2, and v_min must be below v_max")
+        return self
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if not self.noisy:
+            yield from _because("noisy is off", "noisy_std")
+        unused = {
+            "none": "n_quantiles n_atoms v_min v_max",
+            "categorical": "n_quantiles loss",
+            "quantile": "n_atoms v_min v_max loss",
+        }
+        yield from _because(f"distributional is {self.distributional}", unused[self.distributional])
+
+
+def _horizon(gamma: float) -> float:
+    """The value of an endless reward of 1, which is the size that rewards are scaled to."""
+    return round(1 / max(1 - gamma, 1e-3), 3)
 
 
 class ContinuousSettings(ReplaySettings):

@@ -3,13 +3,18 @@
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from tfq.errors import UsageError, import_extra
 
-# The preprocessing skips frames itself, so that it can pool the last two.
-EMULATOR_KWARGS = {"frameskip": 1}
+FRAME_SKIP, SIDE, MOST_NOOPS = 4, 84, 30
 MAX_GAME_STEPS = 27_000
-PREPROCESSING = "Repeat each action for 4 frames, take the maximum of the last two, and resize it to 84x84 grey."
+FRAMES = gym.spaces.Box(0, 255, (SIDE, SIDE), np.uint8)
+PREPROCESSING = (
+    f"Repeat each action for {FRAME_SKIP} frames, take the maximum of the last two in ALE's grey, and shrink it to "
+    f"{SIDE}x{SIDE} by area. Where the game has FIRE, press it after a reset and in place of the first action after a "
+    "lost life."
+)
 
 
 def is_atari(env_id: str) -> bool:
@@ -21,33 +26,65 @@ def register() -> None:
     ale.ALEInterface.setLoggerMode(ale.LoggerMode.Error)
 
 
-def preprocess(env: gym.Env) -> gym.Env:
-    if not hasattr(env.unwrapped, "ale"):
-        raise UsageError("The atari setting is on, but the environment is not an ALE game.")
-    import_extra("cv2", "atari", "An Atari game")
-    env = gym.wrappers.AtariPreprocessing(env, noop_max=30, frame_skip=4, screen_size=84)
-    meanings = env.get_wrapper_attr("get_action_meanings")()
-    return _FireToServe(env, meanings.index("FIRE")) if "FIRE" in meanings else env
+def emulator_kwargs(env_id: str) -> dict[str, Any]:
+    """The protocol skips frames and reads the screen itself, so it asks for single frames and the cheapest output."""
+    return {"frameskip": 1, "obs_type": "ram"} if is_atari(env_id) else {}
 
 
-class _FireToServe(gym.Wrapper):
-    """Presses FIRE at the start and after a lost life, since games such as Breakout wait for it for ever."""
+class AtariProtocol(gym.Wrapper):
+    """No-op starts, frame skip with max-pooling, small grey frames, and FIRE to serve.
 
-    def __init__(self, env: gym.Env, fire: int) -> None:
+    Seeding ALE means loading its ROM again, which takes as long as 300 steps. So each episode starts from a saved
+    state, and this wrapper draws the sticky actions, which are ALE's only use of chance.
+    """
+
+    def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
-        self._fire, self._lives = fire, 0
+        game: Any = env.unwrapped
+        if not hasattr(game, "ale"):
+            raise UsageError("The atari setting is on, but the environment is not an ALE game.")
+        if game._frameskip != 1 or not isinstance(env.action_space, gym.spaces.Discrete):
+            raise UsageError("The atari setting needs a game with frameskip=1 and discrete actions.")
+        self._cv2 = import_extra("cv2", "atari", "An Atari game")
+        self._cv2.setNumThreads(1)
+        self.observation_space = FRAMES
+        self.metadata = env.metadata | {"render_fps": 60 // FRAME_SKIP}
+        self._ale, meanings = game.ale, game.get_action_meanings()
+        self.fire = meanings.index("FIRE") if "FIRE" in meanings else None
+        self._stickiness = self._ale.getFloat("repeat_action_probability")
+        if self._stickiness:
+            self._ale.setFloat("repeat_action_probability", 0.0)
+            game.load_game()
+        self._power_on = self._ale.cloneState()
+        self._screens = np.zeros((2, *self._ale.getScreenDims()), np.uint8)
+        self._random = np.random.default_rng()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self.env.reset(seed=seed, options=options)
-        observation, _, _, _, info = self.env.step(self._fire)
-        self._lives = info["lives"]
-        return observation, info
+        if seed is not None:
+            self._random = np.random.default_rng(seed)
+        self._ale.restoreState(self._power_on)
+        self.env.reset(options=options)
+        self._held = 0
+        for action in [self.fire or 0] + [0] * self._random.integers(MOST_NOOPS):
+            info = self.env.step(action)[-1]
+        self._lives, self._must_serve = info["lives"], False
+        self._ale.getScreenGrayscale(self._screens[0])
+        return self._shrunk(self._screens[0]), info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        total = float(reward)
-        if info["lives"] < self._lives and not (terminated or truncated):
-            observation, reward, terminated, truncated, info = self.env.step(self._fire)
+        # Games such as Breakout wait for FIRE for ever.
+        action, total = self.fire if self._must_serve else action, 0.0
+        for frame, draw in enumerate(self._random.random(FRAME_SKIP).tolist()):
+            self._held = self._held if draw < self._stickiness else action
+            _, reward, terminated, truncated, info = self.env.step(self._held)
             total += float(reward)
-        self._lives = info["lives"]
-        return observation, total, terminated, truncated, info
+            if terminated or truncated:
+                self._screens[:] = self._ale.getScreenGrayscale()
+                break
+            if frame >= FRAME_SKIP - 2:
+                self._ale.getScreenGrayscale(self._screens[frame % 2])
+        self._lives, self._must_serve = info["lives"], self.fire is not None and info["lives"] < self._lives
+        return self._shrunk(np.maximum(*self._screens)), total, terminated, truncated, info
+
+    def _shrunk(self, screen: np.ndarray) -> np.ndarray:
+        return self._cv2.resize(screen, (SIDE, SIDE), interpolation=self._cv2.INTER_AREA)

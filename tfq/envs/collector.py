@@ -10,10 +10,10 @@ import numpy as np
 
 from tfq.envs.episodes import OpenEpisodes, info_number
 from tfq.envs.observations import Observation
-from tfq.envs.player import blamed
+from tfq.envs.player import Arrival, Steps, blamed
 from tfq.envs.rollout import Episode, Rollout
 from tfq.envs.transforms import Transform
-from tfq.envs.vector import Envs, Steps
+from tfq.envs.vector import Envs
 from tfq.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -184,7 +184,8 @@ class Collector:
             _Row(**{name: _row_of(column, t) for name, column in columns.items()})
             for t in range(len(columns.get("real", ())))
         ]
-        lost = [index for index in self._playing() if not self._replays(index)]
+        arrivals = self._envs.replay(self._open.replayable(self._playing()))
+        lost = [index for index in self._playing() if not self._is_back(index, arrivals.get(index))]
         if lost:
             # The saved observation becomes a final one, so the learner bootstraps from it, as after any truncation.
             self._final = sorted(self._final + lost)
@@ -196,9 +197,7 @@ class Collector:
     def _playing(self) -> list[int]:
         return [index for index in range(self._envs.n_envs) if index not in self._final]
 
-    def _replays(self, index: int) -> bool:
-        actions = self._open.actions_of(index)
-        arrival = None if actions is None else self._envs.replay(index, self._open.seeds[index], actions)
+    def _is_back(self, index: int, arrival: Arrival | None) -> bool:
         if arrival is None:
             return False
         observation, total_reward = arrival

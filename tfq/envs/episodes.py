@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfq.envs.player import OpenEpisode
 from tfq.envs.rollout import Episode
 from tfq.seeding import Stream, episode_seed, generator
 
@@ -54,10 +55,14 @@ class OpenEpisodes:
         finite = {key: number for key, number in numbers.items() if math.isfinite(number)}
         return Episode(self.returns[index], self.lengths[index], step, finite)
 
-    def actions_of(self, index: int) -> np.ndarray | None:
-        """Every action of an environment's open episode, or None if its beginning is forgotten."""
-        skipped = len(self._recent_actions) - self.lengths[index]
-        return None if skipped < 0 else np.array([row[index] for row in self._recent_actions][skipped:])
+    def replayable(self, indices: Sequence[int]) -> dict[int, OpenEpisode]:
+        """These environments' open episodes, but for those whose beginning is forgotten."""
+        rows = np.array(self._recent_actions)
+        return {
+            index: (self.seeds[index], rows[len(rows) - self.lengths[index] :, index] if len(rows) else rows)
+            for index in indices
+            if self.lengths[index] <= len(rows)
+        }
 
     def state(self) -> dict[str, Any]:
         return {

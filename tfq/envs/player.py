@@ -15,6 +15,12 @@ from tfq.errors import RunError, TfqError, UnfitEnvironment
 
 Outcome = tuple[Observation, float, bool, bool, Mapping[str, Any]]
 """Observation, reward, terminated, truncated and info."""
+Steps = tuple[Observation, Sequence[float], Sequence[bool], Sequence[bool], Sequence[Mapping[str, Any]]]
+"""Every environment's `Outcome`. Only observations are arrays: for a few numbers, NumPy is the slow way."""
+OpenEpisode = tuple[int, Any]
+"""An episode's seed, and its actions so far."""
+Arrival = tuple[Observation, float]
+"""Where an episode's actions have led, and its return so far."""
 
 
 @dataclass(frozen=True)
@@ -132,8 +138,8 @@ class Player:
             observation[MASK][:] = 1
         return observation
 
-    def replay(self, seed: int, actions: Sequence[Any]) -> tuple[Observation, float] | None:
-        """Plays an episode's beginning again. Returns where it leads and the return so far, or None if it ends."""
+    def replay(self, seed: int, actions: Sequence[Any]) -> Arrival | None:
+        """Plays an episode's beginning again. None if it ends."""
         observation, total = self.reset(seed)[0], 0.0
         for action in actions:
             observation, reward, terminated, truncated, _ = self.step(action)

@@ -37,7 +37,7 @@ class EnvRecipe:
 
     def make(self) -> gym.Env:
         source = self.resolve()
-        kwargs = {**atari.EMULATOR_KWARGS, **self.kwargs} if self.atari else self.kwargs
+        kwargs = {**atari.emulator_kwargs(str(source)), **self.kwargs} if self.atari else self.kwargs
         with explained(self.name, kwargs):
             # tfq checks every step itself, so Gymnasium's checker would only add time.
             env = (
@@ -50,7 +50,7 @@ class EnvRecipe:
                 f"{self.name} gave a {type(env).__module__}.{type(env).__name__}, not a gymnasium.Env. {_PORT}"
             )
         if self.atari:
-            env = atari.preprocess(env)
+            env = atari.AtariProtocol(env)
         for entry in self.wrappers:
             reference, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
             with explained(reference, arguments):

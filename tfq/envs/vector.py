@@ -6,15 +6,17 @@ from typing import Any, Protocol
 import gymnasium as gym
 import numpy as np
 
+from tfq.cores import usable_cores
+from tfq.envs import native_atari
 from tfq.envs.actions import describe_actions, for_step
-from tfq.envs.observations import MASK, Observation, ObservationSpec
-from tfq.envs.player import EnvSpec, Outcome, Player
+from tfq.envs.observations import MASK, ObservationSpec
+from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Outcome, Player, Steps
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, explained
 from tfq.envs.workers import Workers
 from tfq.errors import RunError, UsageError
 
-Steps = tuple[Observation, Sequence[float], Sequence[bool], Sequence[bool], Sequence[Mapping[str, Any]]]
-"""Every environment's `Outcome`. Only observations are arrays: for a few numbers, NumPy is the slow way."""
+# With fewer, its threads gain less than it loses by loading the ROM again for each episode's seed.
+_CORES_FOR_NATIVE_ATARI = 2
 
 
 class Envs(Protocol):
@@ -24,8 +26,8 @@ class Envs(Protocol):
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         """Resets the environments that have an entry in `seeds`, and steps the others."""
 
-    def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[Observation, float] | None:
-        """See `Player.replay`."""
+    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
+        """`Player.replay` for each of these environments. The others may be left in any state."""
 
     def close(self) -> None: ...
 
@@ -45,6 +47,10 @@ def make_envs(
 
 def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
     kinds: dict[str, Any] = {"auto": SyncEnvs, "sync": SyncEnvs, "subprocess": SubprocessEnvs, "native": NativeEnvs}
+    if recipe.atari:
+        kinds["native"] = native_atari.NativeAtari
+        if min(n_envs, usable_cores()) >= _CORES_FOR_NATIVE_ATARI and not native_atari.obstacle(recipe):
+            kinds["auto"] = native_atari.NativeAtari
     if vec_env not in kinds:
         raise UsageError(f"vec_env must be one of {', '.join(kinds)}, not {vec_env!r}.")
     if n_envs < 1:
@@ -72,8 +78,11 @@ class SyncEnvs:
         players = enumerate(self._players)
         return _batched([player.reset(seeds[i]) if i in seeds else player.step(each[i]) for i, player in players])
 
-    def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[Observation, float] | None:
-        return self._players[index].replay(seed, for_step(self.spec.actions, actions))
+    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
+        return {
+            i: self._players[i].replay(seed, for_step(self.spec.actions, actions))
+            for i, (seed, actions) in episodes.items()
+        }
 
     def close(self) -> None:
         for player in self._players:
@@ -91,8 +100,9 @@ class SubprocessEnvs:
         calls = {i: ("reset", seeds[i]) if i in seeds else ("step", each[i]) for i in range(self.n_envs)}
         return _batched(self._workers.call(calls))
 
-    def replay(self, index: int, seed: int, actions: np.ndarray) -> tuple[Observation, float] | None:
-        return self._workers.call({index: ("replay", seed, for_step(self.spec.actions, actions))})[0]
+    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
+        calls = {i: ("replay", seed, for_step(self.spec.actions, actions)) for i, (seed, actions) in episodes.items()}
+        return dict(zip(calls, self._workers.call(calls), strict=True))
 
     def close(self) -> None:
         self._workers.close()
@@ -105,8 +115,8 @@ class NativeEnvs:
         env_id = recipe.resolve()
         if not isinstance(env_id, str) or gym.spec(env_id).vector_entry_point is None:
             raise UsageError(f"{recipe.name} has no native vector environment. Use vec_env=sync or subprocess.")
-        if recipe.wrappers or recipe.frame_stack > 1 or recipe.atari:
-            raise UsageError("vec_env=native takes no wrappers, frame_stack or atari. Use vec_env=sync or subprocess.")
+        if recipe.wrappers or recipe.frame_stack > 1:
+            raise UsageError("vec_env=native takes no wrappers or frame_stack. Use vec_env=sync or subprocess.")
         with explained(env_id, recipe.kwargs):
             self._env = gym.make_vec(env_id, n_envs, "vector_entry_point", **recipe.kwargs)
         space = self._env.single_observation_space
@@ -142,8 +152,8 @@ class NativeEnvs:
         arrays = (key for key, values in info.items() if isinstance(values, np.ndarray))
         return {key: info[key][index] for key in arrays if f"_{key}" not in info or info[f"_{key}"][index]}
 
-    def replay(self, index: int, seed: int, actions: np.ndarray) -> None:
-        return None
+    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
+        return dict.fromkeys(episodes)
 
     def close(self) -> None:
         self._env.close()

@@ -24,7 +24,9 @@ NUMPY = SimpleNamespace(
     minimum=np.minimum,
     reshape=lambda x, shape: x.reshape(shape),
     round=np.round,
+    sign=np.sign,
     softplus=lambda x: np.logaddexp(0, x),
+    sqrt=np.sqrt,
     sum=lambda x: x.sum(-1),
     take=lambda x, columns: x.take(columns, 1),
     tanh=np.tanh,
@@ -42,7 +44,9 @@ TENSORFLOW = SimpleNamespace(
     minimum=tf.minimum,
     reshape=tf.reshape,
     round=tf.round,
+    sign=tf.sign,
     softplus=tf.nn.softplus,
+    sqrt=tf.sqrt,
     sum=lambda x: tf.reduce_sum(x, -1),
     take=lambda x, columns: tf.gather(x, columns, axis=1),
     tanh=tf.tanh,
@@ -59,6 +63,12 @@ def namespace(x: Array) -> SimpleNamespace:
 def clip(x: Array, low: Any, high: Any) -> Array:
     xp = namespace(x)
     return xp.minimum(xp.maximum(x, low), high)
+
+
+def log_softmax(logits: Array) -> Array:
+    xp = namespace(logits)
+    shifted = logits - xp.max(logits)[..., None]
+    return shifted - xp.log(xp.sum(xp.exp(shifted)))[..., None]
 
 
 def assert_shapes_match(rank: int, *arrays: Array) -> None:

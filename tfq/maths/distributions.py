@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 
-from tfq.maths.arrays import Array, clip, namespace
+from tfq.maths.arrays import Array, clip, log_softmax, namespace
 from tfq.maths.noise import Noise
 
 _ILLEGAL_LOGIT = np.float32(-1e9)
@@ -20,10 +20,10 @@ def pick(values: Array, index: Array) -> Array:
 
 
 class ActionValues:
-    """Q-values, `[N, actions]`."""
+    """Q-values, `[N, actions]`. A distributional head also gives `atoms`, `[N, atoms, actions]`, which they sum up."""
 
-    def __init__(self, q_values: Array, mask: Array | None = None) -> None:
-        self.q_values = q_values
+    def __init__(self, q_values: Array, mask: Array | None = None, atoms: Array | None = None) -> None:
+        self.q_values, self.atoms = q_values, atoms
         self._xp = namespace(q_values)
         self._legal_values = q_values if mask is None else self._xp.where(mask > 0, q_values, _ILLEGAL_VALUE)
 
@@ -55,11 +55,6 @@ class Categorical:
             columns, exists = _padding(sizes)
             self._logits = xp.where(exists, xp.take(logits, columns), _ILLEGAL_LOGIT)
 
-    def _log_probabilities(self) -> Array:
-        xp = self._xp
-        shifted = self._logits - xp.max(self._logits)[..., None]
-        return shifted - xp.log(xp.sum(xp.exp(shifted)))[..., None]
-
     def greedy(self) -> Array:
         return self._xp.argmax(self._logits)
 
@@ -71,17 +66,17 @@ class Categorical:
         return choice, self.log_prob(choice)
 
     def log_prob(self, choice: Array) -> Array:
-        return self._xp.sum(pick(self._log_probabilities(), choice))
+        return self._xp.sum(pick(log_softmax(self._logits), choice))
 
     preference = log_prob
 
     def entropy(self) -> Array:
-        xp, log_probabilities = self._xp, self._log_probabilities()
+        xp, log_probabilities = self._xp, log_softmax(self._logits)
         return -xp.sum(xp.sum(xp.exp(log_probabilities) * log_probabilities))
 
     def probabilities(self) -> Array:
         xp, (_, exists) = self._xp, _padding(self._sizes)
-        return xp.take(xp.reshape(xp.exp(self._log_probabilities()), (-1, exists.size)), np.flatnonzero(exists))
+        return xp.take(xp.reshape(xp.exp(log_softmax(self._logits)), (-1, exists.size)), np.flatnonzero(exists))
 
 
 class Gaussian:

@@ -5,6 +5,7 @@ Epsilon stands where PyTorch has it, not where Keras does, so that settings tune
 
 from tfq.backend import tf
 from tfq.maths.arrays import Array
+from tfq.maths.compiling import elementwise
 
 
 def clip_by_norm(gradient: Array, limit: float | None) -> Array:
@@ -23,6 +24,7 @@ class Adam:
         self.count = tf.Variable(0, dtype=tf.int64)
         self.variables = {"mean": self._moments[0], "square": self._moments[1], "count": self.count}
 
+    @elementwise
     def step(self, gradient: Array, learning_rate: Array) -> None:
         gradient = clip_by_norm(gradient, self._max_norm)
         count = tf.cast(self.count.assign_add(1), tf.float32)
@@ -41,12 +43,14 @@ class RMSprop:
         self._square = tf.Variable(tf.zeros_like(weights))
         self.variables = {"square": self._square}
 
+    @elementwise
     def step(self, gradient: Array, learning_rate: Array) -> None:
         gradient = clip_by_norm(gradient, self._max_norm)
         square = self._square.assign(0.99 * self._square + 0.01 * tf.square(gradient))
         self._weights.assign_sub(learning_rate * gradient / (tf.sqrt(square) + self._epsilon))
 
 
+@elementwise
 def move_towards(target: tf.Variable, online: tf.Variable, share: Array) -> None:
     """Polyak averaging. A share of 1 copies exactly, and 0 changes nothing."""
     target.assign((1 - share) * target + share * online)

@@ -1,11 +1,15 @@
 """From features to one vector for each row."""
 
+import functools
+import itertools
+from collections.abc import Callable
 from typing import Any
 
 from tfq.backend import keras
 from tfq.envs.imports import import_callable
 from tfq.errors import UsageError
 from tfq.networks.features import Features
+from tfq.networks.noisy import USERS_ENCODER
 
 Symbol = Any
 """A symbolic Keras tensor."""
@@ -14,9 +18,12 @@ Symbol = Any
 _CONVOLUTIONS = {
     "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),
     "small": ([(16, 8, 4), (32, 4, 2)], 256),
+    "tiny": ([(16, 6, 6), (32, 4, 2)], 256),
     "grid": ([(16, 3, 1), (32, 3, 2)], 128),
 }
-_SMALLEST_SIDE = {"nature": 36, "small": 20, "grid": 5}
+_SMALLEST_SIDE = {"nature": 36, "small": 20, "tiny": 24, "grid": 5, "impala": 1}
+# More cells than this would make the dense layer of `auto` larger than a million or two weights.
+_MOST_CELLS = 256
 
 
 def feature_inputs(features: Features) -> dict[str, Symbol]:
@@ -26,7 +33,7 @@ def feature_inputs(features: Features) -> dict[str, Symbol]:
 def encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbol:
     if ":" in encoder:
         return _flat(_users_encoder(inputs, features, encoder), "encoded")
-    if encoder in _CONVOLUTIONS and not any(feature.is_image for feature in features.by_input.values()):
+    if encoder in _SMALLEST_SIDE and not features.has_images:
         raise UsageError(f"encoder={encoder} is for images, and the observation holds none. Use encoder=auto.")
     parts = [
         _convolve(inputs[name], encoder, name) if feature.is_image else _flat(inputs[name], f"{name}_flat")
@@ -40,27 +47,46 @@ def _flat(x: Symbol, name: str) -> Symbol:
 
 
 def _convolve(image: Symbol, encoder: str, name: str) -> Symbol:
-    side = min(image.shape[1:3])
-    if encoder == "auto":
+    side, is_auto = min(image.shape[1:3]), encoder == "auto"
+    if is_auto:
         encoder = "small" if side >= _SMALLEST_SIDE["nature"] else "grid"
     if side < _SMALLEST_SIDE[encoder]:
         raise UsageError(
             f"An image of {image.shape[1]}x{image.shape[2]} is too small for these convolutions, which need "
             f"{_SMALLEST_SIDE[encoder]} on each side. Use encoder=auto or encoder=mlp."
         )
-    convolutions, width = _CONVOLUTIONS[encoder]
-    for index, (filters, kernel, stride) in enumerate(convolutions):
-        image = keras.layers.Conv2D(
-            filters, kernel, stride, activation="relu", data_format="channels_last", name=f"{name}_conv_{index}"
-        )(image)
+    names = (f"{name}_conv_{index}" for index in itertools.count())
+
+    def convolution(x: Symbol, *shape: int, padding: str = "valid", activation: str | None = "relu") -> Symbol:
+        options = {"padding": padding, "activation": activation, "data_format": "channels_last"}
+        return keras.layers.Conv2D(*shape, **options, name=next(names))(x)
+
+    if encoder == "impala":
+        image, width = _residual_stacks(image, functools.partial(convolution, padding="same", activation=None)), 256
+    else:
+        shapes, width = _CONVOLUTIONS[encoder]
+        for shape in shapes:
+            image = convolution(image, *shape)
+    while is_auto and image.shape[1] * image.shape[2] > _MOST_CELLS:
+        image = convolution(image, 32, 3, 2, padding="same")
     return keras.layers.Dense(width, activation="relu", name=f"{name}_dense")(_flat(image, f"{name}_flat"))
+
+
+def _residual_stacks(x: Symbol, convolution: Callable[..., Symbol]) -> Symbol:
+    """The large network of IMPALA (Espeholt et al. 2018, figure 3)."""
+    relu = keras.ops.relu
+    for filters in (16, 32, 32):
+        x = keras.layers.MaxPooling2D(3, 2, "same", data_format="channels_last")(convolution(x, filters, 3))
+        for _ in range(2):
+            x = x + convolution(relu(convolution(relu(x), filters, 3)), filters, 3)
+    return relu(x)
 
 
 def _users_encoder(inputs: dict[str, Symbol], features: Features, reference: str) -> Symbol:
     layer = import_callable(reference)()
     if not isinstance(layer, keras.Layer):
         raise UsageError(f"The encoder {reference} must return a Keras layer, not a {type(layer).__name__}.")
-    layer.name = "encoder"
+    layer.name = USERS_ENCODER
     by_name = {feature.leaf.name: inputs[name] for name, feature in features.by_input.items()}
     encoded = layer(by_name if len(by_name) > 1 else next(iter(by_name.values())))
     if not isinstance(encoded, keras.KerasTensor):

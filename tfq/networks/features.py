@@ -9,7 +9,8 @@ from tfq.config.settings import Settings
 from tfq.envs.observations import Leaf, Observation, ObservationSpec
 from tfq.errors import UsageError
 from tfq.maths.arrays import Array, clip, namespace
-from tfq.normalizer import Statistics
+from tfq.maths.compiling import elementwise
+from tfq.normalizer import ObservationNormalizer, Statistics
 
 _MOST_CHANNELS = 16
 _SMALLEST_SIDE = 8
@@ -23,8 +24,8 @@ class Feature:
     def __init__(self, leaf: Leaf, settings: Settings) -> None:
         self.leaf = leaf
         self.is_image = _looks_like_image(leaf) and settings.encoder != "mlp"
-        self._is_pixels = _looks_like_image(leaf) and leaf.dtype == "uint8"
-        self.is_normalized = settings.normalize and leaf.kind == "box" and not self._is_pixels
+        self.is_pixels = _looks_like_image(leaf) and leaf.dtype == "uint8"
+        self.is_normalized = settings.normalize_pixels if self.is_pixels else settings.normalize and leaf.kind == "box"
         self.shape = leaf.shape
         if leaf.kind == "discrete":
             # One column for each value of each element: the element that it watches, and the value that lights it.
@@ -45,6 +46,10 @@ class Feature:
     def __call__(self, raw: Array, statistics: Statistics) -> Array:
         if self._is_ready:
             return raw
+        return self._convert(raw, statistics)
+
+    @elementwise
+    def _convert(self, raw: Array, statistics: Statistics) -> Array:
         xp = namespace(raw)
         if self.leaf.kind == "discrete":
             elements = xp.reshape(raw, (-1, math.prod(self.leaf.shape)))
@@ -55,7 +60,7 @@ class Feature:
         if self.is_normalized:
             mean, inverse_deviation = statistics[self.leaf.name]
             x = clip((x - mean) * inverse_deviation, -_LARGEST_DEVIATION, _LARGEST_DEVIATION)
-        elif self._is_pixels:
+        elif self.is_pixels:
             x = x * (1 / self.leaf.brightest)
         if self.is_image:
             x = xp.transpose(xp.reshape(x, (-1, *self._frames)), self._order)
@@ -68,8 +73,15 @@ class Features:
         self.by_input = {f"feature_{index}": Feature(leaf, settings) for index, leaf in enumerate(spec.seen)}
 
     @property
-    def normalized_shapes(self) -> dict[str, tuple[int, ...]]:
-        return {each.leaf.name: each.leaf.shape for each in self.by_input.values() if each.is_normalized}
+    def has_images(self) -> bool:
+        return any(feature.is_image for feature in self.by_input.values())
+
+    def normalizer(self) -> ObservationNormalizer:
+        normalized = [each for each in self.by_input.values() if each.is_normalized]
+        return ObservationNormalizer(
+            {each.leaf.name: each.leaf.frame_shape if each.is_pixels else each.leaf.shape for each in normalized},
+            pixels={each.leaf.name for each in normalized if each.is_pixels},
+        )
 
     def __call__(self, observation: Observation | Mapping[str, Array], statistics: Statistics) -> dict[str, Array]:
         return {name: feature(observation[feature.leaf.name], statistics) for name, feature in self.by_input.items()}

@@ -3,25 +3,46 @@
 import math
 from typing import Any
 
+import numpy as np
+
 from tfq.backend import keras, tf
 from tfq.config.settings import ContinuousSettings, DQNSettings, OnPolicySettings, Settings
 from tfq.envs.actions import ActionSpec, DiscreteActions
-from tfq.maths.arrays import Array, namespace
+from tfq.maths.arrays import Array, log_softmax, namespace
 from tfq.networks.cores import RecurrentCore
 from tfq.networks.encoders import Symbol, encode, feature_inputs
 from tfq.networks.features import Features
 
 
 def dueling_q_values(value: Array, advantage: Array) -> Array:
-    """Wang et al. 2016, equation 9."""
-    return value + advantage - namespace(advantage).sum(advantage)[:, None] / advantage.shape[-1]
+    """Wang et al. 2016, equation 9. Actions lie on the last axis."""
+    return value + advantage - namespace(advantage).sum(advantage)[..., None] / advantage.shape[-1]
 
 
-class Dueling(keras.layers.Layer):
+class Portable(keras.layers.Layer):
+    """A layer without weights whose `call` takes NumPy arrays as well as tensors."""
+
+
+class Dueling(Portable):
     """Takes the state's value and the actions' advantages side by side, so that one product computes both."""
 
     def call(self, x: Array) -> Array:
-        return dueling_q_values(x[:, :1], x[:, 1:])
+        return dueling_q_values(x[..., :1], x[..., 1:])
+
+
+class Expectation(Portable):
+    """From `[N, atoms, actions]` to Q-values. The atoms are logits over `support`, or without one quantiles."""
+
+    def __init__(self, support: np.ndarray | None, name: str) -> None:
+        super().__init__(name=name)
+        self._support = support
+
+    def call(self, atoms: Array) -> Array:
+        xp = namespace(atoms)
+        by_action = xp.transpose(atoms, (0, 2, 1))
+        if self._support is None:
+            return xp.sum(by_action) / atoms.shape[1]
+        return xp.sum(xp.exp(log_softmax(by_action)) * self._support)
 
 
 class LearnedConstant(keras.layers.Layer):
@@ -35,14 +56,24 @@ class LearnedConstant(keras.layers.Layer):
         return tf.zeros_like(x[:, :1]) + self.constant
 
 
+def support_of(settings: DQNSettings) -> np.ndarray:
+    """The returns that a categorical head gives probabilities to."""
+    return np.linspace(settings.v_min, settings.v_max, settings.n_atoms, dtype=np.float32)
+
+
 def q_model(features: Features, n_actions: int, settings: DQNSettings) -> keras.Model:
-    inputs = feature_inputs(features)
+    inputs, columns = feature_inputs(features), n_actions + settings.dueling
+    atoms = {"none": 0, "categorical": settings.n_atoms, "quantile": settings.n_quantiles}[settings.distributional]
     hidden = _tower(encode(inputs, features, settings.encoder), settings, "qf")
+    x = _dense(hidden, columns * (atoms or 1), "value_and_advantages" if settings.dueling else "q_values")
+    if atoms:
+        x = keras.layers.Reshape((atoms, columns), name="by_atom")(x)
     if settings.dueling:
-        q_values = Dueling(name="q_values")(_dense(hidden, 1 + n_actions, "value_and_advantages"))
-    else:
-        q_values = _dense(hidden, n_actions, "q_values")
-    return keras.Model(inputs, {"q_values": q_values})
+        x = Dueling(name="dueling")(x)
+    if not atoms:
+        return keras.Model(inputs, {"q_values": x})
+    support = support_of(settings) if settings.distributional == "categorical" else None
+    return keras.Model(inputs, {"q_values": Expectation(support, name="expectation")(x), "atoms": x})
 
 
 def actor_critic_model(features: Features, actions: ActionSpec, settings: OnPolicySettings) -> keras.Model:

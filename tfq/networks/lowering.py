@@ -1,5 +1,6 @@
 """A NumPy function derived from a Keras model's layers. For a small network it is ten times faster than a TF call."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from tfq.backend import keras
 from tfq.networks.cores import RecurrentCore
-from tfq.networks.heads import Dueling, LearnedConstant
+from tfq.networks.heads import LearnedConstant, Portable
 from tfq.networks.network import Arrays, Network
 
 Weights = dict[int, np.ndarray]
@@ -32,10 +33,10 @@ _ACTIVATIONS: dict[Any, Operation] = {
 }
 
 
-def lower(network: Network, weights: np.ndarray, outputs: Sequence[str]) -> Callable[[Arrays], Arrays] | None:
-    """Computes only the named outputs, from views of `weights`. None if a layer has no NumPy form here."""
+def lower(network: Network, values: Sequence[np.ndarray], outputs: Sequence[str]) -> Callable[[Arrays], Arrays] | None:
+    """Computes only the named outputs, from what `values` hold at the time. None if a layer has no NumPy form here."""
     model = network.model
-    views = {id(part): view for part, view in zip(network.parts, network.split(weights), strict=True)}
+    views = {id(part): view for part, view in zip(network.parts, values, strict=True)}
     needed = {id(model.output[name]) for name in outputs}
     steps: list[tuple[Operation, list[int], list[int]]] = []
     for layer in reversed(model.operations):
@@ -90,8 +91,10 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         return lambda x: x.reshape(len(x), -1)
     if kind is layers.Concatenate and layer.axis == -1:
         return lambda *parts: np.concatenate(parts, -1)
-    if kind is Dueling:
-        return lambda x: Dueling.call(layer, x)
+    if kind is layers.Reshape:
+        return lambda x: x.reshape(len(x), *layer.target_shape)
+    if isinstance(layer, Portable):
+        return functools.partial(kind.call, layer)
     if kind is LearnedConstant:
         return lambda x: np.zeros((len(x), 1), np.float32) + views[id(layer.constant)]
     if kind is RecurrentCore:

@@ -14,6 +14,7 @@ import numpy as np
 
 from tfq.backend import keras, tf
 from tfq.maths.arrays import Array, namespace
+from tfq.networks.noisy import WeightNoise
 
 Arrays = dict[str, Array]
 
@@ -30,13 +31,16 @@ def seeded_initializers(seed: int) -> Iterator[None]:
 
 
 class Network:
-    def __init__(self, model: keras.Model) -> None:
+    def __init__(self, model: keras.Model, noisy_std: float = 0.0) -> None:
+        """With `noisy_std`, the dense layers get learned noise, whose scales follow the model's weights."""
         self.model = model
         # Checkpoints depend on this order, so it follows our layer names and not Keras's walk of the graph.
         layers = sorted(model.layers, key=lambda layer: layer.name)
         self.parts = [part for layer in layers for part in layer.weights if keras.backend.is_float_dtype(part.dtype)]
-        self._ends = np.cumsum([math.prod(part.shape) for part in self.parts]).tolist()
-        self.weights = tf.Variable(np.concatenate([part.numpy().ravel() for part in self.parts]), dtype=tf.float32)
+        self.noise = WeightNoise(layers if noisy_std else [], self.parts, noisy_std)
+        initial = [*(part.numpy() for part in self.parts), *self.noise.initial_scales]
+        self._shapes = [array.shape for array in initial]
+        self.weights = tf.Variable(np.concatenate(initial, axis=None), dtype=tf.float32)
         inside = {id(part) for part in self.parts}
         self._constants = {id(other): other.numpy() for other in model.variables if id(other) not in inside}
 
@@ -50,16 +54,21 @@ class Network:
         twin.weights = tf.Variable(self.weights)
         return twin
 
-    def split(self, weights: Array) -> list[Array]:
-        """One array for each of `parts`. From NumPy they are views, which follow later writes to the vector."""
-        if isinstance(weights, np.ndarray):
-            pieces = np.split(weights, self._ends[:-1])
-        else:
-            pieces = tf.split(weights, np.diff(self._ends, prepend=0).tolist())
-        return [namespace(piece).reshape(piece, part.shape) for piece, part in zip(pieces, self.parts, strict=True)]
+    def split(self, weights: Array, draws: Array | None = None) -> list[Array]:
+        """One array for each of `parts`. From NumPy they are views, which follow later writes to the vector.
 
-    def __call__(self, inputs: Arrays) -> Arrays:
-        return self.run(self.split(self.weights), inputs)
+        `draws` are `noise.size` standard normal numbers. Without them, there is no noise.
+        """
+        sizes = [math.prod(shape) for shape in self._shapes]
+        pieces = (
+            np.split(weights, np.cumsum(sizes[:-1])) if isinstance(weights, np.ndarray) else tf.split(weights, sizes)
+        )
+        arrays = [namespace(piece).reshape(piece, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+        means, scales = arrays[: len(self.parts)], arrays[len(self.parts) :]
+        return means if draws is None else self.noise.added(means, scales, draws)
+
+    def __call__(self, inputs: Arrays, draws: Array | None = None) -> Arrays:
+        return self.run(self.split(self.weights, draws), inputs)
 
     def run(self, values: Sequence[Array], inputs: Arrays) -> Arrays:
         by_id = self._constants | {

@@ -35,7 +35,7 @@ class Loop:
         self.policy = self.agent.policy
         self.actor = Actor(self.policy, self.agent.explorer(), settings)
         self.memory = _make_memory(settings, self.agent)
-        self.learner = Learner(self.agent, self.memory.draw, settings.xla)
+        self.learner = Learner(self.agent, self.memory.draw)
         info_keys = settings.info_keys
         if settings.clip_rewards:
             transforms = [clip_rewards, *transforms]

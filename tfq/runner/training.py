@@ -1,7 +1,6 @@
 """A run in progress: the loop, with evaluation, logs, checkpoints and stopping around it."""
 
 import logging
-import os
 import shlex
 import time
 from collections import deque
@@ -10,9 +9,7 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, Self
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from tfq.backend import use_threads
 from tfq.config.settings import Settings
 from tfq.envs.observations import Observation
 from tfq.envs.player import EnvSpec
@@ -26,6 +23,7 @@ from tfq.runner.curves import draw_curves
 from tfq.runner.folder import Run, RunFolder
 from tfq.runner.logbook import WINDOW, Logbook, Report
 from tfq.runner.loop import Loop
+from tfq.runner.machine import keep_freed_memory, limited_threads
 from tfq.runner.monitor import read_monitor
 from tfq.runner.recipes import selection_recipe
 from tfq.runner.release import export_state
@@ -53,7 +51,8 @@ class Training:
     ) -> None:
         self._settings, self._folder = settings, folder
         with ExitStack() as resources:
-            resources.enter_context(_limited_threads(settings, envs.spec))
+            has_images = Features(envs.spec.observations, settings).has_images
+            resources.enter_context(limited_threads(settings, has_images))
             self._loop = loop = Loop(settings, envs, transforms)
             self._observations: deque[Observation] = deque(maxlen=_KEPT_OBSERVATIONS)
             self._note_observation()
@@ -64,6 +63,9 @@ class Training:
             selection = Selection(settings, selection_recipe(settings, recipe), loop, state.get("selection"))
             self._selection = resources.enter_context(closing(selection))
             self._logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
+            if has_images:
+                # Only now, since restoring relies on each chunk of the buffer going back to the system.
+                keep_freed_memory()
             folder.update_status(status="running")
             self._signals = resources.enter_context(HeldSignals())
             resources.callback(folder.unlock)
@@ -240,13 +242,3 @@ class Training:
         # On a full disk, the error that matters has been raised already.
         with self._resources, suppress(RunError):
             self._folder.update_status(status=status)
-
-
-def _limited_threads(settings: Settings, spec: EnvSpec) -> threadpool_limits:
-    """A small network runs fastest on one thread: waking a second costs more than it saves."""
-    has_images = any(feature.is_image for feature in Features(spec.observations, settings).by_input.values())
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = settings.threads or (cores if has_images else 1)
-    if not use_threads(threads) and settings.threads:
-        log.warning(f"threads={threads} has no effect, because TensorFlow has already started in this process.")
-    return threadpool_limits(threads, "blas")

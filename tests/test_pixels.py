@@ -1,0 +1,66 @@
+"""Images: encoders, normalisation, and tiny tasks that are really learned."""
+
+import numpy as np
+import pytest
+from helpers import CONTINUOUS, make_loop, run_loop, small
+from toys import Spaces, Spot, box
+
+import tfq
+from tfq.agents import make_agent
+from tfq.config.resolve import resolve
+from tfq.envs.player import Player
+from tfq.envs.recipe import EnvRecipe
+
+
+def network(shape, **settings):
+    spec = Player(EnvRecipe(lambda: Spaces(box(0, 255, shape, np.uint8)))).spec
+    return make_agent(
+        resolve({"algo": "dqn", "env": "unnamed", "net_arch": [], "dueling": False, **settings}), spec
+    ).online
+
+
+@pytest.mark.parametrize(
+    ("algo", "env_kwargs", "extra"),
+    [
+        ("dqn", {}, {"encoder": "impala"}),
+        ("ppo", {"shape": [36, 36, 3], "in_dict": True}, {"normalize_pixels": True}),
+        ("sac", {"shape": [3, 12, 12]}, {"ent_coef": 0.01}),
+        (
+            "td3",
+            {"shape": [24, 24]},
+            {"encoder": "tiny", "normalize_pixels": True, "frame_stack": 2, "policy_delay": 1},
+        ),
+    ],
+)
+def test_pixels_are_learned(algo, env_kwargs, extra):
+    env_kwargs |= {"continuous": algo in CONTINUOUS}
+    run = tfq.train(algo, Spot, env_kwargs=env_kwargs, **small(algo, steps=600, learning_rate=2e-3, **extra))
+    policy = tfq.load(run.export_dir)
+    assert "uint8" in [dtype for _, dtype in policy._description.inputs.values()]
+    assert tfq.evaluate(policy, Spot, episodes=30).mean_return > 0.85
+
+
+@pytest.mark.parametrize(
+    ("encoder", "weights"),
+    [("nature", 1_684_128 + 1026), ("small", 676_144 + 514), ("impala", 97_744 + 991_488 + 514)],
+)
+def test_encoders_have_their_published_sizes(encoder, weights):
+    assert network((4, 84, 84), encoder=encoder).weights.shape == (weights,)
+
+
+@pytest.mark.parametrize("shape", [(8, 8, 3), (35, 35, 1), (3, 64, 64), (400, 600, 3), (16, 500, 3)])
+def test_the_chosen_encoder_stays_small_at_any_size(shape):
+    chosen = network(shape)
+    assert chosen.has_convolutions
+    assert chosen.weights.shape[0] < 2_200_000
+
+
+def test_normalised_pixels_lose_their_background_and_share_one_scale():
+    loop = make_loop("dqn", Spot, normalize_pixels=True, frame_stack=2, learning_starts=1000)
+    run_loop(loop, 200)
+    mean, scale = loop.policy.normalizer.statistics["observation"]
+    assert (mean.shape, scale.shape) == ((12, 12, 1), ())
+    assert mean[-1, -1] == 80
+    seen = loop.policy.features(loop.memory.buffer.sample(500).observation, loop.policy.normalizer.statistics)
+    assert seen["feature_0"].std() == pytest.approx(1, abs=0.1)
+    assert not seen["feature_0"][:, -1, -1].any()

@@ -1,0 +1,50 @@
+"""How a step is compiled: whole by XLA, or by TensorFlow with XLA for the elementwise parts alone."""
+
+import functools
+from collections.abc import Callable
+from contextvars import ContextVar
+from enum import Enum, auto
+from typing import Any, TypeVar, cast
+
+from tfq.backend import has_gpu, tf
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Xla(Enum):
+    OFF = auto()
+    ELEMENTWISE = auto()
+    WHOLE = auto()
+
+
+_tracing = ContextVar("tracing", default=Xla.OFF)
+
+
+def choose_xla(wanted: bool, has_convolutions: bool) -> Xla:
+    """On a CPU, XLA's convolutions take twice as long as TensorFlow's own."""
+    if not wanted:
+        return Xla.OFF
+    return Xla.ELEMENTWISE if has_convolutions and not has_gpu() else Xla.WHOLE
+
+
+def traced(function: Callable[..., Any], xla: Xla) -> Any:
+    def trace(*arguments: Any) -> Any:
+        token = _tracing.set(xla)
+        try:
+            return function(*arguments)
+        finally:
+            _tracing.reset(token)
+
+    return tf.function(trace, jit_compile=xla is Xla.WHOLE, autograph=False)
+
+
+def elementwise(function: Function) -> Function:
+    """Marks a chain of cheap operations on large tensors, which XLA turns into one pass over memory."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        if _tracing.get() is not Xla.ELEMENTWISE:
+            return function(*arguments)
+        return traced(lambda: function(*arguments), Xla.WHOLE)()
+
+    return cast(Function, run)
