@@ -30,11 +30,13 @@ def small(algo, **changes):
 
 
 def make_loop(algo, env, **changes):
+    from tfq.agents.experience import LocalExperience
     from tfq.runner.loop import Loop
 
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
     recipe = EnvRecipe(env, settings.env_kwargs, frame_stack=settings.frame_stack)
-    return Loop(settings, vectorise(recipe, settings.n_envs, settings.vec_env))
+    envs = vectorise(recipe, settings.n_envs, settings.vec_env)
+    return Loop(settings, envs.spec, lambda agent, _: LocalExperience(settings, agent, envs))
 
 
 def run_loop(loop, steps):

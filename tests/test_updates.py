@@ -34,10 +34,10 @@ def test_a_new_agent_has_equal_targets_and_unequal_twins():
 
 
 class OneByOne:
-    """A learner that makes each update by a call of its own, with no pipeline. XLA draws other noise than TensorFlow."""
+    """A learner with a call for each update, and no pipeline. Where there is noise, it needs XLA to draw the same."""
 
     def __init__(self, loop):
-        self.loop = loop
+        self.loop, self.seconds = loop, loop.learner.seconds
         self.update = tf.function(
             loop.agent.update, jit_compile=loop.agent.settings.algo in CONTINUOUS, autograph=False
         )
@@ -98,7 +98,9 @@ def test_double_q_learning_within_the_mask(double, mask, value):
     loop = make_loop("dqn", lambda: Masked("info"), double=double, dueling=False, net_arch=[], normalize=False)
     for network, q_values in ((loop.agent.online, [0, 3, 2, 1]), (loop.agent.target, [90, 20, 30, 40])):
         network.weights.assign([0] * (len(loop.policy.weights) - 4) + q_values)
-    observation = tf.nest.map_structure(tf.constant, loop.collector._observation | {"action_mask": np.int8([mask])})
+    observation = tf.nest.map_structure(
+        tf.constant, loop.experience.collector._observation | {"action_mask": np.int8([mask])}
+    )
     batch = Batch(observation, tf.zeros((1, 1), tf.int64), tf.zeros(1), tf.ones(1), observation, (), ())
     assert loop.agent.td_errors(batch, {"statistics": {}}).numpy().tolist() == [value]
 
@@ -173,7 +175,7 @@ def test_junk_in_unused_cells_changes_nothing(algo, extra):
     clean, junk = (
         make_loop(algo, Counter, env_kwargs=env_kwargs, xla=False, normalize=algo != "ppo", **extra) for _ in range(2)
     )
-    junk.collector._transforms = (plant,)
+    junk.experience.collector._transforms = (plant,)
     for loop in (clean, junk):
         run_loop(loop, 64)
     np.testing.assert_array_equal(clean.policy.weights, junk.policy.weights)
@@ -195,9 +197,9 @@ def test_warm_up_repetition_stores_every_step_and_ends_with_the_episode():
 def test_action_noise_and_its_decay(noise_type, correlation):
     settings = {"noise_type": noise_type, "noise_std": 0.1, "noise_std_final": 0, "learning_starts": 0, "steps": 4000}
     loop = make_loop("td3", OneState, env_kwargs={"continuous": True, "truncated": False}, **settings)
-    noise = loop.collector.collect(1000).action.ravel()
+    noise = loop.experience.collector.collect(1000).action.ravel()
     assert np.corrcoef(noise[:-1], noise[1:])[0, 1] == pytest.approx(correlation, abs=0.1)
-    assert [loop.actor.explore.std(step) for step in (0, 2000, 4000)] == [0.1, 0.05, 0]
+    assert [loop.experience.actor.explore.std(step) for step in (0, 2000, 4000)] == [0.1, 0.05, 0]
 
 
 @pytest.mark.parametrize("space", [None, box()])
@@ -206,7 +208,7 @@ def test_a_lone_sample_equal_advantages_and_huge_observations_stay_finite(space)
         return Spaces(box(1e6, 1e6 + 1), space)
 
     loop = make_loop("ppo", env, n_envs=1, n_steps=65, batch_size=64, gamma=0, normalize=False)
-    assert len(run_loop(loop, 100)[-1].learned.taken) == 4
+    assert len(run_loop(loop, 100)[-1].learned[0].taken) == 4
     assert np.isfinite(loop.policy.weights).all()
 
 
@@ -216,10 +218,10 @@ def test_one_unroll_equals_the_acting_steps(core):
         "ppo", "CartPole-v1", recurrent=core, n_steps=50, sequence_length=8, recurrent_size=8, learning_rate=0.01
     )
     for each in run_loop(loop, 250):
-        assert each.learned is None or metric(each.learned, "approx_kl")[0] == pytest.approx(0, abs=1e-6)
-    rollout = loop.collector.collect(50)
+        assert not each.learned or metric(each.learned[0], "approx_kl")[0] == pytest.approx(0, abs=1e-6)
+    rollout = loop.experience.collector.collect(50)
     assert not rollout.real.all()
-    loop.memory.add(rollout, loop.step)
+    next(loop.memory.add(rollout, loop.step))
     assessed = assess_rollout(loop.policy, tf.nest.map_structure(tf.constant, loop.memory.draw().shared), 0.9)
     unrolled = (assessed["state"][:100] * (1 - tf.cast(assessed["first"][:100, None], tf.float32))).numpy()
     np.testing.assert_allclose(unrolled.reshape(50, 2, -1), rollout.extras["recurrent_state"], atol=1e-5)
@@ -227,7 +229,7 @@ def test_one_unroll_equals_the_acting_steps(core):
 
 def test_target_kl_drops_the_rest_of_a_rollouts_updates():
     loop = make_loop("ppo", "CartPole-v1", target_kl=1e-4, learning_rate=0.03, n_epochs=8)
-    blocks = [each.learned for each in run_loop(loop, 50) if each.learned]
+    blocks = [each.learned[0] for each in run_loop(loop, 50) if each.learned]
     for learned in blocks:
         assert learned.taken.tolist() == sorted(learned.taken, reverse=True)
         assert 1 < learned.taken.sum() < 16
@@ -237,7 +239,7 @@ def test_target_kl_drops_the_rest_of_a_rollouts_updates():
 def test_value_clipping_bounds_the_fall_of_the_value_loss():
     settings = {"n_epochs": 30, "batch_size": None, "learning_rate": 0.02, "normalize": False}
     free, clipped = (
-        run_loop(make_loop("ppo", Counter, clip_range_vf=reach, **settings), 1)[-1].learned for reach in (None, 1e-3)
+        run_loop(make_loop("ppo", Counter, clip_range_vf=reach, **settings), 1)[-1].learned[0] for reach in (None, 1e-3)
     )
     assert metric(free, "value_loss")[-1] < 0.5 * metric(free, "value_loss")[0]
     assert metric(clipped, "value_loss")[-1] > 0.99 * metric(clipped, "value_loss")[0]

@@ -1,7 +1,9 @@
 """Tiny environments with known answers."""
 
 import os
+import signal
 import time
+from contextlib import suppress
 
 import gymnasium as gym
 import numpy as np
@@ -213,6 +215,40 @@ class Faulty(Counter):
             "huge": (observation, 3e38, *rest[1:]),
             "old": (observation, 1.0, False, {}),
         }[self.fault]
+
+
+class Mined(gym.Wrapper):
+    """CartPole. If the file `mine` exists, the first copy to make `at` steps removes it, and its process is killed."""
+
+    def __init__(self, mine, at=20):
+        super().__init__(gym.make("CartPole-v1"))
+        self.mine, self.left = mine, at
+
+    def step(self, action):
+        self.left -= 1
+        if not self.left:
+            with suppress(FileNotFoundError):
+                os.remove(self.mine)
+                os.kill(os.getpid(), signal.SIGKILL)
+        observation, *rest, info = super().step(action)
+        return observation, *rest, info | {"is_a_copy": "tfq-code-" in __file__}
+
+
+class Pays(Counter):
+    """Every step pays `amount`, whatever is done."""
+
+    def __init__(self, amount=1.0):
+        super().__init__()
+        self.amount = amount
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.amount, *rest
+
+
+def highest_legal(observation, action_mask):
+    assert set(observation["shelf"]) == {"on hand", "class"}
+    return np.flatnonzero(action_mask)[-1]
 
 
 class Unseeded(Counter):

@@ -1,12 +1,19 @@
-"""How many cores this process should use."""
+"""This process's share of the machine."""
 
 import os
 
-SHARE = "TFQ_CORES"
+# Set for a job that runs beside others. Its own subprocesses inherit it.
+_JOBS = "TFQ_JOBS"
+
+
+def share_machine(jobs: int) -> None:
+    os.environ[_JOBS] = str(max(1, jobs))
+
+
+def jobs_on_machine() -> int:
+    return int(os.environ.get(_JOBS, 1))
 
 
 def usable_cores() -> int:
-    """A job that runs beside others is told its share."""
-    if os.environ.get(SHARE, "").isdecimal():
-        return max(1, int(os.environ[SHARE]))
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, cores // jobs_on_machine())

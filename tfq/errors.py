@@ -2,6 +2,7 @@
 
 import difflib
 import importlib
+import traceback
 from collections.abc import Iterable
 from types import ModuleType
 
@@ -32,6 +33,13 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
         self.exit_code = 128 + signal_number
+
+
+def portable(error: Exception, who: str) -> TfqError:
+    """An error that another process can unpickle. One from the user's own code keeps its traceback, as text."""
+    if isinstance(error, TfqError):
+        return error
+    return RunError(f"{who} raised:\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
 def missing_extra(extra: str, purpose: str) -> UsageError:

@@ -7,7 +7,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tfq.errors import RunError
+from filelock import FileLock, Timeout
+
+from tfq.errors import RunError, UsageError
 
 PARTIAL_SUFFIX = ".partial"
 
@@ -35,6 +37,29 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+class FolderLock:
+    """The system drops the lock with the process, so a killed run leaves none behind."""
+
+    def __init__(self, folder: Path) -> None:
+        self.file = folder / ".lock"
+        self._lock = FileLock(self.file, thread_local=False)
+
+    def take(self) -> None:
+        with writing(self.file.parent):
+            try:
+                self._lock.acquire(blocking=False)
+            except Timeout:
+                raise UsageError(f"Another process is training in {self.file.parent}. Stop it first.") from None
+
+    def release(self) -> None:
+        self._lock.release()
+
+    __enter__ = take
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
 
 
 def write_text(path: Path, text: str) -> None:

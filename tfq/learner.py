@@ -1,6 +1,7 @@
 """Turns an agent's single update into one compiled call for a whole block of them."""
 
 from collections.abc import Callable
+from time import perf_counter
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -41,19 +42,34 @@ class Learned(NamedTuple):
 class Learner:
     def __init__(self, agent: Learns, draw: Callable[[], Block]) -> None:
         self._agent, self._draw = agent, draw
+        self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
         self._names: list[str] = []
 
     def learn(self) -> Learned:
         """Draws a block, applies its updates, and hands the new weights to the acting policy."""
         if self._pipeline is None:
-            self._pipeline = Pipeline(self._draw)
+            self._pipeline = Pipeline(self._timed_draw)
             self._run = self._pipeline.compile(self._run_block, self._agent.policy.xla)
         weights, count = self._agent.policy.weights, len(self._names)
-        results = self._run(next(self._pipeline))
+        started = perf_counter()
+        packed = next(self._pipeline)
+        arrived = perf_counter()
+        results = self._run(packed)
+        self.seconds["pipeline"] += arrived - started
+        self.seconds["update"] += perf_counter() - arrived
         weights[:] = results[: len(weights)]
         rows = results[len(weights) :].reshape(self._count, -1).copy()
         return Learned(self._names, rows[:, :count], rows[:, count], rows[:, count + 1 :])
+
+    def _timed_draw(self) -> Block:
+        started = perf_counter()
+        block = self._draw()
+        spent = perf_counter() - started
+        self.seconds["memory"] += spent
+        # But for the first, a draw happens inside the pipeline's own time.
+        self.seconds["pipeline"] -= spent if self._pipeline else 0.0
+        return block
 
     def _run_block(self, block: Block) -> Array:
         self._count = tf.nest.flatten(block.batches)[0].shape[0]

@@ -90,9 +90,12 @@ class Policy:
         critic = self.critic.weights.numpy() if self.critic else None
         return {"weights": self.weights.copy(), "critic": critic, "normalizer": self.normalizer.state()}
 
+    def set_weights(self, weights: np.ndarray) -> None:
+        self.network.weights.assign(weights)
+        self.weights[:] = weights
+
     def load(self, snapshot: dict[str, Any]) -> None:
-        self.network.weights.assign(snapshot["weights"])
-        self.weights[:] = snapshot["weights"]
+        self.set_weights(snapshot["weights"])
         if self.critic:
             self.critic.weights.assign(snapshot["critic"])
         self.normalizer.restore(snapshot["normalizer"])

@@ -16,6 +16,7 @@ class Stream(IntEnum):
     ACTING = 5
     MEMORY = 6
     UPDATES = 7
+    ACTORS = 8
 
 
 # The four streams that seed episodes each own a quarter of the numbers below 2^31, which is ALE's limit.
@@ -27,8 +28,8 @@ def generator(seed: int, stream: Stream, *key: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), *key)))
 
 
-def integer_seed(seed: int, stream: Stream) -> int:
-    return int(generator(seed, stream).integers(2**31))
+def integer_seed(seed: int, stream: Stream, *key: int) -> int:
+    return int(generator(seed, stream, *key).integers(2**31))
 
 
 def episode_seed(random: np.random.Generator, stream: Stream) -> int:

@@ -1,20 +1,20 @@
 """The memory of DQN, SAC and TD3: when a block of updates is due, what it holds, and what comes back."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tfq.agents.actor import CHOICE
+from tfq.agents.scoring import TD_ERROR, Scorer, for_learner, scaling
 from tfq.config.settings import ReplaySettings
 from tfq.envs.player import EnvSpec
 from tfq.envs.rollout import Rollout
 from tfq.errors import RunError, UsageError
 from tfq.learner import Block
 from tfq.normalizer import RewardScale
-from tfq.pipeline import Pipeline
 from tfq.policy import Policy
 from tfq.replay.buffer import Batch, ReplayBuffer
 from tfq.replay.memory_limit import available_bytes
@@ -23,10 +23,10 @@ from tfq.replay.memory_limit import available_bytes
 class ReplayMemory:
     def __init__(self, settings: ReplaySettings, policy: Policy, td_errors: Callable[[Batch, Any], Any]) -> None:
         _require_room(settings, policy.spec)
-        self._settings, self._policy, self._td_errors = settings, policy, td_errors
+        self._settings, self._policy = settings, policy
         self.buffer = ReplayBuffer(
             settings.buffer_size,
-            settings.n_envs,
+            settings.all_envs,
             gamma=settings.gamma,
             n_steps=settings.n_steps,
             alpha=settings.per_alpha,
@@ -35,32 +35,35 @@ class ReplayMemory:
             seed=settings.seed,
         )
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
-        self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.n_envs)
+        self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         self._period = settings.steps_per_block
         self._updates = self._period if settings.gradient_steps == -1 else settings.gradient_steps
         self._step = 0
-        self._scoring: tuple[Pipeline, Any] | None = None
+        self._scorer = Scorer(td_errors, policy, self._period + settings.n_envs - 1)
 
     def segment(self, step: int) -> dict[str, int]:
         """Where the collector should stop: counted in real steps, so that reset rows never change the update ratio."""
         return {"until_step": min((step // self._period + 1) * self._period, self._settings.steps)}
 
-    def add(self, rollout: Rollout, step: int) -> bool:
-        """Stores a segment that ends at `step`, and says whether a block is due."""
-        settings = self._settings
+    def add(self, rollout: Rollout, step: int) -> Iterator[None]:
+        """Stores a segment that ends at `step`, and yields for each block that is due: many, after a long segment."""
+        settings, period = self._settings, self._period
         self.reward_scale.observe(rollout)
         slots = self.buffer.add(replace(rollout, action=rollout.extras[CHOICE]))
-        crossed, self._step = step // self._period > self._step // self._period, step
-        learning = step > settings.learning_starts
-        if settings.per_alpha and settings.initial_priority == "td_error" and len(slots):
-            self._set_priorities(slots, self._score(slots) if learning else self._reward_sizes(rollout, len(slots)))
-        return crossed and learning
+        if settings.scores_new_steps and len(slots):
+            self._set_priorities(slots, self._first_errors(rollout, slots, step))
+        for block in range(self._step // period + 1, step // period + 1):
+            self._step = step if block == step // period else block * period
+            if self._step > settings.learning_starts:
+                yield
+        self._step = step
 
     def draw(self) -> Block:
         updates, size = self._updates, self._settings.batch_size
         batch = self.buffer.sample(updates * size, self._beta)
         self._drawn = batch.slot
-        return Block(self._shared(), self._for_learner(batch, (updates, size)))
+        shared = {"step": self._step, "progress": self.progress, **scaling(self._policy, self.reward_scale.value)}
+        return Block(shared, for_learner(batch, (updates, size), self.reward_scale.value))
 
     def feed_back(self, errors: np.ndarray) -> None:
         if self._settings.per_alpha:
@@ -78,49 +81,18 @@ class ReplayMemory:
     def _beta(self) -> float:
         return self._settings.per_beta + (1 - self._settings.per_beta) * self.progress
 
-    def _shared(self) -> dict[str, Any]:
-        return {
-            "step": self._step,
-            "progress": self.progress,
-            "statistics": self._policy.normalizer.statistics,
-            "reward_scale": self.reward_scale.value,
-        }
-
-    def _for_learner(self, batch: Batch, leading: tuple[int, ...]) -> Batch:
-        def shaped(array: np.ndarray) -> np.ndarray:
-            return array.reshape(leading + array.shape[1:])
-
-        return Batch(
-            observation={name: shaped(array) for name, array in batch.observation.items()},
-            action=shaped(batch.action),
-            reward=shaped(batch.reward / self.reward_scale.value),
-            discount=shaped(batch.discount),
-            next_observation={name: shaped(array) for name, array in batch.next_observation.items()},
-            weight=shaped(batch.weight),
-            slot=(),
-        )
-
     def _set_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
         try:
             self.buffer.update_priorities(slots, errors)
         except UsageError as error:
             raise RunError(f"Training diverged at step {self._step}. {error}") from None
 
-    def _reward_sizes(self, rollout: Rollout, count: int) -> np.ndarray:
-        return rollout.reward[rollout.real][-count:] / self.reward_scale.value
-
-    def _score(self, slots: np.ndarray) -> np.ndarray:
-        """The TD errors of new steps, padded to the longest possible segment so that one trace serves all."""
-        self._to_score = np.resize(slots, self._period + self._settings.n_envs - 1)
-        if self._scoring is None:
-            pipeline = Pipeline(self._draw_for_scoring)
-            self._scoring = pipeline, pipeline.compile(lambda block: self._td_errors(*block), self._policy.xla)
-        pipeline, score = self._scoring
-        return score(next(pipeline))[: len(slots)]
-
-    def _draw_for_scoring(self) -> tuple[Batch, dict[str, Any]]:
-        batch = self.buffer._gather(self._to_score, np.ones(len(self._to_score), np.float32))
-        return self._for_learner(batch, self._to_score.shape), self._shared()
+    def _first_errors(self, rollout: Rollout, slots: np.ndarray, step: int) -> np.ndarray:
+        if step <= self._settings.learning_starts:
+            return rollout.reward[rollout.real][-len(slots) :] / self.reward_scale.value
+        if TD_ERROR in rollout.extras:
+            return rollout.extras[TD_ERROR][rollout.real]
+        return self._scorer(self.buffer, slots, self.reward_scale.value)
 
     def state(self) -> dict[str, Any]:
         return {"step": self._step, "buffer": self.buffer._state()}

@@ -1,6 +1,7 @@
 """The memory of A2C and PPO: the latest rollout, and the order in which its rows are learned from."""
 
 import math
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,8 +27,8 @@ class RolloutMemory:
     def __init__(self, settings: OnPolicySettings, policy: Policy, epochs: int) -> None:
         self._settings, self._policy, self._epochs = settings, policy, epochs
         self._random = generator(settings.seed, Stream.MEMORY)
-        self.reward_scale = RewardScale(settings.normalize_reward, settings.gamma, settings.n_envs)
-        rows, n_envs = settings.n_steps, settings.n_envs
+        self.reward_scale = RewardScale(settings.normalize_reward, settings.gamma, settings.all_envs)
+        rows, n_envs = settings.n_steps, settings.all_envs
         batch_size = min(settings.batch_size or rows * n_envs, rows * n_envs)
         length = min(settings.sequence_length, rows, batch_size) if policy.state_size else 1
         # Every sequence of the rollout, as [sequences, length], with -1 beyond its end.
@@ -39,12 +40,14 @@ class RolloutMemory:
     def segment(self, step: int) -> dict[str, int]:
         return {"rows": self._settings.n_steps}
 
-    def add(self, rollout: Rollout, step: int) -> bool:
+    def add(self, rollout: Rollout, step: int) -> Iterator[None]:
+        """Yields once, when the rollout's block is ready to be drawn."""
         self.reward_scale.observe(rollout)
         # Schedules are read at the rollout's start, or a decaying rate would waste the last rollout.
         real_steps = int(np.count_nonzero(rollout.real))
         self._rollout, self.progress = rollout, min(1.0, (step - real_steps) / self._settings.steps)
-        return real_steps > 0
+        if real_steps:
+            yield
 
     def draw(self) -> Block:
         rollout, real = self._rollout, self._rollout.real

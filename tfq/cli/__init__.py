@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from tfq.cli import deploy, scoring, training
+from tfq.cli import deploy, results, scoring, training
 from tfq.errors import Interrupted, TfqError
 from tfq.version import VERSION
 
-_OPTION_HINTS = dict.fromkeys(("train", "config"), "A setting is given as --set KEY=VALUE.")
+_OPTION_HINTS = dict.fromkeys(("train", "config", "tune"), "A setting is given as --set KEY=VALUE.")
 _OPTION_HINTS["resume"] = "The few settings that may change are edited in the run's config.yaml."
 
 
@@ -62,6 +62,9 @@ class _Commands(click.Group):
         training.config,
         scoring.evaluate,
         scoring.check,
+        results.compare,
+        results.plot,
+        results.tune,
         deploy.export,
         deploy.serve,
     ],

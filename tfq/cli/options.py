@@ -1,11 +1,17 @@
 """Options that several commands share."""
 
-from collections.abc import Iterable
-from typing import Any
+import re
+import shlex
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from tfq.errors import UsageError
+
+if TYPE_CHECKING:
+    from tfq.config.settings import Settings
 
 ENV_HELP = "A Gymnasium id, module:Id-v0 or module:factory."
 
@@ -15,10 +21,66 @@ env_kwarg = click.option(
 wrapper = click.option(
     "--wrapper", "wrappers", multiple=True, metavar="MODULE:CLASS", help="A wrapper for the environment."
 )
+jobs = click.option("--jobs", type=click.IntRange(1), metavar="N", help="Runs at once.  [default: one for each core]")
+ray = click.option("--ray", metavar="ADDRESS", help="A running Ray cluster to use: HOST:PORT, or auto.")
+max_steps = click.option(
+    "--max-steps", type=click.IntRange(1), help="Stop an episode here.  [default: 10000 without a time limit]"
+)
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+episode_seed = click.option(
+    "--seed", type=click.IntRange(0), default=0, show_default=True, help="Chooses the episodes."
+)
 
 
 def steps(text: str) -> Any:
     return click.option("--steps", "-n", "--n-timesteps", metavar="N", help=text)
+
+
+def settings(command: Callable[..., None]) -> Callable[..., None]:
+    decorators = [
+        click.option("--algo", metavar="dqn|a2c|ppo|sac|td3", help="The algorithm."),
+        click.option("--env", metavar="ENV", help=ENV_HELP),
+        steps("Environment steps, summed over environments. 1e6 and 1_000_000 work too."),
+        click.option("--seed", metavar="S", help="The same seed gives the same run.  [default: 0]"),
+        click.option("--config", "file", metavar="FILE", help="A YAML settings file: tfq's or RL Baselines3 Zoo's."),
+        click.option(
+            "--set", "changes", multiple=True, metavar="KEY=VALUE", help="One setting. `tfq config` lists all."
+        ),
+        env_kwarg,
+    ]
+    for decorator in reversed(decorators):
+        command = decorator(command)
+    return command
+
+
+def resolved(
+    file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], **flags: Any
+) -> tuple["Settings", set[str]]:
+    """What the `settings` options say, and the keys that the command line itself sets."""
+    from tfq.config.resolve import resolve
+
+    overrides = assignments(changes, "--set")
+    flags = {key: value for key, value in flags.items() if value is not None}
+    for key in flags.keys() & overrides.keys():
+        raise UsageError(f"--{key} and --set both give {key}. Keep one.")
+    return resolve(overrides | flags, file, assignments(env_kwargs, "--env-kwarg")), {*overrides, *flags}
+
+
+def seed_list(text: str) -> list[int]:
+    seeds: list[int] = []
+    for part in text.strip("[], ").split(","):
+        found = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", part)
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not 0 < len(span) <= 10_000:
+            raise UsageError(f"--seeds takes whole numbers from 0, such as 0,1,2 or 0-4, not {part.strip()!r}.")
+        seeds += span
+    if len(set(seeds)) < len(seeds):
+        raise UsageError(f"--seeds names {max(seeds, key=seeds.count)} twice, which would give the same run twice.")
+    return seeds
+
+
+def quoted(path: Path) -> str:
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
 
 
 def assignments(texts: Iterable[str], flag: str) -> dict[str, Any]:

@@ -16,10 +16,8 @@ from tfq.cli import options
 @options.env_kwarg
 @options.wrapper
 @click.option("--episodes", type=click.IntRange(1), default=10, show_default=True)
-@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Chooses the episodes.")
-@click.option(
-    "--max-steps", type=click.IntRange(1), help="Stop an episode here.  [default: 10000 without a time limit]"
-)
+@options.episode_seed
+@options.max_steps
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
 @click.option("--render", is_flag=True, help="Show the episodes in a window.")
 @click.option("--video", metavar="FILE", help="Record the episodes as .mp4 or .gif.")
@@ -30,7 +28,7 @@ from tfq.cli import options
     show_default=True,
     help="Seconds to wait for a server.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+@options.as_json
 def evaluate(
     source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], timeout: float, as_json: bool, **given: Any
 ) -> None:

@@ -1,81 +1,72 @@
 """`tfq train`, `tfq resume` and `tfq config`."""
 
-import shlex
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfq.cli import options
+from tfq.cli import groups, options
 from tfq.errors import UsageError
 
 if TYPE_CHECKING:
-    from tfq.config.settings import Settings
     from tfq.runner.training import Training
 
 
-def _settings_options(command: Callable[..., None]) -> Callable[..., None]:
-    decorators = [
-        click.option("--algo", metavar="dqn|a2c|ppo|sac|td3", help="The algorithm."),
-        click.option("--env", metavar="ENV", help=options.ENV_HELP),
-        options.steps("Environment steps, summed over environments. 1e6 and 1_000_000 work too."),
-        click.option("--seed", metavar="S", help="The same seed gives the same run.  [default: 0]"),
-        click.option("--config", "file", metavar="FILE", help="A YAML settings file: tfq's or RL Baselines3 Zoo's."),
-        click.option(
-            "--set", "changes", multiple=True, metavar="KEY=VALUE", help="One setting. `tfq config` lists all."
-        ),
-        options.env_kwarg,
-    ]
-    for decorator in reversed(decorators):
-        command = decorator(command)
-    return command
-
-
-def _resolve(file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], **flags: Any) -> "Settings":
-    from tfq.config.resolve import resolve
-
-    overrides = options.assignments(changes, "--set")
-    flags = {key: value for key, value in flags.items() if value is not None}
-    for key in flags.keys() & overrides.keys():
-        raise UsageError(f"--{key} and --set both give {key}. Keep one.")
-    return resolve(overrides | flags, file, options.assignments(env_kwargs, "--env-kwarg"))
-
-
 @click.command()
-@_settings_options
+@options.settings
 @click.option("--out", metavar="RUN", help="The run folder.  [default: a new runs/ALGO_ENV_N]")
-def train(out: str | None, **given: Any) -> None:
+@click.option("--seeds", metavar="0,1,2", help="Train a group: one run for each seed, in RUN/seed_S. 0-4 works too.")
+@options.jobs
+@options.ray
+@click.option("--actors", metavar="N", help="Collect on this many workers of the Ray cluster.")
+def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any) -> None:
     """Train a policy and export it as a SavedModel."""
-    settings = _resolve(**given)
+    settings, keys = options.resolved(**given)
+    if seeds is not None:
+        if "seed" in keys:
+            raise UsageError("--seeds and --seed both give the seed. Keep one.")
+        return groups.train(settings, options.seed_list(seeds), out, jobs, ray)
+    _refuse_jobs(jobs)
     from tfq.runner.launch import begin
 
-    _follow(begin(settings, out))
+    return _follow(begin(settings, out, ray=ray))
 
 
 @click.command()
 @click.argument("run")
 @options.steps("A new total, which extends the run.")
 @click.option("--env", metavar="ENV", help="The environment again, for a run that was started from a Python function.")
-def resume(run: str, steps: Any, env: str | None) -> None:
-    """Continue a run exactly where it stopped."""
+@options.jobs
+@options.ray
+def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None) -> None:
+    """Continue a run exactly where it stopped, or finish what is left of a group."""
+    from tfq.experiments.groups import Group
     from tfq.runner.launch import reopen
 
-    if training := reopen(run, steps, env):
-        _follow(training)
-    else:
-        click.echo(f"{run} is finished. Extend it with --steps.")
+    if Group.lies_in(Path(run)):
+        if env:
+            raise UsageError("A group's environment has a name in its config.yaml, so it takes no --env.")
+        return groups.resume(Group(Path(run)), steps, jobs, ray)
+    _refuse_jobs(jobs)
+    if training := reopen(run, steps, env, ray=ray):
+        return _follow(training)
+    return click.echo(f"{run} is finished. Extend it with --steps.")
+
+
+def _refuse_jobs(jobs: int | None) -> None:
+    if jobs:
+        raise UsageError("--jobs says how many seeds run at once, and this is one run. A group is made with --seeds.")
 
 
 @click.command()
-@_settings_options
+@options.settings
 def config(**given: Any) -> None:
     """Print the settings that `train` would use, as YAML."""
     from tfq.config.resolve import to_yaml
     from tfq.envs.atari import is_atari
     from tfq.envs.recipe import EnvRecipe
 
-    settings = _resolve(**given)
+    settings, _ = options.resolved(**given)
     # A misspelt id would otherwise lose its preset without a word.
     if ":" not in settings.env and not is_atari(settings.env):
         EnvRecipe(settings.env).resolve()
@@ -83,13 +74,15 @@ def config(**given: Any) -> None:
 
 
 def _follow(training: "Training") -> None:
-    from tfq.cli.progress import show_progress
+    from tfq.cli.progress import Display
 
     with training:
         settings = training._settings
         since = f", from step {training._loop.step:,}" if training._loop.step else ""
         click.echo(f"Training {settings.algo} on {settings.env} in {training._folder.path}{since}", err=True)
-        show_progress(training)
+        with Display() as display:
+            for report in training:
+                display.show(report)
         run = training.finish()
     reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
     policy = (
@@ -99,11 +92,7 @@ def _follow(training: "Training") -> None:
         f"Trained for {run.steps:,} steps and {run.episodes:,} episodes{reason}.\n"
         f"Exported {policy} to {run.export_dir}. The curves are in {run.path / 'curves.png'}.\n\n"
         "Next:\n"
-        f"  tfq evaluate {_quoted(run.path)} --episodes 100\n"
-        f"  tensorboard --logdir {_quoted(run.path)}\n"
-        f"  tfq serve {_quoted(run.export_dir)}"
+        f"  tfq evaluate {options.quoted(run.path)} --episodes 100\n"
+        f"  tensorboard --logdir {options.quoted(run.path)}\n"
+        f"  tfq serve {options.quoted(run.export_dir)}"
     )
-
-
-def _quoted(path: Path) -> str:
-    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

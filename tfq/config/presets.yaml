@@ -1,4 +1,4 @@
-# By algorithm, then by environment id. A key that is absent keeps the algorithm's default.
+# By algorithm, then by environment id. `atari` is for every other game. An absent key keeps the algorithm's default.
 dqn:
   CartPole-v1:
     steps: 50_000
@@ -13,18 +13,20 @@ dqn:
     buffer_size: 50_000
     exploration_fraction: 0.12
     exploration_final_eps: 0.1
-  atari:
+  atari: &dqn_atari
     <<: &atari
       atari: true
       frame_stack: 4
       clip_rewards: true
       terminal_on_life_loss: true
       normalize: false
+      normalize_pixels: true
       net_arch: []
       steps: 1_000_000
       n_envs: 8
-      eval_episodes: 3
+      eval_episodes: 4
     learning_rate: 2.5e-4
+    adam_epsilon: 1e-6
     batch_size: 32
     train_freq: 1
     gradient_steps: 2
@@ -32,6 +34,22 @@ dqn:
     target_update_interval: 2_000
     exploration_fraction: 0.1
     exploration_final_eps: 0.01
+  PongNoFrameskip-v4: &dqn_pong
+    <<: *dqn_atari
+    steps: 240_000
+    eval_freq: 20_000
+    encoder: tiny
+    double: false
+    n_steps: 8
+    per_alpha: 0.5
+    learning_rate: lin_1e-3
+    batch_size: 48
+    gradient_steps: 1
+    buffer_size: 50_000
+    learning_starts: 5_000
+    target_update_interval: 500
+    exploration_fraction: 0.08
+  ALE/Pong-v5: *dqn_pong
 
 a2c:
   CartPole-v1:
@@ -65,12 +83,21 @@ ppo:
     gamma: 0.999
     gae_lambda: 0.98
     ent_coef: 0.01
-  atari:
+  atari: &ppo_atari
     <<: *atari
     n_epochs: 4
     clip_range: lin_0.1
     ent_coef: 0.01
     learning_rate: lin_2.5e-4
+  PongNoFrameskip-v4: &ppo_pong
+    <<: *ppo_atari
+    steps: 400_000
+    eval_freq: 80_000
+    encoder: tiny
+    n_epochs: 3
+    clip_range: 0.2
+    learning_rate: lin_1e-3
+  ALE/Pong-v5: *ppo_pong
 
 sac:
   Pendulum-v1: &pendulum

@@ -69,8 +69,9 @@ def read_stored(path: Path) -> Settings:
     return _validated(algo, layer)
 
 
-def with_steps(settings: Settings, steps: Any) -> Settings:
-    return _validated(settings.algo, {key: Given(value, "") for key, value in [*settings, ("steps", steps)]})
+def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
+    kept = {key: Given(value, "") for key, value in settings}
+    return _validated(settings.algo, kept | {key: Given(value, place) for key, value in changes.items()})
 
 
 def to_yaml(settings: Settings) -> str:
@@ -89,7 +90,7 @@ def _preset(algo: str, env: str) -> Layer:
     presets = Document(read_text(_PRESETS), "presets")
     assert presets.root
     entries = presets.entries(presets.entries(presets.root)[algo][1])
-    entry = entries.get("atari" if is_atari(env) else env)
+    entry = entries.get(env) or entries.get("atari" if is_atari(env) else env)
     return (
         {key: Given(value, f"the preset for {env}") for key, value in presets.value(entry[1]).items()} if entry else {}
     )

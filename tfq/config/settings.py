@@ -42,6 +42,7 @@ class Settings(BaseModel):
     terminal_on_life_loss: bool = False
     info_keys: Names = []
     n_envs: Size = 1
+    actors: Count = 0
     vec_env: Annotated[Literal["auto", "sync", "subprocess", "native"], Word] = "auto"
 
     steps: Size = 100_000
@@ -84,6 +85,10 @@ class Settings(BaseModel):
             raise ValueError(f"must be a list of layer widths{by_tower}")
         return net_arch
 
+    @property
+    def all_envs(self) -> int:
+        return self.n_envs * (self.actors or 1)
+
     def widths(self, tower: str) -> list[int]:
         return self.net_arch[tower] if isinstance(self.net_arch, dict) else self.net_arch
 
@@ -108,16 +113,23 @@ class ReplaySettings(Settings):
     tau: Rate = 0.005
     target_update_interval: Size = 1
     n_steps: Size = 1
-    per_alpha: Amount = 0.0
+    actor_rows: Size = 32
+    per_alpha: Amount = Field(default_factory=lambda given: 0.6 if given["actors"] else 0.0)
     per_beta: Fraction = 0.4
     per_epsilon: Positive = 1e-4
-    initial_priority: Annotated[Literal["max", "td_error"], Word] = "max"
+    initial_priority: Annotated[Literal["max", "td_error"], Word] = Field(
+        default_factory=lambda given: "td_error" if given["actors"] else "max"
+    )
     warmup_repeat_prob: Fraction = 0.0
     warmup_repeat_steps: Size = 20
 
     @property
     def steps_per_block(self) -> int:
         return self.train_freq * self.n_envs
+
+    @property
+    def scores_new_steps(self) -> bool:
+        return bool(self.per_alpha) and self.initial_priority == "td_error"
 
     @property
     def first_update_step(self) -> int:
@@ -132,12 +144,16 @@ class ReplaySettings(Settings):
 
     @model_validator(mode="after")
     def _room_for_a_step(self) -> Self:
-        if self.buffer_size < 2 * self.n_envs:
-            raise ValueError(f"buffer_size must be at least twice n_envs, so {2 * self.n_envs}, not {self.buffer_size}")
+        least = self.all_envs * (max(2, self.actor_rows) if self.actors else 2)
+        if self.buffer_size < least:
+            rule = "hold a segment from every actor" if self.actors else "be at least twice n_envs"
+            raise ValueError(f"buffer_size must {rule}, so {least}, not {self.buffer_size}")
         return self
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
+        if not self.actors:
+            yield from _because("actors is 0", "actor_rows")
         if not self.per_alpha:
             yield from _because("per_alpha is 0", "per_beta per_epsilon initial_priority")
         if not self.warmup_repeat_prob:
@@ -166,6 +182,7 @@ class DQNSettings(ReplaySettings):
     exploration_initial_eps: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 1.0)
     exploration_final_eps: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 0.05)
     exploration_fraction: Fraction = 0.2
+    actor_epsilon: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 0.4)
     distributional: Annotated[Literal["none", "categorical", "quantile"], Word] = "none"
     n_quantiles: Size = 32
     n_atoms: Size = 51
@@ -180,6 +197,11 @@ class DQNSettings(ReplaySettings):
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
+        if self.actors:
+            schedule = "exploration_initial_eps exploration_final_eps exploration_fraction"
+            yield from _because("each actor has a fixed rate, from actor_epsilon", schedule)
+        else:
+            yield from _because("actors is 0", "actor_epsilon")
         if not self.noisy:
             yield from _because("noisy is off", "noisy_std")
         unused = {

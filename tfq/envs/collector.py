@@ -12,7 +12,7 @@ from tfq.envs.episodes import OpenEpisodes, info_number
 from tfq.envs.observations import Observation
 from tfq.envs.player import Arrival, Steps, blamed
 from tfq.envs.rollout import Episode, Rollout
-from tfq.envs.transforms import Transform
+from tfq.envs.transforms import Transform, transformed
 from tfq.envs.vector import Envs
 from tfq.errors import UsageError
 
@@ -56,6 +56,7 @@ class Collector:
         self._open = OpenEpisodes(envs.n_envs, seed, info_keys)
         self._finished: list[Episode] = []
         self._info: dict[str, np.ndarray] = {}
+        self._acting_seconds = self._env_seconds = 0.0
         self._nobody, self._everybody = np.zeros(envs.n_envs, bool), np.ones(envs.n_envs, bool)
         self._nobody.flags.writeable = False
         self.reset()
@@ -104,8 +105,12 @@ class Collector:
 
     def _add_row(self) -> None:
         observation, info, resetting = self._observation, self._info, self._final
+        started = time.perf_counter()
         outputs = self._ask_policy()
+        decided = time.perf_counter()
         _, reward, terminated, truncated, infos = self._step_envs(outputs["action"])
+        self._acting_seconds += decided - started
+        self._env_seconds += time.perf_counter() - decided
         real = ~self._first if resetting else self._everybody
         self._rows.append(_Row(observation, info, outputs, reward, terminated, truncated, real))
         self.step += len(real) - len(resetting)
@@ -157,11 +162,12 @@ class Collector:
             extras=extras,
             info=_stacked((*infos, self._info)),
         )
-        for transform in self._transforms:
-            rollout = transform(rollout)
-            if not isinstance(rollout, Rollout):
-                raise UsageError(f"The transform {transform!r} must return a Rollout.")
-        return rollout
+        return transformed(rollout, self._transforms)
+
+    def _pop_seconds(self) -> dict[str, float]:
+        seconds = {"environment": self._env_seconds, "acting": self._acting_seconds}
+        self._acting_seconds = self._env_seconds = 0.0
+        return seconds
 
     def _state(self) -> dict[str, Any]:
         columns = zip(_Row._fields, zip(*self._rows, strict=True), strict=False)

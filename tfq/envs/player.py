@@ -113,7 +113,7 @@ class Player:
         return self._observe(observation, info, terminated, truncated), reward, bool(terminated), bool(truncated), info
 
     def _observe(self, raw: Any, info: Mapping[str, Any], terminated: bool, truncated: bool) -> Observation:
-        spec = self._observations
+        spec, self.raw_observation = self._observations, raw
         if spec.mask_source is None:
             observation = spec.flatten(raw, None, terminated)
         else:

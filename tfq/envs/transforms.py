@@ -1,15 +1,23 @@
 """Changes to a rollout that only the learner sees. Episode logs are written before them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tfq.envs.rollout import Rollout
-from tfq.errors import RunError
+from tfq.errors import RunError, UsageError
 
 Transform = Callable[[Rollout], Rollout]
 LIVES = "lives"
+
+
+def transformed(rollout: Rollout, transforms: Sequence[Transform]) -> Rollout:
+    for transform in transforms:
+        rollout = transform(rollout)
+        if not isinstance(rollout, Rollout):
+            raise UsageError(f"The transform {transform!r} must return a Rollout.")
+    return rollout
 
 
 def clip_rewards(rollout: Rollout) -> Rollout:

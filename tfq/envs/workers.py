@@ -3,7 +3,6 @@
 import multiprocessing
 import signal
 import time
-import traceback
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -15,7 +14,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 
 from tfq.envs.player import EnvSpec, Player
 from tfq.envs.recipe import EnvRecipe
-from tfq.errors import RunError, TfqError
+from tfq.errors import RunError, TfqError, portable
 
 _SECONDS_TO_CLOSE = 2.0
 
@@ -89,11 +88,8 @@ def _serve(pipe: Connection, get_recipe: CloudpickleWrapper) -> None:
                 reply = (*reply[:4], {key: value for key, value in reply[4].items() if _is_number(value)})
             pipe.send(reply)
     except Exception as error:
-        failure = (
-            error if isinstance(error, TfqError) else RunError(f"a worker raised:\n{traceback.format_exc().rstrip()}")
-        )
         with suppress(OSError):
-            pipe.send(failure)
+            pipe.send(portable(error, "a worker"))
     finally:
         if player:
             player.close()

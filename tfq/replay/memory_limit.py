@@ -5,6 +5,8 @@ from pathlib import Path
 
 import psutil
 
+from tfq.cores import jobs_on_machine
+
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -14,4 +16,5 @@ def available_bytes() -> int:
     for path in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
             available.append(int(Path(path).read_text()) - psutil.Process().memory_info().rss)
-    return min(available)
+    # Jobs that start together each see the same free memory, since a buffer takes its own only as it fills.
+    return min(*available, psutil.virtual_memory().total // jobs_on_machine())

@@ -3,12 +3,18 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
 from tfq.files import atomic_file
 
 _MOST_POINTS = 4000
+
+
+def tidy(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
 
 
 def draw_curves(episodes: np.ndarray, title: str, path: Path) -> None:
@@ -29,8 +35,7 @@ def draw_curves(episodes: np.ndarray, title: str, path: Path) -> None:
         )
         axes.set(xlabel="Environment steps", ylabel=f"{name} while training")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(alpha=0.25)
+        tidy(axes)
         if not count:
             axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 
 from tfq.envs import atari
 from tfq.envs.episodes import SUCCESS, info_number
+from tfq.envs.observations import Observation
 from tfq.envs.player import EnvSpec, Player, blamed
 from tfq.envs.recipe import EnvSource, WrapperEntry, has_time_limit
 from tfq.errors import UsageError
@@ -95,8 +96,16 @@ def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
     return [episode_seed(random, stream) for _ in range(count)]
 
 
+class Plays(Protocol):
+    _spec: EnvSpec
+
+    def reset(self) -> None: ...
+
+    def _act_on(self, stacked: Observation, stochastic: bool) -> Any: ...
+
+
 def play(
-    policy: LoadedPolicy,
+    policy: Plays,
     player: Player,
     seeds: Sequence[int],
     max_steps: int | None = None,

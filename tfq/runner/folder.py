@@ -12,15 +12,14 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
-from filelock import FileLock, Timeout
-
 from tfq.config.resolve import read_stored, to_yaml
 from tfq.config.settings import Settings
 from tfq.errors import UsageError
-from tfq.files import parse_versioned, write_text, writing
+from tfq.files import FolderLock, parse_versioned, write_text, writing
 from tfq.version import VERSION
 
 FORMAT = 1
+GROUP_RECORD = "group.json"
 
 
 @dataclass(frozen=True)
@@ -41,7 +40,7 @@ class RunFolder:
         self.config, self.record = path / "config.yaml", path / "run.json"
         self.monitor, self.curves = path / "monitor.csv", path / "curves.png"
         self.tensorboard, self.checkpoints, self.export = path / "tensorboard", path / "checkpoints", path / "export"
-        self._lock = FileLock(path / ".lock", thread_local=False)
+        self._lock = FolderLock(path)
 
     @property
     def _parts(self) -> list[Path]:
@@ -50,7 +49,7 @@ class RunFolder:
     @classmethod
     def create(cls, settings: Settings, out: str | Path | None) -> Self:
         """A new, locked run."""
-        folder = cls(Path(out) if out else _numbered_folder(settings))
+        folder = cls(Path(out) if out else numbered_folder(settings))
         folder.require_unused()
         with writing(folder.path):
             folder.path.mkdir(parents=True, exist_ok=True)
@@ -65,7 +64,7 @@ class RunFolder:
         return folder
 
     def require_unused(self) -> None:
-        if self.record.exists():
+        if self.record.exists() or (self.path / GROUP_RECORD).exists():
             raise UsageError(
                 f"{self.path} already holds a run. Continue it with `tfq resume`, or choose another --out."
             )
@@ -82,16 +81,11 @@ class RunFolder:
             shutil.rmtree(part) if part.is_dir() else part.unlink(missing_ok=True)
         self.unlock()
         with suppress(OSError):
-            Path(self._lock.lock_file).unlink(missing_ok=True)
+            self._lock.file.unlink(missing_ok=True)
             self.path.rmdir()
 
     def lock(self) -> None:
-        """The system drops the lock with the process, so a killed run leaves none behind."""
-        with writing(self.path):
-            try:
-                self._lock.acquire(blocking=False)
-            except Timeout:
-                raise UsageError(f"Another process is training in {self.path}. Stop it first.") from None
+        self._lock.take()
 
     def unlock(self) -> None:
         self._lock.release()
@@ -99,6 +93,7 @@ class RunFolder:
     def status(self) -> dict[str, Any]:
         if not self.record.is_file():
             around = [parent for parent in self.path.parents if RunFolder(parent).record.is_file()]
+            around += sorted(self.path.glob("seed_*"))
             hint = f" Did you mean {around[0]}?" if around else ""
             raise UsageError(f"{self.path} is not a run folder: it has no run.json.{hint}")
         return parse_versioned(self.record.read_bytes(), str(self.record), FORMAT)
@@ -118,7 +113,7 @@ class RunFolder:
         write_text(self.config, to_yaml(settings))
 
 
-def _numbered_folder(settings: Settings) -> Path:
+def numbered_folder(settings: Settings) -> Path:
     name = re.sub(r"[^\w.-]+", "-", settings.env.rpartition(":")[2]).strip("-")
     with writing(Path("runs")):
         Path("runs").mkdir(exist_ok=True)

@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tfq.config.resolve import resolve, with_steps
+from tfq.cluster.connection import Cluster
+from tfq.config.resolve import changed, resolve
 from tfq.config.settings import ReplaySettings, Settings
 from tfq.envs.actions import require_fit
 from tfq.envs.recipe import EnvSource
@@ -30,10 +31,11 @@ def train(
     out: str | Path | None = None,
     config: str | Path | None = None,
     transforms: Sequence[Transform] = (),
+    ray: str | None = None,
     **settings: Any,
 ) -> Run:
     """Trains, exports, and returns the finished run. `env` is an id, or a function that makes an environment."""
-    return _complete(start(algo, env, out=out, config=config, transforms=transforms, **settings))
+    return _complete(start(algo, env, out=out, config=config, transforms=transforms, ray=ray, **settings))
 
 
 def start(
@@ -43,6 +45,7 @@ def start(
     out: str | Path | None = None,
     config: str | Path | None = None,
     transforms: Sequence[Transform] = (),
+    ray: str | None = None,
     **settings: Any,
 ) -> "Training":
     """Takes what `train` takes, and returns the run as an iterator of reports. Use it in a `with` block."""
@@ -50,18 +53,23 @@ def start(
         raise UsageError("env must be an id or a function that makes an environment, since several are needed.")
     named = {"algo": algo, "env": env and stored_name(env)}
     return begin(
-        resolve({key: value for key, value in named.items() if value} | settings, config), out, env, transforms
+        resolve({key: value for key, value in named.items() if value} | settings, config), out, env, transforms, ray
     )
 
 
 def resume(
-    run: str | Path, *, steps: int | None = None, env: EnvSource | None = None, transforms: Sequence[Transform] = ()
+    run: str | Path,
+    *,
+    steps: int | None = None,
+    env: EnvSource | None = None,
+    transforms: Sequence[Transform] = (),
+    ray: str | None = None,
 ) -> Run:
     """Continues a run to its end, or to a new total of `steps`.
 
     Functions are not stored, so `transforms` has to be given again, and so does an `env` without an importable name.
     """
-    training = reopen(run, steps, env, transforms)
+    training = reopen(run, steps, env, transforms, ray)
     return _complete(training) if training else RunFolder(Path(run)).run()
 
 
@@ -73,12 +81,16 @@ def _complete(training: "Training") -> Run:
 
 
 def begin(
-    settings: Settings, out: str | Path | None, env: EnvSource | None = None, transforms: Sequence[Transform] = ()
+    settings: Settings,
+    out: str | Path | None,
+    env: EnvSource | None = None,
+    transforms: Sequence[Transform] = (),
+    ray: str | None = None,
 ) -> "Training":
     folder = RunFolder.create(settings, out)
     try:
         folder.update_status(transforms=len(transforms))
-        training = _open(settings, folder, env, transforms)
+        training = _open(settings, folder, env, transforms, ray)
     except Exception:
         folder.discard()
         raise
@@ -95,7 +107,11 @@ def begin(
 
 
 def reopen(
-    run: str | Path, steps: int | None, env: EnvSource | None = None, transforms: Sequence[Transform] = ()
+    run: str | Path,
+    steps: int | None,
+    env: EnvSource | None = None,
+    transforms: Sequence[Transform] = (),
+    ray: str | None = None,
 ) -> "Training | None":
     """None if the run has nothing left to do."""
     folder = RunFolder(Path(run))
@@ -103,7 +119,7 @@ def reopen(
     folder.lock()
     with ExitStack() as unless_opened:
         unless_opened.callback(folder.unlock)
-        status, settings = folder.status(), stored if steps is None else with_steps(stored, steps)
+        status, settings = folder.status(), stored if steps is None else changed(stored, {"steps": steps})
         if status.get("transforms", 0) != len(transforms):
             raise UsageError(
                 f"This run was started with {status['transforms']} transforms. Pass the same to tfq.resume."
@@ -112,7 +128,7 @@ def reopen(
             return None
         if settings != stored and settings.steps <= (status.get("checkpoint_step") or 0):
             raise UsageError(f"steps is the new total, and the run has already made {status['checkpoint_step']:,}.")
-        training = _open(settings, folder, env, transforms)
+        training = _open(settings, folder, env, transforms, ray)
         unless_opened.pop_all()
     if settings != stored:
         folder.write_settings(settings)
@@ -134,14 +150,32 @@ def _is_still_finished(folder: RunFolder, settings: Settings, is_extended: bool)
     return stands
 
 
-def _open(settings: Settings, folder: RunFolder, env: EnvSource | None, transforms: Sequence[Transform]) -> "Training":
+def require_trainable(settings: Settings) -> None:
+    """For a command that starts many runs: what would fail them all is refused once, before the first."""
+    recipe = training_recipe(settings)
+    with closing(vectorise(recipe, 1, "sync")) as envs:
+        require_fit(settings.algo, envs.spec.actions)
+
+
+def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
+    if settings.actors and not ray:
+        raise UsageError(f"This run collects on {settings.actors} actors. Give their cluster with --ray ADDRESS.")
+
+
+def _open(
+    settings: Settings, folder: RunFolder, env: EnvSource | None, transforms: Sequence[Transform], ray: str | None
+) -> "Training":
+    require_cluster_for_actors(settings, ray)
+    if ray and not settings.actors:
+        raise UsageError("--ray has nothing to do for one run without actors. Add --actors or --seeds.")
     recipe = training_recipe(settings, env)
-    envs = vectorise(recipe, settings.n_envs, settings.vec_env)
+    envs = vectorise(recipe, 1, "sync") if ray else vectorise(recipe, settings.n_envs, settings.vec_env)
     try:
         require_fit(settings.algo, envs.spec.actions)
+        cluster = Cluster(ray, settings) if ray else None
         from tfq.runner.training import Training
 
-        return Training(settings, folder, recipe, envs, transforms)
+        return Training(settings, folder, recipe, envs, transforms, cluster)
     except BaseException:
         envs.close()
         raise

@@ -3,7 +3,6 @@
 import logging
 import time
 from collections import deque
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -16,6 +15,7 @@ from tfq.learner import Learned
 from tfq.runner.folder import RunFolder
 from tfq.runner.loop import Loop, Round
 from tfq.runner.monitor import Monitor
+from tfq.runner.report import Report
 from tfq.runner.summaries import Summaries
 
 log = logging.getLogger(__name__)
@@ -23,15 +23,6 @@ log = logging.getLogger(__name__)
 WINDOW = 100
 _SECONDS_BETWEEN_REPORTS = 0.5
 _FEWEST_REPORTS = 100
-
-
-@dataclass(frozen=True)
-class Report:
-    step: int
-    total_steps: int
-    episodes: int
-    seconds: float  # of training, summed over sittings
-    scalars: dict[str, float]  # what went to TensorBoard at this step, by tag
 
 
 class Logbook:
@@ -45,6 +36,7 @@ class Logbook:
         self._started = time.monotonic() - state["seconds"]
         self._reported_step, self._reported_at = state["reported"], time.monotonic()
         self._speed_from = loop.step
+        self.evaluation_seconds = 0.0
         self._learned: list[Learned] = []
         self._scalars: dict[str, float] = {}
         self._unseen_keys = set(settings.info_keys)
@@ -59,8 +51,7 @@ class Logbook:
         return sum(episode.total_reward for episode in self.recent) / len(self.recent)
 
     def record(self, round_: Round) -> None:
-        if round_.learned:
-            self._learned.append(round_.learned)
+        self._learned += round_.learned
         if round_.rollout:
             self._scalars |= round_.rollout.summaries
         if round_.episodes:
@@ -85,13 +76,20 @@ class Logbook:
         step, now, scalars = self._loop.step, time.monotonic(), dict(evaluation)
         if self.has_news:
             scalars |= self._scalars | self._episode_scalars() | self._training_scalars()
-            scalars |= self._loop.actor.explore.summaries(step) | self._loop.memory.summaries()
+            scalars |= self._loop.experience.summaries() | self._loop.memory.summaries()
             if step > self._speed_from:
                 scalars["time/fps"] = (step - self._speed_from) / (now - self._reported_at)
+                scalars |= self._time_scalars(now - self._reported_at, step - self._speed_from)
             self._reported_step, self._speed_from, self._reported_at = step, step, now
             self._learned, self._scalars = [], {}
         self.summaries.add(step, scalars)
         return Report(step, self._settings.steps, self.episodes, self.seconds, scalars)
+
+    def _time_scalars(self, seconds: float, steps: int) -> dict[str, float]:
+        """Microseconds for each step, which add up to the whole."""
+        parts, self.evaluation_seconds = self._loop.pop_seconds() | {"evaluation": self.evaluation_seconds}, 0.0
+        parts["bookkeeping"] = max(0.0, seconds - sum(parts.values()))
+        return {f"time/{name}_us": 1e6 * spent / steps for name, spent in parts.items()}
 
     def _episode_scalars(self) -> dict[str, float]:
         if not self.recent:

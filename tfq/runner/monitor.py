@@ -1,14 +1,17 @@
 """`monitor.csv`: one row for each episode, in Stable-Baselines3's Monitor format."""
 
+import csv
 import json
 import os
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfq.envs.rollout import Episode
+from tfq.errors import RunError
 from tfq.files import writing
 
 
@@ -38,8 +41,25 @@ class Monitor:
         self._file.close()
 
 
-def read_monitor(path: Path) -> np.ndarray:
-    """Return, length and time, as `[episodes, 3]`."""
-    with path.open() as file:
-        rows = (line.split(",")[:3] for line in file if line[:1] not in "#r" and line.count(",") >= 2)
-        return np.fromiter((tuple(map(float, row)) for row in rows), np.dtype((float, 3)))
+class Episodes(NamedTuple):
+    header: dict[str, Any]
+    rows: np.ndarray  # return, length and time, as [episodes, 3]
+
+
+def read_monitor(path: Path) -> Episodes:
+    """Ours or Stable-Baselines3's, which may have more columns. A running run's last line may be cut off."""
+    try:
+        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
+        header = json.loads(lines.pop(0)[1:]) if lines and lines[0].startswith("#") else {}
+        reader = csv.DictReader(lines)
+        if not {"r", "l", "t"} <= set(reader.fieldnames or ()) or not isinstance(header, dict):
+            raise ValueError("it has no header line r,l,t")
+        rows = [(row["r"], row["l"], row["t"]) for row in reader]
+        if rows and not all(rows[-1]):
+            rows.pop()
+        numbers = np.array(rows, float).reshape(-1, 3)
+        if not np.isfinite(numbers).all():
+            raise ValueError("a row lacks a number")
+    except (OSError, ValueError, csv.Error) as error:
+        raise RunError(f"{path} cannot be read as a monitor file: {error}.") from error
+    return Episodes(header, numbers)

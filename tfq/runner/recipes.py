@@ -45,22 +45,32 @@ def evaluation_recipe(
 ) -> EnvRecipe:
     """A run's `config.yaml` is the user's own and may import. A model may come from anyone, so it never does."""
     told = policy._description
-    is_same = _is_same(env, told.env)
     if policy._run_folder:
-        trained = training_recipe(RunFolder(policy._run_folder).settings(), env)
-    else:
-        never = "A model's own metadata never causes an import, so name"
-        if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
-            raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
-        if told.wrappers and wrappers is None:
-            if is_same:
-                raise UsageError(
-                    f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper."
-                )
-            log.warning(f"The policy was trained with the wrappers {told.wrappers}, which are not applied here.")
-        trained = EnvRecipe(env or told.env, told.env_kwargs, (), told.frame_stack, told.atari)
+        return given_recipe(RunFolder(policy._run_folder).settings(), env, kwargs, wrappers)
+    never = "A model's own metadata never causes an import, so name"
+    if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
+        raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
+    if told.wrappers and wrappers is None:
+        if _is_same(env, told.env):
+            raise UsageError(f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper.")
+        log.warning(f"The policy was trained with the wrappers {told.wrappers}, which are not applied here.")
+    trained = EnvRecipe(env or told.env, told.env_kwargs, (), told.frame_stack, told.atari)
+    return _overridden(trained, told.env, kwargs, wrappers)
+
+
+def given_recipe(
+    settings: Settings, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None = None
+) -> EnvRecipe:
+    """A run's training environment, with what a command line says instead."""
+    return _overridden(training_recipe(settings, env), settings.env, kwargs, wrappers)
+
+
+def _overridden(
+    trained: EnvRecipe, trained_on: str, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
+) -> EnvRecipe:
+    is_same = _is_same(trained.env, trained_on)
     if not is_same and (dropped := trained.kwargs.keys() - kwargs.keys()):
-        log.warning(f"This is not {told.env}, so it does not get that environment's {', '.join(sorted(dropped))}.")
+        log.warning(f"This is not {trained_on}, so it does not get that environment's {', '.join(sorted(dropped))}.")
     return replace(
         trained,
         kwargs={**(trained.kwargs if is_same else {}), **kwargs},

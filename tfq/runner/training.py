@@ -10,6 +10,10 @@ from typing import Any, Self
 
 import numpy as np
 
+from tfq.agents import Agent
+from tfq.agents.experience import Experience, LocalExperience
+from tfq.cluster.connection import Cluster
+from tfq.cluster.experience import RemoteExperience
 from tfq.config.settings import Settings
 from tfq.envs.observations import Observation
 from tfq.envs.player import EnvSpec
@@ -18,15 +22,17 @@ from tfq.envs.transforms import Transform
 from tfq.envs.vector import Envs
 from tfq.errors import Interrupted, RunError, UsageError
 from tfq.networks.features import Features
+from tfq.normalizer import RewardScale
 from tfq.runner.checkpoints import load_checkpoint, save_checkpoint, set_aside_later_checkpoints, settings_fingerprint
 from tfq.runner.curves import draw_curves
 from tfq.runner.folder import Run, RunFolder
-from tfq.runner.logbook import WINDOW, Logbook, Report
+from tfq.runner.logbook import WINDOW, Logbook
 from tfq.runner.loop import Loop
 from tfq.runner.machine import keep_freed_memory, limited_threads
 from tfq.runner.monitor import read_monitor
 from tfq.runner.recipes import selection_recipe
 from tfq.runner.release import export_state
+from tfq.runner.report import Report
 from tfq.runner.selection import Selection
 from tfq.runner.signals import HeldSignals
 from tfq.serving.description import FILE, Description
@@ -47,13 +53,27 @@ class Training:
     """Iterate over it for reports, and call `finish` for the export. Leaving the `with` block early saves the run."""
 
     def __init__(
-        self, settings: Settings, folder: RunFolder, recipe: EnvRecipe, envs: Envs, transforms: Sequence[Transform]
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        recipe: EnvRecipe,
+        envs: Envs,
+        transforms: Sequence[Transform],
+        cluster: Cluster | None,
     ) -> None:
+        """With a cluster, its actors collect, and `envs` only shows the spaces and a first observation."""
+
+        def make_experience(agent: Agent, reward_scale: RewardScale) -> Experience:
+            if cluster:
+                return RemoteExperience(settings, agent, reward_scale, recipe, envs, transforms, cluster)
+            return LocalExperience(settings, agent, envs, transforms)
+
         self._settings, self._folder = settings, folder
         with ExitStack() as resources:
             has_images = Features(envs.spec.observations, settings).has_images
             resources.enter_context(limited_threads(settings, has_images))
-            self._loop = loop = Loop(settings, envs, transforms)
+            self._loop = loop = Loop(settings, envs.spec, make_experience)
+            resources.callback(loop.experience.close)
             self._observations: deque[Observation] = deque(maxlen=_KEPT_OBSERVATIONS)
             self._note_observation()
             state = load_checkpoint(folder, settings) or {}
@@ -69,7 +89,6 @@ class Training:
             folder.update_status(status="running")
             self._signals = resources.enter_context(HeldSignals())
             resources.callback(folder.unlock)
-            resources.callback(envs.close)
             self._resources = resources.pop_all()
         self._saved_at, self._save_by = loop.step, time.monotonic() + _SECONDS_BETWEEN_SAVES
         self._is_open = True
@@ -109,7 +128,7 @@ class Training:
         status = "failed"
         try:
             state = self._save()
-            draw_curves(read_monitor(folder.monitor), f"{settings.algo.upper()} on {settings.env}", folder.curves)
+            draw_curves(read_monitor(folder.monitor).rows, f"{settings.algo.upper()} on {settings.env}", folder.curves)
             if not self._is_exported():
                 export_state(settings, state, folder.export)
             best = self._selection.best if settings.eval_freq else None
@@ -136,7 +155,7 @@ class Training:
         rounds = iter(loop)
         while True:
             # A round can also end on a timer. What changes the result is decided only where a segment ends.
-            if loop.is_between_segments:
+            if loop.experience.is_between_segments:
                 if self._selection.is_due(at_end=False):
                     yield self._evaluate()
                 if self._stop_reason():
@@ -158,7 +177,10 @@ class Training:
 
     def _evaluate(self) -> Report:
         try:
-            return self._logbook.report(self._selection.evaluate(self._heed_signal))
+            started = time.monotonic()
+            scores = self._selection.evaluate(self._heed_signal)
+            self._logbook.evaluation_seconds += time.monotonic() - started
+            return self._logbook.report(scores)
         except _SignalReceived:
             raise
         except Exception:
@@ -194,7 +216,7 @@ class Training:
         return Interrupted(f"Saved at step {self._loop.step:,}. Continue with: {command}", self._signals.received or 0)
 
     def _note_observation(self) -> None:
-        if observation := self._loop.playing_observation():
+        if observation := self._loop.experience.playing_observation():
             self._observations.append(observation)
 
     def _save(self) -> dict[str, Any]:

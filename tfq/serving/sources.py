@@ -46,6 +46,8 @@ def base_of(path: Path) -> Path:
         raise UsageError(f"The run {path} has no export yet. Finish it with `tfq resume`, or use `tfq export`.")
     if (path / "saved_model.pb").exists():
         raise UsageError(f"{path} is one version. Give the folder of versions, {path.parent}.")
+    if seeds := sorted(path.glob("seed_*/run.json")):
+        raise UsageError(f"{path} is a group. Give one of its runs, such as {seeds[0].parent}, or use `tfq compare`.")
     found = "holds no run, SavedModel or numbered version" if path.exists() else "does not exist"
     hint = " A server's address begins with http:// or grpc://." if ":" in str(path) else ""
     raise UsageError(f"{path} {found}.{hint}")

@@ -1,0 +1,84 @@
+"""Several seeds in processes of their own."""
+
+import json
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from helpers import CHILD_ENV, TFQ, assert_same_run, cli, set_flags, small
+
+import tfq
+from tfq.cores import share_machine, usable_cores
+
+SETTINGS = small("a2c", xla=False, steps=200)
+TRAIN = ["train", "--algo=a2c", "--env=toys:Mined", "--out=group", *set_flags(SETTINGS)]
+
+
+def statuses():
+    return sorted(json.loads(path.read_text())["status"] for path in Path("group").glob("*/run.json"))
+
+
+def test_a_dead_seed_stops_no_other_and_resume_finishes_it():
+    (mine := Path("mine").absolute()).touch()
+    failed = cli(*TRAIN, f"--env-kwarg=mine={mine}", "--seeds=3,5-6", "--jobs=2")
+    assert failed.exit_code == 1
+    assert "1 of 3 seeds failed" in failed.stderr
+    assert "exit code -9" in failed.stderr
+    assert statuses() == ["finished", "finished", "running"]
+
+    assert cli("resume", "group").exit_code == 0
+    assert [len(list(path.iterdir())) for path in Path("group").glob("seed_*/export")] == [1, 1, 1]
+    alone = tfq.train("a2c", "toys:Mined", env_kwargs={"mine": str(mine)}, seed=5, **SETTINGS)
+    assert_same_run(alone.path, "group/seed_5")
+    assert "is finished" in cli("resume", "group").stdout
+    assert "already holds a run" in cli(*TRAIN, f"--env-kwarg=mine={mine}", "--seeds=9").stderr
+    assert "is a group" in cli("evaluate", "group").stderr
+
+
+@pytest.mark.parametrize(
+    ("number", "code", "status"), [(signal.SIGINT, 130, "stopped"), (signal.SIGKILL, -9, "running")]
+)
+def test_a_stopped_group_leaves_no_process(number, code, status):
+    flags = ["train", "--algo=a2c", "--env=CartPole-v1", "--out=group", "--steps=1e9", "--set=xla=off"]
+    parent = psutil.Popen([*TFQ, *flags, "--seeds=0,1", "--jobs=1"], env=CHILD_ENV, stderr=subprocess.PIPE, text=True)
+    monitor, deadline = Path("group/seed_0/monitor.csv"), time.monotonic() + 120
+    while not (monitor.exists() and monitor.read_text().count("\n") > 20) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert "Another process" in cli("resume", "group").stderr
+    children = parent.children(recursive=True)
+    parent.send_signal(number)
+    assert ("tfq resume group" in parent.communicate(timeout=60)[1]) == (number == signal.SIGINT)
+    assert parent.returncode == code
+    assert [each for each in psutil.wait_procs(children, 2)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
+    assert statuses() == [status]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        ("--seeds=1,1", "1 twice"),
+        ("--seeds=1.5", "whole numbers"),
+        ("--seeds=4-2", "whole numbers"),
+        ("--seeds=", "whole numbers"),
+        ("--seeds=1,2 --seed=3", "Keep one"),
+        ("--jobs=2", "--seeds"),
+        ("--actors=2", "--ray ADDRESS"),
+        ("--ray=auto", "--actors or --seeds"),
+        ("--seeds=1,2 --ray=local", "starts none"),
+        ("--seeds=1,2 --env=CartPol-v1", "Unknown environment"),
+        ("--seeds=1,2 --env=Pendulum-v1", "sac"),
+    ],
+)
+def test_bad_usage_is_refused_before_any_folder_is_made(flags, words):
+    result = cli("train", "--algo=dqn", "--env=CartPole-v1", "--out=group", *flags.split())
+    assert (result.exit_code, words in result.stderr, Path("group").exists()) == (2, True, False)
+
+
+def test_jobs_share_the_cores(monkeypatch):
+    monkeypatch.setenv("TFQ_JOBS", "1")
+    monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    shares = [share_machine(jobs) or usable_cores() for jobs in (1, 3, 16)]
+    assert shares == [8, 2, 1]

@@ -1,0 +1,1 @@
+"""From one run to a result: groups of seeds, comparison, plots and tuning."""

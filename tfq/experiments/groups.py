@@ -1,0 +1,107 @@
+"""A group: the same settings on several seeds, each in a run folder of its own."""
+
+import json
+from collections import deque
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
+
+from tfq.config.resolve import changed, read_stored, to_yaml
+from tfq.config.settings import Settings
+from tfq.errors import RunError, UsageError
+from tfq.experiments.jobs import Ended, Job, Messages, Pool
+from tfq.files import FolderLock, parse_versioned, write_text, writing
+from tfq.runner.folder import GROUP_RECORD, RunFolder, numbered_folder
+
+FORMAT = 1
+
+
+class Group:
+    def __init__(self, path: Path) -> None:
+        self.path, self._config = path, path / "config.yaml"
+        record = path / GROUP_RECORD
+        self.seeds = parse_versioned(record.read_bytes(), str(record), FORMAT).get("seeds", [])
+        if not (isinstance(self.seeds, list) and self.seeds and all(type(seed) is int for seed in self.seeds)):
+            raise RunError(f"{record} is damaged: it has no list of seeds.")
+
+    @staticmethod
+    def lies_in(path: Path) -> bool:
+        return (path / GROUP_RECORD).is_file()
+
+    @classmethod
+    def create(cls, settings: Settings, seeds: Sequence[int], out: str | Path | None) -> Self:
+        path = Path(out) if out else numbered_folder(settings)
+        for folder in (path, *(path / f"seed_{seed}" for seed in seeds)):
+            RunFolder(folder).require_unused()
+        with writing(path):
+            path.mkdir(parents=True, exist_ok=True)
+        write_text(path / "config.yaml", to_yaml(changed(settings, {"seed": seeds[0]})))
+        _write_record(path, seeds)
+        return cls(path)
+
+    def add_seeds(self, seeds: Sequence[int]) -> None:
+        self.seeds = list(dict.fromkeys([*self.seeds, *seeds]))
+        _write_record(self.path, self.seeds)
+
+    @property
+    def runs(self) -> list[Path]:
+        return [self.path / f"seed_{seed}" for seed in self.seeds]
+
+    def settings(self) -> Settings:
+        return read_stored(self._config)
+
+    def _extend(self, steps: Any) -> None:
+        stored = self.settings()
+        settings = changed(stored, {"steps": steps})
+        if settings.steps < stored.steps:
+            raise UsageError(f"steps is the new total, and the group already has {stored.steps:,}.")
+        write_text(self._config, to_yaml(settings))
+
+    def jobs_left(self, ray: str | None, prefix: str = "") -> list[Job]:
+        settings = self.settings()
+        actors_at = ray if settings.actors else None
+        return [
+            Job(prefix + run.name, changed(settings, {"seed": seed}), run.absolute(), actors_at=actors_at)
+            for seed, run in zip(self.seeds, self.runs, strict=True)
+            if not _is_finished(RunFolder(run), settings.steps)
+        ]
+
+    def train(self, pool: Pool, ray: str | None, steps: Any = None) -> Messages:
+        """Finishes what is left. One seed's failure stops no other."""
+        with FolderLock(self.path), closing(pool):
+            if steps is not None:
+                self._extend(steps)
+            yield from run_all(pool, self.jobs_left(ray))
+
+
+def _write_record(path: Path, seeds: Sequence[int]) -> None:
+    write_text(path / GROUP_RECORD, json.dumps({"format": FORMAT, "seeds": list(seeds)}) + "\n")
+
+
+def run_all(pool: Pool, jobs: Sequence[Job]) -> Messages:
+    waiting, running = deque(jobs), 0
+    while waiting or running:
+        while waiting and running < pool.capacity:
+            pool.submit(waiting.popleft())
+            running += 1
+        job, message = pool.receive()
+        running -= isinstance(message, Ended)
+        yield job, message
+
+
+def _is_finished(folder: RunFolder, steps: int) -> bool:
+    """A folder that cannot be read is left to its job, which fails alone."""
+    try:
+        return folder.status()["status"] == "finished" and folder.settings().steps == steps
+    except (UsageError, RunError):
+        return False
+
+
+def runs_in(path: Path) -> list[Path]:
+    """The runs of a group, of any other folder of runs, or a run itself."""
+    if Group.lies_in(path):
+        return Group(path).runs
+    if RunFolder(path).record.is_file():
+        return [path]
+    return sorted(record.parent for record in path.glob("[!.]*/run.json"))

@@ -1,0 +1,33 @@
+"""Choosing where jobs run, and how many at once."""
+
+import logging
+
+from tfq.cluster.connection import Cluster
+from tfq.config.settings import Settings
+from tfq.cores import usable_cores
+from tfq.experiments.jobs import Pool
+from tfq.experiments.local_pool import LocalPool
+from tfq.experiments.ray_pool import RayPool
+from tfq.runner.launch import require_cluster_for_actors
+
+log = logging.getLogger(__name__)
+
+
+def open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None) -> Pool:
+    """For `count` runs. Those with actors use the cluster for them, and keep their learners on this machine."""
+    require_cluster_for_actors(settings, ray)
+    threads = settings.threads or 1
+    if ray:
+        cluster = Cluster(ray, settings)
+        if settings.actors:
+            # Two learners that each held some of their actors' CPUs would wait for one another for ever.
+            most = max(1, int(cluster.cpus // settings.actors))
+            if jobs and jobs > most:
+                log.warning(f"The cluster has CPUs for the actors of {most} runs, so no more than that run at once.")
+            return LocalPool(min(count, most, jobs or 1))
+        cpus = min(threads, cluster.cpus)
+        return RayPool(cluster, min(count, jobs or int(cluster.cpus // cpus)), cpus)
+    capacity = min(count, jobs or max(1, usable_cores() // threads))
+    if capacity * threads > usable_cores():
+        log.warning(f"{capacity} jobs of {threads} threads each are more than this machine's {usable_cores()} cores.")
+    return LocalPool(capacity)

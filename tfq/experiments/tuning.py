@@ -1,0 +1,166 @@
+"""A search for settings: trials on one seed, then the best few again on several."""
+
+import logging
+import math
+import shutil
+import statistics
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tfq.config.resolve import changed, to_yaml
+from tfq.config.settings import Settings
+from tfq.errors import RunError, UsageError, import_extra
+from tfq.experiments.comparison import score
+from tfq.experiments.groups import Group, run_all
+from tfq.experiments.jobs import Ended, Job, Messages, Pool
+from tfq.experiments.pools import open_pool
+from tfq.experiments.spaces import Space
+from tfq.experiments.study import RECORD, Study
+from tfq.files import FolderLock, write_text, writing
+from tfq.runner.evaluation import episode_seeds
+from tfq.runner.folder import RunFolder
+from tfq.runner.launch import require_trainable
+from tfq.runner.recipes import selection_recipe, training_recipe
+from tfq.runner.report import Report
+from tfq.seeding import Stream
+from tfq.serving.versions import versions
+
+log = logging.getLogger(__name__)
+
+_FINAL_EPISODES = 30
+
+
+class Finalist(NamedTuple):
+    trial: int
+    changes: dict[str, Any]
+    scores: list[float]  # one for each seed that finished
+    failures: int
+
+    @property
+    def mean(self) -> float:
+        return statistics.fmean(self.scores or [-math.inf])
+
+
+@dataclass
+class _Running:
+    trial: Any
+    scores: list[float] = field(default_factory=list)
+    is_pruned: bool = False
+
+
+@dataclass
+class Search:
+    settings: Settings
+    space: Space
+    starts_unchanged: bool
+    out: Path
+    trials: int
+    finalists: int
+    final_seeds: int
+    jobs: int | None
+    ray: str | None
+    ranking: list[Finalist] = field(default_factory=list)
+
+    def run(self) -> Messages:
+        """Continues what `out` holds. At its end, `ranking` is filled and `best.yaml` is written."""
+        self._require_fit()
+        most_runs = max(self.trials, self.finalists * self.final_seeds)
+        with closing(open_pool(self.settings, most_runs, self.jobs, self.ray)) as pool:
+            with writing(self.out):
+                self.out.mkdir(parents=True, exist_ok=True)
+            with FolderLock(self.out):
+                study = Study(self.out, self.settings, self.space, self.starts_unchanged)
+                yield from self._run_trials(study, pool)
+                yield from self._run_final(study.best(self.finalists), pool)
+
+    def _require_fit(self) -> None:
+        import_extra("optuna", "tune", "tfq tune")
+        if not self.settings.eval_freq:
+            raise UsageError("A trial is scored by its evaluations, so eval_freq must be above 0.")
+        if not self.space:
+            raise UsageError("Every setting of the search is fixed by --set, so there is nothing to tune.")
+        if (
+            not (self.out / RECORD).exists()
+            and self.out.exists()
+            and (self.out.is_file() or any(self.out.glob("[!.]*")))
+        ):
+            raise UsageError(f"{self.out} is neither empty nor a study. Choose another --out.")
+        require_trainable(self.settings)
+
+    def _run_trials(self, study: Study, pool: Pool) -> Messages:
+        running: dict[str, _Running] = {}
+        scratch, left = self.out.absolute() / ".trials", self.trials - len(study.finished())
+        shutil.rmtree(scratch, ignore_errors=True)
+        while left > 0 or running:
+            if left > 0 and len(running) < pool.capacity:
+                left -= 1
+                running |= self._start_trial(study, pool, scratch)
+                continue
+            job, message = pool.receive()
+            each = running[job.name]
+            if isinstance(message, Report) and "eval/mean_reward" in message.scalars and not each.is_pruned:
+                each.scores.append(message.scalars["eval/mean_reward"])
+                is_hopeless = study.is_hopeless(each.trial, message.step, each.scores[-1])
+                if is_hopeless and message.step < message.total_steps:
+                    each.is_pruned = True
+                    pool.cancel(job)
+            if isinstance(message, Ended):
+                log.info(f"{job.name} {study.tell(each.trial, each.scores, each.is_pruned, message.failure)}")
+                del running[job.name]
+                shutil.rmtree(job.folder, ignore_errors=True)
+            yield job, message
+        shutil.rmtree(scratch, ignore_errors=True)
+
+    def _start_trial(self, study: Study, pool: Pool, scratch: Path) -> dict[str, _Running]:
+        trial, changes = study.ask()
+        name = f"trial_{trial.number}"
+        try:
+            settings = changed(self.settings, changes | {"checkpoint_freq": 0})
+        except UsageError as error:
+            # Each value is sound alone, and this combination is not.
+            log.info(f"{name} {study.tell(trial, [], False, str(error))}")
+            return {}
+        pool.submit(Job(name, settings, scratch / name, False, self.ray if settings.actors else None))
+        return {name: _Running(trial)}
+
+    def _run_final(self, best: dict[int, dict[str, Any]], pool: Pool) -> Messages:
+        """On new seeds, since a trial may owe its place to the one seed that all trials share."""
+        if not best:
+            raise RunError(f"No trial ran to its end. {self.out / 'trials.csv'} has the causes.")
+        seeds = [self.settings.seed + 1 + index for index in range(self.final_seeds)]
+        groups = {}
+        for trial, changes in best.items():
+            path = self.out / "finalists" / f"trial_{trial}"
+            groups[trial] = (
+                Group(path) if Group.lies_in(path) else Group.create(changed(self.settings, changes), seeds, path)
+            )
+            groups[trial].add_seeds(seeds)
+        log.info(f"Running the best {len(best)} again on {len(seeds)} new seeds")
+        jobs = [job for trial, group in groups.items() for job in group.jobs_left(self.ray, f"trial_{trial}/")]
+        for job, message in run_all(pool, jobs):
+            if isinstance(message, Ended) and message.failure:
+                log.warning(f"{job.name} failed. {message.failure}")
+            yield job, message
+        ranking = [self._judged(trial, best[trial], group, seeds) for trial, group in groups.items()]
+        self.ranking = sorted(ranking, key=lambda each: (each.failures, -each.mean))
+        if not self.ranking[0].scores:
+            raise RunError("Every finalist failed on every new seed, so there is no best.yaml.")
+        write_text(self.out / "best.yaml", to_yaml(changed(self.settings, self.ranking[0].changes)))
+
+    def _judged(self, trial: int, changes: dict[str, Any], group: Group, seeds: list[int]) -> Finalist:
+        settings = group.settings()
+        recipe = selection_recipe(settings, training_recipe(settings))
+        episodes = episode_seeds(settings.seed, Stream.RELEASE, _FINAL_EPISODES)
+        runs = [
+            run
+            for seed, run in zip(group.seeds, group.runs, strict=True)
+            if seed in seeds and versions(RunFolder(run).export)
+        ]
+        return Finalist(
+            trial,
+            changes,
+            [score(run, recipe, episodes, settings.eval_max_steps) for run in runs],
+            len(seeds) - len(runs),
+        )
