@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import sys
 import tempfile
 from collections.abc import Iterator
@@ -34,6 +35,9 @@ def _native_stderr_held_back() -> Iterator[None]:
 
 
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+if platform.machine() == "x86_64":
+    # TensorFlow chooses oneDNN only where there is AVX-512, but its convolutions are faster with AVX2 as well.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 with _native_stderr_held_back():
     import keras
     import tensorflow as tf

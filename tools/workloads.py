@@ -9,14 +9,18 @@ import json
 import os
 import tempfile
 import time
+from collections import Counter
 from typing import Any
 
 _DQN = {"batch_size": 64, "buffer_size": 100_000, "learning_starts": 500, "learning_rate": 5e-4}
 _DQN |= {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.1, "target_update_interval": 250}
 _SAC = {"batch_size": 256, "buffer_size": 100_000, "learning_starts": 100, "learning_rate": 3e-4}
+_PIXELS = {"batch_size": 32, "buffer_size": 10_000, "learning_starts": 100, "train_freq": 4, "gradient_steps": 1}
+PONG = "PongNoFrameskip-v4"
 _STEADY = ("dqn", "LunarLander-v3", 1, 64, _DQN | {"train_freq": 4, "gradient_steps": 1})
 
 # Algorithm, environment, number of environments, width of both hidden layers, and the settings that all share.
+# A width of 0 is the Nature CNN.
 WORKLOADS: dict[str, tuple[str, str, int, int, dict[str, Any]]] = {
     "dqn-steady": _STEADY,
     "dqn-burst": ("dqn", "LunarLander-v3", 1, 64, _DQN | {"train_freq": 64, "gradient_steps": 16}),
@@ -25,6 +29,7 @@ WORKLOADS: dict[str, tuple[str, str, int, int, dict[str, Any]]] = {
     "ppo": ("ppo", "CartPole-v1", 8, 64, {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 3e-4}),
     "sac-steady": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 1, "gradient_steps": 1}),
     "sac-burst": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 16, "gradient_steps": 16}),
+    "dqn-pixels": ("dqn", PONG, 1, 0, _DQN | _PIXELS),
 }
 # What replay costs. These run on tfq alone, with the buffer full before the clock starts.
 REPLAY_VARIANTS: dict[str, dict[str, Any]] = {
@@ -44,49 +49,60 @@ class Stopwatch:
         self._marks: list[tuple[float, int]] = []
         self.speed: float | None = None
 
+    @property
+    def is_running(self) -> bool:
+        return len(self._marks) == 2
+
     def note(self, step: int, has_updated: bool) -> None:
         now = time.perf_counter()
         if not has_updated or step <= self._learning_starts:
             return
         if not self._marks or (len(self._marks) == 1 and now - self._marks[0][0] > _WARM_UP_SECONDS):
             self._marks.append((now, step))
-        elif len(self._marks) == 2 and now - self._marks[1][0] > self._seconds and self.speed is None:
+        elif self.is_running and now - self._marks[1][0] > self._seconds and self.speed is None:
             self.speed = (step - self._marks[1][1]) / (now - self._marks[1][0])
 
 
-def time_tfq(name: str, threads: int, seconds: float) -> float:
-    import tfq
-
+def tfq_settings(name: str, threads: int) -> dict[str, Any]:
+    """A workload without the things that tfq would add by default and the peers would not."""
     algo, env, n_envs, width, shared = WORKLOADS.get(name, _STEADY)
-    settings: dict[str, Any] = shared | {
-        "n_envs": n_envs,
-        "net_arch": [width, width],
-        "threads": threads,
-        "steps": 10**9,
-    }
+    settings = shared | {"algo": algo, "env": env, "n_envs": n_envs, "threads": threads, "steps": 10**9}
+    settings |= {"net_arch": [width, width]} if width else {"encoder": "nature", "normalize_pixels": False}
     settings |= {"eval_freq": 0, "normalize": False, "layer_norm": False, "gamma": 0.99}
     if algo == "dqn":
         settings |= {"double": False, "dueling": False, "n_steps": 1, "per_alpha": 0}
     if algo == "sac":
         settings["n_steps"] = 1
-    if name in REPLAY_VARIANTS:
-        settings |= REPLAY_VARIANTS[name] | {
-            "learning_starts": REPLAY_VARIANTS[name]["buffer_size"],
-            "checkpoint_freq": 0,
-        }
+    if variant := REPLAY_VARIANTS.get(name):
+        settings |= variant | {"learning_starts": variant["buffer_size"], "checkpoint_freq": 0}
+    return settings
+
+
+def time_tfq(name: str, threads: int, seconds: float) -> tuple[float, dict[str, float]]:
+    """The speed, and the microseconds for each step that each part of the loop took."""
+    import tfq
+
+    settings = tfq_settings(name, threads)
     watch = Stopwatch(settings.get("learning_starts", 0), seconds)
-    with tempfile.TemporaryDirectory() as folder, tfq.start(algo, env, out=folder, **settings) as training:
+    parts: Counter[str] = Counter()
+    with tempfile.TemporaryDirectory() as folder, tfq.start(out=folder, **settings) as training:
+        step = 0
         for report in training:
-            watch.note(report.step, "train/learning_rate" in report.scalars)
+            if watch.is_running:
+                spent = {tag[5:-3]: us for tag, us in report.scalars.items() if tag.endswith("_us")}
+                parts.update({part: us * (report.step - step) for part, us in (spent | {"steps": 1}).items()})
+            watch.note(step := report.step, "train/learning_rate" in report.scalars)
             if watch.speed:
-                return watch.speed
+                steps = parts.pop("steps")
+                return watch.speed, {part: total / steps for part, total in parts.items()}
     raise AssertionError("The run ended before the measurement did.")
 
 
 def time_peer(library: str, name: str, threads: int, seconds: float) -> float | None:
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
-    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.env_util import make_atari_env, make_vec_env
+    from stable_baselines3.common.vec_env import VecFrameStack
 
     algo, env, n_envs, width, shared = WORKLOADS[name]
     algorithm = getattr(
@@ -104,10 +120,12 @@ def time_peer(library: str, name: str, threads: int, seconds: float) -> float | 
         def _on_step(self) -> bool:
             return watch.speed is None
 
-    shape = {"net_arch": [width, width]}
-    model = algorithm(
-        "MlpPolicy", make_vec_env(env, n_envs, seed=0), policy_kwargs=shape, seed=0, device="cpu", **shared
-    )
+    if width:
+        network, envs = {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [width, width]}}, make_vec_env(env, n_envs, 0)
+    else:
+        importlib.import_module("ale_py")
+        network, envs = {"policy": "CnnPolicy"}, VecFrameStack(make_atari_env(env, n_envs, 0), 4)
+    model = algorithm(env=envs, seed=0, device="cpu", **network, **shared)
     model.learn(10**9, callback=Timing())
     return watch.speed
 
@@ -124,8 +142,11 @@ def main() -> None:
         # JAX has no thread setting. It sizes its pool by the cores that it may use.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     for name in arguments.names:
-        speed = time_tfq(name, threads, seconds) if library == "tfq" else time_peer(library, name, threads, seconds)
-        print(json.dumps({"name": name, "speed": speed}), flush=True)
+        if library == "tfq":
+            speed, parts = time_tfq(name, threads, seconds)
+            print(json.dumps({"name": name, "speed": speed, "parts": parts}), flush=True)
+        else:
+            print(json.dumps({"name": name, "speed": time_peer(library, name, threads, seconds)}), flush=True)
 
 
 if __name__ == "__main__":

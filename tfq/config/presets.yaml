@@ -36,11 +36,11 @@ dqn:
     exploration_final_eps: 0.01
   PongNoFrameskip-v4: &dqn_pong
     <<: *dqn_atari
-    steps: 240_000
-    eval_freq: 20_000
+    steps: 360_000
+    eval_freq: 30_000
     encoder: tiny
     double: false
-    n_steps: 8
+    n_steps: 10
     per_alpha: 0.5
     learning_rate: lin_1e-3
     batch_size: 48
@@ -48,7 +48,7 @@ dqn:
     buffer_size: 50_000
     learning_starts: 5_000
     target_update_interval: 500
-    exploration_fraction: 0.08
+    exploration_fraction: 0.05
   ALE/Pong-v5: *dqn_pong
 
 a2c:
@@ -123,6 +123,18 @@ sac:
     noise_std: 0.5
     noise_std_final: 0
     eval_episodes: 5
+  HalfCheetah-v5:
+    steps: 1_000_000
+    eval_freq: 100_000
+    eval_episodes: 5
+    net_arch: [256, 256]
+    gamma: 0.98
+    learning_rate: lin_1e-3
+    batch_size: 128
+    tau: 0.01
+    learning_starts: 10_000
+    train_freq: 64
+    gradient_steps: 28
 
 td3:
   Pendulum-v1: *pendulum

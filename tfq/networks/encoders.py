@@ -5,14 +5,16 @@ import itertools
 from collections.abc import Callable
 from typing import Any
 
-from tfq.backend import keras
+from tfq.backend import keras, tf
 from tfq.envs.imports import import_callable
 from tfq.errors import UsageError
+from tfq.maths.arrays import Array
 from tfq.networks.features import Features
 from tfq.networks.noisy import USERS_ENCODER
 
 Symbol = Any
 """A symbolic Keras tensor."""
+Shape = tuple[int | None, ...]
 
 # Filters, kernel size and stride of each convolution, then the width of the dense layer.
 _CONVOLUTIONS = {
@@ -30,7 +32,34 @@ def feature_inputs(features: Features) -> dict[str, Symbol]:
     return {name: keras.Input(feature.shape, name=name) for name, feature in features.by_input.items()}
 
 
+class SpareRow(keras.layers.Layer):
+    """Gives a lone row a companion. With AVX2, oneDNN convolves one image 200 times slower than two."""
+
+    def call(self, x: Array) -> Array:
+        if (x.shape[0] or 1) > 1:
+            return x
+        return tf.concat([x, x[: tf.maximum(0, 2 - tf.shape(x)[0])]], 0)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+class WithoutSpareRow(keras.layers.Layer):
+    def call(self, x: Array, original: Array) -> Array:
+        return x if (original.shape[0] or 1) > 1 else x[: tf.shape(original)[0]]
+
+    def compute_output_shape(self, x_shape: Shape, original_shape: Shape) -> Shape:
+        return x_shape
+
+
 def encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbol:
+    if not features.has_images:
+        return _encode(inputs, features, encoder)
+    padded = {name: SpareRow(name=f"{name}_padded")(inputs[name]) for name in features.by_input}
+    return WithoutSpareRow(name="unpadded")(_encode(padded, features, encoder), inputs["feature_0"])
+
+
+def _encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbol:
     if ":" in encoder:
         return _flat(_users_encoder(inputs, features, encoder), "encoded")
     if encoder in _SMALLEST_SIDE and not features.has_images:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfq.backend import keras
 from tfq.networks.cores import RecurrentCore
+from tfq.networks.encoders import SpareRow, WithoutSpareRow
 from tfq.networks.heads import LearnedConstant, Portable
 from tfq.networks.network import Arrays, Network
 
@@ -78,6 +79,11 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         if layer.activation is keras.activations.linear:
             return lambda x: x.dot(kernel) + bias
         return lambda x: activation(x.dot(kernel) + bias)
+    if kind is layers.Conv2D and _is_plain_convolution(layer):
+        kernel, bias, activation = views[id(layer.kernel)], views[id(layer.bias)], _ACTIVATIONS[layer.activation]
+        return lambda x: activation(_convolve(x, kernel, layer.strides) + bias)
+    if kind in (SpareRow, WithoutSpareRow):
+        return lambda x, *_: x
     if kind is layers.Activation:
         return _ACTIVATIONS.get(layer.activation)
     if (
@@ -102,6 +108,21 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         weights = [views[id(part)] for part in (layer.cell.kernel, layer.cell.recurrent_kernel, layer.cell.bias)]
         return lambda x, state, first: cell(x, state * ~first[0, :, None], *weights)
     return None
+
+
+def _is_plain_convolution(layer: Any) -> bool:
+    form = layer.padding, layer.data_format, layer.dilation_rate, layer.groups, layer.use_bias, len(layer.weights)
+    return form == ("valid", "channels_last", (1, 1), 1, True, 2) and layer.activation in _ACTIVATIONS
+
+
+def _convolve(images: np.ndarray, kernel: np.ndarray, strides: tuple[int, int]) -> np.ndarray:
+    """Every patch becomes a row of one matrix product."""
+    images, (height, width, channels, filters) = np.ascontiguousarray(images), kernel.shape
+    per_image, per_line, per_pixel, per_channel = images.strides
+    grid = len(images), (images.shape[1] - height) // strides[0] + 1, (images.shape[2] - width) // strides[1] + 1
+    steps = per_image, strides[0] * per_line, strides[1] * per_pixel, per_line, per_channel
+    patches = np.ndarray((*grid, height, width * channels), images.dtype, images, strides=steps)
+    return patches.reshape(-1, kernel.size // filters).dot(kernel.reshape(-1, filters)).reshape(*grid, filters)
 
 
 def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
