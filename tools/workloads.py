@@ -121,7 +121,10 @@ def time_peer(library: str, name: str, threads: int, seconds: float) -> float | 
             return watch.speed is None
 
     if width:
-        network, envs = {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [width, width]}}, make_vec_env(env, n_envs, 0)
+        network, envs = (
+            {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [width, width]}},
+            make_vec_env(env, n_envs, 0),
+        )
     else:
         importlib.import_module("ale_py")
         network, envs = {"policy": "CnnPolicy"}, VecFrameStack(make_atari_env(env, n_envs, 0), 4)

@@ -78,14 +78,17 @@ class RemoteExperience:
             self._workers = [None] * self._settings.actors
             for index in range(self._settings.actors):
                 self._hire(index)
-        while len(self._pending) < (_ORDERS_IN_FLIGHT if isinstance(self._settings, ReplaySettings) else 1):
-            order = self._order(segment)
-            shared = self._ray.put(order)
-            self._pending.append(_Pending(order, [worker.collect.remote(shared) for worker in self._workers]))
+        self._send_orders(segment)
         started = time.monotonic()
         segments = self._receive(seconds)
         self._waited += time.monotonic() - started
         return transformed(self._join(segments), self._transforms) if segments else None
+
+    def _send_orders(self, segment: dict[str, int]) -> None:
+        while len(self._pending) < (_ORDERS_IN_FLIGHT if isinstance(self._settings, ReplaySettings) else 1):
+            order = self._order(segment)
+            shared = self._ray.put(order)
+            self._pending.append(_Pending(order, [worker.collect.remote(shared) for worker in self._workers]))
 
     def _order(self, segment: dict[str, int]) -> dict[str, Any]:
         settings, policy = self._settings, self._agent.policy

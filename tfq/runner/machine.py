@@ -1,6 +1,7 @@
 """Fitting the process to its run: threads, and the way that memory is allocated."""
 
 import ctypes
+import itertools
 import logging
 import platform
 
@@ -12,17 +13,26 @@ from tfq.cores import usable_cores
 
 log = logging.getLogger(__name__)
 
+# Multiplications in one matrix product. Below this, waking a second thread costs more than it saves.
+_PRODUCT_FOR_TWO_THREADS = 256**3
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def limited_threads(settings: Settings, has_images: bool) -> threadpool_limits:
-    """A small network runs fastest on one thread: waking a second costs more than it saves."""
-    threads = settings.threads or (usable_cores() if has_images else 1)
+    threads = settings.threads or min(usable_cores(), _useful_threads(settings, has_images))
     if not use_threads(threads) and settings.threads:
         log.warning(f"threads={threads} has no effect, because TensorFlow has already started in this process.")
-    # Beside convolutions, NumPy has no large product, and its idle threads would spin on TensorFlow's cores.
-    return threadpool_limits(1 if has_images else threads, "blas")
+    # Acting has no large product, and NumPy's idle threads would spin on TensorFlow's cores.
+    return threadpool_limits(1, "blas")
+
+
+def _useful_threads(settings: Settings, has_images: bool) -> int:
+    if has_images:
+        return usable_cores()
+    widths = [settings.widths(tower) for tower in settings.towers or ("",)]
+    weights = max((rows * columns for each in widths for rows, columns in itertools.pairwise(each)), default=0)
+    return 2 if weights * (getattr(settings, "batch_size", None) or 1) >= _PRODUCT_FOR_TWO_THREADS else 1
 
 
 def keep_freed_memory() -> None:
