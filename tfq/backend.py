@@ -1,5 +1,6 @@
 """The one place that imports TensorFlow and Keras, so that they start quietly."""
 
+import gc
 import logging
 import os
 import platform
@@ -34,11 +35,24 @@ def _native_stderr_held_back() -> Iterator[None]:
             os.close(original)
 
 
+@contextmanager
+def _kept_from_garbage_collection() -> Iterator[None]:
+    """The import makes over half a million objects that never die. Scanning them takes a quarter of its time, and more later."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+        gc.freeze()
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 if platform.machine() == "x86_64":
     # TensorFlow chooses oneDNN only where there is AVX-512, but its convolutions are faster with AVX2 as well.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-with _native_stderr_held_back():
+with _native_stderr_held_back(), _kept_from_garbage_collection():
     import keras
     import tensorflow as tf
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb as hparams_summary

@@ -54,9 +54,7 @@ def costs(address: str, actors: int, algo: str, env: str, **settings: Any) -> tu
 def main() -> None:
     with local_cluster(cpus=4) as address:
         one, four = speed(address, 1, 800), speed(address, 4, 800)
-        print(
-            f"With {1000 * SLOW_STEP_SECONDS:g} ms steps: 1 actor {one:.0f} steps/s, 4 actors {four:.0f}, {four / one:.2f} times"
-        )
+        print(f"Steps of {1000 * SLOW_STEP_SECONDS:g} ms: {one:.0f} per second on 1 actor, and {four:.0f} on 4")
         print(
             "\n| Run | Steps in a segment | Weights out, ms | Segment in, ms | Its updates, ms |\n|---|--:|--:|--:|--:|"
         )
@@ -68,9 +66,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             changes: dict[str, Any] = {"steps": 50_000, "layer_norm": True, "eval_env": "CartPole-v1", "seed": 1}
             run = tfq.train("dqn", _SLOW, out=folder, ray=address, actors=4, **changes)
-            print(
-                f"\n4 actors, {run.steps:,} slow steps: {tfq.evaluate(run.path, 'CartPole-v1', episodes=100).mean_return}"
-            )
+            score = tfq.evaluate(run.path, "CartPole-v1", episodes=100).mean_return
+            print(f"\nAfter {run.steps:,} slow steps on 4 actors, the export scores {score}")
 
 
 if __name__ == "__main__":

@@ -6,20 +6,23 @@ python tools/scores.py "dqn:Acrobot-v1 n_steps=1" --seeds 101 102     # an exper
 
 import argparse
 import multiprocessing
+import re
 import statistics
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import tfq
 from tfq.config.yaml_text import parse_assignment
 
 
-def score(case: str, seed: int) -> tuple[float, int, float]:
+def score(case: str, seed: int, keep: Path | None) -> tuple[float, int, float]:
     name, *changes = case.split()
     algo, env = name.split(":", 1)
     settings = dict(parse_assignment(change, "a change") for change in changes)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = keep / re.sub(r"\W+", "_", case) / f"seed_{seed}" if keep else scratch
         started = time.monotonic()
         run = tfq.train(algo, env, out=folder, seed=seed, **settings)
         seconds = time.monotonic() - started
@@ -31,10 +34,14 @@ def main() -> None:
     parser.add_argument("cases", nargs="+", help="ALGO:ENV, optionally followed by KEY=VALUE changes")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
     parser.add_argument("--jobs", type=int, default=2)
+    parser.add_argument("--keep", type=Path, help="a folder for the runs, for `curves.py`")
     arguments = parser.parse_args()
     print("| Case | Steps | Mean | Each seed | Seconds per run |\n|---|--:|--:|---|--:|")
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
-        pending = {case: [pool.submit(score, case, seed) for seed in arguments.seeds] for case in arguments.cases}
+        pending = {
+            case: [pool.submit(score, case, seed, arguments.keep) for seed in arguments.seeds]
+            for case in arguments.cases
+        }
         for case, futures in pending.items():
             returns, steps, seconds = zip(*(future.result() for future in futures), strict=True)
             each = ", ".join(f"{value:.1f}" for value in returns)

@@ -1,6 +1,7 @@
 """Any supported observation as a flat dict of named arrays. The names are also the inputs of the SavedModel."""
 
 import keyword
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
@@ -115,10 +116,7 @@ class ObservationSpec:
 
     def require_finite(self, observation: Observation) -> None:
         for leaf in self.leaves:
-            if (
-                leaf.dtype == "float32"
-                and np.count_nonzero(np.isfinite(observation[leaf.name])) < observation[leaf.name].size
-            ):
+            if leaf.dtype == "float32" and not _is_finite(observation[leaf.name]):
                 raise RunError(f"{leaf.name!r} holds NaN or infinity")
 
     def stack(self, previous: Observation | None, frame: Observation) -> Observation:
@@ -137,6 +135,11 @@ class ObservationSpec:
     def from_json(cls, content: dict[str, Any]) -> Self:
         leaves = [with_tuples(leaf) for leaf in content["leaves"]]
         return cls(tuple(Leaf(**leaf) for leaf in leaves), content["mask_source"])
+
+
+def _is_finite(array: np.ndarray) -> bool:
+    # For a few numbers, Python is the faster way, and its float64 sum of float32 values cannot overflow.
+    return math.isfinite(sum(array.ravel().tolist())) if array.size <= 64 else bool(np.isfinite(array).all())
 
 
 def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
