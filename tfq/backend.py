@@ -37,7 +37,7 @@ def _native_stderr_held_back() -> Iterator[None]:
 
 @contextmanager
 def _kept_from_garbage_collection() -> Iterator[None]:
-    """The import makes over half a million objects that never die. Scanning them takes a quarter of its time, and more later."""
+    """The import makes 670,000 objects that never die. Scanning them takes a quarter of its time, and more later."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

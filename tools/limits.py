@@ -3,6 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable
+from contextlib import closing
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -33,7 +34,7 @@ def multiplications_per_second() -> float:
 def environment_seconds(name: str) -> float:
     """Under random actions, with the resets that they cause."""
     env_id = WORKLOADS[name][1]
-    with EnvRecipe(env_id, atari=env_id == PONG).make() as env:
+    with closing(EnvRecipe(env_id, atari=env_id == PONG).make()) as env:
         env.reset(seed=0)
         actions = itertools.cycle([env.action_space.sample() for _ in range(1000)])
         return _seconds_for_each(lambda: any(env.step(next(actions))[2:4]) and env.reset(), 1.0)
