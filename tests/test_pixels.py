@@ -7,9 +7,11 @@ from toys import Spaces, Spot, box
 
 import tfq
 from tfq.agents import make_agent
+from tfq.backend import tf
 from tfq.config.resolve import resolve
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
+from tfq.networks.lowering import lower
 
 
 def network(shape, **settings):
@@ -64,3 +66,26 @@ def test_normalised_pixels_lose_their_background_and_share_one_scale():
     seen = loop.policy.features(loop.memory.buffer.sample(500).observation, loop.policy.normalizer.statistics)
     assert seen["feature_0"].std() == pytest.approx(1, abs=0.1)
     assert not seen["feature_0"][:, -1, -1].any()
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+@pytest.mark.parametrize(("shape", "encoder"), [((4, 41, 50), "nature"), ((9, 12, 3), "auto")])
+def test_numpy_convolutions_equal_the_keras_model(shape, encoder, rows):
+    model = network(shape, encoder=encoder)
+    inputs = {"feature_0": np.random.default_rng(0).normal(size=(rows, *model.model.input["feature_0"].shape[1:]))}
+    inputs["feature_0"] = inputs["feature_0"].astype(np.float32)
+    lowered = lower(model, model.split(model.weights.numpy()), ["q_values"])(inputs)["q_values"]
+    assert lowered.shape == (rows, 2)
+    np.testing.assert_allclose(lowered, model(inputs)["q_values"], atol=1e-5)
+
+
+@pytest.mark.parametrize("rows", [1, None])
+def test_no_convolution_gets_a_lone_image(rows):
+    model, seen = network((12, 12, 3)), []
+    first = model.model.get_layer("feature_0_conv_0")
+    convolve = first.convolution_op
+    first.convolution_op = lambda x, kernel: seen.append(tf.shape(x)[0]) or convolve(x, kernel)
+    spec = tf.TensorSpec((rows, 12, 12, 3))
+    run = tf.function(lambda x: (model({"feature_0": x})["q_values"], seen[-1]), input_signature=[spec])
+    q_values, convolved = run(tf.ones((1, 12, 12, 3)))
+    assert (len(q_values), convolved) == (1, 2)
