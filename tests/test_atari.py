@@ -8,9 +8,11 @@ import pytest
 from helpers import assert_same_run, episodes_of, last_state
 
 import tfq
+from tfq.config.resolve import differences, resolve
 from tfq.envs import atari
 from tfq.envs.recipe import EnvRecipe
-from tfq.envs.vector import vectorise
+from tfq.envs.vector import SyncEnvs, vectorise
+from tfq.runner.launch import reopen
 
 BREAKOUT = "BreakoutNoFrameskip-v4"
 LEFT = 3
@@ -102,3 +104,17 @@ def test_a_run_resumes_exactly_exports_and_evaluates(vec_env, caplog):
     policy = tfq.load(whole.export_dir)
     assert policy._description.inputs == {"observation": ((4, 84, 84), "uint8")}
     assert tfq.evaluate(policy, episodes=1, max_steps=20).lengths == [20]
+
+
+def test_a_game_keeps_its_preset_under_a_module():
+    named, plain = (resolve({"algo": "dqn", "env": env}) for env in ("ale_py:ALE/Pong-v5", "ALE/Pong-v5"))
+    assert differences(named, plain) == ["env"]
+
+
+def test_a_run_keeps_its_kind_of_environment_when_more_cores_come_free(monkeypatch):
+    monkeypatch.setattr("tfq.envs.vector.usable_cores", lambda: 1)
+    with tfq.start("dqn", BREAKOUT, out="run", n_envs=2, steps=1000, eval_freq=0) as training:
+        next(training)
+    monkeypatch.setattr("tfq.envs.vector.usable_cores", lambda: 8)
+    with reopen("run", None) as training:
+        assert isinstance(training._loop.experience.collector._envs, SyncEnvs)

@@ -10,7 +10,9 @@ from helpers import TESTS, cli, small
 from scipy import stats
 
 import tfq
-from tfq.experiments.comparison import _pair
+from tfq.envs.recipe import EnvRecipe
+from tfq.experiments.baselines import Baseline
+from tfq.experiments.comparison import _pair, _require_one_task
 from tfq.experiments.plot import _runs_of, on_one_grid
 from tfq.experiments.statistics import chance_to_beat, interval, iqm, mean, p_value
 
@@ -101,3 +103,26 @@ def test_plot_names_what_is_wrong(rows, out, words):
     monitor("run/monitor.csv", rows)
     assert words in cli("plot", "run", "--out", out).stderr
     assert not Path(out).exists()
+
+
+@pytest.mark.parametrize(
+    ("env", "action"),
+    [
+        ("CartPole-v1", 7),
+        ("CartPole-v1", 0.5),
+        ("CartPole-v1", None),
+        ("Pendulum-v1", [2.5]),
+        ("Pendulum-v1", [np.nan]),
+        ("Taxi-v4", 5),
+    ],
+)
+def test_a_baseline_must_act_legally(env, action, monkeypatch):
+    monkeypatch.setattr("toys.highest_legal", lambda _: action)
+    with pytest.raises(tfq.UsageError, match="legal action"):
+        Baseline("toys:highest_legal").score(EnvRecipe(env), [0], 3)
+
+
+def test_only_an_id_is_the_same_environment_under_another_module():
+    _require_one_task({Path("a"): EnvRecipe("one:Shop-v0"), Path("b"): EnvRecipe("Shop-v0")})
+    with pytest.raises(tfq.UsageError, match="different things"):
+        _require_one_task({Path("a"): EnvRecipe("one:make"), Path("b"): EnvRecipe("two:make")})

@@ -11,7 +11,9 @@ import pytest
 from helpers import CHILD_ENV, TFQ, assert_same_run, cli, set_flags, small
 
 import tfq
+from tfq.config.resolve import resolve
 from tfq.cores import share_machine, usable_cores
+from tfq.experiments.groups import Group
 
 SETTINGS = small("a2c", xla=False, steps=200)
 TRAIN = ["train", "--algo=a2c", "--env=toys:Mined", "--out=group", *set_flags(SETTINGS)]
@@ -82,3 +84,19 @@ def test_jobs_share_the_cores(monkeypatch):
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
     shares = [share_machine(jobs) or usable_cores() for jobs in (1, 3, 16)]
     assert shares == [8, 2, 1]
+
+
+def test_a_group_leaves_seeds_that_met_a_limit_or_went_further_and_warns_of_edits(caplog):
+    group = Group.create(resolve({"algo": "a2c", "env": "toys:Counter", **SETTINGS}), [0, 1, 2], "group")
+    tfq.train("a2c", "toys:Counter", out="group/seed_0", **SETTINGS | {"max_episodes": 2})
+    tfq.train("a2c", "toys:Counter", out="group/seed_1", seed=1, **SETTINGS | {"steps": 300})
+    group._extend(250)
+    assert [job.name for job in group.jobs_left(None)] == ["seed_2"]
+    group._warn_of_own_settings()
+    assert "seed_0 has started, so it takes max_episodes from its own" in caplog.text
+    assert "differ in steps, max_episodes" in cli("plot", "group", "--out=group.png").stderr
+    assert "holds groups of its own" in cli("plot", ".", "--out=all.png").stderr
+
+    config = Path("group/seed_0/config.yaml")
+    config.write_text(config.read_text().replace("max_episodes: 2", "max_episodes: 9"))
+    assert [job.name for job in group.jobs_left(None)] == ["seed_0", "seed_2"]

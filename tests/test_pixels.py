@@ -89,3 +89,10 @@ def test_no_convolution_gets_a_lone_image(rows):
     run = tf.function(lambda x: (model({"feature_0": x})["q_values"], seen[-1]), input_signature=[spec])
     q_values, convolved = run(tf.ones((1, 12, 12, 3)))
     assert (len(q_values), convolved) == (1, 2)
+
+
+def test_a_small_grid_is_an_image_once_its_layout_is_given(caplog):
+    assert not network((7, 7, 3)).has_convolutions
+    assert network((7, 7, 3), image_layout="channels_last").has_convolutions
+    with tfq.start("dqn", "CartPole-v1", image_layout="channels_last", normalize_pixels=True):
+        assert caplog.text.count("has no effect, because the observation holds no") == 2

@@ -101,3 +101,9 @@ def test_a_bad_space_is_refused_by_name(text, words):
         "tune", "--algo=dqn", "--env=CartPole-v1", "--trials=2", "--space=space.yaml", "--out=study", "--set=double=on"
     )
     assert (result.exit_code, words in result.stderr, Path("study").exists()) == (2, True, False), result.stderr
+
+
+def test_a_default_follows_the_searched_key_that_it_depends_on():
+    settings = resolve({"algo": "dqn", "env": "x", "distributional": "categorical", "normalize_reward": True})
+    trial = changed(settings, {"gamma": 0.999, "noisy": True, "normalize": False})
+    assert (trial.v_max, trial.exploration_initial_eps, trial.normalize_reward) == (1000, 0, True)

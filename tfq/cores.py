@@ -14,6 +14,9 @@ def jobs_on_machine() -> int:
     return int(os.environ.get(_JOBS, 1))
 
 
+def machine_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def usable_cores() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, cores // jobs_on_machine())
+    return max(1, machine_cores() // jobs_on_machine())

@@ -52,7 +52,8 @@ def _finish(group: "Group", pool: "Pool", ray: str | None, steps: Any = None) ->
         if path.name not in failed:
             run = RunFolder(path).run()
             best = "" if run.best_return is None else f", best evaluation return {run.best_return:.6g}"
-            click.echo(f"{path.name}: {run.steps:,} steps{best}")
+            reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
+            click.echo(f"{path.name}: {run.steps:,} steps{reason}{best}")
     if failed:
         raise RunError(
             f"{len(failed)} of {len(group.seeds)} seeds failed: {', '.join(failed)}. Mend the cause, then: {again}"

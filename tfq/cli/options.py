@@ -57,13 +57,13 @@ def resolved(
     file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], **flags: Any
 ) -> tuple["Settings", set[str]]:
     """What the `settings` options say, and the keys that the command line itself sets."""
-    from tfq.config.resolve import resolve
+    from tfq.config.resolve import own_keys, resolve
 
     overrides = assignments(changes, "--set")
     flags = {key: value for key, value in flags.items() if value is not None}
     for key in flags.keys() & overrides.keys():
         raise UsageError(f"--{key} and --set both give {key}. Keep one.")
-    return resolve(overrides | flags, file, assignments(env_kwargs, "--env-kwarg")), {*overrides, *flags}
+    return resolve(overrides | flags, file, assignments(env_kwargs, "--env-kwarg")), own_keys(overrides | flags)
 
 
 def seed_list(text: str) -> list[int]:

@@ -5,6 +5,18 @@ dqn:
     layer_norm: true
     eval_freq: 5_000
     eval_episodes: 20
+  MountainCar-v0:
+    steps: 120_000
+    eval_freq: 8_000
+    eval_episodes: 30
+    net_arch: [64, 64]
+    gamma: 0.98
+    n_steps: 5
+    learning_rate: lin_4e-3
+    target_update_interval: 200
+    buffer_size: 20_000
+    learning_starts: 4_000
+    warmup_repeat_prob: 0.5
   LunarLander-v3:
     gamma: 0.995
     n_steps: 5
@@ -83,6 +95,17 @@ ppo:
     gamma: 0.999
     gae_lambda: 0.98
     ent_coef: 0.01
+  HalfCheetah-v5:
+    steps: 1_000_000
+    eval_freq: 200_000
+    eval_episodes: 3
+    net_arch: [128, 128]
+    activation: relu
+    ortho_init: false
+    log_std_init: -1.5
+    gamma: 0.98
+    gae_lambda: 0.92
+    learning_rate: lin_5e-4
   atari: &ppo_atari
     <<: *atari
     n_epochs: 4

@@ -12,6 +12,7 @@ from tfq.config import zoo
 from tfq.config.settings import ALGORITHMS, Settings
 from tfq.config.yaml_text import Document, dump, read_text
 from tfq.envs.atari import is_atari
+from tfq.envs.imports import without_module
 from tfq.errors import UsageError, suggestion
 
 log = logging.getLogger(__name__)
@@ -70,8 +71,20 @@ def read_stored(path: Path) -> Settings:
 
 
 def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
-    kept = {key: Given(value, "") for key, value in settings}
+    """A default that depends on a changed key follows it."""
+    kept = {key: Given(value, "") for key, value in settings if key in settings.model_fields_set}
     return _validated(settings.algo, kept | {key: Given(value, place) for key, value in changes.items()})
+
+
+def differences(one: Settings, other: Settings) -> list[str]:
+    """The keys in which two runs differ, but for their seeds and how they are carried out."""
+    theirs = dict(other)
+    return [key for key, value in one if value != theirs.get(key) and key not in ("seed", "checkpoint_freq", "threads")]
+
+
+def own_keys(overrides: Mapping[str, Any]) -> set[str]:
+    """The settings that `overrides` set, under tfq's names."""
+    return set(_translated((key, Given(value, "")) for key, value in overrides.items()))
 
 
 def to_yaml(settings: Settings) -> str:
@@ -90,7 +103,8 @@ def _preset(algo: str, env: str) -> Layer:
     presets = Document(read_text(_PRESETS), "presets")
     assert presets.root
     entries = presets.entries(presets.entries(presets.root)[algo][1])
-    entry = entries.get(env) or entries.get("atari" if is_atari(env) else env)
+    # A user's own id must not pick up the preset of a namesake, but an ALE game is one under any module.
+    entry = (entries.get(without_module(env)) or entries.get("atari")) if is_atari(env) else entries.get(env)
     return (
         {key: Given(value, f"the preset for {env}") for key, value in presets.value(entry[1]).items()} if entry else {}
     )

@@ -5,6 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfq.envs.imports import without_module
 from tfq.errors import UsageError, import_extra
 
 FRAME_SKIP, SIDE, MOST_NOOPS = 4, 84, 30
@@ -18,7 +19,7 @@ PREPROCESSING = (
 
 
 def is_atari(env_id: str) -> bool:
-    return env_id.startswith("ALE/") or "NoFrameskip-v" in env_id
+    return without_module(env_id).startswith("ALE/") or "NoFrameskip-v" in env_id
 
 
 def register() -> None:

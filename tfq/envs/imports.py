@@ -3,12 +3,19 @@
 import functools
 import importlib
 import os
+import re
 import sys
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
 from tfq.errors import UsageError, suggestion
+
+
+def without_module(env: str) -> str:
+    """`shop:Shop-v0` is `Shop-v0`, since ids are global. A factory's name means nothing without its module."""
+    name = env.rpartition(":")[2]
+    return name if re.search(r"-v\d+$", name) else env
 
 
 def import_module(name: str) -> ModuleType:

@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 
 from tfq.envs import atari
-from tfq.envs.imports import import_callable, import_module
+from tfq.envs.imports import import_callable, import_module, without_module
 from tfq.errors import UnfitEnvironment, UsageError, missing_extra, suggestion
 
 EnvSource = str | Callable[..., gym.Env]
@@ -66,7 +66,7 @@ class EnvRecipe:
         module, _, name = self.env.rpartition(":")
         if module:
             import_module(module)
-            if name not in gym.registry and not re.search(r"-v\d+$", name):
+            if name not in gym.registry and without_module(self.env) != name:
                 return import_callable(self.env)
         if atari.is_atari(name):
             atari.register()

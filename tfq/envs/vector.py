@@ -45,12 +45,15 @@ def make_envs(
     return vectorise(EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack), n_envs, vec_env)
 
 
+def automatic_kind(recipe: EnvRecipe, n_envs: int) -> str:
+    gains = min(n_envs, usable_cores()) >= _CORES_FOR_NATIVE_ATARI
+    return "native" if gains and not native_atari.obstacle(recipe) else "sync"
+
+
 def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
-    kinds: dict[str, Any] = {"auto": SyncEnvs, "sync": SyncEnvs, "subprocess": SubprocessEnvs, "native": NativeEnvs}
-    if recipe.atari:
-        kinds["native"] = native_atari.NativeAtari
-        if min(n_envs, usable_cores()) >= _CORES_FOR_NATIVE_ATARI and not native_atari.obstacle(recipe):
-            kinds["auto"] = native_atari.NativeAtari
+    native = native_atari.NativeAtari if recipe.atari else NativeEnvs
+    kinds: dict[str, Any] = {"sync": SyncEnvs, "subprocess": SubprocessEnvs, "native": native}
+    kinds["auto"] = kinds[automatic_kind(recipe, n_envs)]
     if vec_env not in kinds:
         raise UsageError(f"vec_env must be one of {', '.join(kinds)}, not {vec_env!r}.")
     if n_envs < 1:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.envs.actions import for_step
+from tfq.envs.actions import DiscreteActions, for_step
 from tfq.envs.imports import import_callable
 from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import Player
@@ -40,6 +40,19 @@ class Baseline:
             choice = actions.random_choice(1, None if mask is None else mask[None], self._random)
             return for_step(actions, actions.to_env(choice, np))[0]
         action = self._rule(self._player.raw_observation, **{MASK: mask} if self._wants_mask else {})
-        if action is None or np.shape(action) != actions.shape:
-            raise UsageError(f"{self._name} must return an action of {self._player.env.action_space}, not {action!r}.")
+        if not self._is_legal(action, mask):
+            raise UsageError(
+                f"{self._name} must return a legal action of {self._player.env.action_space}, not {action!r}."
+            )
         return action
+
+    def _is_legal(self, action: Any, mask: np.ndarray | None) -> bool:
+        actions, space, array = self._spec.actions, self._player.env.action_space, np.asarray(action)
+        if array.shape != actions.shape or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+            return False
+        typed = array.astype(space.dtype)
+        if not isinstance(actions, DiscreteActions):
+            return space.contains(typed)
+        if not (space.contains(typed) and (typed == array).all()):
+            return False
+        return mask is None or bool(mask[actions.to_choice(typed)[0] + actions.offsets].all())

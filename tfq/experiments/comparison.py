@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from tfq.envs.imports import without_module
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.errors import UsageError
 from tfq.experiments.baselines import Baseline
-from tfq.experiments.groups import runs_in
+from tfq.experiments.groups import runs_in, warn_if_unlike
 from tfq.experiments.statistics import ENOUGH_SEEDS, chance_to_beat, interval, iqm, mean, p_value
 from tfq.runner.evaluation import episode_seeds, play, warn_of_cap
 from tfq.runner.folder import RunFolder
@@ -75,13 +76,14 @@ def _exported(group: Path) -> list[Path]:
         raise UsageError(f"{group} has no exported policy yet. Finish it with `tfq resume`.")
     if missing := [run.name for run in runs if run not in ready]:
         log.warning(f"{group} has no export for {', '.join(missing)}. Leaving out failed seeds flatters a group.")
+    warn_if_unlike(ready)
     return ready
 
 
 def _require_one_task(recipes: Mapping[Path, EnvRecipe]) -> EnvRecipe:
     (first_run, first), *others = recipes.items()
     for run, recipe in others:
-        if (recipe.name.rpartition(":")[2], recipe.kwargs) != (first.name.rpartition(":")[2], first.kwargs):
+        if (without_module(recipe.name), recipe.kwargs) != (without_module(first.name), first.kwargs):
             raise UsageError(
                 f"{first_run} plays {first.name} with {dict(first.kwargs)}, and {run} plays {recipe.name} with "
                 f"{dict(recipe.kwargs)}, so their scores mean different things. Choose one with --env and --env-kwarg."

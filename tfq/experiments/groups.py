@@ -1,18 +1,23 @@
 """A group: the same settings on several seeds, each in a run folder of its own."""
 
+import itertools
 import json
+import logging
 from collections import deque
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from tfq.config.resolve import changed, read_stored, to_yaml
+from tfq.config.resolve import changed, differences, read_stored, to_yaml
 from tfq.config.settings import Settings
-from tfq.errors import RunError, UsageError
+from tfq.errors import RunError, TfqError, UsageError
 from tfq.experiments.jobs import Ended, Job, Messages, Pool
 from tfq.files import FolderLock, parse_versioned, write_text, writing
 from tfq.runner.folder import GROUP_RECORD, RunFolder, numbered_folder
+from tfq.runner.launch import limit_stands
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 
@@ -67,11 +72,19 @@ class Group:
             if not _is_finished(RunFolder(run), settings.steps)
         ]
 
+    def _warn_of_own_settings(self) -> None:
+        settings = self.settings()
+        for run in self.runs:
+            with suppress(TfqError):
+                if keys := [key for key in differences(settings, RunFolder(run).settings()) if key != "steps"]:
+                    log.warning(f"{run.name} has started, so it takes {', '.join(keys)} from its own config.yaml.")
+
     def train(self, pool: Pool, ray: str | None, steps: Any = None) -> Messages:
         """Finishes what is left. One seed's failure stops no other."""
         with FolderLock(self.path), closing(pool):
             if steps is not None:
                 self._extend(steps)
+            self._warn_of_own_settings()
             yield from run_all(pool, self.jobs_left(ray))
 
 
@@ -93,9 +106,21 @@ def run_all(pool: Pool, jobs: Sequence[Job]) -> Messages:
 def _is_finished(folder: RunFolder, steps: int) -> bool:
     """A folder that cannot be read is left to its job, which fails alone."""
     try:
-        return folder.status()["status"] == "finished" and folder.settings().steps == steps
+        settings = folder.settings()
+        if folder.status()["status"] != "finished":
+            return False
+        return limit_stands(folder, settings) or folder.run().steps >= max(steps, settings.steps)
     except (UsageError, RunError):
         return False
+
+
+def warn_if_unlike(runs: Sequence[Path]) -> None:
+    """For runs that are about to be pooled as seeds. Another library's have no settings to compare."""
+    known = {run: RunFolder(run).settings() for run in runs if RunFolder(run).record.is_file()}
+    for one, other in itertools.pairwise(known):
+        if keys := differences(known[one], known[other]):
+            return log.warning(f"{one} and {other} are pooled as seeds, though they differ in {', '.join(keys[:5])}.")
+    return None
 
 
 def runs_in(path: Path) -> list[Path]:

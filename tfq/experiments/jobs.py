@@ -17,7 +17,7 @@ from tfq.runner.report import Report
 
 @dataclass(frozen=True)
 class Job:
-    """Starts the run in `folder`, or continues it up to `settings.steps`."""
+    """Starts the run in `folder`, or continues it to at least `settings.steps`."""
 
     name: str
     settings: Settings
@@ -66,8 +66,8 @@ def run_job(job: Job) -> Generator[Message, None, None]:
 
 def _train(job: Job) -> Iterator[Report | Ended]:
     try:
-        if RunFolder(job.folder).record.exists():
-            training = reopen(job.folder, job.settings.steps, ray=job.actors_at)
+        if (folder := RunFolder(job.folder)).record.exists():
+            training = reopen(job.folder, max(job.settings.steps, folder.settings().steps), ray=job.actors_at)
         else:
             training = begin(job.settings, job.folder, ray=job.actors_at)
         if training:

@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from tfq.errors import UsageError
+from tfq.experiments.groups import warn_if_unlike
 from tfq.experiments.statistics import interval, mean
 from tfq.files import atomic_file, writing
 from tfq.runner.curves import tidy
@@ -107,6 +108,9 @@ def _runs_of(source: Path) -> list[Episodes]:
             if any(source.glob(_MONITORS))
             else sorted({path.parent for path in source.glob(f"[!.]*/{_MONITORS}")})
         )
+        if deeper := sorted({path.parent.parent.name for path in source.glob(f"[!.]*/[!.]*/{_MONITORS}")}):
+            raise UsageError(f"{source} holds groups of its own: {', '.join(deeper)}. Name each group or run.")
+        warn_if_unlike(folders)
         runs = {folder: sorted(folder.glob(_MONITORS)) for folder in folders}
     if not runs:
         raise UsageError(

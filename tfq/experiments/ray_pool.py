@@ -35,6 +35,9 @@ class RayPool:
         self._tasks: list[_Task] = []
 
     def submit(self, job: Job, attempt: int = 1) -> None:
+        if _replaced(job).exists() and not job.folder.exists():
+            # A kill fell between the two renames of `_adopt`.
+            _replaced(job).rename(job.folder)
         shutil.rmtree(_incoming(job), ignore_errors=True)
         stored = list(pieces_of(files_in(job.folder), job.folder))
         self._tasks.append(_Task(job, self._function.remote(self._code, job, stored, self._cpus), attempt))
@@ -81,11 +84,15 @@ def _incoming(job: Job) -> Path:
     return job.folder.with_name(f".{job.folder.name}.incoming")
 
 
+def _replaced(job: Job) -> Path:
+    return job.folder.with_name(f".{job.folder.name}.replaced")
+
+
 def _adopt(job: Job) -> None:
     """Puts a folder that has arrived whole in the place of the one that was sent."""
     if not _incoming(job).exists():
         return
-    sent = job.folder.with_name(f".{job.folder.name}.replaced")
+    sent = _replaced(job)
     with writing(job.folder):
         shutil.rmtree(sent, ignore_errors=True)
         if job.folder.exists():

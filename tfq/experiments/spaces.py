@@ -1,6 +1,7 @@
 """Search spaces: which settings a study varies, and over what."""
 
 import json
+import logging
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,10 +15,23 @@ from tfq.config.values import Number, Size
 from tfq.config.yaml_text import Document, read_text
 from tfq.errors import UsageError
 
+log = logging.getLogger(__name__)
+
 _BUILT_IN = Path(__file__).with_name("spaces.yaml")
 _FORM = "must be a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}"
 # What a score is measured on, and with.
-_FIXED = ("algo", "env", "seed", "steps", "actors", "eval_freq", "eval_episodes", "eval_env", "eval_env_kwargs")
+_FIXED: tuple[str, ...] = (
+    "algo",
+    "env",
+    "seed",
+    "steps",
+    "actors",
+    "eval_freq",
+    "eval_episodes",
+    "eval_env",
+    "eval_env_kwargs",
+)
+_FIXED += ("eval_max_steps", "target_return", "max_episodes", "checkpoint_freq")
 
 
 @dataclass(frozen=True)
@@ -70,6 +84,8 @@ def built_in_space(settings: Settings, given: Collection[str]) -> Space:
     assert document.root
     space = _parse(document, document.entries(document.root)[settings.algo][1], settings)
     skipped = {*given, *(key for key, _ in settings.idle())}
+    if getattr(settings, "noisy", False):
+        skipped |= {"exploration_fraction", "exploration_final_eps"}
     return {key: each for key, each in space.items() if key not in skipped}
 
 
@@ -79,6 +95,8 @@ def read_space(path: Path, settings: Settings, given: Collection[str]) -> Space:
         raise UsageError(f"{path} names no setting to search.")
     for key in space.keys() & given:
         raise UsageError(f"{path} searches {key}, which the command line also sets. Keep one.")
+    for key in space.keys() & {"env_kwargs", "wrappers"}:
+        log.warning(f"Evaluation gets {key} too, so a choice that raises the rewards wins without a better policy.")
     for key, reason in settings.idle():
         if key in space and all(
             key in dict(changed(settings, {other: value}).idle())

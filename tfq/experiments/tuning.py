@@ -91,7 +91,8 @@ class Search:
 
     def _run_trials(self, study: Study, pool: Pool) -> Messages:
         running: dict[str, _Running] = {}
-        scratch, left = self.out.absolute() / ".trials", self.trials - len(study.finished())
+        # Where every trial has failed, the cause lay in the environment, and the user may have mended it since.
+        scratch, left = self.out.absolute() / ".trials", self.trials - (len(study.finished()) if study.best(1) else 0)
         shutil.rmtree(scratch, ignore_errors=True)
         while left > 0 or running:
             if left > 0 and len(running) < pool.capacity:
@@ -128,7 +129,9 @@ class Search:
     def _run_final(self, best: dict[int, dict[str, Any]], pool: Pool) -> Messages:
         """On new seeds, since a trial may owe its place to the one seed that all trials share."""
         if not best:
-            raise RunError(f"No trial ran to its end. {self.out / 'trials.csv'} has the causes.")
+            raise RunError(
+                f"No trial ran to its end. {self.out / 'trials.csv'} has the causes. Mend them, and repeat the command."
+            )
         seeds = [self.settings.seed + 1 + index for index in range(self.final_seeds)]
         groups = {}
         for trial, changes in best.items():

@@ -23,7 +23,7 @@ _CONVOLUTIONS = {
     "tiny": ([(16, 6, 6), (32, 4, 2)], 256),
     "grid": ([(16, 3, 1), (32, 3, 2)], 128),
 }
-_SMALLEST_SIDE = {"nature": 36, "small": 20, "tiny": 24, "grid": 5, "impala": 1}
+_SMALLEST_SIDE = {"nature": 36, "small": 20, "tiny": 24, "grid": 5, "impala": 5}
 # More cells than this would make the dense layer of `auto` larger than a million or two weights.
 _MOST_CELLS = 256
 

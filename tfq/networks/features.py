@@ -1,5 +1,6 @@
 """From raw observations to the float arrays that a network takes: scaled, normalised or one-hot."""
 
+import logging
 import math
 from collections.abc import Mapping
 
@@ -12,8 +13,11 @@ from tfq.maths.arrays import Array, clip, namespace
 from tfq.maths.compiling import elementwise
 from tfq.normalizer import ObservationNormalizer, Statistics
 
+log = logging.getLogger(__name__)
+
 _MOST_CHANNELS = 16
 _SMALLEST_SIDE = 8
+_SMALLEST_DECLARED_SIDE = 5
 _SMALLEST_GREY_SIDE = 20
 _LARGEST_DEVIATION = 10.0
 
@@ -23,8 +27,8 @@ class Feature:
 
     def __init__(self, leaf: Leaf, settings: Settings) -> None:
         self.leaf = leaf
-        self.is_image = _looks_like_image(leaf) and settings.encoder != "mlp"
-        self.is_pixels = _looks_like_image(leaf) and leaf.dtype == "uint8"
+        self.is_image = _looks_like_image(leaf, settings) and settings.encoder != "mlp"
+        self.is_pixels = _looks_like_image(leaf, settings) and leaf.dtype == "uint8"
         self.is_normalized = settings.normalize_pixels if self.is_pixels else settings.normalize and leaf.kind == "box"
         self.shape = leaf.shape
         if leaf.kind == "discrete":
@@ -76,6 +80,12 @@ class Features:
     def has_images(self) -> bool:
         return any(feature.is_image for feature in self.by_input.values())
 
+    def warn_of_idle(self, settings: Settings) -> None:
+        if settings.normalize_pixels and not any(feature.is_pixels for feature in self.by_input.values()):
+            log.warning("normalize_pixels has no effect, because the observation holds no uint8 image.")
+        if settings.image_layout != "auto" and settings.encoder != "mlp" and not self.has_images:
+            log.warning("image_layout has no effect, because the observation holds no image.")
+
     def normalizer(self) -> ObservationNormalizer:
         normalized = [each for each in self.by_input.values() if each.is_normalized]
         return ObservationNormalizer(
@@ -87,11 +97,12 @@ class Features:
         return {name: feature(observation[feature.leaf.name], statistics) for name, feature in self.by_input.items()}
 
 
-def _looks_like_image(leaf: Leaf) -> bool:
+def _looks_like_image(leaf: Leaf, settings: Settings) -> bool:
     sides = sorted(leaf.frame_shape)
     if len(sides) == 2:
         return leaf.dtype == "uint8" and sides[0] >= _SMALLEST_GREY_SIDE
-    return leaf.kind != "discrete" and len(sides) == 3 and sides[1] >= _SMALLEST_SIDE
+    smallest = _SMALLEST_SIDE if settings.image_layout == "auto" else _SMALLEST_DECLARED_SIDE
+    return leaf.kind != "discrete" and len(sides) == 3 and sides[1] >= smallest
 
 
 def _has_channels_first(leaf: Leaf, layout: str) -> bool:

@@ -12,7 +12,7 @@ from tfq.config.settings import ReplaySettings, Settings
 from tfq.envs.actions import require_fit
 from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
-from tfq.envs.vector import vectorise
+from tfq.envs.vector import automatic_kind, vectorise
 from tfq.errors import UsageError
 from tfq.runner.checkpoints import load_checkpoint
 from tfq.runner.folder import Run, RunFolder
@@ -136,18 +136,22 @@ def reopen(
 
 
 def _is_still_finished(folder: RunFolder, settings: Settings, is_extended: bool) -> bool:
-    """Whether the limit that ended the run still stands. The user may have lifted it in `config.yaml`."""
     run = folder.run()
-    limit = run.stopped_by
-    if limit in ("steps", "caller"):
-        return not is_extended and run.steps >= settings.steps
-    state = load_checkpoint(folder, settings, only=())
-    stands = state is not None and state["settings"][limit] == repr(getattr(settings, limit))
-    if stands and is_extended:
+    if not limit_stands(folder, settings):
+        return run.stopped_by in ("steps", "caller") and not is_extended and run.steps >= settings.steps
+    if is_extended:
         raise UsageError(
-            f"This run ended on its {limit}, so more steps would not be used. Change it in {folder.config}."
+            f"This run ended on its {run.stopped_by}, so more steps would not be used. Change it in {folder.config}."
         )
-    return stands
+    return True
+
+
+def limit_stands(folder: RunFolder, settings: Settings) -> bool:
+    """Whether a finished run ended on a limit other than steps, which the user has not lifted in `config.yaml`."""
+    if (limit := folder.run().stopped_by) in ("steps", "caller"):
+        return False
+    state = load_checkpoint(folder, settings, only=())
+    return state is not None and state["settings"][limit] == repr(getattr(settings, limit))
 
 
 def require_trainable(settings: Settings) -> None:
@@ -169,7 +173,10 @@ def _open(
     if ray and not settings.actors:
         raise UsageError("--ray has nothing to do for one run without actors. Add --actors or --seeds.")
     recipe = training_recipe(settings, env)
-    envs = vectorise(recipe, 1, "sync") if ray else vectorise(recipe, settings.n_envs, settings.vec_env)
+    # What `auto` means depends on the free cores, and a run must go on as it began.
+    kind = folder.status().get("vec_env") or automatic_kind(recipe, settings.n_envs)
+    folder.update_status(vec_env=(kind := kind if settings.vec_env == "auto" else settings.vec_env))
+    envs = vectorise(recipe, 1, "sync") if ray else vectorise(recipe, settings.n_envs, kind)
     try:
         require_fit(settings.algo, envs.spec.actions)
         cluster = Cluster(ray, settings) if ray else None

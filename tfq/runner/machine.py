@@ -9,7 +9,7 @@ from threadpoolctl import threadpool_limits
 
 from tfq.backend import use_threads
 from tfq.config.settings import Settings
-from tfq.cores import usable_cores
+from tfq.cores import machine_cores, usable_cores
 
 log = logging.getLogger(__name__)
 
@@ -19,8 +19,14 @@ _PRODUCT_FOR_TWO_THREADS = 256**3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def limited_threads(settings: Settings, has_images: bool) -> threadpool_limits:
-    threads = settings.threads or min(usable_cores(), _useful_threads(settings, has_images))
+def chosen_threads(settings: Settings, has_images: bool, before: int | None) -> int:
+    """Another number could round sums differently, so a run keeps what it had `before`, if this machine has as many."""
+    if before:
+        return settings.threads or min(before, machine_cores())
+    return settings.threads or min(usable_cores(), _useful_threads(settings, has_images))
+
+
+def limited_threads(settings: Settings, threads: int) -> threadpool_limits:
     if not use_threads(threads) and settings.threads:
         log.warning(f"threads={threads} has no effect, because TensorFlow has already started in this process.")
     # Acting has no large product, and NumPy's idle threads would spin on TensorFlow's cores.

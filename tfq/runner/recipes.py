@@ -9,7 +9,7 @@ import gymnasium as gym
 
 from tfq.config.settings import Settings
 from tfq.envs.atari import is_atari
-from tfq.envs.imports import reference_to
+from tfq.envs.imports import reference_to, without_module
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.errors import UsageError
 from tfq.runner.folder import RunFolder
@@ -82,4 +82,4 @@ def _is_same(env: EnvSource | None, trained_on: str) -> bool:
     """`Shop-v0` and `shop:Shop-v0` are one environment, and whatever is offered for an unnamed function is that."""
     if env is None or trained_on == _UNNAMED:
         return True
-    return stored_name(env).rpartition(":")[2] == trained_on.rpartition(":")[2]
+    return without_module(stored_name(env)) == without_module(trained_on)

@@ -28,7 +28,7 @@ from tfq.runner.curves import draw_curves
 from tfq.runner.folder import Run, RunFolder
 from tfq.runner.logbook import WINDOW, Logbook
 from tfq.runner.loop import Loop
-from tfq.runner.machine import keep_freed_memory, limited_threads
+from tfq.runner.machine import chosen_threads, keep_freed_memory, limited_threads
 from tfq.runner.monitor import read_monitor
 from tfq.runner.recipes import selection_recipe
 from tfq.runner.release import export_state
@@ -70,8 +70,10 @@ class Training:
 
         self._settings, self._folder = settings, folder
         with ExitStack() as resources:
-            has_images = Features(envs.spec.observations, settings).has_images
-            resources.enter_context(limited_threads(settings, has_images))
+            features = Features(envs.spec.observations, settings)
+            features.warn_of_idle(settings)
+            threads = chosen_threads(settings, features.has_images, folder.status().get("threads"))
+            resources.enter_context(limited_threads(settings, threads))
             self._loop = loop = Loop(settings, envs.spec, make_experience)
             resources.callback(loop.experience.close)
             self._observations: deque[Observation] = deque(maxlen=_KEPT_OBSERVATIONS)
@@ -83,10 +85,10 @@ class Training:
             selection = Selection(settings, selection_recipe(settings, recipe), loop, state.get("selection"))
             self._selection = resources.enter_context(closing(selection))
             self._logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
-            if has_images:
+            if features.has_images:
                 # Only now, since restoring relies on each chunk of the buffer going back to the system.
                 keep_freed_memory()
-            folder.update_status(status="running")
+            folder.update_status(status="running", threads=threads)
             self._signals = resources.enter_context(HeldSignals())
             resources.callback(folder.unlock)
             self._resources = resources.pop_all()
@@ -212,7 +214,7 @@ class Training:
 
     def _stop_on_signal(self) -> Interrupted:
         self.__exit__()
-        command = f"tfq resume {shlex.quote(str(self._folder.path))}"
+        command = f"tfq resume {shlex.quote(str(self._folder.path))}{' --ray ADDRESS' * bool(self._settings.actors)}"
         return Interrupted(f"Saved at step {self._loop.step:,}. Continue with: {command}", self._signals.received or 0)
 
     def _note_observation(self) -> None:
