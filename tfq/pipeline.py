@@ -78,7 +78,8 @@ class Pipeline:
         captured = compiled.captured_inputs
         # The public call binds and checks its arguments anew each time, which costs as much as a small update.
         call_flat = getattr(compiled, "_call_flat", lambda packed, _: compiled(*packed))
-        return lambda packed: call_flat(list(packed), captured).numpy()
+        # `numpy()` would copy the result, which holds every weight.
+        return lambda packed: np.asarray(call_flat(list(packed), captured))
 
     def _draw_packed(self) -> list[np.ndarray]:
         try:
