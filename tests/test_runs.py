@@ -4,9 +4,11 @@ import pty
 import re
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
+from types import SimpleNamespace
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -18,6 +20,7 @@ from tensorboard.plugins.hparams import metadata
 from toys import Counter
 
 import tfq
+from tfq.runner.video import Video
 
 POLE = small("dqn", steps=600, eval_freq=200, eval_episodes=3, per_alpha=0.5)
 
@@ -114,6 +117,13 @@ def test_video(pole, name, monkeypatch):
     frames = imageio_ffmpeg.read_frames(str(Path(name).resolve()))
     assert next(frames)["size"] == (600, 400)
     assert len(set(frames)) > 2
+
+
+def test_a_gif_keeps_flat_colours_and_an_odd_size():
+    frame = np.full((21, 33, 3), (144, 72, 17), np.uint8)
+    with closing(Video(Path("flat.gif"))) as video:
+        video.add(SimpleNamespace(render=lambda: frame, metadata={}))
+    np.testing.assert_array_equal(imread("flat.gif")[..., :3], frame)
 
 
 def test_render_opens_the_environment_in_human_mode(pole):

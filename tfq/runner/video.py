@@ -9,13 +9,24 @@ import numpy as np
 from tfq.errors import UsageError, import_extra
 from tfq.files import writing
 
-_SUFFIXES = (".mp4", ".gif")
+# ffmpeg's fixed palette dithers flat colours, which also bloats the file. One for each frame needs no buffer.
+_PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"
+_FORMS: dict[str, dict[str, Any]] = {
+    ".mp4": {"macro_block_size": 2},
+    ".gif": {
+        "codec": "gif",
+        "pix_fmt_out": "pal8",
+        "quality": None,
+        "macro_block_size": 1,
+        "output_params": ["-vf", _PALETTE],
+    },
+}
 
 
 class Video:
     def __init__(self, path: Path) -> None:
-        if path.suffix.lower() not in _SUFFIXES:
-            raise UsageError(f"A video's name must end in {' or '.join(_SUFFIXES)}, not {path.name!r}.")
+        if path.suffix.lower() not in _FORMS:
+            raise UsageError(f"A video's name must end in {' or '.join(_FORMS)}, not {path.name!r}.")
         self._ffmpeg = import_extra("imageio_ffmpeg", "video", "Recording a video")
         self._path = path
         self._writer: Any = None
@@ -32,10 +43,13 @@ class Video:
     def _open(self, frame: np.ndarray, fps: float) -> None:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         self._path.touch()
-        form = {"codec": "gif", "pix_fmt_out": "rgb8", "quality": None} if self._path.suffix.lower() == ".gif" else {}
         # An absolute path, so that ffmpeg cannot take the name for an option or a protocol.
         self._writer = self._ffmpeg.write_frames(
-            str(self._path.resolve()), frame.shape[1::-1], fps=fps, macro_block_size=2, ffmpeg_log_level="error", **form
+            str(self._path.resolve()),
+            frame.shape[1::-1],
+            fps=fps,
+            ffmpeg_log_level="error",
+            **_FORMS[self._path.suffix.lower()],
         )
         self._writer.send(None)
 
