@@ -1,4 +1,5 @@
 import shutil
+import gc
 import subprocess
 import sys
 import zipfile
@@ -29,3 +30,7 @@ def test_help_imports_nothing_heavy():
 
 def test_every_public_name_exists():
     assert all(getattr(tfq, name) for name in tfq.__all__)
+
+
+def test_loading_tensorflow_leaves_garbage_collection_as_it_was():
+    assert (gc.isenabled(), gc.get_freeze_count()) == (True, 0)

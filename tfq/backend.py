@@ -36,13 +36,15 @@ def _native_stderr_held_back() -> Iterator[None]:
 
 
 @contextmanager
-def _kept_from_garbage_collection() -> Iterator[None]:
-    """The import makes 670,000 objects that never die. Scanning them takes a quarter of its time, and more later."""
+def _garbage_collection_paused() -> Iterator[None]:
+    """The import makes 670,000 objects that never die, and would scan them again and again.
+
+    `gc.freeze` would save more, but it would also keep the caller's objects, such as an emulator, for ever.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
-        gc.freeze()
     finally:
         if was_enabled:
             gc.enable()
@@ -52,7 +54,7 @@ os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 if platform.machine() == "x86_64":
     # TensorFlow chooses oneDNN only where there is AVX-512, but its convolutions are faster with AVX2 as well.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-with _native_stderr_held_back(), _kept_from_garbage_collection():
+with _native_stderr_held_back(), _garbage_collection_paused():
     import keras
     import tensorflow as tf
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb as hparams_summary
