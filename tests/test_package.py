@@ -1,5 +1,5 @@
-import shutil
 import gc
+import shutil
 import subprocess
 import sys
 import zipfile

@@ -5,6 +5,14 @@ dqn:
     layer_norm: true
     eval_freq: 5_000
     eval_episodes: 20
+  Acrobot-v1:
+    eval_freq: 10_000
+    eval_episodes: 40
+    normalize: false
+    gamma: 0.98
+    learning_rate: lin_2e-3
+    buffer_size: 30_000
+    exploration_fraction: 0.1
   MountainCar-v0:
     steps: 120_000
     eval_freq: 8_000
