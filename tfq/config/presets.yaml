@@ -69,7 +69,10 @@ dqn:
     learning_starts: 5_000
     target_update_interval: 500
     exploration_fraction: 0.05
-  ALE/Pong-v5: *dqn_pong
+  ALE/Pong-v5:
+    <<: *dqn_pong
+    # Sticky actions make the game much slower to learn.
+    steps: 1_000_000
 
 a2c:
   CartPole-v1:
