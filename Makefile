@@ -7,7 +7,7 @@ quickstart: .venv/installed
 	.venv/bin/tfq train --algo dqn --env CartPole-v1 --out $$out && .venv/bin/tfq evaluate $$out/export --episodes 100
 
 test: .venv-dev/installed
-	.venv-dev/bin/pytest -q -n 2 --dist loadfile
+	.venv-dev/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

@@ -25,8 +25,8 @@ _SMALL = {"a2c": {"n_envs": 2}, "ppo": {"n_envs": 2, "n_steps": 16, "batch_size"
 
 
 def small(algo, **changes):
-    """Settings for a run that takes a moment."""
-    return {"net_arch": [16], "steps": 64, "eval_freq": 0, **_SMALL.get(algo, _REPLAY), **changes}
+    """Settings for a run that takes a moment. Compiling takes longer than such a run, so a test has to ask for XLA."""
+    return {"net_arch": [16], "steps": 64, "eval_freq": 0, "xla": False, **_SMALL.get(algo, _REPLAY), **changes}
 
 
 def make_loop(algo, env, **changes):

@@ -25,18 +25,18 @@ def network(shape, **settings):
     ("algo", "env_kwargs", "extra"),
     [
         ("dqn", {}, {"encoder": "impala"}),
-        ("ppo", {"shape": [36, 36, 3], "in_dict": True}, {"normalize_pixels": True}),
+        ("ppo", {"shape": [36, 36, 3], "in_dict": True}, {"normalize_pixels": True, "xla": True}),
         ("sac", {"shape": [3, 12, 12]}, {"ent_coef": 0.01}),
         (
             "td3",
             {"shape": [24, 24]},
-            {"encoder": "tiny", "normalize_pixels": True, "frame_stack": 2, "policy_delay": 1},
+            {"encoder": "tiny", "normalize_pixels": True, "frame_stack": 2, "noise_std": 0.5, "learning_rate": 3e-4},
         ),
     ],
 )
 def test_pixels_are_learned(algo, env_kwargs, extra):
     env_kwargs |= {"continuous": algo in CONTINUOUS}
-    run = tfq.train(algo, Spot, env_kwargs=env_kwargs, **small(algo, steps=600, learning_rate=2e-3, **extra))
+    run = tfq.train(algo, Spot, env_kwargs=env_kwargs, **small(algo, steps=600, **{"learning_rate": 2e-3} | extra))
     policy = tfq.load(run.export_dir)
     assert "uint8" in [dtype for _, dtype in policy._description.inputs.values()]
     assert tfq.evaluate(policy, Spot, episodes=30).mean_return > 0.85

@@ -89,7 +89,7 @@ def test_noise_explores_without_epsilon_and_its_scale_is_learned():
 
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"distributional": "quantile", "double": False, "dueling": False, "initial_priority": "td_error"}],
+    [{"xla": True}, {"distributional": "quantile", "double": False, "dueling": False, "initial_priority": "td_error"}],
 )
 def test_the_rainbow_file_learns_under_masks_resumes_and_exports_no_noise(changes):
     settings = small("dqn", steps=1200, learning_rate=5e-3, gamma=0.5, config=ROOT / "docs/rainbow.yaml", **changes)

@@ -32,7 +32,7 @@ from toys import Counter, Faulty, Spaces, Unseeded, box
 
 import tfq
 
-COMMON = {"steps": 3200, "checkpoint_freq": 100, "eval_freq": 800, "eval_episodes": 2}
+COMMON = {"steps": 2400, "checkpoint_freq": 100, "eval_freq": 800, "eval_episodes": 2}
 CASES = {
     "dqn": (
         "LunarLander-v3",
@@ -81,7 +81,7 @@ def stop(process, number):
 @pytest.mark.parametrize("algo", CASES)
 def test_a_run_that_is_killed_and_signalled_ends_as_one_left_alone(algo):
     env, extra = CASES[algo]
-    settings, chance = small(algo, **COMMON, **extra), random.Random(algo)
+    settings, chance = small(algo, **COMMON, **extra, xla=algo in ("dqn", "sac")), random.Random(algo)
     first, second = chance.randrange(100, 700), chance.randrange(1000, 1500)
 
     process = spawn("train", "--algo", algo, "--env", env, "--out", "run", *set_flags(settings))

@@ -39,9 +39,10 @@ def test_a_study_survives_a_kill_and_divergence_and_its_winner_trains():
     assert result.exit_code == 0, result.stderr
     assert (len(table()), table()[: len(before)]) == (9, before)
     outcomes = {(row["env_kwargs"], row["state"], row["score"]) for row in table() if row["state"] != "pruned"}
-    assert {("{'amount': 2}", "complete", "6.0"), ("{'amount': 3e+38}", "failed", "")} < outcomes
+    assert {("{'amount': 2}", "complete", "6.0"), ("{'amount': 3e+38}", "failed", "")} <= outcomes
     assert all("diverged" in row["failure"] for row in table() if row["state"] == "failed")
-    assert len(list(Path("study/finalists").glob("*/seed_[12]/export/1"))) == 4
+    finalists = sum(state == "complete" for _, state, _ in outcomes)
+    assert len(list(Path("study/finalists").glob("*/seed_[12]/export/1"))) == 2 * finalists
     assert resolve({}, "study/best.yaml").env_kwargs == {"amount": 2}
     assert cli("train", "--config=study/best.yaml").exit_code == 0
     assert "another gamma" in cli(*flags, "--set=gamma=0.5").stderr

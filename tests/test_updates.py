@@ -57,7 +57,7 @@ def test_fused_updates_equal_single_ones_and_are_traced_once(algo):
     extra = {"a2c": {"batch_size": 8}, "ppo": {"clip_range": "lin_0.2"}}.get(
         algo, {"gradient_steps": 5, "per_alpha": 0.5}
     )
-    fused, single = (make_loop(algo, classic(algo), learning_rate="lin_1e-2", **extra) for _ in range(2))
+    fused, single = (make_loop(algo, classic(algo), learning_rate="lin_1e-2", xla=True, **extra) for _ in range(2))
     single.learner = OneByOne(single)
     before, traces, update = fused.policy.weights.copy(), [], fused.agent.update
     fused.agent.update = lambda *arguments: traces.append(1) or update(*arguments)
