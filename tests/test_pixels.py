@@ -13,6 +13,10 @@ from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.networks.lowering import lower
 
+# TD3's actor saturates on one action if it moves before the critics can tell the pictures apart.
+PATIENT_ACTOR = {"steps": 800, "learning_starts": 200, "gradient_steps": 6, "policy_delay": 4, "learning_rate": 5e-4}
+PATIENT_ACTOR |= {"noise_std": 0.5, "layer_norm": True, "gamma": 0, "net_arch": [64]}
+
 
 def network(shape, **settings):
     spec = Player(EnvRecipe(lambda: Spaces(box(0, 255, shape, np.uint8)))).spec
@@ -27,16 +31,12 @@ def network(shape, **settings):
         ("dqn", {}, {"encoder": "impala"}),
         ("ppo", {"shape": [36, 36, 3], "in_dict": True}, {"normalize_pixels": True, "xla": True}),
         ("sac", {"shape": [3, 12, 12]}, {"ent_coef": 0.01}),
-        (
-            "td3",
-            {"shape": [24, 24]},
-            {"encoder": "tiny", "normalize_pixels": True, "frame_stack": 2, "noise_std": 0.5, "learning_rate": 3e-4},
-        ),
+        ("td3", {"shape": [24, 24]}, {"encoder": "tiny", "normalize_pixels": True, "frame_stack": 2, **PATIENT_ACTOR}),
     ],
 )
 def test_pixels_are_learned(algo, env_kwargs, extra):
     env_kwargs |= {"continuous": algo in CONTINUOUS}
-    run = tfq.train(algo, Spot, env_kwargs=env_kwargs, **small(algo, steps=600, **{"learning_rate": 2e-3} | extra))
+    run = tfq.train(algo, Spot, env_kwargs=env_kwargs, **small(algo, **{"steps": 600, "learning_rate": 2e-3} | extra))
     policy = tfq.load(run.export_dir)
     assert "uint8" in [dtype for _, dtype in policy._description.inputs.values()]
     assert tfq.evaluate(policy, Spot, episodes=30).mean_return > 0.85
