@@ -173,9 +173,11 @@ def _open(
     if ray and not settings.actors:
         raise UsageError("--ray has nothing to do for one run without actors. Add --actors or --seeds.")
     recipe = training_recipe(settings, env)
-    # What `auto` means depends on the free cores, and a run must go on as it began.
-    kind = folder.status().get("vec_env") or automatic_kind(recipe, settings.n_envs)
-    folder.update_status(vec_env=(kind := kind if settings.vec_env == "auto" else settings.vec_env))
+    kind: str = settings.vec_env
+    if kind == "auto":
+        # What `auto` means depends on the free cores, and a run must go on as it began.
+        kind = folder.status().get("vec_env") or automatic_kind(recipe, settings.n_envs)
+    folder.update_status(vec_env=kind)
     envs = vectorise(recipe, 1, "sync") if ray else vectorise(recipe, settings.n_envs, kind)
     try:
         require_fit(settings.algo, envs.spec.actions)
