@@ -9,8 +9,9 @@ dqn:
     eval_freq: 10_000
     eval_episodes: 40
     normalize: false
+    net_arch: [128, 128, 128]
     gamma: 0.98
-    learning_rate: lin_2e-3
+    learning_rate: lin_1.5e-3
     buffer_size: 30_000
     exploration_fraction: 0.1
   MountainCar-v0:
