@@ -3,12 +3,14 @@ from operator import itemgetter
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from helpers import ALGOS, CONTINUOUS, make_loop, run_loop
 from toys import Counter, Masked, OneState, Spaces, box
 
 from tfq.agents.actor_critic import assess_rollout
 from tfq.backend import tf
 from tfq.learner import Learned
+from tfq.maths.compiling import Xla, traced
 from tfq.networks.lowering import lower
 from tfq.pipeline import Pipeline
 from tfq.replay.buffer import Batch
@@ -70,6 +72,23 @@ def test_fused_updates_equal_single_ones_and_are_traced_once(algo):
         fused.agent.variables,
         single.agent.variables,
     )
+
+
+@pytest.mark.parametrize("xla", [Xla.WHOLE, Xla.ELEMENTWISE])
+@pytest.mark.parametrize("actions", [2, 40])
+def test_the_faster_gradients_equal_the_plain_ones(xla, actions):
+    network = make_loop("dqn", lambda: Spaces(box(shape=(5,)), Discrete(actions)), net_arch=[24, 8]).agent.online
+    x = tf.constant(np.random.default_rng(0).normal(size=(7, 5)), tf.float32)
+
+    def gradients():
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            loss = tf.reduce_sum(network({"feature_0": x})["q_values"] ** 2)
+        return tape.gradient(loss, [network.weights, x])
+
+    for faster, plain in zip(traced(gradients, xla)(), gradients(), strict=True):
+        assert np.abs(plain).max() > 0.01
+        np.testing.assert_allclose(faster, plain, rtol=1e-4, atol=1e-5)
 
 
 @pytest.mark.parametrize("n_envs", [1, 3, 7])

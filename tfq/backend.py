@@ -11,7 +11,16 @@ from contextlib import contextmanager
 
 from tfq.errors import UsageError
 
-__all__ = ["config_pb2", "has_gpu", "hparams_summary", "keras", "quiet_absl", "tf", "use_threads"]
+__all__ = [
+    "config_pb2",
+    "has_gpu",
+    "hparams_summary",
+    "keras",
+    "optimization_barrier",
+    "quiet_absl",
+    "tf",
+    "use_threads",
+]
 
 
 @contextmanager
@@ -58,6 +67,7 @@ with _native_stderr_held_back(), _garbage_collection_paused():
     import keras
     import tensorflow as tf
     from tensorboard.plugins.hparams.summary_v2 import hparams_pb as hparams_summary
+    from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier as optimization_barrier
     from tensorflow.core.protobuf import config_pb2
 
     tf.config.list_physical_devices()

@@ -8,6 +8,7 @@ import numpy as np
 
 from tfq.backend import tf
 from tfq.maths.arrays import Array
+from tfq.maths.compiling import unfused
 from tfq.pipeline import Pipeline
 from tfq.policy import Policy
 
@@ -85,7 +86,7 @@ class Learner:
             rows = update(0)
         else:
             rows = tf.map_fn(update, tf.range(self._count), parallel_iterations=1, fn_output_signature=tf.float32)
-        return tf.concat([self._agent.policy.network.weights, tf.reshape(rows, [-1])], 0)
+        return tf.concat([unfused(self._agent.policy.network.weights), unfused(tf.reshape(rows, [-1]))], 0)
 
 
 def when(condition: Array | bool, action: Callable[[], Any]) -> None:

@@ -1,5 +1,6 @@
 """The policy as the collector sees it while training: with exploration, a warm-up and its recurrent state."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,21 @@ class Actor:
         self._state = self._policy.initial_state(self._n_envs)
 
     def __call__(self, observation: Observation, first: np.ndarray, step: int) -> dict[str, np.ndarray]:
-        mask, outputs = observation.get(MASK), {}
+        mask, state = observation.get(MASK), self._state
         if self._warm_up and step < self._warm_up.steps:
             choice = self._warm_up(mask, first, self._random)
         else:
-            noise = self._policy.network.noise.size
-            draws = self._random.standard_normal(noise, np.float32) if noise else None
-            decision = self._policy.decide(observation, self._state, first, draws)
-            choice = self.explore(decision.distribution, mask, first, step, self._random)
-            if decision.state is not None:
-                outputs[STATE], self._state = self._state * ~first[:, None], decision.state
-        return {"action": self._policy.to_env(choice), CHOICE: choice, **outputs}
+            choice = self.explore(partial(self._decide, observation, first), mask, first, step, self._random)
+        outputs = {"action": self._policy.to_env(choice), CHOICE: choice}
+        return outputs | {STATE: state * ~first[:, None]} if self._policy.state_size else outputs
+
+    def _decide(self, observation: Observation, first: np.ndarray) -> Any:
+        noise = self._policy.network.noise.size
+        draws = self._random.standard_normal(noise, np.float32) if noise else None
+        distribution, _, state = self._policy.decide(observation, self._state, first, draws)
+        if state is not None:
+            self._state = state
+        return distribution
 
     def state(self) -> dict[str, Any]:
         return {

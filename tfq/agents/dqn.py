@@ -8,7 +8,7 @@ from tfq.config.settings import DQNSettings
 from tfq.config.values import scheduled
 from tfq.envs.actions import DiscreteActions
 from tfq.envs.player import EnvSpec
-from tfq.learner import Update
+from tfq.learner import Update, when
 from tfq.maths.arrays import Array
 from tfq.maths.distributional import categorical_error, quantile_error
 from tfq.maths.distributions import ActionValues
@@ -49,7 +49,8 @@ class DQN:
         """Applies the target syncs that fell due since the last block. The online network stood still meanwhile."""
         due = shared["step"] // self.settings.target_update_interval
         missed = tf.cast(due - self.syncs, tf.float32)
-        move_towards(self.target.weights, self.online.weights, 1 - (1 - self.settings.tau) ** missed)
+        share = 1 - (1 - self.settings.tau) ** missed
+        when(missed > 0, lambda: move_towards(self.target.weights, self.online.weights, share))
         self.syncs.assign(due)
         return shared
 

@@ -1,6 +1,7 @@
 """How a choice is drawn while training."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from tfq.maths.arrays import clip
 from tfq.maths.noise import NumpyNoise
 
 Random = np.random.Generator
+Decide = Callable[[], Any]
+"""Runs the network, and returns its distribution."""
 
 
 class Explore:
@@ -19,8 +22,8 @@ class Explore:
     def __init__(self) -> None:
         self.state: dict[str, np.ndarray] = {}
 
-    def __call__(self, distribution: Any, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
-        return distribution.sample(NumpyNoise(random))
+    def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
+        return decide().sample(NumpyNoise(random))
 
     def summaries(self, step: int) -> dict[str, float]:
         return {}
@@ -36,12 +39,13 @@ class EpsilonGreedy(Explore):
     def epsilon(self, step: int) -> float:
         return self._end if step >= self._duration else self._start + (self._end - self._start) * step / self._duration
 
-    def __call__(self, distribution: Any, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
+    def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
         # One draw for each environment: a shared one would make them all explore at the same moments.
-        draws, epsilon, choice = random.random(len(first)), self.epsilon(step), distribution.greedy()
-        if min(draws.tolist()) < epsilon:
-            return np.where(draws[:, None] < epsilon, self._actions.random_choice(len(first), mask, random), choice)
-        return choice
+        draws, epsilon = random.random(len(first)).tolist(), self.epsilon(step)
+        if min(draws) >= epsilon:
+            return decide().greedy()
+        blind = self._actions.random_choice(len(first), mask, random)
+        return blind if max(draws) < epsilon else np.where(np.less(draws, epsilon)[:, None], blind, decide().greedy())
 
     def summaries(self, step: int) -> dict[str, float]:
         return {"rollout/exploration_rate": self.epsilon(step)}
@@ -61,8 +65,8 @@ class ActionNoise(Explore):
         start, end = self._settings.noise_std, self._settings.noise_std_final
         return start if end is None else start + (end - start) * min(1.0, step / self._settings.steps)
 
-    def __call__(self, distribution: Any, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
-        choice = distribution.sample(NumpyNoise(random)) if self._sample else distribution.greedy()
+    def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
+        choice = decide().sample(NumpyNoise(random)) if self._sample else decide().greedy()
         if self._settings.noise_type == "none":
             return choice
         noise = self.std(step) * random.standard_normal(choice.shape, np.float32)

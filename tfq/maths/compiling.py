@@ -6,7 +6,7 @@ from contextvars import ContextVar
 from enum import Enum, auto
 from typing import Any, TypeVar, cast
 
-from tfq.backend import has_gpu, tf
+from tfq.backend import has_gpu, optimization_barrier, tf
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,6 +36,21 @@ def traced(function: Callable[..., Any], xla: Xla) -> Any:
             _tracing.reset(token)
 
     return tf.function(trace, jit_compile=xla is Xla.WHOLE, autograph=False)
+
+
+def is_compiled_step() -> bool:
+    """Whether XLA will compile any of the step that is being traced."""
+    return _tracing.get() is not Xla.OFF
+
+
+def is_compiled_for_cpu() -> bool:
+    """Whether XLA will compile, for a CPU, all of the step that is being traced."""
+    return _tracing.get() is Xla.WHOLE and not has_gpu()
+
+
+def unfused(x: tf.Tensor) -> tf.Tensor:
+    """Makes XLA write `x` out, where it would merge its making into its use."""
+    return optimization_barrier([x])[0] if is_compiled_for_cpu() else x
 
 
 def elementwise(function: Function) -> Function:

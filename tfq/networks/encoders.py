@@ -9,8 +9,8 @@ from tfq.backend import keras, tf
 from tfq.envs.imports import import_callable
 from tfq.errors import UsageError
 from tfq.maths.arrays import Array
+from tfq.networks.dense import Dense
 from tfq.networks.features import Features
-from tfq.networks.noisy import USERS_ENCODER
 
 Symbol = Any
 """A symbolic Keras tensor."""
@@ -98,7 +98,7 @@ def _convolve(image: Symbol, encoder: str, name: str) -> Symbol:
             image = convolution(image, *shape)
     while is_auto and image.shape[1] * image.shape[2] > _MOST_CELLS:
         image = convolution(image, 32, 3, 2, padding="same")
-    return keras.layers.Dense(width, activation="relu", name=f"{name}_dense")(_flat(image, f"{name}_flat"))
+    return Dense(width, activation="relu", name=f"{name}_dense")(_flat(image, f"{name}_flat"))
 
 
 def _residual_stacks(x: Symbol, convolution: Callable[..., Symbol]) -> Symbol:
@@ -115,7 +115,7 @@ def _users_encoder(inputs: dict[str, Symbol], features: Features, reference: str
     layer = import_callable(reference)()
     if not isinstance(layer, keras.Layer):
         raise UsageError(f"The encoder {reference} must return a Keras layer, not a {type(layer).__name__}.")
-    layer.name = USERS_ENCODER
+    layer.name = "encoder"
     by_name = {feature.leaf.name: inputs[name] for name, feature in features.by_input.items()}
     encoded = layer(by_name if len(by_name) > 1 else next(iter(by_name.values())))
     if not isinstance(encoded, keras.KerasTensor):

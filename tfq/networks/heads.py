@@ -10,6 +10,7 @@ from tfq.config.settings import ContinuousSettings, DQNSettings, OnPolicySetting
 from tfq.envs.actions import ActionSpec, DiscreteActions
 from tfq.maths.arrays import Array, log_softmax, namespace
 from tfq.networks.cores import RecurrentCore
+from tfq.networks.dense import Dense
 from tfq.networks.encoders import Symbol, encode, feature_inputs
 from tfq.networks.features import Features
 
@@ -133,4 +134,4 @@ def _dense(x: Symbol, width: int, name: str, gain: float | None = None, activati
         kernel, bias = keras.initializers.RandomUniform(-bound, bound), keras.initializers.RandomUniform(-bound, bound)
     else:
         kernel, bias = keras.initializers.Orthogonal(gain), keras.initializers.Zeros()
-    return keras.layers.Dense(width, activation, kernel_initializer=kernel, bias_initializer=bias, name=name)(x)
+    return Dense(width, activation, kernel_initializer=kernel, bias_initializer=bias, name=name)(x)

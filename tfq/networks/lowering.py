@@ -8,6 +8,7 @@ import numpy as np
 
 from tfq.backend import keras
 from tfq.networks.cores import RecurrentCore
+from tfq.networks.dense import Dense
 from tfq.networks.encoders import SpareRow, WithoutSpareRow
 from tfq.networks.heads import LearnedConstant, Portable
 from tfq.networks.network import Arrays, Network
@@ -72,7 +73,12 @@ def lower(network: Network, values: Sequence[np.ndarray], outputs: Sequence[str]
 def _operation(layer: Any, views: Weights) -> Operation | None:
     # Exact types only: a subclass may compute something else.
     kind, layers = type(layer), keras.layers
-    if kind is layers.Dense and layer.use_bias and len(layer.weights) == 2 and layer.activation in _ACTIVATIONS:
+    if (
+        kind in (Dense, layers.Dense)
+        and layer.use_bias
+        and len(layer.weights) == 2
+        and layer.activation in _ACTIVATIONS
+    ):
         kernel, bias, activation = views[id(layer.kernel)], views[id(layer.bias)], _ACTIVATIONS[layer.activation]
         # With the same rank as a row, the bias needs no broadcasting for a single environment.
         bias = bias[None]

@@ -14,6 +14,7 @@ import numpy as np
 
 from tfq.backend import keras, tf
 from tfq.maths.arrays import Array, namespace
+from tfq.maths.gradients import split
 from tfq.networks.noisy import WeightNoise
 
 Arrays = dict[str, Array]
@@ -60,9 +61,7 @@ class Network:
         `draws` are `noise.size` standard normal numbers. Without them, there is no noise.
         """
         sizes = [math.prod(shape) for shape in self._shapes]
-        pieces = (
-            np.split(weights, np.cumsum(sizes[:-1])) if isinstance(weights, np.ndarray) else tf.split(weights, sizes)
-        )
+        pieces = np.split(weights, np.cumsum(sizes[:-1])) if isinstance(weights, np.ndarray) else split(weights, sizes)
         arrays = [namespace(piece).reshape(piece, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
         means, scales = arrays[: len(self.parts)], arrays[len(self.parts) :]
         return means if draws is None else self.noise.added(means, scales, draws)

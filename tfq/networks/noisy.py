@@ -8,15 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tfq.backend import keras
 from tfq.maths.arrays import Array, namespace
-
-USERS_ENCODER = "encoder"
+from tfq.networks.dense import Dense
 
 
 class WeightNoise:
     def __init__(self, layers: Sequence[Any], parts: Sequence[Any], std: float) -> None:
-        dense = [layer for layer in layers if type(layer) is keras.layers.Dense and layer.name != USERS_ENCODER]
+        dense = [layer for layer in layers if isinstance(layer, Dense)]
         place = {id(part): index for index, part in enumerate(parts)}
         self._places = [(place[id(layer.kernel)], place[id(layer.bias)]) for layer in dense]
         self.size = sum(sum(layer.kernel.shape) for layer in dense)

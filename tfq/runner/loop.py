@@ -1,5 +1,6 @@
 """The one training loop: collect a segment, remember it, learn from a block, hand the priorities back."""
 
+import math
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -66,8 +67,11 @@ class Loop:
         return blocks
 
     def _require_finite(self, learned: Learned) -> None:
-        if np.isfinite(learned.metrics).all() and np.isfinite(self.policy.weights).all():
-            return
+        weights = self.policy.weights
+        # A dot product reads the weights once and writes nothing. It overflows only on weights that have diverged.
+        with np.errstate(all="ignore"):
+            if np.isfinite(learned.metrics).all() and math.isfinite(weights.dot(weights)):
+                return
         broken = [
             name for name, values in zip(learned.names, learned.metrics.T, strict=True) if not np.isfinite(values).all()
         ]
