@@ -2,7 +2,7 @@
 
 python -m venv .venv-peers
 .venv-peers/bin/pip install torch==2.13.0
-.venv-peers/bin/pip install stable-baselines3 sbx-rl "gymnasium[box2d]" ale-py opencv-python-headless
+.venv-peers/bin/pip install stable-baselines3 sbx-rl "gymnasium[box2d,mujoco]" imageio ale-py opencv-python-headless
 python tools/benchmark.py --peers .venv-peers/bin/python
 python tools/benchmark.py --replay
 python tools/benchmark.py --pair dqn-burst ppo

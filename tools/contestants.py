@@ -6,6 +6,7 @@ It runs in the peers' virtual environment too. It prints a JSON line after each 
 import argparse
 import importlib
 import json
+import statistics
 import tempfile
 import time
 from typing import Any, NamedTuple
@@ -21,6 +22,8 @@ class Race(NamedTuple):
     eval_freq: int
     n_envs: int = 1
     peer_settings: tuple[tuple[str, Any], ...] = ()
+    # For a task where the starts decide the score: from some ten, the best policy would miss the goal.
+    shares_episodes: bool = False
 
 
 def _zoo(**settings: Any) -> tuple[tuple[str, Any], ...]:
@@ -42,7 +45,7 @@ RACES = {
         target_update_interval=600, train_freq=16, gradient_steps=8, exploration_fraction=0.2,
         exploration_final_eps=0.07, policy_kwargs=_WIDE,
     )),
-    "pendulum": Race("sac", "Pendulum-v1", -170, 20_000, 1_000, 1, _zoo(learning_rate=1e-3)),
+    "pendulum": Race("sac", "Pendulum-v1", -170, 20_000, 1_000, 1, _zoo(learning_rate=1e-3), shares_episodes=True),
 }  # fmt: skip
 # Without a goal, each library plays out its own defaults on an environment for which tfq has no preset.
 DEFAULTS = {
@@ -65,10 +68,11 @@ def run_tfq(race: Race, seed: int) -> None:
     with tempfile.TemporaryDirectory() as folder:
         run = tfq.train(race.algo, race.env, out=folder, seed=seed, **settings)
         score = run.best_return if race.goal else tfq.evaluate(run.path, episodes=100).mean_return
-        tell(step=run.steps, score=score or 0.0, evaluating=0.0)
+        tell(step=run.steps, score=score, evaluating=0.0)
 
 
-def run_peer(library: str, race: Race, seed: int) -> None:
+def run_peer(library: str, race: Race, seed: int, episode_seeds: list[int]) -> None:
+    import gymnasium as gym
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_vec_env
@@ -79,9 +83,20 @@ def run_peer(library: str, race: Race, seed: int) -> None:
     envs = make_vec_env(race.env, race.n_envs, seed)
     model = algorithm("MlpPolicy", envs, seed=seed, device="cpu", **dict(race.peer_settings))
 
+    def play(episode_seed: int) -> float:
+        with gym.make(race.env) as env:
+            observation, total, is_over = env.reset(seed=episode_seed)[0], 0.0, False
+            while not is_over:
+                observation, reward, *endings, _ = env.step(model.predict(observation, deterministic=True)[0])
+                total, is_over = total + float(reward), any(endings)
+        return total
+
     def evaluate(episodes: int) -> float:
         started = time.monotonic()
-        score = float(evaluate_policy(model, make_vec_env(race.env, 10, seed + 1000), episodes)[0])
+        if episode_seeds:
+            score = statistics.mean(map(play, episode_seeds))
+        else:
+            score = float(evaluate_policy(model, make_vec_env(race.env, 10, seed + 1000), episodes)[0])
         tell(step=model.num_timesteps, score=score, evaluating=time.monotonic() - started)
         return score
 
@@ -99,12 +114,13 @@ def main() -> None:
     parser.add_argument("library", choices=["tfq", "stable_baselines3", "sbx"])
     parser.add_argument("race", choices=[*RACES, *DEFAULTS])
     parser.add_argument("seed", type=int)
+    parser.add_argument("episodes", type=int, nargs="*", help="the seeds of a peer's evaluation episodes")
     arguments = parser.parse_args()
     race = (RACES | DEFAULTS)[arguments.race]
     if arguments.library == "tfq":
         run_tfq(race, arguments.seed)
     else:
-        run_peer(arguments.library, race, arguments.seed)
+        run_peer(arguments.library, race, arguments.seed, arguments.episodes)
 
 
 if __name__ == "__main__":

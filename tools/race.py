@@ -19,7 +19,10 @@ from pathlib import Path
 from queue import Queue
 from typing import NamedTuple
 
-from contestants import DEFAULTS, RACES
+from contestants import DEFAULTS, EPISODES, RACES
+
+from tfq.runner.evaluation import episode_seeds
+from tfq.seeding import Stream
 
 
 class Finish(NamedTuple):
@@ -41,10 +44,12 @@ class Track:
 
     def run(self, library: str, name: str, seed: int, patience: float = math.inf) -> Finish:
         """A peer is stopped at its first evaluation after `patience` seconds."""
-        python, goal = sys.executable if library == "tfq" else self._peers, (RACES | DEFAULTS)[name].goal
+        python, case = sys.executable if library == "tfq" else self._peers, (RACES | DEFAULTS)[name]
+        episodes = episode_seeds(seed, Stream.SELECTION, EPISODES) if case.shares_episodes else []
+        arguments, goal = [library, name, *map(str, (seed, *episodes))], case.goal
         core, started = self._free_cores.get(), time.monotonic()
         command = ["taskset", "-c", str(core), python, str(Path(__file__).with_name("contestants.py"))]
-        with subprocess.Popen([*command, library, name, str(seed)], stdout=subprocess.PIPE, text=True) as process:
+        with subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, text=True) as process:
             for result in map(json.loads, process.stdout or ()):
                 started += result["evaluating"]
                 finish = Finish(time.monotonic() - started, result["score"], goal is None or result["score"] >= goal)

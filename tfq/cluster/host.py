@@ -1,11 +1,10 @@
 """The class that Ray starts for an actor. It loads TensorFlow and the user's code only once it is running."""
 
-import os
 from typing import Any
 
 from tfq.cluster.parcels import Parcel, install
 from tfq.config.settings import Settings
-from tfq.cores import share_machine
+from tfq.cores import machine_cores, share_machine
 from tfq.errors import portable
 
 
@@ -19,7 +18,7 @@ class ActorHost:
         try:
             if self._actor is None:
                 install(self._code)
-                share_machine(os.cpu_count() or 1)
+                share_machine(machine_cores())
                 from tfq.cluster.actor import RemoteActor
 
                 self._actor = RemoteActor(*self._arguments)

@@ -1,6 +1,5 @@
 """Jobs as Ray tasks. A run folder travels to the worker and back as messages, so no file system has to be shared."""
 
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ from typing import Any
 
 from tfq.cluster.connection import Cluster
 from tfq.cluster.parcels import Parcel, Piece, append, files_in, install, pieces_of
-from tfq.cores import share_machine
+from tfq.cores import machine_cores, share_machine
 from tfq.errors import TfqError
 from tfq.experiments.jobs import Ended, Job, Message, run_job
 from tfq.files import writing
@@ -107,7 +106,7 @@ def _work(code: Parcel, job: Job, stored: list[Piece], cpus: float) -> Iterator[
     except TfqError as error:
         yield Ended(str(error))
         return
-    share_machine(int((os.cpu_count() or 1) / cpus))
+    share_machine(int(machine_cores() / cpus))
     with tempfile.TemporaryDirectory(prefix="tfq-run-") as scratch:
         folder = Path(scratch, job.folder.name)
         while stored:

@@ -1,0 +1,69 @@
+"""The README's picture, drawn from the tables of docs/benchmarks.md so that the two cannot disagree.
+
+python tools/headline.py
+"""
+
+import itertools
+import re
+import statistics
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+DOCS = Path(__file__).parent.parent / "docs"
+COLOURS = {"tfq": "#0072b2", "SBX": "#e69f00", "Stable-Baselines3": "#999999"}
+_BAR = 0.27
+
+Row = dict[str, str]
+Bar = tuple[float, str]
+"""Its length and its label."""
+
+
+def first_table(page: str, corner: str) -> dict[str, Row]:
+    """The rows, by their first cell, of the first table whose header begins with `corner`."""
+    lines = itertools.takewhile(bool, page[page.index(f"| {corner} |") :].splitlines())
+    header, _, *rows = ([cell.strip(" *") for cell in line.split("|")[1:-1]] for line in lines)
+    return {row[0]: dict(zip(header, row, strict=True)) for row in rows}
+
+
+def speed(row: Row, library: str) -> Bar:
+    own, base = (float(re.sub(r",| .*|none", "", row[name]) or 0) for name in (library, "Stable-Baselines3"))
+    return own / base, f"{own / base:.1f}" if own else "none"
+
+
+def seconds(row: Row, library: str) -> Bar:
+    """The median. If a run that was as quick never got there, it is only a lower bound."""
+    runs = [(int(each.lstrip(">")), each.startswith(">")) for each in row[library].split(", ")]
+    middle = statistics.median_high(time for time, _ in runs)
+    return middle, f"{'>' * any(failed for time, failed in runs if time <= middle)}{middle}"
+
+
+def draw(axes: Axes, title: str, names: list[str], bars: dict[str, list[Bar]]) -> None:
+    for place, (library, colour) in enumerate(COLOURS.items(), -1):
+        lengths, labels = zip(*bars[library], strict=True)
+        drawn = axes.barh(np.arange(len(names)) + place * _BAR, lengths, _BAR, color=colour, label=library)
+        axes.bar_label(drawn, labels, padding=2, fontsize=8)
+    axes.set_title(title, loc="left", fontsize=11)
+    axes.set(yticks=range(len(names)), yticklabels=names, xticks=[], ylim=(len(names) - 0.5, -0.5))
+    axes.margins(x=0.1)
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+
+
+def main() -> None:
+    page = (DOCS / "benchmarks.md").read_text()
+    figure = Figure(figsize=(10, 4.4), dpi=100, layout="constrained")
+    panels = [
+        ("Workload", "Steps per second, with Stable-Baselines3 as 1", speed),
+        ("Race", "Seconds to a good policy (shorter is better)", seconds),
+    ]
+    for axes, (corner, title, bar) in zip(figure.subplots(1, 2), panels, strict=True):
+        rows = first_table(page, corner)
+        draw(axes, title, list(rows), {library: [bar(row, library) for row in rows.values()] for library in COLOURS})
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    figure.savefig(DOCS / "images" / "headline.png")
+
+
+if __name__ == "__main__":
+    main()
