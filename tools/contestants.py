@@ -55,7 +55,7 @@ DEFAULTS = {
 }
 
 
-def tell(**result: float) -> None:
+def tell(**result: float | None) -> None:
     print(json.dumps(result), flush=True)
 
 
