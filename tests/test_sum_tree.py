@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from tfq import SumTree, UsageError
 
 
-@pytest.mark.parametrize("capacity", [1024, 50_000])
+@pytest.mark.parametrize("capacity", [1024, 150_000])
 def test_the_root_does_not_drift(capacity):
     tree, random = SumTree(capacity), np.random.default_rng(0)
     for scale in (1e3, 1e-3):
@@ -18,7 +18,7 @@ def test_the_root_does_not_drift(capacity):
     assert tree.total == pytest.approx(tree[:].sum(), rel=1e-12)
 
 
-@pytest.mark.parametrize("capacity", [5, 8, 40_000])
+@pytest.mark.parametrize("capacity", [5, 8, 140_000])
 def test_a_mass_never_lands_on_an_empty_slot(capacity):
     tree = SumTree(capacity)
     tree.update(range(4), [0, 2, 0, 1])
@@ -49,7 +49,7 @@ def test_an_empty_tree_refuses_to_draw():
 
 
 @given(
-    st.sampled_from([3, 1025, 40_000]),
+    st.sampled_from([3, 4097, 140_000]),
     st.lists(st.lists(st.tuples(st.integers(0, 40), st.integers(0, 5)), min_size=1, max_size=8), max_size=12),
 )
 def test_agrees_with_a_plain_array(capacity, batches):

@@ -9,7 +9,7 @@ from tfq.errors import UsageError
 
 # NumPy's cost is per call, so a wide, shallow tree beats a binary one.
 _FAN_OUT = 32
-_TOP_WIDTH = 1024
+_TOP_WIDTH = 4096
 _JUST_BELOW_ONE = 1 - 2**-52
 
 
