@@ -1,3 +1,4 @@
+from contextlib import nullcontext
 from dataclasses import replace
 from operator import itemgetter
 
@@ -9,6 +10,7 @@ from toys import Counter, Masked, OneState, Spaces, box
 
 from tfq.agents.actor_critic import assess_rollout
 from tfq.backend import tf
+from tfq.errors import RunError
 from tfq.learner import Learned
 from tfq.maths.compiling import Xla, traced
 from tfq.networks.lowering import lower
@@ -302,3 +304,15 @@ def test_an_unknown_layer_acts_through_the_compiled_step_and_frozen_weights_stay
     moved = [change.any() for change in network.split(loop.policy.weights - before)]
     assert moved == [part.trainable for part in network.parts]
     assert not all(moved)
+
+
+@pytest.mark.parametrize("variance", [1e30, np.inf])
+def test_a_huge_weight_is_no_divergence_but_an_infinite_one_is(variance):
+    loop = make_loop("dqn", "CartPole-v1", encoder="toys:encoder", double=False)
+    network, weights = loop.policy.network, loop.policy.weights.copy()
+    names = [part.name for part in network.parts]
+    network.split(weights)[names.index("moving_variance")][:] = variance
+    loop.policy.set_weights(weights)
+    with pytest.raises(RunError, match="diverged") if variance == np.inf else nullcontext():
+        run_loop(loop, 64)
+    assert loop.policy.weights.max() == np.float32(variance)

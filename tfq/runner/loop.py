@@ -67,11 +67,8 @@ class Loop:
         return blocks
 
     def _require_finite(self, learned: Learned) -> None:
-        weights = self.policy.weights
-        # A dot product reads the weights once and writes nothing. It overflows only on weights that have diverged.
-        with np.errstate(all="ignore"):
-            if np.isfinite(learned.metrics).all() and math.isfinite(weights.dot(weights)):
-                return
+        if np.isfinite(learned.metrics).all() and _is_finite(self.policy.weights):
+            return
         broken = [
             name for name, values in zip(learned.names, learned.metrics.T, strict=True) if not np.isfinite(values).all()
         ]
@@ -103,6 +100,12 @@ class Loop:
         self.memory.restore(state["memory"])
         self.memory.reward_scale.restore(state["reward_scale"])
         self.experience.restore(state)
+
+
+def _is_finite(vector: np.ndarray) -> bool:
+    # A dot product is the quick way, since it writes nothing. But large finite values overflow it too.
+    with np.errstate(all="ignore"):
+        return math.isfinite(vector.dot(vector)) or bool(np.isfinite(vector).all())
 
 
 def _make_memory(settings: Settings, agent: Any) -> ReplayMemory | RolloutMemory:
