@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLOURS = {"tfq": "#0072b2", "SBX": "#e69f00", "Stable-Baselines3": "#999999"}
@@ -43,7 +44,10 @@ def seconds(row: Row, library: str) -> Bar:
 def draw(axes: Axes, title: str, names: list[str], bars: dict[str, list[Bar]]) -> None:
     for place, (library, colour) in enumerate(COLOURS.items(), -1):
         lengths, labels = zip(*bars[library], strict=True)
-        drawn = axes.barh(np.arange(len(names)) + place * _BAR, lengths, _BAR, color=colour, label=library)
+        drawn = axes.barh(np.arange(len(names)) + place * _BAR, lengths, _BAR, color=colour)
+        for bar, label in zip(drawn, labels, strict=True):
+            if label.startswith(">"):
+                bar.set(facecolor="white", edgecolor=colour, hatch="////")
         axes.bar_label(drawn, labels, padding=2, fontsize=8)
     axes.set_title(title, loc="left", fontsize=11)
     axes.set(yticks=range(len(names)), yticklabels=names, xticks=[], ylim=(len(names) - 0.5, -0.5))
@@ -61,7 +65,9 @@ def main() -> None:
     for axes, (corner, title, bar) in zip(figure.subplots(1, 2), panels, strict=True):
         rows = first_table(page, corner)
         draw(axes, title, list(rows), {library: [bar(row, library) for row in rows.values()] for library in COLOURS})
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    key = [Patch(color=colour, label=library) for library, colour in COLOURS.items()]
+    key.append(Patch(facecolor="white", edgecolor="#555555", hatch="////", label="stopped here, short of the goal"))
+    figure.legend(handles=key, loc="outside lower center", ncols=len(key), frameon=False)
     figure.savefig(DOCS / "images" / "headline.png")
 
 

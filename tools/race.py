@@ -10,6 +10,7 @@ import argparse
 import json
 import math
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -57,6 +58,9 @@ class Track:
                     process.terminate()
                     break
         self._free_cores.put(core)
+        # A crash must not pass for a slow run.
+        if process.returncode not in (0, -signal.SIGTERM):
+            raise subprocess.CalledProcessError(process.returncode, process.args)
         print(library, name, seed, finish, result, file=sys.stderr, flush=True)
         return finish
 
