@@ -145,7 +145,8 @@ sac:
     gamma: 0.98
   MountainCarContinuous-v0:
     net_arch: [64, 64]
-    gamma: 0.9999
+    # With the usual 0.9999, the policy reaches the goal and then stops going there.
+    gamma: 0.995
     n_steps: 5
     train_freq: 32
     gradient_steps: 16
