@@ -116,7 +116,7 @@ class ObservationSpec:
 
     def require_finite(self, observation: Observation) -> None:
         for leaf in self.leaves:
-            if leaf.dtype == "float32" and not _is_finite(observation[leaf.name]):
+            if leaf.dtype == "float32" and not is_finite(observation[leaf.name]):
                 raise RunError(f"{leaf.name!r} holds NaN or infinity")
 
     def stack(self, previous: Observation | None, frame: Observation) -> Observation:
@@ -137,9 +137,15 @@ class ObservationSpec:
         return cls(tuple(Leaf(**leaf) for leaf in leaves), content["mask_source"])
 
 
-def _is_finite(array: np.ndarray) -> bool:
+def is_finite(array: np.ndarray) -> bool:
+    """For float32 values."""
+    values = array.ravel()
     # For a few numbers, Python is the faster way, and its float64 sum of float32 values cannot overflow.
-    return math.isfinite(sum(array.ravel().tolist())) if array.size <= 64 else bool(np.isfinite(array).all())
+    if len(values) <= 64:
+        return math.isfinite(sum(values.tolist()))
+    # For many, a dot product is, since it writes nothing. But large finite values overflow it too.
+    with np.errstate(all="ignore"):
+        return math.isfinite(values.dot(values)) or bool(np.isfinite(values).all())
 
 
 def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The one training loop: collect a segment, remember it, learn from a block, hand the priorities back."""
 
-import math
 from collections.abc import Callable, Iterator
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -13,6 +12,7 @@ from tfq.agents.replay_memory import ReplayMemory
 from tfq.agents.rollout_memory import RolloutMemory
 from tfq.backend import tf
 from tfq.config.settings import OnPolicySettings, ReplaySettings, Settings
+from tfq.envs.observations import is_finite
 from tfq.envs.player import EnvSpec
 from tfq.envs.rollout import Episode, Rollout
 from tfq.errors import RunError
@@ -67,7 +67,7 @@ class Loop:
         return blocks
 
     def _require_finite(self, learned: Learned) -> None:
-        if np.isfinite(learned.metrics).all() and _is_finite(self.policy.weights):
+        if np.isfinite(learned.metrics).all() and is_finite(self.policy.weights):
             return
         broken = [
             name for name, values in zip(learned.names, learned.metrics.T, strict=True) if not np.isfinite(values).all()
@@ -100,12 +100,6 @@ class Loop:
         self.memory.restore(state["memory"])
         self.memory.reward_scale.restore(state["reward_scale"])
         self.experience.restore(state)
-
-
-def _is_finite(vector: np.ndarray) -> bool:
-    # A dot product is the quick way, since it writes nothing. But large finite values overflow it too.
-    with np.errstate(all="ignore"):
-        return math.isfinite(vector.dot(vector)) or bool(np.isfinite(vector).all())
 
 
 def _make_memory(settings: Settings, agent: Any) -> ReplayMemory | RolloutMemory:
