@@ -4,14 +4,15 @@ python tools/headline.py
 """
 
 import itertools
+import math
 import re
-import statistics
 from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from race import Finish, median_finish
 
 DOCS = Path(__file__).parent.parent / "docs"
 COLOURS = {"tfq": "#0072b2", "SBX": "#e69f00", "Stable-Baselines3": "#999999"}
@@ -35,10 +36,9 @@ def speed(row: Row, library: str) -> Bar:
 
 
 def seconds(row: Row, library: str) -> Bar:
-    """The median. If a run that was as quick never got there, it is only a lower bound."""
-    runs = [(int(each.lstrip(">")), each.startswith(">")) for each in row[library].split(", ")]
-    middle = statistics.median_high(time for time, _ in runs)
-    return middle, f"{'>' * any(failed for time, failed in runs if time <= middle)}{middle}"
+    cells = row[library].split(", ")
+    middle = median_finish([Finish(int(cell.lstrip(">")), math.nan, not cell.startswith(">")) for cell in cells])
+    return middle.seconds, str(middle)
 
 
 def draw(axes: Axes, title: str, names: list[str], bars: dict[str, list[Bar]]) -> None:

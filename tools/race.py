@@ -79,7 +79,7 @@ def race(track: Track, names: list[str], seeds: list[int], patience: dict[str, f
         finishes = [
             [each.result() for each in runs] for runs in (ours[name], *(theirs[name, peer] for peer in patience))
         ]
-        own, *others = (_median(each) for each in finishes)
+        own, *others = (median_finish(each) for each in finishes)
         ratios.append(others[0].seconds / own.seconds)
         sooner = [
             f"{'' if other.is_good else '>'}{other.seconds / own.seconds:.1f}" if own.is_good else "missed"
@@ -89,7 +89,7 @@ def race(track: Track, names: list[str], seeds: list[int], patience: dict[str, f
     print(f"\nGeometric mean against Stable-Baselines3: {statistics.geometric_mean(ratios):.1f}")
 
 
-def _median(finishes: list[Finish]) -> Finish:
+def median_finish(finishes: list[Finish]) -> Finish:
     """A run that never got there counts with the time that it had, so the median may be only a lower bound."""
     middle = sorted(finishes)[len(finishes) // 2]
     return middle._replace(is_good=all(each.is_good for each in finishes if each.seconds <= middle.seconds))
@@ -107,7 +107,7 @@ def defaults(track: Track, names: list[str], seeds: list[int]) -> None:
         cells = []
         for library in libraries:
             finishes = [each.result() for each in runs[name, library]]
-            cells += [", ".join(f"{each.score:.4g}" for each in finishes), str(_median(finishes))]
+            cells += [", ".join(f"{each.score:.4g}" for each in finishes), str(median_finish(finishes))]
         print(f"| {name} | {' | '.join(cells)} |", flush=True)
 
 

@@ -14,13 +14,20 @@ from typing import Any
 
 import tfq
 
-_DQN = {"algo": "dqn", "steps": 100_000, "buffer_size": 100_000, "layer_norm": False, "per_alpha": 0.6}
+_DQN = {
+    "algo": "dqn",
+    "steps": 100_000,
+    "buffer_size": 100_000,
+    "layer_norm": False,
+    "per_alpha": 0.6,
+    "train_freq": 80,
+}
 _PPO = {"algo": "ppo", "steps": 100_000, "n_envs": 8, "n_steps": 128, "n_epochs": 4}
 # The larger buffer needs the longer run to fill it. `train_freq` counts vector steps, and keeps the update ratio.
 CASES: dict[str, dict[str, Any]] = {
-    "DQN: 100k steps, a buffer of 100k, 1 environment": _DQN | {"train_freq": 80},
-    "10 times the steps": _DQN | {"train_freq": 80, "steps": 1_000_000},
-    "10 times the steps and the buffer": _DQN | {"train_freq": 80, "steps": 1_000_000, "buffer_size": 1_000_000},
+    "DQN: 100k steps, a buffer of 100k, 1 environment": _DQN,
+    "10 times the steps": _DQN | {"steps": 1_000_000},
+    "10 times the steps and the buffer": _DQN | {"steps": 1_000_000, "buffer_size": 1_000_000},
     "10 times the environments": _DQN | {"train_freq": 8, "n_envs": 10},
     "PPO: 100k steps, 8 environments": _PPO,
     "10 times the steps and the environments": _PPO | {"steps": 1_000_000, "n_envs": 80},
@@ -30,8 +37,8 @@ CASES: dict[str, dict[str, Any]] = {
 def measure(settings: dict[str, Any]) -> str:
     with tempfile.TemporaryDirectory() as folder, tfq.start(env="CartPole-v1", out=folder, **settings) as training:
         first = next(report for report in training if "train/learning_rate" in report.scalars)
-        for last in training:
-            speed = (last.step - first.step) / (last.seconds - first.seconds)
+        *_, last = training
+        speed = (last.step - first.step) / (last.seconds - first.seconds)
         started = time.monotonic()
         training.finish()
         finishing = time.monotonic() - started
