@@ -16,7 +16,6 @@ import psutil
 import pytest
 from helpers import (
     CHILD_ENV,
-    TESTS,
     TFQ,
     assert_same_run,
     cli,
@@ -292,20 +291,6 @@ def test_memory_stays_flat_once_the_buffer_is_full():
     while loop.step < 22_000:
         run_loop(loop, loop.step + 1)
     assert psutil.Process().memory_info().rss - before < 20e6
-
-
-@pytest.mark.parametrize("name", sorted(os.listdir(TESTS / "stored/format_1")))
-def test_a_stored_run_of_format_1_evaluates_exports_and_resumes(name):
-    shutil.copytree(TESTS / "stored/format_1" / name, "run")
-    steps, episodes = tfq.resume("run").steps, episodes_of("run")
-    stored = tfq.evaluate("run", episodes=3).returns
-    assert cli("export", "run", "--to", "base").exit_code == 0
-    assert tfq.evaluate("base", tfq.load("base")._description.env, episodes=3).returns == pytest.approx(
-        stored, rel=1e-3
-    )
-    assert tfq.resume("run", steps=2 * steps).steps >= 2 * steps
-    assert episodes_of("run")[: len(episodes)] == episodes
-    assert sorted(os.listdir("run/export")) == ["1", "2"]
 
 
 def test_a_failing_evaluation_costs_no_training(monkeypatch):

@@ -277,3 +277,26 @@ def compiled_encoder():
     import tensorflow as tf
 
     return keras.layers.Lambda(tf.function(lambda x: x * 2, jit_compile=True), output_shape=lambda shape: shape)
+
+
+class Meters(gym.Env):
+    """Features of awkward sizes: a clock, a constant and a tiny one. Stored runs depend on it as it is."""
+
+    def __init__(self, counts=False):
+        parts = {"clock": box(0, 2**40, (1,), np.int64), "dials": box(-100, 100, (3,), np.float64)}
+        self.observation_space = spaces.Dict(parts)
+        self.action_space = box(0, np.inf, (1,), np.int32) if counts else spaces.Discrete(2)
+
+    def observe(self):
+        self.bit = int(self.np_random.integers(2))
+        return {"clock": np.array([1_700_000_000 + 200 * self.t]), "dials": np.array([20, 1e-6 * self.bit, self.t])}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.t += 1
+        pay = float(np.ravel(action)[0] > 0) == self.bit
+        return self.observe(), float(pay), False, self.t == 7, {}
