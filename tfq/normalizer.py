@@ -7,22 +7,33 @@ import numpy as np
 
 from tfq.envs.rollout import Rollout
 
-Statistics = dict[str, tuple[Any, Any]]
-"""For each normalised input: its mean, and one over its standard deviation."""
+Statistics = dict[str, tuple[Any, ...]]
+"""For each normalised input: its mean, one over its standard deviation, and for int64 the origin of the mean."""
+
+_FORMAT_1_EPSILON = 1e-8
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class RunningMoments:
-    """Mean and variance, merged batch by batch (Chan et al. 1979), which stays exact under a large offset."""
+    """Mean and variance, merged batch by batch (Chan et al. 1979), which stays exact under a large offset.
 
-    def __init__(self, shape: tuple[int, ...]) -> None:
+    Whole numbers can be too large even for float64, so they are counted from an `origin`: the first that was seen.
+    """
+
+    def __init__(self, shape: tuple[int, ...], has_origin: bool = False) -> None:
         self.count = 0
         self.mean = np.zeros(shape)
         self.variance = np.ones(shape)
+        self.origin = np.zeros(shape, np.int64) if has_origin else None
+        self.epsilon = 0.0
 
     def add(self, batch: np.ndarray) -> None:
         added = len(batch)
         if not added:
             return
+        if self.origin is not None:
+            self.origin = self.origin if self.count else np.array(batch[0])
+            batch = batch - self.origin
         self.count += added
         share = added / self.count
         batch_mean = batch.sum(0, dtype=np.float64) / added
@@ -31,18 +42,32 @@ class RunningMoments:
         self.mean = self.mean + share * shift
         self.variance = (1 - share) * (self.variance + share * np.square(shift)) + share * batch_variance
 
+    @property
+    def inverse_deviation(self) -> np.ndarray:
+        """An epsilon would be a hidden unit. A feature that has never changed gets 0, since nothing is known of it."""
+        variance = self.variance + self.epsilon
+        return np.minimum(np.where(variance > 0, variance, np.inf) ** -0.5, _LARGEST_FLOAT32)
+
     def state(self) -> dict[str, Any]:
-        return {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}
+        moments = {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}
+        return moments | {"origin": self.origin, "epsilon": self.epsilon}
 
     def restore(self, state: dict[str, Any]) -> None:
+        """A run of format 1 keeps the arithmetic that its weights were trained with."""
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
+        self.origin, self.epsilon = state.get("origin"), state.get("epsilon", _FORMAT_1_EPSILON)
 
 
 class ObservationNormalizer:
-    """`pixels` names the images. Their shape is that of one frame, since the frames of a stack are alike."""
+    """`pixels` names the images. Their shape is that of one frame, since the frames of a stack are alike.
 
-    def __init__(self, shapes: dict[str, tuple[int, ...]], pixels: Collection[str] = ()) -> None:
-        self.moments = {name: RunningMoments(shape) for name, shape in shapes.items()}
+    `whole` names the int64 inputs.
+    """
+
+    def __init__(
+        self, shapes: dict[str, tuple[int, ...]], pixels: Collection[str] = (), whole: Collection[str] = ()
+    ) -> None:
+        self.moments = {name: RunningMoments(shape, name in whole) for name, shape in shapes.items()}
         self._pixels = pixels
         self._publish()
 
@@ -58,15 +83,12 @@ class ObservationNormalizer:
         self._publish()
 
     def _publish(self) -> None:
-        self.statistics: Statistics = {
-            name: (np.asarray(moments.mean, np.float32), np.asarray(self._variance(name) ** -0.5, np.float32))
-            for name, moments in self.moments.items()
-        }
-
-    def _variance(self, name: str) -> np.ndarray:
-        variance = self.moments[name].variance
-        # One scale for a whole image, of at least one grey level: a pixel that has never changed has none of its own.
-        return variance.mean() + 1.0 if name in self._pixels else variance + 1e-8
+        self.statistics: Statistics = {}
+        for name, moments in self.moments.items():
+            # One scale for a whole image, of at least one grey level: most pixels have hardly any of their own.
+            scale = (moments.variance.mean() + 1.0) ** -0.5 if name in self._pixels else moments.inverse_deviation
+            origin = () if moments.origin is None else (moments.origin,)
+            self.statistics[name] = np.asarray(moments.mean, np.float32), np.asarray(scale, np.float32), *origin
 
     def state(self) -> dict[str, Any]:
         return {name: moments.state() for name, moments in self.moments.items()}

@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
+from tfq.envs.limits import MOST_ARRAYS, MOST_NUMBERS, MOST_VALUES, require_at_most
 from tfq.errors import RunError, UnfitEnvironment
 
 MASK = "action_mask"
@@ -41,6 +42,15 @@ class Leaf:
         return self.frame_shape if self.frames == 1 else (self.frames, *self.frame_shape)
 
     @property
+    def key(self) -> str:
+        """The leaf's place in the observation, in the user's own words."""
+        return _dotted(self.path)
+
+    @property
+    def label(self) -> str:
+        return repr(self.key)
+
+    @property
     def served_dtype(self) -> str:
         return self.dtype if self.dtype in ("float32", "uint8") else "int64"
 
@@ -52,21 +62,29 @@ class Leaf:
         lowest = np.reshape(self.starts, self.frame_shape)
         return lowest, lowest + np.reshape(self.sizes, self.frame_shape) - 1
 
+    def pick(self, observation: Any) -> Any:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (KeyError, IndexError, TypeError):
+            raise RunError(f"{self.label} is missing") from None
+        return observation
+
     def convert(self, value: Any, check_range: bool = True) -> np.ndarray:
         """A checked copy: environments may rewrite their arrays in place."""
         try:
             frame = np.array(value, self.dtype)
         except (TypeError, ValueError, OverflowError) as error:
-            raise RunError(f"{self.name!r} cannot be read as {self.dtype}: {error}") from None
+            raise RunError(f"{self.label} cannot be read as {self.dtype}: {error}") from None
         if frame.shape != self.frame_shape:
             source = "one entry for each action makes" if self.name == MASK else "its space says"
-            raise RunError(f"{self.name!r} has shape {frame.shape}, but {source} {self.frame_shape}")
+            raise RunError(f"{self.label} has shape {frame.shape}, but {source} {self.frame_shape}")
         if self.dtype != "float32" and check_range:
             # A cast to integers would hide a NaN or a fraction.
             if getattr(value, "dtype", None) != frame.dtype and not (frame == value).all():
-                raise RunError(f"{self.name!r} holds {value}, but its space has only whole numbers of {self.dtype}")
+                raise RunError(f"{self.label} holds {value}, but its space has only whole numbers of {self.dtype}")
             if self.kind != "box" and ((frame < self.limits[0]) | (frame > self.limits[1])).any():
-                raise RunError(f"{self.name!r} holds {frame}, outside {self.limits[0]} to {self.limits[1]}")
+                raise RunError(f"{self.label} holds {frame}, outside {self.limits[0]} to {self.limits[1]}")
         return frame
 
 
@@ -80,12 +98,13 @@ class ObservationSpec:
         cls, space: spaces.Space, frames: int = 1, mask_source: MaskSource | None = None, mask_size: int = 0
     ) -> Self:
         leaves: list[Leaf] = []
-        for path, part in _walk(space, ()):
+        parts, taken = list(_walk(space, ())), {MASK, STATE}
+        require_at_most(len(parts), MOST_ARRAYS, "The observation", "arrays", "Join some into one Box.")
+        for path, part in parts:
             if mask_source == "observation" and path == (MASK,):
                 leaves.append(Leaf(MASK, path, "binary", (mask_size,), "int8"))
             elif not (mask_source == "observation" and path[0] == MASK):
-                name = _input_name(path, taken={MASK, STATE, *(leaf.name.lower() for leaf in leaves)})
-                leaves.append(replace(_describe(name, path, part), frames=frames))
+                leaves.append(replace(_describe(_take_name(path, taken), path, part), frames=frames))
         if mask_source and all(leaf.name != MASK for leaf in leaves):
             leaves.append(Leaf(MASK, (MASK,), "binary", (mask_size,), "int8"))
         if not leaves:
@@ -96,6 +115,11 @@ class ObservationSpec:
     def seen(self) -> tuple[Leaf, ...]:
         """The leaves that the network sees: all but a mask from outside the observation."""
         return tuple(leaf for leaf in self.leaves if leaf.name != MASK or self.mask_source == "observation")
+
+    @property
+    def renamed(self) -> str:
+        """The keys that the export has to call otherwise, if there are any."""
+        return ", ".join(f"{leaf.label} is {leaf.name}" for leaf in self.leaves if leaf.name != leaf.key)
 
     @cached_property
     def stacked(self) -> tuple[Leaf, ...]:
@@ -108,16 +132,21 @@ class ObservationSpec:
             if not leaf.path:
                 value = observation
             elif leaf.name == MASK:
-                value = _joined(mask if mask is not None else _pick(observation, leaf))
+                value = _joined(mask if mask is not None else leaf.pick(observation))
             else:
-                value = _pick(observation, leaf)
+                value = leaf.pick(observation)
             frame[leaf.name] = leaf.convert(value, not terminal)
         return frame
+
+    def placeholder(self) -> Observation:
+        """A legal frame, to stand where a terminated step has given none."""
+        lowest = {leaf.name: leaf.limits[0] if leaf.kind == "discrete" else leaf.name == MASK for leaf in self.leaves}
+        return {leaf.name: np.full(leaf.frame_shape, lowest[leaf.name], leaf.dtype) for leaf in self.leaves}
 
     def require_finite(self, observation: Observation) -> None:
         for leaf in self.leaves:
             if leaf.dtype == "float32" and not is_finite(observation[leaf.name]):
-                raise RunError(f"{leaf.name!r} holds NaN or infinity")
+                raise RunError(f"{leaf.label} holds NaN, infinity or a number too large for float32")
 
     def stack(self, previous: Observation | None, frame: Observation) -> Observation:
         """Appends a frame to the previous stack, oldest first. An episode starts with its first frame repeated."""
@@ -157,6 +186,8 @@ def _walk(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[tuple[tu
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, part in parts:
+            if not isinstance(key, str | int):
+                raise UnfitEnvironment(f"The observation has the key {key!r}. A key must be text or a Python int.")
             yield from _walk(part, (*path, key))
     else:
         yield path, space
@@ -164,8 +195,11 @@ def _walk(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[tuple[tu
 
 def _describe(name: str, path: tuple[str | int, ...], space: spaces.Space) -> Leaf:
     shape = tuple(int(size) for size in space.shape or ())
+    what = f"The observation's {_dotted(path)!r}" if path else "The observation"
+    require_at_most(math.prod(shape), MOST_NUMBERS, what, "numbers", "Shrink it in a wrapper.")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         sizes = np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
+        require_at_most(sum(sizes), MOST_VALUES, what, "discrete values", "If they are amounts, make it a Box.")
         return Leaf(
             name, path, "discrete", shape, "int64", sizes=tuple(sizes), starts=tuple(np.ravel(space.start).tolist())
         )
@@ -176,32 +210,29 @@ def _describe(name: str, path: tuple[str | int, ...], space: spaces.Space) -> Le
             return Leaf(name, path, "box", shape, "uint8", brightest=max(1, int(space.high.max())))
         return Leaf(name, path, "box", shape, "float32" if np.issubdtype(space.dtype, np.floating) else "int64")
     raise UnfitEnvironment(
-        f"{name!r} is a {type(space).__name__} space, which tfq cannot observe. Convert it in a wrapper to "
+        f"{_dotted(path)!r} is a {type(space).__name__} space, which tfq cannot observe. Convert it in a wrapper to "
         "Box, Discrete, MultiDiscrete or MultiBinary, or to a Dict or Tuple of those."
     )
 
 
-def _input_name(path: tuple[str | int, ...], taken: set[str]) -> str:
-    parts = path if path and isinstance(path[0], str) else ("observation", *path)
-    name = re.sub(r"[^A-Za-z0-9_.]", "_", ".".join(map(str, parts)))
+def _dotted(path: tuple[str | int, ...]) -> str:
+    return ".".join(map(str, path if path and isinstance(path[0], str) else ("observation", *path)))
+
+
+def _take_name(path: tuple[str | int, ...], taken: set[str]) -> str:
+    name = re.sub(r"[^A-Za-z0-9_.]", "_", _dotted(path))
     if not name[:1].isalpha():
         name = f"input_{name}"
     # TensorFlow refuses Python's keywords, and treats names alike that differ only in case or in `.` and `_`.
-    taken = {other.replace(".", "_") for other in taken}
     while keyword.iskeyword(name) or name == "self" or name.lower().replace(".", "_") in taken:
         name += "_"
+    taken.add(name.lower().replace(".", "_"))
     return name
 
 
-def _pick(observation: Any, leaf: Leaf) -> Any:
-    try:
-        for key in leaf.path:
-            observation = observation[key]
-    except (KeyError, IndexError, TypeError):
-        raise RunError(f"{leaf.name!r} is missing") from None
-    return observation
-
-
 def _joined(mask: Any) -> np.ndarray:
-    """Gymnasium writes a MultiDiscrete mask as one array per component, and SB3-Contrib as one long array."""
-    return np.concatenate([np.ravel(part) for part in mask]) if isinstance(mask, tuple) else np.ravel(mask)
+    """Gymnasium writes a MultiDiscrete mask as nested tuples of arrays, and SB3-Contrib as one long array."""
+    is_sequence = isinstance(mask, tuple | list) or (getattr(mask, "dtype", None) == np.dtype(object) and mask.ndim)
+    if is_sequence and len(mask) and not np.isscalar(mask[0]):
+        return np.concatenate([_joined(part) for part in mask])
+    return np.ravel(mask)

@@ -20,6 +20,7 @@ _SMALLEST_SIDE = 8
 _SMALLEST_DECLARED_SIDE = 5
 _SMALLEST_GREY_SIDE = 20
 _LARGEST_DEVIATION = 10.0
+_LARGEST_RAW = 2**24
 
 
 class Feature:
@@ -60,12 +61,14 @@ class Feature:
             return xp.astype(
                 (elements if elements.shape[1] == 1 else xp.take(elements, self._watched)) == self._lit_by, "float32"
             )
-        x = xp.astype(raw, "float32")
         if self.is_normalized:
-            mean, inverse_deviation = statistics[self.leaf.name]
+            mean, inverse_deviation, *origin = statistics[self.leaf.name]
+            x = xp.astype(xp.astype(raw, "int64") - origin[0] if origin else raw, "float32")
             x = clip((x - mean) * inverse_deviation, -_LARGEST_DEVIATION, _LARGEST_DEVIATION)
         elif self.is_pixels:
-            x = x * (1 / self.leaf.brightest)
+            x = xp.astype(raw, "float32") * (1 / self.leaf.brightest)
+        else:
+            x = xp.astype(raw, "float32")
         if self.is_image:
             x = xp.transpose(xp.reshape(x, (-1, *self._frames)), self._order)
         return xp.reshape(x, (-1, *self.shape))
@@ -86,11 +89,21 @@ class Features:
         if settings.image_layout != "auto" and settings.encoder != "mlp" and not self.has_images:
             log.warning("image_layout has no effect, because the observation holds no image.")
 
+    def warn_of_size(self, observation: Observation) -> None:
+        for each in self.by_input.values():
+            size = np.abs(observation[each.leaf.name], dtype=float).max(initial=0)
+            if each.leaf.kind == "box" and not each.is_normalized and size > _LARGEST_RAW:
+                log.warning(
+                    f"normalize is off, and {each.leaf.label} reaches {size:.3g}. A network cannot learn from such "
+                    "numbers, and float32 rounds their changes away. Set normalize=true."
+                )
+
     def normalizer(self) -> ObservationNormalizer:
         normalized = [each for each in self.by_input.values() if each.is_normalized]
         return ObservationNormalizer(
             {each.leaf.name: each.leaf.frame_shape if each.is_pixels else each.leaf.shape for each in normalized},
             pixels={each.leaf.name for each in normalized if each.is_pixels},
+            whole={each.leaf.name for each in normalized if each.leaf.dtype == "int64"},
         )
 
     def __call__(self, observation: Observation | Mapping[str, Array], statistics: Statistics) -> dict[str, Array]:
@@ -114,6 +127,6 @@ def _has_channels_first(leaf: Leaf, layout: str) -> bool:
     if last <= _MOST_CHANNELS and last < min(first, middle):
         return False
     raise UsageError(
-        f"{leaf.name!r} has shape {leaf.frame_shape}, and it is not clear which axis holds the channels. "
+        f"{leaf.label} has shape {leaf.frame_shape}, and it is not clear which axis holds the channels. "
         "Set image_layout to channels_first or channels_last, or set encoder=mlp if it is no image."
     )

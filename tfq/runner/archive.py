@@ -10,7 +10,7 @@ import numpy as np
 
 from tfq.files import atomic_file, parse_versioned
 
-FORMAT = 1
+FORMAT = 2
 _TREE = "state.json"
 _ARRAY = "$array"
 
@@ -38,7 +38,8 @@ def read_archive(path: Path, only: Collection[str] | None = None) -> dict[str, A
                 return [fetch(item) for item in value]
             if not isinstance(value, dict):
                 return value
-            if _ARRAY not in value:
+            # A user's own key may be spelt the same, but no text is ever stored under one.
+            if not isinstance(value.get(_ARRAY), str):
                 return {key: fetch(item) for key, item in value.items()}
             with archive.open(value[_ARRAY]) as member:
                 array = np.lib.format.read_array(member, allow_pickle=False)
