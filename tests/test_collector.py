@@ -113,3 +113,23 @@ def test_rows_wait_when_time_runs_out():
     collector = Collector(make_envs(Counter), idle)
     assert collector._advance(rows=3, seconds=-1) is None
     assert collector._advance(rows=3).observation["observation"].ravel().tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("alpha", [0, 0.6])
+@pytest.mark.parametrize("gap", ["reset", "another collector", "a rollout left out"])
+def test_a_break_in_play_makes_no_false_transition(gap, alpha):
+    def collector():
+        return Collector(make_envs(Counter, 2, env_kwargs={"length": 99}), idle, transforms=[clip_rewards])
+
+    buffer, playing = ReplayBuffer(20, 2, n_steps=2, gamma=1, alpha=alpha), collector()
+    for _ in range(5):
+        buffer.add(replace(playing.collect(3), summaries={}))
+        if gap == "reset":
+            playing.reset()
+        elif gap == "another collector":
+            playing = collector()
+        else:
+            playing.collect(3)
+        batch = buffer.sample(200)
+        moved = batch.next_observation["observation"][:, 0] - batch.observation["observation"][:, 0]
+        assert set(zip(moved, batch.reward, strict=True)) == {(1, 1), (2, 2)}

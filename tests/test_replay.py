@@ -136,3 +136,14 @@ def cliffwalk_updates(alpha, seed, n=10, gamma=0.9):
 def test_priorities_speed_up_the_blind_cliffwalk():
     uniform, prioritized = (np.median([cliffwalk_updates(alpha, seed) for seed in range(10)]) for alpha in (0, 0.6))
     assert uniform >= 4 * prioritized
+
+
+def test_a_buffer_that_expected_fewer_rows_draws_the_same():
+    buffers = [ReplayBuffer(60, 2, n_steps=2, stacked={"observation": 3}) for _ in range(2)]
+    buffers[1]._expect(4)
+    collector = Collector(make_envs(Frames, 2, frame_stack=3), lambda *_: {"action": np.zeros(2, int)})
+    for _ in range(20):
+        segment = collector.collect(2)
+        for buffer in buffers:
+            buffer.add(segment)
+        np.testing.assert_equal(*(buffer.sample(50) for buffer in buffers))

@@ -323,3 +323,42 @@ def test_a_signal_during_start_up_keeps_the_run():
     with pytest.raises(KeyboardInterrupt):
         tfq.train("dqn", interrupted, out="run", **small("dqn"))
     assert tfq.resume("run", env=Counter).steps == 64
+
+
+def test_a_key_that_looks_like_the_archives_own_stays_text():
+    leave_at(20, Counter, small("dqn", info_keys=["$array"]))
+    assert tfq.resume("run").steps == 64
+
+
+def test_a_picture_that_cannot_be_drawn_costs_no_export(caplog):
+    leave_at(20, Counter, small("dqn"))
+    Path("run/curves.png").mkdir()
+    assert (tfq.resume("run").export_dir / "1").is_dir()
+    assert "curves.png was not drawn" in caplog.text
+
+
+def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_path):
+    """The cases mostly wait, so they run side by side."""
+    cases = {
+        "python": ("sync", False, signal.SIGTERM),
+        "native": ("sync", True, signal.SIGTERM),
+        "worker": ("subprocess", True, signal.SIGTERM),
+        "orphan": ("subprocess", True, signal.SIGKILL),
+    }
+    processes = {}
+    for name, (vec_env, holds, _) in cases.items():
+        (tmp_path / name).mkdir()
+        os.chdir(tmp_path / name)
+        settings = small("dqn", steps=999, learning_starts=999, checkpoint_freq=80, vec_env=vec_env)
+        flags = ["--env=quirks:Hanging", f"--env-kwarg=holds_interpreter={holds}", *set_flags(settings)]
+        processes[name] = spawn("train", "--algo=dqn", "--out=run", *flags)
+    for name, process in processes.items():
+        mark = tmp_path / name / "stuck"
+        wait_until(lambda mark=mark: mark.exists() and mark.read_text(), process)
+    for name, process in processes.items():
+        process.send_signal(cases[name][2])
+    for name, process in processes.items():
+        # Standard error ends only once every process of the run has.
+        said = process.communicate(timeout=40)[1]
+        assert (process.returncode != 0, saved_step(tmp_path / name / "run")) == (True, 80)
+        assert name == "orphan" or ("quirks.py" in said and "The last checkpoint is intact" in said), said

@@ -45,7 +45,7 @@ def costs(address: str, actors: int, algo: str, env: str, **settings: Any) -> tu
             marks.append(time.perf_counter())
             rollout = remote._join(remote._receive(0))
             marks.append(time.perf_counter())
-            loop._learn_from(rollout)
+            loop._learn_from(rollout, rollout)
             rows.append([marks[1] - marks[0], marks[3] - marks[2], time.perf_counter() - marks[3]])
     order, segment, learning = (1000 * statistics.median(column) / actors for column in zip(*rows, strict=True))
     return order, segment, learning, rollout.real.size // actors

@@ -1,6 +1,5 @@
 """Where the loop's experience comes from."""
 
-from collections.abc import Sequence
 from typing import Any, Protocol
 
 from tfq.agents import Agent
@@ -43,10 +42,9 @@ class Experience(Protocol):
 class LocalExperience:
     """From environments that this process steps."""
 
-    def __init__(self, settings: Settings, agent: Agent, envs: Envs, transforms: Sequence[Transform] = ()) -> None:
+    def __init__(self, settings: Settings, agent: Agent, envs: Envs) -> None:
         self.actor, info_keys = Actor(agent.policy, agent.explorer(), settings), settings.info_keys
-        if settings.clip_rewards:
-            transforms = [clip_rewards, *transforms]
+        transforms: list[Transform] = [clip_rewards] if settings.clip_rewards else []
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
         self.collector = Collector(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
@@ -81,6 +79,9 @@ class LocalExperience:
     def restore(self, state: dict[str, Any]) -> None:
         self.actor.restore(state["actor"])
         self.collector._restore(state["collector"])
+
+    def replay(self) -> None:
+        self.collector._replay()
 
     def close(self) -> None:
         self.collector.close()

@@ -1,6 +1,5 @@
 """The memory of DQN, SAC and TD3: when a block of updates is due, what it holds, and what comes back."""
 
-import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,19 +9,16 @@ import numpy as np
 from tfq.agents.actor import CHOICE
 from tfq.agents.scoring import TD_ERROR, Scorer, for_learner, scaling
 from tfq.config.settings import ReplaySettings
-from tfq.envs.player import EnvSpec
 from tfq.envs.rollout import Rollout
 from tfq.errors import RunError, UsageError
 from tfq.learner import Block
 from tfq.normalizer import RewardScale
 from tfq.policy import Policy
 from tfq.replay.buffer import Batch, ReplayBuffer
-from tfq.replay.memory_limit import available_bytes
 
 
 class ReplayMemory:
     def __init__(self, settings: ReplaySettings, policy: Policy, td_errors: Callable[[Batch, Any], Any]) -> None:
-        _require_room(settings, policy.spec)
         self._settings, self._policy = settings, policy
         self.buffer = ReplayBuffer(
             settings.buffer_size,
@@ -34,6 +30,8 @@ class ReplayMemory:
             stacked={leaf.name: leaf.frames for leaf in policy.spec.observations.stacked},
             seed=settings.seed,
         )
+        # Each step may be followed by the row of a final observation. The system backs only the rows that are written.
+        self.buffer._expect(2 * (settings.steps + settings.all_envs))
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         self._period = settings.steps_per_block
@@ -99,17 +97,5 @@ class ReplayMemory:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._step = state["step"]
-        self.buffer._restore(state["buffer"])
-
-
-def _require_room(settings: ReplaySettings, spec: EnvSpec) -> None:
-    frame = sum(math.prod(leaf.frame_shape) * np.dtype(leaf.dtype).itemsize for leaf in spec.observations.leaves)
-    # Beside the frame: the choice, the reward, three flags and, if there is one, the priority.
-    row = frame + 8 * spec.actions.width + 7 + (9 if settings.per_alpha else 0)
-    needed, available = row * settings.buffer_size, available_bytes()
-    if needed > available:
-        fitting = int(float(f"{0.8 * available / row:.2g}"))
-        raise UsageError(
-            f"buffer_size={settings.buffer_size} needs {needed / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB of memory "
-            f"is available. buffer_size={fitting} would fit."
-        )
+        if "buffer" in state:
+            self.buffer._restore(state["buffer"])

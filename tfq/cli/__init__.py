@@ -37,6 +37,9 @@ class _Commands(click.Group):
         except TfqError as error:
             click.echo(f"Error: {error}", err=True)
             ctx.exit(error.exit_code)
+        except MemoryError as error:
+            click.echo(f"Error: Out of memory. {error} Lower batch_size, buffer_size, n_steps or n_envs.", err=True)
+            ctx.exit(1)
         except click.NoSuchOption as error:
             if hint := _OPTION_HINTS.get(ctx.invoked_subcommand or ""):
                 raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None

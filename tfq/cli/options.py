@@ -1,8 +1,10 @@
 """Options that several commands share."""
 
+import json
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +15,7 @@ from tfq.errors import UsageError
 if TYPE_CHECKING:
     from tfq.config.settings import Settings
 
+MOST_RUNS = 10_000
 ENV_HELP = "A Gymnasium id, module:Id-v0 or module:factory."
 
 env_kwarg = click.option(
@@ -47,6 +50,7 @@ def settings(command: Callable[..., None]) -> Callable[..., None]:
             "--set", "changes", multiple=True, metavar="KEY=VALUE", help="One setting. `tfq config` lists all."
         ),
         env_kwarg,
+        wrapper,
     ]
     for decorator in reversed(decorators):
         command = decorator(command)
@@ -54,15 +58,17 @@ def settings(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def resolved(
-    file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], **flags: Any
+    file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **flags: Any
 ) -> tuple["Settings", set[str]]:
     """What the `settings` options say, and the keys that the command line itself sets."""
     from tfq.config.resolve import own_keys, resolve
 
     overrides = assignments(changes, "--set")
     flags = {key: value for key, value in flags.items() if value is not None}
+    if wrappers:
+        flags["wrappers"] = wrapper_entries(wrappers)
     for key in flags.keys() & overrides.keys():
-        raise UsageError(f"--{key} and --set both give {key}. Keep one.")
+        raise UsageError(f"--{'wrapper' if key == 'wrappers' else key} and --set both give {key}. Keep one.")
     return resolve(overrides | flags, file, assignments(env_kwargs, "--env-kwarg")), own_keys(overrides | flags)
 
 
@@ -71,16 +77,42 @@ def seed_list(text: str) -> list[int]:
     for part in text.strip("[], ").split(","):
         found = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", part)
         span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
-        if not 0 < len(span) <= 10_000:
+        if not span:
             raise UsageError(f"--seeds takes whole numbers from 0, such as 0,1,2 or 0-4, not {part.strip()!r}.")
+        if len(seeds) + len(span) > MOST_RUNS:
+            raise UsageError(f"--seeds names over {MOST_RUNS:,} seeds, which is the limit.")
         seeds += span
     if len(set(seeds)) < len(seeds):
-        raise UsageError(f"--seeds names {max(seeds, key=seeds.count)} twice, which would give the same run twice.")
+        raise UsageError(
+            f"--seeds names {Counter(seeds).most_common(1)[0][0]} twice, which would give the same run twice."
+        )
     return seeds
 
 
 def quoted(path: Path) -> str:
     return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+
+
+def env_flags(env: str | None, kwargs: Mapping[str, Any]) -> str:
+    """The options that give this environment and these arguments, for a shell."""
+    from tfq.config.yaml_text import parse_value
+
+    words = ["--env", env] if env else []
+    for key, value in kwargs.items():
+        is_plain = (
+            isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./-]*", value) and parse_value(value, key) == value
+        )
+        words += ["--env-kwarg", f"{key}={value if is_plain else _flow(value)}"]
+    return shlex.join(words)
+
+
+def _flow(value: Any) -> str:
+    """As YAML on one line."""
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "!tuple " * isinstance(value, tuple) + f"[{', '.join(map(_flow, value))}]"
+    return str(value).replace("inf", ".inf") if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
 def assignments(texts: Iterable[str], flag: str) -> dict[str, Any]:

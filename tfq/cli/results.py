@@ -19,13 +19,15 @@ from tfq.cli import groups, options
 @options.episode_seed
 @click.option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the one they were trained on]")
 @options.env_kwarg
+@options.wrapper
 @options.max_steps
 @options.as_json
-def compare(env_kwargs: tuple[str, ...], as_json: bool, **given: Any) -> None:
+def compare(env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Score groups of seeds on the same fresh episodes, and say which differences are real."""
     from tfq.experiments.comparison import compare
     from tfq.experiments.statistics import ENOUGH_SEEDS
 
+    given["wrappers"] = options.wrapper_entries(wrappers) or None
     # What an environment prints must not end up in the result.
     with redirect_stdout(sys.stderr):
         result = compare(env_kwargs=options.assignments(env_kwargs, "--env-kwarg"), **given)
@@ -41,6 +43,9 @@ def compare(env_kwargs: tuple[str, ...], as_json: bool, **given: Any) -> None:
 
 
 def _print_comparison(result: dict[str, Any]) -> None:
+    from tfq.runner.recipes import played_on
+
+    click.echo(f"Played on {played_on(result['env'], result['env_kwargs'])}\n")
     rows = [["group", "seeds", "mean (95% interval)", "IQM (95% interval)"]]
     for each in result["groups"]:
         rows.append(
@@ -98,10 +103,21 @@ def plot(**given: Any) -> None:
 
 @click.command()
 @options.settings
-@click.option("--trials", type=click.IntRange(1), required=True, help="In all: a study that has some goes on.")
+@click.option(
+    "--trials",
+    type=click.IntRange(1, 100 * options.MOST_RUNS),
+    required=True,
+    help="In all: a study that has some goes on.",
+)
 @click.option("--space", type=Path, metavar="FILE", help="What to search.  [default: a space for the algorithm]")
 @click.option("--finalists", type=click.IntRange(1), default=3, show_default=True, help="Best trials to run again.")
-@click.option("--final-seeds", type=click.IntRange(1), default=3, show_default=True, help="New seeds for each of them.")
+@click.option(
+    "--final-seeds",
+    type=click.IntRange(1, options.MOST_RUNS),
+    default=3,
+    show_default=True,
+    help="New seeds for each of them.",
+)
 @options.jobs
 @options.ray
 @click.option("--out", type=Path, required=True, metavar="DIR", help="The study's folder.")
@@ -111,6 +127,7 @@ def tune(space: Path | None, out: Path, **given: Any) -> None:
     settings, fixed = options.resolved(**given)
     from tfq.experiments.spaces import built_in_space, read_space
     from tfq.experiments.tuning import Search
+    from tfq.runner.recipes import played_on, selection_recipe, training_recipe
 
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
     search = Search(settings, dimensions, space is None, out, **plan)
@@ -121,5 +138,7 @@ def tune(space: Path | None, out: Path, **given: Any) -> None:
         scores = [*(_within(score, None) for score in each.scores), *["failed"] * each.failures]
         changes = " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in each.changes.items())
         rows.append([each.trial, _within(each.mean, None), ", ".join(scores), changes or "none"])
+    judged_on = selection_recipe(settings, training_recipe(settings))
+    click.echo(f"Played on {played_on(judged_on.env, judged_on.kwargs)}\n")
     _print_table(rows)
     click.echo(f"\nNext:\n  tfq train --config {options.quoted(out / 'best.yaml')}")

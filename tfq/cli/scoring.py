@@ -38,6 +38,7 @@ def evaluate(
     grpc://HOST:PORT/NAME.
     """
     from tfq.runner.evaluation import evaluate
+    from tfq.runner.recipes import played_on
     from tfq.serving.sources import load
 
     given |= {
@@ -48,10 +49,11 @@ def evaluate(
     with redirect_stdout(sys.stderr), load(source, timeout=timeout) as policy:
         result = evaluate(policy, **given)
     if as_json:
-        keys = ("mean_return", "std_return", "ci95", "mean_length", "returns")
+        keys = ("mean_return", "std_return", "ci95", "mean_length", "returns", "env", "env_kwargs")
         click.echo(json.dumps({key: getattr(result, key) for key in keys}))
         return
     low, high = result.ci95
+    click.echo(f"environment   {played_on(result.env, result.env_kwargs)}")
     click.echo(f"episodes      {len(result.returns)}")
     click.echo(f"mean return   {result.mean_return:.6g}  (95% interval {low:.6g} to {high:.6g})")
     click.echo(f"std of return {result.std_return:.6g}")
@@ -61,16 +63,19 @@ def evaluate(
 
 
 @click.command()
-@click.argument("env")
+@click.argument("env", required=False)
+@click.option("--env", "env_option", metavar="ENV", help="The same as the argument.")
 @options.env_kwarg
 @options.wrapper
-def check(env: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]) -> None:
+def check(env: str | None, env_option: str | None, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]) -> None:
     """Find what is wrong with an environment before training on it."""
     from tfq.envs.check import check_env
     from tfq.envs.recipe import EnvRecipe
 
+    if (name := env or env_option) is None or (env and env_option):
+        raise click.UsageError("Name the environment once, as ENV or with --env.")
     findings = check_env(
-        EnvRecipe(env, options.assignments(env_kwargs, "--env-kwarg"), options.wrapper_entries(wrappers))
+        EnvRecipe(name, options.assignments(env_kwargs, "--env-kwarg"), options.wrapper_entries(wrappers))
     )
     for name, fact in findings.facts.items():
         click.echo(f"{name:15}{fact}")

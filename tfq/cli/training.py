@@ -9,6 +9,7 @@ from tfq.cli import groups, options
 from tfq.errors import UsageError
 
 if TYPE_CHECKING:
+    from tfq.runner.folder import Run
     from tfq.runner.training import Training
 
 
@@ -35,7 +36,7 @@ def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None,
 @click.command()
 @click.argument("run")
 @options.steps("A new total, which extends the run.")
-@click.option("--env", metavar="ENV", help="The environment again, for a run that was started from a Python function.")
+@click.option("--env", metavar="ENV", help="Another environment with the same spaces, or the one that had no name.")
 @options.jobs
 @options.ray
 def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None) -> None:
@@ -84,15 +85,27 @@ def _follow(training: "Training") -> None:
             for report in training:
                 display.show(report)
         run = training.finish()
+    _summarise(training, run)
+
+
+def _summarise(training: "Training", run: "Run") -> None:
+    from tfq.runner.recipes import played_on
+
+    settings, judged_on = training._settings, training._environments.judged_on
     reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
-    policy = (
-        "the last policy" if run.best_return is None else f"the best policy (evaluation return {run.best_return:.6g})"
-    )
+    policy = "the last policy"
+    if run.best_return is not None:
+        played = played_on(judged_on.env, judged_on.kwargs)
+        policy = f"the best policy (evaluation return {run.best_return:.6g} on {played})"
+    curves = f" The curves are in {training._folder.curves}." if training._folder.curves.is_file() else ""
+    click.echo(f"Trained for {run.steps:,} steps and {run.episodes:,} episodes{reason}.")
+    click.echo(f"Exported {policy} to {run.export_dir}.{curves}")
+    if renamed := training._loop.policy.spec.observations.renamed:
+        click.echo(f"In requests to a server, {renamed}. tfq.load takes your own keys.")
+    held_out = options.env_flags(settings.eval_env, settings.eval_env_kwargs)
     click.echo(
-        f"Trained for {run.steps:,} steps and {run.episodes:,} episodes{reason}.\n"
-        f"Exported {policy} to {run.export_dir}. The curves are in {run.path / 'curves.png'}.\n\n"
-        "Next:\n"
-        f"  tfq evaluate {options.quoted(run.path)} --episodes 100\n"
+        "\nNext:\n"
+        f"  tfq evaluate {options.quoted(run.path)} {held_out}{' ' * bool(held_out)}--episodes 100\n"
         f"  tensorboard --logdir {options.quoted(run.path)}\n"
         f"  tfq serve {options.quoted(run.export_dir)}"
     )

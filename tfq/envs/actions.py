@@ -5,18 +5,17 @@ continuous ones. An *action* is what the environment accepts.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from tfq.envs.box_actions import BoxActions
+from tfq.envs.limits import MOST_VALUES, require_at_most
 from tfq.envs.observations import with_tuples
 from tfq.errors import UnfitEnvironment, UsageError
-
-# Environments write "no bound" as the largest float32 too.
-_UNBOUNDED = 1e30
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,13 @@ class DiscreteActions:
     def to_choice(self, action: np.ndarray) -> np.ndarray:
         return action.reshape(-1, self.width) - self._starts
 
+    def contains(self, action: np.ndarray) -> bool:
+        choice = self.to_choice(action)
+        return bool(((choice >= 0) & (choice < self.sizes) & (choice % 1 == 0)).all())
+
+    def has_space_of(self, other: object) -> bool:
+        return self == other
+
     def random_choice(self, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
         """Uniform over the legal options."""
         if mask is None:
@@ -61,75 +67,31 @@ class DiscreteActions:
         return bool(np.maximum.reduceat(mask, self.offsets).all())
 
 
-@dataclass(frozen=True)
-class BoxActions:
-    """A Box. `None` stands for a missing bound, which JSON has no number for."""
-
-    space: str
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float | None, ...]
-    high: tuple[float | None, ...]
-
-    @property
-    def width(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def is_bounded(self) -> bool:
-        return None not in self.low + self.high
-
-    @cached_property
-    def served_dtype(self) -> str:
-        return "float32" if np.issubdtype(self.dtype, np.floating) else "int64"
-
-    @cached_property
-    def scaling(self) -> tuple[np.ndarray, ...]:
-        """Centre, half range, lowest and highest, in float32. A component that lacks a bound is not rescaled."""
-        low = np.array([-np.inf if bound is None else bound for bound in self.low])
-        high = np.array([np.inf if bound is None else bound for bound in self.high])
-        bounded = np.isfinite(low) & np.isfinite(high)
-        start, end = np.where(bounded, low, -1), np.where(bounded, high, 1)
-        lowest, highest = low.astype(np.float32), high.astype(np.float32)
-        # Rounding a float64 bound to float32 must not move it outwards.
-        lowest = np.where(lowest < low, np.nextafter(lowest, np.float32(np.inf)), lowest)
-        highest = np.where(highest > high, np.nextafter(highest, np.float32(-np.inf)), highest)
-        return ((start + end) / 2).astype(np.float32), ((end - start) / 2).astype(np.float32), lowest, highest
-
-    def to_env(self, choice: Any, xp: Any) -> Any:
-        centre, half_range, lowest, highest = self.scaling
-        action = xp.minimum(xp.maximum(centre + half_range * choice, lowest), highest)
-        if self.served_dtype == "int64":
-            action = xp.astype(xp.round(action), "int64")
-        return xp.reshape(action, (-1, *self.shape))
-
-    def random_choice(self, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
-        return 2 * random.random((rows, self.width), np.float32) - 1
-
-
 ActionSpec = DiscreteActions | BoxActions
 
 
 def describe_actions(space: spaces.Space) -> ActionSpec:
     common = (type(space).__name__, tuple(int(size) for size in space.shape or ()), str(space.dtype))
-    if isinstance(space, spaces.Discrete):
-        return DiscreteActions("Discrete", *common[1:], (int(space.n),), (int(space.start),))
-    if isinstance(space, spaces.MultiDiscrete):
-        sizes, starts = tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
-        return DiscreteActions("MultiDiscrete", *common[1:], sizes, starts)
+    width = math.prod(common[1])
+    require_at_most(width, MOST_VALUES, "The action space", "components", "Group them in a wrapper.")
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        kind, counts = ("Discrete", space.n) if isinstance(space, spaces.Discrete) else ("MultiDiscrete", space.nvec)
+        sizes, starts = tuple(np.ravel(counts).tolist()), tuple(np.ravel(space.start).tolist())
+        remedy = "Split it into the components of a MultiDiscrete, or make it a Box."
+        require_at_most(sum(sizes), MOST_VALUES, "The action space", "discrete values", remedy)
+        return DiscreteActions(kind, *common[1:], sizes, starts)
     if isinstance(space, spaces.MultiBinary):
-        width = math.prod(space.shape)
         return DiscreteActions("MultiBinary", *common[1:], (2,) * width, (0,) * width)
     if isinstance(space, spaces.Box):
-        return BoxActions("Box", *common[1:], _bounds(space.low), _bounds(space.high))
+        return BoxActions.of(space)
     raise UnfitEnvironment(
         f"The action space is a {common[0]}, which no algorithm supports. "
         "Convert it in a wrapper to Discrete, MultiDiscrete, MultiBinary or Box."
     )
 
 
-def _bounds(values: np.ndarray) -> tuple[float | None, ...]:
-    return tuple(float(bound) if abs(bound) < _UNBOUNDED else None for bound in values.ravel().tolist())
+def actions_to_json(actions: ActionSpec) -> dict[str, Any]:
+    return {key: value for key, value in asdict(actions).items() if key != "origins" or value}
 
 
 def actions_from_json(content: dict[str, Any]) -> ActionSpec:

@@ -1,5 +1,6 @@
 """The Atari protocol of Mnih et al. 2015, as far as it changes what the policy sees."""
 
+from contextlib import suppress
 from typing import Any
 
 import gymnasium as gym
@@ -20,6 +21,13 @@ PREPROCESSING = (
 
 def is_atari(env_id: str) -> bool:
     return without_module(env_id).startswith("ALE/") or "NoFrameskip-v" in env_id
+
+
+def has_game(name: str) -> bool:
+    """Whether ALE is installed, and has a game of this name."""
+    with suppress(UsageError):
+        register()
+    return f"{name}NoFrameskip-v4" in gym.registry
 
 
 def register() -> None:

@@ -4,21 +4,24 @@ import time
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from tfq.envs.actions import fitting_algorithms, for_step
+from tfq.envs.interference import FEWEST_STEPS, MOST_STEPS, WARNINGS, Sharing, shared_state, sharing
 from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, has_time_limit
+from tfq.envs.rounding import RoundingWatch
+from tfq.envs.vector import common_spec, further_copy
 from tfq.errors import RunError, UnfitEnvironment
 
 _EPISODES = 20
 _SECONDS = 5.0
 _LONGEST_EPISODE = 10_000
 _REPLAYED_STEPS = 200
+_SECONDS_BESIDE_A_COPY = 0.2
 
 
 @dataclass
@@ -43,17 +46,22 @@ def check_env(recipe: EnvRecipe) -> Findings:
     findings = Findings()
     try:
         with closing(Player(recipe)) as player:
-            _examine(player, findings)
+            findings.problems += player.hazards
+            speed = _examine(player, findings)
+            _examine_copies(recipe, player, speed, findings)
     except (RunError, UnfitEnvironment) as error:
         findings.problems.append(str(error))
     return findings
 
 
-def _examine(player: Player, findings: Findings) -> None:
+def _examine(player: Player, findings: Findings) -> float:
+    """Returns the steps that it makes in a second."""
     spec, facts = player.spec, findings.facts
     facts["observations"] = ", ".join(
         f"{leaf.name} {list(leaf.shape)} {leaf.served_dtype}" for leaf in spec.observations.leaves
     )
+    if renamed := spec.observations.renamed:
+        facts["in the export"] = renamed
     facts["actions"] = " ".join(str(player.env.action_space).split())
     sources = {
         "observation": f'observation["{MASK}"]',
@@ -66,13 +74,15 @@ def _examine(player: Player, findings: Findings) -> None:
 
     deadline, episodes = time.monotonic() + _SECONDS, list[_Episode]()
     outside: dict[str, str] = {}
+    rounding = RoundingWatch(spec.observations)
     while len(episodes) < _EPISODES and (not episodes or (episodes[-1].ended and time.monotonic() < deadline)):
-        episodes.append(_play(player, len(episodes), deadline, outside))
-    findings.problems.extend(outside.values())
+        episodes.append(_play(player, len(episodes), deadline, outside, rounding))
+    findings.problems += [*outside.values(), *rounding.findings()]
 
     ended = [episode for episode in episodes if episode.ended]
     steps = sum(len(episode.rewards) for episode in episodes)
-    facts["speed"] = f"{steps / sum(episode.seconds for episode in episodes):,.0f} steps/s"
+    speed = steps / sum(episode.seconds for episode in episodes)
+    facts["speed"] = f"{speed:,.0f} steps/s"
     if ended:
         returns, length = [sum(each.rewards) for each in ended], np.mean([len(each.rewards) for each in ended])
         facts["random return"] = (
@@ -87,10 +97,23 @@ def _examine(player: Player, findings: Findings) -> None:
             "No time limit was found, so a policy might never end an episode. "
             "Return truncated=True at some step, or register the environment with max_episode_steps."
         )
-    findings.problems.extend(_seeding_problems(player, episodes[:3]))
+    # Running statistics change an episode too, and have been named already.
+    if not player.hazards:
+        findings.problems.extend(_seeding_problems(player, episodes[:3]))
+    return speed
 
 
-def _play(player: Player, seed: int, deadline: float, outside: dict[str, str]) -> _Episode:
+def _examine_copies(recipe: EnvRecipe, player: Player, speed: float, findings: Findings) -> None:
+    with closing(further_copy(recipe)) as other:
+        common_spec(recipe, [player.spec, other.spec])
+        found = sharing(player, other, min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS))
+    if found is Sharing.STATE:
+        findings.problems.append(shared_state(recipe.name, in_one_process=True))
+    elif found in WARNINGS and not findings.problems:
+        findings.warnings.append(WARNINGS[found])
+
+
+def _play(player: Player, seed: int, deadline: float, outside: dict[str, str], rounding: RoundingWatch) -> _Episode:
     episode, random, actions = _Episode(seed), np.random.default_rng(seed), player.spec.actions
     try:
         observation, _, terminated, truncated, _ = player.reset(seed)
@@ -98,6 +121,7 @@ def _play(player: Player, seed: int, deadline: float, outside: dict[str, str]) -
             player.spec.observations.require_finite(observation)
             if not terminated:
                 _note_out_of_bounds(player, observation, outside)
+                rounding.see(player.raw_observation)
             if len(episode.observations) <= _REPLAYED_STEPS:
                 episode.observations.append(observation)
             episode.ended, episode.truncated = terminated or truncated, truncated
@@ -120,9 +144,7 @@ def _play(player: Player, seed: int, deadline: float, outside: dict[str, str]) -
 def _note_out_of_bounds(player: Player, observation: Observation, outside: dict[str, str]) -> None:
     for leaf in player.spec.observations.leaves:
         if leaf.kind == "box" and leaf.name not in outside:
-            space: Any = player.env.observation_space
-            for key in leaf.path:
-                space = space[key]
+            space = leaf.pick(player.env.observation_space)
             assert isinstance(space, gym.spaces.Box)
             value = observation[leaf.name]
             with np.errstate(over="ignore"):
@@ -133,12 +155,15 @@ def _note_out_of_bounds(player: Player, observation: Observation, outside: dict[
                 at = tuple(wrong[0].tolist())
                 found, low, high = (np.atleast_1d(array)[at] for array in (value, space.low, space.high))
                 outside[leaf.name] = (
-                    f"{leaf.name!r} left its space: element {list(at)} was {found:g}, outside {low:g} to {high:g}."
+                    f"{leaf.label} left its space: element {list(at)} was {found:g}, outside {low:g} to {high:g}."
                 )
 
 
 def _seeding_problems(player: Player, episodes: list[_Episode]) -> Iterator[str]:
-    remedy = "Call super().reset(seed=seed), and draw every random number from self.np_random."
+    remedy = (
+        "Call super().reset(seed=seed), draw every random number from self.np_random, and carry nothing over from the "
+        "last episode. Running statistics, say, would be missing from the export."
+    )
     for episode in episodes:
         if not _same(player.reset(episode.seed)[0], episode.observations[0]):
             yield f"reset() ignores its seed: the same seed gave another observation. {remedy}"

@@ -1,5 +1,6 @@
 """Plays a policy in environments and cuts the experience into rollouts."""
 
+import itertools
 import logging
 import math
 import time
@@ -19,6 +20,8 @@ from tfq.errors import UsageError
 log = logging.getLogger(__name__)
 
 Behaviour = Callable[[Observation, np.ndarray, int], dict[str, Any]]
+
+_stretches = itertools.count()
 
 
 class _Row(NamedTuple):
@@ -77,6 +80,7 @@ class Collector:
     def reset(self) -> None:
         """Drops the open episodes and the policy's state, and starts new episodes. The step count stays."""
         self._rows: list[_Row] = []
+        self._places = zip(itertools.repeat(next(_stretches)), itertools.count())
         self._final = list(range(self._envs.n_envs))
         self._step_envs(np.zeros(self._action_shape))
         if hasattr(self._policy, "reset"):
@@ -162,7 +166,9 @@ class Collector:
             extras=extras,
             info=_stacked((*infos, self._info)),
         )
-        return transformed(rollout, self._transforms)
+        rollout = transformed(rollout, self._transforms)
+        rollout._place = next(self._places)
+        return rollout
 
     def _pop_seconds(self) -> dict[str, float]:
         seconds = {"environment": self._env_seconds, "acting": self._acting_seconds}
@@ -190,6 +196,10 @@ class Collector:
             _Row(**{name: _row_of(column, t) for name, column in columns.items()})
             for t in range(len(columns.get("real", ())))
         ]
+        self._replay()
+
+    def _replay(self) -> None:
+        """Brings the environments back to where their open episodes stand."""
         arrivals = self._envs.replay(self._open.replayable(self._playing()))
         lost = [index for index in self._playing() if not self._is_back(index, arrivals.get(index))]
         if lost:

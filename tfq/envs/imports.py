@@ -9,7 +9,10 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from tfq.envs.surroundings import Surroundings
 from tfq.errors import UsageError, suggestion
+
+_moved_to: dict[str, str] = {}
 
 
 def without_module(env: str) -> str:
@@ -24,13 +27,23 @@ def import_module(name: str) -> ModuleType:
     if os.getcwd() not in sys.path:
         sys.path.insert(0, os.getcwd())
     importlib.invalidate_caches()
+    surroundings = Surroundings()
     try:
-        return importlib.import_module(name)
+        with surroundings:
+            module = importlib.import_module(name)
     except ModuleNotFoundError as error:
         # An import that fails inside the user's module keeps its traceback.
         if not f"{name}.".startswith(f"{error.name}."):
             raise
         raise UsageError(f"There is no module {name!r} in the current directory or on the import path.") from None
+    if surroundings.folder:
+        _moved_to[name] = surroundings.folder
+    return module
+
+
+def folder_after_import(name: str) -> str | None:
+    """The working folder that a module has changed to. Its environments expect to find themselves there."""
+    return _moved_to.get(name)
 
 
 def import_callable(reference: str) -> Callable[..., Any]:

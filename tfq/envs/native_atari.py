@@ -1,6 +1,6 @@
 """ALE's own vector environment, which plays its games on threads, made to follow `atari.AtariProtocol`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import gymnasium as gym
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from tfq.cores import usable_cores
 from tfq.envs import atari
 from tfq.envs.actions import describe_actions
+from tfq.envs.interference import Copy
 from tfq.envs.observations import Observation, ObservationSpec
 from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Steps
 from tfq.envs.recipe import EnvRecipe
@@ -29,6 +30,8 @@ def obstacle(recipe: EnvRecipe) -> str | None:
 
 
 class NativeAtari:
+    copies: Sequence[Copy] = ()
+
     def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
         if reason := obstacle(recipe):
             raise UsageError(f"vec_env=native cannot play {recipe.name}: {reason}. Use vec_env=sync or subprocess.")
@@ -51,7 +54,7 @@ class NativeAtari:
             reward_clipping=False,
             **{key: value for key, value in registered.items() if key in _ARGUMENTS},
         )
-        self.n_envs, self._frames = n_envs, recipe.frame_stack
+        self.n_envs, self.hazards, self._frames = n_envs, list[str](), recipe.frame_stack
         self._stacks = np.zeros((n_envs, self._frames, *atari.FRAMES.shape), np.uint8)
         self._lives, self._must_serve = np.zeros(n_envs, int), np.zeros(n_envs, bool)
 

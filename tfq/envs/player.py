@@ -1,17 +1,25 @@
 """One environment, with its observations flattened, checked, masked and stacked."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
 
 import gymnasium as gym
+import numpy as np
 
-from tfq.envs.actions import ActionSpec, DiscreteActions, actions_from_json, describe_actions
+from tfq.envs.actions import ActionSpec, DiscreteActions, actions_from_json, actions_to_json, describe_actions
+from tfq.envs.calling import misfit
+from tfq.envs.hazards import hazards_of
 from tfq.envs.observations import MASK, MaskSource, Observation, ObservationSpec
-from tfq.envs.recipe import EnvRecipe
+from tfq.envs.recipe import EnvRecipe, layers_of
+from tfq.envs.rounding import RoundingWatch
+from tfq.envs.surroundings import Surroundings, exited
 from tfq.errors import RunError, TfqError, UnfitEnvironment
+
+log = logging.getLogger(__name__)
 
 Outcome = tuple[Observation, float, bool, bool, Mapping[str, Any]]
 """Observation, reward, terminated, truncated and info."""
@@ -22,6 +30,14 @@ OpenEpisode = tuple[int, Any]
 Arrival = tuple[Observation, float]
 """Where an episode's actions have led, and its return so far."""
 
+# After how many observations their rounding is judged. Watching for longer would only cost time.
+_VERDICTS = (24, 128, 2048)
+_MASK_METHOD = "action_masks"
+_LATE_MASK = (
+    f'info["{MASK}"] turned up, though the first reset() gave none, so the policy would take illegal actions. '
+    f"Return it from every reset() and step(), or define {_MASK_METHOD}()."
+)
+
 
 @dataclass(frozen=True)
 class EnvSpec:
@@ -30,8 +46,11 @@ class EnvSpec:
     observations: ObservationSpec
     actions: ActionSpec
 
+    def has_spaces_of(self, other: "EnvSpec") -> bool:
+        return self.observations == other.observations and self.actions.has_space_of(other.actions)
+
     def to_json(self) -> dict[str, Any]:
-        return {"observations": self.observations.to_json(), "actions": asdict(self.actions)}
+        return {"observations": self.observations.to_json(), "actions": actions_to_json(self.actions)}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -40,6 +59,8 @@ class EnvSpec:
 
 def blamed(error: Exception, moment: str) -> Exception:
     """What to raise for an error from an environment. One from the user's own code keeps its traceback."""
+    if isinstance(error, UnfitEnvironment):
+        return error
     if isinstance(error, TfqError):
         return RunError(f"The environment failed at {moment}: {error}")
     error.add_note(f"The environment raised this at {moment}.")
@@ -47,19 +68,25 @@ def blamed(error: Exception, moment: str) -> Exception:
 
 
 class Player:
+    """With `watches`, it warns of features that float32 cannot carry. One copy is enough for that."""
+
     # Two players on one environment, as `lambda: env` gives, would step each other's episodes.
     _open: ClassVar[WeakValueDictionary[int, "Player"]] = WeakValueDictionary()
 
-    def __init__(self, recipe: EnvRecipe) -> None:
-        self.env = recipe.make()
+    def __init__(self, recipe: EnvRecipe, watches: bool = False) -> None:
+        self.surroundings = Surroundings(recipe.folder)
+        with self.surroundings:
+            self.env = recipe.make()
         if self._open.setdefault(id(self.env.unwrapped), self) is not self:
             raise UnfitEnvironment(f"{recipe.name} must make a new environment on each call. It returned one in use.")
         try:
-            self.spec = self._inspect(recipe)
+            self.spec, self.hazards = self._inspect(recipe), hazards_of(recipe, self.env)
         except BaseException:
             self.close()
             raise
         self._observations = self.spec.observations
+        self._could_be_masked = isinstance(self.spec.actions, DiscreteActions)
+        self._rounding = RoundingWatch(self._observations) if watches else None
         self._previous: Observation | None = None
 
     def _inspect(self, recipe: EnvRecipe) -> EnvSpec:
@@ -76,9 +103,9 @@ class Player:
         space = self.env.observation_space
         if isinstance(space, gym.spaces.Dict) and MASK in space.spaces:
             return "observation"
-        if self.env.has_wrapper_attr("action_masks"):
-            return "method"
-        return "info" if MASK in self._reset(0)[1] else None
+        info = {} if self.env.has_wrapper_attr(_MASK_METHOD) else self._reset(0)[1]
+        # The attribute may have been set by that reset.
+        return "method" if self.env.has_wrapper_attr(_MASK_METHOD) else "info" if MASK in info else None
 
     def reset(self, seed: int) -> Outcome:
         observation, info = self._reset(seed)
@@ -87,50 +114,82 @@ class Player:
 
     def _reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
         try:
-            result = self.env.reset(seed=seed)
+            with self.surroundings:
+                result = self.env.reset(seed=seed)
         except TypeError as error:
-            if "unexpected keyword argument" in str(error) and "reset()" in str(error):
+            inner = list(layers_of(self.env))[1:]
+            if misfit(self.env.reset, seed=0) or any(misfit(each.reset, seed=0, options=None) for each in inner):
                 raise RunError("reset() must take seed= and options=. This is the old gym API") from error
             raise
-        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Mapping)):
+        if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)):
             raise RunError("reset() must return (observation, info). The old gym API returned the observation alone")
-        return result
+        return result[0], result[1] or {}
 
     def step(self, action: Any) -> Outcome:
-        result = self.env.step(action)
+        try:
+            # Looking at the working folder would add a tenth to a fast step, so only one that has moved pays.
+            if self.surroundings.folder:
+                with self.surroundings:
+                    result = self.env.step(action)
+            else:
+                result = self.env.step(action)
+        except SystemExit as error:
+            raise exited(error) from error
         try:
             observation, reward, terminated, truncated, info = result
         except (TypeError, ValueError):
             raise RunError(
                 "step() must return (observation, reward, terminated, truncated, info). The old gym API had four values"
             ) from None
-        try:
-            reward = float(reward)
-        except (TypeError, ValueError):
-            raise RunError(f"the reward must be one number, not {reward!r}") from None
+        reward = float(reward) if isinstance(reward, float | int | np.floating) else _one_number(reward, "the reward")
         if not math.isfinite(reward):
             raise RunError(f"the reward is {reward}")
-        return self._observe(observation, info, terminated, truncated), reward, bool(terminated), bool(truncated), info
+        if type(terminated) is not bool or type(truncated) is not bool:
+            terminated, truncated = _flag(terminated, "terminated"), _flag(truncated, "truncated")
+        if type(info) is not dict:
+            info = _info(info)
+        return self._observe(observation, info, terminated, truncated), reward, terminated, truncated, info
 
     def _observe(self, raw: Any, info: Mapping[str, Any], terminated: bool, truncated: bool) -> Observation:
         spec, self.raw_observation = self._observations, raw
-        if spec.mask_source is None:
-            observation = spec.flatten(raw, None, terminated)
-        else:
+        if raw is None:
+            observation = self._missing_observation(terminated, truncated)
+        elif spec.mask_source is not None:
             observation = self._with_mask(raw, info, terminated, terminated or truncated)
+        elif MASK in info and self._could_be_masked:
+            raise UnfitEnvironment(_LATE_MASK)
+        else:
+            observation = spec.flatten(raw, None, terminated)
+        if self._rounding and not terminated:
+            self._watch(self._rounding, raw)
         if spec.stacked:
             observation = self._previous = spec.stack(self._previous, observation)
         return observation
+
+    def _missing_observation(self, terminated: bool, truncated: bool) -> Observation:
+        if not terminated:
+            use = "A truncated episode is valued from its final observation, so return that" if truncated else ""
+            raise RunError(f"the observation is None, which only a terminated step may give. {use}".rstrip(". "))
+        return self._observations.placeholder()
+
+    def _watch(self, watch: RoundingWatch, raw: Any) -> None:
+        watch.see(raw)
+        for finding in watch.findings() if watch.count in _VERDICTS else ():
+            log.warning(finding)
+        if watch.count == _VERDICTS[-1]:
+            self._rounding = None
 
     def _with_mask(self, raw: Any, info: Mapping[str, Any], terminated: bool, final: bool) -> Observation:
         spec, actions = self._observations, self.spec.actions
         assert isinstance(actions, DiscreteActions)
         mask = None
         if spec.mask_source == "method":
-            mask = self.env.get_wrapper_attr("action_masks")
+            mask = self.env.get_wrapper_attr(_MASK_METHOD)
             mask = mask() if callable(mask) else mask
         elif spec.mask_source == "info":
-            mask = info.get(MASK, [1] * sum(actions.sizes) if final else None)
+            mask = info.get(MASK)
+        if mask is None and final and spec.mask_source != "observation":
+            mask = [1] * sum(actions.sizes)
         observation = spec.flatten(raw, mask, terminated)
         if not actions.has_legal_option(observation[MASK]):
             if not final:
@@ -150,4 +209,23 @@ class Player:
 
     def close(self) -> None:
         self._open.pop(id(self.env.unwrapped), None)
-        self.env.close()
+        with self.surroundings:
+            self.env.close()
+
+
+def _one_number(value: Any, what: str) -> float:
+    """From a scalar of any library, or from an array or a list of any depth that holds a single number."""
+    try:
+        return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
+    except (TypeError, ValueError, RuntimeError):
+        raise RunError(f"{what} must be one number, not {value!r:.80}") from None
+
+
+def _flag(value: Any, name: str) -> bool:
+    return bool(value) if isinstance(value, bool | np.bool_ | None) else bool(_one_number(value, name))
+
+
+def _info(info: Any) -> dict[str, Any]:
+    if not (isinstance(info, Mapping | None) or (isinstance(info, list | tuple | str) and not info)):
+        raise RunError(f"info must be a dict, not {info!r:.80}")
+    return dict(info or {})

@@ -1,24 +1,26 @@
 """From a name or a function to a Gymnasium environment."""
 
-import re
-import traceback
-import warnings
+import importlib.util
+import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import cloudpickle
 import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
 
 from tfq.envs import atari
-from tfq.envs.imports import import_callable, import_module, without_module
-from tfq.errors import UnfitEnvironment, UsageError, missing_extra, suggestion
+from tfq.envs.calling import explained, require_env
+from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
+from tfq.envs.surroundings import own_copy
+from tfq.errors import UsageError, suggestion
 
 EnvSource = str | Callable[..., gym.Env]
 WrapperEntry = str | Mapping[str, Mapping[str, Any]]
 
-_PORT = "An environment for the old gym API has to be ported to Gymnasium."
-_EXTRA_FOR_WORD = {"box2d": "box2d", "mujoco": "mujoco", "imageio": "mujoco", "pygame": "video", "opencv": "atari"}
+_TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
 
 
 @dataclass(frozen=True)
@@ -30,82 +32,124 @@ class EnvRecipe:
     wrappers: Sequence[WrapperEntry] = ()
     frame_stack: int = 1
     atari: bool = False
+    # What the process that sent this recipe has registered, perhaps in a part of its script that no worker runs.
+    registered: Sequence[bytes] = field(default=(), compare=False, repr=False)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"registered": self.registered or list(_users_ids())}
 
     @property
     def name(self) -> str:
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", repr(self.env))
 
-    def make(self) -> gym.Env:
+    @property
+    def folder(self) -> str | None:
+        """Where importing the environment's module has left the working folder, if it has moved it."""
         source = self.resolve()
-        kwargs = {**atari.emulator_kwargs(str(source)), **self.kwargs} if self.atari else self.kwargs
-        with explained(self.name, kwargs):
-            # tfq checks every step itself, so Gymnasium's checker would only add time.
-            env = (
-                gym.make(source, **{"disable_env_checker": True, **kwargs})
-                if isinstance(source, str)
-                else source(**kwargs)
-            )
-        if not isinstance(env, gym.Env):
-            raise UnfitEnvironment(
-                f"{self.name} gave a {type(env).__module__}.{type(env).__name__}, not a gymnasium.Env. {_PORT}"
-            )
-        if self.atari:
-            env = atari.AtariProtocol(env)
-        for entry in self.wrappers:
-            reference, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
-            with explained(reference, arguments):
-                env = import_callable(reference)(env, **arguments)
+        entry_point = gym.spec(source).entry_point if isinstance(source, str) else None
+        modules = [name.rpartition(":")[0] for name in (entry_point, self.env) if isinstance(name, str)]
+        if isinstance(entry_point, str):
+            with explained(self.name):
+                import_module(modules[0])
+        return next(filter(None, map(folder_after_import, modules)), None)
+
+    def make(self) -> gym.Env:
+        env = self._make_bare()
+        with ExitStack() as unless_wrapped:
+            unless_wrapped.callback(env.close)
+            if self.atari:
+                env = atari.AtariProtocol(env)
+            for entry in self.wrappers:
+                reference, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
+                with explained(reference):
+                    wrap = import_callable(reference)
+                with explained(reference, wrap, env, **arguments):
+                    env = require_env(wrap(env, **own_copy(dict(arguments))), reference)
+            unless_wrapped.pop_all()
         return env
+
+    def _make_bare(self) -> gym.Env:
+        source, kwargs = self.resolve(), own_copy(dict(self.kwargs))
+        if not isinstance(source, str):
+            with explained(self.name, source, **self.kwargs):
+                return require_env(source(**kwargs), self.name)
+        if self.atari:
+            kwargs = atari.emulator_kwargs(source) | kwargs
+        spec = gym.spec(source)
+        with explained(self.name):
+            creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        passed_on = {key: value for key, value in (spec.kwargs | kwargs).items() if key not in _TAKEN_BY_MAKE}
+        with explained(self.name, creator, **passed_on):
+            # tfq checks every step itself, so Gymnasium's checker would only add time.
+            return gym.make(source, **{"disable_env_checker": True, **kwargs})
 
     def resolve(self) -> EnvSource:
         """Imports what the name asks for, and returns a registered id or a factory."""
         if not isinstance(self.env, str):
             if not callable(self.env):
                 raise UsageError(f"env must be an id or a function that makes an environment, not {self.env!r}.")
+            self._register()
             return self.env
         module, _, name = self.env.rpartition(":")
         if module:
             import_module(module)
-            if name not in gym.registry and without_module(self.env) != name:
-                return import_callable(self.env)
+        self._register()
+        if module and name not in gym.registry and without_module(self.env) != name:
+            return import_callable(self.env)
         if atari.is_atari(name):
             atari.register()
         if name not in gym.registry:
-            raise UsageError(
-                f"Unknown environment {name!r}.{suggestion(name, gym.registry)} "
-                "Name an environment of your own as module:Id-v0 or module:factory."
-            )
+            raise UsageError(f"Unknown environment {name!r}.{_why_unknown(module, name)}")
         return name
 
+    def _register(self) -> None:
+        for sent in self.registered:
+            # An id that cannot be rebuilt here may be one that this run has no use for. If not, it is unknown below.
+            with suppress(Exception):
+                spec = pickle.loads(sent)
+                gym.registry[spec.id] = spec
 
-@contextmanager
-def explained(name: str, kwargs: Mapping[str, Any]) -> Iterator[None]:
-    """Turns a missing extra or a wrong argument into one message. Other errors are the user's, and pass."""
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", message=".*(is out of date|has no __module__ attribute).*")
-            yield
-    except (gym.error.DependencyNotInstalled, ModuleNotFoundError) as error:
-        for word, extra in _EXTRA_FOR_WORD.items():
-            if word in str(error).lower():
-                raise missing_extra(extra, name) from error
-        raise
-    except TypeError as error:
-        if "must inherit from the gymnasium.Env" in str(error) or "Gym is incompatible" in str(error):
-            raise UnfitEnvironment(f"{name} is not a gymnasium.Env. {_PORT}") from error
-        required = re.search(r"missing \d+ required .*?arguments?: (.*?)(?: was raised|$)", str(error))
-        # A frame beyond ours and Gymnasium's would put the faulty call inside the user's code.
-        frames = traceback.walk_tb((error.__context__ or error).__traceback__)
-        if required and all(frame.f_globals["__name__"].startswith(("tfq.", "gymnasium.")) for frame, _ in frames):
-            raise UsageError(
-                f"{name} needs {required[1]}. Give an environment's arguments with --env-kwarg."
-            ) from error
-        unexpected = re.search(r"unexpected keyword argument '(\w+)'", str(error))
-        if unexpected and unexpected[1] in kwargs:
-            hint = " Rendering passes it to the constructor." if unexpected[1] == "render_mode" else ""
-            raise UsageError(f"{name} does not take the argument {unexpected[1]!r}.{hint}") from error
-        raise
+
+def _users_ids() -> Iterator[bytes]:
+    for spec in list(gym.registry.values()):
+        entry_point: Any = spec.entry_point
+        if isinstance(entry_point, str) and entry_point.startswith("ale_py."):
+            continue
+        with suppress(Exception):
+            if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
+                entry_point = load_env_creator(entry_point)
+            yield cloudpickle.dumps(replace(spec, entry_point=entry_point))
+
+
+def _why_unknown(module: str, name: str) -> str:
+    if module:
+        near = suggestion(name, (each for each, spec in gym.registry.items() if not _is_gymnasiums(spec)))
+        return (
+            f"{near} Importing {module} does not register it. If {module} has a function that registers its ids, call "
+            f"that in a module of your own, say envs.py, and give envs:{name}."
+        )
+    game = name.rpartition("-v")[0]
+    if atari.has_game(game):
+        return (
+            f" Name this Atari game as ALE/{game}-v5 or {game}NoFrameskip-v4, which get the Atari preprocessing. "
+            f"ALE's old ids, which skip frames at random and get none, need their module: ale_py:{game}-v4."
+        )
+    package = name.partition("/")[0].lower()
+    if "/" in name and package.isidentifier() and importlib.util.find_spec(package):
+        return f" A package registers its ids when it is imported, so try {package}:{name}."
+    return f"{suggestion(name, gym.registry)} Name your own, or a package's, as module:Id-v0 or module:factory."
+
+
+def _is_gymnasiums(spec: Any) -> bool:
+    return isinstance(spec.entry_point, str) and spec.entry_point.startswith("gymnasium.")
+
+
+def layers_of(env: gym.Env) -> Iterator[gym.Env]:
+    """Its wrappers from the outermost in, and last the environment itself."""
+    yield env
+    if isinstance(env, gym.Wrapper):
+        yield from layers_of(env.env)
 
 
 def has_time_limit(env: gym.Env) -> bool:
-    return isinstance(env, gym.wrappers.TimeLimit) or (isinstance(env, gym.Wrapper) and has_time_limit(env.env))
+    return any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))

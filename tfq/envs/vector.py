@@ -1,27 +1,38 @@
 """Several environments behind one step: in this process, in subprocesses, or natively vectorised."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Protocol
 
-import gymnasium as gym
 import numpy as np
 
 from tfq.cores import usable_cores
 from tfq.envs import native_atari
-from tfq.envs.actions import describe_actions, for_step
-from tfq.envs.observations import MASK, ObservationSpec
+from tfq.envs.actions import for_step
+from tfq.envs.interference import FEWEST_STEPS, Copy, Sharing, shared_state, sharing
+from tfq.envs.limits import MOST_ENVS, MOST_FRAMES
+from tfq.envs.native import NativeEnvs
 from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Outcome, Player, Steps
-from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, explained
-from tfq.envs.workers import Workers
-from tfq.errors import RunError, UsageError
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.envs.workers import RemotePlayer, Workers
+from tfq.errors import TfqError, UnfitEnvironment, UsageError
+from tfq.memory import require_room
 
 # With fewer, its threads gain less than it loses by loading the ROM again for each episode's seed.
 _CORES_FOR_NATIVE_ATARI = 2
+# Python with NumPy and Gymnasium.
+_BYTES_OF_A_WORKER = 30e6
 
 
 class Envs(Protocol):
     spec: EnvSpec
     n_envs: int
+    hazards: list[str]
+    """What would spoil a run, though nothing fails."""
+
+    @property
+    def copies(self) -> Sequence[Copy]:
+        """Those that can be played one by one."""
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         """Resets the environments that have an entry in `seeds`, and steps the others."""
@@ -42,7 +53,15 @@ def make_envs(
     frame_stack: int = 1,
 ) -> Envs:
     """Environments for a `Collector`. The arguments mean what the settings of the same names do."""
-    return vectorise(EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack), n_envs, vec_env)
+    for name, value, most in (("n_envs", n_envs, MOST_ENVS), ("frame_stack", frame_stack, MOST_FRAMES)):
+        if not 1 <= value <= most:
+            raise UsageError(f"{name} must be at least 1 and at most {most:,}, not {value}.")
+    recipe = EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack)
+    envs = vectorise(recipe, n_envs, vec_env)
+    if sharing_among(envs, FEWEST_STEPS) is Sharing.STATE:
+        envs.close()
+        raise UnfitEnvironment(shared_state(recipe.name, isinstance(envs, SyncEnvs)))
+    return envs
 
 
 def automatic_kind(recipe: EnvRecipe, n_envs: int) -> str:
@@ -56,9 +75,36 @@ def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
     kinds["auto"] = kinds[automatic_kind(recipe, n_envs)]
     if vec_env not in kinds:
         raise UsageError(f"vec_env must be one of {', '.join(kinds)}, not {vec_env!r}.")
-    if n_envs < 1:
-        raise UsageError(f"n_envs must be at least 1, not {n_envs}.")
     return kinds[vec_env](recipe, n_envs)
+
+
+def sharing_among(envs: Envs, steps: int) -> Sharing:
+    """Plays the first copy for twice `steps`, and for longer if the second seems to disturb it."""
+    return sharing(envs.copies[0], envs.copies[1], steps) if len(envs.copies) > 1 else Sharing.NOTHING
+
+
+def further_copy(recipe: EnvRecipe) -> Player:
+    """For when one of the same recipe is open already, so that a failure cannot lie in the recipe."""
+    try:
+        return Player(recipe)
+    except TfqError:
+        raise
+    except Exception as error:
+        raise _only_one(recipe, f"{type(error).__name__}: {error}") from error
+
+
+def _only_one(recipe: EnvRecipe, cause: str) -> UnfitEnvironment:
+    return UnfitEnvironment(
+        f"One copy of {recipe.name} could be made, but not another ({cause}). If only one may exist at a time, "
+        "set n_envs=1 and eval_freq=0, since evaluation needs a copy too."
+    )
+
+
+def common_spec(recipe: EnvRecipe, specs: Iterable[EnvSpec]) -> EnvSpec:
+    first, *others = specs
+    if any(other != first for other in others):
+        raise UnfitEnvironment(f"Copies of {recipe.name} differ in their spaces or masks. One policy needs them alike.")
+    return first
 
 
 def _batched(outcomes: Sequence[Outcome]) -> Steps:
@@ -73,30 +119,45 @@ def _batched(outcomes: Sequence[Outcome]) -> Steps:
 
 class SyncEnvs:
     def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
-        self._players = [Player(recipe) for _ in range(n_envs)]
-        self.spec, self.n_envs = self._players[0].spec, n_envs
+        self.copies: list[Player] = []
+        with ExitStack() as opened:
+            for index in range(n_envs):
+                self.copies.append(further_copy(recipe) if index else Player(recipe, watches=True))
+                opened.callback(self.copies[-1].close)
+            self.spec = common_spec(recipe, (player.spec for player in self.copies))
+            self._opened = opened.pop_all()
+        self.n_envs, self.hazards = n_envs, self.copies[0].hazards
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         each = for_step(self.spec.actions, actions)
-        players = enumerate(self._players)
+        players = enumerate(self.copies)
         return _batched([player.reset(seeds[i]) if i in seeds else player.step(each[i]) for i, player in players])
 
     def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
         return {
-            i: self._players[i].replay(seed, for_step(self.spec.actions, actions))
+            i: self.copies[i].replay(seed, for_step(self.spec.actions, actions))
             for i, (seed, actions) in episodes.items()
         }
 
     def close(self) -> None:
-        for player in self._players:
-            player.close()
+        self._opened.close()
 
 
 class SubprocessEnvs:
     def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
         recipe.resolve()
+        require_room({f"n_envs={n_envs} with vec_env=subprocess": n_envs * _BYTES_OF_A_WORKER})
         self._workers = Workers(recipe, n_envs)
-        self.spec, self.n_envs = self._workers.spec, n_envs
+        made = [each for each in self._workers.made if not isinstance(each, TfqError)]
+        try:
+            for failure in (each for each in self._workers.made if isinstance(each, TfqError)):
+                raise _only_one(recipe, str(failure).splitlines()[-1]) if made else failure
+            self.spec = common_spec(recipe, (spec for spec, _ in made))
+        except TfqError:
+            self.close()
+            raise
+        self.n_envs, self.hazards = n_envs, made[0][1]
+        self.copies = [RemotePlayer(self._workers, index, self.spec) for index in range(n_envs)]
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         each = for_step(self.spec.actions, actions)
@@ -109,54 +170,3 @@ class SubprocessEnvs:
 
     def close(self) -> None:
         self._workers.close()
-
-
-class NativeEnvs:
-    """An id's own vector class. It seeds its episodes itself, so it cannot replay one."""
-
-    def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
-        env_id = recipe.resolve()
-        if not isinstance(env_id, str) or gym.spec(env_id).vector_entry_point is None:
-            raise UsageError(f"{recipe.name} has no native vector environment. Use vec_env=sync or subprocess.")
-        if recipe.wrappers or recipe.frame_stack > 1:
-            raise UsageError("vec_env=native takes no wrappers or frame_stack. Use vec_env=sync or subprocess.")
-        with explained(env_id, recipe.kwargs):
-            self._env = gym.make_vec(env_id, n_envs, "vector_entry_point", **recipe.kwargs)
-        space = self._env.single_observation_space
-        next_step = gym.vector.AutoresetMode.NEXT_STEP
-        if (
-            self._env.metadata.get("autoreset_mode", next_step) != next_step
-            or space.shape is None
-            or MASK in self._env.reset(seed=0)[1]
-        ):
-            raise UsageError("vec_env=native needs next-step autoreset, one array as the observation, and no mask.")
-        self.spec = EnvSpec(ObservationSpec.of(space), describe_actions(self._env.single_action_space))
-        self.n_envs = n_envs
-
-    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
-        if len(seeds) == self.n_envs:
-            observation, info = self._env.reset(seed=seeds[0])
-            reward = terminated = truncated = np.zeros(self.n_envs)
-        else:
-            observation, reward, terminated, truncated, info = self._env.step(actions.astype(self.spec.actions.dtype))
-        (leaf,) = self.spec.observations.leaves
-        observation = np.array(observation, leaf.dtype)
-        if observation.shape[1:] != leaf.shape:
-            raise RunError(f"{leaf.name!r} has shape {observation.shape[1:]}, but its space says {leaf.shape}")
-        if not np.isfinite(reward).all():
-            raise RunError(f"the rewards are {reward}")
-        infos = [self._info_of(info, i) for i in range(self.n_envs)] if info else [{}] * self.n_envs
-        endings = terminated.astype(bool).tolist(), truncated.astype(bool).tolist()
-        return {leaf.name: observation}, reward.astype(float).tolist(), *endings, infos
-
-    @staticmethod
-    def _info_of(info: Mapping[str, Any], index: int) -> dict[str, Any]:
-        """A vector environment marks under `_key` which of its environments gave `key`."""
-        arrays = (key for key, values in info.items() if isinstance(values, np.ndarray))
-        return {key: info[key][index] for key in arrays if f"_{key}" not in info or info[f"_{key}"][index]}
-
-    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
-        return dict.fromkeys(episodes)
-
-    def close(self) -> None:
-        self._env.close()

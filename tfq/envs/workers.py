@@ -1,85 +1,134 @@
 """One spawned process for each environment. Forking could hang once TensorFlow has started its threads."""
 
+import ctypes
+import logging
 import multiprocessing
+import multiprocessing.util
+import os
 import signal
+import sys
+import threading
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from numbers import Number
 from typing import Any
 
+import cloudpickle
 import numpy as np
-from gymnasium.vector.utils import CloudpickleWrapper
 
-from tfq.envs.player import EnvSpec, Player
+from tfq.envs.player import EnvSpec, Outcome, Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.errors import RunError, TfqError, portable
+from tfq.watchdog import allow_forced_end, force_end
+
+log = logging.getLogger(__name__)
 
 _SECONDS_TO_CLOSE = 2.0
+# From Linux's prctl.h.
+_PR_SET_PDEATHSIG = 1
 
 
 class Workers:
     def __init__(self, recipe: EnvRecipe, count: int) -> None:
-        context = multiprocessing.get_context("spawn")
+        context, sent = multiprocessing.get_context("spawn"), cloudpickle.dumps(recipe)
         self._pipes: list[Connection] = []
-        self._processes = []
+        self._processes: list[BaseProcess] = []
+        self._failure: Exception | None = None
+        # Workers are no daemons, which could not start processes of their own. So the exit would wait for them.
+        self.close = multiprocessing.util.Finalize(self, _close, (self._pipes, self._processes), exitpriority=0)
+        is_main_thread = threading.current_thread() is threading.main_thread()
         try:
-            for _ in range(count):
+            for index in range(count):
                 ours, theirs = context.Pipe()
-                process = context.Process(target=_serve, args=(theirs, CloudpickleWrapper(lambda: recipe)))
-                process.daemon = True
-                process.start()
-                theirs.close()
                 self._pipes.append(ours)
+                with theirs:
+                    process = context.Process(target=_serve, args=(theirs, sent, not index, is_main_thread))
+                    process.start()
                 self._processes.append(process)
-            specs: list[EnvSpec] = [self._receive(index) for index in range(count)]
+            self.made: list[tuple[EnvSpec, list[str]] | TfqError] = [self._reply(index) for index in range(count)]
         except BaseException:
             self.close()
             raise
-        self.spec = specs[0]
 
     def call(self, calls: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        """Runs `(method, *arguments)` on each named worker's `Player`, all at once."""
+        """Runs `(method, *arguments)` on each named worker's `Player`, all at once. A failure is final."""
+        if self._failure:
+            raise self._failure
         try:
             for index, call in calls.items():
                 # A dead worker is reported by the read that follows.
                 with suppress(OSError):
                     self._pipes[index].send(call)
-            return [self._receive(index) for index in calls]
-        except BaseException:
+            return [self._result(index) for index in calls]
+        except BaseException as error:
+            self._failure = error if isinstance(error, Exception) else None
             self.close()
             raise
 
-    def _receive(self, index: int) -> Any:
-        try:
-            reply = self._pipes[index].recv()
-        except (EOFError, OSError):
-            self._processes[index].join(_SECONDS_TO_CLOSE)
-            raise RunError(f"worker {index} died with exit code {self._processes[index].exitcode}") from None
-        if isinstance(reply, TfqError):
+    def _result(self, index: int) -> Any:
+        if isinstance(reply := self._reply(index), TfqError):
             raise reply
         return reply
 
-    def close(self) -> None:
-        for pipe in self._pipes:
-            pipe.close()
-        deadline = time.monotonic() + _SECONDS_TO_CLOSE
-        for process in self._processes:
-            process.join(max(0.0, deadline - time.monotonic()))
-            process.kill()
-            process.join()
+    def _reply(self, index: int) -> Any:
+        try:
+            while isinstance(reply := self._pipes[index].recv(), str):
+                log.warning(reply)
+        except (EOFError, OSError):
+            self._processes[index].join(_SECONDS_TO_CLOSE)
+            guard = "" if hasattr(self, "made") else '. A script needs the guard if __name__ == "__main__":'
+            return RunError(f"worker {index} died with exit code {self._processes[index].exitcode}{guard}")
+        return reply
 
 
-def _serve(pipe: Connection, get_recipe: CloudpickleWrapper) -> None:
-    # A signal to the whole group must leave the workers up while the parent saves. They end when the pipe closes,
-    # which also happens when the parent is killed.
+class RemotePlayer:
+    def __init__(self, workers: Workers, index: int, spec: EnvSpec) -> None:
+        self._workers, self._index, self.spec = workers, index, spec
+
+    def reset(self, seed: int) -> Outcome:
+        return self._workers.call({self._index: ("reset", seed)})[0]
+
+    def step(self, action: Any) -> Outcome:
+        return self._workers.call({self._index: ("step", action)})[0]
+
+
+def _close(pipes: list[Connection], processes: list[BaseProcess]) -> None:
+    for pipe in pipes:
+        pipe.close()
+    deadline = time.monotonic() + _SECONDS_TO_CLOSE
+    for process in processes:
+        process.join(max(0.0, deadline - time.monotonic()))
+    for process in processes:
+        if process.is_alive() and process.pid:
+            force_end(process.pid)
+            process.join(0.2)
+        process.kill()
+        process.join()
+
+
+class _Forwarding(logging.Handler):
+    def __init__(self, pipe: Connection) -> None:
+        super().__init__(logging.WARNING)
+        self._pipe = pipe
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._pipe.send(record.getMessage())
+
+
+def _serve(pipe: Connection, recipe: bytes, watches: bool, from_main_thread: bool) -> None:
+    # A signal to the whole group must leave the workers up while the parent saves. They end when the pipe closes.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    _end_with_parent(from_main_thread)
+    allow_forced_end()
+    logging.getLogger("tfq").addHandler(_Forwarding(pipe))
     player = None
     try:
-        player = Player(get_recipe.fn())  # type: ignore[arg-type]
-        pipe.send(player.spec)
+        player = Player(cloudpickle.loads(recipe), watches)
+        pipe.send((player.spec, player.hazards))
         while (call := _next_call(pipe)) is not None:
             method, *arguments = call
             reply = getattr(player, method)(*arguments)
@@ -93,6 +142,22 @@ def _serve(pipe: Connection, get_recipe: CloudpickleWrapper) -> None:
     finally:
         if player:
             player.close()
+
+
+def _end_with_parent(from_main_thread: bool) -> None:
+    """A worker whose step hangs never sees its pipe close."""
+    parent = multiprocessing.parent_process()
+    assert parent
+
+    def wait() -> None:
+        parent.join()
+        time.sleep(_SECONDS_TO_CLOSE)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
+    # Native code can hold that thread up. Linux needs none, but it takes the end of the starting thread for a death.
+    if sys.platform == "linux" and from_main_thread:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def _next_call(pipe: Connection) -> tuple[Any, ...] | None:

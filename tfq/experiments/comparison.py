@@ -11,7 +11,7 @@ import numpy as np
 
 from tfq.envs.imports import without_module
 from tfq.envs.player import Player
-from tfq.envs.recipe import EnvRecipe
+from tfq.envs.recipe import EnvRecipe, WrapperEntry
 from tfq.errors import UsageError
 from tfq.experiments.baselines import Baseline
 from tfq.experiments.groups import runs_in, warn_if_unlike
@@ -35,11 +35,15 @@ def compare(
     seed: int,
     env: str | None,
     env_kwargs: Mapping[str, Any],
+    wrappers: Sequence[WrapperEntry] | None,
     max_steps: int | None,
 ) -> dict[str, Any]:
     """What `tfq compare --json` prints."""
     recipes = [
-        {run: given_recipe(RunFolder(run).settings(), env, env_kwargs) for run in _exported(Path(group))}
+        {
+            run.absolute(): given_recipe(RunFolder(run).settings(), env, env_kwargs, wrappers)
+            for run in _exported(Path(group))
+        }
         for group in groups
     ]
     first = _require_one_task({run: recipe for each in recipes for run, recipe in each.items()})
@@ -55,6 +59,8 @@ def compare(
         "groups": [_summary(*each) for each in named],
         "pairs": [_pair(*one, *other) for one, other in itertools.combinations(named, 2)],
         **result,
+        "env": first.name,
+        "env_kwargs": first.kwargs,
     }
 
 

@@ -58,6 +58,9 @@ class ReplayBuffer:
         # A slot is `row * n_envs + env`, so an environment's next row is `n_envs` slots on.
         self._size = (self._capacity_rows + self._spare_rows) * n_envs
         self._written = 0
+        self._next_place: tuple[int, int] | None = None
+        # How many slots have memory. A run that cannot fill the ring asks for fewer, and more are added if needed.
+        self._allocated = self._size
         self._observation: dict[str, np.ndarray] = {}
         self._columns: dict[str, np.ndarray] = {}
         self._random = generator(seed, Stream.MEMORY)
@@ -72,7 +75,7 @@ class ReplayBuffer:
         return min(self._written + self._n_envs, self._size)
 
     def add(self, rollout: Rollout) -> np.ndarray:
-        """Stores the rollout that follows the previous one. Returns the slots of its real steps."""
+        """Stores a rollout, and returns the slots of its real steps. One made by hand must follow the previous one."""
         rows, n_envs = rollout.real.shape
         if n_envs != self._n_envs:
             raise UsageError(f"The buffer was made for {self._n_envs} environments, and the rollout has {n_envs}.")
@@ -87,6 +90,13 @@ class ReplayBuffer:
         }
         if not self._columns:
             self._observation, self._columns = self._allocate(observation), self._allocate(columns)
+        if rollout._place:
+            if self._next_place not in (None, rollout._place):
+                # The row at the cursor stays, as the final observation of episodes that were broken off.
+                self._written += n_envs
+            self._next_place = rollout._place[0], rollout._place[1] + 1
+        if self._allocated < self._size:
+            self._make_room(self._written + (rows + 1) * n_envs)
         kept = min(rows, self._capacity_rows)
         new, spare = kept * n_envs, self._spare_rows * n_envs
         slots = np.arange(self._written + rows * n_envs - new, self._written + rows * n_envs + spare) % self._size
@@ -103,7 +113,27 @@ class ReplayBuffer:
         return slots[ready]
 
     def _allocate(self, examples: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        return {name: np.zeros((self._size, *rows.shape[2:]), rows.dtype) for name, rows in examples.items()}
+        return {name: np.zeros((self._allocated, *rows.shape[2:]), rows.dtype) for name, rows in examples.items()}
+
+    def _expect(self, rows: int) -> None:
+        """Before the first `add`: about how many rows will ever come."""
+        self._allocated = min(self._size, rows)
+
+    def _make_room(self, slots: int) -> None:
+        # The last slot stays empty, to stand for the rest of the ring in `_history`.
+        if slots < self._allocated:
+            return
+        self._allocated = min(self._size, 2 * slots)
+        for rings in (self._observation, self._columns):
+            rings.update({name: self._joined([ring]) for name, ring in rings.items()})
+
+    def _joined(self, chunks: list[np.ndarray]) -> np.ndarray:
+        ring, start = np.zeros((self._allocated, *chunks[0].shape[1:]), chunks[0].dtype), 0
+        while chunks:
+            chunk = chunks.pop(0)
+            ring[start : start + len(chunk)] = chunk
+            start += len(chunk)
+        return ring
 
     def _write(self, ring: np.ndarray, rows: np.ndarray) -> None:
         values = rows.reshape(-1, *rows.shape[2:])
@@ -150,7 +180,7 @@ class ReplayBuffer:
         history = [slots]
         for _ in range(frames - 1):
             earlier = (history[0] - self._n_envs) % self._size
-            history.insert(0, np.where(self._columns["real"].take(earlier), earlier, history[0]))
+            history.insert(0, np.where(self._columns["real"].take(earlier, mode="clip"), earlier, history[0]))
         return np.stack(history, 1)
 
     def _state(self) -> dict[str, Any]:
@@ -168,15 +198,8 @@ class ReplayBuffer:
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        def join(chunks: list[np.ndarray]) -> np.ndarray:
-            ring, start = np.zeros((self._size, *chunks[0].shape[1:]), chunks[0].dtype), 0
-            while chunks:
-                chunk = chunks.pop(0)
-                ring[start : start + len(chunk)] = chunk
-                start += len(chunk)
-            return ring
-
         self._written, self._random.bit_generator.state = state["written"], state["random"]
+        self._allocated = max(self._allocated, min(self._size, self._used + 1))
         self._sampler.restore(state["sampler"])
-        self._observation = {name: join(chunks) for name, chunks in state["observation"].items()}
-        self._columns = {name: join(chunks) for name, chunks in state["columns"].items()}
+        self._observation = {name: self._joined(chunks) for name, chunks in state["observation"].items()}
+        self._columns = {name: self._joined(chunks) for name, chunks in state["columns"].items()}

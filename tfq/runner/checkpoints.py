@@ -23,6 +23,7 @@ CHANGEABLE = (
     "checkpoint_freq",
     "learning_rate",
     "threads",
+    "device",
     "vec_env",
     "xla",
 )
@@ -64,7 +65,7 @@ def set_aside_later_checkpoints(folder: RunFolder, step: int) -> None:
 def load_checkpoint(
     folder: RunFolder, settings: Settings, only: Collection[str] | None = None
 ) -> dict[str, Any] | None:
-    """The newest sound state. None only if the run never reached a checkpoint."""
+    """The newest sound state, with the `env` that it was made in. None only if the run never reached a checkpoint."""
     expected, paths, problems = folder.status().get("checkpoint_step"), _newest_first(folder), []
     if not paths and expected is None:
         return None
@@ -86,12 +87,19 @@ def load_checkpoint(
                 problems.append(f"The checkpoint of step {expected:,} is missing")
             if problems:
                 log.warning(f"{'. '.join(problems)}. Using the checkpoint of step {state['step']:,}.")
-            _require_same_settings(folder, state["settings"], settings)
+            state["env"] = _trained_on(folder, state["settings"], settings)
+            _require_same_settings(folder, state["settings"], settings.model_copy(update={"env": state["env"]}))
             return state
     found = ". ".join(problems) or f"The one of step {expected:,} is missing"
     raise RunError(
         f"{folder.checkpoints} has no usable checkpoint. {found}. Restore one from a backup, or start a new run."
     )
+
+
+def _trained_on(folder: RunFolder, stored: dict[str, Any], settings: Settings) -> str:
+    """A checkpoint may be older than the run's move to another environment."""
+    earlier = [each["env"] for each in folder.status().get("earlier_envs", ())]
+    return next((env for env in earlier if repr(env) == stored["env"]), settings.env)
 
 
 def _require_same_settings(folder: RunFolder, stored: dict[str, Any], settings: Settings) -> None:

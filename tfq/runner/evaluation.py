@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,7 +16,7 @@ from tfq.envs.observations import Observation
 from tfq.envs.player import EnvSpec, Player, blamed
 from tfq.envs.recipe import EnvSource, WrapperEntry, has_time_limit
 from tfq.errors import UsageError
-from tfq.runner.recipes import evaluation_recipe
+from tfq.runner.recipes import evaluation_recipe, stored_name
 from tfq.runner.video import Video
 from tfq.seeding import Stream, episode_seed, generator
 from tfq.serving.loaded import LoadedPolicy
@@ -25,6 +25,7 @@ from tfq.serving.sources import load
 log = logging.getLogger(__name__)
 
 DEFAULT_CAP = 10_000
+MOST_EPISODES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,9 @@ class Evaluation:
     lengths: list[int]
     capped: int = 0  # episodes that were stopped before they ended
     success_rate: float | None = None
+    # What was played, as `evaluate` tells it.
+    env: str = ""
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def mean_return(self) -> float:
@@ -79,19 +83,28 @@ def evaluate(
         recording = stack.enter_context(closing(Video(Path(video)))) if video else None
         if not isinstance(policy, LoadedPolicy):
             policy = stack.enter_context(load(policy))
-        recipe = evaluation_recipe(policy, env, env_kwargs or {}, wrappers)
+        recipe = named = evaluation_recipe(policy, env, env_kwargs or {}, wrappers)
         if render or video:
             recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
-        player = stack.enter_context(closing(Player(recipe)))
-        each_step = (lambda: recording.add(player.env)) if recording else None
+        player = stack.enter_context(closing(Player(recipe, watches=True)))
+        for hazard in player.hazards:
+            log.warning(hazard)
+        each_step = (lambda: _record(player, recording)) if recording else None
         result = play(
             policy, player, episode_seeds(seed, Stream.EVALUATION, episodes), max_steps, stochastic, each_step
         )
     warn_of_cap(result, "--max-steps")
-    return result
+    return replace(result, env=stored_name(named.env), env_kwargs=named.kwargs)
+
+
+def _record(player: Player, recording: Video) -> None:
+    with player.surroundings:
+        recording.add(player.env)
 
 
 def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
+    if count > MOST_EPISODES:
+        raise UsageError(f"episodes is {count:,}, and the limit is {MOST_EPISODES:,}.")
     random = generator(seed, stream)
     return [episode_seed(random, stream) for _ in range(count)]
 
@@ -168,5 +181,5 @@ def require_same_spaces(trained: EnvSpec, offered: EnvSpec) -> None:
                 f"The policy observes {name!r} as {wanted.get(name, 'nothing')}, but this environment gives "
                 f"{given.get(name, 'none')}. Check the environment, its arguments and its wrappers."
             )
-    if trained.actions != offered.actions:
+    if not trained.actions.has_space_of(offered.actions):
         raise UsageError(f"The policy acts in {trained.actions}, but this environment takes {offered.actions}.")

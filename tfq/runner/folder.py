@@ -34,13 +34,25 @@ class Run:
     stopped_by: str  # steps, max_episodes, target_return or caller
 
 
+def _part(name: str) -> Any:
+    return property(lambda folder: folder.path / name)
+
+
 class RunFolder:
+    config, record, monitor, curves = map(_part, ("config.yaml", "run.json", "monitor.csv", "curves.png"))
+    tensorboard, checkpoints, export = map(_part, ("tensorboard", "checkpoints", "export"))
+
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.config, self.record = path / "config.yaml", path / "run.json"
-        self.monitor, self.curves = path / "monitor.csv", path / "curves.png"
-        self.tensorboard, self.checkpoints, self.export = path / "tensorboard", path / "checkpoints", path / "export"
-        self._lock = FolderLock(path)
+        self._given, self._absolute = path, path.absolute()
+        self._lock = FolderLock(self._absolute)
+
+    @property
+    def path(self) -> Path:
+        """As it was given, for as long as that leads here. An environment may change the working folder."""
+        with suppress(FileNotFoundError):
+            if self._given.absolute() == self._absolute:
+                return self._given
+        return self._absolute
 
     @property
     def _parts(self) -> list[Path]:

@@ -12,11 +12,13 @@ from tfq.config.settings import ReplaySettings, Settings
 from tfq.envs.actions import require_fit
 from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
-from tfq.envs.vector import automatic_kind, vectorise
+from tfq.envs.vector import automatic_kind
 from tfq.errors import UsageError
 from tfq.runner.checkpoints import load_checkpoint
+from tfq.runner.environments import Environments
 from tfq.runner.folder import Run, RunFolder
-from tfq.runner.recipes import stored_name, training_recipe
+from tfq.runner.moves import renamed
+from tfq.runner.recipes import UNNAMED, stored_name, training_recipe
 
 if TYPE_CHECKING:
     from tfq.runner.training import Training
@@ -68,6 +70,7 @@ def resume(
     """Continues a run to its end, or to a new total of `steps`.
 
     Functions are not stored, so `transforms` has to be given again, and so does an `env` without an importable name.
+    Another `env` with the same spaces moves the run there.
     """
     training = reopen(run, steps, env, transforms, ray)
     return _complete(training) if training else RunFolder(Path(run)).run()
@@ -124,10 +127,19 @@ def reopen(
             raise UsageError(
                 f"This run was started with {status['transforms']} transforms. Pass the same to tfq.resume."
             )
-        if status["status"] == "finished" and _is_still_finished(folder, settings, is_extended=settings != stored):
+        is_extended, settings = settings != stored, renamed(settings, env)
+        moves, made = settings.env != stored.env and stored.env != UNNAMED, status.get("checkpoint_step") or 0
+        if moves and settings.steps <= made:
+            raise UsageError(f"This run has made its {made:,} steps on {stored.env}. Give more with --steps.")
+        if status["status"] == "finished" and not moves and _is_still_finished(folder, settings, is_extended):
             return None
-        if settings != stored and settings.steps <= (status.get("checkpoint_step") or 0):
-            raise UsageError(f"steps is the new total, and the run has already made {status['checkpoint_step']:,}.")
+        if is_extended and settings.steps <= made:
+            raise UsageError(f"steps is the new total, and the run has already made {made:,}.")
+        if settings.env != stored.env:
+            # First, since it explains a checkpoint that `config.yaml` will no longer agree with.
+            earlier = status.get("earlier_envs", [])
+            folder.update_status(earlier_envs=[*earlier, {"env": stored.env, "until_step": made}])
+            unless_opened.callback(folder.update_status, earlier_envs=earlier)
         training = _open(settings, folder, env, transforms, ray)
         unless_opened.pop_all()
     if settings != stored:
@@ -154,11 +166,13 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
     return state is not None and state["settings"][limit] == repr(getattr(settings, limit))
 
 
-def require_trainable(settings: Settings) -> None:
+def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
-    recipe = training_recipe(settings)
-    with closing(vectorise(recipe, 1, "sync")) as envs:
-        require_fit(settings.algo, envs.spec.actions)
+    recipe, n_envs = training_recipe(settings), min(settings.n_envs, 2)
+    kind = automatic_kind(recipe, n_envs) if settings.vec_env == "auto" else settings.vec_env
+    with closing(Environments(settings, recipe, n_envs, kind, is_new)) as environments:
+        if is_new:
+            require_fit(settings.algo, environments.envs.spec.actions)
 
 
 def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
@@ -178,13 +192,18 @@ def _open(
         # What `auto` means depends on the free cores, and a run must go on as it began.
         kind = folder.status().get("vec_env") or automatic_kind(recipe, settings.n_envs)
     folder.update_status(vec_env=kind)
-    envs = vectorise(recipe, 1, "sync") if ray else vectorise(recipe, settings.n_envs, kind)
+    is_new = folder.status().get("checkpoint_step") is None
+    if ray and settings.n_envs > 1:
+        # Nothing but its rollouts comes back from an actor, so copies like its own are tried here.
+        Environments(settings, recipe, 2, kind, is_new).close()
+    environments = Environments(settings, recipe, *((1, "sync") if ray else (settings.n_envs, kind)), is_new)
     try:
-        require_fit(settings.algo, envs.spec.actions)
+        if is_new:
+            require_fit(settings.algo, environments.envs.spec.actions)
         cluster = Cluster(ray, settings) if ray else None
         from tfq.runner.training import Training
 
-        return Training(settings, folder, recipe, envs, transforms, cluster)
+        return Training(settings, folder, environments, transforms, cluster)
     except BaseException:
-        envs.close()
+        environments.close()
         raise

@@ -1,6 +1,7 @@
 """The one training loop: collect a segment, remember it, learn from a block, hand the priorities back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -10,11 +11,13 @@ from tfq.agents import Agent, make_agent
 from tfq.agents.experience import Experience
 from tfq.agents.replay_memory import ReplayMemory
 from tfq.agents.rollout_memory import RolloutMemory
+from tfq.agents.transforming import as_learned
 from tfq.backend import tf
 from tfq.config.settings import OnPolicySettings, ReplaySettings, Settings
 from tfq.envs.observations import is_finite
 from tfq.envs.player import EnvSpec
 from tfq.envs.rollout import Episode, Rollout
+from tfq.envs.transforms import Transform
 from tfq.errors import RunError
 from tfq.learner import Learned, Learner
 from tfq.normalizer import RewardScale
@@ -32,7 +35,10 @@ class Round(NamedTuple):
 
 
 class Loop:
-    def __init__(self, settings: Settings, spec: EnvSpec, make_experience: MakeExperience) -> None:
+    def __init__(
+        self, settings: Settings, spec: EnvSpec, make_experience: MakeExperience, transforms: Sequence[Transform] = ()
+    ) -> None:
+        self._transforms = transforms
         self.agent = make_agent(settings, spec)
         self.policy = self.agent.policy
         self.memory = _make_memory(settings, self.agent)
@@ -44,17 +50,25 @@ class Loop:
         return self.experience.step
 
     def __iter__(self) -> Iterator[Round]:
-        """Never ends. The state can be saved between any two rounds."""
-        while True:
-            rollout = self.experience.advance(self.memory.segment(self.step), _SECONDS_BETWEEN_ROUNDS)
-            yield Round(self.experience.pop_episodes(), rollout, self._learn_from(rollout) if rollout else [])
+        return self.rounds(nullcontext)
 
-    def _learn_from(self, rollout: Rollout) -> list[Learned]:
+    def rounds(self, collecting: Callable[[], AbstractContextManager[Any]]) -> Iterator[Round]:
+        """Never ends. The state can be saved between any two rounds. Environments step inside `collecting()`."""
+        while True:
+            with collecting():
+                played = self.experience.advance(self.memory.segment(self.step), _SECONDS_BETWEEN_ROUNDS)
+            if played is None:
+                yield Round(self.experience.pop_episodes(), None, [])
+                continue
+            rollout = as_learned(played, self._transforms, self.policy.spec.actions)
+            yield Round(self.experience.pop_episodes(), rollout, self._learn_from(rollout, played))
+
+    def _learn_from(self, rollout: Rollout, played: Rollout) -> list[Learned]:
         # The learner should see observations as the actor did, so the statistics move afterwards.
         # Only the first segment goes ahead, since there are no statistics yet.
         normalizer, blocks, resumed = self.policy.normalizer, [], perf_counter()
         if was_blank := normalizer.is_blank:
-            normalizer.observe(rollout)
+            normalizer.observe(played)
         for _ in self.memory.add(rollout, self.step):
             self.learner.seconds["memory"] += perf_counter() - resumed
             blocks.append(learned := self.learner.learn())
@@ -62,7 +76,7 @@ class Loop:
             resumed = perf_counter()
             self.memory.feed_back(learned.errors)
         if not was_blank:
-            normalizer.observe(rollout)
+            normalizer.observe(played)
         self.learner.seconds["memory"] += perf_counter() - resumed
         return blocks
 

@@ -17,16 +17,22 @@ from tfq.serving.loaded import LoadedPolicy
 
 log = logging.getLogger(__name__)
 
-_UNNAMED = "<function>"
+UNNAMED = "<function>"
 
 
 def stored_name(env: EnvSource) -> str:
     """What `config.yaml` says of an environment."""
-    return env if isinstance(env, str) else reference_to(env) or _UNNAMED
+    return env if isinstance(env, str) else reference_to(env) or UNNAMED
+
+
+def played_on(env: EnvSource, kwargs: Mapping[str, Any]) -> str:
+    """What a score is a score of."""
+    arguments = ", ".join(f"{key}={value!r:.200}" for key, value in kwargs.items())
+    return stored_name(env) + (f" with {arguments}" if arguments else "")
 
 
 def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvRecipe:
-    if env is None and settings.env == _UNNAMED:
+    if env is None and settings.env == UNNAMED:
         raise UsageError(
             "This run's environment came from a Python function that has no importable name. "
             "Pass the function again as env=, or name it with --env module:factory."
@@ -36,7 +42,7 @@ def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvReci
 
 def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
     # Arguments that were meant for the training environment are not forced on another one.
-    inherited = training.kwargs if _is_same(settings.eval_env, settings.env) else {}
+    inherited = training.kwargs if is_same(settings.eval_env, settings.env) else {}
     return replace(training, env=settings.eval_env or training.env, kwargs={**inherited, **settings.eval_env_kwargs})
 
 
@@ -51,7 +57,7 @@ def evaluation_recipe(
     if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
         raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
     if told.wrappers and wrappers is None:
-        if _is_same(env, told.env):
+        if is_same(env, told.env):
             raise UsageError(f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper.")
         log.warning(f"The policy was trained with the wrappers {told.wrappers}, which are not applied here.")
     trained = EnvRecipe(env or told.env, told.env_kwargs, (), told.frame_stack, told.atari)
@@ -68,18 +74,18 @@ def given_recipe(
 def _overridden(
     trained: EnvRecipe, trained_on: str, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
 ) -> EnvRecipe:
-    is_same = _is_same(trained.env, trained_on)
-    if not is_same and (dropped := trained.kwargs.keys() - kwargs.keys()):
+    is_kept = is_same(trained.env, trained_on)
+    if not is_kept and (dropped := trained.kwargs.keys() - kwargs.keys()):
         log.warning(f"This is not {trained_on}, so it does not get that environment's {', '.join(sorted(dropped))}.")
     return replace(
         trained,
-        kwargs={**(trained.kwargs if is_same else {}), **kwargs},
+        kwargs={**(trained.kwargs if is_kept else {}), **kwargs},
         wrappers=trained.wrappers if wrappers is None else wrappers,
     )
 
 
-def _is_same(env: EnvSource | None, trained_on: str) -> bool:
+def is_same(env: EnvSource | None, trained_on: str) -> bool:
     """`Shop-v0` and `shop:Shop-v0` are one environment, and whatever is offered for an unnamed function is that."""
-    if env is None or trained_on == _UNNAMED:
+    if env is None or trained_on == UNNAMED:
         return True
     return without_module(stored_name(env)) == without_module(trained_on)

@@ -12,7 +12,7 @@ from tfq.errors import RunError, UsageError
 from tfq.runner.checkpoints import load_checkpoint
 from tfq.runner.evaluation import episode_seeds, play, warn_of_cap
 from tfq.runner.folder import RunFolder
-from tfq.runner.recipes import selection_recipe, training_recipe
+from tfq.runner.recipes import played_on, selection_recipe, training_recipe
 from tfq.seeding import Stream
 from tfq.serving.description import Description
 from tfq.serving.loaded import LoadedPolicy, Model
@@ -42,18 +42,22 @@ def export_run(
         return export_state(settings, state, base, checkpoint)
 
     recipe = selection_recipe(settings, training_recipe(settings, env))
+    if env and settings.eval_env:
+        log.warning(f"--env has no effect, because the run's eval_env, {settings.eval_env}, is played.")
 
     def gate(model: Model) -> None:
         with closing(Player(recipe)) as player:
             seeds = episode_seeds(settings.seed, Stream.RELEASE, episodes)
             result = play(LoadedPolicy(model), player, seeds, settings.eval_max_steps)
         warn_of_cap(result, "eval_max_steps")
-        score = f"The exported policy's mean return over {episodes} fresh episodes is {result.mean_return:.6g}"
+        played = f"{episodes} fresh episodes of {played_on(recipe.env, recipe.kwargs)}"
+        score = f"The exported policy's mean return over {played} is {result.mean_return:.6g}"
         if not result.mean_return >= min_return:
             raise RunError(f"{score}, below --min-return {min_return:g}. Nothing was published.")
         log.info(f"{score}.")
 
-    return export_state(settings, state, base, checkpoint, gate)
+    # The environment may change the working folder while it is played.
+    return base / export_state(settings, state, base.absolute(), checkpoint, gate).name
 
 
 def export_state(
@@ -62,6 +66,8 @@ def export_state(
     from tfq.agents import make_agent
     from tfq.serving.export import export
 
+    # The checkpoint may be older than the run's move to another environment.
+    settings = settings.model_copy(update={"env": state.get("env", settings.env)})
     wants_best = checkpoint == "best" if checkpoint else bool(settings.eval_freq)
     snapshot = (wants_best and state["selection"]["best"]) or state["last"]
     policy = make_agent(settings, EnvSpec.from_json(state["spec"])).policy
@@ -69,5 +75,7 @@ def export_state(
     scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
+        judged_on = selection_recipe(settings, training_recipe(settings, settings.env))
+        scores |= {"selection_env": judged_on.env, "selection_env_kwargs": judged_on.kwargs}
     description = Description.of(settings, policy, scores)
     return export(policy, snapshot["reward_scale"], description, state["observations"], base, gate)

@@ -17,24 +17,24 @@ from tfq.cluster.experience import RemoteExperience
 from tfq.config.settings import Settings
 from tfq.envs.observations import Observation
 from tfq.envs.player import EnvSpec
-from tfq.envs.recipe import EnvRecipe
 from tfq.envs.transforms import Transform
-from tfq.envs.vector import Envs
 from tfq.errors import Interrupted, RunError, UsageError
 from tfq.networks.features import Features
 from tfq.normalizer import RewardScale
 from tfq.runner.checkpoints import load_checkpoint, save_checkpoint, set_aside_later_checkpoints, settings_fingerprint
 from tfq.runner.curves import draw_curves
+from tfq.runner.environments import Environments
 from tfq.runner.folder import Run, RunFolder
+from tfq.runner.footprint import require_memory
 from tfq.runner.logbook import WINDOW, Logbook
 from tfq.runner.loop import Loop
 from tfq.runner.machine import chosen_threads, keep_freed_memory, limited_threads
 from tfq.runner.monitor import read_monitor
-from tfq.runner.recipes import selection_recipe
+from tfq.runner.moves import leave_behind
 from tfq.runner.release import export_state
 from tfq.runner.report import Report
 from tfq.runner.selection import Selection
-from tfq.runner.signals import HeldSignals
+from tfq.runner.signals import HeldSignals, SignalReceived
 from tfq.serving.description import FILE, Description
 from tfq.serving.versions import versions
 
@@ -45,10 +45,6 @@ _KEPT_OBSERVATIONS = 16
 _SECONDS_BETWEEN_SAVES = 300
 
 
-class _SignalReceived(Exception):
-    pass
-
-
 class Training:
     """Iterate over it for reports, and call `finish` for the export. Leaving the `with` block early saves the run."""
 
@@ -56,40 +52,47 @@ class Training:
         self,
         settings: Settings,
         folder: RunFolder,
-        recipe: EnvRecipe,
-        envs: Envs,
+        environments: Environments,
         transforms: Sequence[Transform],
         cluster: Cluster | None,
     ) -> None:
-        """With a cluster, its actors collect, and `envs` only shows the spaces and a first observation."""
+        """With a cluster, its actors collect, and the environments here only show the spaces and evaluate."""
+        envs = environments.envs
 
         def make_experience(agent: Agent, reward_scale: RewardScale) -> Experience:
             if cluster:
-                return RemoteExperience(settings, agent, reward_scale, recipe, envs, transforms, cluster)
-            return LocalExperience(settings, agent, envs, transforms)
+                return RemoteExperience(settings, agent, reward_scale, environments.recipe, envs, (), cluster)
+            return LocalExperience(settings, agent, envs)
 
-        self._settings, self._folder = settings, folder
+        self._settings, self._folder, self._environments = settings, folder, environments
         with ExitStack() as resources:
             features = Features(envs.spec.observations, settings)
             features.warn_of_idle(settings)
+            require_memory(settings, envs.spec, features)
+            state = load_checkpoint(folder, settings) or {}
+            spec = EnvSpec.from_json(state["spec"]) if state else envs.spec
+            if not spec.has_spaces_of(envs.spec):
+                raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
             threads = chosen_threads(settings, features.has_images, folder.status().get("threads"))
             resources.enter_context(limited_threads(settings, threads))
-            self._loop = loop = Loop(settings, envs.spec, make_experience)
+            # Signals are held from the end of the start, but until everything else is closed.
+            held = resources.enter_context(ExitStack())
+            resources.callback(environments.close)
+            self._loop = loop = Loop(settings, spec, make_experience, transforms)
             resources.callback(loop.experience.close)
             self._observations: deque[Observation] = deque(maxlen=_KEPT_OBSERVATIONS)
             self._note_observation()
-            state = load_checkpoint(folder, settings) or {}
+            features.warn_of_size(self._observations[0])
             if state:
                 self._restore(state)
                 set_aside_later_checkpoints(folder, loop.step)
-            selection = Selection(settings, selection_recipe(settings, recipe), loop, state.get("selection"))
-            self._selection = resources.enter_context(closing(selection))
+            self._selection = Selection(settings, environments.judge, loop, state.get("selection"))
             self._logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
             if features.has_images:
                 # Only now, since restoring relies on each chunk of the buffer going back to the system.
                 keep_freed_memory()
             folder.update_status(status="running", threads=threads)
-            self._signals = resources.enter_context(HeldSignals())
+            self._signals = held.enter_context(HeldSignals())
             resources.callback(folder.unlock)
             self._resources = resources.pop_all()
         self._saved_at, self._save_by = loop.step, time.monotonic() + _SECONDS_BETWEEN_SAVES
@@ -108,11 +111,14 @@ class Training:
             return next(self._reports)
         except StopIteration:
             raise
-        except _SignalReceived:
+        except SignalReceived:
             raise self._stop_on_signal() from None
         except BaseException as error:
             # The state may be half updated or hold NaN, so the last checkpoint stays the last.
             self._close("stopped" if isinstance(error, KeyboardInterrupt) else "failed")
+            if isinstance(error, UsageError) and self._folder.status()["checkpoint_step"] is None:
+                # A refusal that only the first steps could bring up leaves the folder free, as any other does.
+                self._folder.discard()
             raise
 
     def log(self, tag: str, value: float) -> None:
@@ -130,9 +136,9 @@ class Training:
         status = "failed"
         try:
             state = self._save()
-            draw_curves(read_monitor(folder.monitor).rows, f"{settings.algo.upper()} on {settings.env}", folder.curves)
             if not self._is_exported():
                 export_state(settings, state, folder.export)
+            self._draw_curves()
             best = self._selection.best if settings.eval_freq else None
             folder.update_status(
                 steps=self._loop.step,
@@ -145,6 +151,14 @@ class Training:
             self._close(status)
         return folder.run()
 
+    def _draw_curves(self) -> None:
+        title = f"{self._settings.algo.upper()} on {self._settings.env}"
+        try:
+            draw_curves(read_monitor(self._folder.monitor).rows, title, self._folder.curves)
+        # Whatever is wrong with a log or a picture, the run has its export.
+        except Exception as error:
+            log.warning(f"{self._folder.curves} was not drawn: {error}")
+
     def __exit__(self, *_: object) -> None:
         if self._is_open:
             try:
@@ -154,7 +168,7 @@ class Training:
 
     def _train(self) -> Iterator[Report]:
         loop, logbook = self._loop, self._logbook
-        rounds = iter(loop)
+        rounds = loop.rounds(self._signals.in_environment)
         while True:
             # A round can also end on a timer. What changes the result is decided only where a segment ends.
             if loop.experience.is_between_segments:
@@ -163,7 +177,7 @@ class Training:
                 if self._stop_reason():
                     yield from self._wrap_up()
                     return
-            self._heed_signal()
+            self._signals.heed()
             if logbook.is_due:
                 self._note_observation()
                 yield logbook.report({})
@@ -180,10 +194,13 @@ class Training:
     def _evaluate(self) -> Report:
         try:
             started = time.monotonic()
-            scores = self._selection.evaluate(self._heed_signal)
+            with self._signals.in_environment():
+                scores = self._selection.evaluate(self._signals.heed)
+                if self._environments.is_disturbed_by_judge and isinstance(self._loop.experience, LocalExperience):
+                    self._loop.experience.replay()
             self._logbook.evaluation_seconds += time.monotonic() - started
             return self._logbook.report(scores)
-        except _SignalReceived:
+        except SignalReceived:
             raise
         except Exception:
             # Evaluation changes nothing in the training state, so its failure need not cost any.
@@ -207,10 +224,6 @@ class Training:
         if settings.max_episodes and logbook.episodes >= settings.max_episodes:
             return "max_episodes"
         return "steps" if self._loop.step >= settings.steps else None
-
-    def _heed_signal(self) -> None:
-        if self._signals.received:
-            raise _SignalReceived
 
     def _stop_on_signal(self) -> Interrupted:
         self.__exit__()
@@ -242,10 +255,9 @@ class Training:
         return state
 
     def _restore(self, state: dict[str, Any]) -> None:
-        if EnvSpec.from_json(state["spec"]) != self._loop.policy.spec:
-            raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
         if state["last"]["weights"].shape != self._loop.policy.weights.shape:
             raise UsageError("The encoder's layers have changed since this run was saved, so it cannot go on.")
+        leave_behind(state, state["env"], self._settings.env)
         self._loop.restore(state["loop"], state["last"])
         saved = state["observations"]
         self._observations.extend(dict(zip(saved, row, strict=True)) for row in zip(*saved.values(), strict=True))

@@ -28,7 +28,7 @@ class Video:
         if path.suffix.lower() not in _FORMS:
             raise UsageError(f"A video's name must end in {' or '.join(_FORMS)}, not {path.name!r}.")
         self._ffmpeg = import_extra("imageio_ffmpeg", "video", "Recording a video")
-        self._path = path
+        self._path = path.absolute()
         self._writer: Any = None
 
     def add(self, env: gym.Env) -> None:

@@ -1,0 +1,54 @@
+"""The random generators that copies of an environment may have in common."""
+
+import copy
+import random
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfq.envs.recipe import layers_of
+
+
+@contextmanager
+def generators_kept(env: gym.Env | None = None) -> Iterator[None]:
+    """Puts back Python's and NumPy's generators, and those that `env`, its classes, modules and spaces name."""
+    named = [
+        (owner, name, value, copy.deepcopy(value))
+        for owner in (_owners(env) if env else ())
+        for name, value in list(vars(owner).items())
+        if type(value) in (np.random.Generator, np.random.RandomState, random.Random)
+    ]
+    states = random.getstate(), np.random.get_state()
+    try:
+        yield
+    finally:
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        for owner, name, generator, before in named:
+            if vars(owner).get(name) is not generator:
+                setattr(owner, name, generator)
+            if isinstance(generator, np.random.Generator):
+                generator.bit_generator.state = before.bit_generator.state
+            elif isinstance(generator, random.Random):
+                generator.setstate(before.getstate())
+            else:
+                generator.set_state(before.get_state(legacy=False))
+
+
+def _owners(env: gym.Env) -> Iterator[Any]:
+    for layer in layers_of(env):
+        classes = type(layer).__mro__
+        yield from (layer, *classes, *filter(None, (sys.modules.get(each.__module__) for each in classes)))
+        yield from _parts(layer.observation_space)
+        yield from _parts(layer.action_space)
+
+
+def _parts(space: gym.Space) -> Iterator[gym.Space]:
+    yield space
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        for part in space.values() if isinstance(space, gym.spaces.Dict) else space:
+            yield from _parts(part)
