@@ -21,6 +21,7 @@ FORMAT = 1
 _PRESETS = Path(__file__).with_name("presets.yaml")
 _EVERY_KEY = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
 _FLAT_KEYS = _EVERY_KEY | {"format", "n_timesteps", "policy", "policy_kwargs", "env_wrapper"}
+_INCIDENTAL = ("seed", "checkpoint_freq", "threads", "device")
 _NAMES_ELSEWHERE = {"lr": "learning_rate", "total_timesteps": "steps", "timesteps": "steps", "num_envs": "n_envs"}
 
 
@@ -79,7 +80,7 @@ def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> 
 def differences(one: Settings, other: Settings) -> list[str]:
     """The keys in which two runs differ, but for their seeds and how they are carried out."""
     theirs = dict(other)
-    return [key for key, value in one if value != theirs.get(key) and key not in ("seed", "checkpoint_freq", "threads")]
+    return [key for key, value in one if value != theirs.get(key) and key not in _INCIDENTAL]
 
 
 def own_keys(overrides: Mapping[str, Any]) -> set[str]:

@@ -56,6 +56,7 @@ class Settings(BaseModel):
     eval_env_kwargs: Kwargs = {}
     checkpoint_freq: Count = Field(default_factory=lambda given: min(max(given["steps"] // 5, 1), 100_000))
     threads: Count = 0
+    device: Annotated[Literal["auto", "cpu", "gpu"], Word] = "auto"
     xla: bool = True
 
     net_arch: Architecture = [64, 64]
