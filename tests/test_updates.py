@@ -280,7 +280,7 @@ def test_the_temperature_moves_towards_the_target_entropy(target_entropy, direct
     assert np.sign(loop.agent.temperature.value() - 0.5) == direction
 
 
-@pytest.mark.parametrize("activation", ["relu", "tanh", "elu", "leaky_relu", "silu"])
+@pytest.mark.parametrize("activation", ["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu"])
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_numpy_acting_equals_the_keras_model(algo, activation):
     policy = make_loop(

@@ -19,7 +19,7 @@ class A2C:
         self.settings = settings
         self.policy = actor_critic_policy(settings, spec)
         self.weights = self.policy.network.weights
-        self.optimizer = RMSprop(self.weights, settings.max_grad_norm, settings.rms_prop_eps)
+        self.optimizer = RMSprop(self.weights, settings.max_grad_norm, settings.rms_prop_eps, settings.rms_prop_tf_like)
         self.variables = {"weights": self.weights, "optimizer": self.optimizer.variables}
 
     def explorer(self) -> Explore:

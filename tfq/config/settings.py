@@ -24,7 +24,7 @@ from tfq.config.values import (
 )
 
 ENCODERS = ("auto", "mlp", "tiny", "small", "nature", "impala")
-Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "silu"], Word]
+Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
 NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word]
 
 
@@ -136,6 +136,13 @@ class ReplaySettings(Settings):
     def first_update_step(self) -> int:
         return (self.learning_starts // self.steps_per_block + 1) * self.steps_per_block
 
+    @field_validator("train_freq", mode="before")
+    @classmethod
+    def _in_steps(cls, train_freq: object) -> object:
+        if isinstance(train_freq, list):
+            raise ValueError("counts steps in tfq, not episodes. Give a number of steps")
+        return train_freq
+
     @field_validator("gradient_steps")
     @classmethod
     def _some_updates(cls, gradient_steps: int) -> int:
@@ -224,6 +231,7 @@ class ContinuousSettings(ReplaySettings):
     steps: Size = 50_000
     net_arch: Architecture = [128, 128]
     learning_rate: Schedule = 1e-3
+    n_critics: Annotated[Size, Field(le=2)] = 2
     noise_type: NoiseType = "none"
     noise_std: Amount = 0.1
     noise_std_final: Amount | None = None
@@ -274,6 +282,7 @@ class OnPolicySettings(Settings):
     ent_coef: Amount = 0.0
     vf_coef: Amount = 0.5
     normalize_advantage: bool = True
+    scale_actions: bool = True
     log_std_init: Number = -0.5
     ortho_init: bool = True
     recurrent: Annotated[Literal["none", "lstm", "gru"], Word] = "none"
@@ -290,6 +299,7 @@ class A2CSettings(OnPolicySettings):
     learning_rate: Schedule = "lin_1e-3"
     normalize_advantage: bool = False
     rms_prop_eps: Positive = 1e-5
+    rms_prop_tf_like: bool = False
 
 
 class PPOSettings(OnPolicySettings):

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfq.backend import keras, tf
 from tfq.config.settings import ContinuousSettings, DQNSettings, OnPolicySettings, Settings
-from tfq.envs.actions import ActionSpec, DiscreteActions
+from tfq.envs.actions import ActionSpec, BoxActions, DiscreteActions
 from tfq.maths.arrays import Array, log_softmax, namespace
 from tfq.networks.cores import RecurrentCore
 from tfq.networks.dense import Dense
@@ -18,6 +18,11 @@ from tfq.networks.features import Features
 def dueling_q_values(value: Array, advantage: Array) -> Array:
     """Wang et al. 2016, equation 9. Actions lie on the last axis."""
     return value + advantage - namespace(advantage).sum(advantage)[..., None] / advantage.shape[-1]
+
+
+def slightly_leaky_relu(x: Array) -> Array:
+    """With PyTorch's slope. Keras's is 0.2."""
+    return keras.activations.leaky_relu(x, 0.01)
 
 
 class Portable(keras.layers.Layer):
@@ -46,10 +51,21 @@ class Expectation(Portable):
         return xp.sum(xp.exp(log_softmax(by_action)) * self._support)
 
 
+class FromEnvUnits(Portable):
+    """From an action as the environment takes it to a choice, for which the bounds are -1 and 1."""
+
+    def __init__(self, centre: np.ndarray, half_range: np.ndarray, name: str) -> None:
+        super().__init__(name=name)
+        self._centre, self._half_range = centre, half_range
+
+    def call(self, x: Array) -> Array:
+        return (x - self._centre) / self._half_range
+
+
 class LearnedConstant(keras.layers.Layer):
     """The same trainable vector for every row."""
 
-    def __init__(self, width: int, initial: float, name: str) -> None:
+    def __init__(self, width: int, initial: float | np.ndarray, name: str) -> None:
         super().__init__(name=name)
         self.constant = self.add_weight(shape=(width,), initializer=keras.initializers.Constant(initial))
 
@@ -92,10 +108,19 @@ def actor_critic_model(features: Features, actions: ActionSpec, settings: OnPoli
     if isinstance(actions, DiscreteActions):
         outputs["logits"] = _dense(hidden, sum(actions.sizes), "logits", policy_gain)
     else:
-        outputs["mean"] = _dense(hidden, actions.width, "mean", policy_gain)
-        outputs["log_std"] = LearnedConstant(actions.width, settings.log_std_init, name="log_std")(outputs["mean"])
+        outputs |= _gaussian(_dense(hidden, actions.width, "mean", policy_gain), actions, settings)
     outputs["value"] = _dense(_tower(x, settings, "vf", gain=hidden_gain), 1, "value", value_gain)
     return keras.Model(inputs, outputs)
+
+
+def _gaussian(mean: Symbol, actions: BoxActions, settings: OnPolicySettings) -> dict[str, Symbol]:
+    log_std: Any = settings.log_std_init
+    if not settings.scale_actions:
+        centre, half_range = (np.asarray(part, np.float32) for part in actions.scaling[:2])
+        # A component whose bounds are equal has no unit.
+        half_range = np.where(half_range > 0, half_range, 1)
+        mean, log_std = FromEnvUnits(centre, half_range, name="mean_as_choice")(mean), log_std - np.log(half_range)
+    return {"mean": mean, "log_std": LearnedConstant(actions.width, log_std, name="log_std")(mean)}
 
 
 def actor_model(features: Features, width: int, settings: ContinuousSettings, outputs: tuple[str, ...]) -> keras.Model:
@@ -109,21 +134,24 @@ def twin_critic_model(features: Features, width: int, settings: ContinuousSettin
     encoded = encode(inputs, features, settings.encoder)
     inputs["choice"] = keras.Input((width,), name="choice")
     x = keras.layers.Concatenate(name="joined")([encoded, inputs["choice"]])
-    twins = {name: _dense(_tower(x, settings, "qf", prefix=name), quantiles, name) for name in ("q1", "q2")}
-    return keras.Model(inputs, twins)
+    names = ("q1", "q2")[: settings.n_critics]
+    critics = [_dense(_tower(x, settings, "qf", prefix=name), quantiles, name) for name in names]
+    # A lone critic is its own twin, which leaves every minimum and mean over the two as it is.
+    return keras.Model(inputs, {"q1": critics[0], "q2": critics[-1]})
 
 
 def _tower(x: Symbol, settings: Settings, tower: str, prefix: str = "", gain: float | None = None) -> Symbol:
+    activation = slightly_leaky_relu if settings.activation == "leaky_relu_0.01" else settings.activation
     for index, width in enumerate(settings.widths(tower)):
         name = f"{prefix or tower}_{index}"
-        x = _dense(x, width, name, gain, None if settings.layer_norm else settings.activation)
+        x = _dense(x, width, name, gain, None if settings.layer_norm else activation)
         if settings.layer_norm:
             x = keras.layers.LayerNormalization(epsilon=1e-5, name=f"{name}_norm")(x)
-            x = keras.layers.Activation(settings.activation, name=f"{name}_activation")(x)
+            x = keras.layers.Activation(activation, name=f"{name}_activation")(x)
     return x
 
 
-def _dense(x: Symbol, width: int, name: str, gain: float | None = None, activation: str | None = None) -> Symbol:
+def _dense(x: Symbol, width: int, name: str, gain: float | None = None, activation: Any = None) -> Symbol:
     """Orthogonal with a gain, or else PyTorch's default, which published settings were tuned with.
 
     Each layer gets initializers of its own: a shared one would give twin critics the same weights.

@@ -10,7 +10,7 @@ from tfq.backend import keras
 from tfq.networks.cores import RecurrentCore
 from tfq.networks.dense import Dense
 from tfq.networks.encoders import SpareRow, WithoutSpareRow
-from tfq.networks.heads import LearnedConstant, Portable
+from tfq.networks.heads import LearnedConstant, Portable, slightly_leaky_relu
 from tfq.networks.network import Arrays, Network
 
 Weights = dict[int, np.ndarray]
@@ -32,6 +32,7 @@ _ACTIVATIONS: dict[Any, Operation] = {
     keras.activations.silu: lambda x: x * _sigmoid(x),
     keras.activations.elu: lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
     keras.activations.leaky_relu: lambda x: np.maximum(x, 0.2 * x),
+    slightly_leaky_relu: lambda x: np.maximum(x, 0.01 * x),
 }
 
 
