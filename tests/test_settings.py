@@ -94,6 +94,11 @@ def test_settings_are_refused_before_tensorflow_loads():
         CLEAN.replace("\n", "\r\n"),
         CLEAN.encode("utf-16"),
         CLEAN.encode("utf-16-be"),
+        f"# {'━' * 20}\n{CLEAN}".encode("utf-16-le"),
+        CLEAN.encode("utf-32"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN + "\x1a",
+        f"# 温度\n{CLEAN}".encode("shift_jis"),
         f"# größe\n{CLEAN}".encode("cp1252"),
         "---\n" + CLEAN.replace("\n", "\t# why\n") + "...\n",
         CLEAN.replace(": ", ":\xa0"),
@@ -235,6 +240,19 @@ def test_the_manual_lists_every_setting_and_no_other():
 def test_white_space_inside_a_value_is_kept():
     text = 'env_kwargs:\n  row:\t"#  \t#\xa0"\t# why\n  maze: |\n    ###\n    # #  \n'
     assert from_file(text).env_kwargs == {"row": "#  \t#\xa0", "maze": "###\n# #  \n"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["ε→0 ±0.5 °C", "✓✓ 🚀", "━" * 10, "é"])
+def test_a_value_is_never_taken_for_another_encoding(text, encoding):
+    content = f"# {text}\nenv_kwargs: {{a: {text}, encoding: latin-1}}\n".encode(encoding)
+    assert from_file(content).env_kwargs["a"] == text
+
+
+@pytest.mark.parametrize("mapping", ["{city: Köln}", "{größe: 3}"])
+def test_an_old_code_page_is_refused_in_values_and_their_keys(mapping):
+    with pytest.raises(UsageError, match=r"line 2: .*Save the file as UTF-8"):
+        from_file(f"seed: 1\nenv_kwargs: {mapping}\n".encode("cp1252"))
 
 
 def test_templates_may_chain_and_feed_any_setting():

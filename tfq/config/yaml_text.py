@@ -1,9 +1,10 @@
 """YAML as people save and type it. Only plain data comes out, and absurd input is refused early."""
 
-import codecs
 import io
+import logging
 import re
-from collections.abc import Container, Iterator
+import shlex
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,24 +15,23 @@ from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, ScalarE
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import SafeRepresenter
 
+from tfq.config.decoding import UNDECODABLE, decoded
+from tfq.config.misreadings import UNTYPED, described, is_surprising
 from tfq.config.values import THOUSANDS, PerhapsThousands
 from tfq.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 20
 MAX_VALUES = 10_000
+_MOST_WARNINGS = 5
 
 # YAML 1.2 reads these as text, and the text "off" would count as true in an environment's arguments.
 _WORDS = {"on": True, "yes": True, "true": True, "off": False, "no": False, "false": False}
 _TAG = "tag:yaml.org,2002:"
 _TYPED_KEYS = {_TAG + name for name in ("int", "float", "bool")}
 _TUPLE = "!tuple"
-_ENCODINGS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _TYPOGRAPHY = "\u2018\u2019\u201c\u201d"
 
 
@@ -43,22 +43,17 @@ def read_text(path: Path) -> str:
         raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
         raise UsageError(f"{path} is over 1 MB, which is too large for a settings file.")
-    unmarked = "utf-16-be" if raw[:1] == b"\0" else "utf-16-le" if raw[1:2] == b"\0" else "utf-8-sig"
-    encoding = next((name for mark, name in _ENCODINGS if raw.startswith(mark)), unmarked)
-    try:
-        text = raw.decode(encoding)
-    except UnicodeDecodeError:
-        # An old code page does no harm in comments. In a value, `Document.value` reports it.
-        text = raw.decode(encoding, errors="replace")
-    return re.sub(r"\r\n?", "\n", text).rstrip("\x1a\0")
+    # An old code page does no harm in comments. In a value, `Document.value` reports it. DOS pads a file's end.
+    return decoded(raw).rstrip("\x1a\0")
 
 
 class Document:
     """Parsed YAML whose parts become values only when they are asked for."""
 
     def __init__(self, text: str, source: str, numbered: bool = True) -> None:
-        self._source, self._numbered = source, numbered
+        self._text, self._source, self._numbered = text, source, numbered
         self._budget = MAX_VALUES
+        self._surprises: dict[Node, Any] = {}
         with self._located():
             self.root: Node | None = _yaml().compose(self._tidied(text))
         self._constructor = _yaml().constructor
@@ -81,9 +76,10 @@ class Document:
             raise UsageError(f"{self._source}: not valid YAML: {' '.join(str(error).split())}.") from None
 
     def _tidied(self, text: str) -> str:
-        """Editors and web pages leave tabs and no-break spaces where YAML wants spaces. Values keep theirs.
+        """Editors and web pages leave tabs and no-break spaces where YAML wants spaces. Quoted values keep theirs.
 
-        This first pass also refuses absurd nesting, before anything recurses into it.
+        Neither ruamel.yaml nor libyaml takes them. This first pass also refuses absurd nesting, before anything
+        recurses into it.
         """
         lines = re.findall(r"(\t*(?![\s#]|$))?(.*\n?)", text)
         spaced = "".join(indent + rest.replace("\t", " ").replace("\xa0", " ") for indent, rest in lines)
@@ -135,13 +131,52 @@ class Document:
         if isinstance(node, SequenceNode):
             return [self.value(item, depth + 1) for item in node.value]
         if isinstance(node, MappingNode):
-            return {key: self.value(item, depth + 1) for key, (_, item) in self.entries(node, depth).items()}
+            entries = self.entries(node, depth)
+            for key_node, _ in entries.values():
+                self._require_decoded(key_node)
+            return {key: self.value(item, depth + 1) for key, (_, item) in entries.items()}
         return self._scalar(node)
 
+    def untyped_value(self, node: Node, typed_as: Callable[[str], str] | None = None) -> Any:
+        """A value for the user's own code, with a warning for each part that may have been meant as text.
+
+        `typed_as` turns the whole text into what a user would type, for a document that is not a file.
+        """
+        self._surprises = {}
+        value = self.value(node)
+        for part, reading in list(self._surprises.items())[:_MOST_WARNINGS]:
+            start, end = self._span(part)
+            written = self._text[start:end]
+            quoted = '"' + written.replace("\\", "\\\\").replace('"', '\\"') + '"'
+            remedy = typed_as(self._text[:start] + quoted + self._text[end:]) if typed_as else quoted
+            log.warning(
+                f"{self.place(part.start_mark.line)}: {written if written.isprintable() else repr(written)} is read as "
+                f"{described(reading)}. To keep the text, quote it: {remedy}"
+            )
+        if (rest := len(self._surprises) - _MOST_WARNINGS) > 0:
+            log.warning(f"{self.place(node.start_mark.line)}: the same goes for {rest:,} more.")
+        return value
+
+    def _span(self, node: Any) -> tuple[int, int]:
+        """Where a plain scalar stands, without its anchor."""
+        return node.end_mark.index - len(node.value), node.end_mark.index
+
     def _scalar(self, node: Any) -> Any:
-        text = node.value
-        if "\ufffd" in text:
+        value = self._reading(node)
+        whole = self._text[node.start_mark.index : node.end_mark.index]
+        # Quotes or a tag say what is meant, and text that runs over lines is folded on purpose.
+        is_plain = not (node.style or "\n" in whole or re.match(r"(&\S+\s+)?!", whole))
+        if is_plain and is_surprising(self._text[slice(*self._span(node))], value):
+            self._surprises[node] = value
+        return value
+
+    def _require_decoded(self, node: Any) -> str:
+        if UNDECODABLE in node.value:
             raise self.error(node, "this is not UTF-8 or UTF-16 text. Save the file as UTF-8.")
+        return node.value
+
+    def _reading(self, node: Any) -> Any:
+        text = self._require_decoded(node)
         if node.style is None and text[:1] and text[0] in _TYPOGRAPHY:
             raise self.error(node, f"{text} has typographic quotes. Use straight quotes, or none.")
         if node.tag in (_TAG + "str", _TAG + "timestamp"):
@@ -157,7 +192,7 @@ def _yaml() -> YAML:
     return YAML(typ="safe", pure=True)
 
 
-def parse_value(text: str, source: str) -> Any:
+def parse_value(text: str, flag: str, key: str = "") -> Any:
     """A value typed on the command line. Text that YAML would cut short, or read as a mapping, stays text."""
     if (
         text[:1] not in ("[", "{", '"', "'")
@@ -165,17 +200,19 @@ def parse_value(text: str, source: str) -> Any:
         and not re.fullmatch(r"(!!\w+ )?[\w.+~-]*", text)
     ):
         return text
-    document = Document(text, source, numbered=False)
+    document = Document(text, f"{flag} {key}".strip(), numbered=False)
     if document.root is None or (text[0] not in "[{!" and not isinstance(document.root, ScalarNode)):
         return text
-    return document.value(document.root)
+    if flag == "--set" and key not in UNTYPED:
+        return document.value(document.root)
+    return document.untyped_value(document.root, lambda new: f"{flag} {shlex.quote(f'{key}={new}' if key else new)}")
 
 
 def parse_assignment(text: str, flag: str) -> tuple[str, Any]:
     key, equals, value = text.partition("=")
     if not equals or not key.strip():
         raise UsageError(f"{flag} takes KEY=VALUE, not {text!r}.")
-    return key.strip(), parse_value(value.strip(), f"{flag} {key}")
+    return key.strip(), parse_value(value.strip(), flag, key.strip())
 
 
 class _Representer(SafeRepresenter):

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tfq.config.misreadings import UNTYPED
 from tfq.config.resolve import changed
 from tfq.config.settings import Settings
 from tfq.config.values import Number, Size
@@ -113,7 +114,8 @@ def _parse(document: Document, mapping: Any, settings: Settings) -> Space:
         place = document.place(key_node.start_mark.line)
         if key in _FIXED:
             raise UsageError(f"{place}: {key} cannot be searched, since trials are compared under one {key}.")
-        space[str(key)] = each = _dimension(document.value(node), f"{place}: {key}", _is_whole(settings, key))
+        written = document.untyped_value(node) if key in UNTYPED else document.value(node)
+        space[str(key)] = each = _dimension(written, f"{place}: {key}", _is_whole(settings, key))
         for value in each.examples():
             changed(settings, {str(key): value}, place)
     return space
