@@ -1,36 +1,27 @@
 """From defaults, a preset, a file and overrides to checked settings. Later wins."""
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
-from ruamel.yaml.nodes import MappingNode
 
-from tfq.config import zoo
+from tfq.config import limits, zoo_entries
+from tfq.config.layers import Given, Layer, layer_of, located, text_in
 from tfq.config.settings import ALGORITHMS, Settings
+from tfq.config.sources import FORMAT, read_file, translated
 from tfq.config.yaml_text import Document, dump, read_text
+from tfq.config.zoo_gaps import without_gaps
 from tfq.envs.atari import is_atari
 from tfq.envs.imports import without_module
 from tfq.errors import UsageError, suggestion
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 _PRESETS = Path(__file__).with_name("presets.yaml")
-_EVERY_KEY = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
-_FLAT_KEYS = _EVERY_KEY | {"format", "n_timesteps", "policy", "policy_kwargs", "env_wrapper"}
 _INCIDENTAL = ("seed", "checkpoint_freq", "threads", "device")
 _NAMES_ELSEWHERE = {"lr": "learning_rate", "total_timesteps": "steps", "timesteps": "steps", "num_envs": "n_envs"}
-
-
-class Given(NamedTuple):
-    value: Any
-    place: str
-
-
-Layer = dict[str, Given]
 
 
 def resolve(
@@ -39,24 +30,29 @@ def resolve(
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Settings:
     """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
-    top = _translated((key, Given(value, "")) for key, value in overrides.items())
-    given = (_read(Path(file), _text(top, "env")) if file else {}) | top
-    algo, env = _text(given, "algo"), _text(given, "env")
+    top = layer_of(overrides)
+    written, is_zoo_entry = read_file(Path(file), text_in(top, "env")) if file else ({}, False)
+    entry = zoo_entries.Entry(Path(file), written, top) if file and is_zoo_entry else None
+    given = translated(written) | translated(top)
+    algo, env = entry.algo if entry else (text_in(given, "algo") or "").lower(), text_in(given, "env")
     if not algo or not env:
         missing = "env" if algo else "algo"
         raise UsageError(f"No {missing} is set. Give --{missing}, or a settings file with the key {missing}.")
-    algo = algo.lower()
     if algo not in ALGORITHMS:
-        raise UsageError(f"Unknown algo {algo!r}. Choose from {', '.join(ALGORITHMS)}.")
-    base = _preset(algo, env) | {"algo": Given(algo, ""), "env": Given(env, "")}
-    layer = base | given | {"algo": Given(algo, "")}
+        raise zoo_entries.unknown_algo(algo)
+    base = (layer_of(entry.defaults) if entry else _preset(algo, env)) | layer_of({"algo": algo, "env": env})
+    layer = base | without_gaps(given) | layer_of({"algo": algo})
     if algo == "sac" and "log_std_init" in layer:
         del layer["log_std_init"]
         log.warning("log_std_init has no effect, because SAC's deviation depends on the state.")
-    settings = _validated(algo, layer)
+    settings = _validated(algo, layer, limited=layer)
+    if entry:
+        layer = layer_of(entry.dependent_defaults(settings)) | layer
     if env_kwargs:
-        settings = _validated(algo, layer | {"env_kwargs": Given(settings.env_kwargs | dict(env_kwargs), "")})
-    usual = _validated(algo, base)
+        layer |= layer_of({"env_kwargs": settings.env_kwargs | dict(env_kwargs)})
+    settings, usual = _validated(algo, layer, limited=layer), _validated(algo, base)
+    if entry:
+        entry.announce(settings)
     for key, reason in settings.idle():
         if key in given and getattr(settings, key) != getattr(usual, key):
             log.warning(f"{key} has no effect, because {reason}.")
@@ -64,17 +60,17 @@ def resolve(
 
 
 def read_stored(path: Path) -> Settings:
-    """A run's own settings. No preset applies, so a change to the presets cannot reach a stored run."""
-    layer = _read(path, None)
-    if (algo := _text(layer, "algo")) not in ALGORITHMS:
+    """A run's own settings. No preset and no limit applies, so a change to those cannot reach a stored run."""
+    layer = translated(read_file(path, None, is_stored=True).written)
+    if (algo := text_in(layer, "algo")) not in ALGORITHMS:
         raise UsageError(f"{path} names no known algo.")
-    return _validated(algo, layer)
+    return _validated(algo, without_gaps(layer))
 
 
 def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
-    """A default that depends on a changed key follows it."""
-    kept = {key: Given(value, "") for key, value in settings if key in settings.model_fields_set}
-    return _validated(settings.algo, kept | {key: Given(value, place) for key, value in changes.items()})
+    """A default that depends on a changed key follows it. Only the limits on changed keys apply."""
+    kept = layer_of({key: value for key, value in settings if key in settings.model_fields_set})
+    return _validated(settings.algo, kept | layer_of(changes, place), limited=changes)
 
 
 def differences(one: Settings, other: Settings) -> list[str]:
@@ -85,19 +81,11 @@ def differences(one: Settings, other: Settings) -> list[str]:
 
 def own_keys(overrides: Mapping[str, Any]) -> set[str]:
     """The settings that `overrides` set, under tfq's names."""
-    return set(_translated((key, Given(value, "")) for key, value in overrides.items()))
+    return set(translated(layer_of(overrides)))
 
 
 def to_yaml(settings: Settings) -> str:
     return dump({"format": FORMAT, **dict(settings)})
-
-
-def _text(layer: Layer, key: str) -> str | None:
-    if key not in layer:
-        return None
-    if not isinstance(layer[key].value, str):
-        raise UsageError(_located(layer[key].place, f"{key} must be text, not {layer[key].value!r}."))
-    return layer[key].value
 
 
 def _preset(algo: str, env: str) -> Layer:
@@ -111,65 +99,19 @@ def _preset(algo: str, env: str) -> Layer:
     )
 
 
-def _read(path: Path, env: str | None) -> Layer:
-    document = Document(read_text(path), str(path))
-    if document.root is None:
-        raise UsageError(f"{path} holds no settings.")
-    entries = document.entries(_entry_in_use(document, env, path))
-    # A block that is only there for its anchor is a template, not a setting.
-    templates = {key for key, (_, node) in entries.items() if key not in _EVERY_KEY and _is_template(node)}
-    layer = _translated(
-        (str(key), Given(document.value(node), document.place(key_node.start_mark.line)))
-        for key, (key_node, node) in entries.items()
-        if key not in templates
-    )
-    version = layer.pop("format", Given(FORMAT, ""))
-    if version.value not in range(1, FORMAT + 1):
-        raise UsageError(f"{version.place}: the file has format {version.value}, and this tfq reads up to {FORMAT}.")
-    return layer
-
-
-def _entry_in_use(document: Document, env: str | None, path: Path) -> Any:
-    """The whole file, unless it is keyed by environment, as RL Baselines3 Zoo's are."""
-    assert document.root
-    names = (env, env.rpartition(":")[2], "atari" if is_atari(env) else env, "default") if env else ()
-    entries = document.entries(document.root, only=names)
-    blocks = [key for key, (_, node) in entries.items() if isinstance(node, MappingNode)]
-    if not blocks or any(key in _FLAT_KEYS and (key != "atari" or key not in blocks) for key in entries):
-        return document.root
-    if env is None:
-        raise UsageError(f"{path} is keyed by environment. Choose one with --env.")
-    for name in names:
-        if name in entries:
-            return entries[name][1]
-    raise UsageError(f"{path} has no entry for {env}.{suggestion(env, map(str, entries))}")
-
-
-def _is_template(node: Any) -> bool:
-    return isinstance(node, MappingNode) and bool(node.anchor)
-
-
-def _translated(entries: Iterable[tuple[str, Given]]) -> Layer:
-    layer: Layer = {}
-    written_as: dict[str, str] = {}
-    for written, (value, place) in entries:
-        try:
-            meanings = list(zoo.translate(written, value))
-        except ValueError as error:
-            raise UsageError(_located(place, f"{written} {error}.")) from None
-        for key, meaning in meanings:
-            if key in layer and layer[key].value != meaning:
-                raise UsageError(_located(place, f"{written} and {written_as[key]} both set {key}. Keep one."))
-            layer[key], written_as[key] = Given(meaning, place), written
-    return layer
-
-
-def _validated(algo: str, layer: Layer) -> Settings:
+def _validated(algo: str, layer: Layer, limited: Collection[str] = ()) -> Settings:
+    """The keys in `limited` must keep their limits, alone and in products."""
+    kind = ALGORITHMS[algo]
+    for key in limited:
+        if excess := limits.excess(kind, key, layer[key].value):
+            raise UsageError(located(layer[key].place, excess))
     try:
-        return ALGORITHMS[algo](**{key: given.value for key, given in layer.items()})
+        settings = kind(**{key: given.value for key, given in layer.items()})
     except ValidationError as error:
         problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
         raise UsageError("\n".join(_explain(algo, layer, problem) for problem in problems)) from None
+    limits.require_products(settings, limited)
+    return settings
 
 
 def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
@@ -180,14 +122,10 @@ def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
     value, place = layer[key]
     if problem["type"] == "extra_forbidden":
         if owners := [name for name, settings in ALGORITHMS.items() if key in settings.model_fields]:
-            return _located(place, f"{key} is a setting of {', '.join(owners)}, not of {algo}.")
+            return located(place, f"{key} is a setting of {', '.join(owners)}, not of {algo}.")
         shown = key if key.isascii() else ascii(key)
         hint = suggestion(_NAMES_ELSEWHERE.get(key, key), ALGORITHMS[algo].model_fields) or " `tfq config` lists all."
-        return _located(place, f"{shown} is not a setting that tfq supports.{hint}")
+        return located(place, f"{shown} is not a setting that tfq supports.{hint}")
     if problem["type"].startswith("bool_"):
         cause = "must be a switch: true, false, on, off, yes or no"
-    return _located(place, f"{key} {cause}. It is {'empty' if value is None else repr(value)[:80]}.")
-
-
-def _located(place: str, message: str) -> str:
-    return f"{place}: {message}" if place else message
+    return located(place, f"{key} {cause}. It is {'empty' if value is None else repr(value)[:80]}.")

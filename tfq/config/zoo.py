@@ -1,9 +1,14 @@
-"""Translates settings written for RL Baselines3 Zoo."""
+"""Translates the keys of RL Baselines3 Zoo into tfq's, in whichever file or flag they are used."""
 
 import ast
+import logging
 import re
 from collections.abc import Iterator
 from typing import Any
+
+from tfq.config.zoo_gaps import GAPS
+
+log = logging.getLogger(__name__)
 
 _POLICIES: dict[str, dict[str, Any]] = {
     "MlpPolicy": {"encoder": "mlp"},
@@ -13,21 +18,26 @@ _POLICIES: dict[str, dict[str, Any]] = {
     "CnnLstmPolicy": {"encoder": "nature", "recurrent": "lstm"},
     "MultiInputLstmPolicy": {"recurrent": "lstm"},
 }
-_ACTIVATIONS = {"ReLU": "relu", "Tanh": "tanh", "ELU": "elu", "LeakyReLU": "leaky_relu", "SiLU": "silu"}
+_ACTIVATIONS = {
+    "ReLU": "relu",
+    "Tanh": "tanh",
+    "ELU": "elu",
+    "LeakyReLU": "leaky_relu_0.01",
+    "SiLU": "silu",
+    "GELU": "gelu",
+}
 _POLICY_KWARGS = {
     "net_arch": "net_arch",
     "log_std_init": "log_std_init",
     "ortho_init": "ortho_init",
     "lstm_hidden_size": "recurrent_size",
     "n_quantiles": "n_quantiles",
+    "n_critics": "n_critics",
 }
 _ATARI_WRAPPER = "stable_baselines3.common.atari_wrappers.AtariWrapper"
-# With these values, each asks for what tfq does anyway.
-_ALREADY_SO = {
-    "use_sde": (False,),
-    "use_rms_prop": (True,),
-    "optimize_memory_usage": (True, False),
-}
+# The arguments that tfq has no setting for, with the values that it works with.
+_ATARI_FIXED = {"noop_max": 30, "frame_skip": 4, "screen_size": 84, "action_repeat_probability": 0}
+_NORMALIZE_FIXED = {"clip_obs": 10}
 
 
 def translate(key: str, value: Any) -> Iterator[tuple[str, Any]]:
@@ -46,17 +56,22 @@ def translate(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _normalize(_mapping(value))
     elif key == "env_wrapper":
         yield from _env_wrapper(value if isinstance(value, list) else [value])
-    elif key == "train_freq" and isinstance(value, list):
-        if value[1:] != ["step"]:
-            raise ValueError("counts steps in tfq. Give a number of steps")
+    elif key == "train_freq" and isinstance(value, list) and value[1:] == ["step"]:
         yield key, value[0]
     elif key == "target_entropy" and value == "auto":
         yield key, None
-    elif value not in _ALREADY_SO.get(key, ()):
+    else:
         yield key, value
 
 
 def _policy_kwargs(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
+    if str(arguments.get("optimizer_class")).endswith("RMSpropTFLike"):
+        options = arguments.get("optimizer_kwargs", {})
+        if not isinstance(options, dict) or options.keys() - {"eps"}:
+            raise ValueError("may give RMSpropTFLike only eps")
+        yield "rms_prop_tf_like", True
+        yield "rms_prop_eps", options.get("eps", 1e-8)
+        arguments = {name: arguments[name] for name in arguments if name not in ("optimizer_class", "optimizer_kwargs")}
     for name, value in arguments.items():
         if name == "activation_fn":
             activation = _ACTIVATIONS.get(str(value).rpartition(".")[2])
@@ -67,24 +82,29 @@ def _policy_kwargs(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield "net_arch", value[0]
         elif name in _POLICY_KWARGS:
             yield _POLICY_KWARGS[name], value
-        elif (name, value) != ("n_critics", 2):
+        elif name in GAPS:
+            yield name, value
+        else:
             raise ValueError(f"holds {name}, which tfq does not support")
 
 
 def _normalize(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
-    if unknown := arguments.keys() - {"norm_obs", "norm_reward"}:
+    if unknown := _unusual(arguments, _NORMALIZE_FIXED) - {"norm_obs", "norm_reward"}:
         raise ValueError(f"holds {', '.join(sorted(map(str, unknown)))}, which tfq does not support")
     yield "normalize", arguments.get("norm_obs", True)
     yield "normalize_reward", arguments.get("norm_reward", True)
 
 
 def _env_wrapper(entries: list[Any]) -> Iterator[tuple[str, Any]]:
-    others = []
+    others: list[Any] = []
     for entry in entries:
         name, arguments = next(iter(entry.items())) if isinstance(entry, dict) and entry else (entry, {})
         if name == _ATARI_WRAPPER:
-            if not isinstance(arguments, dict) or arguments.keys() - {"clip_reward", "terminal_on_life_loss"}:
-                raise ValueError("may give the AtariWrapper only clip_reward and terminal_on_life_loss")
+            free = {"clip_reward", "terminal_on_life_loss"}
+            if not isinstance(arguments, dict) or _unusual(arguments, _ATARI_FIXED) - free:
+                raise ValueError("may change only clip_reward and terminal_on_life_loss of the AtariWrapper")
+            if others:
+                log.warning("tfq applies the AtariWrapper first, and then the wrappers that are listed before it.")
             yield "atari", True
             yield "clip_rewards", arguments.get("clip_reward", True)
             yield "terminal_on_life_loss", arguments.get("terminal_on_life_loss", True)
@@ -92,6 +112,10 @@ def _env_wrapper(entries: list[Any]) -> Iterator[tuple[str, Any]]:
             others.append(entry)
     if others:
         yield "wrappers", others
+
+
+def _unusual(arguments: dict[str, Any], fixed: dict[str, Any]) -> set[str]:
+    return {name for name, value in arguments.items() if name not in fixed or value != fixed[name]}
 
 
 def _mapping(value: Any) -> dict[str, Any]:
@@ -114,6 +138,6 @@ def _literal(node: ast.expr | None) -> Any:
             return {_literal(key): _literal(value) for key, value in zip(keys, values, strict=True)}
         case ast.List(elts=items) | ast.Tuple(elts=items):
             return [_literal(item) for item in items]
-        case ast.Attribute(value=ast.Name() | ast.Attribute()):
+        case ast.Name() | ast.Attribute(value=ast.Name() | ast.Attribute()):
             return ast.unparse(node)
     return ast.literal_eval(node)  # type: ignore[arg-type]

@@ -1,0 +1,67 @@
+"""The keys of Stable-Baselines3 and its Zoo that tfq has no setting for, and why."""
+
+import logging
+from typing import Any, NamedTuple
+
+from tfq.config.layers import Layer, located
+from tfq.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+class Gap(NamedTuple):
+    cause: str
+    already_so: tuple[Any, ...] = ()  # the values that ask for what tfq does anyway
+    is_refused: bool = True  # or else the run goes on with a warning
+
+
+def _each(keys: str, gap: Gap) -> dict[str, Gap]:
+    return dict.fromkeys(keys.split(), gap)
+
+
+_SDE = "state-dependent exploration (gSDE)"
+_HER = "hindsight replay (HER)"
+GAPS = {
+    "use_sde": Gap(
+        f"tfq has no {_SDE}. `--set use_sde=false` trains without it, but values that were tuned for it, such as "
+        "log_std_init, may then explore too little",
+        (False,),
+    ),
+    **_each("sde_sample_freq use_sde_at_warmup use_expln full_std clip_mean", Gap(f"tfq has no {_SDE}", (), False)),
+    "squash_output": Gap("A2C and PPO clip their actions, and do not squash them", (False,)),
+    "use_rms_prop": Gap("A2C always uses RMSprop", (True,)),
+    "optimize_memory_usage": Gap("tfq stores each observation once", (True, False)),
+    **_each("replay_buffer_class replay_buffer_kwargs", Gap(f"tfq has one replay buffer, and no {_HER}", (None,))),
+    **_each("model_class n_sampled_goal goal_selection_strategy online_sampling", Gap(f"tfq has no {_HER}")),
+    **_each("rollout_buffer_class rollout_buffer_kwargs", Gap("tfq has one rollout buffer", (None,))),
+    **_each("cg_damping cg_max_steps n_critic_updates sub_sampling_factor", Gap("tfq has no TRPO")),
+    **_each("line_search_max_iter line_search_shrinking_factor", Gap("tfq has no TRPO")),
+    **_each("n_delta n_top delta_std zero_policy alive_bonus_offset", Gap("tfq has no ARS")),
+    **_each("optimizer_class optimizer_kwargs", Gap("each algorithm has its own optimizer, which is not PyTorch's")),
+    **_each(
+        "features_extractor_class features_extractor_kwargs",
+        Gap("tfq cannot run a PyTorch module. Give a Keras layer as encoder=module:function"),
+    ),
+    "share_features_extractor": Gap("A2C and PPO always share their encoder, and SAC and TD3 never do"),
+    "normalize_images": Gap("uint8 images are always scaled to 0..1", (True,)),
+    "n_lstm_layers": Gap("the recurrent core has one layer", (1,)),
+    "lstm_kwargs": Gap("the recurrent core takes only recurrent_size", (None,)),
+    "shared_lstm": Gap("the policy and the value always share one LSTM", (True,), False),
+    "enable_critic_lstm": Gap("the policy and the value always share one LSTM", (), False),
+    "action_noise": Gap("noise is set with noise_type and noise_std", (None,)),
+    "vec_env_wrapper": Gap("tfq wraps single environments. See frame_stack, normalize and wrappers", (None,)),
+    "callback": Gap("tfq runs no callbacks. In Python, loop over `tfq.start`", (None,)),
+    "monitor_kwargs": Gap("numbers from `info` are logged with info_keys", (None,)),
+    **_each("tensorboard_log verbose stats_window_size", Gap("every run writes the same logs into its own folder")),
+}
+
+
+def without_gaps(layer: Layer) -> Layer:
+    """Raises if a key asks for something that tfq lacks and that the run cannot do without."""
+    unmet = {key: GAPS[key] for key, given in layer.items() if key in GAPS and given.value not in GAPS[key].already_so}
+    for key, gap in unmet.items():
+        if gap.is_refused:
+            raise UsageError(located(layer[key].place, f"{key} is not a setting that tfq supports: {gap.cause}."))
+    for key, gap in unmet.items():
+        log.warning(f"{key} has no effect, because {gap.cause}.")
+    return {key: given for key, given in layer.items() if key not in GAPS}
