@@ -38,16 +38,18 @@ class Adam:
 
 
 class RMSprop:
-    def __init__(self, weights: tf.Variable, max_norm: float | None, epsilon: float) -> None:
-        self._weights, self._max_norm, self._epsilon = weights, max_norm, epsilon
-        self._square = tf.Variable(tf.zeros_like(weights))
+    def __init__(self, weights: tf.Variable, max_norm: float | None, epsilon: float, tf_like: bool = False) -> None:
+        """With `tf_like`, as in TensorFlow 1: the mean square starts at 1, and epsilon stands under the root."""
+        self._weights, self._max_norm, self._epsilon, self._tf_like = weights, max_norm, epsilon, tf_like
+        self._square = tf.Variable(tf.ones_like(weights) if tf_like else tf.zeros_like(weights))
         self.variables = {"square": self._square}
 
     @elementwise
     def step(self, gradient: Array, learning_rate: Array) -> None:
         gradient = clip_by_norm(gradient, self._max_norm)
         square = self._square.assign(0.99 * self._square + 0.01 * tf.square(gradient))
-        self._weights.assign_sub(learning_rate * gradient / (tf.sqrt(square) + self._epsilon))
+        root = tf.sqrt(square + self._epsilon) if self._tf_like else tf.sqrt(square) + self._epsilon
+        self._weights.assign_sub(learning_rate * gradient / root)
 
 
 @elementwise
