@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from tfq.config.settings import DQNSettings, OnPolicySettings, PPOSettings, ReplaySettings, SACSettings, Settings
 from tfq.config.values import number
+from tfq.envs.limits import MOST_ENVS, MOST_FRAMES
 from tfq.errors import UsageError
 
 MOST = {
-    "n_envs": 65_536,
+    "n_envs": MOST_ENVS,
     "actors": 4_096,
     "threads": 1_024,
-    "frame_stack": 4_096,
+    "frame_stack": MOST_FRAMES,
     "eval_episodes": 100_000,
     "batch_size": 5_000_000,
     "n_steps": 1_000_000,

@@ -8,7 +8,7 @@ MOST_NUMBERS = 2**24
 """In one array of an observation."""
 MOST_ARRAYS = 2_000
 MOST_ENVS = 65_536
-MOST_FRAMES = 1_024
+MOST_FRAMES = 4_096
 
 
 def require_at_most(count: int, limit: int, what: str, unit: str, remedy: str) -> None:
