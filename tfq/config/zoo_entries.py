@@ -177,6 +177,6 @@ def unknown_algo(name: str) -> UsageError:
     if name in _ALGORITHMS:
         algo, switches, *_ = _ALGORITHMS[name]
         flags = " ".join(f"--set {key}={value}" for key, value in switches.items())
-        return UsageError(f"In tfq, {name} is a form of {algo}. Use --algo {algo} {flags}")
+        return UsageError(f"Choose from {', '.join(ALGORITHMS)}. In tfq, {name} is --algo {algo} {flags}")
     lacking = f"tfq does not have {_LACKING[name]}" if name in _LACKING else f"Unknown algo {name!r}"
     return UsageError(f"{lacking}. Choose from {', '.join(ALGORITHMS)}.")
