@@ -15,9 +15,10 @@ from matplotlib.ticker import EngFormatter
 from tfq.errors import UsageError
 from tfq.experiments.groups import warn_if_unlike
 from tfq.experiments.statistics import interval, mean
-from tfq.files import atomic_file, writing
+from tfq.files import writing
 from tfq.runner.curves import tidy
-from tfq.runner.monitor import Episodes, read_monitor
+from tfq.runner.fonts import save_figure
+from tfq.runner.monitor_reader import Episodes, read_monitor
 
 log = logging.getLogger(__name__)
 
@@ -78,8 +79,7 @@ def plot(
         entry.set_parse_math(False)
     with writing(out):
         out.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_file(out) as file:
-        figure.savefig(file, format=form)
+    save_figure(figure, out, form)
 
 
 def on_one_grid(

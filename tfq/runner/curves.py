@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from tfq.files import atomic_file
+from tfq.runner.fonts import save_figure
 
 _MOST_POINTS = 4000
 
@@ -39,5 +39,4 @@ def draw_curves(episodes: np.ndarray, title: str, path: Path) -> None:
         if not count:
             axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
-    with atomic_file(path) as file:
-        figure.savefig(file, format="png")
+    save_figure(figure, path, "png")

@@ -27,10 +27,10 @@ _FEWEST_REPORTS = 100
 
 class Logbook:
     def __init__(self, folder: RunFolder, settings: Settings, loop: Loop, state: dict[str, Any] | None) -> None:
-        state = state or {"monitor": 0, "events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
+        state = state or {"events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
         self._settings, self._loop = settings, loop
-        self._monitor = Monitor(folder.monitor, settings.env, state["monitor"])
-        self.summaries = Summaries(folder.tensorboard, state["events"], settings)
+        self._monitor = Monitor(folder.monitor, settings.env, state["episodes"], state["seconds"])
+        self.summaries = Summaries(folder.tensorboard, state["events"], settings, loop.step)
         self.recent = deque((Episode(*fields) for fields in state["recent"]), maxlen=WINDOW)
         self.episodes: int = state["episodes"]
         self._started = time.monotonic() - state["seconds"]

@@ -1,65 +1,66 @@
 """`monitor.csv`: one row for each episode, in Stable-Baselines3's Monitor format."""
 
-import csv
 import json
+import logging
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from tfq.envs.rollout import Episode
-from tfq.errors import RunError
-from tfq.files import writing
+from tfq.files import atomic_file
+from tfq.runner.log_files import LogFile, set_aside
+from tfq.runner.monitor_reader import Episodes, read_monitor, salvage_monitor
+
+__all__ = ["Episodes", "Monitor", "read_monitor"]
+
+log = logging.getLogger(__name__)
+
+_TIME_DECIMALS = 3
 
 
-class Monitor:
-    def __init__(self, path: Path, env_id: str, size: int) -> None:
-        """Keeps the first `size` bytes, which is where the checkpoint was made. Later episodes will be played again."""
-        self._path = path
-        with writing(path):
-            self._file = path.open("ab", buffering=0)
-            self._file.truncate(min(size, path.stat().st_size))
-        if not path.stat().st_size:
-            self._write(f"#{json.dumps({'t_start': time.time(), 'env_id': env_id, 'format': 1})}\nr,l,t\n")
+class Monitor(LogFile):
+    def __init__(self, path: Path, env_id: str, episodes: int, seconds: float) -> None:
+        """Keeps the rows up to a checkpoint that was made after `episodes` and `seconds`. The rest are played again."""
+        super().__init__(path, lambda: _cut_back(path, env_id, episodes, seconds))
 
     def add(self, episodes: Sequence[Episode], seconds: float) -> None:
-        self._write("".join(f"{round(each.total_reward, 6)},{each.length},{seconds:.3f}\n" for each in episodes))
-
-    def _write(self, text: str) -> None:
-        with writing(self._path):
-            self._file.write(text.encode())
-
-    def sync(self) -> int:
-        with writing(self._path):
-            os.fsync(self._file.fileno())
-            return os.fstat(self._file.fileno()).st_size
-
-    def close(self) -> None:
-        self._file.close()
+        self.write(_lines((each.total_reward, each.length, seconds) for each in episodes))
 
 
-class Episodes(NamedTuple):
-    header: dict[str, Any]
-    rows: np.ndarray  # return, length and time, as [episodes, 3]
+def _head(header: dict[str, Any]) -> bytes:
+    return f"#{json.dumps(header)}\nr,l,t\n".encode()
 
 
-def read_monitor(path: Path) -> Episodes:
-    """Ours or Stable-Baselines3's, which may have more columns. A running run's last line may be cut off."""
-    try:
-        lines = path.read_text("utf-8-sig").splitlines(keepends=True)
-        header = json.loads(lines.pop(0)[1:]) if lines and lines[0].startswith("#") else {}
-        reader = csv.DictReader(lines)
-        if not {"r", "l", "t"} <= set(reader.fieldnames or ()) or not isinstance(header, dict):
-            raise ValueError("it has no header line r,l,t")
-        rows = [(row["r"], row["l"], row["t"]) for row in reader]
-        if rows and not all(rows[-1]):
-            rows.pop()
-        numbers = np.array(rows, float).reshape(-1, 3)
-        if not np.isfinite(numbers).all():
-            raise ValueError("a row lacks a number")
-    except (OSError, ValueError, csv.Error) as error:
-        raise RunError(f"{path} cannot be read as a monitor file: {error}.") from error
-    return Episodes(header, numbers)
+def _lines(rows: Iterable[Sequence[float]]) -> bytes:
+    return "".join(
+        f"{round(float(reward), 6)},{int(length)},{seconds:.{_TIME_DECIMALS}f}\n" for reward, length, seconds in rows
+    ).encode()
+
+
+def _cut_back(path: Path, env_id: str, episodes: int, seconds: float) -> None:
+    found, fault = salvage_monitor(path)
+    rows = _until_checkpoint(found.rows, episodes, seconds)
+    header = {"t_start": time.time() - seconds, "env_id": env_id, "format": 1} | (found.header if len(rows) else {})
+    held = f"holds {len(rows):,} of the run's {episodes:,} episodes so far"
+    if not os.path.lexists(path) or (path.is_file() and not path.stat().st_size):
+        if episodes:
+            log.warning(f"{path} was missing or empty. The new one {held}.")
+    elif fault or not path.read_bytes().startswith(_head(found.header) + _lines(found.rows.tolist())):
+        # It may hold more than was understood, such as a column of notes.
+        cause = f"cannot be read whole: {fault}" if fault else "was saved by another program"
+        log.warning(f"{path} {cause}. It is kept as {set_aside(path).name}, and the new one {held}.")
+    with atomic_file(path) as file:
+        file.write(_head(header) + _lines(rows.tolist()))
+
+
+def _until_checkpoint(rows: np.ndarray, episodes: int, seconds: float) -> np.ndarray:
+    """By time, since rows may have been sorted or removed. Where rounded times cannot tell, the count decides."""
+    rows = rows[rows[:, 2].argsort(kind="stable")]
+    times = rows[:, 2]
+    decimals = next((count for count in range(_TIME_DECIMALS) if (times.round(count) == times).all()), _TIME_DECIMALS)
+    surely, at_most = times.searchsorted([seconds - 10.0**-decimals, seconds + 10.0**-decimals])
+    return rows[: np.clip(episodes, surely, at_most)]
