@@ -1,17 +1,26 @@
 """Seeds, trials and actors on a real Ray cluster."""
 
+import itertools
+import json
+import os
+import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import assert_same_run, cli, episodes_of, last_state, scalars_of, set_flags, small
+from helpers import CHILD_ENV, TFQ, assert_same_run, cli, episodes_of, last_state, scalars_of, set_flags, small
 from local_ray import local_cluster
+from test_groups import wait_for
 
 import tfq
 from tfq.cluster.actor import actor_settings
 from tfq.cluster.parcels import Piece, append
 from tfq.config.resolve import resolve
+from tfq.envs.observations import STATE
+from tfq.experiments.mirror import Copy, Original
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +58,22 @@ def test_ppo_on_actors_is_synchronous_and_their_errors_keep_the_traceback(addres
     settings = small(
         "ppo", steps=200, actors=2, xla=False, n_epochs=1, batch_size=None, recurrent="gru", normalize=False
     )
-    run = tfq.train("ppo", "toys:Counter", ray=address, **settings)
+    gaps, weights = [], set()
+
+    def compare_states(rollout):
+        """The recurrent states that the actors went through show which weights they played with."""
+        policy, states = training._loop.policy, rollout.extras[STATE]
+        weights.add(policy.weights.tobytes())
+        for row, real in enumerate(rollout.real[:-1]):
+            observation = {name: rows[row] for name, rows in rollout.observation.items()}
+            newest = policy.decide(observation, states[row], np.zeros_like(real)).state
+            gaps.extend(np.abs(newest - states[row + 1])[real].flat)
+        return rollout
+
+    with tfq.start("ppo", "toys:Counter", ray=address, transforms=[compare_states], **settings) as training:
+        list(training)
+        run = training.finish()
+    assert (len(weights), max(gaps)) == (5, pytest.approx(0, abs=1e-6))
     assert {tuple(episode) for episode in episodes_of(run.path)} == {("3.0", "3")}
     assert run.steps == 5 * 4 * 12
     with pytest.raises(tfq.RunError, match=r"(?s)toys.py.*the toy broke"):
@@ -58,11 +82,14 @@ def test_ppo_on_actors_is_synchronous_and_their_errors_keep_the_traceback(addres
 
 def test_seeds_come_back_from_ray_tasks_though_a_worker_is_killed(address):
     (mine := Path("mine").absolute()).touch()
-    settings = small("a2c", xla=False, steps=200)
+    settings = small("a2c", xla=False, steps=200, checkpoint_freq=50)
     flags = ["--algo=a2c", "--env=toys:Mined", f"--env-kwarg=mine={mine}", f"--ray={address}", "--jobs=1"]
+    flags += ["--env-kwarg=at=70"]
     result = cli("train", *flags, *set_flags(settings), "--seeds=0,1", "--out=group")
     assert (result.exit_code, "worker died" in result.stderr) == (0, True), result.stderr
-    alone = tfq.train("a2c", "toys:Mined", env_kwargs={"mine": str(mine)}, **settings)
+    # A run that had started again would have removed the first attempt's events.
+    assert len(list(Path("group/seed_0/tensorboard").iterdir())) == 2
+    alone = tfq.train("a2c", "toys:Mined", env_kwargs={"mine": str(mine), "at": 70}, **settings)
     assert_same_run(alone.path, "group/seed_0")
 
     assert cli("resume", "group", "--steps=300", f"--ray={address}", "--jobs=1").exit_code == 0
@@ -72,6 +99,100 @@ def test_seeds_come_back_from_ray_tasks_though_a_worker_is_killed(address):
     tuning = ["--steps=64", "--set=xla=off", "--set=eval_freq=32", "--trials=2", "--finalists=1", "--final-seeds=1"]
     assert cli("tune", *flags, *tuning, "--out=study").exit_code == 0
     assert resolve({}, "study/best.yaml").steps == 64
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_group_gets_its_unfinished_seeds_back_from_the_cluster(address, number):
+    flags = ["--algo=a2c", "--env=worker_toys:SeesGpus", "--seeds=0,1", "--jobs=1", f"--ray={address}", "--out=group"]
+    settings = small("a2c", steps=10**9, checkpoint_freq=500)
+    command = subprocess.Popen(
+        [*TFQ, "train", *flags, *set_flags(settings)],
+        env=os.environ | {"PYTHONPATH": CHILD_ENV["PYTHONPATH"]},
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    record = Path("group/seed_0/run.json")
+    try:
+        wait_for(lambda: record.exists() or command.poll() is not None)
+        assert json.loads(record.read_text())["status"] == "running"
+        command.send_signal(number)
+        assert command.communicate(timeout=60)[1].endswith(f"Continue with: tfq resume group --ray {address}\n")
+    finally:
+        command.kill()
+    status, before = json.loads(record.read_text()), episodes_of(record.parent)
+    assert (command.returncode, status["status"]) == (128 + number, "stopped")
+    assert sorted(path.name for path in Path("group").glob("*seed*")) == ["seed_0"]
+    assert len(before) == last_state(record.parent)["logbook"]["episodes"]
+    assert {reward for reward, _ in before} == {"0.0"}, "the worker could see GPUs"
+
+    # Here, the environment pays 1 for a step, which tells the new episodes from the old.
+    tfq.resume(record.parent, steps=status["checkpoint_step"] + 30)
+    after = episodes_of(record.parent)
+    assert (after[: len(before)], after[-1]) == (before, ["3.0", "3"])
+
+
+SCRIPT = """
+import sys
+import gymnasium as gym
+import tfq
+from worker_toys import SeesGpus
+
+class Mine(SeesGpus):
+    pass
+
+class Plus(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward + 10
+
+if __name__ == "__main__":
+    gym.register("Mine-v0", "__main__:Mine")
+    tfq.train("a2c", "Mine-v0", wrappers=["__main__:Plus"], out="run", ray=sys.argv[1], actors=1, **%r)
+"""
+
+
+def test_actors_see_no_gpu_and_run_what_a_script_defined_and_registered(address):
+    Path("script.py").write_text(SCRIPT % small("a2c"))
+    variables = os.environ | {"PYTHONPATH": CHILD_ENV["PYTHONPATH"]}
+    result = subprocess.run([sys.executable, "script.py", address], env=variables, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert {reward for reward, _ in episodes_of("run")} == {"30.0"}
+
+
+def test_a_cluster_without_a_gpu_is_refused_where_one_is_asked_for(address):
+    result = cli("train", "--algo=a2c", "--env=CartPole-v1", "--seeds=0", "--set=device=gpu", f"--ray={address}")
+    assert (result.exit_code, f"{address} offers no GPU" in result.stderr, Path("runs").exists()) == (2, True, False)
+
+
+def test_a_copy_follows_its_original_through_a_broken_transfer():
+    def write(files):
+        for name, content in files.items():
+            (path := Path("there", name)).parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(content)
+
+    def contents(folder):
+        return {path.relative_to(folder): path.read_text() for path in Path(folder).rglob("*") if path.is_file()}
+
+    original, copy = Original(Path("there")), Copy(Path("here"))
+    write({"run.json": "1", "tensorboard/a": "one", "checkpoints/1.zip": "1", "checkpoints/2.zip": "2"})
+    for item in original.changes():
+        copy.take(item)
+    first, reader = contents("here"), Path("here/tensorboard/a").open()  # noqa: SIM115
+    assert (first, original.has_new_checkpoint, reader.read()) == (contents("there"), False, "one")
+
+    Path("there/checkpoints/1.zip").unlink()
+    write({"run.json": "3", "tensorboard/a": "one more", "checkpoints/3.zip": "3", "export/1/model": "m"})
+    *pieces, _ = itertools.islice(original.changes(), 5)
+    for piece in pieces:
+        copy.take(piece)
+    assert (contents("here"), original.has_new_checkpoint) == (first, True)
+    assert "checkpoints/2.zip" not in [piece.name for piece in pieces]
+
+    copy.drop_pieces()
+    for item in original.changes():
+        copy.take(item)
+    with reader:
+        assert (contents("here"), reader.read()) == (contents("there"), " more")
 
 
 def test_each_actor_explores_at_its_own_rate():

@@ -4,16 +4,21 @@ import json
 import signal
 import subprocess
 import time
+from contextlib import closing
 from pathlib import Path
 
+import gymnasium as gym
 import psutil
 import pytest
-from helpers import CHILD_ENV, TFQ, assert_same_run, cli, set_flags, small
+from helpers import CHILD_ENV, TFQ, assert_same_run, cli, episodes_of, last_state, set_flags, small
 
 import tfq
 from tfq.config.resolve import resolve
 from tfq.cores import share_machine, usable_cores
 from tfq.experiments.groups import Group
+from tfq.experiments.jobs import Job
+from tfq.experiments.local_pool import LocalPool
+from tfq.experiments.worker import Setup
 
 SETTINGS = small("a2c", xla=False, steps=200)
 TRAIN = ["train", "--algo=a2c", "--env=toys:Mined", "--out=group", *set_flags(SETTINGS)]
@@ -21,6 +26,13 @@ TRAIN = ["train", "--algo=a2c", "--env=toys:Mined", "--out=group", *set_flags(SE
 
 def statuses():
     return sorted(json.loads(path.read_text())["status"] for path in Path("group").glob("*/run.json"))
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def test_a_dead_seed_stops_no_other_and_resume_finishes_it():
@@ -44,11 +56,18 @@ def test_a_dead_seed_stops_no_other_and_resume_finishes_it():
     ("number", "code", "status"), [(signal.SIGINT, 130, "stopped"), (signal.SIGKILL, -9, "running")]
 )
 def test_a_stopped_group_leaves_no_process(number, code, status):
-    flags = ["train", "--algo=a2c", "--env=CartPole-v1", "--out=group", "--steps=1e9", "--set=xla=off"]
-    parent = psutil.Popen([*TFQ, *flags, "--seeds=0,1", "--jobs=1"], env=CHILD_ENV, stderr=subprocess.PIPE, text=True)
-    monitor, deadline = Path("group/seed_0/monitor.csv"), time.monotonic() + 120
-    while not (monitor.exists() and monitor.read_text().count("\n") > 20) and time.monotonic() < deadline:
-        time.sleep(0.1)
+    flags = ["train", "--algo=a2c", "--env=worker_toys:Hangs", "--out=group", "--steps=1e9", "--set=xla=off"]
+    flags += ["--env-kwarg=note=hung", f"--env-kwarg=at={100 if code < 0 else -1}"]
+    parent = psutil.Popen(
+        [*TFQ, *flags, "--seeds=0,1", "--jobs=1"],
+        env=CHILD_ENV,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+    )
+    monitor = Path("group/seed_0/monitor.csv")
+    wait_for(lambda: monitor.exists() and monitor.read_text().count("\n") > 20)
+    wait_for(lambda: code > 0 or Path("hung").exists())
     assert "Another process" in cli("resume", "group").stderr
     children = parent.children(recursive=True)
     parent.send_signal(number)
@@ -56,6 +75,36 @@ def test_a_stopped_group_leaves_no_process(number, code, status):
     assert parent.returncode == code
     assert [each for each in psutil.wait_procs(children, 2)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
     assert statuses() == [status]
+
+
+def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(monkeypatch, caplog):
+    monkeypatch.setattr("tfq.experiments.local_pool._SECONDS_TO_STOP", 3.0)
+    hung = {"env": "worker_toys:Hangs", "env_kwargs": {"note": "hung", "at": 40}, "checkpoint_freq": 20}
+    slow = {"env": "worker_toys:SavesSlowly", "env_kwargs": {"seconds": 5}, "checkpoint_freq": 0}
+    with closing(LocalPool(2, Setup(2, False, {}))) as pool:
+        for name, changes in {"hung": hung, "slow": slow}.items():
+            settings = resolve({"algo": "a2c", **SETTINGS, "steps": 10**9, **changes})
+            pool.submit(Job(name, settings, Path("group", name).absolute()))
+        # Past the first update, which is slow to trace.
+        reports = 0
+        while reports < 3 or not Path("hung").exists():
+            reports += pool.receive()[0].name == "slow"
+    assert not psutil.pid_exists(int(Path("hung").read_text()))
+    assert (statuses(), last_state("group/slow")["step"] > 0) == (["running", "stopped"], True)
+    assert "hung did not stop" in caplog.text
+    assert last_state("group/hung")["step"] >= 40
+
+
+def test_workers_see_no_gpu_know_registered_ids_and_start_where_the_command_did(monkeypatch):
+    Path("data").mkdir()
+    Path("data/prices.csv").touch()
+    monkeypatch.setitem(gym.registry, "Wanders-v0", gym.envs.registration.EnvSpec("Wanders-v0", "worker_toys:Wanders"))
+    flags = ["--algo=a2c", "--env=Wanders-v0", *set_flags(SETTINGS | {"n_envs": 1}), "--seeds=0,1", "--jobs=1"]
+    result = cli("train", *flags, "--out=group")
+    assert (result.exit_code, statuses()) == (0, ["finished"] * 2), result.stderr
+    assert "tfq plot group " in result.stdout
+    assert [path.name for path in Path("data").iterdir()] == ["prices.csv"]
+    assert {reward for reward, _ in episodes_of("group/seed_1")} == {"0.0"}, "the worker could see GPUs"
 
 
 @pytest.mark.parametrize(

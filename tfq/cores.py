@@ -10,6 +10,11 @@ def share_machine(jobs: int) -> None:
     os.environ[_JOBS] = str(max(1, jobs))
 
 
+def hide_gpus() -> None:
+    """Before TensorFlow loads. An empty value would not do, since Windows takes it for none."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
 def jobs_on_machine() -> int:
     return int(os.environ.get(_JOBS, 1))
 

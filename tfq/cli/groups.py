@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import chdir, closing
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -20,30 +20,33 @@ log = logging.getLogger(__name__)
 
 def train(settings: "Settings", seeds: list[int], out: str | None, jobs: int | None, ray: str | None) -> None:
     from tfq.experiments.groups import Group
-    from tfq.experiments.pools import open_pool
-    from tfq.runner.launch import require_trainable
 
-    require_trainable(settings)
-    pool = open_pool(settings, len(seeds), jobs, ray)
+    pool = _checked_pool(settings, len(seeds), jobs, ray)
     _finish(Group.create(settings, seeds, out), pool, ray)
 
 
 def resume(group: "Group", steps: Any, jobs: int | None, ray: str | None) -> None:
+    left = len(group.jobs_left(ray) if steps is None else group.seeds)
+    if not left:
+        return click.echo(f"{group.given_path} is finished. Extend it with --steps.")
+    return _finish(group, _checked_pool(group.settings(), left, jobs, ray), ray, steps)
+
+
+def _checked_pool(settings: "Settings", count: int, jobs: int | None, ray: str | None) -> "Pool":
     from tfq.experiments.pools import open_pool
     from tfq.runner.launch import require_trainable
 
-    left = len(group.jobs_left(ray) if steps is None else group.seeds)
-    if not left:
-        return click.echo(f"{group.path} is finished. Extend it with --steps.")
-    require_trainable(settings := group.settings())
-    return _finish(group, open_pool(settings, left, jobs, ray), ray, steps)
+    # Both run the user's code. Wherever that goes, the group and its workers start where the command did.
+    with chdir("."):
+        require_trainable(settings)
+        return open_pool(settings, count, jobs, ray)
 
 
 def _finish(group: "Group", pool: "Pool", ray: str | None, steps: Any = None) -> None:
     from tfq.runner.folder import RunFolder
 
-    settings, name = group.settings(), options.quoted(group.path)
-    click.echo(f"Training {settings.algo} on {settings.env} in {group.path}, {pool.capacity} at a time", err=True)
+    settings, name = group.settings(), options.quoted(group.given_path)
+    click.echo(f"Training {settings.algo} on {settings.env} in {group.given_path}, {pool.capacity} at a time", err=True)
     again, failed = f"tfq resume {name}" + (f" --ray {ray}" if ray else ""), []
     for job, failure in followed(group.train(pool, ray, steps), f"Continue with: {again}"):
         log.info(f"{job.name} failed. {failure}" if failure else f"{job.name} finished")

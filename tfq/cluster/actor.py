@@ -29,7 +29,7 @@ class Segment(NamedTuple):
 def actor_settings(settings: Settings, index: int) -> Settings:
     """Each actor has its own seed, and its own place on a ladder from bold to careful (Horgan et al. 2018)."""
     place = index / (settings.actors - 1) if settings.actors > 1 else 0.0
-    changes: dict[str, Any] = {"seed": integer_seed(settings.seed, Stream.ACTORS, index)}
+    changes: dict[str, Any] = {"seed": integer_seed(settings.seed, Stream.ACTORS, index), "device": "cpu"}
     if isinstance(settings, DQNSettings):
         epsilon = settings.actor_epsilon ** (1 + 7 * place)
         changes |= {"exploration_initial_eps": epsilon, "exploration_final_eps": epsilon}

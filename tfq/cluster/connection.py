@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import socket
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,10 +22,15 @@ class Cluster:
         self.ray: Any = import_extra("ray", "ray", "--ray")
         _require_listening(address)
         if not self.ray.is_initialized():
+            on_sigterm = signal.getsignal(signal.SIGTERM)
             try:
                 self.ray.init(address, logging_level=logging.ERROR)
             except (ConnectionError, ValueError, RuntimeError, self.ray.exceptions.RayError) as error:
                 raise RunError(f"Cannot join the Ray cluster at {address}: {error} {_START}") from error
+            # Ray puts in a handler of its own, which exits without a word.
+            if signal.getsignal(signal.SIGTERM) != on_sigterm:
+                signal.signal(signal.SIGTERM, on_sigterm or signal.SIG_DFL)
+        self.gpus: float = self.ray.cluster_resources().get("GPU", 0.0)
         self.cpus: float = self.ray.cluster_resources().get("CPU", 0.0)
         if not self.cpus:
             raise RunError(f"The Ray cluster at {address} offers no CPU, so nothing would ever run on it.")

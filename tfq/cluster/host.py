@@ -1,10 +1,15 @@
 """The class that Ray starts for an actor. It loads TensorFlow and the user's code only once it is running."""
 
+import atexit
+import shutil
+import tempfile
+from pathlib import Path
 from typing import Any
 
 from tfq.cluster.parcels import Parcel, install
+from tfq.cluster.script import adopt
 from tfq.config.settings import Settings
-from tfq.cores import machine_cores, share_machine
+from tfq.cores import hide_gpus, machine_cores, share_machine
 from tfq.errors import portable
 
 
@@ -17,7 +22,12 @@ class ActorHost:
         """A segment or an error. An error in a constructor would look like a death, so the actor is made here."""
         try:
             if self._actor is None:
-                install(self._code)
+                # Ray hides no GPU from a worker that asked for none.
+                hide_gpus()
+                folder = Path(tempfile.mkdtemp(prefix="tfq-code-"))
+                atexit.register(shutil.rmtree, folder, ignore_errors=True)
+                install(self._code, folder)
+                adopt(self._code.script)
                 share_machine(machine_cores())
                 from tfq.cluster.actor import RemoteActor
 

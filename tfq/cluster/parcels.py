@@ -1,16 +1,14 @@
 """Files as messages: the user's modules on their way to a worker, and run folders in both directions."""
 
-import atexit
 import os
-import shutil
 import site
 import sys
 import sysconfig
-import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
+from tfq.cluster.script import Script, from_script
 from tfq.config.settings import Settings
 from tfq.envs.imports import import_callable, import_module
 from tfq.errors import RunError, UsageError
@@ -29,6 +27,7 @@ class Piece(NamedTuple):
 class Parcel(NamedTuple):
     version: str
     pieces: list[Piece]
+    script: Script
 
 
 def files_in(folder: Path) -> Iterator[Path]:
@@ -45,8 +44,12 @@ def files_in(folder: Path) -> Iterator[Path]:
 def pieces_of(files: Iterable[Path], root: Path) -> Iterator[Piece]:
     for path in files:
         with path.open("rb") as file:
-            for _ in range(path.stat().st_size // _PIECE_BYTES + 1):
-                yield Piece(path.relative_to(root).as_posix(), file.read(_PIECE_BYTES))
+            yield from pieces_from(file, path.relative_to(root).as_posix())
+
+
+def pieces_from(file: BinaryIO, name: str) -> Iterator[Piece]:
+    for _ in range(os.fstat(file.fileno()).st_size // _PIECE_BYTES + 1):
+        yield Piece(name, file.read(_PIECE_BYTES))
 
 
 def append(piece: Piece, folder: Path) -> None:
@@ -91,15 +94,15 @@ def users_code(settings: Settings) -> Parcel:
             f"Your modules are too large to send to the cluster, above all {max(sizes, key=sizes.__getitem__)}. "
             "Install that on every node instead."
         )
-    return Parcel(VERSION, [piece for place, paths in files.items() for piece in pieces_of(paths, place.parent)])
+    pieces = [piece for place, paths in files.items() for piece in pieces_of(paths, place.parent)]
+    return Parcel(VERSION, pieces, from_script(settings))
 
 
-def install(code: Parcel) -> None:
+def install(code: Parcel, folder: Path) -> None:
     """On a worker: makes the user's modules importable, from a folder that becomes the current one."""
     if code.version != VERSION:
         raise RunError(f"A worker has tfq {VERSION}, and the command has {code.version}. Install one version on all.")
-    folder = Path(tempfile.mkdtemp(prefix="tfq-code-"))
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
     for piece in code.pieces:
         append(piece, folder)
     os.chdir(folder)

@@ -24,7 +24,9 @@ FORMAT = 1
 
 class Group:
     def __init__(self, path: Path) -> None:
-        self.path, self._config = path, path / "config.yaml"
+        # An environment may change the working directory.
+        self.given_path, self.path = path, path.absolute()
+        self._config = self.path / "config.yaml"
         record = path / GROUP_RECORD
         self.seeds = parse_versioned(record.read_bytes(), str(record), FORMAT).get("seeds", [])
         if not (isinstance(self.seeds, list) and self.seeds and all(type(seed) is int for seed in self.seeds)):
@@ -67,7 +69,7 @@ class Group:
         settings = self.settings()
         actors_at = ray if settings.actors else None
         return [
-            Job(prefix + run.name, changed(settings, {"seed": seed}), run.absolute(), actors_at=actors_at)
+            Job(prefix + run.name, changed(settings, {"seed": seed}), run, actors_at=actors_at)
             for seed, run in zip(self.seeds, self.runs, strict=True)
             if not _is_finished(RunFolder(run), settings.steps)
         ]
@@ -125,6 +127,8 @@ def warn_if_unlike(runs: Sequence[Path]) -> None:
 
 def runs_in(path: Path) -> list[Path]:
     """The runs of a group, of any other folder of runs, or a run itself."""
+    # Their environment may change the working directory.
+    path = path.absolute()
     if Group.lies_in(path):
         return Group(path).runs
     if RunFolder(path).record.is_file():

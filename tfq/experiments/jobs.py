@@ -1,7 +1,10 @@
 """One training run as a job: what is sent to a worker, and what comes back."""
 
 import logging
+import signal
+import threading
 from collections.abc import Generator, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from logging.handlers import QueueHandler
 from pathlib import Path
@@ -28,6 +31,7 @@ class Job:
 
 class Ended(NamedTuple):
     failure: str | None
+    has_died: bool = False  # its process is gone, so another attempt may succeed
 
 
 Message = Report | str | Ended
@@ -48,7 +52,20 @@ class Pool(Protocol):
         """The job still sends its `Ended`."""
 
     def close(self) -> None:
-        """Stops what is still running."""
+        """Stops what is still running, which saves itself first."""
+
+
+@contextmanager
+def sigterm_ignored() -> Iterator[None]:
+    """While runs are saving: `timeout` and some schedulers deliver one SIGTERM twice."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
 
 
 def run_job(job: Job) -> Generator[Message, None, None]:

@@ -1,57 +1,108 @@
 """Jobs in spawned processes on this machine. A process takes one job after another, to load TensorFlow only once."""
 
+import logging
 import multiprocessing
 import os
-import signal
-import threading
 import time
-from contextlib import closing, suppress
-from multiprocessing.connection import Connection, wait
-from types import FrameType
+from contextlib import suppress
+from multiprocessing.connection import wait
 
-from tfq.cores import share_machine
-from tfq.experiments.jobs import Ended, Job, Message, run_job
+import psutil
 
-_CANCEL = "cancel"
-_SECONDS_TO_SAVE = 120
+from tfq.experiments.jobs import Ended, Job, Message, sigterm_ignored
+from tfq.experiments.worker import CANCEL, STOP, Setup, serve
+from tfq.files import PARTIAL_SUFFIX
+from tfq.runner.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_STOP = 14.0
+_SECONDS_TO_SAVE = 600.0
 
 
 class _Worker:
-    def __init__(self, jobs: int) -> None:
+    def __init__(self, setup: Setup) -> None:
         context = multiprocessing.get_context("spawn")
-        self.pipe, theirs = context.Pipe()
-        self.process = context.Process(target=_serve, args=(theirs, jobs))
+        # A pipe each way, since Windows cannot write to one while another thread waits to read from it.
+        (their_orders, self._orders), (self.messages, their_messages) = context.Pipe(False), context.Pipe(False)
+        self.process = context.Process(target=serve, args=(their_orders, their_messages, setup))
         self.process.start()
-        theirs.close()
+        their_orders.close()
+        their_messages.close()
         self.job: Job | None = None
+        self._directory = os.getcwd()
+        self._leftovers: set[int] = set()
+
+    def take(self, job: Job) -> None:
+        self.job = job
+        self._leftovers = self._partial_checkpoints()
+        self.send(job)
+
+    def send(self, order: Job | str) -> None:
+        # A dead worker is reported by the read that follows.
+        with suppress(OSError):
+            self._orders.send(order)
+
+    def _partial_checkpoints(self) -> set[int]:
+        """By the time of their last change, which tells one that is being written from what a kill left behind."""
+        with suppress(OSError):
+            paths = RunFolder(self.job.folder).checkpoints.glob(f"*{PARTIAL_SUFFIX}") if self.job else ()
+            return {path.stat().st_mtime_ns for path in paths}
+        return set()
+
+    @property
+    def is_saving(self) -> bool:
+        return bool(self._partial_checkpoints() - self._leftovers)
+
+    @property
+    def is_reusable(self) -> bool:
+        """Not after a change of directory. Changing back would break a module that moves once, when it is imported."""
+        with suppress(psutil.Error, OSError):
+            return self.process.is_alive() and os.path.samefile(psutil.Process(self.process.pid).cwd(), self._directory)
+        return False
+
+    def kill(self) -> None:
+        """With the processes of its environments."""
+        with suppress(psutil.Error):
+            for child in psutil.Process(self.process.pid).children(recursive=True) if self.process.is_alive() else ():
+                with suppress(psutil.Error):
+                    child.kill()
+        self.process.kill()
+        self.process.join()
+        self._orders.close()
+        self.messages.close()
 
 
 class LocalPool:
-    def __init__(self, capacity: int) -> None:
-        self.capacity = capacity
+    def __init__(self, capacity: int, setup: Setup) -> None:
+        self.capacity, self._setup = capacity, setup
         self._workers: list[_Worker] = []
 
     def submit(self, job: Job) -> None:
+        self._dismiss([worker for worker in self._workers if not worker.job and not worker.is_reusable])
         if all(worker.job for worker in self._workers):
-            self._workers.append(_Worker(self.capacity))
-        worker = next(worker for worker in self._workers if not worker.job)
-        worker.job = job
-        # A dead worker is reported by the read that follows.
-        with suppress(OSError):
-            worker.pipe.send(job)
+            self._workers.append(_Worker(self._setup))
+        next(worker for worker in self._workers if not worker.job).take(job)
 
     def receive(self) -> tuple[Job, Message]:
-        busy = {worker.pipe: worker for worker in self._workers if worker.job}
-        worker = busy[wait(busy)[0]]  # type: ignore[index]
-        job = worker.job
+        while not (received := self.poll(1.0)):
+            pass
+        return received
+
+    def poll(self, seconds: float) -> tuple[Job, Message] | None:
+        busy = [worker for worker in self._workers if worker.job]
+        ready = wait([worker.messages for worker in busy], seconds)
+        # A dead worker's pipe stays open if a process that its environment forked lives on.
+        worker = next((each for each in busy if each.messages in ready or not each.process.is_alive()), None)
+        if not worker:
+            return None
+        job, message = worker.job, None
         assert job
-        try:
-            message = worker.pipe.recv()
-        except (EOFError, OSError):
-            worker.process.join()
-            worker.pipe.close()
-            self._workers.remove(worker)
-            message = Ended(f"Its process ended with exit code {worker.process.exitcode}.")
+        with suppress(EOFError, OSError):
+            message = worker.messages.recv() if worker.messages.poll() else None
+        if message is None:
+            self._dismiss([worker])
+            return job, Ended(f"Its process ended with exit code {worker.process.exitcode}.", has_died=True)
         if isinstance(message, Ended):
             worker.job = None
         return job, message
@@ -59,55 +110,31 @@ class LocalPool:
     def cancel(self, job: Job) -> None:
         for worker in self._workers:
             if worker.job is job:
-                with suppress(OSError):
-                    worker.pipe.send(_CANCEL)
+                worker.send(CANCEL)
 
     def close(self) -> None:
-        """A run saves itself on SIGTERM. A second Ctrl-C ends the wait for that."""
-        deadline = time.monotonic() + _SECONDS_TO_SAVE
+        self._dismiss(list(self._workers))
+
+    def _dismiss(self, workers: list[_Worker]) -> None:
+        """Each run saves itself. One that neither ends nor saves is killed. A second Ctrl-C ends the wait."""
+        started = time.monotonic()
+        deadlines = dict.fromkeys(workers, started + _SECONDS_TO_STOP)
         try:
-            for worker in self._workers:
-                worker.process.terminate()
-                worker.pipe.close()
-            for worker in self._workers:
-                worker.process.join(max(0.0, deadline - time.monotonic()))
+            with sigterm_ignored():
+                for worker in workers:
+                    worker.send(STOP)
+                    # Nobody reads it any more, and a full pipe would hold the run up.
+                    worker.messages.close()
+                while alive := [worker for worker in workers if worker.process.is_alive()]:
+                    wait([worker.process.sentinel for worker in alive], 0.1)
+                    for worker in alive:
+                        if worker.is_saving:
+                            deadlines[worker] = min(time.monotonic() + _SECONDS_TO_STOP, started + _SECONDS_TO_SAVE)
+                        if time.monotonic() > deadlines[worker]:
+                            worker.kill()
+                            if worker.job:
+                                log.warning(f"{worker.job.name} did not stop, so it stays on its last checkpoint.")
         finally:
-            for worker in self._workers:
-                worker.process.kill()
-                worker.process.join()
-
-
-def _serve(pipe: Connection, jobs: int) -> None:
-    share_machine(jobs)
-    # Ctrl-C reaches the whole group. The parent answers it with SIGTERM, so that each run is told once.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, _stop)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    with suppress(EOFError, OSError, KeyboardInterrupt):
-        while True:
-            # A cancellation may arrive just after its job has ended.
-            if (job := pipe.recv()) != _CANCEL:
-                pipe.send(_run(job, pipe))
-
-
-def _run(job: Job, pipe: Connection) -> Ended:
-    with closing(run_job(job)) as messages:
-        for message in messages:
-            if isinstance(message, Ended):
-                return message
-            pipe.send(message)
-            if pipe.poll() and pipe.recv() == _CANCEL:
-                break
-    return Ended(None)
-
-
-def _stop(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt
-
-
-def _end_with_parent() -> None:
-    """A run that outlived a killed command would keep its folder locked."""
-    parent = multiprocessing.parent_process()
-    assert parent
-    parent.join()
-    os._exit(1)
+            for worker in workers:
+                worker.kill()
+                self._workers.remove(worker)

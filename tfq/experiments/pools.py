@@ -3,11 +3,14 @@
 import logging
 
 from tfq.cluster.connection import Cluster
+from tfq.cluster.script import from_script
 from tfq.config.settings import Settings
 from tfq.cores import usable_cores
+from tfq.errors import UsageError
 from tfq.experiments.jobs import Pool
 from tfq.experiments.local_pool import LocalPool
 from tfq.experiments.ray_pool import RayPool
+from tfq.experiments.worker import Setup
 from tfq.runner.launch import require_cluster_for_actors
 
 log = logging.getLogger(__name__)
@@ -24,10 +27,19 @@ def open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None)
             most = max(1, int(cluster.cpus // settings.actors))
             if jobs and jobs > most:
                 log.warning(f"The cluster has CPUs for the actors of {most} runs, so no more than that run at once.")
-            return LocalPool(min(count, most, jobs or 1))
+            return _local_pool(settings, min(count, most, jobs or 1))
         cpus = min(threads, cluster.cpus)
-        return RayPool(cluster, min(count, jobs or int(cluster.cpus // cpus)), cpus)
+        most, has_gpu = int(cluster.cpus // cpus), settings.device == "gpu"
+        if has_gpu:
+            if cluster.gpus < 1:
+                raise UsageError(f"device is gpu, and the Ray cluster at {ray} offers no GPU. Use device=auto or cpu.")
+            most = min(most, int(cluster.gpus))
+        return RayPool(cluster, min(count, jobs or most), cpus, has_gpu)
     capacity = min(count, jobs or max(1, usable_cores() // threads))
     if capacity * threads > usable_cores():
         log.warning(f"{capacity} jobs of {threads} threads each are more than this machine's {usable_cores()} cores.")
-    return LocalPool(capacity)
+    return _local_pool(settings, capacity)
+
+
+def _local_pool(settings: Settings, capacity: int) -> LocalPool:
+    return LocalPool(capacity, Setup(capacity, settings.device == "gpu", from_script(settings)))

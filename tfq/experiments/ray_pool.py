@@ -1,117 +1,118 @@
-"""Jobs as Ray tasks. A run folder travels to the worker and back as messages, so no file system has to be shared."""
+"""Jobs on Ray workers. A run folder travels there and back as messages, so no file system has to be shared."""
 
-import shutil
-import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+import logging
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import dataclass
 from typing import Any
 
 from tfq.cluster.connection import Cluster
-from tfq.cluster.parcels import Parcel, Piece, append, files_in, install, pieces_of
-from tfq.cores import machine_cores, share_machine
-from tfq.errors import TfqError
-from tfq.experiments.jobs import Ended, Job, Message, run_job
-from tfq.files import writing
+from tfq.cluster.parcels import Piece, files_in, pieces_of
+from tfq.experiments.jobs import Ended, Job, Message, sigterm_ignored
+from tfq.experiments.mirror import Copy, Listing
+from tfq.experiments.ray_host import Item, JobHost
+
+log = logging.getLogger(__name__)
 
 _MOST_ATTEMPTS = 3
+_SECONDS_TO_TIDY = 5
 
 
 @dataclass
 class _Task:
     job: Job
-    stream: Any
+    host: Any
+    copy: Copy
     attempt: int
+    # A future, since Ray's own waiting turns every signal into a plain Ctrl-C.
+    reply: Future[Item]
+    has_started: bool = False
     is_cancelled: bool = False
 
 
 class RayPool:
-    def __init__(self, cluster: Cluster, capacity: int, cpus_each: float) -> None:
-        self.capacity, self._cpus, self._ray = capacity, cpus_each, cluster.ray
-        self._code = cluster.ray.put(cluster.code)
-        # Ray's own retry skips as many messages as the first attempt sent, though a second need not send the same.
-        self._function = cluster.ray.remote(num_cpus=cpus_each, max_retries=0)(_work)
+    def __init__(self, cluster: Cluster, capacity: int, cpus_each: float, has_gpu: bool) -> None:
+        self.capacity, self._ray = capacity, cluster.ray
+        self._arguments = cluster.ray.put(cluster.code), cpus_each, has_gpu
+        self._hosts = cluster.ray.remote(num_cpus=cpus_each, num_gpus=int(has_gpu))(JobHost)
         self._tasks: list[_Task] = []
+        self._idle: list[Any] = []
 
     def submit(self, job: Job, attempt: int = 1) -> None:
-        if _replaced(job).exists() and not job.folder.exists():
-            # A kill fell between the two renames of `_adopt`.
-            _replaced(job).rename(job.folder)
-        shutil.rmtree(_incoming(job), ignore_errors=True)
+        copy = Copy(job.folder)
         stored = list(pieces_of(files_in(job.folder), job.folder))
-        self._tasks.append(_Task(job, self._function.remote(self._code, job, stored, self._cpus), attempt))
+        host = self._idle.pop() if self._idle else self._hosts.remote(*self._arguments)
+        self._tasks.append(_Task(job, host, copy, attempt, host.start.remote(job, stored).future()))
 
     def receive(self) -> tuple[Job, Message]:
+        # No job was waiting for these, and one that is pending may need their CPUs.
+        self._dismiss_idle()
         while True:
-            (stream,), _ = self._ray.wait([task.stream for task in self._tasks])
-            task = next(task for task in self._tasks if task.stream is stream)
-            try:
-                message = self._ray.get(next(stream))
-            except (self._ray.exceptions.RayError, StopIteration) as error:
-                return task.job, self._lost(task, error)
-            if isinstance(message, Piece):
-                append(message, _incoming(task.job))
-                continue
-            if isinstance(message, Ended):
-                self._tasks.remove(task)
-                _adopt(task.job)
-            return task.job, message
+            task, message = self._next()
+            if isinstance(message, Ended) and message.has_died:
+                if task.is_cancelled:
+                    return task.job, Ended(None)
+                if task.attempt < _MOST_ATTEMPTS:
+                    self.submit(task.job, task.attempt + 1)
+                    return task.job, "Its worker died, so another takes it up from its last checkpoint."
+            if message is not None:
+                return task.job, message
 
-    def _lost(self, task: _Task, error: Exception) -> Message:
-        self._tasks.remove(task)
-        if task.is_cancelled:
-            return Ended(None)
-        if task.attempt == _MOST_ATTEMPTS or isinstance(error, self._ray.exceptions.RayTaskError):
-            shutil.rmtree(_incoming(task.job), ignore_errors=True)
-            return Ended(f"Its Ray task failed: {error}")
-        self.submit(task.job, task.attempt + 1)
-        return "Its worker died, so it starts again on another."
+    def _next(self) -> tuple[_Task, Message | None]:
+        done = wait([task.reply for task in self._tasks], return_when=FIRST_COMPLETED).done
+        task = next(task for task in self._tasks if task.reply in done)
+        # In turn, so that one large folder holds up no other job.
+        self._tasks.sort(key=lambda each: each is task)
+        try:
+            item = task.reply.result()
+        except self._ray.exceptions.RayError as error:
+            self._drop(task)
+            has_died = not isinstance(error, self._ray.exceptions.RayTaskError)
+            return task, Ended(f"Its Ray worker failed: {error}", has_died)
+        task.has_started = True
+        if isinstance(item, Ended):
+            self._tasks.remove(task)
+            self._idle.append(task.host)
+            return task, item
+        if isinstance(item, Piece | Listing):
+            task.copy.take(item)
+            item = None
+        task.reply = task.host.next.remote().future()
+        return task, item
 
     def cancel(self, job: Job) -> None:
         for task in self._tasks:
             if task.job is job:
                 task.is_cancelled = True
-                self._ray.cancel(task.stream)
+                task.host.cancel.remote()
 
     def close(self) -> None:
-        for task in self._tasks:
-            self._ray.cancel(task.stream)
-            shutil.rmtree(_incoming(task.job), ignore_errors=True)
+        """Each run saves itself and comes home. A second Ctrl-C ends the wait for that."""
+        try:
+            with sigterm_ignored():
+                for task in list(self._tasks):
+                    if task.has_started:
+                        task.copy.drop_pieces()
+                        task.reply = task.host.stop.remote().future()
+                    else:
+                        self._drop(task)
+                while self._tasks:
+                    task, message = self._next()
+                    if isinstance(message, str):
+                        log.warning(message)
+                    elif isinstance(message, Ended) and message.failure:
+                        log.warning(f"{task.job.name} stays on the last checkpoint that it sent. {message.failure}")
+        finally:
+            for task in list(self._tasks):
+                self._drop(task)
+            self._dismiss_idle()
 
+    def _drop(self, task: _Task) -> None:
+        self._tasks.remove(task)
+        self._ray.kill(task.host)
+        task.copy.drop_pieces()
 
-def _incoming(job: Job) -> Path:
-    return job.folder.with_name(f".{job.folder.name}.incoming")
-
-
-def _replaced(job: Job) -> Path:
-    return job.folder.with_name(f".{job.folder.name}.replaced")
-
-
-def _adopt(job: Job) -> None:
-    """Puts a folder that has arrived whole in the place of the one that was sent."""
-    if not _incoming(job).exists():
-        return
-    sent = _replaced(job)
-    with writing(job.folder):
-        shutil.rmtree(sent, ignore_errors=True)
-        if job.folder.exists():
-            job.folder.rename(sent)
-        _incoming(job).rename(job.folder)
-    shutil.rmtree(sent, ignore_errors=True)
-
-
-def _work(code: Parcel, job: Job, stored: list[Piece], cpus: float) -> Iterator[Message | Piece]:
-    try:
-        install(code)
-    except TfqError as error:
-        yield Ended(str(error))
-        return
-    share_machine(int(machine_cores() / cpus))
-    with tempfile.TemporaryDirectory(prefix="tfq-run-") as scratch:
-        folder = Path(scratch, job.folder.name)
-        while stored:
-            append(stored.pop(0), folder)
-        for message in run_job(replace(job, folder=folder)):
-            if isinstance(message, Ended) and job.exports:
-                yield from pieces_of(files_in(folder), folder)
-            yield message
+    def _dismiss_idle(self) -> None:
+        hosts, self._idle = self._idle, []
+        wait([host.close.remote().future() for host in hosts], _SECONDS_TO_TIDY)
+        for host in hosts:
+            self._ray.kill(host)
