@@ -50,6 +50,7 @@ SAVED_AGAIN = {
     "decimal commas": lambda text: through_spreadsheet(text, lambda cell: cell.replace(".", ","), delimiter=";"),
     "quoted decimal commas": lambda text: through_spreadsheet(text, lambda cell: cell.replace(".", ",")),
     "thousands": lambda text: through_spreadsheet(text, lambda cell: f"{float(cell):,.3f}"),
+    "typeset": lambda text: text.replace("-8", "\u22128").replace("1234", "1\xa0234").encode(),
     "empty rows": lambda text: text.replace("\n", "\n,,\n \n").encode(),
     "capitals": lambda text: text.replace("r,l,t", "R, L, T").encode(),
     "title": lambda text: f"Läufe, März\n\n{text}".encode("cp1252"),

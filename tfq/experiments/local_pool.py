@@ -16,7 +16,7 @@ from tfq.runner.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_STOP = 14.0
+_SECONDS_TO_STOP = 12.0
 _SECONDS_TO_SAVE = 600.0
 
 

@@ -136,9 +136,14 @@ class _Table:
         return False
 
 
+def _plain(cell: str) -> str:
+    """Without the minus sign and the fixed spaces between thousands that some locales write."""
+    return cell if cell.isascii() else re.sub(r"[\xa0\u202f](?=\d{3})", "", cell.replace("\u2212", "-"))
+
+
 def _decimal_mark(cells: Iterable[str]) -> str | None:
     """As the first number that can be read in only one way has it."""
-    for cell in cells:
+    for cell in map(_plain, cells):
         if (found := re.fullmatch(r"[-+\d.,]*([.,])\d+([eE].*)?", cell)) and not (
             _EITHER_MARK.fullmatch(cell) or cell.count(found[1]) > 1
         ):
@@ -147,18 +152,18 @@ def _decimal_mark(cells: Iterable[str]) -> str | None:
 
 
 def _number(cell: str, column: str, mark: str | None) -> float:
-    text = cell
+    text = _plain(cell)
     if mark == ",":
-        text = cell.replace(".", "" if _GROUPED[","].fullmatch(cell) else "?").replace(",", ".")
-    elif "," in cell and _GROUPED["."].fullmatch(cell):
+        text = text.replace(".", "" if _GROUPED[","].fullmatch(text) else "?").replace(",", ".")
+    elif "," in text and _GROUPED["."].fullmatch(text):
         if not mark:
             raise ValueError(f"the comma of {cell!r} may mark decimals or thousands. Save it with decimal points")
-        text = cell.replace(",", "")
+        text = text.replace(",", "")
     try:
         number = float(text)
     except ValueError:
         number = math.nan
     if not math.isfinite(number):
-        like = f" with the file's decimal mark {mark!r}" if mark and {".", ","} & set(cell) else ""
+        like = f" with the file's decimal mark {mark!r}" if mark and (set(".,") - {mark}) & set(cell) else ""
         raise ValueError(f"{column} is {repr(cell[:40]) if cell else 'empty'}, which is not a number{like}")
     return number
