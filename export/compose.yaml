@@ -1,4 +1,4 @@
-# TF Serving on a folder of versions, with labels and batching:
+# TF Serving on a folder of versions, with labels:
 #   MODEL_BASE=$PWD/models/policy docker compose -f export/compose.yaml up
 services:
   policy:
@@ -15,5 +15,6 @@ services:
       - --model_config_file=/config/models.config
       - --model_config_file_poll_wait_seconds=5
       - --allow_version_labels_for_unavailable_models=true
-      - --enable_batching=true
-      - --batching_parameters_file=/config/batching.config
+      # Batching is off, since one bad request would fail every request in its batch. See docs/serving.md.
+      # - --enable_batching=true
+      # - --batching_parameters_file=/config/batching.config
