@@ -13,6 +13,8 @@ from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, Description
 from tfq.serving.protos import predict_pb2, prediction_service_pb2_grpc
 
 _URL = re.compile(r"grpc://([^/]+:\d+)/([^/]+)(?:/versions/(\d{1,18})|/labels/([^/]+))?/?")
+# The default of 4 MiB is less than a server may answer to a request that it accepts.
+_ANY_REPLY = ("grpc.max_receive_message_length", -1)
 
 
 class GrpcModel:
@@ -21,7 +23,8 @@ class GrpcModel:
             raise UsageError(f"{url} must have the form grpc://HOST:PORT/NAME[/versions/N].")
         address, name, version, label = parts.groups()
         self._url, self._timeout = url, timeout
-        self._channel = grpc.insecure_channel(address)
+        # The channel lets go of an idle connection before the server does, which gRPC would report on stderr.
+        self._channel = grpc.insecure_channel(address, [("grpc.client_idle_timeout_ms", 10_000), _ANY_REPLY])
         self._stub = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
         self._spec = {"name": name, "version": version and {"value": int(version)}, "version_label": label}
         reply = self._predict(DESCRIBE, {DESCRIBE_INPUT: np.zeros(1, np.float32)})

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -52,9 +53,7 @@ class RestModel:
 
     def _request(self, url: str, body: bytes | None = None) -> Any:
         try:
-            response = self._session.request(
-                "POST" if body else "GET", url, data=body, timeout=self._timeout, **self._settings
-            )
+            response = self._send(url, body)
         except requests.Timeout:
             raise RunError(f"{url} did not answer within {self._timeout:g} seconds.") from None
         except requests.RequestException as error:
@@ -70,6 +69,17 @@ class RestModel:
             cause = reply.get("error", reply) if isinstance(reply, dict) else reply
             raise RunError(f"{url} answered {response.status_code}: {cause}")
         return reply
+
+    def _send(self, url: str, body: bytes | None) -> requests.Response:
+        method = "POST" if body else "GET"
+        send = partial(self._session.request, method, url, data=body, timeout=self._timeout, **self._settings)
+        try:
+            return send()
+        except requests.ConnectionError as error:
+            if isinstance(error, requests.Timeout):
+                raise
+            # A server may close an idle connection just as it is used. A prediction changes nothing, so ask again.
+            return send()
 
     def close(self) -> None:
         self._session.close()
