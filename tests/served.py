@@ -31,18 +31,24 @@ def eventually(condition, seconds=60):
 
 
 @contextmanager
-def serving(base, *flags):
+def serving(base, *flags, program=TFQ, **options):
     rest_port, grpc_port = free_ports(2)
-    arguments = [*TFQ, "serve", str(base), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}", *flags]
+    arguments = [*program, "serve", str(base), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}", *flags]
     with subprocess.Popen(
-        arguments + ["--tf-serving"] * IS_TF_SERVING, env=CHILD_ENV, stdout=subprocess.PIPE, text=True
+        arguments + ["--tf-serving"] * IS_TF_SERVING, env=CHILD_ENV, stdout=subprocess.PIPE, text=True, **options
     ) as process:
         try:
             greeting = [process.stdout.readline().strip() for _ in range(4)]
             rest, grpc = (line.split()[1] for line in greeting[:2])
             eventually(lambda: "AVAILABLE" in requests.get(rest).text)
             yield SimpleNamespace(
-                process=process, rest=rest, grpc=grpc, address=f"127.0.0.1:{grpc_port}", curl=greeting[3]
+                process=process,
+                rest=rest,
+                grpc=grpc,
+                address=f"127.0.0.1:{grpc_port}",
+                curl=greeting[3],
+                rest_port=rest_port,
+                grpc_port=grpc_port,
             )
         finally:
             process.terminate()

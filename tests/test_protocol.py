@@ -1,5 +1,6 @@
 """What a client may rely on, from the embedded server and from TF Serving alike."""
 
+import gzip
 import json
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from served import embedded_only, serving
 import tfq
 from tfq.backend import tf
 from tfq.serving import protos
+from tfq.serving.server import proto_tensors
+from tfq.serving.server.grpc_services import SCHEMA
 
 ROW = {"shelf.on_hand": [0.5, 1], "shelf.class": 2, "action_mask": [0, 0, 1, 0], "recurrent_state": [0] * 4}
 MODELS = {
@@ -148,9 +151,25 @@ def test_an_unknown_model_or_version_is_a_404(servers):
             tfq.load(source)
 
 
-def call(server, name="policy", tensor=None, **fields):
+def test_a_label_is_ignored_by_the_status_and_looked_up_before_the_model(servers):
+    server = servers["ppo"]
+    assert requests.get(f"{server.rest}/labels/any").json() == requests.get(server.rest).json()
+    assert requests.get(f"{server.rest}2/labels/any").status_code == 404
+    assert requests.get(f"{server.rest}2/labels/any/metadata").status_code == 400
+    assert predict(server, {"instances": [ROW]}, "2/labels/any").status_code == 400
+
+
+def test_other_keys_are_ignored_in_columns_only(servers):
+    columns = {name: [value] for name, value in ROW.items()}
+    assert predict(servers["ppo"], {"inputs": columns | {"note": "text"}}).json()["outputs"]["action"] == [2]
+    assert predict(servers["ppo"], {"inputs": {"shelf.class": [2], "note": "text"}}).status_code == 400
+    assert predict(servers["ppo"], {"instances": [ROW | {"note": 1}]}).status_code == 400
+
+
+def call(server, name="policy", tensor=None, spec=None, **fields):
     tensor = tensor or tf.make_tensor_proto(np.zeros((2, 4), np.float32))
-    request = protos.predict_pb2.PredictRequest(model_spec={"name": name}, inputs={"observation": tensor}, **fields)
+    spec = {"name": name, **(spec or {})}
+    request = protos.predict_pb2.PredictRequest(model_spec=spec, inputs={"observation": tensor}, **fields)
     with grpc.insecure_channel(server.address) as channel:
         return protos.prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=10)
 
@@ -179,6 +198,9 @@ def test_grpc_through_the_official_stubs(servers):
         ({"tensor": tf.make_tensor_proto(np.zeros((1, 4), np.float64))}, "INVALID_ARGUMENT"),
         ({"tensor": tf.make_tensor_proto(np.zeros((4, 1), np.float32))}, "INVALID_ARGUMENT"),
         ({"output_filter": ["nope"]}, "INVALID_ARGUMENT"),
+        ({"output_filter": ["action"] * 2}, "INVALID_ARGUMENT"),
+        ({"spec": {"signature_name": "nope"}}, "FAILED_PRECONDITION"),
+        ({"name": "other", "spec": {"version_label": "any"}}, "INVALID_ARGUMENT"),
     ],
 )
 def test_grpc_errors(servers, arguments, code):
@@ -191,6 +213,10 @@ def test_grpc_errors(servers, arguments, code):
 def test_limits(servers):
     server = servers["dqn"]
     assert predict(server, b" " * (8 * 2**20 + 1)).status_code == 413
+    assert requests.post(f"{server.rest}:predict", iter([b" " * 2**20] * 9)).status_code == 413
+    packed = {"headers": {"Content-Encoding": "gzip"}, "url": f"{server.rest}:predict"}
+    assert requests.post(data=gzip.compress(b" " * 9 * 2**20), **packed).status_code == 413
+    assert requests.post(data=gzip.compress(b'{"instances": [[0, 0, 0, 0]]}'), **packed).ok
     assert "nests more than" in predict(server, '{"instances": ' + "[ " * 100_000).json()["error"]
     assert "at most 4096 rows" in predict(server, {"instances": [[0, 0, 0, 0]] * 4097}).json()["error"]
     assert predict(server, {"instances": [[0, 0, 0, 0]], "note": '\\"[' * 99}).ok
@@ -201,6 +227,19 @@ def test_limits(servers):
         each.laddr.ip for each in psutil.Process(server.process.pid).net_connections() if each.status == "LISTEN"
     ]
     assert [ip.removeprefix("::ffff:") for ip in listening] == ["127.0.0.1"] * 2
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int64, np.uint8])
+@pytest.mark.parametrize("values", [[], [7], [1, 2, 3], np.arange(6).reshape(2, 3)])
+def test_tensors_are_read_as_tensorflow_reads_them(dtype, values):
+    tensor = tf.make_tensor_proto(np.array(values, dtype) if len(values) == 2 else values or [0], dtype, (2, 3))
+    if not len(values):
+        tensor = type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape)
+    proto_tensors.define(SCHEMA)
+    raw = protos.predict_pb2.PredictRequest(inputs={"x": tensor}).SerializeToString()
+    np.testing.assert_array_equal(
+        proto_tensors.decode(raw, {"x": dtype}, [])[0]["x"], tf.make_ndarray(tensor), strict=True
+    )
 
 
 JSON = st.recursive(

@@ -3,7 +3,9 @@
 import asyncio
 import os
 import shutil
+import signal
 import socket
+import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,9 +14,9 @@ import numpy as np
 import pytest
 import requests
 from google.protobuf import text_format
-from helpers import CHILD_ENV, ROOT, cli, command, small
+from helpers import CHILD_ENV, ROOT, TFQ, cli, command, small
 from ruamel.yaml import YAML
-from served import embedded_only, eventually, free_ports, serving
+from served import IS_TF_SERVING, embedded_only, eventually, free_ports, serving
 
 import tfq
 from tfq.serving import protos
@@ -82,7 +84,7 @@ def test_releases_drop_no_request(runs, base):
 
 
 def test_a_canary_and_a_rollback_with_the_kits_config(runs, base):
-    text = (KIT / "models.config").read_text().replace("/models/policy", str(base.resolve()))
+    text = (KIT / "models.config").read_text()
     config = Path("models.config")
 
     def point(stable, canary):
@@ -102,6 +104,10 @@ def test_a_canary_and_a_rollback_with_the_kits_config(runs, base):
             sources = f"{server.rest}/labels/stable", f"{server.grpc}/labels/canary"
             eventually(lambda sources=sources, expected=expected: list(map(algo_at, sources)) == expected)
         assert requests.post(f"{server.rest}/labels/other:predict", json=BODY).status_code == 400
+        if not IS_TF_SERVING:
+            # The server sets its own handler, so this holds even where the suite was started with SIGINT ignored.
+            server.process.send_signal(signal.SIGINT)
+            assert server.process.wait(30) == 130
 
 
 def test_the_kit_fits_together():
@@ -113,7 +119,11 @@ def test_the_kit_fits_together():
     assert service["image"].startswith("tensorflow/serving:")
     assert all(port.startswith("127.0.0.1:") for port in service["ports"])
     assert any(volume.endswith(f":{model.base_path}:ro") for volume in service["volumes"])
-    mounted = [flag.partition("=/config/")[2] for flag in service["command"] if "=/config/" in flag]
+    assert not any("batching" in flag for flag in service["command"])
+    with_batching = YAML(typ="safe").load((KIT / "compose.yaml").read_text().replace("# - --", "- --"))
+    flags = with_batching["services"]["policy"]["command"]
+    assert "--enable_batching=true" in flags
+    mounted = [flag.partition("=/config/")[2] for flag in flags if "=/config/" in flag]
     assert sorted(mounted) == sorted(path.name for path in KIT.glob("*.config"))
     assert f"COPY . {model.base_path}\n" in (KIT / "Dockerfile").read_text()
 
@@ -150,12 +160,52 @@ def test_tf_serving_is_started_with_a_warning(base, monkeypatch):
     assert "not on the PATH" in command("serve", base, "--tf-serving").stderr
 
 
-def test_a_port_in_use_gets_one_message(base):
+def test_tf_serving_gets_base_and_later_edits_of_the_config(base):
+    Path("tensorflow_model_server").write_text('#!/bin/sh\necho "$1"\nread line\n')
+    Path("tensorflow_model_server").chmod(0o755)
+    base = base.rename('mod\u00e8les "1"')
+    other = 'config { name: "other" base_path: "/other" }\n  config {'
+    text = (KIT / "models.config").read_text().replace("config {", other)
+    (config := Path("models.config")).write_text(text)
+    arguments = [*TFQ, "serve", base, "--tf-serving", "--models-config", config]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(arguments, env=CHILD_ENV | {"PATH": os.getcwd()}, text=True, **pipes) as server:
+        copy = Path([server.stdout.readline() for _ in range(5)][-1].strip().removeprefix("--model_config_file="))
+
+        def seen():
+            models = text_format.Parse(copy.read_text(), protos.model_server_config_pb2.ModelServerConfig())
+            return [(each.base_path, dict(each.version_labels)) for each in models.model_config_list.config]
+
+        assert seen() == [("/other", {}), (str(base.resolve()), {"stable": 1, "canary": 1})]
+        config.write_text(text[:-20])
+        assert "Serving goes on as before" in [server.stderr.readline() for _ in range(2)][-1]
+        assert seen()[1][1] == {"stable": 1, "canary": 1}
+        config.write_text(text.replace('"canary" value: 1', '"canary" value: 2'))
+        eventually(lambda: seen()[1] == (str(base.resolve()), {"stable": 1, "canary": 2}))
+        server.kill()
+    eventually(lambda: not copy.parent.exists())
+
+
+def test_a_client_asks_again_when_a_connection_closes_under_it():
+    def close_then_refuse(listening):
+        for reply in (b"", b'HTTP/1.1 404 Not Found\r\nContent-Length: 18\r\n\r\n{"error": "again"}'):
+            with listening.accept()[0] as connection:
+                connection.recv(4096)
+                connection.sendall(reply)
+
+    with socket.create_server(("127.0.0.1", 0)) as listening:
+        threading.Thread(target=close_then_refuse, args=[listening], daemon=True).start()
+        with pytest.raises(tfq.RunError, match="answered 404: again"):
+            tfq.load(f"http://127.0.0.1:{listening.getsockname()[1]}/v1/models/policy")
+
+
+@pytest.mark.parametrize(("taken_flag", "free_flag"), [("--grpc-port", "--rest-port"), ("--rest-port", "--grpc-port")])
+def test_a_port_in_use_gets_one_message(base, taken_flag, free_flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = command("serve", base, "--rest-port=0", f"--grpc-port={taken.getsockname()[1]}", timeout=90)
+        result = command("serve", base, f"{free_flag}=0", f"{taken_flag}={taken.getsockname()[1]}", timeout=90)
     assert result.returncode == 1
     assert result.stderr.splitlines()[1:] == [result.stderr.splitlines()[-1]]
-    assert "Choose another --grpc-port" in result.stderr
+    assert taken_flag in result.stderr
 
 
 @pytest.mark.parametrize("form", ["http://127.0.0.1:{}/v1/models/policy", "grpc://127.0.0.1:{}/policy"])

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.errors import TfqError, UsageError
-from tfq.serving.server.options import MAX_ROWS, MAX_WAITING
+from tfq.errors import TfqError
+from tfq.serving.server.limits import LARGE_BYTES, MAX_WAITING
 from tfq.serving.server.refusals import Overloaded
+from tfq.serving.server.tensors import Tensors, count_rows, size_of
 from tfq.serving.session import SessionModel
 
-Tensors = dict[str, np.ndarray]
 _LARGEST_MERGED = 64
 
 
@@ -29,20 +29,29 @@ class Batcher:
         self._waiting: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "model")
+        self._waiting_alone = 0
+        self._thread_for_large = ThreadPoolExecutor(1, "model-large")
 
     async def run(self, model: SessionModel, signature: str, inputs: Tensors) -> Tensors:
-        rows = {len(tensor) if tensor.ndim else 0 for tensor in inputs.values()}
-        if max(rows) > MAX_ROWS:
-            raise UsageError(f"A request may hold at most {MAX_ROWS} rows, not {max(rows)}.")
-        if len(rows) > 1 or 0 in rows:
-            raise UsageError("Every input needs a leading batch dimension of the same size, at least 1.")
-        if len(self._waiting) >= MAX_WAITING:
+        rows = count_rows(inputs)
+        is_large = rows > _LARGEST_MERGED or size_of(inputs) > LARGE_BYTES
+        if (self._waiting_alone if is_large else len(self._waiting)) >= MAX_WAITING:
             raise Overloaded("The batch scheduling queue is full.")
+        if is_large:
+            return await self._run_alone(model, signature, inputs)
         reply = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Job(model, signature, inputs, rows.pop(), reply))
+        self._waiting.append(_Job(model, signature, inputs, rows, reply))
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await reply
+
+    async def _run_alone(self, model: SessionModel, signature: str, inputs: Tensors) -> Tensors:
+        """On another thread, so that small requests do not wait for it."""
+        self._waiting_alone += 1
+        try:
+            return await asyncio.wrap_future(self._thread_for_large.submit(model.run, signature, inputs))
+        finally:
+            self._waiting_alone -= 1
 
     async def _work(self) -> None:
         while self._waiting:
@@ -58,9 +67,9 @@ class Batcher:
 
 def _run_all(jobs: list[_Job]) -> list[tuple[_Job, Tensors | Exception]]:
     groups: dict[Any, list[_Job]] = defaultdict(list)
-    for index, job in enumerate(jobs):
+    for job in jobs:
         shapes = tuple(job.inputs[name].shape[1:] for name in sorted(job.inputs))
-        groups[index if job.rows > _LARGEST_MERGED else (id(job.model), job.signature, shapes)].append(job)
+        groups[id(job.model), job.signature, shapes].append(job)
     batches = [
         group[start : start + _LARGEST_MERGED]
         for group in groups.values()

@@ -1,12 +1,12 @@
-"""Runs both protocols on one event loop until SIGINT or SIGTERM."""
+"""Runs both protocols on one event loop until SIGINT or SIGTERM, and then answers what is in flight."""
 
 import asyncio
 import gc
 import logging
 import os
 import signal
-from collections.abc import Callable
-from contextlib import AsyncExitStack
+from collections.abc import Callable, Iterator
+from contextlib import AsyncExitStack, contextmanager
 from dataclasses import replace
 
 # gRPC reads this when it is imported. It would print its own report of a port in use beside ours.
@@ -16,16 +16,21 @@ from aiohttp import web
 
 from tfq.errors import Interrupted, RunError
 from tfq.serving.server.batching import Batcher
+from tfq.serving.server.budget import Budget
+from tfq.serving.server.connections import Listener, connections_per_port, listen
 from tfq.serving.server.greeting import greeting
-from tfq.serving.server.grpc_services import grpc_server
+from tfq.serving.server.grpc_port import GrpcPort
+from tfq.serving.server.grpc_services import SCHEMA
+from tfq.serving.server.limits import GRACE_SECONDS
 from tfq.serving.server.options import ServerOptions
+from tfq.serving.server.parts import Parts
 from tfq.serving.server.repository import Repository, Target
 from tfq.serving.server.rest import rest_application
+from tfq.serving.server.workers import Workers, stop_signals
 
 log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 1
-_GRACE_SECONDS = 2
 
 
 def run_server(options: ServerOptions, show: Callable[[str], None]) -> None:
@@ -35,37 +40,73 @@ def run_server(options: ServerOptions, show: Callable[[str], None]) -> None:
 
 
 async def _serve(options: ServerOptions, repository: Repository, show: Callable[[str], None]) -> int:
-    signals: asyncio.Queue[int] = asyncio.Queue()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
-    batcher = Batcher()
     async with AsyncExitStack() as stack:
-        rest = web.AppRunner(rest_application(repository, batcher), access_log=None, shutdown_timeout=_GRACE_SECONDS)
-        await rest.setup()
-        stack.push_async_callback(rest.cleanup)
+        signals = stack.enter_context(_caught_signals())
+        connections = connections_per_port()
+        parts = Parts(repository, await stack.enter_async_context(Workers(SCHEMA)), Batcher(), Budget())
+        rest = await _open_rest(options, parts, connections)
+        stack.callback(rest.close)
+        grpc = GrpcPort(parts, connections)
         try:
-            await web.TCPSite(rest, options.host, options.rest_port, backlog=1024).start()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
-            raise RunError(
-                f"Cannot listen on {options.address(options.rest_port)}: {cause}. Change --rest-port or --host."
-            ) from None
-        server = grpc_server(repository, batcher)
-        try:
-            grpc_port = server.add_insecure_port(options.address(options.grpc_port))
+            grpc_port = grpc.server.add_insecure_port(options.address(options.grpc_port))
         except RuntimeError:
             raise RunError(
                 f"Cannot listen on {options.address(options.grpc_port)}. Choose another --grpc-port."
             ) from None
-        await server.start()
-        stack.push_async_callback(server.stop, _GRACE_SECONDS)
+        await grpc.server.start()
+        stack.push_async_callback(grpc.close)
 
         if options.host not in ("127.0.0.1", "localhost", "::1"):
             log.warning(f"Anyone who can reach {options.host} can use this server. It has no authentication.")
-        bound = replace(options, rest_port=rest.addresses[0][1], grpc_port=grpc_port)
+        bound = replace(options, rest_port=rest.port, grpc_port=grpc_port)
         show(greeting(bound, repository.find(Target(options.name))[1].folder))
-        while True:
-            try:
-                return await asyncio.wait_for(signals.get(), _POLL_SECONDS)
-            except TimeoutError:
-                await asyncio.to_thread(repository.poll)
+        stop, polling = asyncio.create_task(signals.get()), asyncio.create_task(_poll(repository))
+        await asyncio.wait([stop, polling], return_when=asyncio.FIRST_COMPLETED)
+        if polling.done():
+            polling.result()
+        polling.cancel()
+
+        drains, again = asyncio.create_task(_drain(rest, grpc)), asyncio.create_task(signals.get())
+        await asyncio.wait([drains, again], timeout=GRACE_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        if not drains.done():
+            log.warning("Some requests were not answered before the server stopped.")
+        return stop.result()
+
+
+async def _poll(repository: Repository) -> None:
+    while True:
+        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.to_thread(repository.poll)
+
+
+async def _drain(rest: Listener, grpc: GrpcPort) -> None:
+    await asyncio.gather(rest.drain(), grpc.drain())
+
+
+async def _open_rest(options: ServerOptions, parts: Parts, connections: int) -> Listener:
+    runner = web.AppRunner(rest_application(parts))
+    await runner.setup()
+    assert runner.server
+    try:
+        return await listen(runner.server, options.host, options.rest_port, connections)
+    except OSError as error:
+        cause = str(error.strerror or error).rpartition(": ")[2].rstrip(".")
+        raise RunError(
+            f"Cannot listen on {options.address(options.rest_port)}: {cause}. Change --rest-port or --host."
+        ) from None
+
+
+@contextmanager
+def _caught_signals() -> Iterator[asyncio.Queue[int]]:
+    """Windows has no `loop.add_signal_handler`."""
+    loop = asyncio.get_running_loop()
+    caught: asyncio.Queue[int] = asyncio.Queue()
+    previous = {
+        number: signal.signal(number, lambda number, _: loop.call_soon_threadsafe(caught.put_nowait, number))
+        for number in stop_signals()
+    }
+    try:
+        yield caught
+    finally:
+        for number, handler in previous.items():
+            signal.signal(number, handler)

@@ -1,26 +1,44 @@
 """TF Serving's JSON forms of a predict request and its reply, with its strictness about types."""
 
 import json
-import re
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tfq.errors import UsageError
-from tfq.serving.server.batching import Tensors
-from tfq.serving.server.options import MAX_DEPTH
+from tfq.serving.server.limits import MAX_DEPTH
+from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows
 
-_NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
-_DEPTH_CHANGE = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
+# A quote becomes 0.
+_DEPTH_CHANGE = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
 
 
-def parse_body(raw: bytes) -> dict[str, Any]:
-    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH:
-        outside_text = b"".join(re.sub(rb"\\.", b"", raw).split(b'"')[::2])
-        changes = np.frombuffer(outside_text.translate(_DEPTH_CHANGE, _NOT_BRACKETS), np.int8)
-        if changes.cumsum(dtype=np.int32).max(initial=0) > MAX_DEPTH:
-            raise UsageError(f"The JSON nests more than {MAX_DEPTH} deep.")
+class Request(NamedTuple):
+    signature: str
+    inputs: Tensors
+    as_rows: bool
+
+
+def decode(raw: bytes, signatures: dict[str, Dtypes], default_signature: str) -> Request:
+    body = _parse(raw)
+    signature = body.get("signature_name") or default_signature
+    if signature not in signatures:
+        raise UsageError(f'Serving signature name: "{signature[:200]}" not found in signature def')
+    return Request(signature, _inputs(body, signatures[signature]), "instances" in body)
+
+
+def _depth(raw: bytes) -> int:
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    changes = np.frombuffer(unescaped.translate(_DEPTH_CHANGE, _NOT_MARKS), np.int8)
+    in_text = np.logical_xor.accumulate(changes == 0)
+    return changes[~in_text].cumsum(dtype=np.int32).max(initial=0)
+
+
+def _parse(raw: bytes) -> dict[str, Any]:
+    if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and _depth(raw) > MAX_DEPTH:
+        raise UsageError(f"The JSON nests more than {MAX_DEPTH} deep.")
     try:
         body = json.loads(raw.decode())
     except (ValueError, RecursionError) as error:
@@ -34,13 +52,19 @@ def parse_body(raw: bytes) -> dict[str, Any]:
     return body
 
 
-def decode(body: dict[str, Any], dtypes: dict[str, np.dtype]) -> Tensors:
+def _inputs(body: dict[str, Any], dtypes: Dtypes) -> Tensors:
     if "inputs" in body:
-        columns = _named(body["inputs"], dtypes)
+        given = body["inputs"]
+        # TF Serving passes over other keys here, though not in an instance.
+        if isinstance(given, dict) and given.keys() >= dtypes.keys():
+            given = {name: given[name] for name in dtypes}
+        columns = _named(given, dtypes)
+        require_rows(max(len(column) if isinstance(column, list) else 0 for column in columns.values()))
     else:
         instances = body["instances"]
         if not isinstance(instances, list) or not instances:
             raise UsageError("'instances' must be a list with at least one row.")
+        require_rows(len(instances))
         if len({isinstance(instance, dict) for instance in instances}) > 1:
             raise UsageError("Either every instance names its inputs, or none does.")
         rows = [_named(instance, dtypes) for instance in instances]
@@ -48,12 +72,7 @@ def decode(body: dict[str, Any], dtypes: dict[str, np.dtype]) -> Tensors:
     return {name: _tensor(columns[name], name, np.dtype(dtype)) for name, dtype in dtypes.items()}
 
 
-def require_inputs(given: Any, dtypes: dict[str, np.dtype]) -> None:
-    if set(given) != dtypes.keys():
-        raise UsageError(f"The inputs must be exactly {sorted(dtypes)}, not {str(sorted(given))[:200]}.")
-
-
-def _named(value: Any, dtypes: dict[str, np.dtype]) -> dict[str, Any]:
+def _named(value: Any, dtypes: Dtypes) -> dict[str, Any]:
     if isinstance(value, dict):
         require_inputs(value, dtypes)
         return value
@@ -79,7 +98,7 @@ def _tensor(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
         raise UsageError(f"{name} holds a number outside the range of {dtype}.") from None
 
 
-def encode(outputs: Tensors, as_rows: bool) -> str:
+def encode(outputs: Tensors, as_rows: bool) -> bytes:
     columns = {
         name: [text.decode() for text in rows] if rows.dtype == object else rows.tolist()
         for name, rows in outputs.items()
@@ -89,4 +108,4 @@ def encode(outputs: Tensors, as_rows: bool) -> str:
         (content,) = columns.values()
     elif as_rows:
         content = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    return json.dumps({"predictions" if as_rows else "outputs": content})
+    return json.dumps({"predictions" if as_rows else "outputs": content}).encode()

@@ -1,15 +1,10 @@
-"""What to serve and where, and the limits of one request."""
+"""What to serve and where."""
 
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from tfq.errors import UsageError
-
-MAX_BODY_BYTES = 8 * 2**20
-MAX_DEPTH = 32
-MAX_ROWS = 4096
-MAX_WAITING = 1024
 
 
 @dataclass(frozen=True)

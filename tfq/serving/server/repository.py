@@ -5,12 +5,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from google.protobuf import text_format
-
 from tfq.backend import tf
 from tfq.errors import RunError, TfqError, UsageError
 from tfq.serving.description import WARMUP_REQUESTS
 from tfq.serving.protos import get_model_metadata_pb2, get_model_status_pb2, model_server_config_pb2, prediction_log_pb2
+from tfq.serving.server.models_config import model_named, read_models_config
 from tfq.serving.server.options import ServerOptions
 from tfq.serving.server.refusals import NotFound
 from tfq.serving.session import SessionModel
@@ -80,14 +79,7 @@ class Repository:
         path = self._options.models_config
         if path is None:
             return model_server_config_pb2.ModelConfig()
-        try:
-            configs = text_format.Parse(path.read_text("utf-8-sig"), model_server_config_pb2.ModelServerConfig())
-        except (OSError, ValueError, text_format.ParseError) as error:
-            raise UsageError(f"Cannot read {path}: {error}") from None
-        for config in configs.model_config_list.config:
-            if config.name == self._options.name:
-                return config
-        raise UsageError(f"{path} has no model named {self._options.name}.")
+        return model_named(self._options.name, read_models_config(path), path)
 
     def _load(self, number: int, folder: Path) -> SessionModel | None:
         # A failed version is tried again only once its files change, as they do while it is being copied.
@@ -107,13 +99,14 @@ class Repository:
 
     def find(self, target: Target) -> tuple[int, SessionModel]:
         models, labels = self._served
+        # TF Serving looks the label up before the model.
+        if target.label is not None and (target.name != self._options.name or target.label not in labels):
+            raise UsageError(f"Unrecognized servable version label: {target.label}")
         self._require_name(target)
         if target.label is None:
             number = max(models) if target.version is None else target.version
-        elif target.label in labels:
-            number = labels[target.label]
         else:
-            raise UsageError(f"Unrecognized servable version label: {target.label}")
+            number = labels[target.label]
         if number not in models:
             raise NotFound(f"Servable not found for request: Specific({target.name}, {number})")
         return number, models[number]
@@ -125,6 +118,7 @@ class Repository:
             raise NotFound(f"Servable not found for request: Latest({target.name})")
 
     def status(self, target: Target) -> Any:
+        """A label is ignored here, as in TF Serving."""
         self._require_name(target)
         causes: dict[int, str | None] = {**self._ended, **dict.fromkeys(self._served.models)}
         numbers: Iterable[int] = sorted(causes, reverse=True) if target.version is None else [target.version]

@@ -1,7 +1,10 @@
 """TF Serving's REST routes."""
 
+import json
 import re
-from typing import Any
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -9,57 +12,104 @@ from google.protobuf.json_format import MessageToDict
 
 from tfq.errors import TfqError, UsageError
 from tfq.serving.description import GREEDY
-from tfq.serving.server.batching import Batcher
-from tfq.serving.server.json_tensors import decode, encode, parse_body
-from tfq.serving.server.options import MAX_BODY_BYTES
-from tfq.serving.server.refusals import NotFound, codes
-from tfq.serving.server.repository import Repository, Target
+from tfq.serving.server.budget import Hold
+from tfq.serving.server.connections import Connection
+from tfq.serving.server.json_tensors import decode, encode
+from tfq.serving.server.limits import MAX_BODY_BYTES
+from tfq.serving.server.parts import Parts
+from tfq.serving.server.refusals import NotFound, TooLarge, codes, message
+from tfq.serving.server.repository import Target
+from tfq.serving.server.tensors import size_of
 
 _ROUTE = re.compile(r"/v1/models/([^/:]+)(?:/versions/([0-9]{1,18})|/labels/([^/:]+))?(|/metadata|:predict)")
+_PIECE_BYTES = 64 * 2**10
+# A float32 takes about 20 characters.
+_TEXT_PER_BYTE = 5
 
 
-def rest_application(repository: Repository, batcher: Batcher) -> web.Application:
-    async def answer(request: web.Request) -> web.Response:
-        if not request.path.startswith("/v1/"):
-            raise NotFound("Not found. The routes begin with /v1/models/.")
-        if route := _ROUTE.fullmatch(request.path):
-            name, version, label, action = route.groups()
-            target = Target(name, None if version is None else int(version), label)
-            if (request.method, action) == ("POST", ":predict"):
-                return await predict(request, target)
-            if (request.method, action, label) == ("GET", "", None):
-                return web.json_response(_as_json(repository.status(target)))
-            if (request.method, action) == ("GET", "/metadata"):
-                number, signatures = repository.signatures(target)
-                spec = {"name": name, "signature_name": "", "version": str(number)}
-                return web.json_response({"model_spec": spec, "metadata": {"signature_def": _as_json(signatures)}})
-        raise UsageError(f"Malformed request: {request.method} {request.path[:200]}")
-
-    async def predict(request: web.Request, target: Target) -> web.Response:
-        if (request.content_length or 0) > MAX_BODY_BYTES:
-            raise web.HTTPRequestEntityTooLarge(MAX_BODY_BYTES, request.content_length or 0)
-        try:
-            raw = await request.read()
-        except (ConnectionError, HttpProcessingError, web.RequestPayloadError):
-            raise UsageError("The body could not be read to its end.") from None
-        _, model = repository.find(target)
-        body = parse_body(raw)
-        signature = body.get("signature_name") or GREEDY
-        outputs = await batcher.run(model, signature, decode(body, model.input_dtypes(signature)))
-        return web.Response(text=encode(outputs, as_rows="instances" in body), content_type="application/json")
-
-    async def handle(request: web.Request) -> web.Response:
-        try:
-            return await answer(request)
-        except TfqError as error:
-            return web.json_response({"error": str(error)}, status=codes(error)[0])
-        except web.HTTPRequestEntityTooLarge:
-            return web.json_response({"error": f"The body is over {MAX_BODY_BYTES} bytes."}, status=413)
-
-    application = web.Application(client_max_size=MAX_BODY_BYTES)
-    application.router.add_route("*", "/{path:.*}", handle)
+def rest_application(parts: Parts) -> web.Application:
+    application = web.Application()
+    application.router.add_route("*", "/{path:.*}", partial(_handle, parts))
     return application
 
 
-def _as_json(message: Any) -> dict[str, Any]:
-    return MessageToDict(message, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)
+async def _handle(parts: Parts, request: web.Request) -> web.StreamResponse:
+    with _connection(request).request(), parts.budget.request() as hold:
+        try:
+            status, body = 200, await _answer(parts, request, hold)
+        except TfqError as error:
+            status, body = codes(error)[0], json.dumps({"error": message(error)}).encode()
+            # Its frames hold the request's body, and would wait for the garbage collector.
+            error.__traceback__ = None
+        return await _send(request, status, body)
+
+
+def _connection(request: web.Request) -> Connection:
+    return cast(Connection, request.protocol)
+
+
+async def _answer(parts: Parts, request: web.Request, hold: Hold) -> bytes:
+    if not request.path.startswith("/v1/"):
+        raise NotFound("Not found. The routes begin with /v1/models/.")
+    if route := _ROUTE.fullmatch(request.path):
+        name, version, label, action = route.groups()
+        target = Target(name, None if version is None else int(version), label)
+        if (request.method, action) == ("POST", ":predict"):
+            raw = await _receive(request, hold)
+            with _connection(request).servers_turn():
+                return await _predict(parts, target, raw, hold)
+        if (request.method, action) == ("GET", ""):
+            return json.dumps(_as_json(parts.repository.status(target))).encode()
+        if (request.method, action) == ("GET", "/metadata"):
+            number, signatures = parts.repository.signatures(target)
+            spec = {"name": name, "signature_name": "", "version": str(number)}
+            return json.dumps({"model_spec": spec, "metadata": {"signature_def": _as_json(signatures)}}).encode()
+    raise UsageError(f"Malformed request: {request.method} {request.path[:200]}")
+
+
+async def _predict(parts: Parts, target: Target, raw: bytes, hold: Hold) -> bytes:
+    _, model = parts.repository.find(target)
+    signatures = {name: model.input_dtypes(name) for name in model.signatures}
+    signature, inputs, as_rows = await parts.workers.run(len(raw), decode, raw, signatures, GREEDY)
+    hold(size_of(inputs))
+    outputs = await parts.batcher.run(model, signature, inputs)
+    hold(size := _TEXT_PER_BYTE * size_of(outputs))
+    return await parts.workers.run(size, encode, outputs, as_rows)
+
+
+async def _receive(request: web.Request, hold: Hold) -> bytes:
+    pieces: list[bytes] = []
+    size = 0
+    try:
+        # The declared length may be absent, or that of a compressed body.
+        while max(size, request.content_length or 0) <= MAX_BODY_BYTES:
+            if not (piece := await request.content.readany()):
+                return b"".join(pieces)
+            pieces.append(piece)
+            size += len(piece)
+            hold(len(piece))
+            _connection(request).moved(len(piece))
+    except (OSError, HttpProcessingError, web.RequestPayloadError):
+        raise UsageError("The body could not be read to its end.") from None
+    raise TooLarge(f"The body is over {MAX_BODY_BYTES} bytes.")
+
+
+async def _send(request: web.Request, status: int, body: bytes) -> web.StreamResponse:
+    is_long = len(body) > _PIECE_BYTES
+    response = web.StreamResponse(status=status) if is_long else web.Response(status=status, body=body)
+    response.headers["Content-Type"] = "application/json; charset=utf-8"
+    if not _connection(request).listener.keeps_alive:
+        response.force_close()
+    if is_long:
+        response.content_length = len(body)
+        with suppress(ConnectionError):
+            await response.prepare(request)
+            for start in range(0, len(body), _PIECE_BYTES):
+                await response.write(body[start : start + _PIECE_BYTES])
+                _connection(request).moved(_PIECE_BYTES)
+            await response.write_eof()
+    return response
+
+
+def _as_json(proto: Any) -> dict[str, Any]:
+    return MessageToDict(proto, always_print_fields_with_no_presence=True, preserving_proto_field_name=True)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from tfq.errors import UsageError
+from tfq.errors import UsageError, import_extra
 from tfq.serving.server.greeting import greeting
 from tfq.serving.server.options import ServerOptions
 from tfq.serving.versions import versions
@@ -22,8 +22,11 @@ def become_tf_serving(options: ServerOptions, show: Callable[[str], None]) -> No
     if not (options.rest_port and options.grpc_port):
         raise UsageError("tensorflow_model_server takes port 0 to mean off. Give both ports a number.")
     if options.models_config:
+        import_extra("tensorflow_serving", "serve", "--models-config")
+        from tfq.serving.server.config_copy import keep_copy
+
         model = [
-            f"--model_config_file={options.models_config.resolve()}",
+            f"--model_config_file={keep_copy(options.models_config, options.name, options.base)}",
             "--model_config_file_poll_wait_seconds=1",
             "--allow_version_labels_for_unavailable_models=true",
         ]

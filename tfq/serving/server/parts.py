@@ -1,0 +1,15 @@
+"""What the two protocols share."""
+
+from typing import NamedTuple
+
+from tfq.serving.server.batching import Batcher
+from tfq.serving.server.budget import Budget
+from tfq.serving.server.repository import Repository
+from tfq.serving.server.workers import Workers
+
+
+class Parts(NamedTuple):
+    repository: Repository
+    workers: Workers
+    batcher: Batcher
+    budget: Budget

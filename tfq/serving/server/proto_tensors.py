@@ -1,0 +1,122 @@
+"""TF Serving's gRPC requests and the predict reply, from and to bytes.
+
+The official classes import TensorFlow, which a worker process does without. So `define` builds them again there.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf import descriptor_pb2, message_factory
+from google.protobuf.message import DecodeError
+
+from tfq.errors import UsageError
+from tfq.serving.server.limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_PADDED_BYTES
+from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows
+
+_TYPES = {
+    np.dtype(np.float32): ("DT_FLOAT", "float_val"),
+    np.dtype(np.float64): ("DT_DOUBLE", "double_val"),
+    np.dtype(np.int64): ("DT_INT64", "int64_val"),
+    np.dtype(np.int32): ("DT_INT32", "int_val"),
+    np.dtype(np.uint8): ("DT_UINT8", "int_val"),
+    np.dtype(object): ("DT_STRING", "string_val"),
+}
+_messages: dict[str, Any] = {}
+
+
+class Head(NamedTuple):
+    """What a request says before its model is known."""
+
+    name: str
+    version: int | None
+    label: str | None
+    signature: str
+    values: int
+
+
+def schema_of(*modules: Any) -> list[bytes]:
+    """The .proto files of generated modules, and all that they import."""
+    files = [module.DESCRIPTOR for module in modules]
+    for file in files:
+        files.extend(each for each in file.dependencies if each not in files)
+    return [file.serialized_pb for file in files]
+
+
+def define(schema: list[bytes]) -> None:
+    _messages.update(message_factory.GetMessages(list(map(descriptor_pb2.FileDescriptorProto.FromString, schema))))
+
+
+def _parse(raw: bytes, method: str) -> Any:
+    try:
+        return _messages[f"tensorflow.serving.{method}Request"].FromString(raw)
+    except DecodeError:
+        raise UsageError(f"The message is not a {method}Request.") from None
+
+
+def head(raw: bytes, method: str) -> Head:
+    request = _parse(raw, method)
+    if method == "GetModelMetadata" and set(request.metadata_field) != {"signature_def"}:
+        raise UsageError("metadata_field must name signature_def, the one field that is supported.")
+    spec = request.model_spec
+    version = spec.version.value if spec.HasField("version") else None
+    values = sum(abs(math.prod(_shape(each))) for each in request.inputs.values()) if method == "Predict" else 0
+    return Head(spec.name, version, spec.version_label or None, spec.signature_name, values)
+
+
+def _shape(tensor: Any) -> list[int]:
+    return [dimension.size for dimension in tensor.tensor_shape.dim[: MAX_DEPTH + 1]]
+
+
+def decode(raw: bytes, dtypes: Dtypes, outputs: list[str]) -> tuple[Tensors, list[str]]:
+    """The inputs, and the outputs that are asked for."""
+    request = _parse(raw, "Predict")
+    require_inputs(request.inputs, dtypes)
+    wanted: list[str] = []
+    for name in request.output_filter:
+        if name not in outputs:
+            raise UsageError(f"output tensor alias not found in signature: {name[:200]}")
+        if name in wanted:
+            raise UsageError(f"duplicate output tensor alias: {name}")
+        wanted.append(name)
+    tensors = [(request.inputs[name], name, np.dtype(dtype)) for name, dtype in dtypes.items()]
+    # A tensor with few values is padded to its shape, so a tiny message could ask for any amount of memory.
+    if sum(_checked_size(*each) for each in tensors) > MAX_PADDED_BYTES:
+        raise UsageError(f"The inputs would take over {MAX_PADDED_BYTES} bytes.")
+    return {name: _array(tensor, name, dtype) for tensor, name, dtype in tensors}, wanted or outputs
+
+
+def _checked_size(tensor: Any, name: str, dtype: np.dtype) -> int:
+    if tensor.dtype != tensor.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_name[_TYPES[dtype][0]].number:
+        raise UsageError(f"{name} must have the type {dtype}.")
+    shape = _shape(tensor)
+    size = math.prod(shape) * dtype.itemsize
+    if len(shape) > MAX_DEPTH or min(shape, default=1) < 1 or size > MAX_BODY_BYTES:
+        raise UsageError(f"{name} is empty, or would take over {MAX_BODY_BYTES} bytes.")
+    require_rows(shape[0] if shape else 0)
+    return size
+
+
+def _array(tensor: Any, name: str, dtype: np.dtype) -> np.ndarray:
+    """As `tf.make_ndarray`: the last value is repeated to fill the shape, and no value at all means zeros."""
+    shape, values = _shape(tensor), getattr(tensor, _TYPES[dtype][1])
+    try:
+        if content := tensor.tensor_content:
+            return np.frombuffer(content, dtype).reshape(shape)
+        array = np.full(math.prod(shape), values[-1] if values else 0, dtype)
+        array[: len(values)] = np.fromiter(values, dtype, len(values))
+        return array.reshape(shape)
+    except (ValueError, OverflowError):
+        raise UsageError(f"The values of {name} do not match its shape and type.") from None
+
+
+def encode(outputs: Tensors, spec: dict[str, Any]) -> bytes:
+    """TF Serving answers in the typed fields and not in `tensor_content`, and clients rely on that."""
+    response = _messages["tensorflow.serving.PredictResponse"](model_spec=spec)
+    for name, array in outputs.items():
+        tensor = response.outputs[name]
+        tensor.dtype, field = _TYPES[array.dtype]
+        for size in array.shape:
+            tensor.tensor_shape.dim.add(size=size)
+        getattr(tensor, field).extend(array.ravel().tolist())
+    return response.SerializeToString()
