@@ -15,6 +15,7 @@ from helpers import CHILD_ENV, TFQ, assert_same_run, cli, episodes_of, last_stat
 import tfq
 from tfq.config.resolve import resolve
 from tfq.cores import share_machine, usable_cores
+from tfq.envs.script import Script
 from tfq.experiments.groups import Group
 from tfq.experiments.jobs import Job
 from tfq.experiments.local_pool import LocalPool
@@ -77,11 +78,10 @@ def test_a_stopped_group_leaves_no_process(number, code, status):
     assert statuses() == [status]
 
 
-def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(monkeypatch, caplog):
-    monkeypatch.setattr("tfq.experiments.local_pool._SECONDS_TO_STOP", 3.0)
+def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(caplog, capfd):
     hung = {"env": "worker_toys:Hangs", "env_kwargs": {"note": "hung", "at": 40}, "checkpoint_freq": 20}
     slow = {"env": "worker_toys:SavesSlowly", "env_kwargs": {"seconds": 5}, "checkpoint_freq": 0}
-    with closing(LocalPool(2, Setup(2, False, {}))) as pool:
+    with closing(LocalPool(2, Setup(2, False, Script()))) as pool:
         for name, changes in {"hung": hung, "slow": slow}.items():
             settings = resolve({"algo": "a2c", **SETTINGS, "steps": 10**9, **changes})
             pool.submit(Job(name, settings, Path("group", name).absolute()))
@@ -91,7 +91,8 @@ def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(monkey
             reports += pool.receive()[0].name == "slow"
     assert not psutil.pid_exists(int(Path("hung").read_text()))
     assert (statuses(), last_state("group/slow")["step"] > 0) == (["running", "stopped"], True)
-    assert "hung did not stop" in caplog.text
+    assert "hung did not save itself" in caplog.text
+    assert "stuck in Hangs.step" in capfd.readouterr().err
     assert last_state("group/hung")["step"] >= 40
 
 
@@ -99,9 +100,9 @@ def test_workers_see_no_gpu_know_registered_ids_and_start_where_the_command_did(
     Path("data").mkdir()
     Path("data/prices.csv").touch()
     monkeypatch.setitem(gym.registry, "Wanders-v0", gym.envs.registration.EnvSpec("Wanders-v0", "worker_toys:Wanders"))
-    flags = ["--algo=a2c", "--env=Wanders-v0", *set_flags(SETTINGS | {"n_envs": 1}), "--seeds=0,1", "--jobs=1"]
+    flags = ["--algo=a2c", "--env=Wanders-v0", *set_flags(SETTINGS | {"n_envs": 1}), "--seeds=0-2", "--jobs=2"]
     result = cli("train", *flags, "--out=group")
-    assert (result.exit_code, statuses()) == (0, ["finished"] * 2), result.stderr
+    assert (result.exit_code, statuses()) == (0, ["finished"] * 3), result.stderr
     assert "tfq plot group " in result.stdout
     assert [path.name for path in Path("data").iterdir()] == ["prices.csv"]
     assert {reward for reward, _ in episodes_of("group/seed_1")} == {"0.0"}, "the worker could see GPUs"

@@ -35,6 +35,10 @@ class Interrupted(KeyboardInterrupt):
         self.exit_code = 128 + signal_number
 
 
+class Stuck(Interrupted):
+    """A signal stopped a run that could not be saved, because its environment hung."""
+
+
 def portable(error: Exception, who: str) -> TfqError:
     """An error that another process can unpickle. One from the user's own code keeps its traceback, as text."""
     if isinstance(error, TfqError):

@@ -1,8 +1,9 @@
-"""A small process that keeps time for one whose environment hangs. A thread could not: native code can hold it up.
+"""Ending a process whose environment hangs. A thread of its own could not: native code can hold that up.
 
-It runs as a script, on the standard library alone. Its input is the watched process's signal wake-up descriptor.
+The watchdog runs this file as a script, on the standard library alone. Its input is the signal wake-up descriptor.
 """
 
+import ctypes
 import faulthandler
 import os
 import select
@@ -18,6 +19,14 @@ _LAST_PATIENCE = 5.0
 _CALM = 0
 # Hardly any program has a use for it, and by default it ends the process.
 _FORCE = getattr(signal, "SIGVTALRM", None)
+# From Linux's prctl.h.
+_PR_SET_PDEATHSIG = 1
+
+
+def die_with_parent() -> None:
+    """On Linux, even while native code hangs. The end of the thread that started this process counts as a death."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
 def allow_forced_end() -> None:

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 def train(settings: "Settings", seeds: list[int], out: str | None, jobs: int | None, ray: str | None) -> None:
     from tfq.experiments.groups import Group
 
-    pool = _checked_pool(settings, len(seeds), jobs, ray)
+    pool = _checked_pool(settings, len(seeds), jobs, ray, is_new=True)
     _finish(Group.create(settings, seeds, out), pool, ray)
 
 
@@ -29,16 +29,16 @@ def resume(group: "Group", steps: Any, jobs: int | None, ray: str | None) -> Non
     left = len(group.jobs_left(ray) if steps is None else group.seeds)
     if not left:
         return click.echo(f"{group.given_path} is finished. Extend it with --steps.")
-    return _finish(group, _checked_pool(group.settings(), left, jobs, ray), ray, steps)
+    return _finish(group, _checked_pool(group.settings(), left, jobs, ray, is_new=False), ray, steps)
 
 
-def _checked_pool(settings: "Settings", count: int, jobs: int | None, ray: str | None) -> "Pool":
+def _checked_pool(settings: "Settings", count: int, jobs: int | None, ray: str | None, is_new: bool) -> "Pool":
     from tfq.experiments.pools import open_pool
     from tfq.runner.launch import require_trainable
 
     # Both run the user's code. Wherever that goes, the group and its workers start where the command did.
     with chdir("."):
-        require_trainable(settings)
+        require_trainable(settings, is_new)
         return open_pool(settings, count, jobs, ray)
 
 

@@ -130,7 +130,7 @@ def tune(space: Path | None, out: Path, **given: Any) -> None:
     from tfq.runner.recipes import played_on, selection_recipe, training_recipe
 
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
-    search = Search(settings, dimensions, space is None, out, **plan)
+    search = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in groups.followed(search.run(), "The same command continues the study."):
         pass
     rows: list[list[Any]] = [["trial", "mean", "each new seed", "changes"]]

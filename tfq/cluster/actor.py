@@ -46,10 +46,11 @@ def networks_of(variables: dict[str, Any]) -> list[Any]:
 
 
 class RemoteActor:
-    def __init__(self, settings: Settings, recipe: bytes, state: dict[str, Any] | None) -> None:
+    def __init__(self, settings: Settings, task: bytes, state: dict[str, Any] | None) -> None:
         use_threads(1)
-        envs = vectorise(pickle.loads(recipe), settings.n_envs, settings.vec_env)
-        self._agent: Any = make_agent(settings, envs.spec)
+        recipe, spec = pickle.loads(task)
+        envs = vectorise(recipe, settings.n_envs, settings.vec_env)
+        self._agent: Any = make_agent(settings, spec)
         self._experience, self._settings = LocalExperience(settings, self._agent, envs), settings
         self._scorer: Scorer | None = None
         if state:

@@ -7,7 +7,6 @@ environments. An order holds the weights, so what an actor plays never depends o
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -22,7 +21,6 @@ from tfq.envs.observations import Observation
 from tfq.envs.player import blamed
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.rollout import Episode, Rollout
-from tfq.envs.transforms import Transform, transformed
 from tfq.envs.vector import Envs
 from tfq.errors import RunError
 from tfq.normalizer import RewardScale
@@ -51,13 +49,12 @@ class RemoteExperience:
         reward_scale: RewardScale,
         recipe: EnvRecipe,
         envs: Envs,
-        transforms: Sequence[Transform],
         cluster: Cluster,
     ) -> None:
         self._settings, self._agent, self._reward_scale = settings, agent, reward_scale
-        self._transforms, self._cluster, self._ray = transforms, cluster, cluster.ray
+        self._cluster, self._ray = cluster, cluster.ray
         # As bytes, since a worker can only unpickle it once the user's modules have arrived.
-        self._recipe = cluster.ray.cloudpickle.dumps(recipe)
+        self._task = cluster.ray.cloudpickle.dumps((recipe, agent.policy.spec))
         try:
             first = envs.step(np.zeros((1, *envs.spec.actions.shape)), {0: 0})[0]
         except Exception as error:
@@ -82,7 +79,7 @@ class RemoteExperience:
         started = time.monotonic()
         segments = self._receive(seconds)
         self._waited += time.monotonic() - started
-        return transformed(self._join(segments), self._transforms) if segments else None
+        return self._join(segments) if segments else None
 
     def _send_orders(self, segment: dict[str, int]) -> None:
         while len(self._pending) < (_ORDERS_IN_FLIGHT if isinstance(self._settings, ReplaySettings) else 1):
@@ -109,7 +106,7 @@ class RemoteExperience:
         worker = self._workers[index] = (
             self._ray.remote(ActorHost)
             .options(num_cpus=cpus)
-            .remote(self._cluster.code, actor_settings(self._settings, index), self._recipe, self._states[index])
+            .remote(self._cluster.code, actor_settings(self._settings, index), self._task, self._states[index])
         )
         for pending in self._pending:
             pending.replies[index] = worker.collect.remote(pending.order)
@@ -142,7 +139,7 @@ class RemoteExperience:
     def _join(self, segments: list[Segment]) -> Rollout:
         self._pending.popleft()
         self._states, self._deaths = [segment.state for segment in segments], [0] * len(segments)
-        columns = (each.name for each in fields(Rollout) if each.name != "summaries")
+        columns = (each.name for each in fields(Rollout) if each.name not in ("summaries", "_place"))
         rollout = Rollout(
             **{name: _side_by_side([getattr(each.rollout, name) for each in segments]) for name in columns}
         )

@@ -7,15 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from tfq.cluster.parcels import Parcel, install
-from tfq.cluster.script import adopt
 from tfq.config.settings import Settings
 from tfq.cores import hide_gpus, machine_cores, share_machine
+from tfq.envs.script import adopt
 from tfq.errors import portable
 
 
 class ActorHost:
-    def __init__(self, code: Parcel, settings: Settings, recipe: bytes, state: dict[str, Any] | None) -> None:
-        self._code, self._arguments = code, (settings, recipe, state)
+    def __init__(self, code: Parcel, settings: Settings, task: bytes, state: dict[str, Any] | None) -> None:
+        self._code, self._arguments = code, (settings, task, state)
         self._actor: Any = None
 
     def collect(self, order: dict[str, Any]) -> Any:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-from tfq.cluster.script import Script, from_script
 from tfq.config.settings import Settings
 from tfq.envs.imports import import_callable, import_module
+from tfq.envs.recipe import EnvRecipe
+from tfq.envs.script import Script, from_script
 from tfq.errors import RunError, UsageError
 from tfq.files import writing
 from tfq.version import VERSION
@@ -62,6 +63,11 @@ def append(piece: Piece, folder: Path) -> None:
             file.write(piece.content)
 
 
+def script_of(settings: Settings) -> Script:
+    recipe = EnvRecipe(settings.env, wrappers=settings.wrappers)
+    return from_script([*recipe.references, settings.eval_env or "", settings.encoder])
+
+
 def users_code(settings: Settings) -> Parcel:
     """Every imported module and package that is not installed, with the data files inside the packages."""
     for name in (settings.eval_env or "", settings.encoder):
@@ -95,7 +101,7 @@ def users_code(settings: Settings) -> Parcel:
             "Install that on every node instead."
         )
     pieces = [piece for place, paths in files.items() for piece in pieces_of(paths, place.parent)]
-    return Parcel(VERSION, pieces, from_script(settings))
+    return Parcel(VERSION, pieces, script_of(settings))
 
 
 def install(code: Parcel, folder: Path) -> None:

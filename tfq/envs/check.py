@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfq.envs.actions import fitting_algorithms, for_step
-from tfq.envs.interference import FEWEST_STEPS, MOST_STEPS, WARNINGS, Sharing, shared_state, sharing
+from tfq.envs.interference import FEWEST_STEPS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
 from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, has_time_limit
@@ -22,6 +22,7 @@ _SECONDS = 5.0
 _LONGEST_EPISODE = 10_000
 _REPLAYED_STEPS = 200
 _SECONDS_BESIDE_A_COPY = 0.2
+_INTERRUPTED_STEPS = 40
 
 
 @dataclass
@@ -106,7 +107,8 @@ def _examine(player: Player, findings: Findings) -> float:
 def _examine_copies(recipe: EnvRecipe, player: Player, speed: float, findings: Findings) -> None:
     with closing(further_copy(recipe)) as other:
         common_spec(recipe, [player.spec, other.spec])
-        found = sharing(player, other, min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS))
+        steps = min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS)
+        found = sharing(player, other, Trial(min(steps, _INTERRUPTED_STEPS), steps))
     if found is Sharing.STATE:
         findings.problems.append(shared_state(recipe.name, in_one_process=True))
     elif found in WARNINGS and not findings.problems:

@@ -5,7 +5,7 @@ import itertools
 import random
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -15,8 +15,6 @@ from tfq.envs.observations import MASK
 from tfq.envs.player import EnvSpec, Outcome
 
 FEWEST_STEPS, MOST_STEPS = 8, 1000
-# After these many, a shared counter is off for good, and more resets would only cost time.
-_INTERRUPTED_STEPS = 12
 # Whether each further play is interrupted. The order has no period, so neither chance nor a cycle of episodes fits it.
 _CONFIRMATION = [bit == "1" for bit in "00101100011101001101"]
 
@@ -27,6 +25,13 @@ class Copy(Protocol):
     def reset(self, seed: int) -> Outcome: ...
 
     def step(self, action: Any) -> Outcome: ...
+
+
+class Trial(NamedTuple):
+    """Its first `fewest` steps may be interrupted. It goes on to an episode's end, which a shared counter would move."""
+
+    fewest: int = FEWEST_STEPS
+    most: int = FEWEST_STEPS
 
 
 class Sharing(Enum):
@@ -56,10 +61,10 @@ def shared_state(name: str, in_one_process: bool) -> str:
     return f"Copies of {name} disturb each other: resetting one changes another's episode. They share {cause}."
 
 
-def sharing(one: Copy, other: Copy, steps: int) -> Sharing:
+def sharing(one: Copy, other: Copy, trial: Trial) -> Sharing:
     """`other` is only ever reset: whatever an episode depends on, a reset has to write."""
-    alone = play_through(one, steps)
-    if alone is None or play_through(one, steps, other.reset) == alone:
+    alone = play_through(one, trial)
+    if alone is None or play_through(one, trial, other.reset) == alone:
         return Sharing.NOTHING
 
     def reset_apart(seed: int) -> None:
@@ -67,29 +72,33 @@ def sharing(one: Copy, other: Copy, steps: int) -> Sharing:
             other.reset(seed)
 
     for found, interrupt in ((Sharing.STATE, reset_apart), (Sharing.GENERATOR, other.reset)):
-        if all((play_through(one, steps, interrupt if each else None) != alone) == each for each in _CONFIRMATION):
+        if all((play_through(one, trial, interrupt if each else None) != alone) == each for each in _CONFIRMATION):
             return found
-    return Sharing.NOTHING if all(play_through(one, steps) in (alone, None) for _ in range(2)) else Sharing.UNKNOWN
+    return Sharing.NOTHING if all(play_through(one, trial) in (alone, None) for _ in range(2)) else Sharing.UNKNOWN
 
 
-def play_through(copy: Copy, steps: int, interrupt: Callable[[int], Any] | None = None) -> bytes | None:
+def play_through(copy: Copy, trial: Trial, interrupt: Callable[[int], Any] | None = None) -> bytes | None:
     """A digest of fixed random play. None after an error, which training will meet and report with its step."""
     digest, actions = hashlib.sha256(), copy.spec.actions
     choosing, seeds, is_over = np.random.default_rng(0), itertools.count(1), True
+    has_ended = False
     try:
         with generators_kept():
             random.seed(0)
             np.random.seed(0)
-            for step in range(steps):
+            for step in range(trial.most):
+                if step >= trial.fewest and has_ended:
+                    break
                 if is_over:
                     observation = copy.reset(next(seeds))[0]
-                if interrupt and step < _INTERRUPTED_STEPS:
+                if interrupt and step < trial.fewest:
                     interrupt(MOST_STEPS + step)
                 choice = actions.random_choice(1, observation[MASK][None] if MASK in observation else None, choosing)
                 observation, reward, terminated, truncated, _ = copy.step(
                     for_step(actions, actions.to_env(choice, np))[0]
                 )
                 is_over = terminated or truncated
+                has_ended |= is_over
                 for part in (*observation.values(), np.array([reward, terminated, truncated])):
                     digest.update(part.tobytes())
     except Exception:

@@ -1,13 +1,11 @@
 """From a name or a function to a Gymnasium environment."""
 
 import importlib.util
-import pickle
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from typing import Any
 
-import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
@@ -32,15 +30,16 @@ class EnvRecipe:
     wrappers: Sequence[WrapperEntry] = ()
     frame_stack: int = 1
     atari: bool = False
-    # What the process that sent this recipe has registered, perhaps in a part of its script that no worker runs.
-    registered: Sequence[bytes] = field(default=(), compare=False, repr=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"registered": self.registered or list(_users_ids())}
 
     @property
     def name(self) -> str:
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", repr(self.env))
+
+    @property
+    def references(self) -> list[str]:
+        """The names of the user's code in it."""
+        wrappers = [entry if isinstance(entry, str) else next(iter(entry)) for entry in self.wrappers]
+        return [self.env, *wrappers] if isinstance(self.env, str) else wrappers
 
     @property
     def folder(self) -> str | None:
@@ -88,12 +87,10 @@ class EnvRecipe:
         if not isinstance(self.env, str):
             if not callable(self.env):
                 raise UsageError(f"env must be an id or a function that makes an environment, not {self.env!r}.")
-            self._register()
             return self.env
         module, _, name = self.env.rpartition(":")
         if module:
             import_module(module)
-        self._register()
         if module and name not in gym.registry and without_module(self.env) != name:
             return import_callable(self.env)
         if atari.is_atari(name):
@@ -101,24 +98,6 @@ class EnvRecipe:
         if name not in gym.registry:
             raise UsageError(f"Unknown environment {name!r}.{_why_unknown(module, name)}")
         return name
-
-    def _register(self) -> None:
-        for sent in self.registered:
-            # An id that cannot be rebuilt here may be one that this run has no use for. If not, it is unknown below.
-            with suppress(Exception):
-                spec = pickle.loads(sent)
-                gym.registry[spec.id] = spec
-
-
-def _users_ids() -> Iterator[bytes]:
-    for spec in list(gym.registry.values()):
-        entry_point: Any = spec.entry_point
-        if isinstance(entry_point, str) and entry_point.startswith("ale_py."):
-            continue
-        with suppress(Exception):
-            if isinstance(entry_point, str) and entry_point.startswith("__main__:"):
-                entry_point = load_env_creator(entry_point)
-            yield cloudpickle.dumps(replace(spec, entry_point=entry_point))
 
 
 def _why_unknown(module: str, name: str) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 from tfq.cores import usable_cores
 from tfq.envs import native_atari
 from tfq.envs.actions import for_step
-from tfq.envs.interference import FEWEST_STEPS, Copy, Sharing, shared_state, sharing
+from tfq.envs.interference import Copy, Sharing, Trial, shared_state, sharing
 from tfq.envs.limits import MOST_ENVS, MOST_FRAMES
 from tfq.envs.native import NativeEnvs
 from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Outcome, Player, Steps
@@ -58,7 +58,7 @@ def make_envs(
             raise UsageError(f"{name} must be at least 1 and at most {most:,}, not {value}.")
     recipe = EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack)
     envs = vectorise(recipe, n_envs, vec_env)
-    if sharing_among(envs, FEWEST_STEPS) is Sharing.STATE:
+    if sharing_among(envs, Trial()) is Sharing.STATE:
         envs.close()
         raise UnfitEnvironment(shared_state(recipe.name, isinstance(envs, SyncEnvs)))
     return envs
@@ -78,9 +78,9 @@ def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
     return kinds[vec_env](recipe, n_envs)
 
 
-def sharing_among(envs: Envs, steps: int) -> Sharing:
-    """Plays the first copy for twice `steps`, and for longer if the second seems to disturb it."""
-    return sharing(envs.copies[0], envs.copies[1], steps) if len(envs.copies) > 1 else Sharing.NOTHING
+def sharing_among(envs: Envs, trial: Trial) -> Sharing:
+    """Plays the first copy twice, and more often if the second seems to disturb it."""
+    return sharing(envs.copies[0], envs.copies[1], trial) if len(envs.copies) > 1 else Sharing.NOTHING
 
 
 def further_copy(recipe: EnvRecipe) -> Player:

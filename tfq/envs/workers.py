@@ -1,12 +1,10 @@
 """One spawned process for each environment. Forking could hang once TensorFlow has started its threads."""
 
-import ctypes
 import logging
 import multiprocessing
 import multiprocessing.util
 import os
 import signal
-import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -21,19 +19,19 @@ import numpy as np
 
 from tfq.envs.player import EnvSpec, Outcome, Player
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.script import Script, adopt, from_script
 from tfq.errors import RunError, TfqError, portable
-from tfq.watchdog import allow_forced_end, force_end
+from tfq.watchdog import allow_forced_end, die_with_parent, force_end
 
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_CLOSE = 2.0
-# From Linux's prctl.h.
-_PR_SET_PDEATHSIG = 1
 
 
 class Workers:
     def __init__(self, recipe: EnvRecipe, count: int) -> None:
         context, sent = multiprocessing.get_context("spawn"), cloudpickle.dumps(recipe)
+        script = from_script(recipe.references)
         self._pipes: list[Connection] = []
         self._processes: list[BaseProcess] = []
         self._failure: Exception | None = None
@@ -45,7 +43,7 @@ class Workers:
                 ours, theirs = context.Pipe()
                 self._pipes.append(ours)
                 with theirs:
-                    process = context.Process(target=_serve, args=(theirs, sent, not index, is_main_thread))
+                    process = context.Process(target=_serve, args=(theirs, script, sent, not index, is_main_thread))
                     process.start()
                 self._processes.append(process)
             self.made: list[tuple[EnvSpec, list[str]] | TfqError] = [self._reply(index) for index in range(count)]
@@ -118,7 +116,7 @@ class _Forwarding(logging.Handler):
         self._pipe.send(record.getMessage())
 
 
-def _serve(pipe: Connection, recipe: bytes, watches: bool, from_main_thread: bool) -> None:
+def _serve(pipe: Connection, script: Script, recipe: bytes, watches: bool, from_main_thread: bool) -> None:
     # A signal to the whole group must leave the workers up while the parent saves. They end when the pipe closes.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
@@ -127,6 +125,7 @@ def _serve(pipe: Connection, recipe: bytes, watches: bool, from_main_thread: boo
     logging.getLogger("tfq").addHandler(_Forwarding(pipe))
     player = None
     try:
+        adopt(script)
         player = Player(cloudpickle.loads(recipe), watches)
         pipe.send((player.spec, player.hazards))
         while (call := _next_call(pipe)) is not None:
@@ -155,9 +154,8 @@ def _end_with_parent(from_main_thread: bool) -> None:
         os._exit(1)
 
     threading.Thread(target=wait, daemon=True).start()
-    # Native code can hold that thread up. Linux needs none, but it takes the end of the starting thread for a death.
-    if sys.platform == "linux" and from_main_thread:
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if from_main_thread:
+        die_with_parent()
 
 
 def _next_call(pipe: Connection) -> tuple[Any, ...] | None:

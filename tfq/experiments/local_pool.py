@@ -11,12 +11,10 @@ import psutil
 
 from tfq.experiments.jobs import Ended, Job, Message, sigterm_ignored
 from tfq.experiments.worker import CANCEL, STOP, Setup, serve
-from tfq.files import PARTIAL_SUFFIX
-from tfq.runner.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_STOP = 12.0
+# For a long update and a large buffer. A run whose environment hangs ends itself much sooner.
 _SECONDS_TO_SAVE = 600.0
 
 
@@ -31,28 +29,15 @@ class _Worker:
         their_messages.close()
         self.job: Job | None = None
         self._directory = os.getcwd()
-        self._leftovers: set[int] = set()
 
     def take(self, job: Job) -> None:
         self.job = job
-        self._leftovers = self._partial_checkpoints()
         self.send(job)
 
     def send(self, order: Job | str) -> None:
         # A dead worker is reported by the read that follows.
         with suppress(OSError):
             self._orders.send(order)
-
-    def _partial_checkpoints(self) -> set[int]:
-        """By the time of their last change, which tells one that is being written from what a kill left behind."""
-        with suppress(OSError):
-            paths = RunFolder(self.job.folder).checkpoints.glob(f"*{PARTIAL_SUFFIX}") if self.job else ()
-            return {path.stat().st_mtime_ns for path in paths}
-        return set()
-
-    @property
-    def is_saving(self) -> bool:
-        return bool(self._partial_checkpoints() - self._leftovers)
 
     @property
     def is_reusable(self) -> bool:
@@ -101,6 +86,7 @@ class LocalPool:
         with suppress(EOFError, OSError):
             message = worker.messages.recv() if worker.messages.poll() else None
         if message is None:
+            worker.job = None
             self._dismiss([worker])
             return job, Ended(f"Its process ended with exit code {worker.process.exitcode}.", has_died=True)
         if isinstance(message, Ended):
@@ -116,24 +102,20 @@ class LocalPool:
         self._dismiss(list(self._workers))
 
     def _dismiss(self, workers: list[_Worker]) -> None:
-        """Each run saves itself. One that neither ends nor saves is killed. A second Ctrl-C ends the wait."""
-        started = time.monotonic()
-        deadlines = dict.fromkeys(workers, started + _SECONDS_TO_STOP)
+        """Each run saves itself. A second Ctrl-C ends the wait."""
+        deadline = time.monotonic() + _SECONDS_TO_SAVE
         try:
             with sigterm_ignored():
                 for worker in workers:
                     worker.send(STOP)
                     # Nobody reads it any more, and a full pipe would hold the run up.
                     worker.messages.close()
-                while alive := [worker for worker in workers if worker.process.is_alive()]:
-                    wait([worker.process.sentinel for worker in alive], 0.1)
-                    for worker in alive:
-                        if worker.is_saving:
-                            deadlines[worker] = min(time.monotonic() + _SECONDS_TO_STOP, started + _SECONDS_TO_SAVE)
-                        if time.monotonic() > deadlines[worker]:
-                            worker.kill()
-                            if worker.job:
-                                log.warning(f"{worker.job.name} did not stop, so it stays on its last checkpoint.")
+                for worker in workers:
+                    # A process that its environment forked can keep the sentinel open, so this does not wait on that.
+                    while worker.process.is_alive() and time.monotonic() < deadline:
+                        worker.process.join(0.1)
+                    if worker.job and worker.process.exitcode != 0:
+                        log.warning(f"{worker.job.name} did not save itself, so it stays on its last checkpoint.")
         finally:
             for worker in workers:
                 worker.kill()

@@ -3,7 +3,7 @@
 import logging
 
 from tfq.cluster.connection import Cluster
-from tfq.cluster.script import from_script
+from tfq.cluster.parcels import script_of
 from tfq.config.settings import Settings
 from tfq.cores import usable_cores
 from tfq.errors import UsageError
@@ -42,4 +42,5 @@ def open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None)
 
 
 def _local_pool(settings: Settings, capacity: int) -> LocalPool:
-    return LocalPool(capacity, Setup(capacity, settings.device == "gpu", from_script(settings)))
+    has_gpu = settings.device == "gpu" or (settings.device == "auto" and capacity == 1)
+    return LocalPool(capacity, Setup(capacity, has_gpu, script_of(settings)))

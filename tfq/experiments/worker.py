@@ -1,6 +1,5 @@
 """What runs in a process of `LocalPool`."""
 
-import ctypes
 import multiprocessing
 import os
 import signal
@@ -12,14 +11,13 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tfq.cluster.script import Script, adopt
 from tfq.cores import hide_gpus, share_machine
-from tfq.errors import TfqError
+from tfq.envs.script import Script, adopt
+from tfq.errors import Stuck, portable
 from tfq.experiments.jobs import Ended, Job, run_job
+from tfq.watchdog import die_with_parent
 
 CANCEL, STOP = "cancel", "stop"
-# From Linux's prctl.h.
-_PR_SET_PDEATHSIG = 1
 
 
 class Setup(NamedTuple):
@@ -32,26 +30,28 @@ def serve(orders: Connection, messages: Connection, setup: Setup) -> None:
     share_machine(setup.jobs_on_machine)
     if not setup.has_gpu:
         hide_gpus()
-    if sys.platform == "linux":
-        # The listener cannot act while native code hangs with the interpreter's lock.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    die_with_parent()
     # Ctrl-C reaches the whole group. The parent answers it with STOP, so that each run is told once.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, _stop)
     jobs: SimpleQueue[tuple[Job, threading.Event] | None] = SimpleQueue()
-    with suppress(KeyboardInterrupt):
+    try:
         threading.Thread(target=_listen, args=(orders, jobs), daemon=True).start()
         with suppress(OSError):
             while taken := jobs.get():
                 messages.send(_run(*taken, messages, setup.script))
         signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    except Stuck as stuck:
+        sys.exit(str(stuck))
+    except KeyboardInterrupt:
+        return
 
 
 def _run(job: Job, cancelled: threading.Event, messages: Connection, script: Script) -> Ended:
     try:
         adopt(script)
-    except TfqError as error:
-        return Ended(str(error))
+    except Exception as error:
+        return Ended(str(portable(error, "The run")))
     with closing(run_job(job)) as each:
         for message in each:
             if isinstance(message, Ended):

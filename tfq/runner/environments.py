@@ -4,7 +4,16 @@ import logging
 from contextlib import ExitStack
 
 from tfq.config.settings import Settings
-from tfq.envs.interference import FEWEST_STEPS, MOST_STEPS, WARNINGS, Sharing, play_through, shared_state, sharing
+from tfq.envs.interference import (
+    FEWEST_STEPS,
+    MOST_STEPS,
+    WARNINGS,
+    Sharing,
+    Trial,
+    play_through,
+    shared_state,
+    sharing,
+)
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.vector import SyncEnvs, further_copy, sharing_among, vectorise
@@ -23,18 +32,18 @@ class Environments:
     def __init__(self, settings: Settings, recipe: EnvRecipe, n_envs: int, kind: str, is_new: bool) -> None:
         self.recipe, self.judged_on = recipe, selection_recipe(settings, recipe)
         self.judge: Player | None = None
-        self._steps = min(max(settings.steps // 200, FEWEST_STEPS), MOST_STEPS)
+        trial = Trial(most=min(max(settings.steps // 200, FEWEST_STEPS), MOST_STEPS))
         with ExitStack() as opened:
             self.envs = vectorise(recipe, n_envs, kind)
             opened.callback(self.envs.close)
             self._hazards = list(self.envs.hazards)
-            among_copies = with_judge = sharing_among(self.envs, self._steps)
+            among_copies = with_judge = sharing_among(self.envs, trial)
             if among_copies is Sharing.STATE:
                 self._hazards.append(shared_state(recipe.name, isinstance(self.envs, SyncEnvs)))
             if settings.eval_freq and not (self._hazards and is_new):
                 self.judge = self._open_judge(opened)
                 if self.envs.copies and (n_envs == 1 or self.judged_on != recipe):
-                    with_judge = sharing(self.envs.copies[0], self.judge, self._steps)
+                    with_judge = sharing(self.envs.copies[0], self.judge, trial)
             if self._hazards and is_new:
                 raise UnfitEnvironment(self._hazards[0])
             for warning in dict.fromkeys([*self._hazards, WARNINGS.get(among_copies), WARNINGS.get(with_judge)]):
@@ -49,7 +58,7 @@ class Environments:
             judge = further_copy(self.recipe)
             opened.callback(judge.close)
             return judge
-        before = {play_through(copy, FEWEST_STEPS) for copy in [*self.envs.copies[:1]] * 2}
+        before = {play_through(copy, Trial()) for copy in [*self.envs.copies[:1]] * 2}
         try:
             judge = Player(self.judged_on)
         except Exception as error:
@@ -66,5 +75,5 @@ class Environments:
         return judge
 
     def _now_plays_otherwise(self, before: set[bytes | None]) -> bool:
-        after = play_through(copy := self.envs.copies[0], FEWEST_STEPS)
-        return after not in {None, *before} and all(play_through(copy, FEWEST_STEPS) == after for _ in range(_REPEATS))
+        after = play_through(copy := self.envs.copies[0], Trial())
+        return after not in {None, *before} and all(play_through(copy, Trial()) == after for _ in range(_REPEATS))

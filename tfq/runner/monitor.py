@@ -45,6 +45,8 @@ def _cut_back(path: Path, env_id: str, episodes: int, seconds: float) -> None:
     found, fault = salvage_monitor(path)
     rows = _until_checkpoint(found.rows, episodes, seconds)
     header = {"t_start": time.time() - seconds, "env_id": env_id, "format": 1} | (found.header if len(rows) else {})
+    # The run may have moved to another environment.
+    header["env_id"] = env_id
     held = f"holds {len(rows):,} of the run's {episodes:,} episodes so far"
     if not os.path.lexists(path) or (path.is_file() and not path.stat().st_size):
         if episodes:

@@ -12,9 +12,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import charset_normalizer
 import numpy as np
 
+from tfq.config.decoding import decoded
 from tfq.errors import RunError
 
 _COLUMNS = ("r", "l", "t")
@@ -45,9 +45,7 @@ def salvage_monitor(path: Path) -> tuple[Episodes, str | None]:
     try:
         if path.stat().st_size > _MOST_BYTES:
             raise ValueError(f"it is over the limit of {_MOST_BYTES:,} bytes")
-        if (text := charset_normalizer.from_bytes(path.read_bytes()).best()) is None:
-            raise ValueError("it is not text")
-        table = _Table(str(text))
+        table = _Table(decoded(path.read_bytes()))
     except (OSError, ValueError) as error:
         return Episodes({}, np.zeros((0, 3))), getattr(error, "strerror", None) or str(error)
     return Episodes(table.header(), table.rows()), table.fault
@@ -56,8 +54,8 @@ def salvage_monitor(path: Path) -> tuple[Episodes, str | None]:
 class _Table:
     def __init__(self, text: str) -> None:
         self.fault: str | None = None
-        self._is_last_line_open = not text.endswith(("\n", "\r"))
-        self._lines = io.StringIO(text, newline=None).readlines()
+        self._is_last_line_open = not text.endswith("\n")
+        self._lines = io.StringIO(text).readlines()
         for index, line in enumerate(self._lines[:_MOST_LINES_ABOVE_COLUMNS]):
             with suppress(csv.Error):
                 self._delimiter = csv.Sniffer().sniff(line[:1000], ",;\t|").delimiter

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
-from tfq.errors import Interrupted
+from tfq.errors import Interrupted, Stuck
 from tfq.watchdog import PATIENCE, Watchdog
 
 
@@ -69,7 +69,7 @@ class HeldSignals:
         if not self.received:
             self.received, self._noted_at = number, time.monotonic()
         elif self._is_in_environment and waited > PATIENCE - 1:
-            raise Interrupted(
+            raise Stuck(
                 f"Stopped without saving: the environment was stuck {_place(frame)}. The last checkpoint is intact.",
                 number,
             )

@@ -61,7 +61,7 @@ class Training:
 
         def make_experience(agent: Agent, reward_scale: RewardScale) -> Experience:
             if cluster:
-                return RemoteExperience(settings, agent, reward_scale, environments.recipe, envs, (), cluster)
+                return RemoteExperience(settings, agent, reward_scale, environments.recipe, envs, cluster)
             return LocalExperience(settings, agent, envs)
 
         self._settings, self._folder, self._environments = settings, folder, environments
