@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from tfq.backend import tf
-from tfq.maths.compiling import Xla, traced
+from tfq.maths.compiling import Xla, compiled
+from tfq.maths.defaults import default_settings
 
 _FLOAT, _LONG, _SMALL, _PIXELS = map(np.dtype, ("float32", "int64", "int32", "uint8"))
 
@@ -72,14 +73,9 @@ class Pipeline:
 
     def compile(self, step: Callable[[Any], tf.Tensor], xla: Xla) -> Callable[[tuple[tf.Tensor, ...]], np.ndarray]:
         """`step` takes a block in its own structure. The result takes an element from here, and never retraces."""
-        compiled = traced(lambda *packed: step(self._packing.unpack(packed)), xla).get_concrete_function(
-            *self._signature
-        )
-        captured = compiled.captured_inputs
-        # The public call binds and checks its arguments anew each time, which costs as much as a small update.
-        call_flat = getattr(compiled, "_call_flat", lambda packed, _: compiled(*packed))
+        call, _ = compiled(lambda *packed: step(self._packing.unpack(packed)), xla, *self._signature)
         # `numpy()` would copy the result, which holds every weight.
-        return lambda packed: np.asarray(call_flat(list(packed), captured))
+        return lambda packed: np.asarray(call(packed)[0])
 
     def _draw_packed(self) -> list[np.ndarray]:
         try:
@@ -90,6 +86,7 @@ class Pipeline:
             return [np.zeros(spec.shape, spec.dtype.as_numpy_dtype) for spec in self._signature]
         return packed
 
+    @default_settings()
     def _iterate(self) -> Iterator[Any]:
         dtypes = [spec.dtype for spec in self._signature]
         fetch = tf.function(lambda _: tf.numpy_function(self._draw_packed, [], dtypes), autograph=False)

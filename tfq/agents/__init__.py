@@ -9,9 +9,13 @@ from tfq.agents.exploration import Explore
 from tfq.agents.ppo import PPO
 from tfq.agents.sac import SAC
 from tfq.agents.td3 import TD3
+from tfq.backend import tf
 from tfq.config.settings import Settings
+from tfq.envs.imports import import_callable
 from tfq.envs.player import EnvSpec
+from tfq.errors import UsageError
 from tfq.learner import Learns
+from tfq.maths.defaults import default_settings
 from tfq.networks.network import seeded_initializers
 from tfq.seeding import Stream, integer_seed
 
@@ -27,5 +31,14 @@ _AGENTS: dict[str, Callable[[Any, EnvSpec], Agent]] = {"dqn": DQN, "a2c": A2C, "
 
 
 def make_agent(settings: Settings, spec: EnvSpec) -> Agent:
+    if not tf.executing_eagerly():
+        raise UsageError(
+            "tfq needs TensorFlow's eager execution, and the script or the environment has switched it off, as "
+            "tf.compat.v1.disable_eager_execution does. Build such a model inside `with tf.Graph().as_default()`."
+        )
     with seeded_initializers(integer_seed(settings.seed, Stream.WEIGHTS)):
-        return _AGENTS[settings.algo](settings, spec)
+        if ":" in settings.encoder:
+            # Out here, so that what its module sets stays set for the user, and reaches no network of ours.
+            import_callable(settings.encoder)
+        with default_settings():
+            return _AGENTS[settings.algo](settings, spec)

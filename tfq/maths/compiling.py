@@ -7,6 +7,8 @@ from enum import Enum, auto
 from typing import Any, TypeVar, cast
 
 from tfq.backend import has_gpu, optimization_barrier, tf
+from tfq.maths.defaults import default_settings
+from tfq.maths.sharing import FlatCall, shared
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,6 +38,17 @@ def traced(function: Callable[..., Any], xla: Xla) -> Any:
             _tracing.reset(token)
 
     return tf.function(trace, jit_compile=xla is Xla.WHOLE, autograph=False)
+
+
+def compiled(function: Callable[..., Any], xla: Xla, *examples: Any) -> tuple[FlatCall, Any]:
+    """Traces once, for arguments like `examples`. Returns a call on flat tensors, and the structure of its results."""
+    with default_settings():
+        concrete = traced(function, xla).get_concrete_function(*examples)
+        if xla is not Xla.OFF:
+            return shared(concrete), concrete.structured_outputs
+    captured = concrete.captured_inputs
+    # The public call binds and checks its arguments anew each time, which costs as much as a small update.
+    return lambda arguments: concrete.inference_fn.call_flat(*arguments, *captured), concrete.structured_outputs
 
 
 def is_compiled_step() -> bool:

@@ -1,7 +1,9 @@
 """Faster forms of two operations and their gradients. An export, and a run with `xla=false`, get the plain ones."""
 
+import weakref
 from collections.abc import Callable, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 from tfq.backend import tf
 from tfq.maths.arrays import Array
@@ -38,7 +40,11 @@ def product(x: Array, kernel: Array) -> Array:
 
 @tf.custom_gradient
 def _small_product(x: Array, kernel: Array) -> tuple[Array, Callable[[Array], tuple[Array, Array]]]:
+    # TensorFlow registers `gradients` for ever, and through a tensor it would keep the whole graph.
+    operands: Any = weakref.ref(x), weakref.ref(kernel)
+
     def gradients(upstream: Array) -> tuple[Array, Array]:
+        x, kernel = (operand() for operand in operands)
         if kernel.shape[1] < _NARROW:
             for_kernel = tf.transpose(unfused(unfused(tf.transpose(upstream)) @ x))
         else:

@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tfq.maths.compiling import Xla, traced
+from tfq.backend import tf
+from tfq.maths.compiling import Xla, compiled
+from tfq.maths.sharing import FlatCall
 from tfq.networks.lowering import lower
 from tfq.networks.network import Arrays, Network
 
@@ -19,7 +21,8 @@ class Acting:
         self._plain = lower(network, network.split(weights), outputs)
         self._noisy_values = network.split(weights.copy()) if network.noise.size else []
         self._noisy = lower(network, self._noisy_values, outputs) if network.noise.size else None
-        self._compiled = traced(lambda raw, draws: network(to_inputs(*raw), draws), xla)
+        self._xla = xla
+        self._by_shapes: dict[tuple[Any, ...], tuple[FlatCall, Any]] = {}
 
     def __call__(self, raw: tuple[Any, ...], draws: np.ndarray | None) -> Arrays:
         if draws is None and self._plain:
@@ -28,4 +31,20 @@ class Acting:
             for view, value in zip(self._noisy_values, self._network.split(self._weights, draws), strict=True):
                 view[:] = value
             return self._noisy(self._to_inputs(*raw))
-        return {name: output.numpy() for name, output in self._compiled(raw, draws).items()}
+        return self._in_graph((raw, draws))
+
+    def _in_graph(self, arguments: tuple[Any, ...]) -> Arrays:
+        leaves = [None if leaf is None else np.asarray(leaf) for leaf in tf.nest.flatten(arguments)]
+        shapes = tuple(None if leaf is None else (leaf.shape, leaf.dtype) for leaf in leaves)
+        if shapes not in self._by_shapes:
+
+            def forward(*tensors: tf.Tensor) -> Arrays:
+                given = iter(tensors)
+                raw, draws = tf.nest.pack_sequence_as(arguments, [shape and next(given) for shape in shapes])
+                return self._network(self._to_inputs(*raw), draws)
+
+            specs = [tf.TensorSpec(*shape) for shape in shapes if shape]
+            self._by_shapes[shapes] = compiled(forward, self._xla, *specs)
+        call, structure = self._by_shapes[shapes]
+        outputs = call([tf.convert_to_tensor(leaf, leaf.dtype) for leaf in leaves if leaf is not None])
+        return tf.nest.pack_sequence_as(structure, [output.numpy() for output in outputs])

@@ -9,6 +9,7 @@ from tfq.backend import keras, tf
 from tfq.envs.imports import import_callable
 from tfq.errors import UsageError
 from tfq.maths.arrays import Array
+from tfq.maths.defaults import default_settings
 from tfq.networks.dense import Dense
 from tfq.networks.features import Features
 
@@ -26,6 +27,7 @@ _CONVOLUTIONS = {
 _SMALLEST_SIDE = {"nature": 36, "small": 20, "tiny": 24, "grid": 5, "impala": 5}
 # More cells than this would make the dense layer of `auto` larger than a million or two weights.
 _MOST_CELLS = 256
+_USERS_ENCODER = "encoder"
 
 
 def feature_inputs(features: Features) -> dict[str, Symbol]:
@@ -61,7 +63,10 @@ def encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbo
 
 def _encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbol:
     if ":" in encoder:
-        return _flat(_users_encoder(inputs, features, encoder), "encoded")
+        # Again, so that what the user's code sets for its own layers does not reach ours.
+        with default_settings():
+            encoded = _apply_users_encoder(inputs, features, encoder)
+        return _flat(encoded, "encoded")
     if encoder in _SMALLEST_SIDE and not features.has_images:
         raise UsageError(f"encoder={encoder} is for images, and the observation holds none. Use encoder=auto.")
     parts = [
@@ -111,11 +116,15 @@ def _residual_stacks(x: Symbol, convolution: Callable[..., Symbol]) -> Symbol:
     return relu(x)
 
 
-def _users_encoder(inputs: dict[str, Symbol], features: Features, reference: str) -> Symbol:
+def users_encoder(model: keras.Model) -> keras.Layer | None:
+    return next((layer for layer in model.layers if layer.name == _USERS_ENCODER), None)
+
+
+def _apply_users_encoder(inputs: dict[str, Symbol], features: Features, reference: str) -> Symbol:
     layer = import_callable(reference)()
     if not isinstance(layer, keras.Layer):
         raise UsageError(f"The encoder {reference} must return a Keras layer, not a {type(layer).__name__}.")
-    layer.name = "encoder"
+    layer.name = _USERS_ENCODER
     by_name = {feature.leaf.name: inputs[name] for name, feature in features.by_input.items()}
     encoded = layer(by_name if len(by_name) > 1 else next(iter(by_name.values())))
     if not isinstance(encoded, keras.KerasTensor):

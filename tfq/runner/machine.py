@@ -1,13 +1,15 @@
-"""Fitting the process to its run: threads, and the way that memory is allocated."""
+"""Fitting the process to its run: the device, threads, and the way that memory is allocated."""
 
 import ctypes
 import itertools
 import logging
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from threadpoolctl import threadpool_limits
 
-from tfq.backend import use_threads
+from tfq.backend import use_device, use_threads
 from tfq.config.settings import Settings
 from tfq.cores import machine_cores, usable_cores
 
@@ -19,18 +21,25 @@ _PRODUCT_FOR_TWO_THREADS = 256**3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
-def chosen_threads(settings: Settings, has_images: bool, before: int | None) -> int:
+@contextmanager
+def fitted_machine(settings: Settings, has_images: bool, before: int | None) -> Iterator[int]:
+    """Yields the number of threads in force. `before` is that of the run's last sitting."""
+    use_device(settings.device)
+    wanted = _chosen_threads(settings, has_images, before)
+    threads = use_threads(wanted)
+    if threads != wanted and (settings.threads or before):
+        lost = f"threads={wanted} has no effect" if settings.threads else f"The run cannot keep its threads={wanted}"
+        log.warning(f"{lost}, because TensorFlow has already started in this process, with {threads}.")
+    # Acting has no large product, and NumPy's idle threads would spin on TensorFlow's cores.
+    with threadpool_limits(1, "blas"):
+        yield threads
+
+
+def _chosen_threads(settings: Settings, has_images: bool, before: int | None) -> int:
     """Another number could round sums differently, so a run keeps what it had `before`, if this machine has as many."""
     if before:
         return settings.threads or min(before, machine_cores())
     return settings.threads or min(usable_cores(), _useful_threads(settings, has_images))
-
-
-def limited_threads(settings: Settings, threads: int) -> threadpool_limits:
-    if not use_threads(threads) and settings.threads:
-        log.warning(f"threads={threads} has no effect, because TensorFlow has already started in this process.")
-    # Acting has no large product, and NumPy's idle threads would spin on TensorFlow's cores.
-    return threadpool_limits(1, "blas")
 
 
 def _useful_threads(settings: Settings, has_images: bool) -> int:
