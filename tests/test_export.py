@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ALGOS, CONTINUOUS, cli, last_state, small
+from helpers import ALGOS, CONTINUOUS, TESTS, cli, last_state, small
+from many_keys import ManyKeys
+from tensorflow.core.protobuf import saved_model_pb2
 from toys import Counter, Masked
 
 import tfq
@@ -20,6 +22,7 @@ from tfq.serving import export, signatures
 from tfq.serving.protos import prediction_log_pb2
 from tfq.serving.session import SessionModel
 from tfq.serving.versions import publish
+from tfq.serving.warmup import write_warmup
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +73,8 @@ def test_signatures_and_assets(runs, algo, shown):
     records = tf.data.TFRecordDataset(str(model.folder / "assets.extra/tf_serving_warmup_requests"))
     requests = [prediction_log_pb2.PredictionLog.FromString(record.numpy()).predict_log.request for record in records]
     assert {request.model_spec.signature_name for request in requests} == expected.keys() - {"describe"}
-    assert set(requests[0].inputs) == set(model.description.inputs)
+    sent = {name: tf.make_ndarray(tensor).tolist() for name, tensor in requests[0].inputs.items()}
+    assert sent == {name: rows.tolist() for name, rows in inputs_for(model, 1).items()}
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -140,6 +144,28 @@ def test_it_loads_with_tensorflow_alone(runs):
     assert result.stdout == "[2]\n", result.stderr
 
 
+@pytest.mark.parametrize("algo", ALGOS)
+def test_warm_up_records_are_those_of_stored_exports_byte_for_byte(algo):
+    stored = TESTS / "stored/format_1" / algo / "export/1/assets.extra/tf_serving_warmup_requests"
+    records = [record.numpy() for record in tf.data.TFRecordDataset(str(stored))]
+    requests = [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
+    names = json.loads(stored.with_name("tfq.json").read_text())["inputs"]
+    inputs = {name: tf.make_ndarray(requests[0].inputs[name]) for name in names}
+    write_warmup(Path("records"), [request.model_spec.signature_name for request in requests], inputs)
+    assert Path("records").read_bytes() == stored.read_bytes()
+
+
+def test_the_graph_grows_no_faster_than_the_keys_of_a_dict():
+    def edges(keys):
+        run = tfq.train("dqn", ManyKeys, env_kwargs={"keys": keys}, **small("dqn", steps=8))
+        graph = saved_model_pb2.SavedModel.FromString((run.export_dir / "1/saved_model.pb").read_bytes())
+        functions = graph.meta_graphs[0].graph_def.library.function
+        return sum(len(node.input) for function in functions for node in function.node_def)
+
+    two, four, six = map(edges, (2, 4, 6))
+    assert six - four == four - two
+
+
 def test_a_loaded_policy_keeps_to_the_mask():
     run = tfq.train("a2c", "toys:Masked", env_kwargs={"place": "info"}, **small("a2c", xla=False))
     policy, observation = tfq.load(run.path), Masked("info").reset(seed=0)[0]
@@ -161,11 +187,9 @@ def test_an_export_that_differs_from_the_live_policy_gets_no_number(runs, monkey
     assert "q_values differs" in result.stderr
 
 
-def test_the_users_encoder_exports_unless_it_needs_xla():
+def test_the_users_encoder_exports():
     run = tfq.train("dqn", Counter, **small("dqn", encoder="toys:encoder"))
     assert tfq.evaluate(run.path, episodes=1).returns == [3]
-    with pytest.raises(tfq.RunError, match="jit_compile=True"):
-        tfq.train("dqn", Counter, **small("dqn", encoder="toys:compiled_encoder"))
 
 
 def test_min_return(runs):

@@ -32,18 +32,17 @@ def is_finite(x: Array, message: str) -> tf.Operation:
 
 
 def after(tensors: Inputs, checks: list[tf.Operation]) -> Inputs:
-    with tf.control_dependencies(checks):
+    # Through one operation, since an edge from every check to every tensor would be quadratic in a Dict's keys.
+    with tf.control_dependencies([tf.group(checks)]):
         return {name: tf.identity(tensor) for name, tensor in tensors.items()}
 
 
 def _has_shape(x: Array, rows: Array, shape: tuple[int, ...], name: str) -> tf.Operation:
-    # Padded to one length, so that a wrong rank fails this check and not the comparison itself.
-    def padded(sizes: Array) -> Array:
-        return tf.concat([sizes, [-2] * (len(shape) + 2)], 0)[: len(shape) + 2]
-
-    expected = tf.concat([rows, tf.constant(shape, tf.int32)], 0)
+    expected, found = tf.concat([rows, [*shape, -2]], 0), tf.shape(x)
     message = f"{name} must have shape {['rows', *shape]}, with the same rows in every input, not ".replace("'", "")
-    return _require(padded(tf.shape(x)) == padded(expected), message, tf.shape(x))
+    # Padded to one length, so that a wrong rank fails this check and not the comparison itself.
+    padded = tf.concat([found, [-2] * (len(shape) + 2)], 0)[: len(shape) + 2]
+    return _require(padded == expected, message, found)
 
 
 def _require(condition: Array, *message: str | Array) -> tf.Operation:

@@ -10,33 +10,37 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tfq.backend import config_pb2, quiet_absl, tf
+from tfq.backend import config_pb2, quiet_absl, session_config, tf
 from tfq.errors import RunError, UsageError
+from tfq.maths.defaults import unseeded_draws_allowed
 from tfq.serving.description import FILE, Description
-
-_PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 
 
 class SessionModel:
-    def __init__(self, folder: Path, threads: int = 1) -> None:
+    def __init__(self, folder: Path, threads: int = 1, meta_graph: Any = None) -> None:
+        """`meta_graph` is run in place of the stored one, on the stored weights."""
         self.folder = folder
         try:
             self.description = Description.parse((folder / FILE).read_bytes(), str(folder))
         except OSError as error:
             raise RunError(f"{folder} is not a tfq export: cannot read {FILE} ({error.strerror}).") from None
-        # -1 runs the operations on the caller's thread. Waking another one takes longer than a small network does.
-        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=threads)
-        config.gpu_options.allow_growth = True
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config(threads))
         try:
             with self._session.graph.as_default(), _without_wildcards(folder) as plain, quiet_absl():
-                self._meta_graph = tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(plain))
+                self.meta_graph = self._load(plain, meta_graph)
         except (OSError, RuntimeError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
             self.close()
             raise RunError(f"{folder} does not load as a SavedModel: {_cause(error)}") from error
-        self.signatures = {name: each for name, each in self._meta_graph.signature_def.items() if name[:2] != "__"}
+        self.signatures = {name: each for name, each in self.meta_graph.signature_def.items() if name[:2] != "__"}
         self._callables = {name: self._callable(signature) for name, signature in self.signatures.items()}
 
+    def _load(self, folder: Path, meta_graph: Any) -> Any:
+        if meta_graph is None:
+            return tf.compat.v1.saved_model.loader.load(self._session, ["serve"], str(folder))
+        tf.compat.v1.train.import_meta_graph(meta_graph).restore(self._session, str(folder / "variables/variables"))
+        return meta_graph
+
+    @unseeded_draws_allowed()
     def _callable(self, signature: Any) -> tuple[Any, dict[str, np.dtype], list[str]]:
         options = config_pb2.CallableOptions()
         dtypes = {name: tf.as_dtype(info.dtype).as_numpy_dtype for name, info in sorted(signature.inputs.items())}
@@ -62,16 +66,6 @@ class SessionModel:
             raise UsageError(_cause(error)) from None
         except tf.errors.OpError as error:
             raise RunError(f"The model failed: {_cause(error)}") from error
-
-    def unservable_parts(self) -> list[str]:
-        """What runs here and would fail in TF Serving, which has neither Python nor XLA."""
-        graph = self._meta_graph.graph_def
-        functions = list(graph.library.function)
-        nodes = [*graph.node, *(node for function in functions for node in function.node_def)]
-        found = {"a Python function" for node in nodes if node.op in _PYTHON_OPERATIONS}
-        if any("_XlaMustCompile" in each.attr and each.attr["_XlaMustCompile"].b for each in (*nodes, *functions)):
-            found.add("a function with jit_compile=True")
-        return sorted(found)
 
     def close(self) -> None:
         self._callables = {}
