@@ -1,10 +1,14 @@
+import os
 import signal
 
 import pytest
 from hypothesis import settings
+from local_ray import ON_LOOPBACK
 
 from tfq.backend import use_threads
 
+# Before any test imports Ray.
+os.environ |= ON_LOOPBACK
 # As in a run of its own, so that a run in this process and one in a child give the same bits.
 use_threads(1)
 # A shell starts a background job with SIGINT ignored, and children inherit that. A handled signal is reset for them.

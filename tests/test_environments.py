@@ -168,6 +168,17 @@ def test_a_shared_generator_only_gets_a_warning(draws, caplog):
     assert "generator that its copies share" in caplog.text
 
 
+def test_a_shared_counter_shows_at_the_end_of_an_episode():
+    class Hidden(Counter):
+        t = property(lambda _: Hidden.count, lambda _, value: setattr(Hidden, "count", value))
+
+        def observe(self):
+            return np.zeros(1, np.float32)
+
+    with pytest.raises(tfq.UsageError, match="disturb each other"):
+        tfq.train("ppo", lambda: Hidden(length=50))
+
+
 def test_episodes_that_come_in_a_cycle_are_not_taken_for_disturbed():
     class Seasons(Counter):
         season = 0

@@ -272,13 +272,6 @@ def encoder():
     return keras.Sequential([keras.layers.Dense(8, trainable=False), *layers])
 
 
-def compiled_encoder():
-    import keras
-    import tensorflow as tf
-
-    return keras.layers.Lambda(tf.function(lambda x: x * 2, jit_compile=True), output_shape=lambda shape: shape)
-
-
 class Meters(gym.Env):
     """Features of awkward sizes: a clock, a constant and a tiny one. Stored runs depend on it as it is."""
 

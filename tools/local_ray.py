@@ -18,15 +18,17 @@ from unittest import mock
 
 import psutil
 
-_ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 @contextmanager
 def local_cluster(cpus: int) -> Iterator[str]:
     """Yields the address. Meanwhile, this process and its children have the settings that joining it needs."""
+    if getattr(sys.modules.get("ray._private.ray_constants"), "ENABLE_RAY_CLUSTER", False):
+        raise RuntimeError("Ray reads ON_LOOPBACK when it is imported, and was imported without it.")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    variables = _ON_LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    variables = ON_LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, mock.patch.dict(os.environ, variables):
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         log = Path(home, "head.log")

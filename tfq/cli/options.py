@@ -99,11 +99,8 @@ def env_flags(env: str | None, kwargs: Mapping[str, Any]) -> str:
 
     words = ["--env", env] if env else []
     for key, value in kwargs.items():
-        is_plain = (
-            isinstance(value, str)
-            and re.fullmatch(r"[A-Za-z/][\w./-]*", value)
-            and parse_value(value, "--set") == value
-        )
+        is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z/][\w./-]*", value)
+        is_plain = is_word and parse_value(value, "--set") == value
         words += ["--env-kwarg", f"{key}={value if is_plain else _flow(value)}"]
     return shlex.join(words)
 

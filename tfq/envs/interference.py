@@ -28,7 +28,7 @@ class Copy(Protocol):
 
 
 class Trial(NamedTuple):
-    """Its first `fewest` steps may be interrupted. It goes on to an episode's end, which a shared counter would move."""
+    """The first `fewest` steps may be interrupted. Play goes on to an episode's end, which a shared counter moves."""
 
     fewest: int = FEWEST_STEPS
     most: int = FEWEST_STEPS

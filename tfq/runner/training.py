@@ -28,7 +28,7 @@ from tfq.runner.folder import Run, RunFolder
 from tfq.runner.footprint import require_memory
 from tfq.runner.logbook import WINDOW, Logbook
 from tfq.runner.loop import Loop
-from tfq.runner.machine import chosen_threads, keep_freed_memory, limited_threads
+from tfq.runner.machine import fitted_machine, keep_freed_memory
 from tfq.runner.monitor import read_monitor
 from tfq.runner.moves import leave_behind
 from tfq.runner.release import export_state
@@ -36,6 +36,7 @@ from tfq.runner.report import Report
 from tfq.runner.selection import Selection
 from tfq.runner.signals import HeldSignals, SignalReceived
 from tfq.serving.description import FILE, Description
+from tfq.serving.export import require_exportable
 from tfq.serving.versions import versions
 
 log = logging.getLogger(__name__)
@@ -73,8 +74,8 @@ class Training:
             spec = EnvSpec.from_json(state["spec"]) if state else envs.spec
             if not spec.has_spaces_of(envs.spec):
                 raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
-            threads = chosen_threads(settings, features.has_images, folder.status().get("threads"))
-            resources.enter_context(limited_threads(settings, threads))
+            before = folder.status().get("threads")
+            threads = resources.enter_context(fitted_machine(settings, features.has_images, before))
             # Signals are held from the end of the start, but until everything else is closed.
             held = resources.enter_context(ExitStack())
             resources.callback(environments.close)
@@ -86,6 +87,8 @@ class Training:
             if state:
                 self._restore(state)
                 set_aside_later_checkpoints(folder, loop.step)
+            else:
+                require_exportable(settings, loop.policy, self._observations[0])
             self._selection = Selection(settings, environments.judge, loop, state.get("selection"))
             self._logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
             if features.has_images:
