@@ -74,6 +74,28 @@ class GlobalArms(Arms):
         GlobalArms.pays = pays
 
 
+class Door(Counter):
+    """`reset` puts the paying door into a global, and only the last step looks at it."""
+
+    def reset(self, *, seed=None, options=None):
+        first = super().reset(seed=seed)
+        SHARED["door"] = self.np_random.integers(2)
+        return first
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, float(rest[1] and action == SHARED["door"]), *rest
+
+
+class Echo(Counter):
+    """Only `step` writes the global."""
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        pay, SHARED["last"] = float(self.t > 1 and action == SHARED["last"]), self.np_random.integers(2)
+        return observation, pay, *rest
+
+
 class OnDisk(Counter):
     def observe(self):
         return np.float32([int(Path("t").read_text())])
@@ -131,6 +153,9 @@ class Wandering(Counter):
         if now == self.when:
             self.when = None
             os.chdir("data")
+
+    def action_masks(self):
+        return [1, self.when is not None or Path("pay").read_text() == "2"]
 
     def reset(self, *, seed=None, options=None):
         self.wander("reset")

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import CHILD_ENV, assert_same_run, cli, episodes_of, set_flags, small
-from quirks import Cue, Exclusive, Popping, Rewritten, Wandering
+from quirks import Cue, Door, Exclusive, Popping, Rewritten, Wandering, late_mask
 from toys import Counter, Spaces, box
 
 import tfq
@@ -38,6 +38,8 @@ def test_what_code_does_to_its_arguments_reaches_no_copy_and_no_file():
     assert (told["env_kwargs"], told["wrappers"]) == (kwargs, wrappers)
     assert returns_of(Popping, env_kwargs=kwargs) == {3}
     assert kwargs == {"config": {"days": 3}}
+    length = np.ones(1, int)
+    assert returns_of(lambda days: Counter(days.__imul__(2)[0]), env_kwargs={"days": length}) == {2}
 
 
 @pytest.mark.parametrize(
@@ -111,6 +113,7 @@ def test_a_mask_is_read_in_any_nesting_and_from_any_moment(sizes, mask, is_set_b
         ("quirks:Cue --wrapper gymnasium.wrappers:NormalizeObservation", "export would be wrong.*normalize=true"),
         ("quirks:Cue --wrapper gymnasium.wrappers:NormalizeReward", "would be wrong.*normalize_reward=true"),
         ("quirks:self_normalising", "export would be wrong.*normalize=true"),
+        ("quirks:Echo", "disturb each other"),
         ("quirks:Exclusive", "FileExistsError.*n_envs=1 and eval_freq=0"),
         ("quirks:vector_factory", "gave a vector environment"),
     ],
@@ -153,7 +156,7 @@ def test_an_old_atari_id_is_named_for_what_it_is():
 
 def test_the_remedies_work():
     settings = small("dqn", steps=150, eval_freq=32, eval_episodes=1, train_freq=7)
-    shared, own = (tfq.train("dqn", Cue, env_kwargs={"state": state}, **settings) for state in ("global", "own"))
+    shared, own = (tfq.train("dqn", env, **settings) for env in (lambda: Cue(state="global"), lambda: Cue()))
     assert_same_run(shared.path, own.path)
     assert returns_of(Cue, vec_env="subprocess", env_kwargs={"state": "global"}) == returns_of(Cue)
     assert tfq.train("dqn", Exclusive, **small("dqn")).steps == 64
@@ -166,6 +169,45 @@ def test_a_shared_generator_only_gets_a_warning(draws, caplog):
     with tfq.start("a2c", Cue, **small("a2c", env_kwargs={"draws": draws})):
         assert (findings.problems, findings.warnings) == ([], caplog.messages)
     assert "generator that its copies share" in caplog.text
+
+
+@pytest.mark.parametrize("length", [1, 8, 9, 20, 33, 200])
+def test_a_shared_goal_is_found_though_it_may_be_the_same_by_chance(length):
+    assert "disturb each other" in check_env(EnvRecipe(Door, {"length": length})).problems[0]
+    with pytest.raises(tfq.UsageError, match="disturb each other"):
+        tfq.train("ppo", Door, env_kwargs={"length": length})
+
+
+def test_a_generator_in_a_helper_module_is_only_a_generator():
+    Path("dice.py").write_text(
+        "import numpy\ndef seed(number):\n    global rng\n    rng = numpy.random.default_rng(number)"
+    )
+    Path("gambler.py").write_text(
+        "import dice, toys\nclass Env(toys.Counter):\n    def observe(self): return dice.rng.random(1, 'float32')\n"
+        "    def reset(self, *, seed): return dice.seed(seed) or super().reset(seed=seed)"
+    )
+    findings = check_env(EnvRecipe("gambler:Env"))
+    assert (findings.problems, "generator that its copies share" in findings.warnings[0]) == ([], True)
+
+
+def test_a_slow_environment_is_tried_once(monkeypatch):
+    class Counted(Cue):
+        def reset(self, **arguments):
+            seeds.append(arguments["seed"])
+            return super().reset(**arguments)
+
+    seeds = []
+    monkeypatch.setattr("tfq.envs.interference._SECONDS", 0)
+    tfq.make_envs(Counted, 2).close()
+    assert len(seeds) == 2 + 2 + 8
+
+
+def test_a_policy_without_a_mask_can_be_scored_where_one_turns_up(caplog):
+    def no_mask():
+        return Rewritten(lambda *result: (*result[:4], {"action_mask": None}), {"action_mask": None})
+
+    run = tfq.train("dqn", no_mask, **small("dqn"))
+    assert (tfq.evaluate(run.path, late_mask).mean_return, caplog.text.count("first reset() gave none")) == (3, 1)
 
 
 def test_a_shared_counter_shows_at_the_end_of_an_episode():

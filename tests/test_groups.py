@@ -58,7 +58,7 @@ def test_a_dead_seed_stops_no_other_and_resume_finishes_it():
 )
 def test_a_stopped_group_leaves_no_process(number, code, status):
     flags = ["train", "--algo=a2c", "--env=worker_toys:Hangs", "--out=group", "--steps=1e9", "--set=xla=off"]
-    flags += ["--env-kwarg=note=hung", f"--env-kwarg=at={100 if code < 0 else -1}"]
+    flags += ["--env-kwarg=note=hung", f"--env-kwarg=at={400 if code < 0 else -1}"]
     parent = psutil.Popen(
         [*TFQ, *flags, "--seeds=0,1", "--jobs=1"],
         env=CHILD_ENV,
@@ -79,7 +79,7 @@ def test_a_stopped_group_leaves_no_process(number, code, status):
 
 
 def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(caplog, capfd):
-    hung = {"env": "worker_toys:Hangs", "env_kwargs": {"note": "hung", "at": 40}, "checkpoint_freq": 20}
+    hung = {"env": "worker_toys:Hangs", "env_kwargs": {"note": "hung", "at": 400}, "checkpoint_freq": 20}
     slow = {"env": "worker_toys:SavesSlowly", "env_kwargs": {"seconds": 5}, "checkpoint_freq": 0}
     with closing(LocalPool(2, Setup(2, False, Script()))) as pool:
         for name, changes in {"hung": hung, "slow": slow}.items():

@@ -340,7 +340,7 @@ def test_a_picture_that_cannot_be_drawn_costs_no_export(caplog):
 def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_path):
     """The cases mostly wait, so they run side by side."""
     cases = {
-        "python": ("sync", False, signal.SIGTERM),
+        "trial": ("sync", False, signal.SIGTERM),
         "native": ("sync", True, signal.SIGTERM),
         "worker": ("subprocess", True, signal.SIGTERM),
         "orphan": ("subprocess", True, signal.SIGKILL),
@@ -350,6 +350,8 @@ def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_
         (tmp_path / name).mkdir()
         os.chdir(tmp_path / name)
         settings = small("dqn", steps=999, learning_starts=999, checkpoint_freq=80, vec_env=vec_env)
+        # With a second copy and many steps, the hang falls into the trial before training.
+        settings |= {"n_envs": 2, "steps": 10**6} if name == "trial" else {}
         flags = ["--env=quirks:Hanging", f"--env-kwarg=holds_interpreter={holds}", *set_flags(settings)]
         processes[name] = spawn("train", "--algo=dqn", "--out=run", *flags)
     for name, process in processes.items():
@@ -360,5 +362,5 @@ def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_
     for name, process in processes.items():
         # Standard error ends only once every process of the run has.
         said = process.communicate(timeout=40)[1]
-        assert (process.returncode != 0, saved_step(tmp_path / name / "run")) == (True, 80)
+        assert (process.returncode != 0, saved_step(tmp_path / name / "run")) == (True, 0 if name == "trial" else 80)
         assert name == "orphan" or ("quirks.py" in said and "The last checkpoint is intact" in said), said

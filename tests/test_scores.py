@@ -33,6 +33,18 @@ def test_a_run_that_moves_to_another_environment_keeps_no_stale_policy_or_name(a
     assert "of quirks:other_arms is 5" in cli("export", "run", "--to=base", "--min-return=5").stderr
 
 
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
+def test_a_move_leaves_the_old_held_out_environment_and_tells_modules_apart():
+    for module, pays in {"last_year": (10, 0), "this_year": (0, 5)}.items():
+        Path(f"{module}.py").write_text(
+            f"import gymnasium\ngymnasium.register('Arms-v0', 'quirks:Arms', kwargs={{'pays': {pays}}})"
+        )
+    tfq.train("dqn", "last_year:Arms-v0", out="run", eval_env="quirks:Arms", **small("dqn", **QUICK))
+    result = cli("resume", "run", "--env=this_year:Arms-v0", "--steps=1500")
+    assert "eval_env, quirks:Arms, was chosen for last_year:Arms-v0, so it is dropped" in result.stderr
+    assert (told("run/export/2")["env"], tfq.evaluate("run").mean_return) == ("this_year:Arms-v0", 5)
+
+
 def test_a_move_survives_a_kill_before_its_first_checkpoint_and_a_refused_one_changes_nothing():
     tfq.train("dqn", Arms, out="run", **small("dqn", **QUICK))
     before = Path("run/config.yaml").read_text()
@@ -61,7 +73,7 @@ def test_every_score_names_its_environment_and_the_hint_plays_the_held_out_one()
     assert "toys:Counter with length=2\n" in cli("evaluate", "run").stdout
     assert json.loads(cli("evaluate", "run", "--json").stdout)["env_kwargs"] == {"length": 2}
     assert "toys:Counter with length=5 is 55" in cli("export", "run", "--to=base", "--min-return=0").stderr
-    assert told("base/1")["scores"]["selection_env_kwargs"] == {"length": 5}
+    assert told("base/1")["scores"]["selection_env"] == "toys:Counter with length=5"
     compared = cli("compare", "run", "--episodes=1", "--wrapper={toys:Shifted: {by: 1}}").stdout
     assert (compared.splitlines()[0], compared.splitlines()[3].split()[2]) == (
         "Played on toys:Counter with length=2",

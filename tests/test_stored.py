@@ -10,6 +10,7 @@ import pytest
 from helpers import TESTS, cli, episodes_of, last_state, set_flags
 
 import tfq
+from tfq.backend import keras
 from tfq.runner.launch import reopen
 
 STORED = TESTS / "stored"
@@ -47,6 +48,16 @@ def test_a_stopped_run_ends_as_it_did_under_its_own_release(name):
         for output, values in policy._model.run("inspect", ending["inputs"]).items():
             np.testing.assert_allclose(values, ending["inspect"][output], atol=1e-3)
         assert tfq.evaluate(policy, episodes=1).lengths in ([7], [25])
+
+
+def test_a_run_that_may_have_followed_keras_to_channels_first_is_not_misread():
+    shutil.copytree(STORED / "format_1/convolutional", "run")
+    keras.config.set_image_data_format("channels_first")
+    try:
+        results = cli("export", "run", "--to=base"), cli("resume", "run", "--steps=99")
+    finally:
+        keras.config.set_image_data_format("channels_last")
+    assert [(result.exit_code, "image_data_format" in result.stderr) for result in results] == [(2, True)] * 2
 
 
 def test_a_group_is_compared_plotted_and_extended():

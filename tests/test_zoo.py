@@ -115,7 +115,7 @@ def test_what_tfq_lacks_is_refused_with_the_cause(name, lines, algo, message):
 
 
 def test_a_variant_without_a_zoo_entry_names_its_switch():
-    with pytest.raises(UsageError, match="Use --algo sac --set n_quantiles=25"):
+    with pytest.raises(UsageError, match="tqc is --algo sac --set n_quantiles=25"):
         resolve({"algo": "TQC", "env": "Pendulum-v1"})
 
 

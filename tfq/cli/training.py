@@ -91,11 +91,11 @@ def _follow(training: "Training") -> None:
 def _summarise(training: "Training", run: "Run") -> None:
     from tfq.runner.recipes import played_on
 
-    settings, judged_on = training._settings, training._environments.judged_on
+    settings, judged_on, best = training._settings, training._environments.judged_on, training._selection.best
     reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
     policy = "the last policy"
-    if run.best_return is not None:
-        played = played_on(judged_on.env, judged_on.kwargs)
+    if best and run.best_return is not None:
+        played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
         policy = f"the best policy (evaluation return {run.best_return:.6g} on {played})"
     curves = f" The curves are in {training._folder.curves}." if training._folder.curves.is_file() else ""
     click.echo(f"Trained for {run.steps:,} steps and {run.episodes:,} episodes{reason}.")

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import gymnasium as gym
 import numpy as np
 
 from tfq.envs.actions import fitting_algorithms, for_step
-from tfq.envs.interference import FEWEST_STEPS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
+from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
 from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, has_time_limit
@@ -21,8 +21,7 @@ _EPISODES = 20
 _SECONDS = 5.0
 _LONGEST_EPISODE = 10_000
 _REPLAYED_STEPS = 200
-_SECONDS_BESIDE_A_COPY = 0.2
-_INTERRUPTED_STEPS = 40
+_SECONDS_BESIDE_A_COPY = 0.5
 
 
 @dataclass
@@ -46,7 +45,7 @@ class _Episode:
 def check_env(recipe: EnvRecipe) -> Findings:
     findings = Findings()
     try:
-        with closing(Player(recipe)) as player:
+        with closing(Player(replace(recipe, is_strict=True))) as player:
             findings.problems += player.hazards
             speed = _examine(player, findings)
             _examine_copies(recipe, player, speed, findings)
@@ -107,8 +106,8 @@ def _examine(player: Player, findings: Findings) -> float:
 def _examine_copies(recipe: EnvRecipe, player: Player, speed: float, findings: Findings) -> None:
     with closing(further_copy(recipe)) as other:
         common_spec(recipe, [player.spec, other.spec])
-        steps = min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS)
-        found = sharing(player, other, Trial(min(steps, _INTERRUPTED_STEPS), steps))
+        longest = min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS)
+        found = sharing(player, other, Trial(longest, MOST_ROUNDS * longest))
     if found is Sharing.STATE:
         findings.problems.append(shared_state(recipe.name, in_one_process=True))
     elif found in WARNINGS and not findings.problems:

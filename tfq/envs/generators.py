@@ -3,8 +3,9 @@
 import copy
 import random
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -14,11 +15,11 @@ from tfq.envs.recipe import layers_of
 
 
 @contextmanager
-def generators_kept(env: gym.Env | None = None) -> Iterator[None]:
-    """Puts back Python's and NumPy's generators, and those that `env`, its classes, modules and spaces name."""
+def generators_kept(holders: Iterable[Any] = ()) -> Iterator[None]:
+    """Puts back Python's and NumPy's generators, and those that are attributes of `holders`."""
     named = [
         (owner, name, value, copy.deepcopy(value))
-        for owner in (_owners(env) if env else ())
+        for owner in holders
         for name, value in list(vars(owner).items())
         if type(value) in (np.random.Generator, np.random.RandomState, random.Random)
     ]
@@ -39,7 +40,15 @@ def generators_kept(env: gym.Env | None = None) -> Iterator[None]:
                 generator.set_state(before.get_state(legacy=False))
 
 
-def _owners(env: gym.Env) -> Iterator[Any]:
+def holders_of_generators(env: gym.Env | None) -> list[Any]:
+    """The environment's layers with their classes, modules and spaces, and every module that is the user's own."""
+    modules = [module for module in list(sys.modules.values()) if isinstance(module, ModuleType)]
+    installed = (sys.prefix, sys.base_prefix)
+    own = [module for module in modules if not (vars(module).get("__file__") or sys.prefix).startswith(installed)]
+    return [*own, *(_holders_in(env) if env else ())]
+
+
+def _holders_in(env: gym.Env) -> Iterator[Any]:
     for layer in layers_of(env):
         classes = type(layer).__mro__
         yield from (layer, *classes, *filter(None, (sys.modules.get(each.__module__) for each in classes)))

@@ -43,6 +43,7 @@ def import_module(name: str) -> ModuleType:
 
 def folder_after_import(name: str) -> str | None:
     """The working folder that a module has changed to. Its environments expect to find themselves there."""
+    import_module(name)
     return _moved_to.get(name)
 
 

@@ -3,20 +3,27 @@
 import hashlib
 import itertools
 import random
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from enum import Enum, auto
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfq.envs.actions import for_step
-from tfq.envs.generators import generators_kept
-from tfq.envs.observations import MASK
+from tfq.envs.generators import generators_kept, holders_of_generators
+from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import EnvSpec, Outcome
 
-FEWEST_STEPS, MOST_STEPS = 8, 1000
+FEWEST_STEPS, MOST_STEPS, MOST_ROUNDS = 8, 1000, 12
 # Whether each further play is interrupted. The order has no period, so neither chance nor a cycle of episodes fits it.
 _CONFIRMATION = [bit == "1" for bit in "00101100011101001101"]
+_FEWEST_CONFIRMATIONS = 5
+# Past this, only the plays that are needed for a verdict go on. They have all repeated by then, so leaving some out
+# cannot change the run.
+_SECONDS = 2.0
 
 
 class Copy(Protocol):
@@ -28,10 +35,15 @@ class Copy(Protocol):
 
 
 class Trial(NamedTuple):
-    """The first `fewest` steps may be interrupted. Play goes on to an episode's end, which a shared counter moves."""
+    """How much may be played. A play goes on to an episode's end, which is where a shared counter or goal shows."""
 
-    fewest: int = FEWEST_STEPS
-    most: int = FEWEST_STEPS
+    longest: int = FEWEST_STEPS
+    steps: int = 0  # in all further rounds, which are needed since another's goal may be the same by chance
+
+
+class Play(NamedTuple):
+    digest: bytes
+    steps: int
 
 
 class Sharing(Enum):
@@ -58,49 +70,68 @@ def shared_state(name: str, in_one_process: bool) -> str:
         cause = "a global, a class attribute or a file. Keep the state on self, or set vec_env=subprocess or n_envs=1"
     else:
         cause = "a file or a server, since they do so across processes. Give each its own, or set n_envs=1"
-    return f"Copies of {name} disturb each other: resetting one changes another's episode. They share {cause}."
+    return f"Copies of {name} disturb each other: playing one changes another's episode. They share {cause}."
 
 
-def sharing(one: Copy, other: Copy, trial: Trial) -> Sharing:
-    """`other` is only ever reset: whatever an episode depends on, a reset has to write."""
-    alone = play_through(one, trial)
-    if alone is None or play_through(one, trial, other.reset) == alone:
+def sharing(one: Copy, other: Copy, trial: Trial, other_steps: bool = True) -> Sharing:
+    """Before each of the first steps of `one`, `other` is reset, and perhaps takes a step."""
+    deadline, alone = time.monotonic() + _SECONDS, play_through(one, trial)
+    if alone is None:
         return Sharing.NOTHING
 
-    def reset_apart(seed: int) -> None:
-        with generators_kept(getattr(one, "env", None)):
-            other.reset(seed)
+    def differs(round_: int, keeping: Callable[[], AbstractContextManager[Any]] = nullcontext) -> bool:
+        def interrupt(step: int) -> None:
+            with keeping():
+                observation = other.reset(seed := MOST_STEPS * (1 + round_) + step)[0]
+                if other_steps:
+                    _step(other, observation, np.random.default_rng(seed))
 
-    for found, interrupt in ((Sharing.STATE, reset_apart), (Sharing.GENERATOR, other.reset)):
-        if all((play_through(one, trial, interrupt if each else None) != alone) == each for each in _CONFIRMATION):
-            return found
-    return Sharing.NOTHING if all(play_through(one, trial) in (alone, None) for _ in range(2)) else Sharing.UNKNOWN
+        return play_through(one, trial, interrupt) != alone
+
+    rounds = _in_time(range(min(max(trial.steps // alone.steps, 1), MOST_ROUNDS)), 1, deadline)
+    if (suspect := next((round_ for round_ in rounds if differs(round_)), None)) is None:
+        return Sharing.NOTHING
+    if (again := play_through(one, trial)) != alone:
+        return Sharing.UNKNOWN if again else Sharing.NOTHING
+    apart = partial(generators_kept, holders_of_generators(getattr(one, "env", None)))
+    if not differs(suspect, apart):
+        return Sharing.GENERATOR
+    for is_interrupted in _in_time(_CONFIRMATION, _FEWEST_CONFIRMATIONS, deadline):
+        if not (differs(suspect, apart) if is_interrupted else play_through(one, trial) == alone):
+            return Sharing.UNKNOWN
+    return Sharing.STATE
 
 
-def play_through(copy: Copy, trial: Trial, interrupt: Callable[[int], Any] | None = None) -> bytes | None:
-    """A digest of fixed random play. None after an error, which training will meet and report with its step."""
-    digest, actions = hashlib.sha256(), copy.spec.actions
-    choosing, seeds, is_over = np.random.default_rng(0), itertools.count(1), True
-    has_ended = False
+def _in_time(items: Iterable[Any], fewest: int, deadline: float) -> Iterator[Any]:
+    for index, item in enumerate(items):
+        if index < fewest or time.monotonic() < deadline:
+            yield item
+
+
+def play_through(copy: Copy, trial: Trial, interrupt: Callable[[int], Any] | None = None) -> Play | None:
+    """Fixed random play. None after an error, which training will meet and report with its step."""
+    digest, choosing, seeds = hashlib.sha256(), np.random.default_rng(0), itertools.count(1)
+    steps, is_over, has_ended = 0, True, False
     try:
         with generators_kept():
             random.seed(0)
             np.random.seed(0)
-            for step in range(trial.most):
-                if step >= trial.fewest and has_ended:
-                    break
+            while steps < (FEWEST_STEPS if has_ended else trial.longest):
                 if is_over:
                     observation = copy.reset(next(seeds))[0]
-                if interrupt and step < trial.fewest:
-                    interrupt(MOST_STEPS + step)
-                choice = actions.random_choice(1, observation[MASK][None] if MASK in observation else None, choosing)
-                observation, reward, terminated, truncated, _ = copy.step(
-                    for_step(actions, actions.to_env(choice, np))[0]
-                )
-                is_over = terminated or truncated
+                if interrupt and steps < FEWEST_STEPS:
+                    interrupt(steps)
+                observation, reward, terminated, truncated, _ = _step(copy, observation, choosing)
+                steps, is_over = steps + 1, terminated or truncated
                 has_ended |= is_over
                 for part in (*observation.values(), np.array([reward, terminated, truncated])):
                     digest.update(part.tobytes())
     except Exception:
         return None
-    return digest.digest()
+    return Play(digest.digest(), steps)
+
+
+def _step(copy: Copy, observation: Observation, choosing: np.random.Generator) -> Outcome:
+    actions = copy.spec.actions
+    choice = actions.random_choice(1, observation[MASK][None] if MASK in observation else None, choosing)
+    return copy.step(for_step(actions, actions.to_env(choice, np))[0])

@@ -76,7 +76,7 @@ class NativeEnvs:
             raise RunError(f"{leaf.label} has shape {observation.shape[1:]}, but its space says {leaf.shape}")
         if not np.isfinite(reward).all():
             raise RunError(f"the rewards are {reward}")
-        if info and MASK in info and isinstance(self.spec.actions, DiscreteActions):
+        if info and info.get(MASK) is not None and isinstance(self.spec.actions, DiscreteActions):
             raise UnfitEnvironment(f"vec_env=native takes no mask. {_REMEDY}")
         infos = [_info_of(info, i) for i in range(self.n_envs)] if info else [{}] * self.n_envs
         endings = terminated.astype(bool).tolist(), truncated.astype(bool).tolist()

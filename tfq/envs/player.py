@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 from weakref import WeakValueDictionary
@@ -68,7 +69,7 @@ def blamed(error: Exception, moment: str) -> Exception:
 
 
 class Player:
-    """With `watches`, it warns of features that float32 cannot carry. One copy is enough for that."""
+    """With `watches`, it warns of a late mask, and of features that float32 cannot carry. One copy is enough."""
 
     # Two players on one environment, as `lambda: env` gives, would step each other's episodes.
     _open: ClassVar[WeakValueDictionary[int, "Player"]] = WeakValueDictionary()
@@ -85,7 +86,8 @@ class Player:
             self.close()
             raise
         self._observations = self.spec.observations
-        self._could_be_masked = isinstance(self.spec.actions, DiscreteActions)
+        self._is_strict, self._warns = recipe.is_strict, watches
+        self._awaits_mask = isinstance(self.spec.actions, DiscreteActions)
         self._rounding = RoundingWatch(self._observations) if watches else None
         self._previous: Observation | None = None
 
@@ -105,7 +107,7 @@ class Player:
             return "observation"
         info = {} if self.env.has_wrapper_attr(_MASK_METHOD) else self._reset(0)[1]
         # The attribute may have been set by that reset.
-        return "method" if self.env.has_wrapper_attr(_MASK_METHOD) else "info" if MASK in info else None
+        return "method" if self.env.has_wrapper_attr(_MASK_METHOD) else None if info.get(MASK) is None else "info"
 
     def reset(self, seed: int) -> Outcome:
         observation, info = self._reset(seed)
@@ -156,15 +158,22 @@ class Player:
             observation = self._missing_observation(terminated, truncated)
         elif spec.mask_source is not None:
             observation = self._with_mask(raw, info, terminated, terminated or truncated)
-        elif MASK in info and self._could_be_masked:
-            raise UnfitEnvironment(_LATE_MASK)
         else:
+            if self._awaits_mask and info.get(MASK) is not None:
+                self._note_late_mask()
             observation = spec.flatten(raw, None, terminated)
         if self._rounding and not terminated:
             self._watch(self._rounding, raw)
         if spec.stacked:
             observation = self._previous = spec.stack(self._previous, observation)
         return observation
+
+    def _note_late_mask(self) -> None:
+        if self._is_strict:
+            raise UnfitEnvironment(_LATE_MASK)
+        self._awaits_mask = False
+        if self._warns:
+            log.warning(_LATE_MASK)
 
     def _missing_observation(self, terminated: bool, truncated: bool) -> Observation:
         if not terminated:
@@ -184,8 +193,9 @@ class Player:
         assert isinstance(actions, DiscreteActions)
         mask = None
         if spec.mask_source == "method":
-            mask = self.env.get_wrapper_attr(_MASK_METHOD)
-            mask = mask() if callable(mask) else mask
+            with self.surroundings if self.surroundings.folder else nullcontext():
+                mask = self.env.get_wrapper_attr(_MASK_METHOD)
+                mask = mask() if callable(mask) else mask
         elif spec.mask_source == "info":
             mask = info.get(MASK)
         if mask is None and final and spec.mask_source != "observation":

@@ -30,6 +30,8 @@ class EnvRecipe:
     wrappers: Sequence[WrapperEntry] = ()
     frame_stack: int = 1
     atari: bool = False
+    # Whether a mask that turns up late is refused. A policy that has been trained without it can still be played.
+    is_strict: bool = False
 
     @property
     def name(self) -> str:
@@ -43,14 +45,12 @@ class EnvRecipe:
 
     @property
     def folder(self) -> str | None:
-        """Where importing the environment's module has left the working folder, if it has moved it."""
+        """Where importing the environment's or a wrapper's module has left the working folder, if one has moved it."""
         source = self.resolve()
         entry_point = gym.spec(source).entry_point if isinstance(source, str) else None
-        modules = [name.rpartition(":")[0] for name in (entry_point, self.env) if isinstance(name, str)]
-        if isinstance(entry_point, str):
-            with explained(self.name):
-                import_module(modules[0])
-        return next(filter(None, map(folder_after_import, modules)), None)
+        modules = [name.rpartition(":")[0] for name in (*self.references, entry_point) if isinstance(name, str)]
+        with explained(self.name):
+            return next(filter(None, [folder_after_import(module) for module in modules if module]), None)
 
     def make(self) -> gym.Env:
         env = self._make_bare()

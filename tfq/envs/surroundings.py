@@ -10,7 +10,7 @@ from tfq.errors import RunError
 
 
 def own_copy(arguments: Any) -> Any:
-    """Containers are copied at every depth. Other objects, such as a connection or a large table, stay shared."""
+    """Containers and writable arrays are copied at every depth. Other objects, such as a connection, stay shared."""
     if isinstance(arguments, dict):
         copied = arguments.copy()
         for key, value in arguments.items():
@@ -18,6 +18,8 @@ def own_copy(arguments: Any) -> Any:
         return copied
     if type(arguments) in (list, tuple, set):
         return type(arguments)(map(own_copy, arguments))
+    if type(arguments) is np.ndarray and arguments.flags.writeable:
+        return arguments.copy()
     return arguments
 
 

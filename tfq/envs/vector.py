@@ -9,7 +9,7 @@ import numpy as np
 from tfq.cores import usable_cores
 from tfq.envs import native_atari
 from tfq.envs.actions import for_step
-from tfq.envs.interference import Copy, Sharing, Trial, shared_state, sharing
+from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, Copy, Sharing, Trial, shared_state, sharing
 from tfq.envs.limits import MOST_ENVS, MOST_FRAMES
 from tfq.envs.native import NativeEnvs
 from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Outcome, Player, Steps
@@ -56,9 +56,9 @@ def make_envs(
     for name, value, most in (("n_envs", n_envs, MOST_ENVS), ("frame_stack", frame_stack, MOST_FRAMES)):
         if not 1 <= value <= most:
             raise UsageError(f"{name} must be at least 1 and at most {most:,}, not {value}.")
-    recipe = EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack)
+    recipe = EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack, is_strict=True)
     envs = vectorise(recipe, n_envs, vec_env)
-    if sharing_among(envs, Trial()) is Sharing.STATE:
+    if sharing_among(envs, Trial(FEWEST_STEPS, MOST_ROUNDS * FEWEST_STEPS)) is Sharing.STATE:
         envs.close()
         raise UnfitEnvironment(shared_state(recipe.name, isinstance(envs, SyncEnvs)))
     return envs

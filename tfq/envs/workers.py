@@ -35,8 +35,10 @@ class Workers:
         self._pipes: list[Connection] = []
         self._processes: list[BaseProcess] = []
         self._failure: Exception | None = None
+        self._awaited: set[int] = set()
         # Workers are no daemons, which could not start processes of their own. So the exit would wait for them.
-        self.close = multiprocessing.util.Finalize(self, _close, (self._pipes, self._processes), exitpriority=0)
+        parts = self._pipes, self._processes, self._awaited
+        self.close = multiprocessing.util.Finalize(self, _close, parts, exitpriority=0)
         is_main_thread = threading.current_thread() is threading.main_thread()
         try:
             for index in range(count):
@@ -72,6 +74,7 @@ class Workers:
         return reply
 
     def _reply(self, index: int) -> Any:
+        self._awaited.add(index)
         try:
             while isinstance(reply := self._pipes[index].recv(), str):
                 log.warning(reply)
@@ -79,6 +82,7 @@ class Workers:
             self._processes[index].join(_SECONDS_TO_CLOSE)
             guard = "" if hasattr(self, "made") else '. A script needs the guard if __name__ == "__main__":'
             return RunError(f"worker {index} died with exit code {self._processes[index].exitcode}{guard}")
+        self._awaited.remove(index)
         return reply
 
 
@@ -93,14 +97,15 @@ class RemotePlayer:
         return self._workers.call({self._index: ("step", action)})[0]
 
 
-def _close(pipes: list[Connection], processes: list[BaseProcess]) -> None:
+def _close(pipes: list[Connection], processes: list[BaseProcess], awaited: set[int]) -> None:
     for pipe in pipes:
         pipe.close()
     deadline = time.monotonic() + _SECONDS_TO_CLOSE
     for process in processes:
         process.join(max(0.0, deadline - time.monotonic()))
-    for process in processes:
-        if process.is_alive() and process.pid:
+    for index, process in enumerate(processes):
+        # One that owes a reply shows where it is stuck. Others are only slow to exit.
+        if index in awaited and process.is_alive() and process.pid:
             force_end(process.pid)
             process.join(0.2)
         process.kill()

@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # For a long update and a large buffer. A run whose environment hangs ends itself much sooner.
 _SECONDS_TO_SAVE = 600.0
+_SECONDS_TO_HEAR = 0.5
 
 
 class _Worker:
@@ -103,20 +104,28 @@ class LocalPool:
 
     def _dismiss(self, workers: list[_Worker]) -> None:
         """Each run saves itself. A second Ctrl-C ends the wait."""
-        deadline = time.monotonic() + _SECONDS_TO_SAVE
         try:
             with sigterm_ignored():
                 for worker in workers:
                     worker.send(STOP)
                     # Nobody reads it any more, and a full pipe would hold the run up.
                     worker.messages.close()
-                for worker in workers:
-                    # A process that its environment forked can keep the sentinel open, so this does not wait on that.
-                    while worker.process.is_alive() and time.monotonic() < deadline:
-                        worker.process.join(0.1)
-                    if worker.job and worker.process.exitcode != 0:
-                        log.warning(f"{worker.job.name} did not save itself, so it stays on its last checkpoint.")
+                _join(workers, _SECONDS_TO_HEAR)
+                # Native code can hold up the thread that reads orders. On Windows, this would kill without a save.
+                for worker in workers if os.name == "posix" else ():
+                    worker.process.terminate()
+                _join(workers, _SECONDS_TO_SAVE)
+                for job in (worker.job for worker in workers if worker.process.exitcode != 0):
+                    if job:
+                        log.warning(f"{job.name} did not save itself, so it stays on its last checkpoint.")
         finally:
             for worker in workers:
                 worker.kill()
                 self._workers.remove(worker)
+
+
+def _join(workers: list[_Worker], seconds: float) -> None:
+    """By polling, since a process that an environment has forked can keep a worker's sentinel open."""
+    deadline = time.monotonic() + seconds
+    while any(worker.process.is_alive() for worker in workers) and time.monotonic() < deadline:
+        time.sleep(0.05)

@@ -40,11 +40,12 @@ def serve(orders: Connection, messages: Connection, setup: Setup) -> None:
         with suppress(OSError):
             while taken := jobs.get():
                 messages.send(_run(*taken, messages, setup.script))
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
     except Stuck as stuck:
         sys.exit(str(stuck))
     except KeyboardInterrupt:
         return
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
 
 
 def _run(job: Job, cancelled: threading.Event, messages: Connection, script: Script) -> Ended:

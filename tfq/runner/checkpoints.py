@@ -20,6 +20,8 @@ CHANGEABLE = (
     "target_return",
     "max_episodes",
     "eval_freq",
+    "eval_env",
+    "eval_env_kwargs",
     "checkpoint_freq",
     "learning_rate",
     "threads",
@@ -71,7 +73,7 @@ def load_checkpoint(
         return None
     for path in paths:
         try:
-            state = read_archive(path, None if only is None else {*only, "settings", "step"})
+            state = read_archive(path, None if only is None else {*only, "format", "settings", "step"})
         except NewerFormatError:
             raise
         except FileNotFoundError:

@@ -2,12 +2,14 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 
 from tfq.config.settings import Settings
 from tfq.envs.interference import (
     FEWEST_STEPS,
     MOST_STEPS,
     WARNINGS,
+    Play,
     Sharing,
     Trial,
     play_through,
@@ -19,6 +21,7 @@ from tfq.envs.recipe import EnvRecipe
 from tfq.envs.vector import SyncEnvs, further_copy, sharing_among, vectorise
 from tfq.errors import TfqError, UnfitEnvironment
 from tfq.runner.recipes import selection_recipe
+from tfq.runner.signals import watched_for_hanging
 
 log = logging.getLogger(__name__)
 
@@ -30,20 +33,23 @@ class Environments:
     """A hazard refuses a new run. One that has made progress is only warned, so that it can still be finished."""
 
     def __init__(self, settings: Settings, recipe: EnvRecipe, n_envs: int, kind: str, is_new: bool) -> None:
+        recipe = replace(recipe, is_strict=is_new)
         self.recipe, self.judged_on = recipe, selection_recipe(settings, recipe)
         self.judge: Player | None = None
-        trial = Trial(most=min(max(settings.steps // 200, FEWEST_STEPS), MOST_STEPS))
+        trial = Trial(min(max(settings.steps // 100, FEWEST_STEPS), MOST_STEPS), settings.steps // 50)
         with ExitStack() as opened:
             self.envs = vectorise(recipe, n_envs, kind)
             opened.callback(self.envs.close)
             self._hazards = list(self.envs.hazards)
-            among_copies = with_judge = sharing_among(self.envs, trial)
+            with watched_for_hanging():
+                among_copies = with_judge = sharing_among(self.envs, trial)
             if among_copies is Sharing.STATE:
                 self._hazards.append(shared_state(recipe.name, isinstance(self.envs, SyncEnvs)))
             if settings.eval_freq and not (self._hazards and is_new):
                 self.judge = self._open_judge(opened)
                 if self.envs.copies and (n_envs == 1 or self.judged_on != recipe):
-                    with_judge = sharing(self.envs.copies[0], self.judge, trial)
+                    with watched_for_hanging():
+                        with_judge = sharing(self.envs.copies[0], self.judge, trial, other_steps=False)
             if self._hazards and is_new:
                 raise UnfitEnvironment(self._hazards[0])
             for warning in dict.fromkeys([*self._hazards, WARNINGS.get(among_copies), WARNINGS.get(with_judge)]):
@@ -74,6 +80,6 @@ class Environments:
             )
         return judge
 
-    def _now_plays_otherwise(self, before: set[bytes | None]) -> bool:
+    def _now_plays_otherwise(self, before: set[Play | None]) -> bool:
         after = play_through(copy := self.envs.copies[0], Trial())
         return after not in {None, *before} and all(play_through(copy, Trial()) == after for _ in range(_REPEATS))

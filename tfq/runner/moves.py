@@ -5,22 +5,34 @@ from typing import Any
 
 from tfq.config.resolve import changed
 from tfq.config.settings import Settings
+from tfq.envs.imports import without_module
 from tfq.envs.recipe import EnvSource
-from tfq.runner.recipes import UNNAMED, is_same, stored_name
+from tfq.runner.recipes import UNNAMED, stored_name
 
 log = logging.getLogger(__name__)
 
 
 def renamed(settings: Settings, env: EnvSource | None) -> Settings:
-    """The settings with the name of `env`, unless that is only another spelling of theirs."""
-    if env is None or (settings.env != UNNAMED and is_same(env, settings.env)):
+    """The settings for going on in `env`. An `eval_env` stands for the old one, and would choose that one's policy."""
+    if env is None or not _differ(name := stored_name(env), settings.env):
         return settings
-    return changed(settings, {"env": stored_name(env)})
+    if settings.env == UNNAMED or not settings.eval_env:
+        return changed(settings, {"env": name})
+    log.warning(
+        f"eval_env, {settings.eval_env}, was chosen for {settings.env}, so it is dropped with its arguments, and the "
+        f"run is evaluated on {name}. config.yaml may name another."
+    )
+    return changed(settings, {"env": name, "eval_env": None, "eval_env_kwargs": {}})
+
+
+def _differ(one: str, other: str) -> bool:
+    """An id may be given with its module or without, but two modules may register different things under it."""
+    return one != other and one != without_module(other) and without_module(one) != other
 
 
 def leave_behind(state: dict[str, Any], old: str, new: str) -> None:
     """Drops from a checkpoint's state what is only true of the environment that it was made in."""
-    if old == UNNAMED or is_same(new, old):
+    if old == UNNAMED or not _differ(new, old):
         return
     log.warning(
         f"This run was trained on {old} up to step {state['step']:,}, and goes on with {new}. It keeps its weights, "

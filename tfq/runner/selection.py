@@ -9,10 +9,11 @@ import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.envs.observations import STATE
-from tfq.envs.player import Player
 from tfq.policy import Policy
+from tfq.runner.environments import Environments
 from tfq.runner.evaluation import Evaluation, episode_seeds, play, require_same_spaces, warn_of_cap
 from tfq.runner.loop import Loop
+from tfq.runner.recipes import played_on
 from tfq.seeding import Stream
 from tfq.serving.description import Description
 from tfq.serving.loaded import LoadedPolicy
@@ -36,12 +37,13 @@ class _LiveModel:
 
 
 class Selection:
-    """`player` is None with evaluation off."""
-
-    def __init__(self, settings: Settings, player: Player | None, loop: Loop, state: dict[str, Any] | None) -> None:
-        self._settings, self._player, self._loop = settings, player, loop
-        if player:
-            require_same_spaces(loop.policy.spec, player.spec)
+    def __init__(
+        self, settings: Settings, environments: Environments, loop: Loop, state: dict[str, Any] | None
+    ) -> None:
+        self._settings, self._player, self._loop = settings, environments.judge, loop
+        self._played_on = played_on(environments.judged_on.env, environments.judged_on.kwargs)
+        if self._player:
+            require_same_spaces(loop.policy.spec, self._player.spec)
         self._policy = LoadedPolicy(_LiveModel(loop.policy, settings))
         # The same episodes each time, so that two policies' scores differ by the policies alone.
         self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
@@ -66,6 +68,7 @@ class Selection:
         # A tie goes to the later policy, which has learned from more.
         if self.best is None or self.latest >= self.best["mean_return"]:
             self.best = self._loop.snapshot() | {"mean_return": self.latest, "episodes": len(self._seeds)}
+        self.best["played_on"] = self._played_on
         scalars = {"eval/mean_reward": result.mean_return, "eval/mean_ep_length": result.mean_length}
         return scalars if result.success_rate is None else scalars | {"eval/success_rate": result.success_rate}
 

@@ -78,6 +78,17 @@ class HeldSignals:
             raise Interrupted("Stopped without saving. The last checkpoint is intact.", number)
 
 
+@contextmanager
+def watched_for_hanging() -> Iterator[None]:
+    """For a short stretch of play with nothing to save."""
+    try:
+        with HeldSignals() as signals, signals.in_environment():
+            yield
+            signals.heed()
+    except SignalReceived:
+        raise Interrupted("Stopped.", signals.received or 0) from None
+
+
 def _is_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 

@@ -31,7 +31,7 @@ from tfq.runner.loop import Loop
 from tfq.runner.machine import fitted_machine, keep_freed_memory
 from tfq.runner.monitor import read_monitor
 from tfq.runner.moves import leave_behind
-from tfq.runner.release import export_state
+from tfq.runner.release import export_state, require_same_layout
 from tfq.runner.report import Report
 from tfq.runner.selection import Selection
 from tfq.runner.signals import HeldSignals, SignalReceived
@@ -89,7 +89,7 @@ class Training:
                 set_aside_later_checkpoints(folder, loop.step)
             else:
                 require_exportable(settings, loop.policy, self._observations[0])
-            self._selection = Selection(settings, environments.judge, loop, state.get("selection"))
+            self._selection = Selection(settings, environments, loop, state.get("selection"))
             self._logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
             if features.has_images:
                 # Only now, since restoring relies on each chunk of the buffer going back to the system.
@@ -260,6 +260,7 @@ class Training:
     def _restore(self, state: dict[str, Any]) -> None:
         if state["last"]["weights"].shape != self._loop.policy.weights.shape:
             raise UsageError("The encoder's layers have changed since this run was saved, so it cannot go on.")
+        require_same_layout(state, self._loop.policy)
         leave_behind(state, state["env"], self._settings.env)
         self._loop.restore(state["loop"], state["last"])
         saved = state["observations"]
