@@ -90,7 +90,7 @@ def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(caplog
         while reports < 3 or not Path("hung").exists():
             reports += pool.receive()[0].name == "slow"
     assert not psutil.pid_exists(int(Path("hung").read_text()))
-    assert (statuses(), last_state("group/slow")["step"] > 0) == (["running", "stopped"], True)
+    assert (statuses(), last_state("group/slow")["step"] > 0) == (["stopped", "stopped"], True)
     assert "hung did not save itself" in caplog.text
     assert "stuck in Hangs.step" in capfd.readouterr().err
     assert last_state("group/hung")["step"] >= 40
