@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -126,3 +127,12 @@ def test_only_an_id_is_the_same_environment_under_another_module():
     _require_one_task({Path("a"): EnvRecipe("one:Shop-v0"), Path("b"): EnvRecipe("Shop-v0")})
     with pytest.raises(tfq.UsageError, match="different things"):
         _require_one_task({Path("a"): EnvRecipe("one:make"), Path("b"): EnvRecipe("two:make")})
+
+
+def test_many_seeds_need_little_memory():
+    scores = np.random.default_rng(0).normal(size=(120, 100))
+    tracemalloc.start()
+    interval(chance_to_beat, scores[0], scores[1]), p_value(scores[0], scores[1]), interval(mean, scores)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 100e6

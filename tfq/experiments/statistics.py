@@ -7,6 +7,8 @@ import numpy as np
 # With fewer seeds, bootstrap intervals are far too narrow, and a rank test can hardly reach 5%.
 ENOUGH_SEEDS = 5
 _RESAMPLES = 10_000
+# A plot resamples every point of every seed, which is too much to hold at once.
+_PIECES = 100
 
 
 def iqm(scores: np.ndarray) -> np.ndarray:
@@ -21,14 +23,20 @@ def mean(scores: np.ndarray) -> np.ndarray:
 
 def chance_to_beat(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """The probability that a seed of ours scores above a seed of theirs. A tie counts half."""
-    return (1 + np.sign(ours[..., :, None] - theirs[..., None, :]).mean((-2, -1))) / 2
+    # One seed of ours at a time, or memory would grow with the square of the seeds.
+    margin = sum(np.sign(score[..., None] - theirs).sum(-1) for score in np.moveaxis(ours, -1, 0))
+    return np.asarray(1 + margin / (ours.shape[-1] * theirs.shape[-1])) / 2
 
 
 def interval(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> np.ndarray:
     """The 95% percentile bootstrap interval, with each sample's seeds drawn independently."""
     random = np.random.default_rng(0)
-    drawn = [each[..., random.integers(each.shape[-1], size=(_RESAMPLES, each.shape[-1]))] for each in samples]
-    return np.percentile(statistic(*drawn), [2.5, 97.5], axis=-1)
+    picks = [random.integers(each.shape[-1], size=(_PIECES, _RESAMPLES // _PIECES, each.shape[-1])) for each in samples]
+    pieces = [
+        statistic(*(each[..., picked[piece]] for each, picked in zip(samples, picks, strict=True)))
+        for piece in range(_PIECES)
+    ]
+    return np.percentile(np.concatenate(pieces, -1), [2.5, 97.5], axis=-1)
 
 
 def p_value(ours: np.ndarray, theirs: np.ndarray) -> float:
