@@ -20,6 +20,7 @@ from served import IS_TF_SERVING, embedded_only, eventually, free_ports, serving
 
 import tfq
 from tfq.serving import protos
+from tfq.serving.rest_client import RestModel
 from tfq.serving.server.batching import Batcher
 from tfq.serving.server.refusals import Overloaded
 from tfq.serving.session import SessionModel
@@ -81,6 +82,20 @@ def test_releases_drop_no_request(runs, base):
             done.set()
         assert [client.result() for client in clients] == [{200}] * 2
     assert server.process.returncode == 143
+
+
+def test_a_release_between_a_clients_first_two_requests_is_followed(runs, base, monkeypatch):
+    predict = RestModel._predict
+
+    def release_first(*arguments):
+        if not (base / "2").exists():
+            shutil.copytree(runs[1].export_dir / "1", Path("staged")).rename(base / "2")
+            eventually(lambda: states(server).get(1) != "AVAILABLE")
+        return predict(*arguments)
+
+    monkeypatch.setattr(RestModel, "_predict", release_first)
+    with serving(base) as server:
+        assert algo_at(server.rest) == "ppo"
 
 
 def test_a_canary_and_a_rollback_with_the_kits_config(runs, base):

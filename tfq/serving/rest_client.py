@@ -23,17 +23,30 @@ class RestModel:
         # Reading proxy settings from the environment again for each request would double its time.
         self._settings = self._session.merge_environment_settings(url, {}, None, None, None)
         self._session.trust_env = False
+        self._find_version(parts[1], parts[2] or "")
+        while True:
+            try:
+                text = self._predict(DESCRIBE, {DESCRIBE_INPUT: [0]})["description"][0]
+                break
+            except RunError:
+                # A release or a rollback may have come between the two requests.
+                gone = self._url
+                self._find_version(parts[1], parts[2] or "")
+                if self._url == gone:
+                    raise
+        self.description = Description.parse(str(text), url)
+
+    def _find_version(self, model: str, choice: str) -> None:
         try:
-            metadata = self._request(f"{parts[1]}{parts[2] or ''}/metadata")
+            metadata = self._request(f"{model}{choice}/metadata")
             # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
-            self._url = f"{parts[1]}/versions/{int(metadata['model_spec']['version'])}:predict"
+            self._url = f"{model}/versions/{int(metadata['model_spec']['version'])}:predict"
             signatures = metadata["metadata"]["signature_def"]["signature_def"]
             self._outputs = {name: list(signature.get("outputs", ())) for name, signature in signatures.items()}
         except (KeyError, TypeError, ValueError, AttributeError):
-            raise RunError(f"{url} does not answer as TF Serving does.") from None
+            raise RunError(f"{model}{choice} does not answer as TF Serving does.") from None
         if not self._outputs.keys() >= {DESCRIBE, INSPECT}:
-            raise RunError(f"{url} is not a tfq export: it has no describe signature.")
-        self.description = Description.parse(str(self._predict(DESCRIBE, {DESCRIBE_INPUT: [0]})["description"][0]), url)
+            raise RunError(f"{model}{choice} is not a tfq export: it has no describe signature.")
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self._predict(signature, {name: rows.tolist() for name, rows in inputs.items()})
