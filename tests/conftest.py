@@ -5,7 +5,7 @@ import pytest
 from hypothesis import settings
 from local_ray import ON_LOOPBACK
 
-from tfq.backend import use_threads
+from tfq.nn.backend import use_threads
 
 # Before any test imports Ray.
 os.environ |= ON_LOOPBACK

@@ -1,17 +1,18 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
 from click.testing import CliRunner
 
+from tfq.algorithms.resolve import resolve
 from tfq.cli import main
-from tfq.config.resolve import resolve
+from tfq.core.rollout import Rollout
 from tfq.envs.recipe import EnvRecipe
-from tfq.envs.rollout import Rollout
 from tfq.envs.vector import vectorise
-from tfq.runner.archive import read_archive
+from tfq.storage.archive import read_archive
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -30,8 +31,8 @@ def small(algo, **changes):
 
 
 def make_loop(algo, env, **changes):
-    from tfq.agents.experience import LocalExperience
-    from tfq.runner.loop import Loop
+    from tfq.training.loop import Loop
+    from tfq.training.source import LocalExperience
 
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
     recipe = EnvRecipe(env, settings.env_kwargs, frame_stack=settings.frame_stack)
@@ -66,6 +67,13 @@ def cli(*arguments):
 
 def command(*arguments, **options):
     return subprocess.run([*TFQ, *map(str, arguments)], capture_output=True, text=True, env=CHILD_ENV, **options)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def set_flags(settings):

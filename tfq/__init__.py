@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tfq.errors import Interrupted, RunError, TfqError, UsageError
-from tfq.version import VERSION as __version__
+from tfq.core.errors import Interrupted, RunError, TfqError, UsageError
+from tfq.core.version import VERSION as __version__
 
 if TYPE_CHECKING:
+    from tfq.core.rollout import Rollout
+    from tfq.data.buffer import ReplayBuffer
+    from tfq.data.sum_tree import SumTree
     from tfq.envs.collector import Collector
-    from tfq.envs.rollout import Rollout
     from tfq.envs.vector import make_envs
-    from tfq.replay.buffer import ReplayBuffer
-    from tfq.replay.sum_tree import SumTree
-    from tfq.runner.evaluation import evaluate
-    from tfq.runner.launch import resume, start, train
+    from tfq.evaluation.playing import evaluate
     from tfq.serving.sources import load
+    from tfq.training.launch import resume, start, train
 
 __all__ = [
     "Collector",
@@ -37,15 +37,15 @@ __all__ = [
 # Imported on first use, so that `tfq --help` and environment workers never wait for TensorFlow.
 _MODULES = {
     "Collector": "envs.collector",
-    "ReplayBuffer": "replay.buffer",
-    "Rollout": "envs.rollout",
-    "SumTree": "replay.sum_tree",
-    "evaluate": "runner.evaluation",
+    "ReplayBuffer": "data.buffer",
+    "Rollout": "core.rollout",
+    "SumTree": "data.sum_tree",
+    "evaluate": "evaluation.playing",
     "load": "serving.sources",
     "make_envs": "envs.vector",
-    "resume": "runner.launch",
-    "start": "runner.launch",
-    "train": "runner.launch",
+    "resume": "training.launch",
+    "start": "training.launch",
+    "train": "training.launch",
 }
 
 

@@ -14,8 +14,8 @@ from dataclasses import replace
 from typing import Any
 
 import tfq
-from tfq.agents.actor import CHOICE
-from tfq.runner.launch import reopen
+from tfq.training.actor import CHOICE
+from tfq.training.launch import reopen
 
 
 def show_peak(moment: str) -> None:

@@ -10,11 +10,11 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from tfq.evaluation.curves import tidy
 from tfq.experiments.groups import runs_in
 from tfq.experiments.plot import on_one_grid
-from tfq.runner.curves import tidy
-from tfq.runner.folder import RunFolder
-from tfq.runner.monitor import read_monitor
+from tfq.storage.folder import RunFolder
+from tfq.storage.monitor import read_monitor
 
 
 def main() -> None:

@@ -15,7 +15,7 @@ import gymnasium
 from gymnasium import spaces
 
 import tfq
-from tfq.runner.release import export_run
+from tfq.training.release import export_run
 
 
 class ManyKeys(gymnasium.Env):

@@ -14,7 +14,7 @@ import psutil
 
 import tfq
 from tfq.config.yaml_text import parse_assignment
-from tfq.runner.training import Training
+from tfq.training.training import Training
 
 
 def main() -> None:

@@ -22,8 +22,8 @@ from typing import NamedTuple
 
 from contestants import DEFAULTS, EPISODES, RACES
 
-from tfq.runner.evaluation import episode_seeds
-from tfq.seeding import Stream
+from tfq.core.seeding import Stream
+from tfq.evaluation.playing import episode_seeds
 
 
 class Finish(NamedTuple):

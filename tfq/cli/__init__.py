@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from tfq.cli import deploy, results, scoring, training
-from tfq.errors import Interrupted, TfqError
-from tfq.version import VERSION
+from tfq.cli import deploy, results, runs, scoring
+from tfq.core.errors import Interrupted, TfqError
+from tfq.core.version import VERSION
 
 _OPTION_HINTS = dict.fromkeys(("train", "config", "tune"), "A setting is given as --set KEY=VALUE.")
 _OPTION_HINTS["resume"] = "The few settings that may change are edited in the run's config.yaml."
@@ -60,9 +60,9 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands,
     commands=[
-        training.train,
-        training.resume,
-        training.config,
+        runs.train,
+        runs.resume,
+        runs.config,
         scoring.evaluate,
         scoring.check,
         results.compare,

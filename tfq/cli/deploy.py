@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from tfq.errors import UsageError, import_extra
+from tfq.core.errors import UsageError, import_extra
 
 
 def _was_given(name: str) -> bool:
@@ -22,7 +22,7 @@ def _was_given(name: str) -> bool:
 @click.option("--env", metavar="ENV", help="For --min-return, if the run was started from a Python function.")
 def export(**given: Any) -> None:
     """Publish a run's policy as the next version of a SavedModel, and print its folder."""
-    from tfq.runner.release import export_run
+    from tfq.training.release import export_run
 
     if given["min_return"] is None and (_was_given("episodes") or _was_given("env")):
         raise UsageError("--episodes and --env only serve --min-return. Add that, or leave them out.")
@@ -41,7 +41,7 @@ def export(**given: Any) -> None:
 @click.option("--tf-serving", is_flag=True, help="Start an installed tensorflow_model_server instead.")
 def serve(base: Path, tf_serving: bool, **given: Any) -> None:
     """Serve a folder of versions over TF Serving's REST and gRPC protocols."""
-    from tfq.serving.server.options import ServerOptions
+    from tfq.serving.server.choices import ServerOptions
     from tfq.serving.sources import base_of
 
     options = ServerOptions(base_of(base), **given)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 
 if TYPE_CHECKING:
     from tfq.config.settings import Settings
@@ -61,7 +61,7 @@ def resolved(
     file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **flags: Any
 ) -> tuple["Settings", set[str]]:
     """What the `settings` options say, and the keys that the command line itself sets."""
-    from tfq.config.resolve import own_keys, resolve
+    from tfq.algorithms.resolve import own_keys, resolve
 
     overrides = assignments(changes, "--set")
     flags = {key: value for key, value in flags.items() if value is not None}

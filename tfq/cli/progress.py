@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
-from tfq.runner.report import Report
+from tfq.training.report import Report
 
 _SECONDS_BETWEEN_LINES = 5
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tfq.cli import groups, options
+from tfq.cli import many_seeds, options
 
 
 @click.command()
@@ -43,7 +43,7 @@ def compare(env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], as_json: boo
 
 
 def _print_comparison(result: dict[str, Any]) -> None:
-    from tfq.runner.recipes import played_on
+    from tfq.storage.recipes import played_on
 
     click.echo(f"Played on {played_on(result['env'], result['env_kwargs'])}\n")
     rows = [["group", "seeds", "mean (95% interval)", "IQM (95% interval)"]]
@@ -127,11 +127,11 @@ def tune(space: Path | None, out: Path, **given: Any) -> None:
     settings, fixed = options.resolved(**given)
     from tfq.experiments.spaces import built_in_space, read_space
     from tfq.experiments.tuning import Search
-    from tfq.runner.recipes import played_on, selection_recipe, training_recipe
+    from tfq.storage.recipes import played_on, selection_recipe, training_recipe
 
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
     search = Search(settings, dimensions, space is None, out.absolute(), **plan)
-    for _ in groups.followed(search.run(), "The same command continues the study."):
+    for _ in many_seeds.followed(search.run(), "The same command continues the study."):
         pass
     rows: list[list[Any]] = [["trial", "mean", "each new seed", "changes"]]
     for each in search.ranking:

@@ -37,9 +37,9 @@ def evaluate(
     SOURCE is a run folder, a SavedModel, a folder of versions, http://HOST:PORT/v1/models/NAME or
     grpc://HOST:PORT/NAME.
     """
-    from tfq.runner.evaluation import evaluate
-    from tfq.runner.recipes import played_on
+    from tfq.evaluation.playing import evaluate
     from tfq.serving.sources import load
+    from tfq.storage.recipes import played_on
 
     given |= {
         "env_kwargs": options.assignments(env_kwargs, "--env-kwarg"),

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 
 
 class Given(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from tfq.config.settings import DQNSettings, OnPolicySettings, PPOSettings, ReplaySettings, SACSettings, Settings
 from tfq.config.values import number
-from tfq.envs.limits import MOST_ENVS, MOST_FRAMES
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
+from tfq.core.limits import MOST_ENVS, MOST_FRAMES
 
 MOST = {
     "n_envs": MOST_ENVS,

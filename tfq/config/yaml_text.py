@@ -18,7 +18,7 @@ from ruamel.yaml.representer import SafeRepresenter
 from tfq.config.decoding import UNDECODABLE, decoded
 from tfq.config.misreadings import UNTYPED, described, is_surprising
 from tfq.config.values import THOUSANDS, PerhapsThousands
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 

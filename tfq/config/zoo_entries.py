@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfq.config.layers import Layer, text_in
+from tfq.config.reading import translated
 from tfq.config.settings import ALGORITHMS, DQNSettings, OnPolicySettings, Settings
-from tfq.config.sources import translated
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ import logging
 from typing import Any, NamedTuple
 
 from tfq.config.layers import Layer, located
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from tfq.errors import UnfitEnvironment, UsageError, missing_extra
+from tfq.core.errors import UnfitEnvironment, UsageError, missing_extra
 
 _PORT = "An environment for the old gym API has to be ported to Gymnasium."
 _EXTRA_FOR_MODULE = {"Box2D": "box2d", "mujoco": "mujoco", "imageio": "mujoco", "pygame": "video", "cv2": "atari"}

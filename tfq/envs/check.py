@@ -8,14 +8,14 @@ from dataclasses import dataclass, field, replace
 import gymnasium as gym
 import numpy as np
 
-from tfq.envs.actions import fitting_algorithms, for_step
+from tfq.core.actions import fitting_algorithms, for_step
+from tfq.core.errors import RunError, UnfitEnvironment
+from tfq.core.observations import MASK, Observation
 from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
-from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, has_time_limit
 from tfq.envs.rounding import RoundingWatch
 from tfq.envs.vector import common_spec, further_copy
-from tfq.errors import RunError, UnfitEnvironment
 
 _EPISODES = 20
 _SECONDS = 5.0

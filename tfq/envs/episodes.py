@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.rollout import Episode
+from tfq.core.seeding import Stream, episode_seed, generator
 from tfq.envs.player import OpenEpisode
-from tfq.envs.rollout import Episode
-from tfq.seeding import Stream, episode_seed, generator
 
 SUCCESS = "is_success"
 # Bounds memory in an environment that never ends. A longer episode is cut short on resuming.

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from tfq.core.errors import UsageError, suggestion
 from tfq.envs.surroundings import Surroundings
-from tfq.errors import UsageError, suggestion
 
 _moved_to: dict[str, str] = {}
 

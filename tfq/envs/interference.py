@@ -12,10 +12,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tfq.envs.actions import for_step
+from tfq.core.actions import for_step
+from tfq.core.observations import MASK, Observation
+from tfq.core.spec import EnvSpec
 from tfq.envs.generators import generators_kept, holders_of_generators
-from tfq.envs.observations import MASK, Observation
-from tfq.envs.player import EnvSpec, Outcome
+from tfq.envs.player import Outcome
 
 FEWEST_STEPS, MOST_STEPS, MOST_ROUNDS = 8, 1000, 12
 # Whether each further play is interrupted. The order has no period, so neither chance nor a cycle of episodes fits it.

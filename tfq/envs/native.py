@@ -7,14 +7,15 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.envs.actions import DiscreteActions, describe_actions
+from tfq.core.actions import DiscreteActions, describe_actions
+from tfq.core.errors import RunError, UnfitEnvironment, UsageError
+from tfq.core.observations import MASK, ObservationSpec
+from tfq.core.spec import EnvSpec
 from tfq.envs.calling import explained
 from tfq.envs.interference import Copy
-from tfq.envs.observations import MASK, ObservationSpec
-from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Player, Steps
+from tfq.envs.player import Arrival, OpenEpisode, Player, Steps
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.surroundings import Surroundings, own_copy
-from tfq.errors import RunError, UnfitEnvironment, UsageError
 
 _REMEDY = "Use vec_env=sync or subprocess."
 

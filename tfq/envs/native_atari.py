@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 import gymnasium as gym
 import numpy as np
 
-from tfq.cores import usable_cores
+from tfq.core.actions import describe_actions
+from tfq.core.errors import UsageError
+from tfq.core.observations import Observation, ObservationSpec
+from tfq.core.processors import usable_cores
+from tfq.core.spec import EnvSpec
 from tfq.envs import atari
-from tfq.envs.actions import describe_actions
 from tfq.envs.interference import Copy
-from tfq.envs.observations import Observation, ObservationSpec
-from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Steps
+from tfq.envs.player import Arrival, OpenEpisode, Steps
 from tfq.envs.recipe import EnvRecipe
-from tfq.errors import UsageError
 
 _ARGUMENTS = {"repeat_action_probability", "full_action_space", "max_num_frames_per_episode"}
 _FIRE = 1

@@ -4,21 +4,21 @@ import logging
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 from weakref import WeakValueDictionary
 
 import gymnasium as gym
 import numpy as np
 
-from tfq.envs.actions import ActionSpec, DiscreteActions, actions_from_json, actions_to_json, describe_actions
+from tfq.core.actions import DiscreteActions, describe_actions
+from tfq.core.errors import RunError, TfqError, UnfitEnvironment
+from tfq.core.observations import MASK, MaskSource, Observation, ObservationSpec
+from tfq.core.spec import EnvSpec
 from tfq.envs.calling import misfit
 from tfq.envs.hazards import hazards_of
-from tfq.envs.observations import MASK, MaskSource, Observation, ObservationSpec
 from tfq.envs.recipe import EnvRecipe, layers_of
 from tfq.envs.rounding import RoundingWatch
 from tfq.envs.surroundings import Surroundings, exited
-from tfq.errors import RunError, TfqError, UnfitEnvironment
 
 log = logging.getLogger(__name__)
 
@@ -38,24 +38,6 @@ _LATE_MASK = (
     f'info["{MASK}"] turned up, though the first reset() gave none, so the policy would take illegal actions. '
     f"Return it from every reset() and step(), or define {_MASK_METHOD}()."
 )
-
-
-@dataclass(frozen=True)
-class EnvSpec:
-    """What a policy has to know of an environment."""
-
-    observations: ObservationSpec
-    actions: ActionSpec
-
-    def has_spaces_of(self, other: "EnvSpec") -> bool:
-        return self.observations == other.observations and self.actions.has_space_of(other.actions)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"observations": self.observations.to_json(), "actions": actions_to_json(self.actions)}
-
-    @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(ObservationSpec.from_json(content["observations"]), actions_from_json(content["actions"]))
 
 
 def blamed(error: Exception, moment: str) -> Exception:

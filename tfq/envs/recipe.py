@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
+from tfq.core.errors import UsageError, suggestion
 from tfq.envs import atari
 from tfq.envs.calling import explained, require_env
 from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
 from tfq.envs.surroundings import own_copy
-from tfq.errors import UsageError, suggestion
 
 EnvSource = str | Callable[..., gym.Env]
 WrapperEntry = str | Mapping[str, Mapping[str, Any]]

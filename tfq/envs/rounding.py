@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.envs.observations import Leaf, ObservationSpec
+from tfq.core.observations import Leaf, ObservationSpec
 
 # Of the range that a feature has covered.
 _HARMFUL_ERROR = 0.25

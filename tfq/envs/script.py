@@ -10,8 +10,8 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
+from tfq.core.errors import UsageError
 from tfq.envs.imports import import_module
-from tfq.errors import UsageError
 
 _MAIN = "__main__"
 

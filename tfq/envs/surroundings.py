@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.errors import RunError
+from tfq.core.errors import RunError
 
 
 def own_copy(arguments: Any) -> Any:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfq.envs.rollout import Rollout
-from tfq.errors import RunError, UsageError
+from tfq.core.errors import RunError, UsageError
+from tfq.core.rollout import Rollout
 
 Transform = Callable[[Rollout], Rollout]
 LIVES = "lives"

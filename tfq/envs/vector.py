@@ -6,17 +6,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfq.cores import usable_cores
+from tfq.core.actions import for_step
+from tfq.core.errors import TfqError, UnfitEnvironment, UsageError
+from tfq.core.limits import MOST_ENVS, MOST_FRAMES
+from tfq.core.processors import usable_cores
+from tfq.core.room import require_room
+from tfq.core.spec import EnvSpec
 from tfq.envs import native_atari
-from tfq.envs.actions import for_step
 from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, Copy, Sharing, Trial, shared_state, sharing
-from tfq.envs.limits import MOST_ENVS, MOST_FRAMES
 from tfq.envs.native import NativeEnvs
-from tfq.envs.player import Arrival, EnvSpec, OpenEpisode, Outcome, Player, Steps
+from tfq.envs.player import Arrival, OpenEpisode, Outcome, Player, Steps
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.workers import RemotePlayer, Workers
-from tfq.errors import TfqError, UnfitEnvironment, UsageError
-from tfq.memory import require_room
 
 # With fewer, its threads gain less than it loses by loading the ROM again for each episode's seed.
 _CORES_FOR_NATIVE_ATARI = 2

@@ -17,11 +17,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from tfq.envs.player import EnvSpec, Outcome, Player
+from tfq.core.errors import RunError, TfqError, portable
+from tfq.core.spec import EnvSpec
+from tfq.core.watchdog import allow_forced_end, die_with_parent, force_end
+from tfq.envs.player import Outcome, Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.script import Script, adopt, from_script
-from tfq.errors import RunError, TfqError, portable
-from tfq.watchdog import allow_forced_end, die_with_parent, force_end
 
 log = logging.getLogger(__name__)
 

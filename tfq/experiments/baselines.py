@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tfq.envs.actions import DiscreteActions, for_step
+from tfq.core.actions import DiscreteActions, for_step
+from tfq.core.errors import UsageError
+from tfq.core.observations import MASK, Observation
 from tfq.envs.imports import import_callable
-from tfq.envs.observations import MASK, Observation
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
-from tfq.errors import UsageError
-from tfq.runner.evaluation import Evaluation, play
+from tfq.evaluation.playing import Evaluation, play
 
 RANDOM = "random"
 

@@ -9,19 +9,19 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.errors import UsageError
+from tfq.core.seeding import Stream
 from tfq.envs.imports import without_module
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, WrapperEntry
-from tfq.errors import UsageError
+from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
 from tfq.experiments.baselines import Baseline
 from tfq.experiments.groups import runs_in, warn_if_unlike
 from tfq.experiments.statistics import ENOUGH_SEEDS, chance_to_beat, interval, iqm, mean, p_value
-from tfq.runner.evaluation import episode_seeds, play, warn_of_cap
-from tfq.runner.folder import RunFolder
-from tfq.runner.recipes import given_recipe
-from tfq.seeding import Stream
 from tfq.serving.sources import load
 from tfq.serving.versions import versions
+from tfq.storage.folder import RunFolder
+from tfq.storage.recipes import given_recipe
 
 log = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from tfq.config.resolve import changed, differences, read_stored, to_yaml
+from tfq.algorithms.resolve import changed, differences, read_stored, to_yaml
 from tfq.config.settings import Settings
-from tfq.errors import RunError, TfqError, UsageError
+from tfq.core.errors import RunError, TfqError, UsageError
+from tfq.core.files import FolderLock, parse_versioned, write_text, writing
 from tfq.experiments.jobs import Ended, Job, Messages, Pool
-from tfq.files import FolderLock, parse_versioned, write_text, writing
-from tfq.runner.folder import GROUP_RECORD, RunFolder, numbered_folder
-from tfq.runner.launch import limit_stands
+from tfq.storage.folder import GROUP_RECORD, RunFolder, numbered_folder
+from tfq.training.launch import limit_stands
 
 log = logging.getLogger(__name__)
 

@@ -12,10 +12,10 @@ from queue import SimpleQueue
 from typing import NamedTuple, Protocol
 
 from tfq.config.settings import Settings
-from tfq.errors import portable
-from tfq.runner.folder import RunFolder
-from tfq.runner.launch import begin, reopen
-from tfq.runner.report import Report
+from tfq.core.errors import portable
+from tfq.storage.folder import RunFolder
+from tfq.training.launch import begin, reopen
+from tfq.training.report import Report
 
 
 @dataclass(frozen=True)

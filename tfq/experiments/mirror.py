@@ -7,9 +7,9 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tfq.cluster.parcels import Piece, append, files_in, pieces_from
-from tfq.files import PARTIAL_SUFFIX, sync, writing
-from tfq.runner.folder import RunFolder
+from tfq.core.files import PARTIAL_SUFFIX, sync, writing
+from tfq.storage.folder import RunFolder
+from tfq.training.cluster.parcels import Piece, append, files_in, pieces_from
 
 
 class Listing(NamedTuple):

@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
+from tfq.core.files import writing
+from tfq.evaluation.curves import tidy
+from tfq.evaluation.fonts import save_figure
 from tfq.experiments.groups import warn_if_unlike
 from tfq.experiments.statistics import interval, mean
-from tfq.files import writing
-from tfq.runner.curves import tidy
-from tfq.runner.fonts import save_figure
-from tfq.runner.monitor_reader import Episodes, read_monitor
+from tfq.storage.monitor_reader import Episodes, read_monitor
 
 log = logging.getLogger(__name__)
 

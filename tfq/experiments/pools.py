@@ -2,16 +2,16 @@
 
 import logging
 
-from tfq.cluster.connection import Cluster
-from tfq.cluster.parcels import script_of
 from tfq.config.settings import Settings
-from tfq.cores import usable_cores
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
+from tfq.core.processors import usable_cores
 from tfq.experiments.jobs import Pool
 from tfq.experiments.local_pool import LocalPool
 from tfq.experiments.ray_pool import RayPool
 from tfq.experiments.worker import Setup
-from tfq.runner.launch import require_cluster_for_actors
+from tfq.training.cluster.connection import Cluster
+from tfq.training.cluster.parcels import script_of
+from tfq.training.launch import require_cluster_for_actors
 
 log = logging.getLogger(__name__)
 

@@ -12,13 +12,13 @@ from dataclasses import replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
-from tfq.cluster.parcels import Parcel, Piece, append, install
-from tfq.cores import machine_cores
-from tfq.errors import TfqError
+from tfq.core.errors import TfqError
+from tfq.core.processors import machine_cores
 from tfq.experiments.jobs import Ended, Job, Message
 from tfq.experiments.local_pool import LocalPool
 from tfq.experiments.mirror import Listing, Original
 from tfq.experiments.worker import Setup
+from tfq.training.cluster.parcels import Parcel, Piece, append, install
 
 Item = Message | Piece | Listing | None
 """None says only that the host is alive."""

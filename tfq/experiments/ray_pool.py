@@ -5,11 +5,11 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
-from tfq.cluster.connection import Cluster
-from tfq.cluster.parcels import Piece, files_in, pieces_of
 from tfq.experiments.jobs import Ended, Job, Message, sigterm_ignored
 from tfq.experiments.mirror import Copy, Listing
 from tfq.experiments.ray_host import Item, JobHost
+from tfq.training.cluster.connection import Cluster
+from tfq.training.cluster.parcels import Piece, files_in, pieces_of
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tfq.algorithms.resolve import changed
 from tfq.config.misreadings import UNTYPED
-from tfq.config.resolve import changed
 from tfq.config.settings import Settings
 from tfq.config.values import Number, Size
 from tfq.config.yaml_text import Document, read_text
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 

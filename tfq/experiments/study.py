@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from tfq.config.settings import Settings
-from tfq.errors import UsageError, import_extra
+from tfq.core.errors import UsageError, import_extra
+from tfq.core.files import parse_versioned, write_text
 from tfq.experiments.spaces import Space, describe
-from tfq.files import parse_versioned, write_text
-from tfq.runner.checkpoints import settings_fingerprint
+from tfq.storage.checkpoints import settings_fingerprint
 
 FORMAT = 1
 RECORD = "study.json"

@@ -9,23 +9,23 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfq.config.resolve import changed, to_yaml
+from tfq.algorithms.resolve import changed, to_yaml
 from tfq.config.settings import Settings
-from tfq.errors import RunError, UsageError, import_extra
+from tfq.core.errors import RunError, UsageError, import_extra
+from tfq.core.files import FolderLock, write_text, writing
+from tfq.core.seeding import Stream
+from tfq.evaluation.playing import episode_seeds
 from tfq.experiments.comparison import score
 from tfq.experiments.groups import Group, run_all
 from tfq.experiments.jobs import Ended, Job, Messages, Pool
 from tfq.experiments.pools import open_pool
 from tfq.experiments.spaces import Space
 from tfq.experiments.study import RECORD, Study
-from tfq.files import FolderLock, write_text, writing
-from tfq.runner.evaluation import episode_seeds
-from tfq.runner.folder import RunFolder
-from tfq.runner.launch import require_trainable
-from tfq.runner.recipes import selection_recipe, training_recipe
-from tfq.runner.report import Report
-from tfq.seeding import Stream
 from tfq.serving.versions import versions
+from tfq.storage.folder import RunFolder
+from tfq.storage.recipes import selection_recipe, training_recipe
+from tfq.training.launch import require_trainable
+from tfq.training.report import Report
 
 log = logging.getLogger(__name__)
 

@@ -11,11 +11,11 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import Any, NamedTuple
 
-from tfq.cores import hide_gpus, share_machine
+from tfq.core.errors import Stuck, portable
+from tfq.core.processors import hide_gpus, share_machine
+from tfq.core.watchdog import die_with_parent
 from tfq.envs.script import Script, adopt
-from tfq.errors import Stuck, portable
 from tfq.experiments.jobs import Ended, Job, run_job
-from tfq.watchdog import die_with_parent
 
 CANCEL, STOP = "cancel", "stop"
 

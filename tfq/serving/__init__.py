@@ -1,1 +1,1 @@
-"""Exporting a policy, loading it from disk or a server, and serving it."""
+"""Loading a model from disk or a server, and serving it."""

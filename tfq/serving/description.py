@@ -6,12 +6,12 @@ from typing import Any, Self
 
 from tfq.config.settings import Settings
 from tfq.config.yaml_text import Document, dump
+from tfq.core.errors import RunError
+from tfq.core.files import parse_versioned
+from tfq.core.observations import STATE
+from tfq.core.spec import EnvSpec
+from tfq.core.version import VERSION
 from tfq.envs import atari
-from tfq.envs.observations import STATE
-from tfq.envs.player import EnvSpec
-from tfq.errors import RunError
-from tfq.files import parse_versioned
-from tfq.version import VERSION
 
 FORMAT = 1
 FILE = "assets.extra/tfq.json"

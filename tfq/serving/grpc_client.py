@@ -7,8 +7,8 @@ from typing import Any
 import grpc
 import numpy as np
 
-from tfq.backend import tf
-from tfq.errors import RunError, UsageError
+from tfq.core.errors import RunError, UsageError
+from tfq.nn.backend import tf
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, Description
 from tfq.serving.protos import predict_pb2, prediction_service_pb2_grpc
 

@@ -6,9 +6,9 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from tfq.envs.actions import for_step
-from tfq.envs.observations import MASK, STATE, Observation
-from tfq.errors import RunError, UsageError
+from tfq.core.actions import for_step
+from tfq.core.errors import RunError, UsageError
+from tfq.core.observations import MASK, STATE, Observation
 from tfq.serving.description import GREEDY, INSPECT, SAMPLE, Description
 
 

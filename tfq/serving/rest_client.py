@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import requests
 
-from tfq.errors import RunError, UsageError
+from tfq.core.errors import RunError, UsageError
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
 
 _URL = re.compile(r"(https?://[^/]+(?:/.*)?/v1/models/[^/:]+)(/versions/\d+|/labels/[^/:]+)?(?::predict|/)?")

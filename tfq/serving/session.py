@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tfq.backend import config_pb2, quiet_absl, session_config, tf
-from tfq.errors import RunError, UsageError
-from tfq.maths.defaults import unseeded_draws_allowed
+from tfq.core.errors import RunError, UsageError
+from tfq.nn.backend import config_pb2, quiet_absl, session_config, tf
+from tfq.nn.defaults import unseeded_draws_allowed
 from tfq.serving.description import FILE, Description
 
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from tfq.errors import UsageError, import_extra
+from tfq.core.errors import UsageError, import_extra
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.versions import versions
 

@@ -3,7 +3,7 @@
 import errno
 from pathlib import Path
 
-from tfq.files import sync
+from tfq.core.files import sync
 
 
 def versions(base: Path) -> dict[int, Path]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.errors import TfqError
+from tfq.core.errors import TfqError
 from tfq.serving.server.limits import LARGE_BYTES, MAX_WAITING
 from tfq.serving.server.refusals import Overloaded
 from tfq.serving.server.tensors import Tensors, count_rows, size_of

@@ -13,8 +13,8 @@ from pathlib import Path
 
 from google.protobuf import text_format
 
-from tfq.errors import TfqError
-from tfq.files import write_text
+from tfq.core.errors import TfqError
+from tfq.core.files import write_text
 from tfq.serving.server.models_config import model_named, read_models_config
 
 _POLL_SECONDS = 0.5

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfq.serving.description import EXAMPLE_REQUEST
-from tfq.serving.server.options import ServerOptions
+from tfq.serving.server.choices import ServerOptions
 
 
 def greeting(options: ServerOptions, version: Path) -> str:

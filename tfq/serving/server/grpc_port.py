@@ -7,7 +7,7 @@ from typing import Any
 
 import grpc
 
-from tfq.errors import TfqError
+from tfq.core.errors import TfqError
 from tfq.serving.server.grpc_services import METHODS, answer
 from tfq.serving.server.limits import (
     CLIENT_SECONDS,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_DEPTH
 from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows
 

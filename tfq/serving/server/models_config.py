@@ -8,7 +8,7 @@ from google.protobuf import text_format
 # Not through `protos`: this one message needs no TensorFlow.
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 
 
 def read_models_config(path: Path) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from tfq.serving.server.batching import Batcher
 from tfq.serving.server.budget import Budget
 from tfq.serving.server.repository import Repository
-from tfq.serving.server.workers import Workers
+from tfq.serving.server.translators import Workers
 
 
 class Parts(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_PADDED_BYTES
 from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows
 

@@ -2,7 +2,7 @@
 
 from grpc import StatusCode
 
-from tfq.errors import TfqError, UsageError
+from tfq.core.errors import TfqError, UsageError
 
 
 class NotFound(TfqError):

@@ -5,12 +5,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfq.backend import tf
-from tfq.errors import RunError, TfqError, UsageError
+from tfq.core.errors import RunError, TfqError, UsageError
+from tfq.nn.backend import tf
 from tfq.serving.description import WARMUP_REQUESTS
 from tfq.serving.protos import get_model_metadata_pb2, get_model_status_pb2, model_server_config_pb2, prediction_log_pb2
+from tfq.serving.server.choices import ServerOptions
 from tfq.serving.server.models_config import model_named, read_models_config
-from tfq.serving.server.options import ServerOptions
 from tfq.serving.server.refusals import NotFound
 from tfq.serving.session import SessionModel
 from tfq.serving.versions import versions

@@ -10,7 +10,7 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 from google.protobuf.json_format import MessageToDict
 
-from tfq.errors import TfqError, UsageError
+from tfq.core.errors import TfqError, UsageError
 from tfq.serving.description import GREEDY
 from tfq.serving.server.budget import Hold
 from tfq.serving.server.connections import Connection

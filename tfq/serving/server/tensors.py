@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from tfq.errors import UsageError
+from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_ROWS
 
 Tensors = dict[str, np.ndarray]

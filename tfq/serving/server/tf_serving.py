@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from tfq.errors import UsageError, import_extra
+from tfq.core.errors import UsageError, import_extra
+from tfq.serving.server.choices import ServerOptions
 from tfq.serving.server.greeting import greeting
-from tfq.serving.server.options import ServerOptions
 from tfq.serving.versions import versions
 
 log = logging.getLogger(__name__)

@@ -1,0 +1,101 @@
+"""How a choice is drawn while training."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tfq.config.settings import ContinuousSettings, DQNSettings, ReplaySettings
+from tfq.core.actions import ActionSpec, DiscreteActions
+from tfq.nn.arrays import clip
+from tfq.nn.noise import NumpyNoise
+
+Random = np.random.Generator
+Decide = Callable[[], Any]
+"""Runs the network, and returns its distribution."""
+
+
+class Explore:
+    """Samples the policy's own distribution."""
+
+    def __init__(self) -> None:
+        self.state: dict[str, np.ndarray] = {}
+
+    def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
+        return decide().sample(NumpyNoise(random))
+
+    def summaries(self, step: int) -> dict[str, float]:
+        return {}
+
+
+class EpsilonGreedy(Explore):
+    def __init__(self, settings: DQNSettings, actions: DiscreteActions) -> None:
+        super().__init__()
+        self._actions = actions
+        self._start, self._end = settings.exploration_initial_eps, settings.exploration_final_eps
+        self._duration = settings.exploration_fraction * settings.steps
+
+    def epsilon(self, step: int) -> float:
+        return self._end if step >= self._duration else self._start + (self._end - self._start) * step / self._duration
+
+    def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
+        # One draw for each environment: a shared one would make them all explore at the same moments.
+        draws, epsilon = random.random(len(first)).tolist(), self.epsilon(step)
+        if min(draws) >= epsilon:
+            return decide().greedy()
+        blind = self._actions.random_choice(len(first), mask, random)
+        return blind if max(draws) < epsilon else np.where(np.less(draws, epsilon)[:, None], blind, decide().greedy())
+
+    def summaries(self, step: int) -> dict[str, float]:
+        return {"rollout/exploration_rate": self.epsilon(step)}
+
+
+class ActionNoise(Explore):
+    """Adds Gaussian or Ornstein-Uhlenbeck noise to a continuous choice, in units of half the action's range."""
+
+    # Stable-Baselines3's constants, so that `noise_std` means the same here.
+    _THETA, _DT = 0.15, 0.01
+
+    def __init__(self, settings: ContinuousSettings, width: int, sample: bool) -> None:
+        self.state = {"drift": np.zeros((settings.n_envs, width), np.float32)}
+        self._settings, self._sample = settings, sample
+
+    def std(self, step: int) -> float:
+        start, end = self._settings.noise_std, self._settings.noise_std_final
+        return start if end is None else start + (end - start) * min(1.0, step / self._settings.steps)
+
+    def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
+        choice = decide().sample(NumpyNoise(random)) if self._sample else decide().greedy()
+        if self._settings.noise_type == "none":
+            return choice
+        noise = self.std(step) * random.standard_normal(choice.shape, np.float32)
+        if self._settings.noise_type == "ornstein-uhlenbeck":
+            drift = self.state["drift"] * ~first[:, None]
+            noise = self.state["drift"] = (1 - self._THETA * self._DT) * drift + math.sqrt(self._DT) * noise
+        return clip(choice + noise, -1.0, 1.0)
+
+    def summaries(self, step: int) -> dict[str, float]:
+        return {} if self._settings.noise_type == "none" else {"rollout/noise_std": self.std(step)}
+
+
+class WarmUp:
+    """Random actions before learning starts. Holding some for a while reaches rewards that jitter never finds."""
+
+    def __init__(self, settings: ReplaySettings, actions: ActionSpec) -> None:
+        self.steps = settings.learning_starts
+        self._actions, self._settings = actions, settings
+        dtype = np.int64 if isinstance(actions, DiscreteActions) else np.float32
+        self.state = {"held": np.zeros((settings.n_envs, actions.width), dtype), "left": np.zeros(settings.n_envs, int)}
+
+    def __call__(self, mask: np.ndarray | None, first: np.ndarray, random: Random) -> np.ndarray:
+        rows, held, left = len(first), self.state["held"], self.state["left"]
+        fresh = self._actions.random_choice(rows, mask, random)
+        if not self._settings.warmup_repeat_prob:
+            return fresh
+        holds = (left > 0) & ~first
+        if mask is not None:
+            holds &= mask[np.arange(rows), held[:, 0]] > 0
+        repeats = (random.random(rows) < self._settings.warmup_repeat_prob) * (self._settings.warmup_repeat_steps - 1)
+        self.state = {"held": np.where(holds[:, None], held, fresh), "left": np.where(holds, left - 1, repeats)}
+        return self.state["held"]

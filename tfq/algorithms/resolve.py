@@ -1,0 +1,131 @@
+"""From defaults, a preset, a file and overrides to checked settings. Later wins."""
+
+import logging
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from tfq.config import limits, zoo_entries
+from tfq.config.layers import Given, Layer, layer_of, located, text_in
+from tfq.config.reading import FORMAT, read_file, translated
+from tfq.config.settings import ALGORITHMS, Settings
+from tfq.config.yaml_text import Document, dump, read_text
+from tfq.config.zoo_gaps import without_gaps
+from tfq.core.errors import UsageError, suggestion
+from tfq.envs.atari import is_atari
+from tfq.envs.imports import without_module
+
+log = logging.getLogger(__name__)
+
+_PRESETS = Path(__file__).parents[1] / "config/presets.yaml"
+_INCIDENTAL = ("seed", "checkpoint_freq", "threads", "device")
+_NAMES_ELSEWHERE = {"lr": "learning_rate", "total_timesteps": "steps", "timesteps": "steps", "num_envs": "n_envs"}
+
+
+def resolve(
+    overrides: Mapping[str, Any],
+    file: str | Path | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> Settings:
+    """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
+    top = layer_of(overrides)
+    written, is_zoo_entry = read_file(Path(file), text_in(top, "env")) if file else ({}, False)
+    entry = zoo_entries.Entry(Path(file), written, top) if file and is_zoo_entry else None
+    given = translated(written) | translated(top)
+    algo, env = entry.algo if entry else (text_in(given, "algo") or "").lower(), text_in(given, "env")
+    if not algo or not env:
+        missing = "env" if algo else "algo"
+        raise UsageError(f"No {missing} is set. Give --{missing}, or a settings file with the key {missing}.")
+    if algo not in ALGORITHMS:
+        raise zoo_entries.unknown_algo(algo)
+    base = (layer_of(entry.defaults) if entry else _preset(algo, env)) | layer_of({"algo": algo, "env": env})
+    layer = base | without_gaps(given) | layer_of({"algo": algo})
+    if algo == "sac" and "log_std_init" in layer:
+        del layer["log_std_init"]
+        log.warning("log_std_init has no effect, because SAC's deviation depends on the state.")
+    settings = _validated(algo, layer, limited=layer)
+    if entry:
+        layer = layer_of(entry.dependent_defaults(settings)) | layer
+    if env_kwargs:
+        layer |= layer_of({"env_kwargs": settings.env_kwargs | dict(env_kwargs)})
+    settings, usual = _validated(algo, layer, limited=layer), _validated(algo, base)
+    if entry:
+        entry.announce(settings)
+    for key, reason in settings.idle():
+        if key in given and getattr(settings, key) != getattr(usual, key):
+            log.warning(f"{key} has no effect, because {reason}.")
+    return settings
+
+
+def read_stored(path: Path) -> Settings:
+    """A run's own settings. No preset and no limit applies, so a change to those cannot reach a stored run."""
+    layer = translated(read_file(path, None, is_stored=True).written)
+    if (algo := text_in(layer, "algo")) not in ALGORITHMS:
+        raise UsageError(f"{path} names no known algo.")
+    return _validated(algo, without_gaps(layer))
+
+
+def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
+    """A default that depends on a changed key follows it. Only the limits on changed keys apply."""
+    kept = layer_of({key: value for key, value in settings if key in settings.model_fields_set})
+    return _validated(settings.algo, kept | layer_of(changes, place), limited=changes)
+
+
+def differences(one: Settings, other: Settings) -> list[str]:
+    """The keys in which two runs differ, but for their seeds and how they are carried out."""
+    theirs = dict(other)
+    return [key for key, value in one if value != theirs.get(key) and key not in _INCIDENTAL]
+
+
+def own_keys(overrides: Mapping[str, Any]) -> set[str]:
+    """The settings that `overrides` set, under tfq's names."""
+    return set(translated(layer_of(overrides)))
+
+
+def to_yaml(settings: Settings) -> str:
+    return dump({"format": FORMAT, **dict(settings)})
+
+
+def _preset(algo: str, env: str) -> Layer:
+    presets = Document(read_text(_PRESETS), "presets")
+    assert presets.root
+    entries = presets.entries(presets.entries(presets.root)[algo][1])
+    # A user's own id must not pick up the preset of a namesake, but an ALE game is one under any module.
+    entry = (entries.get(without_module(env)) or entries.get("atari")) if is_atari(env) else entries.get(env)
+    return (
+        {key: Given(value, f"the preset for {env}") for key, value in presets.value(entry[1]).items()} if entry else {}
+    )
+
+
+def _validated(algo: str, layer: Layer, limited: Collection[str] = ()) -> Settings:
+    """The keys in `limited` must keep their limits, alone and in products."""
+    kind = ALGORITHMS[algo]
+    for key in limited:
+        if excess := limits.excess(kind, key, layer[key].value):
+            raise UsageError(located(layer[key].place, excess))
+    try:
+        settings = kind(**{key: given.value for key, given in layer.items()})
+    except ValidationError as error:
+        problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
+        raise UsageError("\n".join(_explain(algo, layer, problem) for problem in problems)) from None
+    limits.require_products(settings, limited)
+    return settings
+
+
+def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    if not problem["loc"]:
+        return f"{cause}."
+    key = problem["loc"][0]
+    value, place = layer[key]
+    if problem["type"] == "extra_forbidden":
+        if owners := [name for name, settings in ALGORITHMS.items() if key in settings.model_fields]:
+            return located(place, f"{key} is a setting of {', '.join(owners)}, not of {algo}.")
+        shown = key if key.isascii() else ascii(key)
+        hint = suggestion(_NAMES_ELSEWHERE.get(key, key), ALGORITHMS[algo].model_fields) or " `tfq config` lists all."
+        return located(place, f"{shown} is not a setting that tfq supports.{hint}")
+    if problem["type"].startswith("bool_"):
+        cause = "must be a switch: true, false, on, off, yes or no"
+    return located(place, f"{key} {cause}. It is {'empty' if value is None else repr(value)[:80]}.")

@@ -1,0 +1,111 @@
+"""`tfq train`, `tfq resume` and `tfq config`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tfq.cli import many_seeds, options
+from tfq.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from tfq.storage.folder import Run
+    from tfq.training.training import Training
+
+
+@click.command()
+@options.settings
+@click.option("--out", metavar="RUN", help="The run folder.  [default: a new runs/ALGO_ENV_N]")
+@click.option("--seeds", metavar="0,1,2", help="Train a group: one run for each seed, in RUN/seed_S. 0-4 works too.")
+@options.jobs
+@options.ray
+@click.option("--actors", metavar="N", help="Collect on this many workers of the Ray cluster.")
+def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any) -> None:
+    """Train a policy and export it as a SavedModel."""
+    settings, keys = options.resolved(**given)
+    if seeds is not None:
+        if "seed" in keys:
+            raise UsageError("--seeds and --seed both give the seed. Keep one.")
+        return many_seeds.train(settings, options.seed_list(seeds), out, jobs, ray)
+    _refuse_jobs(jobs)
+    from tfq.training.launch import begin
+
+    return _follow(begin(settings, out, ray=ray))
+
+
+@click.command()
+@click.argument("run")
+@options.steps("A new total, which extends the run.")
+@click.option("--env", metavar="ENV", help="Another environment with the same spaces, or the one that had no name.")
+@options.jobs
+@options.ray
+def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None) -> None:
+    """Continue a run exactly where it stopped, or finish what is left of a group."""
+    from tfq.experiments.groups import Group
+    from tfq.training.launch import reopen
+
+    if Group.lies_in(Path(run)):
+        if env:
+            raise UsageError("A group's environment has a name in its config.yaml, so it takes no --env.")
+        return many_seeds.resume(Group(Path(run)), steps, jobs, ray)
+    _refuse_jobs(jobs)
+    if training := reopen(run, steps, env, ray=ray):
+        return _follow(training)
+    return click.echo(f"{run} is finished. Extend it with --steps.")
+
+
+def _refuse_jobs(jobs: int | None) -> None:
+    if jobs:
+        raise UsageError("--jobs says how many seeds run at once, and this is one run. A group is made with --seeds.")
+
+
+@click.command()
+@options.settings
+def config(**given: Any) -> None:
+    """Print the settings that `train` would use, as YAML."""
+    from tfq.algorithms.resolve import to_yaml
+    from tfq.envs.atari import is_atari
+    from tfq.envs.recipe import EnvRecipe
+
+    settings, _ = options.resolved(**given)
+    # A misspelt id would otherwise lose its preset without a word.
+    if ":" not in settings.env and not is_atari(settings.env):
+        EnvRecipe(settings.env).resolve()
+    click.echo(to_yaml(settings), nl=False)
+
+
+def _follow(training: "Training") -> None:
+    from tfq.cli.progress import Display
+
+    with training:
+        settings = training._settings
+        since = f", from step {training._loop.step:,}" if training._loop.step else ""
+        click.echo(f"Training {settings.algo} on {settings.env} in {training._folder.path}{since}", err=True)
+        with Display() as display:
+            for report in training:
+                display.show(report)
+        run = training.finish()
+    _summarise(training, run)
+
+
+def _summarise(training: "Training", run: "Run") -> None:
+    from tfq.storage.recipes import played_on
+
+    settings, judged_on, best = training._settings, training._environments.judged_on, training._selection.best
+    reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
+    policy = "the last policy"
+    if best and run.best_return is not None:
+        played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
+        policy = f"the best policy (evaluation return {run.best_return:.6g} on {played})"
+    curves = f" The curves are in {training._folder.curves}." if training._folder.curves.is_file() else ""
+    click.echo(f"Trained for {run.steps:,} steps and {run.episodes:,} episodes{reason}.")
+    click.echo(f"Exported {policy} to {run.export_dir}.{curves}")
+    if renamed := training._loop.policy.spec.observations.renamed:
+        click.echo(f"In requests to a server, {renamed}. tfq.load takes your own keys.")
+    held_out = options.env_flags(settings.eval_env, settings.eval_env_kwargs)
+    click.echo(
+        "\nNext:\n"
+        f"  tfq evaluate {options.quoted(run.path)} {held_out}{' ' * bool(held_out)}--episodes 100\n"
+        f"  tensorboard --logdir {options.quoted(run.path)}\n"
+        f"  tfq serve {options.quoted(run.export_dir)}"
+    )

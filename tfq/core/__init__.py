@@ -1,0 +1,1 @@
+"""What every layer speaks of: specs, rollouts, seeds, errors and files."""

@@ -1,0 +1,16 @@
+"""The largest environments that tfq takes. `docs/settings.md` lists them."""
+
+from tfq.core.errors import UnfitEnvironment
+
+MOST_VALUES = 1_000_000
+"""Of an action space, or a discrete observation, summed over its elements. Each value is a column of the network."""
+MOST_NUMBERS = 2**24
+"""In one array of an observation."""
+MOST_ARRAYS = 2_000
+MOST_ENVS = 65_536
+MOST_FRAMES = 4_096
+
+
+def require_at_most(count: int, limit: int, what: str, unit: str, remedy: str) -> None:
+    if count > limit:
+        raise UnfitEnvironment(f"{what} has {count:,} {unit}, and the limit is {limit:,}. {remedy}")

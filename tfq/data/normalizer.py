@@ -1,0 +1,132 @@
+"""Running statistics that bring observations and rewards to a size that networks can learn from."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from tfq.core.rollout import Rollout
+
+Statistics = dict[str, tuple[Any, ...]]
+"""For each normalised input: its mean, one over its standard deviation, and for int64 the origin of the mean."""
+
+_FORMAT_1_EPSILON = 1e-8
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+
+
+class RunningMoments:
+    """Mean and variance, merged batch by batch (Chan et al. 1979), which stays exact under a large offset.
+
+    Whole numbers can be too large even for float64, so they are counted from an `origin`: the first that was seen.
+    """
+
+    def __init__(self, shape: tuple[int, ...], has_origin: bool = False) -> None:
+        self.count = 0
+        self.mean = np.zeros(shape)
+        self.variance = np.ones(shape)
+        self.origin = np.zeros(shape, np.int64) if has_origin else None
+        self.epsilon = 0.0
+
+    def add(self, batch: np.ndarray) -> None:
+        added = len(batch)
+        if not added:
+            return
+        if self.origin is not None:
+            self.origin = self.origin if self.count else np.array(batch[0])
+            batch = batch - self.origin
+        self.count += added
+        share = added / self.count
+        batch_mean = batch.sum(0, dtype=np.float64) / added
+        batch_variance = np.square(batch - batch_mean).sum(0) / added
+        shift = batch_mean - self.mean
+        self.mean = self.mean + share * shift
+        self.variance = (1 - share) * (self.variance + share * np.square(shift)) + share * batch_variance
+
+    @property
+    def inverse_deviation(self) -> np.ndarray:
+        """An epsilon would be a hidden unit. A feature that has never changed gets 0, since nothing is known of it."""
+        variance = self.variance + self.epsilon
+        return np.minimum(np.where(variance > 0, variance, np.inf) ** -0.5, _LARGEST_FLOAT32)
+
+    def state(self) -> dict[str, Any]:
+        moments = {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}
+        return moments | {"origin": self.origin, "epsilon": self.epsilon}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """A run of format 1 keeps the arithmetic that its weights were trained with."""
+        self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
+        self.origin, self.epsilon = state.get("origin"), state.get("epsilon", _FORMAT_1_EPSILON)
+
+
+class ObservationNormalizer:
+    """`pixels` names the images. Their shape is that of one frame, since the frames of a stack are alike.
+
+    `whole` names the int64 inputs.
+    """
+
+    def __init__(
+        self, shapes: dict[str, tuple[int, ...]], pixels: Collection[str] = (), whole: Collection[str] = ()
+    ) -> None:
+        self.moments = {name: RunningMoments(shape, name in whole) for name, shape in shapes.items()}
+        self._pixels = pixels
+        self._publish()
+
+    @property
+    def is_blank(self) -> bool:
+        return any(moments.count == 0 for moments in self.moments.values())
+
+    def observe(self, rollout: Rollout) -> None:
+        for name, moments in self.moments.items():
+            rows = rollout.observation[name][:-1]
+            is_stack = rows.ndim - 2 > moments.mean.ndim
+            moments.add((rows[:, :, -1] if is_stack else rows)[rollout.real])
+        self._publish()
+
+    def _publish(self) -> None:
+        self.statistics: Statistics = {}
+        for name, moments in self.moments.items():
+            # One scale for a whole image, of at least one grey level: most pixels have hardly any of their own.
+            scale = (moments.variance.mean() + 1.0) ** -0.5 if name in self._pixels else moments.inverse_deviation
+            origin = () if moments.origin is None else (moments.origin,)
+            self.statistics[name] = np.asarray(moments.mean, np.float32), np.asarray(scale, np.float32), *origin
+
+    def state(self) -> dict[str, Any]:
+        return {name: moments.state() for name, moments in self.moments.items()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        for name, moments in self.moments.items():
+            moments.restore(state[name])
+        self._publish()
+
+
+class RewardScale:
+    """The root mean square of discounted reward sums, which the learner divides rewards by.
+
+    It is never below 1: amplifying would let small penalties drown a sparse reward that has not been found yet.
+    """
+
+    def __init__(self, enabled: bool, gamma: float, n_envs: int) -> None:
+        self._enabled, self._gamma = enabled, gamma
+        self._sums = np.zeros(n_envs)
+        self._squares, self._count = 0.0, 0
+
+    @property
+    def value(self) -> float:
+        return max(1.0, (self._squares / max(self._count, 1)) ** 0.5)
+
+    def observe(self, rollout: Rollout) -> None:
+        if not self._enabled:
+            return
+        sums = np.where(rollout.real, rollout.reward, 0).astype(np.float64)
+        if self._gamma:
+            for row, carried in zip(sums, self._gamma * rollout.real, strict=True):
+                row += carried * self._sums
+                self._sums = row
+        self._squares += float(np.square(sums).sum())
+        self._count += int(np.count_nonzero(rollout.real))
+
+    def state(self) -> dict[str, Any]:
+        return {"sums": self._sums, "squares": self._squares, "count": self._count}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._sums, self._squares, self._count = state["sums"], state["squares"], state["count"]

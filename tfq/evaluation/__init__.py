@@ -1,0 +1,1 @@
+"""Playing episodes, and pictures of the results."""

@@ -1,0 +1,186 @@
+"""Playing whole episodes to score a policy."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from tfq.core.errors import UsageError
+from tfq.core.observations import Observation
+from tfq.core.seeding import Stream, episode_seed, generator
+from tfq.core.spec import EnvSpec
+from tfq.envs import atari
+from tfq.envs.episodes import SUCCESS, info_number
+from tfq.envs.player import Player, blamed
+from tfq.envs.recipe import EnvSource, WrapperEntry, has_time_limit
+from tfq.evaluation.video import Video
+from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.sources import load
+from tfq.storage.recipes import evaluation_recipe, stored_name
+
+log = logging.getLogger(__name__)
+
+DEFAULT_CAP = 10_000
+MOST_EPISODES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]
+    lengths: list[int]
+    capped: int = 0  # episodes that were stopped before they ended
+    success_rate: float | None = None
+    # What was played, as `evaluate` tells it.
+    env: str = ""
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def mean_return(self) -> float:
+        return float(np.mean(self.returns))
+
+    @property
+    def std_return(self) -> float:
+        return float(np.std(self.returns))
+
+    @property
+    def mean_length(self) -> float:
+        return float(np.mean(self.lengths))
+
+    @property
+    def ci95(self) -> tuple[float, float]:
+        """A percentile bootstrap interval of the mean return."""
+        random, returns = np.random.default_rng(0), np.array(self.returns)
+        low, high = np.percentile([random.choice(returns, len(returns)).mean() for _ in range(2000)], [2.5, 97.5])
+        return float(low), float(high)
+
+
+def evaluate(
+    policy: LoadedPolicy | str | Path,
+    env: EnvSource | None = None,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    stochastic: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperEntry] | None = None,
+    max_steps: int | None = None,
+    render: bool = False,
+    video: str | Path | None = None,
+) -> Evaluation:
+    """Scores a loaded policy, or any source of `tfq.load`, on episodes that training has never seen.
+
+    Without `env`, it plays the environment that the policy was trained on.
+    """
+    if episodes < 1 or seed < 0 or (max_steps is not None and max_steps < 1):
+        raise UsageError("episodes and max_steps must be at least 1, and seed at least 0.")
+    if render and video:
+        raise UsageError("An environment has one render mode at a time. Choose render or video.")
+    with ExitStack() as stack:
+        recording = stack.enter_context(closing(Video(Path(video)))) if video else None
+        if not isinstance(policy, LoadedPolicy):
+            policy = stack.enter_context(load(policy))
+        recipe = named = evaluation_recipe(policy, env, env_kwargs or {}, wrappers)
+        if render or video:
+            recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
+        player = stack.enter_context(closing(Player(recipe, watches=True)))
+        for hazard in player.hazards:
+            log.warning(hazard)
+        each_step = (lambda: _record(player, recording)) if recording else None
+        result = play(
+            policy, player, episode_seeds(seed, Stream.EVALUATION, episodes), max_steps, stochastic, each_step
+        )
+    warn_of_cap(result, "--max-steps")
+    return replace(result, env=stored_name(named.env), env_kwargs=named.kwargs)
+
+
+def _record(player: Player, recording: Video) -> None:
+    with player.surroundings:
+        recording.add(player.env)
+
+
+def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
+    if count > MOST_EPISODES:
+        raise UsageError(f"episodes is {count:,}, and the limit is {MOST_EPISODES:,}.")
+    random = generator(seed, stream)
+    return [episode_seed(random, stream) for _ in range(count)]
+
+
+class Plays(Protocol):
+    _spec: EnvSpec
+
+    def reset(self) -> None: ...
+
+    def _act_on(self, stacked: Observation, stochastic: bool) -> Any: ...
+
+
+def play(
+    policy: Plays,
+    player: Player,
+    seeds: Sequence[int],
+    max_steps: int | None = None,
+    stochastic: bool = False,
+    each_step: Callable[[], None] | None = None,
+) -> Evaluation:
+    """One episode after another. Taking the first to finish among several environments would favour short ones."""
+    require_same_spaces(policy._spec, player.spec)
+    cap = max_steps or _default_cap(player.env)
+    returns: list[float] = []
+    lengths, successes, capped = [], [], 0
+    for seed in seeds:
+        policy.reset()
+        total, length, action = 0.0, 0, None
+        while True:
+            try:
+                observation, reward, terminated, truncated, info = player.step(action) if length else player.reset(seed)
+                player.spec.observations.require_finite(observation)
+            except Exception as error:
+                raise blamed(error, f"step {length} of evaluation episode {len(returns) + 1}") from error.__cause__
+            total += reward
+            if each_step:
+                each_step()
+            if terminated or truncated or length == cap:
+                break
+            action, length = policy._act_on(observation, stochastic), length + 1
+        capped += not (terminated or truncated)
+        returns.append(total)
+        lengths.append(length)
+        successes += [info_number(info, SUCCESS)] if SUCCESS in info else []
+    return Evaluation(returns, lengths, capped, float(np.mean(successes)) if successes else None)
+
+
+def warn_of_cap(result: Evaluation, option: str) -> None:
+    if result.capped:
+        log.warning(
+            f"{result.capped} of {len(result.returns)} evaluation episodes had not ended after {max(result.lengths):,} "
+            f"steps, and were stopped there. Give the environment a time limit, or move the cap with {option}."
+        )
+
+
+def _default_cap(env: gym.Env) -> int | None:
+    if has_time_limit(env):
+        return None
+    return atari.MAX_GAME_STEPS if hasattr(env.unwrapped, "ale") else DEFAULT_CAP
+
+
+def require_same_spaces(trained: EnvSpec, offered: EnvSpec) -> None:
+    def inputs(spec: EnvSpec) -> dict[str, str]:
+        return {
+            leaf.name: f"{leaf.kind} of shape {list(leaf.shape)}"
+            + (f" with sizes {list(leaf.sizes)} from {list(leaf.starts)}" if leaf.sizes else "")
+            for leaf in spec.observations.leaves
+        }
+
+    wanted, given = inputs(trained), inputs(offered)
+    for name in wanted | given:
+        if wanted.get(name) != given.get(name):
+            raise UsageError(
+                f"The policy observes {name!r} as {wanted.get(name, 'nothing')}, but this environment gives "
+                f"{given.get(name, 'none')}. Check the environment, its arguments and its wrappers."
+            )
+    if not trained.actions.has_space_of(offered.actions):
+        raise UsageError(f"The policy acts in {trained.actions}, but this environment takes {offered.actions}.")

@@ -1,0 +1,91 @@
+"""Checks inside the exported graph. TF Serving compares nothing with the signature, and an argmax over NaN is 0."""
+
+import math
+
+import numpy as np
+
+from tfq.core.actions import DiscreteActions
+from tfq.core.observations import MASK
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+from tfq.serving.description import Description
+
+Inputs = dict[str, Array]
+
+# In a line of shapes.
+_ROWS, _END = -1, -2
+
+
+def guarded(inputs: Inputs, description: Description) -> Inputs:
+    """The same inputs, usable only after every check has passed. A failed check is an InvalidArgument, so a 400.
+
+    Each check covers all inputs at once: TensorFlow takes more than linear time to load a graph with many.
+    """
+    checks, shapes = [], {name: shape for name, (shape, _) in description.inputs.items()}
+    inputs = after(inputs, [_have_shapes(inputs, shapes)])
+    if floats := {name: math.prod(shapes[name]) for name, x in inputs.items() if x.dtype.is_floating}:
+        checks.append(_all_of(tf.math.is_finite(_joined(inputs, floats)), floats, "holds NaN or infinity"))
+    if leaves := [leaf for leaf in description.spec.observations.leaves if leaf.kind != "box"]:
+        x = _joined(inputs, whole := {leaf.name: math.prod(leaf.shape) for leaf in leaves})
+        lowest, highest = (
+            np.concatenate([np.broadcast_to(leaf.limits[end], leaf.shape) for leaf in leaves], None) for end in (0, 1)
+        )
+        checks.append(_all_of((x >= lowest) & (x <= highest), whole, "holds a value outside its space"))
+    if MASK in inputs:
+        assert isinstance(description.spec.actions, DiscreteActions)
+        components = tf.split(inputs[MASK], description.spec.actions.sizes, 1)
+        checks.append(_require([tf.reduce_any(part > 0, 1) for part in components], f"{MASK} allows no action"))
+    return after(inputs, checks)
+
+
+def is_finite(x: Array, message: str) -> tf.Operation:
+    return _require(tf.math.is_finite(x), message)
+
+
+def after(tensors: Inputs, checks: list[tf.Operation]) -> Inputs:
+    # Through one operation, since an edge from every check to every tensor would be quadratic in a Dict's keys.
+    with tf.control_dependencies([tf.group(checks)]):
+        return {name: tf.identity(tensor) for name, tensor in tensors.items()}
+
+
+def _joined(inputs: Inputs, widths: dict[str, int]) -> Array:
+    rows = tf.shape(inputs[next(iter(widths))])[0]
+    return tf.concat([tf.reshape(inputs[name], (rows, width)) for name, width in widths.items()], 1)
+
+
+def _all_of(is_sound: Array, widths: dict[str, int], fault: str) -> tf.Operation:
+    """`is_sound` has the columns of `_joined`. The message names the first input that is not."""
+    by_column = tf.reduce_all(is_sound, 0)
+    culprit = _culprit(by_column, list(widths.values()))
+    return _require(by_column, tf.gather([f"{name} {fault}" for name in widths], culprit))
+
+
+def _have_shapes(inputs: Inputs, shapes: dict[str, tuple[int, ...]]) -> tf.Operation:
+    """Compares all shapes in one line, with an end mark after each, so that a wrong rank is a difference too."""
+    end, lengths = tf.constant([_END]), [len(shape) + 2 for shape in shapes.values()]
+    line = [size for shape in shapes.values() for size in (_ROWS, *shape, _END)]
+    found = tf.concat([*(part for name in shapes for part in (tf.shape(inputs[name]), end)), [_END] * len(line)], 0)
+    rows = tf.maximum(found[0], 0)
+    is_same = found[: len(line)] == tf.where(np.equal(line, _ROWS), rows, line)
+    culprit = _culprit(is_same, lengths)
+    rest = found[tf.gather(np.cumsum([0, *lengths], dtype=np.int32), culprit) :]
+    messages = [
+        f"{name} must have shape {['rows', *shape]}, with the same rows in every input, not ".replace("'", "")
+        for name, shape in shapes.items()
+    ]
+    return _require(is_same, tf.gather(messages, culprit), rest[: _first(rest == _END)])
+
+
+def _culprit(is_sound: Array, lengths: list[int]) -> Array:
+    """Which of several stretches holds the first false value."""
+    return tf.reduce_sum(tf.cast(_first(~is_sound) >= np.cumsum(lengths, dtype=np.int32), tf.int32))
+
+
+def _first(flags: Array) -> Array:
+    return tf.argmax(tf.cast(flags, tf.int32), output_type=tf.int32)
+
+
+def _require(condition: Array, *message: str | Array) -> tf.Operation:
+    return tf.raw_ops.Assert(
+        condition=tf.reduce_all(condition), data=list(map(tf.convert_to_tensor, message)), summarize=8
+    )

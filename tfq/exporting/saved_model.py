@@ -1,0 +1,95 @@
+"""The policy's step as the signatures of a SavedModel."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfq.core.actions import BoxActions
+from tfq.core.observations import STATE
+from tfq.exporting.guards import after, guarded, is_finite
+from tfq.nn.arrays import Array
+from tfq.nn.backend import quiet_absl, tf
+from tfq.nn.distributions import ActionValues, Categorical
+from tfq.nn.network import Arrays, Network
+from tfq.nn.noise import unseeded_noise
+from tfq.nn.policy import Decision, Forward, Policy
+from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
+
+
+@quiet_absl()
+def save_model(policy: Policy, reward_scale: float, description: Description, folder: Path) -> None:
+    graph = _Graph(policy, reward_scale, description)
+    signatures = {GREEDY: graph.signature(graph.greedy), INSPECT: graph.signature(graph.inspect)}
+    if policy.can_sample:
+        signatures[SAMPLE] = graph.signature(graph.sample)
+    text = description.to_text()
+    describe = tf.function(lambda rows: {"description": tf.fill(tf.shape(rows)[:1], text)}, autograph=False)
+    signatures[DESCRIBE] = describe.get_concrete_function(tf.TensorSpec([None], tf.float32, DESCRIBE_INPUT))
+    tf.saved_model.save(graph.root, str(folder), signatures)
+
+
+def details(decision: Decision, reward_scale: float) -> Arrays:
+    """What `inspect` shows, with values back in the environment's units."""
+    shown = {} if decision.value is None else {"value": decision.value * reward_scale}
+    if isinstance(decision.distribution, ActionValues):
+        shown["q_values"] = decision.distribution.q_values * reward_scale
+    if isinstance(decision.distribution, Categorical):
+        shown["probabilities"] = decision.distribution.probabilities()
+    return shown
+
+
+class _Graph:
+    def __init__(self, policy: Policy, reward_scale: float, description: Description) -> None:
+        self._policy, self._reward_scale, self._description = policy, reward_scale, description
+        # The root holds plain variables alone. One that tracks a Keras 3 model loads in TF Serving and then fails.
+        self.root = tf.Module()
+        self._forward = self._frozen(policy.network, "policy")
+        self._critic = self._frozen(policy.critic, "critic") if policy.critic else None
+
+    def _frozen(self, network: Network, name: str) -> Forward:
+        variables = [tf.Variable(part, trainable=False) for part in network.split(network.weights.numpy())]
+        setattr(self.root, name, variables)
+        return lambda inputs: network.run([variable.read_value() for variable in variables], inputs)
+
+    def signature(self, answer: Callable[[Decision, Arrays], Arrays]) -> Any:
+        names = list(self._description.inputs)
+
+        def serve(*tensors: Array) -> Arrays:
+            inputs = guarded(dict(zip(names, tensors, strict=True)), self._description)
+            state = inputs.get(STATE)
+            first = None if state is None else tf.zeros_like(state[:, 0], tf.bool)[None]
+            decision = self._policy.step(self._finite_forward, self._policy.normalizer.statistics, inputs, state, first)
+            return answer(decision, inputs) | ({} if state is None else {STATE: decision.state})
+
+        specs = [
+            tf.TensorSpec((None, *shape), dtype, name) for name, (shape, dtype) in self._description.inputs.items()
+        ]
+        return tf.function(serve, autograph=False).get_concrete_function(*specs)
+
+    def _finite_forward(self, inputs: Arrays) -> Arrays:
+        outputs = self._forward(inputs)
+        message = "the observation is so large that the network overflows"
+        return outputs | after(
+            deciding := {name: output for name, output in outputs.items() if name != "value"},
+            [is_finite(output, message) for output in deciding.values()],
+        )
+
+    def greedy(self, decision: Decision, inputs: Arrays) -> Arrays:
+        return {"action": self._policy.to_env(decision.distribution.greedy())}
+
+    def sample(self, decision: Decision, inputs: Arrays) -> Arrays:
+        choice, log_prob = decision.distribution.sample_with_log_prob(unseeded_noise())
+        if isinstance(actions := self._policy.spec.actions, BoxActions):
+            # The caller sees the environment's units, so the density has to be in them too.
+            half_range = actions.scaling[1]
+            log_prob -= np.log(half_range[half_range > 0]).sum()
+        return {"action": self._policy.to_env(choice), "log_prob": log_prob}
+
+    def inspect(self, decision: Decision, inputs: Arrays) -> Arrays:
+        if self._critic:
+            features = self._policy.features(inputs, self._policy.normalizer.statistics)
+            twins = self._critic(features | {"choice": decision.distribution.greedy()})
+            decision = decision._replace(value=tf.minimum(*(tf.reduce_mean(q, 1) for q in twins.values())))
+        return details(decision, self._reward_scale)

@@ -1,0 +1,130 @@
+"""Every output of every signature, from a graph session, against the live policy."""
+
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from tfq.core.actions import DiscreteActions
+from tfq.core.errors import RunError
+from tfq.core.observations import STATE, Observation
+from tfq.exporting.saved_model import details
+from tfq.exporting.servable import unservable_parts
+from tfq.nn.backend import tf
+from tfq.nn.distributions import pick
+from tfq.nn.network import Arrays
+from tfq.nn.policy import Decision, Policy
+from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
+from tfq.serving.session import SessionModel
+
+_TOLERANCE = 1e-3
+
+
+def verify(
+    model: SessionModel, policy: Policy, reward_scale: float, description: Description, inputs: Observation
+) -> None:
+    if parts := unservable_parts(model.meta_graph.graph_def):
+        raise RunError(f"the graph holds {' and '.join(parts)}, which TF Serving cannot run.")
+    described = model.run(DESCRIBE, {DESCRIBE_INPUT: np.zeros(2)})["description"]
+    if described.tolist() != [description.to_text().encode()] * 2:
+        raise RunError(f"in {DESCRIBE}, its description differs from the live policy's.")
+    live = _decide(policy, inputs)
+    if live.state is not None:
+        # A state of zeros would hide a fault in the recurrent weights.
+        inputs = {name: np.concatenate([rows, live.state if name == STATE else rows]) for name, rows in inputs.items()}
+        live = _decide(policy, inputs)
+    state = {} if live.state is None else {STATE: live.state}
+    _compare(INSPECT, model.run(INSPECT, inputs), details(live, reward_scale) | state)
+    served, expected = _greedy(model.run(GREEDY, inputs), policy, live)
+    _compare(GREEDY, served, expected | state)
+    if policy.can_sample:
+        # Once as it is, since the comparison runs a copy of the graph without its random operation.
+        model.run(SAMPLE, inputs)
+        served, expected = _sampled(model, inputs, policy, live)
+        _compare(SAMPLE, served, expected | state)
+
+
+def _compare(signature: str, served: Arrays, expected: Arrays) -> None:
+    if served.keys() != expected.keys():
+        raise RunError(f"{signature} gives {', '.join(sorted(served))}, and not {', '.join(sorted(expected))}.")
+    for name, rows in expected.items():
+        allowed = _TOLERANCE * max(1.0, np.abs(rows).max()) + (rows.dtype.kind == "i")
+        if served[name].shape != rows.shape or not np.abs(served[name] - rows).max() <= allowed:
+            raise RunError(f"in {signature}, its {name} differs from the live policy's.")
+
+
+def _decide(policy: Policy, inputs: Observation) -> Decision:
+    """As the policy acts, and with the value that the learner sees, which acting may leave out."""
+    statistics, state = policy.normalizer.statistics, inputs.get(STATE)
+    first = np.zeros(len(next(iter(inputs.values()))), bool)
+    live = policy.decide(inputs, state, first)
+    if policy.critic:
+        twins = policy.critic(policy.features(inputs, statistics) | {"choice": live.distribution.greedy()})
+        return live._replace(value=np.min([np.mean(quantiles, 1) for quantiles in twins.values()], 0))
+    if live.value is None and "value" in policy.outputs:
+        in_full = policy.step(policy.network, statistics, inputs, state, first[None])
+        return live._replace(value=np.asarray(in_full.value))
+    return live
+
+
+def _greedy(served: Arrays, policy: Policy, live: Decision) -> tuple[Arrays, Arrays]:
+    choice, actions = live.distribution.greedy(), policy.spec.actions
+    if not isinstance(actions, DiscreteActions):
+        return served, {"action": policy.to_env(choice)}
+    # Rounding may break a tie either way, so the test is that the served action is as good.
+    rate = live.distribution.preference
+    return served | {"action": rate(_choice(actions, served, GREEDY))}, {"action": rate(choice)}
+
+
+def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Decision) -> tuple[Arrays, Arrays]:
+    """Both sides get the same noise. An action alone would not tell its density once it is clipped or rounded."""
+    noise, actions = _KnownNoise(), policy.spec.actions
+    choice, log_prob = live.distribution.sample_with_log_prob(noise)
+    with closing(SessionModel(model.folder, meta_graph=noise.put_into(model.meta_graph))) as pinned:
+        served = pinned.run(SAMPLE, inputs)
+    if not isinstance(actions, DiscreteActions):
+        stretch = sum(np.log(half_range) for half_range in actions.scaling[1] if half_range > 0)
+        return served, {"action": policy.to_env(choice), "log_prob": log_prob - stretch}
+
+    def rate(choice: np.ndarray) -> np.ndarray:
+        return live.distribution.log_prob(choice) + pick(noise.added, choice).sum(1)
+
+    taken = _choice(actions, served, SAMPLE)
+    return served | {"action": rate(taken)}, {"action": rate(choice), "log_prob": live.distribution.log_prob(taken)}
+
+
+def _choice(actions: DiscreteActions, served: Arrays, signature: str) -> np.ndarray:
+    choice = actions.to_choice(served["action"])
+    if ((choice < 0) | (choice >= actions.sizes)).any():
+        raise RunError(f"in {signature}, its action lies outside the action space.")
+    return choice
+
+
+class _KnownNoise:
+    """The noise of one sample, which a graph can be made to repeat."""
+
+    def normal(self, like: np.ndarray) -> np.ndarray:
+        self._operation = "RandomStandardNormal"
+        self.added = self._drawn = np.random.default_rng(0).standard_normal(like.shape, np.float32)
+        return self.added
+
+    def gumbel(self, like: np.ndarray) -> np.ndarray:
+        self._operation = "RandomUniform"
+        self._drawn = np.random.default_rng(0).uniform(0.001, 0.999, like.shape).astype(np.float32)
+        self.added = -np.log(-np.log(self._drawn))
+        return self.added
+
+    def put_into(self, original: Any) -> Any:
+        meta_graph = type(original).FromString(original.SerializeToString())
+        # Preparing a signature takes most of a load.
+        for name in set(meta_graph.signature_def) - {SAMPLE}:
+            del meta_graph.signature_def[name]
+        for function in meta_graph.graph_def.library.function:
+            for node in function.node_def:
+                if node.op == self._operation:
+                    node.op = "Const"
+                    node.ClearField("input")
+                    node.ClearField("attr")
+                    node.attr["dtype"].type = tf.float32.as_datatype_enum
+                    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(self._drawn))
+        return meta_graph

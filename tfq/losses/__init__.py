@@ -1,0 +1,1 @@
+"""Pure functions: returns, errors and objectives."""

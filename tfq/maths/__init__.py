@@ -1,1 +1,0 @@
-"""Pure functions and small value types: distributions, returns, losses and optimizer steps."""

@@ -1,1 +1,0 @@
-"""Keras encoders, cores and heads."""

@@ -1,0 +1,1 @@
+"""Keras encoders and heads, distributions, the policy, optimizers, and compiling."""

@@ -1,0 +1,78 @@
+"""The few array functions that acting needs, under the same names for NumPy and TensorFlow.
+
+Code that takes its functions from `namespace(x)` runs in NumPy while acting and in the graph while learning and
+serving, so there is one definition of the policy.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tfq.nn.backend import tf
+
+Array = Any
+"""A NumPy array or a tensor."""
+
+NUMPY = SimpleNamespace(
+    argmax=lambda x: x.argmax(-1),
+    astype=lambda x, dtype: x.astype(dtype, copy=False),
+    exp=np.exp,
+    log=np.log,
+    max=lambda x: x.max(-1),
+    maximum=np.maximum,
+    minimum=np.minimum,
+    reshape=lambda x, shape: x.reshape(shape),
+    round=np.round,
+    sign=np.sign,
+    softplus=lambda x: np.logaddexp(0, x),
+    sqrt=np.sqrt,
+    sum=lambda x: x.sum(-1),
+    take=lambda x, columns: x.take(columns, 1),
+    tanh=np.tanh,
+    transpose=np.transpose,
+    where=np.where,
+)
+
+TENSORFLOW = SimpleNamespace(
+    argmax=lambda x: tf.argmax(x, -1),
+    astype=tf.cast,
+    exp=tf.exp,
+    log=tf.math.log,
+    max=lambda x: tf.reduce_max(x, -1),
+    maximum=tf.maximum,
+    minimum=tf.minimum,
+    reshape=tf.reshape,
+    round=tf.round,
+    sign=tf.sign,
+    softplus=tf.nn.softplus,
+    sqrt=tf.sqrt,
+    sum=lambda x: tf.reduce_sum(x, -1),
+    take=lambda x, columns: tf.gather(x, columns, axis=1),
+    tanh=tf.tanh,
+    transpose=tf.transpose,
+    where=tf.where,
+)
+
+
+def namespace(x: Array) -> SimpleNamespace:
+    """Reductions and `argmax` work on the last axis."""
+    return NUMPY if isinstance(x, np.ndarray) else TENSORFLOW
+
+
+def clip(x: Array, low: Any, high: Any) -> Array:
+    xp = namespace(x)
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+def log_softmax(logits: Array) -> Array:
+    xp = namespace(logits)
+    shifted = logits - xp.max(logits)[..., None]
+    return shifted - xp.log(xp.sum(xp.exp(shifted)))[..., None]
+
+
+def assert_shapes_match(rank: int, *arrays: Array) -> None:
+    """`[B]` against `[B, 1]` would broadcast to `[B, B]` and train on nonsense without an error."""
+    shapes = {tuple(array.shape) for array in arrays}
+    if len(shapes) > 1 or len(next(iter(shapes))) != rank:
+        raise ValueError(f"Expected equal shapes of rank {rank}, not {[tuple(array.shape) for array in arrays]}")

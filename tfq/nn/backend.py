@@ -1,0 +1,153 @@
+"""The one place that imports TensorFlow and Keras, so that they start quietly."""
+
+import gc
+import logging
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from tfq.core.errors import UsageError
+from tfq.core.processors import machine_cores
+
+__all__ = [
+    "config_pb2",
+    "eager_context",
+    "has_gpu",
+    "hparams_summary",
+    "keras",
+    "keras_state",
+    "optimization_barrier",
+    "quiet_absl",
+    "session_config",
+    "tf",
+    "tf_config",
+    "tf_ops",
+    "use_device",
+    "use_threads",
+]
+
+
+@contextmanager
+def _native_stderr_held_back() -> Iterator[None]:
+    """TensorFlow's first messages are printed before it reads its log level. They are shown only on failure."""
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        yield
+        return
+    sys.stderr.flush()
+    original = os.dup(2)
+    with tempfile.TemporaryFile() as held:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        except Exception:
+            held.seek(0)
+            os.write(original, held.read())
+            raise
+        finally:
+            os.dup2(original, 2)
+            os.close(original)
+
+
+@contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """The import makes 670,000 objects that never die, and would scan them again and again.
+
+    `gc.freeze` would save more, but it would also keep the caller's objects, such as an emulator, for ever.
+    """
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+# TensorFlow would reserve nearly all of a GPU's memory, and leave none for a second run.
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+if platform.machine() == "x86_64":
+    # TensorFlow chooses oneDNN only where there is AVX-512, but its convolutions are faster with AVX2 as well.
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+with _native_stderr_held_back(), _garbage_collection_paused():
+    import keras
+    import tensorflow as tf
+    from keras.src.backend.common import global_state as keras_state
+    from tensorboard.plugins.hparams.summary_v2 import hparams_pb as hparams_summary
+    from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier as optimization_barrier
+    from tensorflow.core.protobuf import config_pb2
+    from tensorflow.python.eager.context import context as eager_context
+    from tensorflow.python.framework import config as tf_config
+    from tensorflow.python.framework import ops as tf_ops
+
+    tf.config.list_physical_devices()
+
+if keras.backend.backend() != "tensorflow":
+    raise UsageError(f"tfq needs Keras on TensorFlow, not on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+    tf.get_logger().setLevel(logging.ERROR)
+
+
+@contextmanager
+def quiet_absl() -> Iterator[None]:
+    """Saving warns that dotted input names are changed, which they are not, and would configure the root logger."""
+    absl, placeholder = logging.getLogger("absl"), logging.NullHandler()
+    level = absl.level
+    absl.setLevel(logging.ERROR)
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        absl.setLevel(level)
+
+
+def has_gpu() -> bool:
+    return bool(tf.config.get_visible_devices("GPU"))
+
+
+def use_device(device: str) -> None:
+    """TensorFlow takes a GPU if it sees one, and what it sees is fixed for the process once it has started."""
+    if device == "gpu" and not has_gpu():
+        hidden = tf.config.list_physical_devices("GPU")
+        cause = "an earlier device=cpu or tf.config hid this process's GPU" if hidden else "TensorFlow finds no GPU"
+        raise UsageError(f"device=gpu, but {cause}. Use device=auto or device=cpu to train on the CPU.")
+    if device == "cpu" and has_gpu():
+        try:
+            tf.config.set_visible_devices([], "GPU")
+        except RuntimeError:
+            raise UsageError(
+                "device=cpu, but TensorFlow has already started on a GPU in this process. Train in a new one."
+            ) from None
+
+
+# The threads within operations are one pool for the process, whose size the first session or eager operation decides.
+_threads_of_first_session: int | None = None
+
+
+def use_threads(count: int) -> int:
+    """Asks for this many threads within and across operations. Returns how many an operation really gets."""
+    with suppress(RuntimeError):
+        tf.config.threading.set_intra_op_parallelism_threads(count)
+        tf.config.threading.set_inter_op_parallelism_threads(count)
+    asked = _threads_of_first_session
+    if asked is None:
+        asked = tf.config.threading.get_intra_op_parallelism_threads()
+    return asked or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or machine_cores()
+
+
+def session_config(threads: int) -> config_pb2.ConfigProto:
+    """For a session that is about to start. 0 threads are all the cores."""
+    global _threads_of_first_session
+    if _threads_of_first_session is None and not eager_context()._initialized:
+        _threads_of_first_session = threads
+    # -1 runs the operations on the caller's thread. Waking another one takes longer than a small network does.
+    config = config_pb2.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=threads)
+    config.gpu_options.allow_growth = True
+    if not has_gpu():
+        # A session does not know what tf.config has hidden.
+        config.device_count["GPU"] = 0
+    return config

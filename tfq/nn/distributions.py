@@ -1,0 +1,137 @@
+"""What a network's outputs mean. Each kind has a greedy choice, and some can be sampled. Choices are `[N, width]`."""
+
+import functools
+import math
+
+import numpy as np
+
+from tfq.nn.arrays import Array, clip, log_softmax, namespace
+from tfq.nn.noise import Noise
+
+_ILLEGAL_LOGIT = np.float32(-1e9)
+_ILLEGAL_VALUE = np.finfo(np.float32).min
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+def pick(values: Array, index: Array) -> Array:
+    """`values[..., index]`. A comparison fuses under XLA, where a gather's gradient would scatter."""
+    xp = namespace(values)
+    return xp.sum(xp.where(index[..., None] == np.arange(values.shape[-1]), values, np.float32(0)))
+
+
+class ActionValues:
+    """Q-values, `[N, actions]`. A distributional head also gives `atoms`, `[N, atoms, actions]`, which they sum up."""
+
+    def __init__(self, q_values: Array, mask: Array | None = None, atoms: Array | None = None) -> None:
+        self.q_values, self.atoms = q_values, atoms
+        self._xp = namespace(q_values)
+        self._legal_values = q_values if mask is None else self._xp.where(mask > 0, q_values, _ILLEGAL_VALUE)
+
+    def greedy(self) -> Array:
+        return self._xp.argmax(self._legal_values)[:, None]
+
+    def preference(self, choice: Array) -> Array:
+        return pick(self._legal_values, choice[:, 0])
+
+
+@functools.cache
+def _padding(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """For laying components of unequal size out as `[width, largest]`: each cell's column, and whether it has one."""
+    exists = np.arange(max(sizes)) < np.array(sizes)[:, None]
+    return np.where(exists, exists.cumsum().reshape(exists.shape) - 1, 0), exists
+
+
+class Categorical:
+    """Independent components, whose logits and masks lie side by side in `[N, sum(sizes)]`."""
+
+    def __init__(self, logits: Array, sizes: tuple[int, ...], mask: Array | None = None) -> None:
+        xp = self._xp = namespace(logits)
+        self._sizes = sizes
+        if mask is not None:
+            logits = xp.where(mask > 0, logits, _ILLEGAL_LOGIT)
+        if len(set(sizes)) == 1:
+            self._logits = xp.reshape(logits, (-1, len(sizes), sizes[0]))
+        else:
+            columns, exists = _padding(sizes)
+            self._logits = xp.where(exists, xp.take(logits, columns), _ILLEGAL_LOGIT)
+
+    def greedy(self) -> Array:
+        return self._xp.argmax(self._logits)
+
+    def sample(self, noise: Noise) -> Array:
+        return self._xp.argmax(self._logits + noise.gumbel(self._logits))
+
+    def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]:
+        choice = self.sample(noise)
+        return choice, self.log_prob(choice)
+
+    def log_prob(self, choice: Array) -> Array:
+        return self._xp.sum(pick(log_softmax(self._logits), choice))
+
+    preference = log_prob
+
+    def entropy(self) -> Array:
+        xp, log_probabilities = self._xp, log_softmax(self._logits)
+        return -xp.sum(xp.sum(xp.exp(log_probabilities) * log_probabilities))
+
+    def probabilities(self) -> Array:
+        xp, (_, exists) = self._xp, _padding(self._sizes)
+        return xp.take(xp.reshape(xp.exp(log_softmax(self._logits)), (-1, exists.size)), np.flatnonzero(exists))
+
+
+class Gaussian:
+    """Diagonal. A sample may leave the bounds: it is clipped on its way to the environment, not for the learner."""
+
+    def __init__(self, mean: Array, log_std: Array) -> None:
+        self.mean, self.log_std = mean, log_std
+        self._xp = namespace(mean)
+
+    def greedy(self) -> Array:
+        return self.mean
+
+    def sample(self, noise: Noise) -> Array:
+        return self.mean + self._xp.exp(self.log_std) * noise.normal(self.mean)
+
+    def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]:
+        standard = noise.normal(self.mean)
+        return self.mean + self._xp.exp(self.log_std) * standard, self._log_density(standard)
+
+    def log_prob(self, choice: Array) -> Array:
+        return self._log_density((choice - self.mean) * self._xp.exp(-self.log_std))
+
+    def _log_density(self, standard: Array) -> Array:
+        return -self._xp.sum(0.5 * standard * standard + self.log_std + _HALF_LOG_TWO_PI)
+
+    def entropy(self) -> Array:
+        return self._xp.sum(self.log_std + 0.5 + _HALF_LOG_TWO_PI)
+
+
+def log_tanh_slope(x: Array) -> Array:
+    """`log(1 - tanh(x)^2)`, in a form that stays finite where tanh rounds to 1."""
+    return 2 * (math.log(2) - x - namespace(x).softplus(-2 * x))
+
+
+class SquashedGaussian:
+    """The tanh of a Gaussian (Haarnoja et al. 2018, appendix C)."""
+
+    def __init__(self, mean: Array, log_std: Array) -> None:
+        self._gaussian = Gaussian(mean, clip(log_std, -20.0, 2.0))
+        self._xp = namespace(mean)
+
+    def greedy(self) -> Array:
+        return self._xp.tanh(self._gaussian.mean)
+
+    def sample(self, noise: Noise) -> Array:
+        return self._xp.tanh(self._gaussian.sample(noise))
+
+    def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]:
+        unsquashed, log_prob = self._gaussian.sample_with_log_prob(noise)
+        return self._xp.tanh(unsquashed), log_prob - self._xp.sum(log_tanh_slope(unsquashed))
+
+
+class Deterministic:
+    def __init__(self, mean: Array) -> None:
+        self._mean = mean
+
+    def greedy(self) -> Array:
+        return namespace(self._mean).tanh(self._mean)

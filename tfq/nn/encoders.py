@@ -1,0 +1,132 @@
+"""From features to one vector for each row."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from tfq.core.errors import UsageError
+from tfq.envs.imports import import_callable
+from tfq.nn.arrays import Array
+from tfq.nn.backend import keras, tf
+from tfq.nn.defaults import default_settings
+from tfq.nn.dense import Dense
+from tfq.nn.features import Features
+
+Symbol = Any
+"""A symbolic Keras tensor."""
+Shape = tuple[int | None, ...]
+
+# Filters, kernel size and stride of each convolution, then the width of the dense layer.
+_CONVOLUTIONS = {
+    "nature": ([(32, 8, 4), (64, 4, 2), (64, 3, 1)], 512),
+    "small": ([(16, 8, 4), (32, 4, 2)], 256),
+    "tiny": ([(16, 6, 6), (32, 4, 2)], 256),
+    "grid": ([(16, 3, 1), (32, 3, 2)], 128),
+}
+_SMALLEST_SIDE = {"nature": 36, "small": 20, "tiny": 24, "grid": 5, "impala": 5}
+# More cells than this would make the dense layer of `auto` larger than a million or two weights.
+_MOST_CELLS = 256
+_USERS_ENCODER = "encoder"
+
+
+def feature_inputs(features: Features) -> dict[str, Symbol]:
+    return {name: keras.Input(feature.shape, name=name) for name, feature in features.by_input.items()}
+
+
+class SpareRow(keras.layers.Layer):
+    """Gives a lone row a companion. With AVX2, oneDNN convolves one image 200 times slower than two."""
+
+    def call(self, x: Array) -> Array:
+        if (x.shape[0] or 1) > 1:
+            return x
+        return tf.concat([x, x[: tf.maximum(0, 2 - tf.shape(x)[0])]], 0)
+
+    def compute_output_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+class WithoutSpareRow(keras.layers.Layer):
+    def call(self, x: Array, original: Array) -> Array:
+        return x if (original.shape[0] or 1) > 1 else x[: tf.shape(original)[0]]
+
+    def compute_output_shape(self, x_shape: Shape, original_shape: Shape) -> Shape:
+        return x_shape
+
+
+def encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbol:
+    if not features.has_images:
+        return _encode(inputs, features, encoder)
+    padded = {name: SpareRow(name=f"{name}_padded")(inputs[name]) for name in features.by_input}
+    return WithoutSpareRow(name="unpadded")(_encode(padded, features, encoder), inputs["feature_0"])
+
+
+def _encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbol:
+    if ":" in encoder:
+        # Again, so that what the user's code sets for its own layers does not reach ours.
+        with default_settings():
+            encoded = _apply_users_encoder(inputs, features, encoder)
+        return _flat(encoded, "encoded")
+    if encoder in _SMALLEST_SIDE and not features.has_images:
+        raise UsageError(f"encoder={encoder} is for images, and the observation holds none. Use encoder=auto.")
+    parts = [
+        _convolve(inputs[name], encoder, name) if feature.is_image else _flat(inputs[name], f"{name}_flat")
+        for name, feature in features.by_input.items()
+    ]
+    return parts[0] if len(parts) == 1 else keras.layers.Concatenate(name="encoded")(parts)
+
+
+def _flat(x: Symbol, name: str) -> Symbol:
+    return x if len(x.shape) == 2 else keras.layers.Flatten(name=name)(x)
+
+
+def _convolve(image: Symbol, encoder: str, name: str) -> Symbol:
+    side, is_auto = min(image.shape[1:3]), encoder == "auto"
+    if is_auto:
+        encoder = "small" if side >= _SMALLEST_SIDE["nature"] else "grid"
+    if side < _SMALLEST_SIDE[encoder]:
+        raise UsageError(
+            f"An image of {image.shape[1]}x{image.shape[2]} is too small for these convolutions, which need "
+            f"{_SMALLEST_SIDE[encoder]} on each side. Use encoder=auto or encoder=mlp."
+        )
+    names = (f"{name}_conv_{index}" for index in itertools.count())
+
+    def convolution(x: Symbol, *shape: int, padding: str = "valid", activation: str | None = "relu") -> Symbol:
+        options = {"padding": padding, "activation": activation, "data_format": "channels_last"}
+        return keras.layers.Conv2D(*shape, **options, name=next(names))(x)
+
+    if encoder == "impala":
+        image, width = _residual_stacks(image, functools.partial(convolution, padding="same", activation=None)), 256
+    else:
+        shapes, width = _CONVOLUTIONS[encoder]
+        for shape in shapes:
+            image = convolution(image, *shape)
+    while is_auto and image.shape[1] * image.shape[2] > _MOST_CELLS:
+        image = convolution(image, 32, 3, 2, padding="same")
+    return Dense(width, activation="relu", name=f"{name}_dense")(_flat(image, f"{name}_flat"))
+
+
+def _residual_stacks(x: Symbol, convolution: Callable[..., Symbol]) -> Symbol:
+    """The large network of IMPALA (Espeholt et al. 2018, figure 3)."""
+    relu = keras.ops.relu
+    for filters in (16, 32, 32):
+        x = keras.layers.MaxPooling2D(3, 2, "same", data_format="channels_last")(convolution(x, filters, 3))
+        for _ in range(2):
+            x = x + convolution(relu(convolution(relu(x), filters, 3)), filters, 3)
+    return relu(x)
+
+
+def users_encoder(model: keras.Model) -> keras.Layer | None:
+    return next((layer for layer in model.layers if layer.name == _USERS_ENCODER), None)
+
+
+def _apply_users_encoder(inputs: dict[str, Symbol], features: Features, reference: str) -> Symbol:
+    layer = import_callable(reference)()
+    if not isinstance(layer, keras.Layer):
+        raise UsageError(f"The encoder {reference} must return a Keras layer, not a {type(layer).__name__}.")
+    layer.name = _USERS_ENCODER
+    by_name = {feature.leaf.name: inputs[name] for name, feature in features.by_input.items()}
+    encoded = layer(by_name if len(by_name) > 1 else next(iter(by_name.values())))
+    if not isinstance(encoded, keras.KerasTensor):
+        raise UsageError(f"The encoder {reference} must give one tensor, not a {type(encoded).__name__}.")
+    return encoded

@@ -1,0 +1,61 @@
+"""Sources of noise for sampling an action: one for acting, one for learning and one for serving."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+import numpy as np
+
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+
+
+class Noise(Protocol):
+    def normal(self, like: Array) -> Array: ...
+
+    def gumbel(self, like: Array) -> Array: ...
+
+
+class NumpyNoise:
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random = random
+
+    def normal(self, like: Array) -> Array:
+        return self._random.standard_normal(like.shape, np.float32)
+
+    def gumbel(self, like: Array) -> Array:
+        return self._random.gumbel(size=like.shape)
+
+
+class GraphNoise:
+    def __init__(self, uniform: Callable[[Array], Array], normal: Callable[[Array], Array]) -> None:
+        self._uniform, self._normal = uniform, normal
+
+    def normal(self, like: Array) -> Array:
+        return self._normal(tf.shape(like))
+
+    def gumbel(self, like: Array) -> Array:
+        return -tf.math.log(-tf.math.log(tf.maximum(self._uniform(tf.shape(like)), 1e-20)))
+
+
+def counted_noise(seed: int, counter: Array) -> GraphNoise:
+    """Decided by a seed and a counter alone, because XLA ignores the seeds of stateful draws."""
+    key = tf.stack([_as_argument(seed), counter])
+    return GraphNoise(
+        lambda shape: tf.random.stateless_uniform(shape, key), lambda shape: tf.random.stateless_normal(shape, key)
+    )
+
+
+def _as_argument(seed: int) -> Array:
+    """As a constant in the graph, it would keep runs with other seeds from sharing what XLA has compiled."""
+    if tf.executing_eagerly():
+        return tf.constant(seed, tf.int64)
+    graph = tf.compat.v1.get_default_graph()
+    return graph.capture_call_time_value(lambda: tf.constant(seed, tf.int64), tf.TensorSpec((), tf.int64))
+
+
+def unseeded_noise() -> GraphNoise:
+    """Different in every replica. The raw operations are used since `tf.random` would bake in a global seed."""
+    return GraphNoise(
+        lambda shape: tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32),
+        lambda shape: tf.raw_ops.RandomStandardNormal(shape=shape, dtype=tf.float32),
+    )

@@ -1,0 +1,58 @@
+"""Optimizers for one flat weight vector, so that a step is a single pass over memory.
+
+Epsilon stands where PyTorch has it, not where Keras does, so that settings tuned for Stable-Baselines3 carry over.
+"""
+
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+from tfq.nn.compiling import elementwise
+
+
+def clip_by_norm(gradient: Array, limit: float | None) -> Array:
+    """The vector holds every tensor's gradient, so this is the global norm."""
+    if limit is None:
+        return gradient
+    return gradient * (limit / tf.maximum(tf.sqrt(tf.reduce_sum(tf.square(gradient))), limit))
+
+
+class Adam:
+    """Kingma and Ba 2015."""
+
+    def __init__(self, weights: tf.Variable, max_norm: float | None = None, epsilon: float = 1e-8) -> None:
+        self._weights, self._max_norm, self._epsilon = weights, max_norm, epsilon
+        self._moments = tf.Variable(tf.zeros_like(weights)), tf.Variable(tf.zeros_like(weights))
+        self.count = tf.Variable(0, dtype=tf.int64)
+        self.variables = {"mean": self._moments[0], "square": self._moments[1], "count": self.count}
+
+    @elementwise
+    def step(self, gradient: Array, learning_rate: Array) -> None:
+        gradient = clip_by_norm(gradient, self._max_norm)
+        count = tf.cast(self.count.assign_add(1), tf.float32)
+        mean, square = self._moments
+        mean = mean.assign(0.9 * mean + 0.1 * gradient)
+        square = square.assign(0.999 * square + 0.001 * tf.square(gradient))
+        # The bias corrections are folded into two scalars, which saves two divisions for each weight.
+        root_correction = tf.sqrt(1 - 0.999**count)
+        step_size = learning_rate * root_correction / (1 - 0.9**count)
+        self._weights.assign_sub(step_size * mean / (tf.sqrt(square) + self._epsilon * root_correction))
+
+
+class RMSprop:
+    def __init__(self, weights: tf.Variable, max_norm: float | None, epsilon: float, tf_like: bool = False) -> None:
+        """With `tf_like`, as in TensorFlow 1: the mean square starts at 1, and epsilon stands under the root."""
+        self._weights, self._max_norm, self._epsilon, self._tf_like = weights, max_norm, epsilon, tf_like
+        self._square = tf.Variable(tf.ones_like(weights) if tf_like else tf.zeros_like(weights))
+        self.variables = {"square": self._square}
+
+    @elementwise
+    def step(self, gradient: Array, learning_rate: Array) -> None:
+        gradient = clip_by_norm(gradient, self._max_norm)
+        square = self._square.assign(0.99 * self._square + 0.01 * tf.square(gradient))
+        root = tf.sqrt(square + self._epsilon) if self._tf_like else tf.sqrt(square) + self._epsilon
+        self._weights.assign_sub(learning_rate * gradient / root)
+
+
+@elementwise
+def move_towards(target: tf.Variable, online: tf.Variable, share: Array) -> None:
+    """Polyak averaging. A share of 1 copies exactly, and 0 changes nothing."""
+    target.assign((1 - share) * target + share * online)

@@ -1,1 +1,0 @@
-"""The sum tree and the replay buffer, in NumPy alone."""

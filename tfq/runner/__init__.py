@@ -1,1 +1,0 @@
-"""The training loop and all around it: the run folder, checkpoints, summaries and evaluation."""

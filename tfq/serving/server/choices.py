@@ -1,0 +1,30 @@
+"""What to serve and where."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from tfq.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class ServerOptions:
+    base: Path
+    name: str
+    host: str
+    rest_port: int
+    grpc_port: int
+    models_config: Path | None = None
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII):
+            raise UsageError(
+                f"--name may hold letters, digits, '_', '.' and '-', which {self.name!r} does not keep to."
+            )
+        if not self.host:
+            raise UsageError("--host is empty. For every interface, give 0.0.0.0.")
+        if self.rest_port == self.grpc_port != 0:
+            raise UsageError("--rest-port and --grpc-port must differ.")
+
+    def address(self, port: int) -> str:
+        return f"[{self.host}]:{port}" if ":" in self.host else f"{self.host}:{port}"

@@ -1,0 +1,1 @@
+"""The loop, where its experience comes from, and what listens to it."""

@@ -1,0 +1,37 @@
+"""The class that Ray starts for an actor. It loads TensorFlow and the user's code only once it is running."""
+
+import atexit
+import shutil
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from tfq.config.settings import Settings
+from tfq.core.errors import portable
+from tfq.core.processors import hide_gpus, machine_cores, share_machine
+from tfq.envs.script import adopt
+from tfq.training.cluster.parcels import Parcel, install
+
+
+class ActorHost:
+    def __init__(self, code: Parcel, settings: Settings, task: bytes, state: dict[str, Any] | None) -> None:
+        self._code, self._arguments = code, (settings, task, state)
+        self._actor: Any = None
+
+    def collect(self, order: dict[str, Any]) -> Any:
+        """A segment or an error. An error in a constructor would look like a death, so the actor is made here."""
+        try:
+            if self._actor is None:
+                # Ray hides no GPU from a worker that asked for none.
+                hide_gpus()
+                folder = Path(tempfile.mkdtemp(prefix="tfq-code-"))
+                atexit.register(shutil.rmtree, folder, ignore_errors=True)
+                install(self._code, folder)
+                adopt(self._code.script)
+                share_machine(machine_cores())
+                from tfq.training.cluster.remote_actor import RemoteActor
+
+                self._actor = RemoteActor(*self._arguments)
+            return self._actor.collect(order)
+        except Exception as error:
+            return portable(error, "An actor")

@@ -1,0 +1,115 @@
+"""Files as messages: the user's modules on their way to a worker, and run folders in both directions."""
+
+import os
+import site
+import sys
+import sysconfig
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+from tfq.config.settings import Settings
+from tfq.core.errors import RunError, UsageError
+from tfq.core.files import writing
+from tfq.core.version import VERSION
+from tfq.envs.imports import import_callable, import_module
+from tfq.envs.recipe import EnvRecipe
+from tfq.envs.script import Script, from_script
+
+_PIECE_BYTES = 2**24
+_MOST_CODE_BYTES = 100_000_000
+
+
+class Piece(NamedTuple):
+    name: str  # a relative path. The pieces of a large file follow one another
+    content: bytes
+
+
+class Parcel(NamedTuple):
+    version: str
+    pieces: list[Piece]
+    script: Script
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """Without hidden files, bytecode, and the run folders that may lie inside a package."""
+    for parent, folders, names in os.walk(folder):
+        folders[:] = sorted(
+            name
+            for name in folders
+            if name[0] != "." and name != "__pycache__" and not Path(parent, name, "run.json").exists()
+        )
+        yield from (Path(parent, name) for name in sorted(names) if name[0] != "." and Path(parent, name).is_file())
+
+
+def pieces_of(files: Iterable[Path], root: Path) -> Iterator[Piece]:
+    for path in files:
+        with path.open("rb") as file:
+            yield from pieces_from(file, path.relative_to(root).as_posix())
+
+
+def pieces_from(file: BinaryIO, name: str) -> Iterator[Piece]:
+    for _ in range(os.fstat(file.fileno()).st_size // _PIECE_BYTES + 1):
+        yield Piece(name, file.read(_PIECE_BYTES))
+
+
+def append(piece: Piece, folder: Path) -> None:
+    path = folder / piece.name
+    if not path.resolve().is_relative_to(folder.resolve()):
+        raise RunError(f"A file from the cluster is named {piece.name!r}, which lies outside its folder.")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write(piece.content)
+
+
+def script_of(settings: Settings) -> Script:
+    recipe = EnvRecipe(settings.env, wrappers=settings.wrappers)
+    return from_script([*recipe.references, settings.eval_env or "", settings.encoder])
+
+
+def users_code(settings: Settings) -> Parcel:
+    """Every imported module and package that is not installed, with the data files inside the packages."""
+    for name in (settings.eval_env or "", settings.encoder):
+        if ":" in name:
+            import_module(name.rpartition(":")[0])
+    for entry in settings.wrappers:
+        import_callable(entry if isinstance(entry, str) else next(iter(entry)))
+    installed = [
+        *map(sysconfig.get_path, ("stdlib", "platstdlib")),
+        *site.getsitepackages(),
+        site.getusersitepackages(),
+    ]
+    places = {
+        Path(place).resolve()
+        for name, module in list(sys.modules.items())
+        if "." not in name and name != "tfq" and not name.startswith("__")
+        for place in getattr(module, "__dict__", {}).get("__path__")
+        or [getattr(module, "__dict__", {}).get("__file__")]
+        if isinstance(place, str) and os.path.exists(place)
+    }
+    files = {
+        place: list(files_in(place)) if place.is_dir() else [place]
+        for place in sorted(places)
+        if "site-packages" not in place.parts
+        and not any(place.is_relative_to(Path(root).resolve()) for root in installed)
+    }
+    sizes = {place: sum(path.stat().st_size for path in paths) for place, paths in files.items()}
+    if sum(sizes.values()) > _MOST_CODE_BYTES:
+        raise UsageError(
+            f"Your modules are too large to send to the cluster, above all {max(sizes, key=sizes.__getitem__)}. "
+            "Install that on every node instead."
+        )
+    pieces = [piece for place, paths in files.items() for piece in pieces_of(paths, place.parent)]
+    return Parcel(VERSION, pieces, script_of(settings))
+
+
+def install(code: Parcel, folder: Path) -> None:
+    """On a worker: makes the user's modules importable, from a folder that becomes the current one."""
+    if code.version != VERSION:
+        raise RunError(f"A worker has tfq {VERSION}, and the command has {code.version}. Install one version on all.")
+    folder.mkdir(exist_ok=True)
+    for piece in code.pieces:
+        append(piece, folder)
+    os.chdir(folder)
+    sys.path.insert(0, str(folder))

@@ -1,0 +1,184 @@
+"""Experience from actors on a Ray cluster.
+
+Every actor gets the same orders, and their segments are joined side by side, as if one collector had all their
+environments. An order holds the weights, so what an actor plays never depends on how fast it or the learner is.
+"""
+
+import logging
+import time
+from collections import deque
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from tfq.algorithms.registry import Agent
+from tfq.config.settings import DQNSettings, ReplaySettings, Settings
+from tfq.core.errors import RunError
+from tfq.core.observations import Observation
+from tfq.core.rollout import Episode, Rollout
+from tfq.data.normalizer import RewardScale
+from tfq.envs.player import blamed
+from tfq.envs.recipe import EnvRecipe
+from tfq.envs.vector import Envs
+from tfq.training.cluster.connection import Cluster
+from tfq.training.cluster.host import ActorHost
+from tfq.training.cluster.remote_actor import Segment, actor_settings, networks_of
+
+log = logging.getLogger(__name__)
+
+# With replay, actors play the next segment while the learner works on the last. A2C and PPO need fresh weights.
+_ORDERS_IN_FLIGHT = 2
+_MOST_DEATHS_IN_A_ROW = 3
+_SECONDS_UNTIL_HINT = 120
+
+
+@dataclass
+class _Pending:
+    order: dict[str, Any]
+    replies: list[Any]
+
+
+class RemoteExperience:
+    is_between_segments = True
+
+    def __init__(
+        self,
+        settings: Settings,
+        agent: Agent,
+        reward_scale: RewardScale,
+        recipe: EnvRecipe,
+        envs: Envs,
+        cluster: Cluster,
+    ) -> None:
+        self._settings, self._agent, self._reward_scale = settings, agent, reward_scale
+        self._cluster, self._ray = cluster, cluster.ray
+        # As bytes, since a worker can only unpickle it once the user's modules have arrived.
+        self._task = cluster.ray.cloudpickle.dumps((recipe, agent.policy.spec))
+        try:
+            first = envs.step(np.zeros((1, *envs.spec.actions.shape)), {0: 0})[0]
+        except Exception as error:
+            raise blamed(error, "its first reset") from error.__cause__
+        envs.close()
+        self._observation: Observation = {name: rows[0] for name, rows in first.items()}
+        self.step, self._waited, self._silent_since = 0, 0.0, time.monotonic()
+        self._episodes: list[Episode] = []
+        self._pending: deque[_Pending] = deque()
+        self._states: list[Any] = [None] * settings.actors
+        self._deaths = [0] * settings.actors
+        self._workers: list[Any] = []
+        if cluster.cpus < settings.actors:
+            log.warning(f"{settings.actors} actors share the cluster's {cluster.cpus:g} CPUs.")
+
+    def advance(self, segment: dict[str, int], seconds: float) -> Rollout | None:
+        if not self._workers:
+            self._workers = [None] * self._settings.actors
+            for index in range(self._settings.actors):
+                self._hire(index)
+        self._send_orders(segment)
+        started = time.monotonic()
+        segments = self._receive(seconds)
+        self._waited += time.monotonic() - started
+        return self._join(segments) if segments else None
+
+    def _send_orders(self, segment: dict[str, int]) -> None:
+        while len(self._pending) < (_ORDERS_IN_FLIGHT if isinstance(self._settings, ReplaySettings) else 1):
+            order = self._order(segment)
+            shared = self._ray.put(order)
+            self._pending.append(_Pending(order, [worker.collect.remote(shared) for worker in self._workers]))
+
+    def _order(self, segment: dict[str, int]) -> dict[str, Any]:
+        settings, policy = self._settings, self._agent.policy
+        rows = settings.actor_rows if isinstance(settings, ReplaySettings) else segment["rows"]
+        scores = isinstance(settings, ReplaySettings) and settings.scores_new_steps
+        return {
+            "rows": rows,
+            "step": self.step + len(self._pending) * rows * settings.all_envs,
+            "weights": policy.weights.copy(),
+            "normalizer": policy.normalizer.state(),
+            "reward_scale": self._reward_scale.value,
+            "networks": [np.asarray(each.numpy()) for each in networks_of(self._agent.variables)] if scores else [],
+        }
+
+    def _hire(self, index: int) -> None:
+        """Starts an actor where its last received segment ended, and repeats the orders since then."""
+        cpus = min(1.0, int(100 * self._cluster.cpus / self._settings.actors) / 100)
+        worker = self._workers[index] = (
+            self._ray.remote(ActorHost)
+            .options(num_cpus=cpus)
+            .remote(self._cluster.code, actor_settings(self._settings, index), self._task, self._states[index])
+        )
+        for pending in self._pending:
+            pending.replies[index] = worker.collect.remote(pending.order)
+
+    def _receive(self, seconds: float) -> list[Segment] | None:
+        replies, errors = self._pending[0].replies, self._ray.exceptions
+        ready, waiting = self._ray.wait(replies, num_returns=len(replies), timeout=seconds)
+        segments = []
+        for index, reply in enumerate(replies):
+            try:
+                segments += [self._ray.get(reply)] if reply in ready else []
+            except (errors.RayActorError, errors.ObjectLostError, errors.OutOfMemoryError) as error:
+                self._replace(index, error)
+        for failure in segments:
+            if isinstance(failure, Exception):
+                raise failure
+        if waiting and not self.step and time.monotonic() - self._silent_since > _SECONDS_UNTIL_HINT:
+            self._silent_since = time.monotonic()
+            log.warning(f"{len(waiting)} actors have sent nothing yet. `ray status` shows whether CPUs are free.")
+        return segments if len(segments) == len(replies) else None
+
+    def _replace(self, index: int, error: Exception) -> None:
+        self._deaths[index] += 1
+        if self._deaths[index] == _MOST_DEATHS_IN_A_ROW:
+            raise RunError(f"Actor {index} died {self._deaths[index]} times in a row at step {self.step:,}: {error}")
+        log.warning(f"Actor {index} died at step {self.step:,}. A new one takes its place.")
+        self._ray.kill(self._workers[index])
+        self._hire(index)
+
+    def _join(self, segments: list[Segment]) -> Rollout:
+        self._pending.popleft()
+        self._states, self._deaths = [segment.state for segment in segments], [0] * len(segments)
+        columns = (each.name for each in fields(Rollout) if each.name not in ("summaries", "_place"))
+        rollout = Rollout(
+            **{name: _side_by_side([getattr(each.rollout, name) for each in segments]) for name in columns}
+        )
+        self.step += int(np.count_nonzero(rollout.real))
+        self._episodes += [episode._replace(end_step=self.step) for each in segments for episode in each.episodes]
+        for row, env in np.argwhere(rollout.real)[-1:]:
+            self._observation = {name: rows[row, env].copy() for name, rows in rollout.observation.items()}
+        return rollout
+
+    def pop_episodes(self) -> list[Episode]:
+        episodes, self._episodes = self._episodes, []
+        return episodes
+
+    def playing_observation(self) -> Observation:
+        return self._observation
+
+    def pop_seconds(self) -> dict[str, float]:
+        waited, self._waited = self._waited, 0.0
+        return {"waiting": waited}
+
+    def summaries(self) -> dict[str, float]:
+        if not isinstance(self._settings, DQNSettings):
+            return {}
+        each: list[Any] = [actor_settings(self._settings, index) for index in range(self._settings.actors)]
+        return {"rollout/exploration_rate": float(np.mean([settings.exploration_final_eps for settings in each]))}
+
+    def state(self) -> dict[str, Any]:
+        return {"step": self.step, "actors": self._states, "orders": [pending.order for pending in self._pending]}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.step, self._states = state["step"], state["actors"]
+        self._pending = deque(_Pending(order, [None] * len(self._states)) for order in state["orders"])
+
+    def close(self) -> None:
+        for worker in filter(None, self._workers):
+            self._ray.kill(worker)
+
+
+def _side_by_side(parts: list[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: _side_by_side([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate(parts, 1)

@@ -1,0 +1,132 @@
+"""What happened since the last report, and the running figures that go to TensorBoard and `monitor.csv`."""
+
+import logging
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from tfq.config.settings import Settings
+from tfq.config.values import scheduled
+from tfq.core.rollout import Episode
+from tfq.envs.episodes import SUCCESS
+from tfq.storage.folder import RunFolder
+from tfq.storage.monitor import Monitor
+from tfq.training.loop import Loop, Round
+from tfq.training.report import Report
+from tfq.training.summaries import Summaries
+from tfq.training.updater import Learned
+
+log = logging.getLogger(__name__)
+
+WINDOW = 100
+_SECONDS_BETWEEN_REPORTS = 0.5
+_FEWEST_REPORTS = 100
+
+
+class Logbook:
+    def __init__(self, folder: RunFolder, settings: Settings, loop: Loop, state: dict[str, Any] | None) -> None:
+        state = state or {"events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
+        self._settings, self._loop = settings, loop
+        self._monitor = Monitor(folder.monitor, settings.env, state["episodes"], state["seconds"])
+        self.summaries = Summaries(folder.tensorboard, state["events"], settings, loop.step)
+        self.recent = deque((Episode(*fields) for fields in state["recent"]), maxlen=WINDOW)
+        self.episodes: int = state["episodes"]
+        self._started = time.monotonic() - state["seconds"]
+        self._reported_step, self._reported_at = state["reported"], time.monotonic()
+        self._speed_from = loop.step
+        self.evaluation_seconds = 0.0
+        self._learned: list[Learned] = []
+        self._scalars: dict[str, float] = {}
+        self._unseen_keys = set(settings.info_keys)
+        self._interval = max(1, settings.steps // _FEWEST_REPORTS)
+
+    @property
+    def seconds(self) -> float:
+        return time.monotonic() - self._started
+
+    @property
+    def mean_return(self) -> float:
+        return sum(episode.total_reward for episode in self.recent) / len(self.recent)
+
+    def record(self, round_: Round) -> None:
+        self._learned += round_.learned
+        if round_.rollout:
+            self._scalars |= round_.rollout.summaries
+        if round_.episodes:
+            self._monitor.add(round_.episodes, self.seconds)
+            self.recent.extend(round_.episodes)
+            self.episodes += len(round_.episodes)
+            for key in sorted(self._unseen_keys.difference(*(episode.info for episode in round_.episodes))):
+                log.warning(f"info_keys names {key!r}, but the first episode's last info had no such number.")
+            self._unseen_keys.clear()
+
+    @property
+    def has_news(self) -> bool:
+        return self._loop.step > self._reported_step
+
+    @property
+    def is_due(self) -> bool:
+        if self._loop.step // self._interval > self._reported_step // self._interval:
+            return True
+        return self.has_news and time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS
+
+    def report(self, evaluation: dict[str, float]) -> Report:
+        step, now, scalars = self._loop.step, time.monotonic(), dict(evaluation)
+        if self.has_news:
+            scalars |= self._scalars | self._episode_scalars() | self._training_scalars()
+            scalars |= self._loop.experience.summaries() | self._loop.memory.summaries()
+            if step > self._speed_from:
+                scalars["time/fps"] = (step - self._speed_from) / (now - self._reported_at)
+                scalars |= self._time_scalars(now - self._reported_at, step - self._speed_from)
+            self._reported_step, self._speed_from, self._reported_at = step, step, now
+            self._learned, self._scalars = [], {}
+        self.summaries.add(step, scalars)
+        return Report(step, self._settings.steps, self.episodes, self.seconds, scalars)
+
+    def _time_scalars(self, seconds: float, steps: int) -> dict[str, float]:
+        """Microseconds for each step, which add up to the whole."""
+        parts, self.evaluation_seconds = self._loop.pop_seconds() | {"evaluation": self.evaluation_seconds}, 0.0
+        parts["bookkeeping"] = max(0.0, seconds - sum(parts.values()))
+        return {f"time/{name}_us": 1e6 * spent / steps for name, spent in parts.items()}
+
+    def _episode_scalars(self) -> dict[str, float]:
+        if not self.recent:
+            return {}
+        scalars = {
+            "rollout/ep_rew_mean": self.mean_return,
+            "rollout/ep_len_mean": sum(episode.length for episode in self.recent) / len(self.recent),
+        }
+        for key, tag in {
+            SUCCESS: "rollout/success_rate",
+            **{key: f"info/{key}" for key in self._settings.info_keys},
+        }.items():
+            if values := [episode.info[key] for episode in self.recent if key in episode.info]:
+                scalars[tag] = sum(values) / len(values)
+        return scalars
+
+    def _training_scalars(self) -> dict[str, float]:
+        if not self._learned:
+            return {}
+        metrics = np.concatenate([each.metrics for each in self._learned])
+        means = np.average(metrics, 0, np.concatenate([each.taken for each in self._learned]))
+        scalars = {f"train/{name}": float(mean) for name, mean in zip(self._learned[0].names, means, strict=True)}
+        scalars["train/learning_rate"] = scheduled(self._settings.learning_rate, self._loop.memory.progress)
+        if self._settings.normalize_reward:
+            scalars["train/reward_scale"] = self._loop.memory.reward_scale.value
+        return scalars
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "monitor": self._monitor.sync(),
+            "events": self.summaries.sync(),
+            "recent": list(self.recent),
+            "episodes": self.episodes,
+            "seconds": self.seconds,
+            "reported": self._reported_step,
+        }
+
+    def close(self) -> None:
+        self._monitor.close()
+        self.summaries.close()

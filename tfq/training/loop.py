@@ -1,0 +1,123 @@
+"""The one training loop: collect a segment, remember it, learn from a block, hand the priorities back."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfq.algorithms.registry import Agent, make_agent
+from tfq.config.settings import OnPolicySettings, ReplaySettings, Settings
+from tfq.core.errors import RunError
+from tfq.core.observations import is_finite
+from tfq.core.rollout import Episode, Rollout
+from tfq.core.spec import EnvSpec
+from tfq.data.normalizer import RewardScale
+from tfq.data.replay_memory import ReplayMemory
+from tfq.data.rollout_memory import RolloutMemory
+from tfq.envs.transforms import Transform
+from tfq.nn.backend import tf
+from tfq.training.source import Experience
+from tfq.training.transforming import as_learned
+from tfq.training.updater import Learned, Learner
+
+# A slow environment must not hold up the logs, the progress bar or a signal until its rollout is full.
+_SECONDS_BETWEEN_ROUNDS = 0.25
+
+MakeExperience = Callable[[Agent, RewardScale], Experience]
+
+
+class Round(NamedTuple):
+    episodes: list[Episode]
+    rollout: Rollout | None  # None while a segment is still being collected
+    learned: list[Learned]  # one for each block
+
+
+class Loop:
+    def __init__(
+        self, settings: Settings, spec: EnvSpec, make_experience: MakeExperience, transforms: Sequence[Transform] = ()
+    ) -> None:
+        self._transforms = transforms
+        self.agent = make_agent(settings, spec)
+        self.policy = self.agent.policy
+        self.memory = _make_memory(settings, self.agent)
+        self.learner = Learner(self.agent, self.memory.draw)
+        self.experience = make_experience(self.agent, self.memory.reward_scale)
+
+    @property
+    def step(self) -> int:
+        return self.experience.step
+
+    def __iter__(self) -> Iterator[Round]:
+        return self.rounds(nullcontext)
+
+    def rounds(self, collecting: Callable[[], AbstractContextManager[Any]]) -> Iterator[Round]:
+        """Never ends. The state can be saved between any two rounds. Environments step inside `collecting()`."""
+        while True:
+            with collecting():
+                played = self.experience.advance(self.memory.segment(self.step), _SECONDS_BETWEEN_ROUNDS)
+            if played is None:
+                yield Round(self.experience.pop_episodes(), None, [])
+                continue
+            rollout = as_learned(played, self._transforms, self.policy.spec.actions)
+            yield Round(self.experience.pop_episodes(), rollout, self._learn_from(rollout, played))
+
+    def _learn_from(self, rollout: Rollout, played: Rollout) -> list[Learned]:
+        # The learner should see observations as the actor did, so the statistics move afterwards.
+        # Only the first segment goes ahead, since there are no statistics yet.
+        normalizer, blocks, resumed = self.policy.normalizer, [], perf_counter()
+        if was_blank := normalizer.is_blank:
+            normalizer.observe(played)
+        for _ in self.memory.add(rollout, self.step):
+            self.learner.seconds["memory"] += perf_counter() - resumed
+            blocks.append(learned := self.learner.learn())
+            self._require_finite(learned)
+            resumed = perf_counter()
+            self.memory.feed_back(learned.errors)
+        if not was_blank:
+            normalizer.observe(played)
+        self.learner.seconds["memory"] += perf_counter() - resumed
+        return blocks
+
+    def _require_finite(self, learned: Learned) -> None:
+        if np.isfinite(learned.metrics).all() and is_finite(self.policy.weights):
+            return
+        broken = [
+            name for name, values in zip(learned.names, learned.metrics.T, strict=True) if not np.isfinite(values).all()
+        ]
+        raise RunError(
+            f"Training diverged at step {self.step}: NaN or infinity in {', '.join(broken) or 'the weights'}. "
+            "Try a lower learning_rate, or normalize=true."
+        )
+
+    def pop_seconds(self) -> dict[str, float]:
+        """The time that each part has taken since the last call."""
+        learning, self.learner.seconds = self.learner.seconds, dict.fromkeys(self.learner.seconds, 0.0)
+        return self.experience.pop_seconds() | learning
+
+    def snapshot(self) -> dict[str, Any]:
+        """What an export needs of the policy as it is now."""
+        return {**self.policy.snapshot(), "reward_scale": self.memory.reward_scale.value, "step": self.step}
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "agent": tf.nest.map_structure(lambda variable: np.asarray(variable.numpy()), self.agent.variables),
+            "memory": self.memory.state(),
+            "reward_scale": self.memory.reward_scale.state(),
+            **self.experience.state(),
+        }
+
+    def restore(self, state: dict[str, Any], snapshot: dict[str, Any]) -> None:
+        tf.nest.map_structure(lambda variable, value: variable.assign(value), self.agent.variables, state["agent"])
+        self.policy.load(snapshot)
+        self.memory.restore(state["memory"])
+        self.memory.reward_scale.restore(state["reward_scale"])
+        self.experience.restore(state)
+
+
+def _make_memory(settings: Settings, agent: Any) -> ReplayMemory | RolloutMemory:
+    if isinstance(settings, ReplaySettings):
+        return ReplayMemory(settings, agent.policy, agent.td_errors)
+    assert isinstance(settings, OnPolicySettings)
+    return RolloutMemory(settings, agent.policy, epochs=getattr(settings, "n_epochs", 1))

@@ -1,0 +1,87 @@
+"""Where the loop's experience comes from."""
+
+from typing import Any, Protocol
+
+from tfq.algorithms.registry import Agent
+from tfq.config.settings import Settings
+from tfq.core.observations import Observation
+from tfq.core.rollout import Episode, Rollout
+from tfq.envs.collector import Collector
+from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
+from tfq.envs.vector import Envs
+from tfq.training.actor import Actor
+
+
+class Experience(Protocol):
+    @property
+    def step(self) -> int: ...
+
+    @property
+    def is_between_segments(self) -> bool: ...
+
+    def advance(self, segment: dict[str, int], seconds: float) -> Rollout | None:
+        """The segment that the memory asks for, or None if time runs out first. The next call goes on with it."""
+
+    def pop_episodes(self) -> list[Episode]: ...
+
+    def playing_observation(self) -> Observation | None:
+        """A recent observation that is not a final one, if there is any."""
+
+    def pop_seconds(self) -> dict[str, float]:
+        """Where the time since the last call went."""
+
+    def summaries(self) -> dict[str, float]: ...
+
+    def state(self) -> dict[str, Any]: ...
+
+    def restore(self, state: dict[str, Any]) -> None: ...
+
+    def close(self) -> None: ...
+
+
+class LocalExperience:
+    """From environments that this process steps."""
+
+    def __init__(self, settings: Settings, agent: Agent, envs: Envs) -> None:
+        self.actor, info_keys = Actor(agent.policy, agent.explorer(), settings), settings.info_keys
+        transforms: list[Transform] = [clip_rewards] if settings.clip_rewards else []
+        if settings.terminal_on_life_loss:
+            transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
+        self.collector = Collector(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
+
+    @property
+    def step(self) -> int:
+        return self.collector.step
+
+    @property
+    def is_between_segments(self) -> bool:
+        return not self.collector._rows
+
+    def advance(self, segment: dict[str, int], seconds: float) -> Rollout | None:
+        return self.collector._advance(**segment, seconds=seconds)
+
+    def pop_episodes(self) -> list[Episode]:
+        return self.collector.pop_episodes()
+
+    def playing_observation(self) -> Observation | None:
+        playing = self.collector._playing()
+        return {name: rows[playing[0]] for name, rows in self.collector._observation.items()} if playing else None
+
+    def pop_seconds(self) -> dict[str, float]:
+        return self.collector._pop_seconds()
+
+    def summaries(self) -> dict[str, float]:
+        return self.actor.explore.summaries(self.step)
+
+    def state(self) -> dict[str, Any]:
+        return {"actor": self.actor.state(), "collector": self.collector._state()}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.actor.restore(state["actor"])
+        self.collector._restore(state["collector"])
+
+    def replay(self) -> None:
+        self.collector._replay()
+
+    def close(self) -> None:
+        self.collector.close()
