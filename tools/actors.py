@@ -34,7 +34,7 @@ def costs(address: str, actors: int, algo: str, env: str, **settings: Any) -> tu
     with tempfile.TemporaryDirectory() as folder, tfq.start(algo, env, out=folder, ray=address, **settings) as run:
         next(report for report in run if "train/learning_rate" in report.scalars)
         loop = run._loop
-        remote: Any = loop.experience
+        remote: Any = loop.source
         rows = []
         for _ in range(15):
             marks = [time.perf_counter()]

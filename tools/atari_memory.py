@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 import tfq
-from tfq.training.actor import CHOICE
+from tfq.core.rollout import CHOICE
 from tfq.training.launch import reopen
 
 
@@ -27,7 +27,7 @@ def fill(folder: str, steps: int) -> None:
     with tfq.start("dqn", "ALE/Breakout-v5", out=folder, **settings) as training:
         next(report for report in training if "train/loss" in report.scalars)
         loop: Any = training._loop
-        rollout = loop.experience.collector.collect(50)
+        rollout = loop.source.collector.collect(50)
         show_peak("with an empty buffer")
         for _ in range(steps // rollout.real.size + 1):
             loop.memory.buffer.add(replace(rollout, action=rollout.extras[CHOICE]))

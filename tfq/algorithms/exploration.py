@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from tfq.config.settings import ContinuousSettings, DQNSettings, ReplaySettings
+from tfq.config.families import ContinuousSettings
 from tfq.core.actions import ActionSpec, DiscreteActions
-from tfq.nn.arrays import clip
-from tfq.nn.noise import NumpyNoise
+from tfq.core.seeding import NumpyNoise
 
 Random = np.random.Generator
 Decide = Callable[[], Any]
 """Runs the network, and returns its distribution."""
 
 
-class Explore:
-    """Samples the policy's own distribution."""
+class Explorer:
+    """Samples the policy's own distribution. What a subclass keeps in `state` is saved with the run."""
 
     def __init__(self) -> None:
         self.state: dict[str, np.ndarray] = {}
@@ -29,12 +28,12 @@ class Explore:
         return {}
 
 
-class EpsilonGreedy(Explore):
-    def __init__(self, settings: DQNSettings, actions: DiscreteActions) -> None:
+class EpsilonGreedy(Explorer):
+    """Takes a random legal action with a chance that falls from `start` to `end` over the first `steps` steps."""
+
+    def __init__(self, actions: ActionSpec, start: float, end: float, steps: float) -> None:
         super().__init__()
-        self._actions = actions
-        self._start, self._end = settings.exploration_initial_eps, settings.exploration_final_eps
-        self._duration = settings.exploration_fraction * settings.steps
+        self._actions, self._start, self._end, self._duration = actions, start, end, steps
 
     def epsilon(self, step: int) -> float:
         return self._end if step >= self._duration else self._start + (self._end - self._start) * step / self._duration
@@ -51,7 +50,7 @@ class EpsilonGreedy(Explore):
         return {"rollout/exploration_rate": self.epsilon(step)}
 
 
-class ActionNoise(Explore):
+class ActionNoise(Explorer):
     """Adds Gaussian or Ornstein-Uhlenbeck noise to a continuous choice, in units of half the action's range."""
 
     # Stable-Baselines3's constants, so that `noise_std` means the same here.
@@ -73,7 +72,7 @@ class ActionNoise(Explore):
         if self._settings.noise_type == "ornstein-uhlenbeck":
             drift = self.state["drift"] * ~first[:, None]
             noise = self.state["drift"] = (1 - self._THETA * self._DT) * drift + math.sqrt(self._DT) * noise
-        return clip(choice + noise, -1.0, 1.0)
+        return np.minimum(np.maximum(choice + noise, -1.0), 1.0)
 
     def summaries(self, step: int) -> dict[str, float]:
         return {} if self._settings.noise_type == "none" else {"rollout/noise_std": self.std(step)}
@@ -82,20 +81,19 @@ class ActionNoise(Explore):
 class WarmUp:
     """Random actions before learning starts. Holding some for a while reaches rewards that jitter never finds."""
 
-    def __init__(self, settings: ReplaySettings, actions: ActionSpec) -> None:
-        self.steps = settings.learning_starts
-        self._actions, self._settings = actions, settings
+    def __init__(self, actions: ActionSpec, n_envs: int, steps: int, repeat_prob: float, repeat_steps: int) -> None:
+        self.steps, self._actions, self._repeat_prob, self._repeat_steps = steps, actions, repeat_prob, repeat_steps
         dtype = np.int64 if isinstance(actions, DiscreteActions) else np.float32
-        self.state = {"held": np.zeros((settings.n_envs, actions.width), dtype), "left": np.zeros(settings.n_envs, int)}
+        self.state = {"held": np.zeros((n_envs, actions.width), dtype), "left": np.zeros(n_envs, int)}
 
     def __call__(self, mask: np.ndarray | None, first: np.ndarray, random: Random) -> np.ndarray:
         rows, held, left = len(first), self.state["held"], self.state["left"]
         fresh = self._actions.random_choice(rows, mask, random)
-        if not self._settings.warmup_repeat_prob:
+        if not self._repeat_prob:
             return fresh
         holds = (left > 0) & ~first
         if mask is not None:
             holds &= mask[np.arange(rows), held[:, 0]] > 0
-        repeats = (random.random(rows) < self._settings.warmup_repeat_prob) * (self._settings.warmup_repeat_steps - 1)
+        repeats = (random.random(rows) < self._repeat_prob) * (self._repeat_steps - 1)
         self.state = {"held": np.where(holds[:, None], held, fresh), "left": np.where(holds, left - 1, repeats)}
         return self.state["held"]

@@ -1,44 +1,59 @@
-"""One file for each algorithm, and the parts that they are given."""
+"""Finding an algorithm: a built-in one by its folder's name, and the user's own as `module:Class`."""
 
-from collections.abc import Callable
-from typing import Any, Protocol
+import functools
+import importlib
+import inspect
+import pkgutil
+from pathlib import Path
 
-from tfq.algorithms.a2c.learner import A2C
-from tfq.algorithms.dqn.learner import DQN
-from tfq.algorithms.exploration import Explore
-from tfq.algorithms.ppo.learner import PPO
-from tfq.algorithms.sac.learner import SAC
-from tfq.algorithms.td3.learner import TD3
+from tfq.algorithms.algorithm import Algorithm
 from tfq.config.settings import Settings
+from tfq.config.zoo_entries import unknown_algo
+from tfq.core.actions import BoxActions
 from tfq.core.errors import UsageError
-from tfq.core.seeding import Stream, integer_seed
 from tfq.core.spec import EnvSpec
 from tfq.envs.imports import import_callable
-from tfq.nn.backend import tf
-from tfq.nn.defaults import default_settings
-from tfq.nn.network import seeded_initializers
-from tfq.training.updater import Learns
 
 
-class Agent(Learns, Protocol):
-    variables: dict[str, Any]
-    """Every TensorFlow variable that training changes, nested by name."""
-
-    def explorer(self) -> Explore: ...
-
-
-_AGENTS: dict[str, Callable[[Any, EnvSpec], Agent]] = {"dqn": DQN, "a2c": A2C, "ppo": PPO, "sac": SAC, "td3": TD3}
+@functools.cache
+def built_in() -> dict[str, Algorithm]:
+    """Each folder here holds the class of its name, in capitals. Importing one does not load TensorFlow."""
+    names = [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if each.ispkg]
+    found = {name: getattr(importlib.import_module(f"{__package__}.{name}"), name.upper())() for name in names}
+    return dict(sorted(found.items(), key=lambda item: item[1].rank))
 
 
-def make_agent(settings: Settings, spec: EnvSpec) -> Agent:
-    if not tf.executing_eagerly():
-        raise UsageError(
-            "tfq needs TensorFlow's eager execution, and the script or the environment has switched it off, as "
-            "tf.compat.v1.disable_eager_execution does. Build such a model inside `with tf.Graph().as_default()`."
-        )
-    with seeded_initializers(integer_seed(settings.seed, Stream.WEIGHTS)):
-        if ":" in settings.encoder:
-            # Out here, so that what its module sets stays set for the user, and reaches no network of ours.
-            import_callable(settings.encoder)
-        with default_settings():
-            return _AGENTS[settings.algo](settings, spec)
+def is_users(name: str) -> bool:
+    return ":" in name
+
+
+def find(name: str) -> Algorithm:
+    if not is_users(name):
+        if name not in built_in():
+            raise unknown_algo(name, built_in())
+        return built_in()[name]
+    # Ahead of the user's own import of TensorFlow, so that it starts as it does for a built-in algorithm.
+    importlib.import_module("tfq.nn.backend")
+    found = import_callable(name)
+    if not (isinstance(found, type) and issubclass(found, Algorithm)):
+        raise UsageError(f"{name} is no algorithm: it must subclass tfq.parts.ReplayAlgorithm or RolloutAlgorithm.")
+    if inspect.isabstract(found):
+        raise UsageError(f"{name} lacks the method {' and '.join(sorted(found.__abstractmethods__))}.")
+    for base in found.__mro__[1:]:
+        wanted = vars(base).get("Settings", Settings)
+        if not (isinstance(own := getattr(found, "Settings", None), type) and issubclass(own, wanted)):
+            owner = f"{base.__name__}.Settings" if "Settings" in vars(base) else "the Settings of its base class"
+            raise UsageError(f"The Settings of {name} must be a subclass of {owner}.")
+    return found()
+
+
+def fitting(spec: EnvSpec) -> list[str]:
+    return [name for name, algorithm in built_in().items() if not algorithm.refuses(spec)]
+
+
+def require_fit(name: str, spec: EnvSpec) -> None:
+    if not (lack := find(name).refuses(spec)):
+        return
+    unbounded = "unbounded " if isinstance(spec.actions, BoxActions) and not spec.actions.is_bounded else ""
+    cause = f"this environment: {lack.rstrip('.')}" if is_users(name) else f"{unbounded}{spec.actions.space} actions"
+    raise UsageError(f"{name} does not fit {cause}. These do: {', '.join(fitting(spec))}.")

@@ -7,10 +7,11 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tfq.algorithms.registry import built_in, find, is_users
 from tfq.config import limits, zoo_entries
-from tfq.config.layers import Given, Layer, layer_of, located, text_in
+from tfq.config.layers import Layer, layer_of, located, text_in
 from tfq.config.reading import FORMAT, read_file, translated
-from tfq.config.settings import ALGORITHMS, Settings
+from tfq.config.settings import Settings
 from tfq.config.yaml_text import Document, dump, read_text
 from tfq.config.zoo_gaps import without_gaps
 from tfq.core.errors import UsageError, suggestion
@@ -19,7 +20,7 @@ from tfq.envs.imports import without_module
 
 log = logging.getLogger(__name__)
 
-_PRESETS = Path(__file__).parents[1] / "config/presets.yaml"
+_ATARI = Path(__file__).with_name("atari.yaml")
 _INCIDENTAL = ("seed", "checkpoint_freq", "threads", "device")
 _NAMES_ELSEWHERE = {"lr": "learning_rate", "total_timesteps": "steps", "timesteps": "steps", "num_envs": "n_envs"}
 
@@ -31,20 +32,19 @@ def resolve(
 ) -> Settings:
     """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
     top = layer_of(overrides)
-    written, is_zoo_entry = read_file(Path(file), text_in(top, "env")) if file else ({}, False)
-    entry = zoo_entries.Entry(Path(file), written, top) if file and is_zoo_entry else None
+    written, is_zoo_entry = read_file(Path(file), text_in(top, "env"), _every_key()) if file else ({}, False)
+    entry = zoo_entries.Entry(Path(file), written, top, built_in()) if file and is_zoo_entry else None
     given = translated(written) | translated(top)
-    algo, env = entry.algo if entry else (text_in(given, "algo") or "").lower(), text_in(given, "env")
+    algo, env = entry.algo if entry else text_in(given, "algo") or "", text_in(given, "env")
+    algo = algo if is_users(algo) else algo.lower()
     if not algo or not env:
         missing = "env" if algo else "algo"
         raise UsageError(f"No {missing} is set. Give --{missing}, or a settings file with the key {missing}.")
-    if algo not in ALGORITHMS:
-        raise zoo_entries.unknown_algo(algo)
     base = (layer_of(entry.defaults) if entry else _preset(algo, env)) | layer_of({"algo": algo, "env": env})
     layer = base | without_gaps(given) | layer_of({"algo": algo})
-    if algo == "sac" and "log_std_init" in layer:
-        del layer["log_std_init"]
-        log.warning("log_std_init has no effect, because SAC's deviation depends on the state.")
+    for key, reason in find(algo).Settings.meaningless.items():
+        if layer.pop(key, None):
+            log.warning(f"{key} has no effect, because {reason}.")
     settings = _validated(algo, layer, limited=layer)
     if entry:
         layer = layer_of(entry.dependent_defaults(settings)) | layer
@@ -61,8 +61,9 @@ def resolve(
 
 def read_stored(path: Path) -> Settings:
     """A run's own settings. No preset and no limit applies, so a change to those cannot reach a stored run."""
-    layer = translated(read_file(path, None, is_stored=True).written)
-    if (algo := text_in(layer, "algo")) not in ALGORITHMS:
+    layer = translated(read_file(path, None, _every_key(), is_stored=True).written)
+    algo = text_in(layer, "algo") or ""
+    if not (algo in built_in() or is_users(algo)):
         raise UsageError(f"{path} names no known algo.")
     return _validated(algo, without_gaps(layer))
 
@@ -88,20 +89,27 @@ def to_yaml(settings: Settings) -> str:
     return dump({"format": FORMAT, **dict(settings)})
 
 
+def _every_key() -> set[str]:
+    return {key for algorithm in built_in().values() for key in algorithm.Settings.model_fields}
+
+
 def _preset(algo: str, env: str) -> Layer:
-    presets = Document(read_text(_PRESETS), "presets")
-    assert presets.root
-    entries = presets.entries(presets.entries(presets.root)[algo][1])
+    presets = _read(path) if (path := find(algo).presets) else {}
     # A user's own id must not pick up the preset of a namesake, but an ALE game is one under any module.
-    entry = (entries.get(without_module(env)) or entries.get("atari")) if is_atari(env) else entries.get(env)
-    return (
-        {key: Given(value, f"the preset for {env}") for key, value in presets.value(entry[1]).items()} if entry else {}
-    )
+    entry = (presets.get(without_module(env)) or presets.get("atari")) if is_atari(env) else presets.get(env)
+    if entry and is_atari(env):
+        entry = _read(_ATARI) | entry
+    return layer_of(entry or {}, f"the preset for {env}")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    document = Document(read_text(path), str(path))
+    return document.value(document.root) if document.root else {}
 
 
 def _validated(algo: str, layer: Layer, limited: Collection[str] = ()) -> Settings:
     """The keys in `limited` must keep their limits, alone and in products."""
-    kind = ALGORITHMS[algo]
+    kind = find(algo).Settings
     for key in limited:
         if excess := limits.excess(kind, key, layer[key].value):
             raise UsageError(located(layer[key].place, excess))
@@ -121,10 +129,12 @@ def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
     key = problem["loc"][0]
     value, place = layer[key]
     if problem["type"] == "extra_forbidden":
-        if owners := [name for name, settings in ALGORITHMS.items() if key in settings.model_fields]:
+        if owners := [name for name, each in built_in().items() if key in each.Settings.model_fields]:
             return located(place, f"{key} is a setting of {', '.join(owners)}, not of {algo}.")
         shown = key if key.isascii() else ascii(key)
-        hint = suggestion(_NAMES_ELSEWHERE.get(key, key), ALGORITHMS[algo].model_fields) or " `tfq config` lists all."
+        hint = (
+            suggestion(_NAMES_ELSEWHERE.get(key, key), find(algo).Settings.model_fields) or " `tfq config` lists all."
+        )
         return located(place, f"{shown} is not a setting that tfq supports.{hint}")
     if problem["type"].startswith("bool_"):
         cause = "must be a switch: true, false, on, off, yes or no"

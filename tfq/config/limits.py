@@ -1,10 +1,9 @@
 """The largest sizes that a new run may ask for. Past them lies a slip of the finger, and no memory or patience."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from tfq.config.settings import DQNSettings, OnPolicySettings, PPOSettings, ReplaySettings, SACSettings, Settings
 from tfq.config.values import number
 from tfq.core.errors import UsageError
 from tfq.core.limits import MOST_ENVS, MOST_FRAMES
@@ -31,7 +30,7 @@ LONGEST_HORIZON = 10_000
 MOST_LAYERS, WIDEST_LAYER = 128, 16_384
 
 
-def excess(kind: type[Settings], key: str, value: Any) -> str | None:
+def excess(kind: Any, key: str, value: Any) -> str | None:
     """Says so if a value, as it was given, is past its limit. One that makes no sense is left to the settings."""
     if key == "net_arch":
         towers = [each for each in (value.values() if isinstance(value, dict) else [value]) if _length(each)]
@@ -42,22 +41,21 @@ def excess(kind: type[Settings], key: str, value: Any) -> str | None:
         )
     if key in MOST_ENTRIES:
         return _past(f"The number of {key}", _length(value), MOST_ENTRIES[key])
-    if key in MOST and key in kind.model_fields:
-        is_horizon = key == "n_steps" and issubclass(kind, ReplaySettings)
-        return _past(key, _amount(value), LONGEST_HORIZON if is_horizon else MOST[key])
+    if key in kind.most and key in kind.model_fields:
+        return _past(key, _amount(value), kind.most[key])
     return None
 
 
-class _Product(NamedTuple):
+class Product(NamedTuple):
     factors: str
     meaning: str
     most: int
     switch: str = ""  # a further key that brings the limit into force
 
 
-def require_products(settings: Settings, keys: Collection[str]) -> None:
+def require_products(settings: Any, keys: Collection[str]) -> None:
     """Checks the products that depend on one of `keys`."""
-    for factors, meaning, most, switch in _products(settings):
+    for factors, meaning, most, switch in settings.products():
         # `actors` is 0 for a run without any.
         sizes = [(key, size) for key in factors.split() if (size := getattr(settings, key)) > 1]
         names, total = " x ".join(key for key, _ in sizes), math.prod(size for _, size in sizes)
@@ -65,30 +63,9 @@ def require_products(settings: Settings, keys: Collection[str]) -> None:
             raise UsageError(message)
 
 
-def _products(settings: Settings) -> Iterator[_Product]:
-    yield _Product("n_envs actors", "the number of environments", 1_000_000)
-    if settings.vec_env == "subprocess":
-        yield _Product("n_envs", "the number of processes with vec_env=subprocess", 1_024, "vec_env")
-    if isinstance(settings, OnPolicySettings):
-        yield _Product("n_steps n_envs actors", "the size of a rollout", 50_000_000)
-    if isinstance(settings, PPOSettings):
-        yield _Product("n_steps n_envs actors n_epochs", "the number of samples from a rollout", 500_000_000)
-    if isinstance(settings, ReplaySettings):
-        yield _Product("train_freq n_envs", "the number of steps between blocks of updates", 50_000_000)
-        updates = "train_freq n_envs" if settings.gradient_steps == -1 else "gradient_steps"
-        yield _Product(
-            updates, "the number of updates with gradient_steps=-1", MOST["gradient_steps"], "gradient_steps"
-        )
-        yield _Product(f"{updates} batch_size n_steps", "the number of steps read at once", 10**9, "gradient_steps")
-    if atoms := _atoms(settings):
-        yield _Product(f"batch_size {atoms} {atoms}", "the number of terms in the loss", 10**9, "distributional")
-
-
-def _atoms(settings: Settings) -> str | None:
-    """The key that counts a distribution's atoms. Its loss pairs each with every other."""
-    if isinstance(settings, DQNSettings):
-        return {"categorical": "n_atoms", "quantile": "n_quantiles"}.get(settings.distributional)
-    return "n_quantiles" if isinstance(settings, SACSettings) else None
+def pairs_of_atoms(key: str) -> Product:
+    """`key` counts a distribution's atoms. Its loss pairs each with every other."""
+    return Product(f"batch_size {key} {key}", "the number of terms in the loss", 10**9, "distributional")
 
 
 def _past(what: str, size: float, most: int) -> str | None:

@@ -9,7 +9,6 @@ from ruamel.yaml.nodes import MappingNode
 from tfq.config import zoo
 from tfq.config.layers import Given, Layer, located
 from tfq.config.misreadings import UNTYPED
-from tfq.config.settings import ALGORITHMS
 from tfq.config.yaml_text import Document, read_text
 from tfq.core.errors import UsageError, suggestion
 from tfq.envs.atari import is_atari
@@ -17,10 +16,9 @@ from tfq.envs.atari import is_atari
 log = logging.getLogger(__name__)
 
 FORMAT = 1
-_EVERY_KEY = {key for settings in ALGORITHMS.values() for key in settings.model_fields}
 # The Zoo cannot run an entry that lacks one of these, and tfq has other names for both.
 _ZOO_KEYS = {"n_timesteps", "policy"}
-_FLAT_KEYS = _EVERY_KEY | _ZOO_KEYS | {"format", "policy_kwargs", "env_wrapper"}
+_FLAT_KEYS = _ZOO_KEYS | {"format", "policy_kwargs", "env_wrapper"}
 
 
 class File(NamedTuple):
@@ -28,14 +26,15 @@ class File(NamedTuple):
     is_zoo_entry: bool
 
 
-def read_file(path: Path, env: str | None, is_stored: bool = False) -> File:
+def read_file(path: Path, env: str | None, keys: set[str], is_stored: bool = False) -> File:
+    """`keys` are those of all settings."""
     document = Document(read_text(path), str(path))
     if document.root is None:
         raise UsageError(f"{path} holds no settings.")
-    entry, written = _entry_in_use(document, env, path), {}
+    entry, written = _entry_in_use(document, env, path, keys | _FLAT_KEYS), {}
     for key, (key_node, node) in document.entries(entry).items():
         # A block that is only there for its anchor is a template, not a setting.
-        if key in _EVERY_KEY or not _is_template(node):
+        if key in keys or not _is_template(node):
             value = document.untyped_value(node) if key in UNTYPED and not is_stored else document.value(node)
             written[str(key)] = Given(value, document.place(key_node.start_mark.line))
     version = written.pop("format", Given(FORMAT, ""))
@@ -50,13 +49,13 @@ def read_file(path: Path, env: str | None, is_stored: bool = False) -> File:
     return File(written, has_zoo_keys and not is_flat)
 
 
-def _entry_in_use(document: Document, env: str | None, path: Path) -> Any:
+def _entry_in_use(document: Document, env: str | None, path: Path, flat_keys: set[str]) -> Any:
     """The whole file, unless it is keyed by environment, as RL Baselines3 Zoo's are."""
     assert document.root
     names = (env, env.rpartition(":")[2], "atari" if is_atari(env) else env, "default") if env else ()
     entries = document.entries(document.root, only=names)
     blocks = [key for key, (_, node) in entries.items() if isinstance(node, MappingNode)]
-    if not blocks or any(key in _FLAT_KEYS and (key != "atari" or key not in blocks) for key in entries):
+    if not blocks or any(key in flat_keys and (key != "atari" or key not in blocks) for key in entries):
         return document.root
     if env is None:
         raise UsageError(f"{path} is keyed by environment. Choose one with --env.")

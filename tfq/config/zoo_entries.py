@@ -2,13 +2,14 @@
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfq.config.families import ActorCriticSettings
 from tfq.config.layers import Layer, text_in
 from tfq.config.reading import translated
-from tfq.config.settings import ALGORITHMS, DQNSettings, OnPolicySettings, Settings
+from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -99,9 +100,9 @@ _LACKING = {"ars": "ARS", "crossq": "CrossQ", "her": "hindsight replay (HER)", "
 
 
 class Entry:
-    def __init__(self, path: Path, written: Layer, overrides: Layer) -> None:
+    def __init__(self, path: Path, written: Layer, overrides: Layer, built_in: Collection[str]) -> None:
         """Both layers have their keys as they were written."""
-        name = _named((text_in(written | overrides, "algo") or "").lower(), path)
+        name = _named((text_in(written | overrides, "algo") or "").lower(), path, built_in)
         own = translated(written)
         self._path, self._keys = path, own.keys() | translated(overrides).keys()
         self._policy: str = (written | overrides)["policy"].value
@@ -114,11 +115,11 @@ class Entry:
         _, switches, defaults, mlp, cnn = self._algorithm
         return defaults | switches | {"net_arch": cnn if self._policy.startswith("Cnn") else mlp}
 
-    def dependent_defaults(self, settings: Settings) -> dict[str, Any]:
-        if isinstance(settings, DQNSettings) and self._name == "qrdqn" and settings.distributional == "quantile":
+    def dependent_defaults(self, settings: Any) -> dict[str, Any]:
+        if self._name == "qrdqn" and settings.distributional == "quantile":
             # There the loss is summed over quantiles, and here averaged. To Adam, that is only another epsilon.
             return {"adam_epsilon": 0.01 / settings.batch_size / settings.n_quantiles}
-        if isinstance(settings, OnPolicySettings) and settings.recurrent != "none":
+        if isinstance(settings, ActorCriticSettings) and settings.recurrent != "none":
             return {"sequence_length": settings.n_steps}
         return {}
 
@@ -131,7 +132,7 @@ class Entry:
 
     def _differences(self, settings: Settings) -> Iterator[str]:
         if settings.normalize_reward:
-            measure = "their returns" if isinstance(settings, OnPolicySettings) else "single rewards, not of returns"
+            measure = "their returns" if isinstance(settings, ActorCriticSettings) else "single rewards, not of returns"
             yield f"rewards are never scaled up or clipped: they are divided by the size of {measure}, if above 1"
         if getattr(settings, "recurrent", "none") != "none" and not self._keys & _ABOUT_THE_CRITICS_LSTM:
             yield "the value has no LSTM of its own, and shares the policy's"
@@ -145,7 +146,7 @@ class Entry:
             yield "max_grad_norm limits the gradient of the mean over quantiles, not of the sum"
 
 
-def _named(algo: str, path: Path) -> str:
+def _named(algo: str, path: Path, built_in: Collection[str]) -> str:
     """The Zoo's name for the algorithm. The Zoo keeps one file for each, so the file's name counts as well."""
     words = {*re.findall(r"ppo_lstm|[a-z0-9]+", path.stem.lower().replace("qr_dqn", "qrdqn"))}
     names = words & {*_ALGORITHMS, *_LACKING}
@@ -155,7 +156,9 @@ def _named(algo: str, path: Path) -> str:
     if not (algo or in_name):
         raise UsageError(f"No algo is set. Give --algo: for a Zoo entry, one of {', '.join(_ALGORITHMS)}.")
     if algo and algo not in _ALGORITHMS:
-        raise unknown_algo(algo)
+        if ":" in algo or algo in built_in:
+            raise UsageError(f"{path} holds a Zoo entry, and the Zoo has no {algo}. Give a file of tfq's settings.")
+        raise unknown_algo(algo, built_in)
     if algo and in_name and _ALGORITHMS[algo].algo != _ALGORITHMS[in_name].algo:
         raise UsageError(
             f"By its name, {path} holds settings for {in_name}, not for {algo}. "
@@ -173,10 +176,10 @@ def _variant(name: str, policy: str, own: Layer) -> str:
     return name
 
 
-def unknown_algo(name: str) -> UsageError:
+def unknown_algo(name: str, built_in: Collection[str]) -> UsageError:
     if name in _ALGORITHMS:
         algo, switches, *_ = _ALGORITHMS[name]
         flags = " ".join(f"--set {key}={value}" for key, value in switches.items())
-        return UsageError(f"Choose from {', '.join(ALGORITHMS)}. In tfq, {name} is --algo {algo} {flags}")
+        return UsageError(f"Choose from {', '.join(built_in)}. In tfq, {name} is --algo {algo} {flags}")
     lacking = f"tfq does not have {_LACKING[name]}" if name in _LACKING else f"Unknown algo {name!r}"
-    return UsageError(f"{lacking}. Choose from {', '.join(ALGORITHMS)}.")
+    return UsageError(f"{lacking}. Choose from {', '.join(built_in)}, or give your own as module:Class.")

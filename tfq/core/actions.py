@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from tfq.core.box_actions import BoxActions
-from tfq.core.errors import UnfitEnvironment, UsageError
+from tfq.core.errors import UnfitEnvironment
 from tfq.core.limits import MOST_VALUES, require_at_most
 from tfq.core.observations import with_tuples
 
@@ -103,12 +103,6 @@ def fitting_algorithms(actions: ActionSpec) -> list[str]:
     if isinstance(actions, BoxActions):
         return ["a2c", "ppo", "sac", "td3"] if actions.is_bounded else ["a2c", "ppo"]
     return ["dqn", "a2c", "ppo"] if actions.space == "Discrete" else ["a2c", "ppo"]
-
-
-def require_fit(algo: str, actions: ActionSpec) -> None:
-    if algo not in (fitting := fitting_algorithms(actions)):
-        unbounded = "unbounded " if isinstance(actions, BoxActions) and not actions.is_bounded else ""
-        raise UsageError(f"{algo} does not fit {unbounded}{actions.space} actions. These do: {', '.join(fitting)}.")
 
 
 def for_step(actions: ActionSpec, batch: np.ndarray) -> Any:

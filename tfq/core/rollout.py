@@ -5,6 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+CHOICE = "choice"
+"""Among the extras: the action as a network has it, which is an index from 0, or a number between -1 and 1."""
+TD_ERROR = "td_error"
+"""Among the extras: the errors that a remote actor has computed."""
+
 
 @dataclass
 class Rollout:

@@ -34,3 +34,16 @@ def integer_seed(seed: int, stream: Stream, *key: int) -> int:
 
 def episode_seed(random: np.random.Generator, stream: Stream) -> int:
     return stream * _BAND + int(random.random() * _BAND)
+
+
+class NumpyNoise:
+    """Noise for sampling an action outside the graph."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random = random
+
+    def normal(self, like: np.ndarray) -> np.ndarray:
+        return self._random.standard_normal(like.shape, np.float32)
+
+    def gumbel(self, like: np.ndarray) -> np.ndarray:
+        return self._random.gumbel(size=like.shape)

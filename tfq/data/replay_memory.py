@@ -1,25 +1,23 @@
-"""The memory of DQN, SAC and TD3: when a block of updates is due, what it holds, and what comes back."""
+"""Replay as a memory: when a block of updates is due, what it holds, and what comes back."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tfq.config.settings import ReplaySettings
+from tfq.config.families import ReplaySettings
 from tfq.core.errors import RunError, UsageError
-from tfq.core.rollout import Rollout
+from tfq.core.rollout import CHOICE, TD_ERROR, Rollout
+from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch, ReplayBuffer
+from tfq.data.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
 from tfq.data.normalizer import RewardScale
-from tfq.nn.policy import Policy
-from tfq.training.actor import CHOICE
-from tfq.training.priorities import TD_ERROR, Scorer, for_learner, scaling
-from tfq.training.updater import Block
 
 
 class ReplayMemory:
-    def __init__(self, settings: ReplaySettings, policy: Policy, td_errors: Callable[[Batch, Any], Any]) -> None:
-        self._settings, self._policy = settings, policy
+    def __init__(self, settings: ReplaySettings, spec: EnvSpec) -> None:
+        self._settings = settings
         self.buffer = ReplayBuffer(
             settings.buffer_size,
             settings.all_envs,
@@ -27,7 +25,7 @@ class ReplayMemory:
             n_steps=settings.n_steps,
             alpha=settings.per_alpha,
             epsilon=settings.per_epsilon,
-            stacked={leaf.name: leaf.frames for leaf in policy.spec.observations.stacked},
+            stacked={leaf.name: leaf.frames for leaf in spec.observations.stacked},
             seed=settings.seed,
         )
         # Each step may be followed by the row of a final observation. The system backs only the rows that are written.
@@ -35,36 +33,39 @@ class ReplayMemory:
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         self._period = settings.steps_per_block
-        self._updates = self._period if settings.gradient_steps == -1 else settings.gradient_steps
         self._step = 0
-        self._scorer = Scorer(td_errors, policy, self._period + settings.n_envs - 1)
 
-    def segment(self, step: int) -> dict[str, int]:
-        """Where the collector should stop: counted in real steps, so that reset rows never change the update ratio."""
-        return {"until_step": min((step // self._period + 1) * self._period, self._settings.steps)}
+    def segment(self, step: int) -> Segment:
+        settings = self._settings
+        if settings.actors:
+            # They play the next segment while the learner works on the last.
+            return Segment(settings.actor_rows, lag=1, is_scored=settings.scores_new_steps)
+        # Counted in real steps, so that reset rows never change the update ratio.
+        return Segment(until_step=min((step // self._period + 1) * self._period, settings.steps))
 
-    def add(self, rollout: Rollout, step: int) -> Iterator[None]:
-        """Stores a segment that ends at `step`, and yields for each block that is due: many, after a long segment."""
+    def add(self, rollout: Rollout, step: int, score: Score) -> Iterator[int]:
         settings, period = self._settings, self._period
         self.reward_scale.observe(rollout)
         slots = self.buffer.add(replace(rollout, action=rollout.extras[CHOICE]))
         if settings.scores_new_steps and len(slots):
-            self._set_priorities(slots, self._first_errors(rollout, slots, step))
+            self._set_priorities(slots, self._first_errors(rollout, slots, step, score))
         for block in range(self._step // period + 1, step // period + 1):
             self._step = step if block == step // period else block * period
             if self._step > settings.learning_starts:
-                yield
+                yield self._step
         self._step = step
 
-    def draw(self) -> Block:
-        updates, size = self._updates, self._settings.batch_size
+    def draw(self) -> Batch:
+        """Its arrays are `[updates, batch_size, ...]`."""
+        updates, size = self._settings.updates_per_block, self._settings.batch_size
         batch = self.buffer.sample(updates * size, self._beta)
         self._drawn = batch.slot
-        shared = {"step": self._step, "progress": self.progress, **scaling(self._policy, self.reward_scale.value)}
-        return Block(shared, for_learner(batch, (updates, size), self.reward_scale.value))
+        return _for_learner(batch, (updates, size), self.reward_scale.value)
 
     def feed_back(self, errors: np.ndarray) -> None:
         if self._settings.per_alpha:
+            if errors.size != self._drawn.size:
+                raise UsageError("With per_alpha above 0, an update must return one error for each sample.")
             self._set_priorities(self._drawn, errors)
 
     def summaries(self) -> dict[str, float]:
@@ -72,12 +73,8 @@ class ReplayMemory:
         return {"replay/size": len(self.buffer), **beta}
 
     @property
-    def progress(self) -> float:
-        return min(1.0, self._step / self._settings.steps)
-
-    @property
     def _beta(self) -> float:
-        return self._settings.per_beta + (1 - self._settings.per_beta) * self.progress
+        return self._settings.per_beta + (1 - self._settings.per_beta) * min(1.0, self._step / self._settings.steps)
 
     def _set_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
         try:
@@ -85,12 +82,13 @@ class ReplayMemory:
         except UsageError as error:
             raise RunError(f"Training diverged at step {self._step}. {error}") from None
 
-    def _first_errors(self, rollout: Rollout, slots: np.ndarray, step: int) -> np.ndarray:
+    def _first_errors(self, rollout: Rollout, slots: np.ndarray, step: int, score: Score) -> np.ndarray:
         if step <= self._settings.learning_starts:
             return rollout.reward[rollout.real][-len(slots) :] / self.reward_scale.value
         if TD_ERROR in rollout.extras:
             return rollout.extras[TD_ERROR][rollout.real]
-        return self._scorer(self.buffer, slots, self.reward_scale.value)
+        most = self._period + self._settings.n_envs - 1
+        return errors_of(self.buffer, slots, most, self.reward_scale.value, score)
 
     def state(self) -> dict[str, Any]:
         return {"step": self._step, "buffer": self.buffer._state()}
@@ -99,3 +97,47 @@ class ReplayMemory:
         self._step = state["step"]
         if "buffer" in state:
             self.buffer._restore(state["buffer"])
+
+    @staticmethod
+    def needs(settings: ReplaySettings, sizes: RowSizes) -> Iterator[Need]:
+        updates, size = settings.updates_per_block, settings.batch_size
+        yield sizes.batch(size, size)
+        yield Need(
+            f"A block of {updates:,} updates (gradient_steps) of batch_size={size}",
+            updates * size * (2 * sizes.observation + sizes.rest) * COPIES_OF_A_BLOCK,
+            lambda room: "Lower train_freq and gradient_steps together.",
+        )
+        yield Need(
+            f"train_freq={settings.train_freq} with n_envs={settings.n_envs}",
+            2 * min(settings.steps_per_block, settings.steps) * (sizes.observation + sizes.rest),
+        )
+        # Every slot has a flag and perhaps a priority, but only the rows that the run can fill take their own memory.
+        slot, row = 10 if settings.per_alpha else 1, sizes.frame + sizes.rest
+
+        def smaller(room: float) -> str:
+            fitting = 0.8 * room / (row + slot)
+            return f"buffer_size={int(float(f'{fitting:.2g}'))} would fit." if fitting >= 100 else ""
+
+        filled = min(settings.buffer_size, settings.steps)
+        yield Need(f"buffer_size={settings.buffer_size}", settings.buffer_size * slot + filled * row, smaller)
+
+
+def errors_of(buffer: ReplayBuffer, slots: np.ndarray, most: int, reward_scale: float, score: Score) -> np.ndarray:
+    """The TD errors of up to `most` stored steps. Fewer are padded, so that one trace serves all."""
+    batch = buffer._gather(np.resize(slots, most), np.ones(most, np.float32))
+    return score(_for_learner(batch, (most,), reward_scale))[: len(slots)]
+
+
+def _for_learner(batch: Batch, leading: tuple[int, ...], reward_scale: float) -> Batch:
+    def shaped(array: np.ndarray) -> np.ndarray:
+        return array.reshape(leading + array.shape[1:])
+
+    return Batch(
+        observation={name: shaped(array) for name, array in batch.observation.items()},
+        action=shaped(batch.action),
+        reward=shaped(batch.reward / reward_scale),
+        discount=shaped(batch.discount),
+        next_observation={name: shaped(array) for name, array in batch.next_observation.items()},
+        weight=shaped(batch.weight),
+        slot=(),
+    )

@@ -1,4 +1,4 @@
-"""The memory of A2C and PPO: the latest rollout, and the order in which its rows are learned from."""
+"""The latest rollout as a memory, and the order in which its rows are learned from."""
 
 import math
 from collections.abc import Iterator
@@ -6,14 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.config.settings import OnPolicySettings
+from tfq.config.families import RolloutSettings
 from tfq.core.observations import STATE
-from tfq.core.rollout import Rollout
+from tfq.core.rollout import CHOICE, Rollout
 from tfq.core.seeding import Stream, generator
+from tfq.data.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
 from tfq.data.normalizer import RewardScale
-from tfq.nn.policy import Policy
-from tfq.training.actor import CHOICE
-from tfq.training.updater import Block
 
 
 class Picks(NamedTuple):
@@ -23,51 +21,58 @@ class Picks(NamedTuple):
     present: Any  # false where a short sequence or the last minibatch is padded
 
 
+class Trajectory(NamedTuple):
+    """A rollout as a learner gets it: T rows from B environments, with scaled rewards."""
+
+    observation: dict[str, Any]  # [T + 1, B, ...]
+    choice: Any  # [T, B, width]
+    reward: Any  # [T, B]
+    discount: Any  # [T, B], which is gamma, or 0 on termination
+    real: Any  # [T, B], false on the row of a final observation
+    state: Any  # [B, size], the recurrent state before row 0, or ()
+    picks: Picks  # one for each update
+
+
 class RolloutMemory:
-    def __init__(self, settings: OnPolicySettings, policy: Policy, epochs: int) -> None:
-        self._settings, self._policy, self._epochs = settings, policy, epochs
+    def __init__(self, settings: RolloutSettings, epochs: int, sequence_length: int) -> None:
+        self._settings, self._epochs = settings, epochs
         self._random = generator(settings.seed, Stream.MEMORY)
         self.reward_scale = RewardScale(settings.normalize_reward, settings.gamma, settings.all_envs)
         rows, n_envs = settings.n_steps, settings.all_envs
         batch_size = min(settings.batch_size or rows * n_envs, rows * n_envs)
-        length = min(settings.sequence_length, rows, batch_size) if policy.state_size else 1
+        length = min(sequence_length, rows, batch_size)
         # Every sequence of the rollout, as [sequences, length], with -1 beyond its end.
         index = np.full((math.ceil(rows / length) * length, n_envs), -1, np.int32)
         index[:rows] = np.arange(rows * n_envs).reshape(rows, n_envs)
         self._sequences = index.reshape(-1, length, n_envs).transpose(0, 2, 1).reshape(-1, length)
         self._per_batch = len(self._sequences) if batch_size == rows * n_envs else batch_size // length
 
-    def segment(self, step: int) -> dict[str, int]:
-        return {"rows": self._settings.n_steps}
+    def segment(self, step: int) -> Segment:
+        return Segment(self._settings.n_steps)
 
-    def add(self, rollout: Rollout, step: int) -> Iterator[None]:
-        """Yields once, when the rollout's block is ready to be drawn."""
+    def add(self, rollout: Rollout, step: int, score: Score) -> Iterator[int]:
         self.reward_scale.observe(rollout)
-        # Schedules are read at the rollout's start, or a decaying rate would waste the last rollout.
-        real_steps = int(np.count_nonzero(rollout.real))
-        self._rollout, self.progress = rollout, min(1.0, (step - real_steps) / self._settings.steps)
-        if real_steps:
-            yield
+        self._rollout = rollout
+        if real_steps := int(np.count_nonzero(rollout.real)):
+            # Schedules are read at the rollout's start, or a decaying rate would waste the last rollout.
+            yield step - real_steps
 
-    def draw(self) -> Block:
+    def draw(self) -> Trajectory:
         rollout, real = self._rollout, self._rollout.real
         # A masked loss is not enough: junk in an unused row can overflow, and 0 times infinity is NaN.
         unused = np.zeros((len(real) + 1, real.shape[1]), bool)
         unused[1:] = real & rollout.terminated
         unused[:-1] &= ~real
         unused[-1] = False
-        shared = {
-            "progress": self.progress,
-            "statistics": self._policy.normalizer.statistics,
-            "observation": {name: _zeroed(rows, unused) for name, rows in rollout.observation.items()},
-            "choice": _zeroed(rollout.extras[CHOICE], ~real),
-            "reward": rollout.reward / self.reward_scale.value,
-            "discount": np.float32(self._settings.gamma) * ~rollout.terminated,
-            "real": real,
-        }
-        if self._policy.state_size:
-            shared["state"] = rollout.extras[STATE][0]
-        return Block(shared, self._shuffled())
+        return Trajectory(
+            observation={name: _zeroed(rows, unused) for name, rows in rollout.observation.items()},
+            choice=_zeroed(rollout.extras[CHOICE], ~real),
+            reward=rollout.reward / self.reward_scale.value,
+            discount=np.float32(self._settings.gamma) * ~rollout.terminated,
+            real=real,
+            state=rollout.extras[STATE][0] if STATE in rollout.extras else (),
+            picks=self._shuffled(),
+        )
 
     def _shuffled(self) -> Picks:
         count, length = self._sequences.shape
@@ -90,6 +95,14 @@ class RolloutMemory:
 
     def restore(self, state: dict[str, Any]) -> None:
         self._random.bit_generator.state = state["random"]
+
+    @staticmethod
+    def needs(settings: RolloutSettings, sizes: RowSizes) -> Iterator[Need]:
+        rows = settings.n_steps * settings.all_envs
+        # The whole rollout passes forward at once, for its values.
+        row = (sizes.observation + sizes.rest) * COPIES_OF_A_BLOCK + 4 * sizes.columns
+        yield Need(f"A rollout of n_steps={settings.n_steps} from n_envs={settings.n_envs}", rows * row)
+        yield sizes.batch(settings.batch_size, min(settings.batch_size or rows, rows))
 
 
 def _zeroed(rows: np.ndarray, where: np.ndarray) -> np.ndarray:

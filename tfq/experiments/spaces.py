@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from tfq.algorithms.registry import find
 from tfq.algorithms.resolve import changed
 from tfq.config.misreadings import UNTYPED
 from tfq.config.settings import Settings
@@ -18,7 +19,6 @@ from tfq.core.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-_BUILT_IN = Path(__file__).with_name("spaces.yaml")
 _FORM = "must be a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}"
 # What a score is measured on, and with.
 _FIXED: tuple[str, ...] = (
@@ -81,9 +81,8 @@ Space = dict[str, Choices | Range]
 
 def built_in_space(settings: Settings, given: Collection[str]) -> Space:
     """Without the keys that the user has set, and those that the settings switch off."""
-    document = Document(read_text(_BUILT_IN), "the built-in space")
-    assert document.root
-    space = _parse(document, document.entries(document.root)[settings.algo][1], settings)
+    place, written = f"The search_space of {settings.algo}", find(settings.algo).search_space
+    space = {key: _checked(key, each, settings, place) for key, each in written.items()}
     skipped = {*given, *(key for key, _ in settings.idle())}
     if getattr(settings, "noisy", False):
         skipped |= {"exploration_fraction", "exploration_final_eps"}
@@ -111,14 +110,18 @@ def read_space(path: Path, settings: Settings, given: Collection[str]) -> Space:
 def _parse(document: Document, mapping: Any, settings: Settings) -> Space:
     space: Space = {}
     for key, (key_node, node) in document.entries(mapping).items():
-        place = document.place(key_node.start_mark.line)
-        if key in _FIXED:
-            raise UsageError(f"{place}: {key} cannot be searched, since trials are compared under one {key}.")
         written = document.untyped_value(node) if key in UNTYPED else document.value(node)
-        space[str(key)] = each = _dimension(written, f"{place}: {key}", _is_whole(settings, key))
-        for value in each.examples():
-            changed(settings, {str(key): value}, place)
+        space[str(key)] = _checked(str(key), written, settings, document.place(key_node.start_mark.line))
     return space
+
+
+def _checked(key: str, written: Any, settings: Settings, place: str) -> Choices | Range:
+    if key in _FIXED:
+        raise UsageError(f"{place}: {key} cannot be searched, since trials are compared under one {key}.")
+    dimension = _dimension(written, f"{place}: {key}", _is_whole(settings, key))
+    for value in dimension.examples():
+        changed(settings, {key: value}, place)
+    return dimension
 
 
 def _dimension(written: Any, what: str, is_whole: bool) -> Choices | Range:

@@ -60,7 +60,7 @@ class _Graph:
             inputs = guarded(dict(zip(names, tensors, strict=True)), self._description)
             state = inputs.get(STATE)
             first = None if state is None else tf.zeros_like(state[:, 0], tf.bool)[None]
-            decision = self._policy.step(self._finite_forward, self._policy.normalizer.statistics, inputs, state, first)
+            decision = self._policy.step(inputs, state, first, network=self._finite_forward)
             return answer(decision, inputs) | ({} if state is None else {STATE: decision.state})
 
         specs = [
@@ -89,7 +89,6 @@ class _Graph:
 
     def inspect(self, decision: Decision, inputs: Arrays) -> Arrays:
         if self._critic:
-            features = self._policy.features(inputs, self._policy.normalizer.statistics)
-            twins = self._critic(features | {"choice": decision.distribution.greedy()})
+            twins = self._critic(self._policy.body.inputs(inputs) | {"choice": decision.distribution.greedy()})
             decision = decision._replace(value=tf.minimum(*(tf.reduce_mean(q, 1) for q in twins.values())))
         return details(decision, self._reward_scale)

@@ -13,7 +13,7 @@ from tfq.nn.network import Network
 from tfq.nn.sharing import called_functions
 
 _PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-_STATEFUL_DRAW = re.compile("Random(Uniform|StandardNormal|Shuffle|Gamma|Poisson)|TruncatedNormal|Multinomial")
+STATEFUL_DRAW = re.compile("Random(Uniform|StandardNormal|Shuffle|Gamma|Poisson)|TruncatedNormal|Multinomial")
 
 _PYTHON = "a Python function"
 _XLA = "a function with jit_compile=True"
@@ -96,7 +96,7 @@ def _obstacles(graph: Any) -> Iterator[tuple[Any, str]]:
             yield _PYTHON
         if _must_compile(node):
             yield _XLA
-        if _STATEFUL_DRAW.match(node.op):
+        if STATEFUL_DRAW.match(node.op):
             yield _RANDOM
         for called in called_functions(node):
             for inner in library[called.name].node_def:

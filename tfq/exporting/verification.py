@@ -28,11 +28,11 @@ def verify(
     described = model.run(DESCRIBE, {DESCRIBE_INPUT: np.zeros(2)})["description"]
     if described.tolist() != [description.to_text().encode()] * 2:
         raise RunError(f"in {DESCRIBE}, its description differs from the live policy's.")
-    live = _decide(policy, inputs)
+    live = policy.assess(inputs)
     if live.state is not None:
         # A state of zeros would hide a fault in the recurrent weights.
         inputs = {name: np.concatenate([rows, live.state if name == STATE else rows]) for name, rows in inputs.items()}
-        live = _decide(policy, inputs)
+        live = policy.assess(inputs)
     state = {} if live.state is None else {STATE: live.state}
     _compare(INSPECT, model.run(INSPECT, inputs), details(live, reward_scale) | state)
     served, expected = _greedy(model.run(GREEDY, inputs), policy, live)
@@ -51,20 +51,6 @@ def _compare(signature: str, served: Arrays, expected: Arrays) -> None:
         allowed = _TOLERANCE * max(1.0, np.abs(rows).max()) + (rows.dtype.kind == "i")
         if served[name].shape != rows.shape or not np.abs(served[name] - rows).max() <= allowed:
             raise RunError(f"in {signature}, its {name} differs from the live policy's.")
-
-
-def _decide(policy: Policy, inputs: Observation) -> Decision:
-    """As the policy acts, and with the value that the learner sees, which acting may leave out."""
-    statistics, state = policy.normalizer.statistics, inputs.get(STATE)
-    first = np.zeros(len(next(iter(inputs.values()))), bool)
-    live = policy.decide(inputs, state, first)
-    if policy.critic:
-        twins = policy.critic(policy.features(inputs, statistics) | {"choice": live.distribution.greedy()})
-        return live._replace(value=np.min([np.mean(quantiles, 1) for quantiles in twins.values()], 0))
-    if live.value is None and "value" in policy.outputs:
-        in_full = policy.step(policy.network, statistics, inputs, state, first[None])
-        return live._replace(value=np.asarray(in_full.value))
-    return live
 
 
 def _greedy(served: Arrays, policy: Policy, live: Decision) -> tuple[Arrays, Arrays]:

@@ -2,9 +2,13 @@
 
 import functools
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from tfq.core.actions import ActionSpec, DiscreteActions
 from tfq.nn.arrays import Array, clip, log_softmax, namespace
 from tfq.nn.noise import Noise
 
@@ -19,19 +23,56 @@ def pick(values: Array, index: Array) -> Array:
     return xp.sum(xp.where(index[..., None] == np.arange(values.shape[-1]), values, np.float32(0)))
 
 
-class ActionValues:
+class Distribution(ABC):
+    outputs: ClassVar[tuple[str, ...]]
+    """The model's outputs that it is made of."""
+
+    @classmethod
+    def of(cls, outputs: Mapping[str, Array], mask: Array | None, actions: Any) -> Self:
+        return cls(*(outputs[name] for name in cls.outputs))
+
+    @staticmethod
+    def columns(actions: ActionSpec) -> int | None:
+        """How wide each of `outputs` is for these actions, or None if it cannot stand for them."""
+        return None if isinstance(actions, DiscreteActions) else actions.width
+
+    @abstractmethod
+    def greedy(self) -> Array: ...
+
+
+class Stochastic(Distribution):
+    @abstractmethod
+    def sample(self, noise: Noise) -> Array: ...
+
+    @abstractmethod
+    def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]: ...
+
+
+class ActionValues(Distribution):
     """Q-values, `[N, actions]`. A distributional head also gives `atoms`, `[N, atoms, actions]`, which they sum up."""
+
+    outputs = ("q_values",)
 
     def __init__(self, q_values: Array, mask: Array | None = None, atoms: Array | None = None) -> None:
         self.q_values, self.atoms = q_values, atoms
         self._xp = namespace(q_values)
         self._legal_values = q_values if mask is None else self._xp.where(mask > 0, q_values, _ILLEGAL_VALUE)
 
+    @classmethod
+    def of(cls, outputs: Mapping[str, Array], mask: Array | None, actions: Any) -> Self:
+        return cls(outputs["q_values"], mask, outputs.get("atoms"))
+
+    @staticmethod
+    def columns(actions: ActionSpec) -> int | None:
+        return actions.sizes[0] if isinstance(actions, DiscreteActions) and actions.width == 1 else None
+
     def greedy(self) -> Array:
         return self._xp.argmax(self._legal_values)[:, None]
 
-    def preference(self, choice: Array) -> Array:
+    def value_of(self, choice: Array) -> Array:
         return pick(self._legal_values, choice[:, 0])
+
+    preference = value_of
 
 
 @functools.cache
@@ -41,8 +82,10 @@ def _padding(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     return np.where(exists, exists.cumsum().reshape(exists.shape) - 1, 0), exists
 
 
-class Categorical:
+class Categorical(Stochastic):
     """Independent components, whose logits and masks lie side by side in `[N, sum(sizes)]`."""
+
+    outputs = ("logits",)
 
     def __init__(self, logits: Array, sizes: tuple[int, ...], mask: Array | None = None) -> None:
         xp = self._xp = namespace(logits)
@@ -54,6 +97,14 @@ class Categorical:
         else:
             columns, exists = _padding(sizes)
             self._logits = xp.where(exists, xp.take(logits, columns), _ILLEGAL_LOGIT)
+
+    @classmethod
+    def of(cls, outputs: Mapping[str, Array], mask: Array | None, actions: Any) -> Self:
+        return cls(outputs["logits"], actions.sizes, mask)
+
+    @staticmethod
+    def columns(actions: ActionSpec) -> int | None:
+        return sum(actions.sizes) if isinstance(actions, DiscreteActions) else None
 
     def greedy(self) -> Array:
         return self._xp.argmax(self._logits)
@@ -79,8 +130,10 @@ class Categorical:
         return xp.take(xp.reshape(xp.exp(log_softmax(self._logits)), (-1, exists.size)), np.flatnonzero(exists))
 
 
-class Gaussian:
+class Gaussian(Stochastic):
     """Diagonal. A sample may leave the bounds: it is clipped on its way to the environment, not for the learner."""
+
+    outputs = ("mean", "log_std")
 
     def __init__(self, mean: Array, log_std: Array) -> None:
         self.mean, self.log_std = mean, log_std
@@ -111,8 +164,10 @@ def log_tanh_slope(x: Array) -> Array:
     return 2 * (math.log(2) - x - namespace(x).softplus(-2 * x))
 
 
-class SquashedGaussian:
+class SquashedGaussian(Stochastic):
     """The tanh of a Gaussian (Haarnoja et al. 2018, appendix C)."""
+
+    outputs = ("mean", "log_std")
 
     def __init__(self, mean: Array, log_std: Array) -> None:
         self._gaussian = Gaussian(mean, clip(log_std, -20.0, 2.0))
@@ -129,7 +184,11 @@ class SquashedGaussian:
         return self._xp.tanh(unsquashed), log_prob - self._xp.sum(log_tanh_slope(unsquashed))
 
 
-class Deterministic:
+class Deterministic(Distribution):
+    """The tanh of its output."""
+
+    outputs = ("mean",)
+
     def __init__(self, mean: Array) -> None:
         self._mean = mean
 

@@ -9,7 +9,7 @@ import numpy as np
 from tfq.nn.backend import keras
 from tfq.nn.dense import Dense
 from tfq.nn.encoders import SpareRow, WithoutSpareRow
-from tfq.nn.heads import LearnedConstant, Portable, slightly_leaky_relu
+from tfq.nn.layers import LearnedConstant, Portable, slightly_leaky_relu
 from tfq.nn.network import Arrays, Network
 from tfq.nn.recurrent import RecurrentCore
 

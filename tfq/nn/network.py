@@ -1,23 +1,27 @@
 """A Keras model whose weights live in one flat vector.
 
-An optimizer step, a target update, the copy for acting and a checkpoint then each handle a single tensor.
+An optimizer step, a target update and the copy for acting then each handle a single tensor. They are stored by name.
 """
 
 import copy
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Self
 
 import numpy as np
 
+from tfq.core.errors import UsageError
 from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import keras, tf
 from tfq.nn.gradients import split
+from tfq.nn.naming import weight_names
 from tfq.nn.noisy import WeightNoise
 
 Arrays = dict[str, Array]
+
+_CHANGED = "The network's layers have changed since this run was saved, so it cannot go on"
 
 
 @contextmanager
@@ -35,12 +39,16 @@ class Network:
     def __init__(self, model: keras.Model, noisy_std: float = 0.0) -> None:
         """With `noisy_std`, the dense layers get learned noise, whose scales follow the model's weights."""
         self.model = model
-        # Checkpoints depend on this order, so it follows our layer names and not Keras's walk of the graph.
-        layers = sorted(model.layers, key=lambda layer: layer.name)
-        self.parts = [part for layer in layers for part in layer.weights if keras.backend.is_float_dtype(part.dtype)]
+        names = weight_names(model)
+        # Checkpoints of format 1 depend on this order, and so does the rounding of a gradient's norm.
+        layers = sorted(filter(lambda layer: layer.weights, model.layers), key=lambda layer: _name(layer, names))
+        floats = (part for layer in layers for part in layer.weights if keras.backend.is_float_dtype(part.dtype))
+        self.parts = list({id(part): part for part in floats}.values())
         self.noise = WeightNoise(layers if noisy_std else [], self.parts, noisy_std)
         initial = [*(part.numpy() for part in self.parts), *self.noise.initial_scales]
         self._shapes = [array.shape for array in initial]
+        self.names = [names[id(part)] for part in self.parts]
+        self.names += [f"{self.names[place]}_noise" for pair in self.noise.places for place in pair]
         self.weights = tf.Variable(np.concatenate(initial, axis=None), dtype=tf.float32)
         inside = {id(part) for part in self.parts}
         self._constants = {id(other): other.numpy() for other in model.variables if id(other) not in inside}
@@ -60,11 +68,30 @@ class Network:
 
         `draws` are `noise.size` standard normal numbers. Without them, there is no noise.
         """
-        sizes = [math.prod(shape) for shape in self._shapes]
-        pieces = np.split(weights, np.cumsum(sizes[:-1])) if isinstance(weights, np.ndarray) else split(weights, sizes)
-        arrays = [namespace(piece).reshape(piece, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+        arrays = self._pieces(weights)
         means, scales = arrays[: len(self.parts)], arrays[len(self.parts) :]
         return means if draws is None else self.noise.added(means, scales, draws)
+
+    def _pieces(self, vector: Array) -> list[Array]:
+        sizes = [math.prod(shape) for shape in self._shapes]
+        pieces = np.split(vector, np.cumsum(sizes[:-1])) if isinstance(vector, np.ndarray) else split(vector, sizes)
+        return [namespace(piece).reshape(piece, shape) for piece, shape in zip(pieces, self._shapes, strict=True)]
+
+    def named(self, vector: np.ndarray) -> dict[str, np.ndarray]:
+        """Views of a vector that is laid out as the weights are, such as an optimizer's moments."""
+        if vector.shape != self.weights.shape:
+            raise UsageError(f"{_CHANGED}: it had {vector.size:,} weights, and now has {self.weights.shape[0]:,}.")
+        return dict(zip(self.names, self._pieces(vector), strict=True))
+
+    def joined(self, named: Mapping[str, np.ndarray]) -> np.ndarray:
+        """The reverse of `named`."""
+        now = dict(zip(self.names, self._shapes, strict=True))
+        then = {name: array.shape for name, array in named.items()}
+        for name in then | now:
+            if then.get(name) != now.get(name):
+                was, is_ = (list(shapes[name]) if name in shapes else "absent" for shapes in (then, now))
+                raise UsageError(f"{_CHANGED}: the weight {name} was {was}, and is now {is_}.")
+        return np.concatenate([named[name] for name in self.names], axis=None)
 
     def __call__(self, inputs: Arrays, draws: Array | None = None) -> Arrays:
         return self.run(self.split(self.weights, draws), inputs)
@@ -77,3 +104,7 @@ class Network:
         trainable = [by_id[id(variable)] for variable in self.model.trainable_variables]
         fixed = [by_id[id(variable)] for variable in self.model.non_trainable_variables]
         return self.model.stateless_call(trainable, fixed, inputs)[0]
+
+
+def _name(layer: keras.Layer, names: Mapping[int, str]) -> str:
+    return names[id(layer.weights[0])].partition("/")[0]

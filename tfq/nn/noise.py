@@ -1,9 +1,7 @@
-"""Sources of noise for sampling an action: one for acting, one for learning and one for serving."""
+"""Noise for sampling an action inside a graph: one kind for learning and one for serving."""
 
 from collections.abc import Callable
 from typing import Protocol
-
-import numpy as np
 
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
@@ -13,17 +11,6 @@ class Noise(Protocol):
     def normal(self, like: Array) -> Array: ...
 
     def gumbel(self, like: Array) -> Array: ...
-
-
-class NumpyNoise:
-    def __init__(self, random: np.random.Generator) -> None:
-        self._random = random
-
-    def normal(self, like: Array) -> Array:
-        return self._random.standard_normal(like.shape, np.float32)
-
-    def gumbel(self, like: Array) -> Array:
-        return self._random.gumbel(size=like.shape)
 
 
 class GraphNoise:

@@ -16,7 +16,7 @@ class WeightNoise:
     def __init__(self, layers: Sequence[Any], parts: Sequence[Any], std: float) -> None:
         dense = [layer for layer in layers if isinstance(layer, Dense)]
         place = {id(part): index for index, part in enumerate(parts)}
-        self._places = [(place[id(layer.kernel)], place[id(layer.bias)]) for layer in dense]
+        self.places = [(place[id(layer.kernel)], place[id(layer.bias)]) for layer in dense]
         self.size = sum(sum(layer.kernel.shape) for layer in dense)
         self.initial_scales = [
             np.full(part.shape, std * layer.kernel.shape[0] ** -0.5, np.float32)
@@ -28,7 +28,7 @@ class WeightNoise:
         """Equations 10 and 11: a weight's noise is the product of one factor for its input and one for its output."""
         xp, noisy = namespace(draws), list(means)
         factors = xp.sign(draws) * xp.sqrt(abs(draws))
-        for (kernel, bias), kernel_scale, bias_scale in zip(self._places, scales[::2], scales[1::2], strict=True):
+        for (kernel, bias), kernel_scale, bias_scale in zip(self.places, scales[::2], scales[1::2], strict=True):
             rows, columns = kernel_scale.shape
             of_input, of_output, factors = factors[:rows], factors[rows : rows + columns], factors[rows + columns :]
             noisy[kernel] = means[kernel] + kernel_scale * of_input[:, None] * of_output

@@ -15,41 +15,44 @@ def clip_by_norm(gradient: Array, limit: float | None) -> Array:
     return gradient * (limit / tf.maximum(tf.sqrt(tf.reduce_sum(tf.square(gradient))), limit))
 
 
-class Adam:
+class Optimizer:
+    """Its other variables are saved under the names of its attributes."""
+
+    weights: tf.Variable
+
+
+class Adam(Optimizer):
     """Kingma and Ba 2015."""
 
     def __init__(self, weights: tf.Variable, max_norm: float | None = None, epsilon: float = 1e-8) -> None:
-        self._weights, self._max_norm, self._epsilon = weights, max_norm, epsilon
-        self._moments = tf.Variable(tf.zeros_like(weights)), tf.Variable(tf.zeros_like(weights))
+        self.weights, self._max_norm, self._epsilon = weights, max_norm, epsilon
+        self.mean, self.square = tf.Variable(tf.zeros_like(weights)), tf.Variable(tf.zeros_like(weights))
         self.count = tf.Variable(0, dtype=tf.int64)
-        self.variables = {"mean": self._moments[0], "square": self._moments[1], "count": self.count}
 
     @elementwise
     def step(self, gradient: Array, learning_rate: Array) -> None:
         gradient = clip_by_norm(gradient, self._max_norm)
         count = tf.cast(self.count.assign_add(1), tf.float32)
-        mean, square = self._moments
-        mean = mean.assign(0.9 * mean + 0.1 * gradient)
-        square = square.assign(0.999 * square + 0.001 * tf.square(gradient))
+        mean = self.mean.assign(0.9 * self.mean + 0.1 * gradient)
+        square = self.square.assign(0.999 * self.square + 0.001 * tf.square(gradient))
         # The bias corrections are folded into two scalars, which saves two divisions for each weight.
         root_correction = tf.sqrt(1 - 0.999**count)
         step_size = learning_rate * root_correction / (1 - 0.9**count)
-        self._weights.assign_sub(step_size * mean / (tf.sqrt(square) + self._epsilon * root_correction))
+        self.weights.assign_sub(step_size * mean / (tf.sqrt(square) + self._epsilon * root_correction))
 
 
-class RMSprop:
+class RMSprop(Optimizer):
     def __init__(self, weights: tf.Variable, max_norm: float | None, epsilon: float, tf_like: bool = False) -> None:
         """With `tf_like`, as in TensorFlow 1: the mean square starts at 1, and epsilon stands under the root."""
-        self._weights, self._max_norm, self._epsilon, self._tf_like = weights, max_norm, epsilon, tf_like
-        self._square = tf.Variable(tf.ones_like(weights) if tf_like else tf.zeros_like(weights))
-        self.variables = {"square": self._square}
+        self.weights, self._max_norm, self._epsilon, self._tf_like = weights, max_norm, epsilon, tf_like
+        self.square = tf.Variable(tf.ones_like(weights) if tf_like else tf.zeros_like(weights))
 
     @elementwise
     def step(self, gradient: Array, learning_rate: Array) -> None:
         gradient = clip_by_norm(gradient, self._max_norm)
-        square = self._square.assign(0.99 * self._square + 0.01 * tf.square(gradient))
+        square = self.square.assign(0.99 * self.square + 0.01 * tf.square(gradient))
         root = tf.sqrt(square + self._epsilon) if self._tf_like else tf.sqrt(square) + self._epsilon
-        self._weights.assign_sub(learning_rate * gradient / root)
+        self.weights.assign_sub(learning_rate * gradient / root)
 
 
 @elementwise

@@ -5,80 +5,83 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
-from tfq.core.observations import MASK, Observation
+from tfq.core.errors import UsageError
+from tfq.core.observations import MASK, STATE, Observation
 from tfq.core.spec import EnvSpec
 from tfq.data.normalizer import Statistics
 from tfq.nn.acting import Acting
 from tfq.nn.arrays import Array, namespace
+from tfq.nn.body import Body
 from tfq.nn.compiling import choose_xla
-from tfq.nn.distributions import ActionValues, Categorical, Deterministic, Gaussian, SquashedGaussian
-from tfq.nn.features import Features
+from tfq.nn.distributions import Stochastic
+from tfq.nn.heads import Head
 from tfq.nn.network import Arrays, Network
 
 Forward = Callable[[Arrays], Arrays]
 
 
 class Decision(NamedTuple):
-    distribution: Any
+    distribution: Any  # of the head's kind
     value: Array | None
     state: Array | None
 
 
 class Policy:
-    def __init__(
-        self, spec: EnvSpec, features: Features, network: Network, xla: bool, critic: Network | None = None
-    ) -> None:
+    def __init__(self, body: Body, head: Head, critic: Network | None = None) -> None:
         """`critic` is a separate network that values choices. Only the export's `inspect` uses it."""
-        self.critic = critic
-        self.spec, self.features, self.network = spec, features, network
-        self.normalizer = features.normalizer()
-        self.xla = choose_xla(xla, network.has_convolutions)
-        self.outputs = set(network.model.output)
-        self.state_size = network.model.output["state"].shape[-1] if "state" in self.outputs else 0
-        # The learner refreshes this copy after each block, and acting reads it without entering TensorFlow.
-        self.weights = network.weights.numpy().copy()
-        self._acting = Acting(network, self.weights, self._inputs, self.xla)
-
-    @property
-    def can_sample(self) -> bool:
-        return bool(self.outputs & {"logits", "log_std"})
+        _require_fitting(head, body.spec)
+        self.body, self.spec, self.features, self.normalizer = body, body.spec, body.features, body.normalizer
+        self.network, self.critic = Network(head.model, head.noisy_std), critic
+        self._distribution, self.can_sample = head.distribution, issubclass(head.distribution, Stochastic)
+        self.xla = choose_xla(body.wants_xla, self.network.has_convolutions)
+        self.outputs = set(head.model.output)
+        self.state_size = head.model.output["state"].shape[-1] if "state" in self.outputs else 0
+        # The loop refreshes this copy after each block, and acting reads it without entering TensorFlow.
+        self.weights = self.network.weights.numpy().copy()
+        self._acting = Acting(self.network, self.weights, self._acting_inputs, self.xla)
 
     def step(
         self,
-        forward: Forward,
-        statistics: Statistics,
         observation: Observation,
         state: Array | None = None,
         first: Array | None = None,
+        *,
+        network: Forward | None = None,
     ) -> Decision:
-        """Pure, on NumPy arrays or tensors. `state` and `first` are as `RecurrentCore` takes them."""
-        return self._decision(forward(self._inputs(statistics, observation, state, first)), observation)
+        """On a batch of raw observations, through `network` if that is given, such as a target network.
 
-    def _inputs(self, statistics: Statistics, observation: Observation, state: Array, first: Array) -> Arrays:
-        inputs = self.features(observation, statistics)
-        return inputs | {"state": state, "first": first} if self.state_size else inputs
-
-    def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
-        value = outputs["value"][:, 0] if "value" in outputs else None
-        return Decision(self._distribution(outputs, observation.get(MASK)), value, outputs.get("state"))
-
-    def _distribution(self, outputs: Arrays, mask: Array | None) -> Any:
-        if "q_values" in outputs:
-            return ActionValues(outputs["q_values"], mask, outputs.get("atoms"))
-        if isinstance(self.spec.actions, DiscreteActions):
-            return Categorical(outputs["logits"], self.spec.actions.sizes, mask)
-        if "log_std" not in outputs:
-            return Deterministic(outputs["mean"])
-        # An actor-critic needs the exact density of what it did, so its actions are clipped and not squashed.
-        return (Gaussian if "value" in self.outputs else SquashedGaussian)(outputs["mean"], outputs["log_std"])
+        `state` and `first` are as `RecurrentCore` takes them.
+        """
+        inputs = self._with_state(self.body.inputs(observation), state, first)
+        return self._decision((network or self.network)(inputs), observation)
 
     def decide(
         self, observation: Observation, state: np.ndarray | None, first: np.ndarray, draws: np.ndarray | None = None
     ) -> Decision:
-        """The step on a batch of NumPy observations. `draws` are for a noisy network, as `Network` takes them."""
+        """The step for acting, on NumPy arrays. `draws` are for a noisy network, as `Network` takes them."""
         outputs = self._acting((self.normalizer.statistics, observation, state, first[None]), draws)
         return self._decision(outputs, observation)
+
+    def assess(self, inputs: Observation) -> Decision:
+        """As it acts on an export's inputs, and with the value that the learner sees, which acting may leave out."""
+        state, first = inputs.get(STATE), np.zeros(len(next(iter(inputs.values()))), bool)
+        decision = self.decide(inputs, state, first)
+        if self.critic:
+            values = self.critic(self.body.inputs(inputs) | {"choice": decision.distribution.greedy()})
+            return decision._replace(value=np.min([np.mean(quantiles, 1) for quantiles in values.values()], 0))
+        if decision.value is None and "value" in self.outputs:
+            return decision._replace(value=np.asarray(self.step(inputs, state, first[None]).value))
+        return decision
+
+    def _acting_inputs(self, statistics: Statistics, observation: Observation, state: Array, first: Array) -> Arrays:
+        return self._with_state(self.features(observation, statistics), state, first)
+
+    def _with_state(self, inputs: Arrays, state: Array, first: Array) -> Arrays:
+        return inputs | {"state": state, "first": first} if self.state_size else inputs
+
+    def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
+        distribution = self._distribution.of(outputs, observation.get(MASK), self.spec.actions)
+        return Decision(distribution, outputs["value"][:, 0] if "value" in outputs else None, outputs.get("state"))
 
     def to_env(self, choice: Array) -> Array:
         return self.spec.actions.to_env(choice, namespace(choice))
@@ -87,15 +90,30 @@ class Policy:
         return np.zeros((rows, self.state_size), np.float32)
 
     def snapshot(self) -> dict[str, Any]:
-        critic = self.critic.weights.numpy() if self.critic else None
-        return {"weights": self.weights.copy(), "critic": critic, "normalizer": self.normalizer.state()}
+        critic = self.critic.named(self.critic.weights.numpy()) if self.critic else None
+        weights = self.network.named(self.weights.copy())
+        return {"weights": weights, "critic": critic, "normalizer": self.normalizer.state()}
 
     def set_weights(self, weights: np.ndarray) -> None:
         self.network.weights.assign(weights)
         self.weights[:] = weights
 
     def load(self, snapshot: dict[str, Any]) -> None:
-        self.set_weights(snapshot["weights"])
+        self.set_weights(self.network.joined(snapshot["weights"]))
         if self.critic:
-            self.critic.weights.assign(snapshot["critic"])
+            self.critic.weights.assign(self.critic.joined(snapshot["critic"]))
         self.normalizer.restore(snapshot["normalizer"])
+
+
+def _require_fitting(head: Head, spec: EnvSpec) -> None:
+    """An output of another width would broadcast, or choose among other actions, without an error."""
+    kind, outputs, columns = head.distribution, head.model.output, head.distribution.columns(spec.actions)
+    if columns is None:
+        raise UsageError(f"{kind.__name__} cannot stand for {spec.actions.space} actions.")
+    found = {name: list(each.shape[1:]) for name, each in outputs.items()} if isinstance(outputs, dict) else {}
+    for name, width in (dict.fromkeys(kind.outputs, columns) | ({"value": 1} if "value" in found else {})).items():
+        if found.get(name) != [width]:
+            raise UsageError(
+                f"A head with {kind.__name__} needs a dict of outputs whose {name!r} has rows of shape {[width]}. "
+                f"The model gives {found or 'no dict'}."
+            )

@@ -5,19 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from tfq.algorithms.exploration import Explore, WarmUp
-from tfq.config.settings import ReplaySettings, Settings
+from tfq.algorithms.exploration import Explorer
+from tfq.algorithms.registry import find
+from tfq.config.settings import Settings
+from tfq.core.errors import UsageError
 from tfq.core.observations import MASK, STATE, Observation
+from tfq.core.rollout import CHOICE
 from tfq.core.seeding import Stream, generator
 from tfq.nn.policy import Policy
 
-CHOICE = "choice"
-
 
 class Actor:
-    def __init__(self, policy: Policy, explore: Explore, settings: Settings) -> None:
-        self._policy, self.explore, self._n_envs = policy, explore, settings.n_envs
-        self._warm_up = WarmUp(settings, policy.spec.actions) if isinstance(settings, ReplaySettings) else None
+    def __init__(self, policy: Policy, settings: Settings) -> None:
+        algorithm, self._policy, self._n_envs = find(settings.algo), policy, settings.n_envs
+        self.explore, self._warm_up = (
+            algorithm.explorer(settings, policy.spec),
+            algorithm.warm_up(settings, policy.spec),
+        )
+        if type(self.explore) is Explorer and not policy.can_sample:
+            raise UsageError(f"The head of {settings.algo} cannot be sampled, so it needs a method explorer.")
         self._random = generator(settings.seed, Stream.ACTING)
         self.reset()
 

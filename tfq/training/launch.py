@@ -6,9 +6,9 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from tfq.algorithms.registry import require_fit
 from tfq.algorithms.resolve import changed, resolve
-from tfq.config.settings import ReplaySettings, Settings
-from tfq.core.actions import require_fit
+from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
@@ -101,11 +101,8 @@ def begin(
         # A signal is no mistake: the run stays, and resumes from its start.
         folder.unlock()
         raise
-    if isinstance(settings, ReplaySettings) and settings.steps < settings.first_update_step:
-        log.warning(
-            f"The policy will stay untrained: the run ends at step {settings.steps:,}, and learning_starts and "
-            f"train_freq put the first update at step {settings.first_update_step:,}."
-        )
+    for caution in settings.cautions():
+        log.warning(caution)
     return training
 
 
@@ -172,7 +169,7 @@ def require_trainable(settings: Settings, is_new: bool = True) -> None:
     kind = automatic_kind(recipe, n_envs) if settings.vec_env == "auto" else settings.vec_env
     with closing(Environments(settings, recipe, n_envs, kind, is_new)) as environments:
         if is_new:
-            require_fit(settings.algo, environments.envs.spec.actions)
+            require_fit(settings.algo, environments.envs.spec)
 
 
 def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
@@ -199,7 +196,7 @@ def _open(
     environments = Environments(settings, recipe, *((1, "sync") if ray else (settings.n_envs, kind)), is_new)
     try:
         if is_new:
-            require_fit(settings.algo, environments.envs.spec.actions)
+            require_fit(settings.algo, environments.envs.spec)
         cluster = Cluster(ray, settings) if ray else None
         from tfq.training.training import Training
 

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from tfq.config.settings import Settings
-from tfq.config.values import scheduled
 from tfq.core.rollout import Episode
 from tfq.envs.episodes import SUCCESS
 from tfq.storage.folder import RunFolder
 from tfq.storage.monitor import Monitor
+from tfq.training.listener import Listener
 from tfq.training.loop import Loop, Round
 from tfq.training.report import Report
 from tfq.training.summaries import Summaries
@@ -25,7 +25,7 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 _FEWEST_REPORTS = 100
 
 
-class Logbook:
+class Logbook(Listener):
     def __init__(self, folder: RunFolder, settings: Settings, loop: Loop, state: dict[str, Any] | None) -> None:
         state = state or {"events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
         self._settings, self._loop = settings, loop
@@ -50,7 +50,7 @@ class Logbook:
     def mean_return(self) -> float:
         return sum(episode.total_reward for episode in self.recent) / len(self.recent)
 
-    def record(self, round_: Round) -> None:
+    def after_round(self, round_: Round) -> None:
         self._learned += round_.learned
         if round_.rollout:
             self._scalars |= round_.rollout.summaries
@@ -61,6 +61,12 @@ class Logbook:
             for key in sorted(self._unseen_keys.difference(*(episode.info for episode in round_.episodes))):
                 log.warning(f"info_keys names {key!r}, but the first episode's last info had no such number.")
             self._unseen_keys.clear()
+
+    def before_round(self) -> Report | None:
+        return self.report({}) if self.is_due else None
+
+    def at_end(self) -> Report | None:
+        return self.report({}) if self.has_news else None
 
     @property
     def has_news(self) -> bool:
@@ -76,7 +82,7 @@ class Logbook:
         step, now, scalars = self._loop.step, time.monotonic(), dict(evaluation)
         if self.has_news:
             scalars |= self._scalars | self._episode_scalars() | self._training_scalars()
-            scalars |= self._loop.experience.summaries() | self._loop.memory.summaries()
+            scalars |= self._loop.source.summaries() | self._loop.memory.summaries()
             if step > self._speed_from:
                 scalars["time/fps"] = (step - self._speed_from) / (now - self._reported_at)
                 scalars |= self._time_scalars(now - self._reported_at, step - self._speed_from)
@@ -112,13 +118,13 @@ class Logbook:
         metrics = np.concatenate([each.metrics for each in self._learned])
         means = np.average(metrics, 0, np.concatenate([each.taken for each in self._learned]))
         scalars = {f"train/{name}": float(mean) for name, mean in zip(self._learned[0].names, means, strict=True)}
-        scalars["train/learning_rate"] = scheduled(self._settings.learning_rate, self._loop.memory.progress)
+        scalars["train/learning_rate"] = self._learned[-1].learning_rate
         if self._settings.normalize_reward:
             scalars["train/reward_scale"] = self._loop.memory.reward_scale.value
         return scalars
 
     def state(self) -> dict[str, Any]:
-        return {
+        state = {
             "monitor": self._monitor.sync(),
             "events": self.summaries.sync(),
             "recent": list(self.recent),
@@ -126,6 +132,7 @@ class Logbook:
             "seconds": self.seconds,
             "reported": self._reported_step,
         }
+        return {"logbook": state}
 
     def close(self) -> None:
         self._monitor.close()

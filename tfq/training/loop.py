@@ -7,25 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.algorithms.registry import Agent, make_agent
-from tfq.config.settings import OnPolicySettings, ReplaySettings, Settings
+from tfq.algorithms.building import make_learner
+from tfq.algorithms.registry import find
+from tfq.config.settings import Settings
 from tfq.core.errors import RunError
 from tfq.core.observations import is_finite
 from tfq.core.rollout import Episode, Rollout
 from tfq.core.spec import EnvSpec
-from tfq.data.normalizer import RewardScale
-from tfq.data.replay_memory import ReplayMemory
-from tfq.data.rollout_memory import RolloutMemory
 from tfq.envs.transforms import Transform
-from tfq.nn.backend import tf
-from tfq.training.source import Experience
+from tfq.training.priorities import Scorer
+from tfq.training.source import Source
 from tfq.training.transforming import as_learned
-from tfq.training.updater import Learned, Learner
+from tfq.training.updater import Learned, Updater
 
 # A slow environment must not hold up the logs, the progress bar or a signal until its rollout is full.
 _SECONDS_BETWEEN_ROUNDS = 0.25
-
-MakeExperience = Callable[[Agent, RewardScale], Experience]
 
 
 class Round(NamedTuple):
@@ -36,18 +32,21 @@ class Round(NamedTuple):
 
 class Loop:
     def __init__(
-        self, settings: Settings, spec: EnvSpec, make_experience: MakeExperience, transforms: Sequence[Transform] = ()
+        self,
+        settings: Settings,
+        spec: EnvSpec,
+        make_source: Callable[["Loop"], Source],
+        transforms: Sequence[Transform] = (),
     ) -> None:
         self._transforms = transforms
-        self.agent = make_agent(settings, spec)
-        self.policy = self.agent.policy
-        self.memory = _make_memory(settings, self.agent)
-        self.learner = Learner(self.agent, self.memory.draw)
-        self.experience = make_experience(self.agent, self.memory.reward_scale)
+        self.learner = make_learner(settings, spec)
+        self.policy, self.memory = self.learner.policy, find(settings.algo).memory(settings, spec)
+        self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
+        self.source = make_source(self)
 
     @property
     def step(self) -> int:
-        return self.experience.step
+        return self.source.step
 
     def __iter__(self) -> Iterator[Round]:
         return self.rounds(nullcontext)
@@ -56,12 +55,12 @@ class Loop:
         """Never ends. The state can be saved between any two rounds. Environments step inside `collecting()`."""
         while True:
             with collecting():
-                played = self.experience.advance(self.memory.segment(self.step), _SECONDS_BETWEEN_ROUNDS)
+                played = self.source.collect(self.memory.segment(self.step), _SECONDS_BETWEEN_ROUNDS)
             if played is None:
-                yield Round(self.experience.pop_episodes(), None, [])
+                yield Round(self.source.pop_episodes(), None, [])
                 continue
             rollout = as_learned(played, self._transforms, self.policy.spec.actions)
-            yield Round(self.experience.pop_episodes(), rollout, self._learn_from(rollout, played))
+            yield Round(self.source.pop_episodes(), rollout, self._learn_from(rollout, played))
 
     def _learn_from(self, rollout: Rollout, played: Rollout) -> list[Learned]:
         # The learner should see observations as the actor did, so the statistics move afterwards.
@@ -69,15 +68,15 @@ class Loop:
         normalizer, blocks, resumed = self.policy.normalizer, [], perf_counter()
         if was_blank := normalizer.is_blank:
             normalizer.observe(played)
-        for _ in self.memory.add(rollout, self.step):
-            self.learner.seconds["memory"] += perf_counter() - resumed
-            blocks.append(learned := self.learner.learn())
+        for step in self.memory.add(rollout, self.step, self._score):
+            self.updater.seconds["memory"] += perf_counter() - resumed
+            blocks.append(learned := self.updater.learn(step))
             self._require_finite(learned)
             resumed = perf_counter()
             self.memory.feed_back(learned.errors)
         if not was_blank:
             normalizer.observe(played)
-        self.learner.seconds["memory"] += perf_counter() - resumed
+        self.updater.seconds["memory"] += perf_counter() - resumed
         return blocks
 
     def _require_finite(self, learned: Learned) -> None:
@@ -93,8 +92,8 @@ class Loop:
 
     def pop_seconds(self) -> dict[str, float]:
         """The time that each part has taken since the last call."""
-        learning, self.learner.seconds = self.learner.seconds, dict.fromkeys(self.learner.seconds, 0.0)
-        return self.experience.pop_seconds() | learning
+        learning, self.updater.seconds = self.updater.seconds, dict.fromkeys(self.updater.seconds, 0.0)
+        return self.source.pop_seconds() | learning
 
     def snapshot(self) -> dict[str, Any]:
         """What an export needs of the policy as it is now."""
@@ -102,22 +101,17 @@ class Loop:
 
     def state(self) -> dict[str, Any]:
         return {
-            "agent": tf.nest.map_structure(lambda variable: np.asarray(variable.numpy()), self.agent.variables),
+            "learner": self.updater.variables.state(),
+            "updates": self.updater.updates,
             "memory": self.memory.state(),
             "reward_scale": self.memory.reward_scale.state(),
-            **self.experience.state(),
+            **self.source.state(),
         }
 
     def restore(self, state: dict[str, Any], snapshot: dict[str, Any]) -> None:
-        tf.nest.map_structure(lambda variable, value: variable.assign(value), self.agent.variables, state["agent"])
         self.policy.load(snapshot)
+        self.updater.variables.restore(state["learner"])
+        self.updater.updates = state["updates"]
         self.memory.restore(state["memory"])
         self.memory.reward_scale.restore(state["reward_scale"])
-        self.experience.restore(state)
-
-
-def _make_memory(settings: Settings, agent: Any) -> ReplayMemory | RolloutMemory:
-    if isinstance(settings, ReplaySettings):
-        return ReplayMemory(settings, agent.policy, agent.td_errors)
-    assert isinstance(settings, OnPolicySettings)
-    return RolloutMemory(settings, agent.policy, epochs=getattr(settings, "n_epochs", 1))
+        self.source.restore(state)

@@ -19,7 +19,7 @@ from tfq.storage.folder import RunFolder
 from tfq.storage.recipes import played_on, selection_recipe, training_recipe
 
 if TYPE_CHECKING:
-    from tfq.nn.policy import Policy
+    pass
 
 log = logging.getLogger(__name__)
 
@@ -64,30 +64,19 @@ def export_run(
     return base / export_state(settings, state, base.absolute(), checkpoint, gate).name
 
 
-def require_same_layout(state: dict[str, Any], policy: "Policy") -> None:
-    """Networks of format 1 followed Keras's global setting, which decides the order in which an array is flattened."""
-    from tfq.nn.backend import keras
-
-    is_flattened = any(len(feature.shape) > 1 for feature in policy.features.by_input.values())
-    if state.get("format") == 1 and is_flattened and keras.config.image_data_format() == "channels_first":
-        raise UsageError(
-            "This run has format 1, whose weights depend on Keras's image_data_format, and that is channels_first. If "
-            "it was so in training too, go on with the tfq that made the run. Otherwise set it to channels_last."
-        )
-
-
 def export_state(
     settings: Settings, state: dict[str, Any], base: Path, checkpoint: str | None = None, gate: Any = None
 ) -> Path:
-    from tfq.algorithms.registry import make_agent
+    from tfq.algorithms.building import make_learner
     from tfq.exporting.publishing import export
+    from tfq.training.migration import migrate
 
     # The checkpoint may be older than the run's move to another environment.
     settings = settings.model_copy(update={"env": state.get("env", settings.env)})
     wants_best = checkpoint == "best" if checkpoint else bool(settings.eval_freq)
-    snapshot = (wants_best and state["selection"]["best"]) or state["last"]
-    policy = make_agent(settings, EnvSpec.from_json(state["spec"])).policy
-    require_same_layout(state, policy)
+    learner = make_learner(settings, EnvSpec.from_json(state["spec"]))
+    migrate(state, learner)
+    policy, snapshot = learner.policy, (wants_best and state["selection"]["best"]) or state["last"]
     policy.load(snapshot)
     scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}
     if "mean_return" in snapshot:

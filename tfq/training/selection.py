@@ -2,49 +2,43 @@
 
 import logging
 import math
-from collections.abc import Callable, Mapping
+import time
+from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 from tfq.config.settings import Settings
-from tfq.core.observations import STATE
 from tfq.core.seeding import Stream
-from tfq.evaluation.playing import Evaluation, episode_seeds, play, require_same_spaces, warn_of_cap
-from tfq.nn.policy import Policy
-from tfq.serving.description import Description
+from tfq.evaluation.playing import Evaluation, episode_seeds, play, warn_of_cap
 from tfq.serving.loaded import LoadedPolicy
 from tfq.storage.recipes import played_on
 from tfq.training.environments import Environments
+from tfq.training.listener import Listener
+from tfq.training.live import LiveModel
+from tfq.training.logbook import Logbook
 from tfq.training.loop import Loop
+from tfq.training.report import Report
+from tfq.training.signals import HeldSignals, SignalReceived
+from tfq.training.source import LocalSource
 
 log = logging.getLogger(__name__)
 
 
-class _LiveModel:
-    """The policy in training, behind the greedy signature of its future export."""
-
-    def __init__(self, policy: Policy, settings: Settings) -> None:
-        self._policy, self.description = policy, Description.of(settings, policy, {})
-        self._not_first = np.zeros(1, bool)
-
-    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        decision = self._policy.decide(dict(inputs), inputs.get(STATE), self._not_first)
-        return {"action": self._policy.to_env(decision.distribution.greedy()), STATE: decision.state}
-
-    def close(self) -> None:
-        """The loop owns the policy."""
-
-
-class Selection:
+class Selection(Listener):
     def __init__(
-        self, settings: Settings, environments: Environments, loop: Loop, state: dict[str, Any] | None
+        self,
+        settings: Settings,
+        environments: Environments,
+        loop: Loop,
+        logbook: Logbook,
+        signals: HeldSignals,
+        save: Callable[[], Any],
+        state: dict[str, Any] | None,
     ) -> None:
         self._settings, self._player, self._loop = settings, environments.judge, loop
+        self._logbook, self._signals, self._save = logbook, signals, save
+        self._disturbs = environments.is_disturbed_by_judge
         self._played_on = played_on(environments.judged_on.env, environments.judged_on.kwargs)
-        if self._player:
-            require_same_spaces(loop.policy.spec, self._player.spec)
-        self._policy = LoadedPolicy(_LiveModel(loop.policy, settings))
+        self._policy = LoadedPolicy(LiveModel(settings, loop))
         # The same episodes each time, so that two policies' scores differ by the policies alone.
         self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
         state = state or {"step": 0, "latest": None, "best": None}
@@ -53,17 +47,36 @@ class Selection:
         self.best: dict[str, Any] | None = state["best"]
         self._is_best_confirmed = self._has_warned = False
 
-    def is_due(self, at_end: bool) -> bool:
-        every, step = self._settings.eval_freq, self._loop.step
-        return bool(every) and (step > self._step if at_end else step // every > self._step // every)
+    def between_segments(self) -> Report | None:
+        every = self._settings.eval_freq
+        return self._report() if every and self._loop.step // every > self._step // every else None
 
-    def evaluate(self, each_step: Callable[[], None]) -> dict[str, float]:
-        result = self._play(each_step)
+    def at_end(self) -> Report | None:
+        return self._report() if self._settings.eval_freq and self._loop.step > self._step else None
+
+    def _report(self) -> Report:
+        try:
+            started = time.monotonic()
+            with self._signals.in_environment():
+                scores = self._evaluate()
+                if self._disturbs and isinstance(self._loop.source, LocalSource):
+                    self._loop.source.replay()
+            self._logbook.evaluation_seconds += time.monotonic() - started
+            return self._logbook.report(scores)
+        except SignalReceived:
+            raise
+        except Exception:
+            # Evaluation changes nothing in the training state, so its failure need not cost any.
+            self._save()
+            raise
+
+    def _evaluate(self) -> dict[str, float]:
+        result = self._play()
         if result.capped and not self._has_warned:
             self._has_warned = True
             warn_of_cap(result, "eval_max_steps")
         if self.best and result.mean_return < self.best["mean_return"] and not self._is_best_confirmed:
-            self._score_again(self.best, each_step)
+            self._score_again(self.best)
         self._step, self.latest, self._is_best_confirmed = self._loop.step, result.mean_return, True
         # A tie goes to the later policy, which has learned from more.
         if self.best is None or self.latest >= self.best["mean_return"]:
@@ -72,16 +85,18 @@ class Selection:
         scalars = {"eval/mean_reward": result.mean_return, "eval/mean_ep_length": result.mean_length}
         return scalars if result.success_rate is None else scalars | {"eval/success_rate": result.success_rate}
 
-    def _play(self, each_step: Callable[[], None]) -> Evaluation:
+    def _play(self) -> Evaluation:
         assert self._player
-        return play(self._policy, self._player, self._seeds, self._settings.eval_max_steps, each_step=each_step)
+        return play(
+            self._policy, self._player, self._seeds, self._settings.eval_max_steps, each_step=self._signals.heed
+        )
 
-    def _score_again(self, best: dict[str, Any], each_step: Callable[[], None]) -> None:
+    def _score_again(self, best: dict[str, Any]) -> None:
         """The environment's code or data may have changed since an earlier sitting, under the same name."""
         policy, current = self._loop.policy, self._loop.snapshot()
         try:
             policy.load(best)
-            score = self._play(each_step).mean_return
+            score = self._play().mean_return
         finally:
             policy.load(current)
         if not math.isclose(score, best["mean_return"], rel_tol=1e-3):
@@ -92,4 +107,4 @@ class Selection:
         best["mean_return"] = score
 
     def state(self) -> dict[str, Any]:
-        return {"step": self._step, "latest": self.latest, "best": self.best}
+        return {"selection": {"step": self._step, "latest": self.latest, "best": self.best}}

@@ -1,25 +1,27 @@
 """Where the loop's experience comes from."""
 
+import math
 from typing import Any, Protocol
 
-from tfq.algorithms.registry import Agent
 from tfq.config.settings import Settings
 from tfq.core.observations import Observation
 from tfq.core.rollout import Episode, Rollout
+from tfq.data.memory import Segment
 from tfq.envs.collector import Collector
 from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
 from tfq.envs.vector import Envs
+from tfq.nn.policy import Policy
 from tfq.training.actor import Actor
 
 
-class Experience(Protocol):
+class Source(Protocol):
     @property
     def step(self) -> int: ...
 
     @property
     def is_between_segments(self) -> bool: ...
 
-    def advance(self, segment: dict[str, int], seconds: float) -> Rollout | None:
+    def collect(self, segment: Segment, seconds: float) -> Rollout | None:
         """The segment that the memory asks for, or None if time runs out first. The next call goes on with it."""
 
     def pop_episodes(self) -> list[Episode]: ...
@@ -39,11 +41,11 @@ class Experience(Protocol):
     def close(self) -> None: ...
 
 
-class LocalExperience:
+class LocalSource:
     """From environments that this process steps."""
 
-    def __init__(self, settings: Settings, agent: Agent, envs: Envs) -> None:
-        self.actor, info_keys = Actor(agent.policy, agent.explorer(), settings), settings.info_keys
+    def __init__(self, settings: Settings, policy: Policy, envs: Envs) -> None:
+        self.actor, info_keys = Actor(policy, settings), settings.info_keys
         transforms: list[Transform] = [clip_rewards] if settings.clip_rewards else []
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
@@ -57,8 +59,8 @@ class LocalExperience:
     def is_between_segments(self) -> bool:
         return not self.collector._rows
 
-    def advance(self, segment: dict[str, int], seconds: float) -> Rollout | None:
-        return self.collector._advance(**segment, seconds=seconds)
+    def collect(self, segment: Segment, seconds: float) -> Rollout | None:
+        return self.collector._advance(segment.rows or math.inf, segment.until_step or math.inf, seconds)
 
     def pop_episodes(self) -> list[Episode]:
         return self.collector.pop_episodes()

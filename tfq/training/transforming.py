@@ -8,9 +8,8 @@ import numpy as np
 
 from tfq.core.actions import ActionSpec
 from tfq.core.errors import UsageError
-from tfq.core.rollout import Rollout
+from tfq.core.rollout import CHOICE, Rollout
 from tfq.envs.transforms import Transform, transformed
-from tfq.training.actor import CHOICE
 
 
 def as_learned(played: Rollout, transforms: Sequence[Transform], actions: ActionSpec) -> Rollout:

@@ -1,36 +1,31 @@
-"""Turns an agent's single update into one compiled call for a whole block of them."""
+"""Turns a learner's single update into one compiled call for a whole block of them."""
 
-from collections.abc import Callable
 from time import perf_counter
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.algorithms.learner import Clock, Learner
+from tfq.algorithms.variables import Variables
+from tfq.config.settings import Settings
+from tfq.config.values import scheduled
+from tfq.core.errors import UsageError
+from tfq.data.memory import Memory
+from tfq.data.normalizer import Statistics
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.compiling import unfused
-from tfq.nn.policy import Policy
 from tfq.training.pipeline import Pipeline
+from tfq.training.repeatable import require_repeatable
 
 
 class Block(NamedTuple):
-    shared: dict[str, Any]  # what every update sees
-    batches: Any  # arrays of shape [K, ...], one slice for each update
+    """The arguments of one compiled call."""
 
-
-class Update(NamedTuple):
-    metrics: dict[str, Array]
-    errors: Array = ()  # for each sample, where the memory keeps priorities
-    taken: Array = 1.0  # 0 for a skipped update, whose metrics do not count
-
-
-class Learns(Protocol):
-    policy: Policy
-
-    def prepare(self, shared: dict[str, Any]) -> dict[str, Any]:
-        """Runs once for each block, before its updates."""
-
-    def update(self, batch: Any, shared: dict[str, Any]) -> Update: ...
+    clock: Clock
+    statistics: Statistics
+    reward_scale: float
+    drawn: Any
 
 
 class Learned(NamedTuple):
@@ -38,21 +33,31 @@ class Learned(NamedTuple):
     metrics: np.ndarray  # [K, names]
     taken: np.ndarray  # [K]
     errors: np.ndarray  # [K, batch]
+    learning_rate: float
 
 
-class Learner:
-    def __init__(self, agent: Learns, draw: Callable[[], Block]) -> None:
-        self._agent, self._draw = agent, draw
+class Updater:
+    def __init__(self, settings: Settings, learner: Learner, memory: Memory) -> None:
+        self._learner, self._memory, self._steps = learner, memory, settings.steps
+        self.variables, self.updates = Variables(learner), 0
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
-        self._names: list[str] = []
+        schedules = {key: getattr(settings, key) for key in settings.schedules()}
+        # The rate is always an argument, since it may be set while the run goes on.
+        self._fixed = {
+            key: value for key, value in schedules.items() if key != "learning_rate" and not isinstance(value, str)
+        }
+        self.schedules = {key: value for key, value in schedules.items() if key not in self._fixed}
 
-    def learn(self) -> Learned:
+    def learn(self, step: int) -> Learned:
         """Draws a block, applies its updates, and hands the new weights to the acting policy."""
+        progress = min(1.0, step / self._steps)
+        rates = {key: scheduled(schedule, np.float32(progress)) for key, schedule in self.schedules.items()}
+        self._clock = Clock(step, self.updates, progress, rates)
         if self._pipeline is None:
-            self._pipeline = Pipeline(self._timed_draw)
-            self._run = self._pipeline.compile(self._run_block, self._agent.policy.xla)
-        weights, count = self._agent.policy.weights, len(self._names)
+            self._pipeline = Pipeline(self._draw)
+            self._run = self._pipeline.compile(self._run_block, self._learner.policy.xla)
+        weights, count = self._learner.policy.weights, len(self._names)
         started = perf_counter()
         packed = next(self._pipeline)
         arrived = perf_counter()
@@ -60,12 +65,14 @@ class Learner:
         self.seconds["pipeline"] += arrived - started
         self.seconds["update"] += perf_counter() - arrived
         weights[:] = results[: len(weights)]
+        self.updates += self._count
         rows = results[len(weights) :].reshape(self._count, -1).copy()
-        return Learned(self._names, rows[:, :count], rows[:, count], rows[:, count + 1 :])
+        rate = float(rates["learning_rate"])
+        return Learned(self._names, rows[:, :count], rows[:, count], rows[:, count + 1 :], rate)
 
-    def _timed_draw(self) -> Block:
-        started = perf_counter()
-        block = self._draw()
+    def _draw(self) -> Block:
+        started, memory = perf_counter(), self._memory
+        block = Block(self._clock, self._learner.policy.normalizer.statistics, memory.reward_scale.value, memory.draw())
         spent = perf_counter() - started
         self.seconds["memory"] += spent
         # But for the first, a draw happens inside the pipeline's own time.
@@ -73,33 +80,31 @@ class Learner:
         return block
 
     def _run_block(self, block: Block) -> Array:
-        self._count = tf.nest.flatten(block.batches)[0].shape[0]
-        shared = self._agent.prepare(block.shared)
+        learner = self._learner
+        clock = block.clock._replace(scheduled={**block.clock.scheduled, **self._fixed})
 
         def update(k: Array) -> Array:
             """All of an update's results go in one row, so that the loop carries a single tensor."""
-            done = self._agent.update(tf.nest.map_structure(lambda each: each[k], block.batches), shared)
-            self._names = list(done.metrics)
-            return tf.concat([tf.stack([*done.metrics.values(), done.taken]), tf.reshape(done.errors, [-1])], 0)
+            done = learner.update(batches.at(k), clock._replace(updates=clock.updates + tf.cast(k, tf.int64)))
+            values = {name: value * block.reward_scale for name, value in done.values.items()}
+            metrics = _scalars({**done.metrics, **values, **batches.metrics})
+            self._names = list(metrics)
+            return tf.concat([tf.stack([*metrics.values(), done.taken]), tf.reshape(done.errors, [-1])], 0)
 
-        if self._count == 1:
-            rows = update(0)
-        else:
-            rows = tf.map_fn(update, tf.range(self._count), parallel_iterations=1, fn_output_signature=tf.float32)
-        return tf.concat([unfused(self._agent.policy.network.weights), unfused(tf.reshape(rows, [-1]))], 0)
-
-
-def when(condition: Array | bool, action: Callable[[], Any]) -> None:
-    """An `if` in the graph, for an action that only changes variables. `True` adds no branch."""
-
-    def branch() -> None:
-        action()
-
-    if condition is True:
-        action()
-    else:
-        tf.cond(condition, branch, lambda: None)
+        with learner.policy.body.tracing_with(block.statistics):
+            batches = learner.prepare(block.drawn, clock)
+            self._count = batches.updates
+            if self._count == 1:
+                rows = update(0)
+            else:
+                rows = tf.map_fn(update, tf.range(self._count), parallel_iterations=1, fn_output_signature=tf.float32)
+        require_repeatable(learner, self.variables)
+        return tf.concat([unfused(learner.policy.network.weights), unfused(tf.reshape(rows, [-1]))], 0)
 
 
-def every(interval: int, count: Array) -> Array | bool:
-    return True if interval == 1 else count % interval == 0
+def _scalars(metrics: dict[str, Array]) -> dict[str, Array]:
+    scalars = {name: tf.cast(value, tf.float32) for name, value in metrics.items()}
+    for name, value in scalars.items():
+        if value.shape.rank:
+            raise UsageError(f"The metric {name} must be one number, and has the shape {value.shape}.")
+    return scalars

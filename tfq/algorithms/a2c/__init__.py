@@ -1,0 +1,27 @@
+"""Advantage actor-critic: the synchronous form of Mnih et al. 2016."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from tfq.algorithms.a2c.settings import A2CSettings
+from tfq.algorithms.algorithm import RolloutAlgorithm, SearchSpace
+from tfq.core.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+
+class A2C(RolloutAlgorithm):
+    Settings, rank = A2CSettings, 2
+    presets = Path(__file__).with_name("presets.yaml")
+    search_space: ClassVar[SearchSpace] = RolloutAlgorithm.search_space | {
+        "n_steps": [5, 8, 16, 32, 64],
+        "gae_lambda": [0.8, 0.9, 0.95, 1.0],
+        "ent_coef": {"low": 1e-5, "high": 0.05, "log": True},
+        "normalize_advantage": [False, True],
+    }
+
+    def learner(self, settings: A2CSettings, spec: EnvSpec) -> "Learner":
+        from tfq.algorithms.a2c.learner import A2CLearner
+
+        return A2CLearner(settings, spec)

@@ -1,0 +1,37 @@
+"""Deep Q-learning (Mnih et al. 2015). With every switch on, it is Rainbow (Hessel et al. 2018)."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from tfq.algorithms.algorithm import ReplayAlgorithm, SearchSpace
+from tfq.algorithms.dqn.settings import DQNSettings
+from tfq.algorithms.exploration import EpsilonGreedy, Explorer
+from tfq.core.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+
+class DQN(ReplayAlgorithm):
+    Settings, rank = DQNSettings, 1
+    presets = Path(__file__).with_name("presets.yaml")
+    search_space: ClassVar[SearchSpace] = ReplayAlgorithm.search_space | {
+        "layer_norm": [False, True],
+        "batch_size": [32, 64, 128, 256],
+        "n_steps": [1, 3, 5, 10],
+        "target_update_interval": {"low": 50, "high": 5000, "log": True},
+        "exploration_fraction": {"low": 0.02, "high": 0.5, "log": True},
+        "exploration_final_eps": {"low": 0.01, "high": 0.2, "log": True},
+    }
+
+    def learner(self, settings: DQNSettings, spec: EnvSpec) -> "Learner":
+        from tfq.algorithms.dqn.learner import DQNLearner
+
+        return DQNLearner(settings, spec)
+
+    def refuses(self, spec: EnvSpec) -> str | None:
+        return None if spec.actions.space == "Discrete" else "it needs Discrete actions"
+
+    def explorer(self, settings: DQNSettings, spec: EnvSpec) -> Explorer:
+        start, end = settings.exploration_initial_eps, settings.exploration_final_eps
+        return EpsilonGreedy(spec.actions, start, end, settings.exploration_fraction * settings.steps)

@@ -1,55 +1,47 @@
-"""Proximal policy optimization (Schulman et al. 2017)."""
+"""The update of PPO."""
 
-from typing import Any
-
-from tfq.algorithms.actor_critic import actor_critic_policy, assess_rollout, diagnostics, revisit
-from tfq.algorithms.exploration import Explore
-from tfq.config.settings import PPOSettings
-from tfq.config.values import scheduled
+from tfq.algorithms.actor_critic import ActorCriticLearner
+from tfq.algorithms.learner import Clock, Minibatches, Update, when
+from tfq.algorithms.ppo.settings import PPOSettings
+from tfq.algorithms.rollouts import Rows
 from tfq.core.spec import EnvSpec
-from tfq.data.rollout_memory import Picks
+from tfq.data.rollout_memory import Trajectory
 from tfq.losses.objectives import clipped_surrogate, mean_where
 from tfq.nn.arrays import Array, clip
 from tfq.nn.backend import tf
 from tfq.nn.optimizers import Adam
-from tfq.training.updater import Update, when
 
 
-class PPO:
+class PPOLearner(ActorCriticLearner):
+    settings: PPOSettings
+
     def __init__(self, settings: PPOSettings, spec: EnvSpec) -> None:
-        self.settings = settings
-        self.policy = actor_critic_policy(settings, spec)
-        self.weights = self.policy.network.weights
-        self.optimizer = Adam(self.weights, settings.max_grad_norm, epsilon=1e-5)
-        self.variables = {"weights": self.weights, "optimizer": self.optimizer.variables}
-        self._within_kl = tf.Variable(True)
+        super().__init__(settings, spec)
+        self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm, epsilon=1e-5)
+        self.within_kl = tf.Variable(True)
 
-    def explorer(self) -> Explore:
-        return Explore()
+    def prepare(self, drawn: Trajectory, clock: Clock) -> Minibatches:
+        self.within_kl.assign(True)
+        return super().prepare(drawn, clock)
 
-    def prepare(self, shared: dict[str, Any]) -> dict[str, Any]:
-        self._within_kl.assign(True)
-        return assess_rollout(self.policy, shared, self.settings.gae_lambda)
-
-    def update(self, picks: Picks, shared: dict[str, Any]) -> Update:
-        settings, progress = self.settings, shared["progress"]
-        clip_range = scheduled(settings.clip_range, progress)
+    def update(self, batch: Rows, clock: Clock) -> Update:
+        settings, real, targets, advantage = self.settings, batch.real, batch.targets, self._advantage(batch)
+        clip_range, reach = clock.scheduled["clip_range"], clock.scheduled["clip_range_vf"]
         with tf.GradientTape() as tape:
-            batch, decision = revisit(self.policy, picks, shared, settings.normalize_advantage)
-            log_ratio = tf.where(batch.real, decision.distribution.log_prob(batch.choice) - batch.old_log_prob, 0.0)
+            decision = self.policy.step(batch.observation, batch.state, batch.first)
+            log_ratio = tf.where(real, decision.distribution.log_prob(batch.choice) - targets.old_log_prob, 0.0)
             ratio, value = tf.exp(log_ratio), decision.value
-            if settings.clip_range_vf is not None:
-                reach = scheduled(settings.clip_range_vf, progress)
-                value = clip(value, batch.old_value - reach, batch.old_value + reach)
-            policy_loss = mean_where(batch.real, clipped_surrogate(ratio, batch.advantage, clip_range))
-            value_loss = mean_where(batch.real, tf.square(batch.target - value))
-            entropy_loss = -mean_where(batch.real, decision.distribution.entropy())
+            if reach is not None:
+                value = clip(value, targets.old_value - reach, targets.old_value + reach)
+            policy_loss = mean_where(real, self.policy_loss(ratio, advantage, clip_range))
+            value_loss = mean_where(real, self.value_loss(targets.value - value))
+            entropy_loss = -mean_where(real, decision.distribution.entropy())
             loss = policy_loss + settings.vf_coef * value_loss + settings.ent_coef * entropy_loss
-        gradient, learning_rate = tape.gradient(loss, self.weights), scheduled(settings.learning_rate, progress)
-        approx_kl = mean_where(batch.real, ratio - 1 - log_ratio)
+        gradient = tape.gradient(loss, self.policy.network.weights)
+        approx_kl = mean_where(real, ratio - 1 - log_ratio)
 
-        taken = tf.cast(self._within_kl, tf.float32)
-        when(self._may_go_on(approx_kl), lambda: self.optimizer.step(gradient, learning_rate))
+        taken = tf.cast(self.within_kl, tf.float32)
+        when(self._may_go_on(approx_kl), lambda: self.optimizer.step(gradient, clock.learning_rate))
 
         metrics = {
             "loss": loss,
@@ -57,13 +49,16 @@ class PPO:
             "value_loss": value_loss,
             "entropy_loss": entropy_loss,
             "approx_kl": approx_kl,
-            "clip_fraction": mean_where(batch.real, tf.cast(tf.abs(ratio - 1) > clip_range, tf.float32)),
+            "clip_fraction": mean_where(real, tf.cast(tf.abs(ratio - 1) > clip_range, tf.float32)),
         }
-        return Update(metrics | diagnostics(decision, batch, shared), taken=taken)
+        return Update(metrics | self._spread(decision, batch), taken=taken)
+
+    def policy_loss(self, ratio: Array, advantage: Array, clip_range: Array) -> Array:
+        return clipped_surrogate(ratio, advantage, clip_range)
 
     def _may_go_on(self, approx_kl: Array) -> Array | bool:
         """Once the policy has moved too far, the rest of this rollout's updates are dropped."""
         if self.settings.target_kl is None:
             return True
         # The margin of 1.5 is Stable-Baselines3's.
-        return self._within_kl.assign(self._within_kl & (approx_kl <= 1.5 * self.settings.target_kl))
+        return self.within_kl.assign(self.within_kl & (approx_kl <= 1.5 * self.settings.target_kl))

@@ -1,100 +1,92 @@
-"""Soft actor-critic (Haarnoja et al. 2018), and with quantile critics TQC (Kuznetsov et al. 2020)."""
+"""The update of SAC."""
 
 import math
-from typing import Any
 
 from tfq.algorithms.critics import Critics
-from tfq.algorithms.exploration import ActionNoise
-from tfq.config.settings import SACSettings
-from tfq.config.values import scheduled
-from tfq.core.seeding import Stream, integer_seed
+from tfq.algorithms.learner import Clock, Learner, Update, every, when
+from tfq.algorithms.sac.settings import SACSettings
+from tfq.algorithms.variables import Part
 from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch
 from tfq.losses.returns import lowest_quantiles
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
-from tfq.nn.features import Features
-from tfq.nn.heads import actor_model
-from tfq.nn.network import Network
-from tfq.nn.noise import counted_noise
+from tfq.nn.distributions import SquashedGaussian
+from tfq.nn.heads import actor_head
+from tfq.nn.network import Arrays
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
-from tfq.training.updater import Update, every, when
 
 
-class Temperature:
+class Temperature(Part):
     """The weight of entropy: fixed, or learned so that the policy's entropy meets a target."""
 
     def __init__(self, ent_coef: float | str, target_entropy: float) -> None:
         self._fixed = None if isinstance(ent_coef, str) else ent_coef
         self._target_entropy = target_entropy
-        self._log = tf.Variable(math.log(float(str(ent_coef).partition("_")[2] or 1)))
-        self._optimizer = Adam(self._log)
-        self.variables = {"log": self._log, "optimizer": self._optimizer.variables}
+        self.log = tf.Variable(math.log(float(str(ent_coef).partition("_")[2] or 1)))
+        self.optimizer = Adam(self.log)
 
     def value(self) -> Array:
-        return tf.exp(self._log) if self._fixed is None else tf.constant(self._fixed)
+        return tf.exp(self.log) if self._fixed is None else tf.constant(self._fixed)
 
     def adapt(self, entropy: Array, learning_rate: Array) -> None:
         if self._fixed is None:
-            self._optimizer.step(entropy - self._target_entropy, learning_rate)
+            self.optimizer.step(entropy - self._target_entropy, learning_rate)
 
 
-class SAC:
+class SACLearner(Learner):
+    settings: SACSettings
+
     def __init__(self, settings: SACSettings, spec: EnvSpec) -> None:
-        self.settings, width = settings, spec.actions.width
-        features = Features(spec.observations, settings)
-        self.actor = Network(actor_model(features, width, settings, outputs=("mean", "log_std")))
-        self.optimizer = Adam(self.actor.weights, settings.max_grad_norm)
-        self.critics = Critics(settings, features, width, settings.n_quantiles)
-        self.policy = Policy(spec, features, self.actor, settings.xla, self.critics.online)
-        target_entropy = -width if settings.target_entropy is None else settings.target_entropy
+        super().__init__(settings, spec)
+        if settings.n_quantiles > 1:
+            self._refuse_own("value_loss", SACLearner, "n_quantiles is above 1")
+        head = actor_head(self.body, SquashedGaussian)
+        self.critics = Critics(
+            self.body, settings.n_critics, settings.tau, settings.max_grad_norm, settings.n_quantiles
+        )
+        self.policy = Policy(self.body, head, self.critics.online)
+        self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm)
+        target_entropy = -spec.actions.width if settings.target_entropy is None else settings.target_entropy
         self.temperature = Temperature(settings.ent_coef, target_entropy)
-        self._seed = integer_seed(settings.seed, Stream.UPDATES)
-        self.variables = {
-            "actor": self.actor.weights,
-            "optimizer": self.optimizer.variables,
-            "critics": self.critics.variables,
-            "temperature": self.temperature.variables,
-        }
 
-    def explorer(self) -> ActionNoise:
-        return ActionNoise(self.settings, self.policy.spec.actions.width, sample=True)
-
-    def prepare(self, shared: dict[str, Any]) -> dict[str, Any]:
-        return shared
-
-    def update(self, batch: Batch, shared: dict[str, Any]) -> Update:
+    def update(self, batch: Batch, clock: Clock) -> Update:
         critics, temperature = self.critics, self.temperature.value()
-        learning_rate = scheduled(self.settings.learning_rate, shared["progress"])
-        metrics, errors = critics.fit(batch, self._soft_value(batch.next_observation, shared), shared, learning_rate)
+        fitted = critics.fit(batch, self._soft_value(batch.next_observation), self.value_loss, clock.learning_rate)
 
         with tf.GradientTape() as tape:
-            choice, log_prob = self._sample(batch.observation, shared, draw=1)
-            q = critics.values(critics.online, batch.observation, choice, shared)
+            choice, log_prob = self._sample(batch.observation, draw=1)
+            q = critics.values(critics.online, batch.observation, choice)
             value = tf.reduce_min(q, (1, 2)) if self.settings.n_quantiles == 1 else tf.reduce_mean(q, (1, 2))
-            actor_loss = tf.reduce_mean(temperature * log_prob - value)
-        self.optimizer.step(tape.gradient(actor_loss, self.actor.weights), learning_rate)
+            actor_loss = tf.reduce_mean(self.policy_loss(value, log_prob, temperature))
+        self.optimizer.step(tape.gradient(actor_loss, self.policy.network.weights), clock.learning_rate)
 
         log_prob_mean = tf.reduce_mean(log_prob)
-        self.temperature.adapt(-log_prob_mean, learning_rate)
+        self.temperature.adapt(-log_prob_mean, clock.learning_rate)
         when(every(self.settings.target_update_interval, self.optimizer.count), critics.update_target)
-        return Update(
-            metrics | {"actor_loss": actor_loss, "ent_coef": temperature, "log_prob_mean": log_prob_mean}, errors
-        )
+        metrics = {"actor_loss": actor_loss, "ent_coef": temperature, "log_prob_mean": log_prob_mean}
+        return fitted._replace(metrics={**fitted.metrics, **metrics})
 
-    def td_errors(self, batch: Batch, shared: dict[str, Any]) -> Array:
-        return self.critics.errors(batch, self._soft_value(batch.next_observation, shared), shared)
+    def td_errors(self, batch: Batch) -> Array:
+        return self.critics.errors(batch, self._soft_value(batch.next_observation))
 
-    def _soft_value(self, observation: dict[str, Array], shared: dict[str, Any]) -> Array:
-        choice, log_prob = self._sample(observation, shared, draw=0)
-        q = self.critics.values(self.critics.target, observation, choice, shared)
+    def value_loss(self, error: Array) -> Array:
+        """For each sample and critic, of the target minus the Q-value."""
+        return tf.square(error)
+
+    def policy_loss(self, value: Array, log_prob: Array, temperature: Array) -> Array:
+        return temperature * log_prob - value
+
+    def _soft_value(self, observation: Arrays) -> Array:
+        choice, log_prob = self._sample(observation, draw=0)
+        q = self.critics.values(self.critics.target, observation, choice)
         if self.settings.n_quantiles == 1:
             cautious = tf.reduce_min(q, 1)
         else:
             cautious = lowest_quantiles(q, self.settings.top_quantiles_to_drop_per_net)
         return cautious - self.temperature.value() * log_prob[:, None]
 
-    def _sample(self, observation: dict[str, Array], shared: dict[str, Any], draw: int) -> tuple[Array, Array]:
-        distribution = self.policy.step(self.actor, shared["statistics"], observation).distribution
-        return distribution.sample_with_log_prob(counted_noise(self._seed, 2 * self.optimizer.count + draw))
+    def _sample(self, observation: Arrays, draw: int) -> tuple[Array, Array]:
+        distribution = self.policy.step(observation).distribution
+        return distribution.sample_with_log_prob(self.noise(2 * self.optimizer.count + draw))

@@ -1,0 +1,36 @@
+"""Twin delayed deep deterministic policy gradients (Fujimoto et al. 2018)."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from tfq.algorithms.algorithm import ReplayAlgorithm, SearchSpace
+from tfq.algorithms.exploration import ActionNoise, Explorer
+from tfq.algorithms.td3.settings import TD3Settings
+from tfq.core.actions import BoxActions
+from tfq.core.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+
+class TD3(ReplayAlgorithm):
+    Settings, rank = TD3Settings, 5
+    presets = Path(__file__).with_name("presets.yaml")
+    search_space: ClassVar[SearchSpace] = ReplayAlgorithm.search_space | {
+        "batch_size": [64, 128, 256],
+        "n_steps": [1, 3, 5],
+        "tau": {"low": 0.002, "high": 0.05, "log": True},
+        "noise_type": ["normal", "ornstein-uhlenbeck"],
+        "noise_std": {"low": 0.03, "high": 0.6, "log": True},
+    }
+
+    def learner(self, settings: TD3Settings, spec: EnvSpec) -> "Learner":
+        from tfq.algorithms.td3.learner import TD3Learner
+
+        return TD3Learner(settings, spec)
+
+    def refuses(self, spec: EnvSpec) -> str | None:
+        return None if isinstance(spec.actions, BoxActions) and spec.actions.is_bounded else "it needs a bounded Box"
+
+    def explorer(self, settings: TD3Settings, spec: EnvSpec) -> Explorer:
+        return ActionNoise(settings, spec.actions.width, sample=False)

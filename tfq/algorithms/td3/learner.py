@@ -1,76 +1,59 @@
-"""Twin delayed deep deterministic policy gradients (Fujimoto et al. 2018)."""
-
-from typing import Any
+"""The update of TD3."""
 
 from tfq.algorithms.critics import Critics
-from tfq.algorithms.exploration import ActionNoise
-from tfq.config.settings import TD3Settings
-from tfq.config.values import scheduled
-from tfq.core.seeding import Stream, integer_seed
+from tfq.algorithms.learner import Clock, Learner, Update, every, when
+from tfq.algorithms.td3.settings import TD3Settings
 from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch
 from tfq.nn.arrays import Array, clip
 from tfq.nn.backend import tf
-from tfq.nn.features import Features
-from tfq.nn.heads import actor_model
-from tfq.nn.network import Network
-from tfq.nn.noise import counted_noise
+from tfq.nn.distributions import Deterministic
+from tfq.nn.heads import actor_head
+from tfq.nn.network import Arrays
 from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
-from tfq.training.updater import Update, every, when
 
 
-class TD3:
+class TD3Learner(Learner):
+    settings: TD3Settings
+
     def __init__(self, settings: TD3Settings, spec: EnvSpec) -> None:
-        self.settings = settings
-        features = Features(spec.observations, settings)
-        self.actor = Network(actor_model(features, spec.actions.width, settings, outputs=("mean",)))
-        self.target_actor = self.actor.clone()
+        super().__init__(settings, spec)
+        head = actor_head(self.body, Deterministic)
+        self.critics = Critics(self.body, settings.n_critics, settings.tau, settings.max_grad_norm)
+        self.policy = Policy(self.body, head, self.critics.online)
+        self.actor, self.target_actor = self.policy.network, self.policy.network.clone()
         self.optimizer = Adam(self.actor.weights, settings.max_grad_norm)
-        self.critics = Critics(settings, features, spec.actions.width)
-        self.policy = Policy(spec, features, self.actor, settings.xla, self.critics.online)
-        self._latest_actor_loss = tf.Variable(0.0)
-        self._seed = integer_seed(settings.seed, Stream.UPDATES)
-        self.variables = {
-            "actor": self.actor.weights,
-            "target_actor": self.target_actor.weights,
-            "optimizer": self.optimizer.variables,
-            "critics": self.critics.variables,
-            "actor_loss": self._latest_actor_loss,
-        }
+        # The latest, since most updates leave the actor alone.
+        self.actor_loss = tf.Variable(0.0)
 
-    def explorer(self) -> ActionNoise:
-        return ActionNoise(self.settings, self.policy.spec.actions.width, sample=False)
-
-    def prepare(self, shared: dict[str, Any]) -> dict[str, Any]:
-        return shared
-
-    def update(self, batch: Batch, shared: dict[str, Any]) -> Update:
-        learning_rate = scheduled(self.settings.learning_rate, shared["progress"])
-        value_tp1 = self._smoothed_value(batch.next_observation, shared)
-        metrics, errors = self.critics.fit(batch, value_tp1, shared, learning_rate)
+    def update(self, batch: Batch, clock: Clock) -> Update:
+        value_tp1 = self._smoothed_value(batch.next_observation)
+        fitted = self.critics.fit(batch, value_tp1, self.value_loss, clock.learning_rate)
         actor_is_due = every(self.settings.policy_delay, self.critics.optimizer.count)
-        when(actor_is_due, lambda: self._update_actor(batch, shared, learning_rate))
-        return Update(metrics | {"actor_loss": self._latest_actor_loss.read_value()}, errors)
+        when(actor_is_due, lambda: self._update_actor(batch, clock))
+        return fitted._replace(metrics={**fitted.metrics, "actor_loss": self.actor_loss.read_value()})
 
-    def td_errors(self, batch: Batch, shared: dict[str, Any]) -> Array:
-        return self.critics.errors(batch, self._smoothed_value(batch.next_observation, shared), shared)
+    def td_errors(self, batch: Batch) -> Array:
+        return self.critics.errors(batch, self._smoothed_value(batch.next_observation))
 
-    def _smoothed_value(self, observation: dict[str, Array], shared: dict[str, Any]) -> Array:
+    def value_loss(self, error: Array) -> Array:
+        """For each sample and critic, of the target minus the Q-value."""
+        return tf.square(error)
+
+    def _smoothed_value(self, observation: Arrays) -> Array:
         settings, critics = self.settings, self.critics
-        choice = self.policy.step(self.target_actor, shared["statistics"], observation).distribution.greedy()
-        noise = settings.target_policy_noise * counted_noise(self._seed, critics.optimizer.count.read_value()).normal(
-            choice
-        )
+        choice = self.policy.step(observation, network=self.target_actor).distribution.greedy()
+        noise = settings.target_policy_noise * self.noise(critics.optimizer.count.read_value()).normal(choice)
         choice = clip(choice + clip(noise, -settings.target_noise_clip, settings.target_noise_clip), -1.0, 1.0)
-        return tf.reduce_min(critics.values(critics.target, observation, choice, shared), 1)
+        return tf.reduce_min(critics.values(critics.target, observation, choice), 1)
 
-    def _update_actor(self, batch: Batch, shared: dict[str, Any], learning_rate: Array) -> None:
+    def _update_actor(self, batch: Batch, clock: Clock) -> None:
         with tf.GradientTape() as tape:
-            choice = self.policy.step(self.actor, shared["statistics"], batch.observation).distribution.greedy()
-            loss = -tf.reduce_mean(self.critics.values(self.critics.online, batch.observation, choice, shared)[:, 0])
-        self.optimizer.step(tape.gradient(loss, self.actor.weights), learning_rate)
-        self._latest_actor_loss.assign(loss)
+            choice = self.policy.step(batch.observation).distribution.greedy()
+            loss = -tf.reduce_mean(self.critics.values(self.critics.online, batch.observation, choice)[:, 0])
+        self.optimizer.step(tape.gradient(loss, self.actor.weights), clock.learning_rate)
+        self.actor_loss.assign(loss)
         when(every(self.settings.target_update_interval, self.optimizer.count), self._update_targets)
 
     def _update_targets(self) -> None:

@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from tfq.config.settings import Settings
 from tfq.core.errors import portable
 from tfq.core.processors import hide_gpus, machine_cores, share_machine
 from tfq.envs.script import adopt
@@ -14,12 +13,12 @@ from tfq.training.cluster.parcels import Parcel, install
 
 
 class ActorHost:
-    def __init__(self, code: Parcel, settings: Settings, task: bytes, state: dict[str, Any] | None) -> None:
-        self._code, self._arguments = code, (settings, task, state)
+    def __init__(self, code: Parcel, task: bytes, index: int, state: dict[str, Any] | None) -> None:
+        self._code, self._arguments = code, (task, index, state)
         self._actor: Any = None
 
     def collect(self, order: dict[str, Any]) -> Any:
-        """A segment or an error. An error in a constructor would look like a death, so the actor is made here."""
+        """A reply or an error. An error in a constructor would look like a death, so the actor is made here."""
         try:
             if self._actor is None:
                 # Ray hides no GPU from a worker that asked for none.

@@ -12,49 +12,42 @@ from typing import Any
 
 import numpy as np
 
-from tfq.algorithms.registry import Agent
-from tfq.config.settings import DQNSettings, ReplaySettings, Settings
+from tfq.algorithms.registry import find
+from tfq.config.settings import Settings
 from tfq.core.errors import RunError
 from tfq.core.observations import Observation
 from tfq.core.rollout import Episode, Rollout
-from tfq.data.normalizer import RewardScale
+from tfq.data.memory import Segment
 from tfq.envs.player import blamed
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.vector import Envs
 from tfq.training.cluster.connection import Cluster
 from tfq.training.cluster.host import ActorHost
-from tfq.training.cluster.remote_actor import Segment, actor_settings, networks_of
+from tfq.training.cluster.remote_actor import Order, Reply, actor_settings
+from tfq.training.loop import Loop
 
 log = logging.getLogger(__name__)
 
-# With replay, actors play the next segment while the learner works on the last. A2C and PPO need fresh weights.
-_ORDERS_IN_FLIGHT = 2
 _MOST_DEATHS_IN_A_ROW = 3
 _SECONDS_UNTIL_HINT = 120
 
 
 @dataclass
 class _Pending:
-    order: dict[str, Any]
+    order: Order
     replies: list[Any]
 
 
-class RemoteExperience:
+class RaySource:
     is_between_segments = True
 
-    def __init__(
-        self,
-        settings: Settings,
-        agent: Agent,
-        reward_scale: RewardScale,
-        recipe: EnvRecipe,
-        envs: Envs,
-        cluster: Cluster,
-    ) -> None:
-        self._settings, self._agent, self._reward_scale = settings, agent, reward_scale
-        self._cluster, self._ray = cluster, cluster.ray
+    def __init__(self, settings: Settings, loop: Loop, recipe: EnvRecipe, envs: Envs, cluster: Cluster) -> None:
+        self._settings, self._policy, self._variables = settings, loop.policy, loop.updater.variables
+        self._reward_scale, self._cluster, self._ray = loop.memory.reward_scale, cluster, cluster.ray
         # As bytes, since a worker can only unpickle it once the user's modules have arrived.
-        self._task = cluster.ray.cloudpickle.dumps((recipe, agent.policy.spec))
+        self._task = cluster.ray.cloudpickle.dumps((settings, recipe, loop.policy.spec))
+        explorer = find(settings.algo).explorer
+        self._explorers = [explorer(actor_settings(settings, each), envs.spec) for each in range(settings.actors)]
         try:
             first = envs.step(np.zeros((1, *envs.spec.actions.shape)), {0: 0})[0]
         except Exception as error:
@@ -70,7 +63,7 @@ class RemoteExperience:
         if cluster.cpus < settings.actors:
             log.warning(f"{settings.actors} actors share the cluster's {cluster.cpus:g} CPUs.")
 
-    def advance(self, segment: dict[str, int], seconds: float) -> Rollout | None:
+    def collect(self, segment: Segment, seconds: float) -> Rollout | None:
         if not self._workers:
             self._workers = [None] * self._settings.actors
             for index in range(self._settings.actors):
@@ -81,23 +74,21 @@ class RemoteExperience:
         self._waited += time.monotonic() - started
         return self._join(segments) if segments else None
 
-    def _send_orders(self, segment: dict[str, int]) -> None:
-        while len(self._pending) < (_ORDERS_IN_FLIGHT if isinstance(self._settings, ReplaySettings) else 1):
+    def _send_orders(self, segment: Segment) -> None:
+        while len(self._pending) <= segment.lag:
             order = self._order(segment)
             shared = self._ray.put(order)
             self._pending.append(_Pending(order, [worker.collect.remote(shared) for worker in self._workers]))
 
-    def _order(self, segment: dict[str, int]) -> dict[str, Any]:
-        settings, policy = self._settings, self._agent.policy
-        rows = settings.actor_rows if isinstance(settings, ReplaySettings) else segment["rows"]
-        scores = isinstance(settings, ReplaySettings) and settings.scores_new_steps
+    def _order(self, segment: Segment) -> Order:
+        assert segment.rows
         return {
-            "rows": rows,
-            "step": self.step + len(self._pending) * rows * settings.all_envs,
-            "weights": policy.weights.copy(),
-            "normalizer": policy.normalizer.state(),
+            "rows": segment.rows,
+            "step": self.step + len(self._pending) * segment.rows * self._settings.all_envs,
+            "weights": self._policy.weights.copy(),
+            "normalizer": self._policy.normalizer.state(),
             "reward_scale": self._reward_scale.value,
-            "networks": [np.asarray(each.numpy()) for each in networks_of(self._agent.variables)] if scores else [],
+            "networks": self._variables.values(optimizers=False) if segment.is_scored else {},
         }
 
     def _hire(self, index: int) -> None:
@@ -106,12 +97,12 @@ class RemoteExperience:
         worker = self._workers[index] = (
             self._ray.remote(ActorHost)
             .options(num_cpus=cpus)
-            .remote(self._cluster.code, actor_settings(self._settings, index), self._task, self._states[index])
+            .remote(self._cluster.code, self._task, index, self._states[index])
         )
         for pending in self._pending:
             pending.replies[index] = worker.collect.remote(pending.order)
 
-    def _receive(self, seconds: float) -> list[Segment] | None:
+    def _receive(self, seconds: float) -> list[Reply] | None:
         replies, errors = self._pending[0].replies, self._ray.exceptions
         ready, waiting = self._ray.wait(replies, num_returns=len(replies), timeout=seconds)
         segments = []
@@ -136,7 +127,7 @@ class RemoteExperience:
         self._ray.kill(self._workers[index])
         self._hire(index)
 
-    def _join(self, segments: list[Segment]) -> Rollout:
+    def _join(self, segments: list[Reply]) -> Rollout:
         self._pending.popleft()
         self._states, self._deaths = [segment.state for segment in segments], [0] * len(segments)
         columns = (each.name for each in fields(Rollout) if each.name not in ("summaries", "_place"))
@@ -161,17 +152,25 @@ class RemoteExperience:
         return {"waiting": waited}
 
     def summaries(self) -> dict[str, float]:
-        if not isinstance(self._settings, DQNSettings):
-            return {}
-        each: list[Any] = [actor_settings(self._settings, index) for index in range(self._settings.actors)]
-        return {"rollout/exploration_rate": float(np.mean([settings.exploration_final_eps for settings in each]))}
+        each = [explorer.summaries(self.step) for explorer in self._explorers]
+        return {tag: float(np.mean([scalars[tag] for scalars in each])) for tag in each[0]}
 
     def state(self) -> dict[str, Any]:
-        return {"step": self.step, "actors": self._states, "orders": [pending.order for pending in self._pending]}
+        named, by_path = self._policy.network.named, self._variables.named
+        orders = [
+            {**order, "weights": named(order["weights"]), "networks": by_path(order["networks"])}
+            for order in (pending.order for pending in self._pending)
+        ]
+        return {"step": self.step, "actors": self._states, "orders": orders}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.step, self._states = state["step"], state["actors"]
-        self._pending = deque(_Pending(order, [None] * len(self._states)) for order in state["orders"])
+        joined, by_path = self._policy.network.joined, self._variables.joined
+        orders = [
+            order | {"weights": joined(order["weights"]), "networks": by_path(order["networks"])}
+            for order in state["orders"]
+        ]
+        self._pending = deque(_Pending(order, [None] * len(self._states)) for order in orders)
 
     def close(self) -> None:
         for worker in filter(None, self._workers):

@@ -1,0 +1,84 @@
+"""What an algorithm is: the settings that it takes, and the parts that it gives the loop. No TensorFlow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tfq.algorithms.exploration import Explorer, WarmUp
+from tfq.config import families, settings
+from tfq.core.spec import EnvSpec
+from tfq.data.memory import Memory, Need, RowSizes
+from tfq.data.replay_memory import ReplayMemory
+from tfq.data.rollout_memory import RolloutMemory
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+SearchSpace = dict[str, Any]
+"""As in a space file: for each setting, a list of choices or a range."""
+
+
+class Algorithm(ABC):
+    """Found by its folder's name, or as `module:Class`. Each method's `settings` is an instance of `Settings`."""
+
+    Settings: ClassVar[type[settings.Settings]]
+    search_space: ClassVar[SearchSpace] = {
+        "learning_rate": {"low": 1e-4, "high": 5e-3, "log": True, "linear": True},
+        "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
+        "net_arch": [[64, 64], [128, 128], [256, 256]],
+    }
+    presets: ClassVar[Path | None] = None
+    # Where lists of the built-in algorithms show it.
+    rank: ClassVar[int] = 100
+
+    def refuses(self, spec: EnvSpec) -> str | None:
+        """What it needs and the environment lacks, if anything."""
+        return None
+
+    @abstractmethod
+    def learner(self, settings: Any, spec: EnvSpec) -> "Learner": ...
+
+    @abstractmethod
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory: ...
+
+    def explorer(self, settings: Any, spec: EnvSpec) -> Explorer:
+        return Explorer()
+
+    def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp | None:
+        return None
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        """The bytes that its memory and its batches will take."""
+        yield from ()
+
+
+class ReplayAlgorithm(Algorithm):
+    """Learns from a replay buffer, after a warm-up of random actions. Each update gets a `Batch`."""
+
+    Settings: ClassVar[type[families.ReplaySettings]] = families.ReplaySettings
+
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory:
+        return ReplayMemory(settings, spec)
+
+    def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp:
+        repeats = settings.warmup_repeat_prob, settings.warmup_repeat_steps
+        return WarmUp(spec.actions, settings.n_envs, settings.learning_starts, *repeats)
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        return ReplayMemory.needs(settings, sizes)
+
+
+class RolloutAlgorithm(Algorithm):
+    """Learns from each rollout in turn, `n_epochs` times if it has that setting. `prepare` gets a `Trajectory`."""
+
+    Settings: ClassVar[type[families.RolloutSettings]] = families.RolloutSettings
+
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory:
+        is_recurrent = getattr(settings, "recurrent", "none") != "none"
+        return RolloutMemory(
+            settings, getattr(settings, "n_epochs", 1), settings.sequence_length if is_recurrent else 1
+        )
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        return RolloutMemory.needs(settings, sizes)

@@ -1,0 +1,31 @@
+"""Building a run's learner, the same in every process."""
+
+from tfq.algorithms.learner import Learner
+from tfq.algorithms.registry import find
+from tfq.config.settings import Settings
+from tfq.core.errors import UsageError
+from tfq.core.seeding import Stream, integer_seed
+from tfq.core.spec import EnvSpec
+from tfq.envs.imports import import_callable
+from tfq.nn.backend import tf
+from tfq.nn.defaults import default_settings
+from tfq.nn.network import seeded_initializers
+from tfq.nn.policy import Policy
+
+
+def make_learner(settings: Settings, spec: EnvSpec) -> Learner:
+    if not tf.executing_eagerly():
+        raise UsageError(
+            "tfq needs TensorFlow's eager execution, and the script or the environment has switched it off, as "
+            "tf.compat.v1.disable_eager_execution does. Build such a model inside `with tf.Graph().as_default()`."
+        )
+    algorithm = find(settings.algo)
+    with seeded_initializers(integer_seed(settings.seed, Stream.WEIGHTS)):
+        if ":" in settings.encoder:
+            # Out here, so that what its module sets stays set for the user, and reaches no network of ours.
+            import_callable(settings.encoder)
+        with default_settings():
+            learner = algorithm.learner(settings, spec)
+    if not (isinstance(learner, Learner) and isinstance(getattr(learner, "policy", None), Policy)):
+        raise UsageError(f"The learner of {settings.algo} must be a tfq.parts.Learner with a Policy as self.policy.")
+    return learner

@@ -1,0 +1,90 @@
+"""What a learner is: networks, and one update of them. The loop compiles a block of updates into one call."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from tfq.core.errors import UsageError
+from tfq.core.seeding import Stream, integer_seed
+from tfq.core.spec import EnvSpec
+from tfq.data.buffer import Batch
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+from tfq.nn.body import Body
+from tfq.nn.noise import Noise, counted_noise
+from tfq.nn.policy import Policy
+
+
+class Clock(NamedTuple):
+    """Where the run stands."""
+
+    step: Array  # of the environments
+    updates: Array  # before this one
+    progress: Array  # from 0 to 1
+    scheduled: Mapping[str, Array]  # the present value of each setting that takes a schedule
+
+    @property
+    def learning_rate(self) -> Array:
+        return self.scheduled["learning_rate"]
+
+
+class Update(NamedTuple):
+    metrics: Mapping[str, Array]  # for TensorBoard
+    errors: Array = ()  # for each sample, where the memory keeps priorities
+    values: Mapping[str, Array] = {}  # metrics in the unit of the scaled rewards, to be shown in the environment's
+    taken: Array = 1.0  # 0 for a skipped update, whose metrics do not count
+
+
+class Minibatches(NamedTuple):
+    """A block's batches."""
+
+    updates: int
+    at: Callable[[Array], Any]
+    metrics: Mapping[str, Array] = {}  # of the block as a whole
+
+
+class Learner(ABC):
+    """Its methods are traced once, so what changes must be in a variable. Those among its attributes are saved."""
+
+    policy: Policy
+
+    def __init__(self, settings: Any, spec: EnvSpec) -> None:
+        self.settings, self.body = settings, Body(settings, spec)
+        self._seed = integer_seed(settings.seed, Stream.UPDATES)
+
+    def prepare(self, drawn: Any, clock: Clock) -> Minibatches:
+        """Runs once for each block, on what the memory has drawn. Replay has one slice of it for each update."""
+        if not isinstance(drawn, Batch):
+            raise UsageError(f"{type(self).__name__} needs a method prepare, which turns a rollout into minibatches.")
+        return Minibatches(drawn.reward.shape[0], lambda k: tf.nest.map_structure(lambda each: each[k], drawn))
+
+    @abstractmethod
+    def update(self, batch: Any, clock: Clock) -> Update: ...
+
+    def td_errors(self, batch: Batch) -> Array:
+        """Without learning from them, for the first priorities of new steps."""
+        raise UsageError(f"{type(self).__name__} has no method td_errors. Add it, or set initial_priority=max.")
+
+    def noise(self, counter: Array) -> Noise:
+        """Random draws that depend on the run's seed and on `counter` alone, so a resumed run repeats them."""
+        return counted_noise(self._seed, counter)
+
+    def _refuse_own(self, method: str, base: type, reason: str) -> None:
+        if getattr(type(self), method) is not getattr(base, method):
+            raise UsageError(f"The {method} of {type(self).__name__} would have no effect, because {reason}.")
+
+
+def when(condition: Array | bool, action: Callable[[], Any]) -> None:
+    """An `if` in the graph, for an action that only changes variables. `True` adds no branch."""
+
+    def branch() -> None:
+        action()
+
+    if condition is True:
+        action()
+    else:
+        tf.cond(condition, branch, lambda: None)
+
+
+def every(interval: int, count: Array) -> Array | bool:
+    return True if interval == 1 else count % interval == 0

@@ -1,0 +1,46 @@
+# By environment id. `atari` is for every other game. An absent key keeps its default.
+CartPole-v1:
+  steps: 100_000
+  eval_freq: 10_000
+  eval_episodes: 20
+  n_steps: 32
+  n_epochs: 20
+  normalize: false
+  gamma: 0.98
+  gae_lambda: 0.8
+  clip_range: lin_0.2
+LunarLander-v3:
+  steps: 1_000_000
+  eval_freq: 100_000
+  n_envs: 16
+  n_steps: 256
+  batch_size: 128
+  n_epochs: 4
+  gamma: 0.999
+  gae_lambda: 0.98
+  ent_coef: 0.01
+HalfCheetah-v5:
+  steps: 1_000_000
+  eval_freq: 200_000
+  eval_episodes: 3
+  net_arch: [128, 128]
+  activation: relu
+  ortho_init: false
+  log_std_init: -1.5
+  gamma: 0.98
+  gae_lambda: 0.92
+  learning_rate: lin_5e-4
+atari: &atari
+  n_epochs: 4
+  clip_range: lin_0.1
+  ent_coef: 0.01
+  learning_rate: lin_2.5e-4
+PongNoFrameskip-v4: &pong
+  <<: *atari
+  steps: 400_000
+  eval_freq: 80_000
+  encoder: tiny
+  n_epochs: 3
+  clip_range: 0.2
+  learning_rate: lin_1e-3
+ALE/Pong-v5: *pong

@@ -1,0 +1,37 @@
+# By environment id. An absent key keeps its default.
+Pendulum-v1:
+  steps: 20_000
+  eval_freq: 4_000
+  eval_episodes: 50
+  learning_rate: lin_2e-3
+  batch_size: 128
+  tau: 0.02
+  gamma: 0.98
+MountainCarContinuous-v0:
+  net_arch: [64, 64]
+  # With the usual 0.9999, the policy reaches the goal and then stops going there.
+  gamma: 0.995
+  n_steps: 5
+  train_freq: 32
+  gradient_steps: 16
+  ent_coef: 0.01
+  normalize_reward: false
+  learning_starts: 10_000
+  warmup_repeat_prob: 0.5
+  warmup_repeat_steps: 30
+  noise_type: ornstein-uhlenbeck
+  noise_std: 0.5
+  noise_std_final: 0
+  eval_episodes: 5
+HalfCheetah-v5:
+  steps: 1_000_000
+  eval_freq: 100_000
+  eval_episodes: 5
+  net_arch: [256, 256]
+  gamma: 0.98
+  learning_rate: lin_1e-3
+  batch_size: 128
+  tau: 0.01
+  learning_starts: 10_000
+  train_freq: 64
+  gradient_steps: 28

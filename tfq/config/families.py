@@ -1,0 +1,166 @@
+"""The settings that several algorithms share."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from tfq.config.limits import LONGEST_HORIZON, MOST, Product
+from tfq.config.settings import Activation, Settings, because
+from tfq.config.values import (
+    Amount,
+    Architecture,
+    Count,
+    Fraction,
+    Integer,
+    Number,
+    Positive,
+    Rate,
+    Schedule,
+    Size,
+    Word,
+)
+
+NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word]
+
+
+class ReplaySettings(Settings):
+    """For learning from a replay buffer."""
+
+    most: ClassVar[dict[str, int]] = MOST | {"n_steps": LONGEST_HORIZON}
+
+    batch_size: Size = 256
+    buffer_size: Size = 1_000_000
+    learning_starts: Count = 1_000
+    train_freq: Size = 8
+    gradient_steps: Integer = -1
+    tau: Rate = 0.005
+    target_update_interval: Size = 1
+    n_steps: Size = 1
+    actor_rows: Size = 32
+    per_alpha: Amount = Field(default_factory=lambda given: 0.6 if given["actors"] else 0.0)
+    per_beta: Fraction = 0.4
+    per_epsilon: Positive = 1e-4
+    initial_priority: Annotated[Literal["max", "td_error"], Word] = Field(
+        default_factory=lambda given: "td_error" if given["actors"] else "max"
+    )
+    warmup_repeat_prob: Fraction = 0.0
+    warmup_repeat_steps: Size = 20
+
+    @property
+    def steps_per_block(self) -> int:
+        return self.train_freq * self.n_envs
+
+    @property
+    def scores_new_steps(self) -> bool:
+        return bool(self.per_alpha) and self.initial_priority == "td_error"
+
+    @property
+    def updates_per_block(self) -> int:
+        return self.steps_per_block if self.gradient_steps == -1 else self.gradient_steps
+
+    @field_validator("train_freq", mode="before")
+    @classmethod
+    def _in_steps(cls, train_freq: object) -> object:
+        if isinstance(train_freq, list):
+            raise ValueError("counts steps in tfq, not episodes. Give a number of steps")
+        return train_freq
+
+    @field_validator("gradient_steps")
+    @classmethod
+    def _some_updates(cls, gradient_steps: int) -> int:
+        if gradient_steps < 1 and gradient_steps != -1:
+            raise ValueError("must be at least 1, or -1 for one update per step")
+        return gradient_steps
+
+    @model_validator(mode="after")
+    def _room_for_a_step(self) -> Self:
+        least = self.all_envs * (max(2, self.actor_rows) if self.actors else 2)
+        if self.buffer_size < least:
+            rule = "hold a segment from every actor" if self.actors else "be at least twice n_envs"
+            raise ValueError(f"buffer_size must {rule}, so {least}, not {self.buffer_size}")
+        return self
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if not self.actors:
+            yield from because("actors is 0", "actor_rows")
+        if not self.per_alpha:
+            yield from because("per_alpha is 0", "per_beta per_epsilon initial_priority")
+        if not self.warmup_repeat_prob:
+            yield from because("warmup_repeat_prob is 0", "warmup_repeat_steps")
+        if not self.learning_starts:
+            yield from because("learning_starts is 0", "warmup_repeat_prob")
+
+    def cautions(self) -> Iterator[str]:
+        first = (self.learning_starts // self.steps_per_block + 1) * self.steps_per_block
+        if self.steps < first:
+            yield (
+                f"The policy will stay untrained: the run ends at step {self.steps:,}, and learning_starts and "
+                f"train_freq put the first update at step {first:,}."
+            )
+
+    def products(self) -> Iterator[Product]:
+        yield from super().products()
+        yield Product("train_freq n_envs", "the number of steps between blocks of updates", 50_000_000)
+        updates = "train_freq n_envs" if self.gradient_steps == -1 else "gradient_steps"
+        yield Product(updates, "the number of updates with gradient_steps=-1", MOST["gradient_steps"], "gradient_steps")
+        yield Product(f"{updates} batch_size n_steps", "the number of steps read at once", 10**9, "gradient_steps")
+
+
+class ContinuousSettings(ReplaySettings):
+    """For an actor with twin critics."""
+
+    towers: ClassVar[tuple[str, ...]] = ("pi", "qf")
+
+    steps: Size = 50_000
+    net_arch: Architecture = Field(default=[128, 128])
+    learning_rate: Schedule = 1e-3
+    n_critics: Annotated[Size, Field(le=2)] = 2
+    noise_type: NoiseType = "none"
+    noise_std: Amount = 0.1
+    noise_std_final: Amount | None = None
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.noise_type == "none":
+            yield from because("noise_type is none", "noise_std noise_std_final")
+
+    def for_actor(self, place: float) -> dict[str, Any]:
+        factor, final = 2 ** (1 - 2 * place) if self.actors > 1 else 1, self.noise_std_final
+        return {"noise_std": factor * self.noise_std, "noise_std_final": final and factor * final}
+
+
+class RolloutSettings(Settings):
+    """For learning from the latest rollout alone."""
+
+    steps: Size = 300_000
+    n_envs: Size = 8
+    batch_size: Size | None = None
+    n_steps: Size = 8
+
+    def products(self) -> Iterator[Product]:
+        yield from super().products()
+        yield Product("n_steps n_envs actors", "the size of a rollout", 50_000_000)
+
+
+class ActorCriticSettings(RolloutSettings):
+    towers: ClassVar[tuple[str, ...]] = ("pi", "vf")
+
+    activation: Activation = "tanh"
+    max_grad_norm: Positive | None = 0.5
+    gae_lambda: Fraction = 0.95
+    ent_coef: Amount = 0.0
+    vf_coef: Amount = 0.5
+    normalize_advantage: bool = True
+    scale_actions: bool = True
+    log_std_init: Number = -0.5
+    ortho_init: bool = True
+    recurrent: Annotated[Literal["none", "lstm", "gru"], Word] = "none"
+    recurrent_size: Size = 64
+    sequence_length: Size = 16
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.recurrent == "none":
+            yield from because("recurrent is none", "recurrent_size sequence_length")

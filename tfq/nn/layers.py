@@ -1,0 +1,64 @@
+"""The small layers of the built-in heads."""
+
+import numpy as np
+
+from tfq.nn.arrays import Array, log_softmax, namespace
+from tfq.nn.backend import keras, tf
+
+
+def dueling_q_values(value: Array, advantage: Array) -> Array:
+    """Wang et al. 2016, equation 9. Actions lie on the last axis."""
+    return value + advantage - namespace(advantage).sum(advantage)[..., None] / advantage.shape[-1]
+
+
+def slightly_leaky_relu(x: Array) -> Array:
+    """With PyTorch's slope. Keras's is 0.2."""
+    return keras.activations.leaky_relu(x, 0.01)
+
+
+class Portable(keras.layers.Layer):
+    """A layer without weights whose `call` takes NumPy arrays as well as tensors."""
+
+
+class Dueling(Portable):
+    """Takes the state's value and the actions' advantages side by side, so that one product computes both."""
+
+    def call(self, x: Array) -> Array:
+        return dueling_q_values(x[..., :1], x[..., 1:])
+
+
+class Expectation(Portable):
+    """From `[N, atoms, actions]` to Q-values. The atoms are logits over `support`, or without one quantiles."""
+
+    def __init__(self, support: np.ndarray | None, name: str) -> None:
+        super().__init__(name=name)
+        self._support = support
+
+    def call(self, atoms: Array) -> Array:
+        xp = namespace(atoms)
+        by_action = xp.transpose(atoms, (0, 2, 1))
+        if self._support is None:
+            return xp.sum(by_action) / atoms.shape[1]
+        return xp.sum(xp.exp(log_softmax(by_action)) * self._support)
+
+
+class FromEnvUnits(Portable):
+    """From an action as the environment takes it to a choice, for which the bounds are -1 and 1."""
+
+    def __init__(self, centre: np.ndarray, half_range: np.ndarray, name: str) -> None:
+        super().__init__(name=name)
+        self._centre, self._half_range = centre, half_range
+
+    def call(self, x: Array) -> Array:
+        return (x - self._centre) / self._half_range
+
+
+class LearnedConstant(keras.layers.Layer):
+    """The same trainable vector for every row."""
+
+    def __init__(self, width: int, initial: float | np.ndarray, name: str) -> None:
+        super().__init__(name=name)
+        self.constant = self.add_weight(shape=(width,), initializer=keras.initializers.Constant(initial))
+
+    def call(self, x: Array) -> Array:
+        return tf.zeros_like(x[:, :1]) + self.constant

@@ -1,0 +1,51 @@
+"""When a run ends, and what it leaves: its export and its curves."""
+
+import logging
+from contextlib import suppress
+from typing import Any
+
+from tfq.config.settings import Settings
+from tfq.core.errors import RunError
+from tfq.evaluation.curves import draw_curves
+from tfq.serving.description import FILE, Description
+from tfq.serving.versions import versions
+from tfq.storage.folder import RunFolder
+from tfq.storage.monitor import read_monitor
+from tfq.training.logbook import WINDOW, Logbook
+from tfq.training.release import export_state
+
+log = logging.getLogger(__name__)
+
+
+def stop_reason(settings: Settings, step: int, logbook: Logbook, evaluation_return: float | None) -> str | None:
+    if settings.target_return is not None:
+        score = evaluation_return
+        if not settings.eval_freq:
+            score = logbook.mean_return if len(logbook.recent) == WINDOW else None
+        if score is not None and score >= settings.target_return:
+            return "target_return"
+    if settings.max_episodes and logbook.episodes >= settings.max_episodes:
+        return "max_episodes"
+    return "steps" if step >= settings.steps else None
+
+
+def leave_results(settings: Settings, folder: RunFolder, state: dict[str, Any]) -> None:
+    if not _is_exported(folder, state["step"]):
+        export_state(settings, state, folder.export)
+    try:
+        draw_curves(
+            read_monitor(folder.monitor).rows,
+            f"{settings.algo.rpartition(':')[2].upper()} on {settings.env}",
+            folder.curves,
+        )
+    # Whatever is wrong with a log or a picture, the run has its export.
+    except Exception as error:
+        log.warning(f"{folder.curves} was not drawn: {error}")
+
+
+def _is_exported(folder: RunFolder, step: int) -> bool:
+    """True if the run was killed between its export and its last status."""
+    for newest in list(versions(folder.export).values())[-1:]:
+        with suppress(OSError, RunError):
+            return Description.parse((newest / FILE).read_bytes(), "").scores.get("run_steps") == step
+    return False

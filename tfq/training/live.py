@@ -1,0 +1,51 @@
+"""The policy in training, behind the signatures of its future export."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfq.config.settings import Settings
+from tfq.core.actions import DiscreteActions
+from tfq.core.errors import RunError, UsageError
+from tfq.core.observations import MASK, STATE, Observation
+from tfq.core.seeding import NumpyNoise
+from tfq.exporting.saved_model import details
+from tfq.serving.description import INSPECT, SAMPLE, Description
+from tfq.training.loop import Loop
+
+
+class LiveModel:
+    """Playing it changes nothing in the run: it has a generator of its own."""
+
+    def __init__(self, settings: Settings, loop: Loop) -> None:
+        self._policy, self._reward_scale = loop.policy, loop.memory.reward_scale
+        self.description = Description.of(settings, loop.policy, {})
+        self._noise = NumpyNoise(np.random.default_rng())
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        policy, rows = self._policy, dict(inputs)
+        if signature == INSPECT:
+            return details(policy.assess(rows), self._reward_scale.value)
+        distribution, _, state = policy.decide(rows, rows.get(STATE), np.zeros(len(next(iter(rows.values()))), bool))
+        choice = distribution.sample(self._noise) if signature == SAMPLE else distribution.greedy()
+        return {"action": policy.to_env(choice), STATE: state}
+
+    def close(self) -> None:
+        """The loop owns the policy."""
+
+
+class GuardedLiveModel(LiveModel):
+    """For a caller's own observations, it refuses what the export would."""
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        spec = self.description.spec
+        try:
+            spec.observations.require_finite(Observation(inputs))
+        except RunError as error:
+            raise UsageError(f"The observation does not fit the policy: {error}.") from None
+        if MASK in inputs:
+            assert isinstance(spec.actions, DiscreteActions)
+            if not all(map(spec.actions.has_legal_option, inputs[MASK])):
+                raise UsageError(f"{MASK} allows no action.")
+        return super().run(signature, inputs)
