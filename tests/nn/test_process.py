@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import CHILD_ENV, assert_same_run, last_state, make_loop, run_loop, small
+from tensorflow.python.eager.context import context as eager_context
 
 import tfq
 from tfq.core.processors import machine_cores
-from tfq.nn.backend import eager_context, has_gpu, keras, tf
+from tfq.nn.backend import has_gpu, keras, tf
 
 MEDDLER = """
 import gymnasium, keras, numpy as np, tensorflow as tf

@@ -9,6 +9,7 @@ from typing import Any
 from tfq.core.errors import RunError
 from tfq.nn.backend import keras, tf
 from tfq.nn.encoders import users_encoder
+from tfq.nn.internals import layers_of
 from tfq.nn.network import Network
 from tfq.nn.sharing import called_functions
 
@@ -40,7 +41,7 @@ def require_servable_layers(network: Network) -> None:
     """Traces the user's encoder, if there is one, as an export does, and names the layer that is in the way."""
     if (encoder := users_encoder(network.model)) is None:
         return
-    layers, entered = encoder._flatten_layers(), list[keras.Layer]()
+    layers, entered = layers_of(encoder), list[keras.Layer]()
     values = [tf.constant(part) for part in network.split(network.weights.numpy())]
     specs = {name: tf.TensorSpec(each.shape, each.dtype) for name, each in network.model.input.items()}
     if "first" in specs:

@@ -12,22 +12,7 @@ from contextlib import contextmanager, suppress
 from tfq.core.errors import UsageError
 from tfq.core.processors import machine_cores
 
-__all__ = [
-    "config_pb2",
-    "eager_context",
-    "has_gpu",
-    "hparams_summary",
-    "keras",
-    "keras_state",
-    "optimization_barrier",
-    "quiet_absl",
-    "session_config",
-    "tf",
-    "tf_config",
-    "tf_ops",
-    "use_device",
-    "use_threads",
-]
+__all__ = ["has_gpu", "hparams", "keras", "quiet_absl", "session_config", "tf", "use_device", "use_threads"]
 
 
 @contextmanager
@@ -75,13 +60,7 @@ if platform.machine() == "x86_64":
 with _native_stderr_held_back(), _garbage_collection_paused():
     import keras
     import tensorflow as tf
-    from keras.src.backend.common import global_state as keras_state
-    from tensorboard.plugins.hparams.summary_v2 import hparams_pb as hparams_summary
-    from tensorflow.compiler.tf2xla.ops.gen_xla_ops import xla_optimization_barrier as optimization_barrier
-    from tensorflow.core.protobuf import config_pb2
-    from tensorflow.python.eager.context import context as eager_context
-    from tensorflow.python.framework import config as tf_config
-    from tensorflow.python.framework import ops as tf_ops
+    from tensorboard.plugins.hparams import api as hparams
 
     tf.config.list_physical_devices()
 
@@ -139,13 +118,13 @@ def use_threads(count: int) -> int:
     return asked or int(os.environ.get("TF_NUM_INTRAOP_THREADS") or 0) or machine_cores()
 
 
-def session_config(threads: int) -> config_pb2.ConfigProto:
-    """For a session that is about to start. 0 threads are all the cores."""
+def session_config(threads: int, has_started: bool) -> tf.compat.v1.ConfigProto:
+    """For a session that is about to start. 0 threads are all the cores. `has_started` is about eager execution."""
     global _threads_of_first_session
-    if _threads_of_first_session is None and not eager_context()._initialized:
+    if _threads_of_first_session is None and not has_started:
         _threads_of_first_session = threads
     # -1 runs the operations on the caller's thread. Waking another one takes longer than a small network does.
-    config = config_pb2.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=threads)
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, intra_op_parallelism_threads=threads)
     config.gpu_options.allow_growth = True
     if not has_gpu():
         # A session does not know what tf.config has hidden.

@@ -6,9 +6,10 @@ from contextvars import ContextVar
 from enum import Enum, auto
 from typing import Any, TypeVar, cast
 
-from tfq.nn.backend import has_gpu, optimization_barrier, tf
+from tfq.nn.backend import has_gpu, tf
 from tfq.nn.defaults import default_settings
-from tfq.nn.sharing import FlatCall, shared
+from tfq.nn.internals import FlatCall, flat_call, optimization_barrier
+from tfq.nn.sharing import shared
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,11 +45,7 @@ def compiled(function: Callable[..., Any], xla: Xla, *examples: Any) -> tuple[Fl
     """Traces once, for arguments like `examples`. Returns a call on flat tensors, and the structure of its results."""
     with default_settings():
         concrete = traced(function, xla).get_concrete_function(*examples)
-        if xla is not Xla.OFF:
-            return shared(concrete), concrete.structured_outputs
-    captured = concrete.captured_inputs
-    # The public call binds and checks its arguments anew each time, which costs as much as a small update.
-    return lambda arguments: concrete.inference_fn.call_flat(*arguments, *captured), concrete.structured_outputs
+        return flat_call(concrete) if xla is Xla.OFF else shared(concrete), concrete.structured_outputs
 
 
 def is_compiled_step() -> bool:
@@ -63,7 +60,7 @@ def is_compiled_for_cpu() -> bool:
 
 def unfused(x: tf.Tensor) -> tf.Tensor:
     """Makes XLA write `x` out, where it would merge its making into its use."""
-    return optimization_barrier([x])[0] if is_compiled_for_cpu() else x
+    return optimization_barrier(x) if is_compiled_for_cpu() else x
 
 
 def elementwise(function: Function) -> Function:

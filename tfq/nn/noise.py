@@ -5,6 +5,7 @@ from typing import Protocol
 
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
+from tfq.nn.internals import as_argument
 
 
 class Noise(Protocol):
@@ -26,18 +27,11 @@ class GraphNoise:
 
 def counted_noise(seed: int, counter: Array) -> GraphNoise:
     """Decided by a seed and a counter alone, because XLA ignores the seeds of stateful draws."""
-    key = tf.stack([_as_argument(seed), counter])
+    # As a constant in the graph, the seed would keep other runs from sharing what XLA has compiled.
+    key = tf.stack([as_argument(seed), counter])
     return GraphNoise(
         lambda shape: tf.random.stateless_uniform(shape, key), lambda shape: tf.random.stateless_normal(shape, key)
     )
-
-
-def _as_argument(seed: int) -> Array:
-    """As a constant in the graph, it would keep runs with other seeds from sharing what XLA has compiled."""
-    if tf.executing_eagerly():
-        return tf.constant(seed, tf.int64)
-    graph = tf.compat.v1.get_default_graph()
-    return graph.capture_call_time_value(lambda: tf.constant(seed, tf.int64), tf.TensorSpec((), tf.int64))
 
 
 def unseeded_noise() -> GraphNoise:

@@ -5,20 +5,16 @@ trace. So a function is registered once more, under a name that follows from wha
 """
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
-from tfq.nn.backend import eager_context, tf
-
-FlatCall = Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]
+from tfq.nn.internals import FlatCall, add_function, call_by_name
 
 
 def shared(concrete: Any) -> FlatCall:
     """The variables are arguments of the function, so each run keeps its own, and none outlives its run."""
     library = {each.signature.name: each for each in concrete.graph.as_graph_def().library.function}
-    name, captured = _register(concrete.function_def, library), concrete.captured_inputs
-    context, results = eager_context(), len(concrete.outputs)
-    return lambda arguments: context.call_function(name.encode(), [*arguments, *captured], results)
+    return call_by_name(concrete, lambda definition: _register(definition, library))
 
 
 def called_functions(node: Any) -> Iterator[Any]:
@@ -36,8 +32,7 @@ def _register(original: Any, library: dict[str, Any]) -> str:
             called.name = _register(library[called.name], library)
     digest = hashlib.sha256(_without_names(function).SerializeToString(deterministic=True)).hexdigest()
     function.signature.name = f"tfq_{digest}"
-    if not eager_context().has_function(function.signature.name):
-        eager_context().add_function_def(function)
+    add_function(function)
     return function.signature.name
 
 

@@ -11,8 +11,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfq.core.errors import RunError, UsageError
-from tfq.nn.backend import config_pb2, quiet_absl, session_config, tf
+from tfq.nn.backend import quiet_absl, session_config, tf
 from tfq.nn.defaults import unseeded_draws_allowed
+from tfq.nn.internals import has_started, session_call
 from tfq.serving.description import FILE, Description
 
 
@@ -24,7 +25,7 @@ class SessionModel:
             self.description = Description.parse((folder / FILE).read_bytes(), str(folder))
         except OSError as error:
             raise RunError(f"{folder} is not a tfq export: cannot read {FILE} ({error.strerror}).") from None
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config(threads))
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config(threads, has_started()))
         try:
             with self._session.graph.as_default(), _without_wildcards(folder) as plain, quiet_absl():
                 self.meta_graph = self._load(plain, meta_graph)
@@ -42,13 +43,10 @@ class SessionModel:
 
     @unseeded_draws_allowed()
     def _callable(self, signature: Any) -> tuple[Any, dict[str, np.dtype], list[str]]:
-        options = config_pb2.CallableOptions()
         dtypes = {name: tf.as_dtype(info.dtype).as_numpy_dtype for name, info in sorted(signature.inputs.items())}
         outputs = sorted(signature.outputs)
-        options.feed.extend(signature.inputs[name].name for name in dtypes)
-        options.fetch.extend(signature.outputs[name].name for name in outputs)
-        # Unlike `Session.run`, this compares no shapes in Python, so the graph meets what it would in the server.
-        return self._session._make_callable_from_options(options), dtypes, outputs
+        feeds = [signature.inputs[name].name for name in dtypes]
+        return session_call(self._session, feeds, [signature.outputs[name].name for name in outputs]), dtypes, outputs
 
     def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
         if not self._callables:

@@ -7,16 +7,14 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboard.compat.proto.event_pb2 import Event, SessionLog
-from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
-
 from tfq.config.settings import Settings
-from tfq.nn.backend import hparams_summary
+from tfq.nn.backend import hparams, tf
+from tfq.nn.internals import as_record
 from tfq.storage.log_files import LogFile, set_aside
 
 log = logging.getLogger(__name__)
 
+Event, SessionLog, Summary = tf.compat.v1.Event, tf.compat.v1.SessionLog, tf.compat.v1.Summary
 _NAME = re.compile(r"events\.out\.tfevents\.(\d+)\.\d+\.tfq")
 
 
@@ -30,7 +28,6 @@ class Summaries:
         number = max((int(found[1]) + 1 for found in map(_NAME.fullmatch, names) if found), default=0)
         self._name = f"events.out.tfevents.{number:05d}.{time.time_ns()}.tfq"
         self._file = LogFile(folder / self._name, self._cut_back)
-        self._records = RecordWriter(self._file)
         self._write(Event(file_version="brain.Event:2"))
         # On START, an open TensorBoard forgets the points from that step on. It overlooks the first that it meets.
         for _ in range(2):
@@ -39,7 +36,7 @@ class Summaries:
             values = {
                 key: value if isinstance(value, bool | int | float | str) else str(value) for key, value in settings
             }
-            summary = hparams_summary(values, trial_id=folder.resolve().parent.name + f" ({time.strftime('%F %T')})")
+            summary = hparams.hparams_pb(values, trial_id=folder.resolve().parent.name + f" ({time.strftime('%F %T')})")
             self._write(Event(summary=Summary.FromString(summary.SerializeToString())))
 
     def _cut_back(self) -> None:
@@ -64,9 +61,9 @@ class Summaries:
         values = [Summary.Value(tag=tag, simple_value=value) for tag, value in scalars.items()]
         self._write(Event(step=step, summary=Summary(value=values)))
 
-    def _write(self, event: Event) -> None:
+    def _write(self, event: tf.compat.v1.Event) -> None:
         event.wall_time = time.time()
-        self._records.write(event.SerializeToString())
+        self._file.write(as_record(event.SerializeToString()))
 
     def sync(self) -> dict[str, int]:
         return self._sizes | {self._name: self._file.sync()}
