@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: quickstart test lint
+.PHONY: quickstart test test-quick lint
 
 quickstart: .venv/installed
 	@out=$$(n=1; while [ -e runs/quickstart_$$n ]; do n=$$((n + 1)); done; echo runs/quickstart_$$n); \
@@ -8,6 +8,9 @@ quickstart: .venv/installed
 
 test: .venv-dev/installed
 	.venv-dev/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+test-quick: .venv-dev/installed
+	.venv-dev/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m quick
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

@@ -1,24 +1,87 @@
+import compileall
+import gc
 import os
 import signal
+from pathlib import Path
+from types import SimpleNamespace
 
+import forked
 import pytest
 from hypothesis import settings
 from local_ray import ON_LOOPBACK
 
-from tfq.nn.backend import use_threads
+TESTS = Path(__file__).parent
+# The slowest go first, so that both workers end at about the same time.
+SLOWEST = [
+    "training/test_cluster.py",
+    "training/test_resume.py",
+    "algorithms/test_learning.py",
+    "cli/test_runs.py",
+    "experiments/test_groups.py",
+    "algorithms/test_updates.py",
+    "algorithms/test_rainbow.py",
+    "envs/test_environments.py",
+    "core/test_spaces.py",
+    "storage/test_stored.py",
+    "nn/test_process.py",
+    "nn/test_pixels.py",
+    "exporting/test_export.py",
+    "serving/test_server.py",
+    "serving/test_server_load.py",
+    "nn/test_internals.py",
+]
 
 # Before any test imports Ray.
 os.environ |= ON_LOOPBACK
-# As in a run of its own, so that a run in this process and one in a child give the same bits.
-use_threads(1)
 # A shell starts a background job with SIGINT ignored, and children inherit that. A handled signal is reset for them.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGTERM, signal.SIG_DFL)
 signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGINT, signal.SIGTERM])
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+_pictures = SimpleNamespace(are_drawn=False)
+
+
+def pytest_sessionstart(session):
+    # The process that only hands tests to xdist's workers needs none of this.
+    if session.config.pluginmanager.has_plugin("dsession"):
+        return
+    from tfq.evaluation import curves
+    from tfq.nn.backend import use_threads
+
+    # As in a run of its own, so that a run in this process and one in a child give the same bits.
+    use_threads(1)
+    # Drawing is a fifth of a small run. This comes before the modules that import the function by its name.
+    draw = curves.draw_curves
+    curves.draw_curves = lambda *arguments, **named: draw(*arguments, **named) if _pictures.are_drawn else None
+    os.environ["PYTHONPATH"] = str(TESTS / "children")
+    # Under PYTHONDONTWRITEBYTECODE, every child would compile the package anew.
+    compileall.compile_dir(TESTS.parent / "tfq", quiet=2)
+
+
+def pytest_collection_modifyitems(items):
+    places = {TESTS / name: place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path, len(places)))
+
+
+def pytest_collection_finish():
+    # Each full collection would search all that has been imported, for half a second.
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def pictures(monkeypatch):
+    """Without this, a run in the test's own process draws no `curves.png`."""
+    monkeypatch.setattr(_pictures, "are_drawn", True)
+
+
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """The workers of a local pool skip the wait for TensorFlow."""
+    starter = SimpleNamespace(get_context=lambda _: forked.Context())
+    monkeypatch.setattr("tfq.experiments.local_pool.multiprocessing", starter)

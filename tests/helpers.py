@@ -2,9 +2,11 @@ import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from click.testing import CliRunner
 
 from tfq.algorithms.resolve import resolve
@@ -16,7 +18,7 @@ from tfq.storage.archive import read_archive
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
-CHILD_ENV = os.environ | {"PYTHONPATH": str(TESTS)}
+CHILD_ENV = os.environ | {"PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS / "children")])}
 TFQ = [sys.executable, "-m", "tfq"]
 
 ALGOS = ["dqn", "a2c", "ppo", "sac", "td3"]
@@ -28,6 +30,13 @@ _SMALL = {"a2c": {"n_envs": 2}, "ppo": {"n_envs": 2, "n_steps": 16, "batch_size"
 def small(algo, **changes):
     """Settings for a run that takes a moment. Compiling takes longer than such a run, so a test has to ask for XLA."""
     return {"net_arch": [16], "steps": 64, "eval_freq": 0, "xla": False, **_SMALL.get(algo, _REPLAY), **changes}
+
+
+def without_export(training):
+    """Takes what `tfq.start` returns to its last checkpoint, which saves half of a small run's time."""
+    with training:
+        for _ in training:
+            pass
 
 
 def make_loop(algo, env, **changes):
@@ -74,6 +83,12 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def set_flags(settings):

@@ -7,6 +7,7 @@ import time
 from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
+import forked
 import pytest
 import requests
 from helpers import CHILD_ENV, TFQ
@@ -31,11 +32,18 @@ def eventually(condition, seconds=60):
 
 
 @contextmanager
-def serving(base, *flags, program=TFQ, **options):
+def serving(base, *flags, program=None, **options):
+    """`program` is started in place of a forked `tfq`, with these options of `Popen`."""
     rest_port, grpc_port = free_ports(2)
-    arguments = [*program, "serve", str(base), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}", *flags]
-    with subprocess.Popen(
-        arguments + ["--tf-serving"] * IS_TF_SERVING, env=CHILD_ENV, stdout=subprocess.PIPE, text=True, **options
+    arguments = ["serve", str(base), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}", *flags]
+    arguments += ["--tf-serving"] * IS_TF_SERVING
+    if IS_TF_SERVING:
+        # It writes more than a pipe that nobody reads would hold.
+        program = program or TFQ
+    with (
+        subprocess.Popen([*program, *arguments], env=CHILD_ENV, stdout=subprocess.PIPE, text=True, **options)
+        if program
+        else forked.Command(*arguments)
     ) as process:
         try:
             greeting = [process.stdout.readline().strip() for _ in range(4)]

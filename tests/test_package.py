@@ -1,13 +1,16 @@
-import gc
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import defaultdict
 from pathlib import Path
 
-from helpers import ROOT
+import pytest
+from helpers import ROOT, TESTS
 
 import tfq
+
+PACKAGE = ROOT / "tfq"
 
 
 def test_the_wheel_holds_the_package_alone():
@@ -20,6 +23,7 @@ def test_the_wheel_holds_the_package_alone():
     assert packed == {str(path.relative_to("source")) for path in Path("source/tfq").rglob("*") if path.is_file()}
 
 
+@pytest.mark.quick
 def test_help_imports_nothing_heavy():
     imports = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "tfq", "--help"], capture_output=True, text=True
@@ -28,9 +32,28 @@ def test_help_imports_nothing_heavy():
     assert not [name for name in ("numpy", "tensorflow", "pydantic", "gymnasium") if name in imports.stderr]
 
 
+@pytest.mark.quick
 def test_every_public_name_exists():
     assert all(getattr(tfq, name) for name in tfq.__all__)
 
 
 def test_loading_tensorflow_leaves_garbage_collection_as_it_was():
-    assert (gc.isenabled(), gc.get_freeze_count()) == (True, 0)
+    # The suite freezes what it has imported, so this process cannot tell.
+    program = "import gc, tfq.nn.backend; print(gc.isenabled(), gc.get_freeze_count())"
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "True 0\n"
+
+
+@pytest.mark.quick
+def test_no_two_source_files_share_a_name_unless_they_play_the_same_part():
+    places = defaultdict(list)
+    for path in sorted(PACKAGE.rglob("*.py")):
+        is_of_an_algorithm = path.parent.parent == PACKAGE / "algorithms" and path.name in ("learner.py", "settings.py")
+        if path.name not in ("__init__.py", "limits.py") and not is_of_an_algorithm:
+            places[path.name].append(str(path.relative_to(PACKAGE)))
+    assert [paths for paths in places.values() if len(paths) > 1] == []
+
+
+@pytest.mark.quick
+def test_the_tests_mirror_the_package():
+    packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
+    assert {path.parent.name for path in TESTS.glob("*/test_*.py")} == packages

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import signal
 import time
 from pathlib import Path
 
@@ -61,3 +62,15 @@ class SavesSlowly(Counter):
 
         Path.replace = slow
         return super().step(action)
+
+
+def freeze_while_saving(step):
+    """Suspends this process in the first checkpoint from `step` on, before the file gets its name."""
+    replace = Path.replace
+
+    def freezing(path, target):
+        if Path(target).suffix == ".zip" and int(Path(target).stem.removeprefix("step_")) >= step:
+            os.kill(os.getpid(), signal.SIGSTOP)
+        return replace(path, target)
+
+    Path.replace = freezing

@@ -4,11 +4,8 @@ import pty
 import re
 import subprocess
 import sys
-from contextlib import closing
 from dataclasses import replace
-from itertools import cycle
 from pathlib import Path
-from types import SimpleNamespace
 
 import gymnasium as gym
 import imageio_ffmpeg
@@ -20,7 +17,6 @@ from tensorboard.plugins.hparams import metadata
 from toys import Counter
 
 import tfq
-from tfq.evaluation.video import Video
 
 POLE = small("dqn", steps=600, eval_freq=200, eval_episodes=3, per_alpha=0.5)
 
@@ -119,13 +115,6 @@ def test_video(pole, name, monkeypatch):
     assert len(set(frames)) > 2
 
 
-def test_a_gif_keeps_flat_colours_and_an_odd_size():
-    frame = np.full((21, 33, 3), (144, 72, 17), np.uint8)
-    with closing(Video(Path("flat.gif"))) as video:
-        video.add(SimpleNamespace(render=lambda: frame, metadata={}))
-    np.testing.assert_array_equal(imread("flat.gif")[..., :3], frame)
-
-
 def test_render_opens_the_environment_in_human_mode(pole):
     modes = []
     tfq.evaluate(
@@ -190,21 +179,7 @@ def test_stopping_early():
         tfq.resume(by_evaluation.path, steps=2000)
 
 
-def test_evaluation_favours_no_length_and_states_its_cap(caplog):
-    class Alternating(Counter):
-        lengths = cycle([1, 9])
-
-        def step(self, action):
-            self.length = self.length if self.t else next(self.lengths)
-            return super().step(action)
-
-    policy = tfq.load(tfq.train("dqn", Counter, **small("dqn", steps=8)).path)
-    assert tfq.evaluate(policy, Alternating, episodes=4).mean_return == 5
-    endless = tfq.evaluate(policy, env_kwargs={"truncated": False}, episodes=1)
-    assert (endless.lengths, endless.capped) == ([10_000], 1)
-    assert "had not ended after 10,000 steps" in caplog.text
-
-
+@pytest.mark.quick
 def test_reports_and_transforms_write_their_own_summaries():
     def doubled(rollout):
         return replace(rollout, reward=2 * rollout.reward, summaries={"mine/rows": len(rollout.real)})
@@ -222,6 +197,7 @@ def test_reports_and_transforms_write_their_own_summaries():
         tfq.resume(run.path)
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [

@@ -9,6 +9,8 @@ from tfq.cli.options import wrapper_entries
 from tfq.config import yaml_text
 from tfq.experiments.spaces import read_space
 
+pytestmark = pytest.mark.quick
+
 BASE = {"algo": "dqn", "env": "CartPole-v1"}
 CHANGED = {"01234": 1234, "1.10": 1.1, "NO": False, "On": True, "0x1F": 31, "0o17": 15, "1_000": 1000, "1e3": 1000.0}
 CHANGED |= {"+49": 49, "NULL": None, "12e999": float("inf"), "0.12345678901234567891": 0.12345678901234568}

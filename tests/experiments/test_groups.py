@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import psutil
 import pytest
-from helpers import CHILD_ENV, TFQ, assert_same_run, cli, episodes_of, last_state, set_flags, small, wait_for
+from helpers import CHILD_ENV, TFQ, assert_same_run, cli, episodes_of, is_alive, last_state, set_flags, small, wait_for
 
 import tfq
 from tfq.algorithms.resolve import resolve
@@ -28,7 +28,8 @@ def statuses():
     return sorted(json.loads(path.read_text())["status"] for path in Path("group").glob("*/run.json"))
 
 
-def test_a_dead_seed_stops_no_other_and_resume_finishes_it():
+@pytest.mark.quick
+def test_a_dead_seed_stops_no_other_and_resume_finishes_it(forked_workers):
     (mine := Path("mine").absolute()).touch()
     failed = cli(*TRAIN, f"--env-kwarg=mine={mine}", "--seeds=3,5-6", "--jobs=2")
     assert failed.exit_code == 1
@@ -66,11 +67,11 @@ def test_a_stopped_group_leaves_no_process(number, code, status):
     parent.send_signal(number)
     assert ("tfq resume group" in parent.communicate(timeout=60)[1]) == (number == signal.SIGINT)
     assert parent.returncode == code
-    assert [each for each in psutil.wait_procs(children, 2)[1] if each.status() != psutil.STATUS_ZOMBIE] == []
+    wait_for(lambda: not any(map(is_alive, children)))
     assert statuses() == [status]
 
 
-def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(caplog, capfd):
+def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(caplog, capfd, forked_workers):
     hung = {"env": "worker_toys:Hangs", "env_kwargs": {"note": "hung", "at": 400}, "checkpoint_freq": 20}
     slow = {"env": "worker_toys:SavesSlowly", "env_kwargs": {"seconds": 5}, "checkpoint_freq": 0}
     with closing(LocalPool(2, Setup(2, False, Script()))) as pool:

@@ -2,12 +2,11 @@
 
 import csv
 import subprocess
-import time
 from pathlib import Path
 
 import psutil
 import pytest
-from helpers import ALGOS, CHILD_ENV, TFQ, cli, set_flags, small
+from helpers import ALGOS, CHILD_ENV, TFQ, cli, is_alive, set_flags, small, wait_for
 
 from tfq.algorithms.resolve import changed, resolve
 from tfq.experiments.spaces import Choices, built_in_space
@@ -19,18 +18,19 @@ def table():
         return list(csv.DictReader(file))
 
 
-def test_a_study_survives_a_kill_and_divergence_and_its_winner_trains():
+def test_a_study_survives_a_kill_and_divergence_and_its_winner_trains(forked_workers):
     # A pay that overflows float32 makes a trial diverge.
     Path("space.yaml").write_text("env_kwargs: [{amount: 1}, {amount: 2}, {amount: 3e38}]\nn_steps: {low: 4, high: 4}")
     settings = small("a2c", xla=False, eval_freq=16, eval_episodes=1, normalize=False)
     flags = ["tune", "--algo=a2c", "--env=toys:Pays", "--space=space.yaml", "--out=study", *set_flags(settings)]
     flags += ["--trials=9", "--jobs=1", "--finalists=2", "--final-seeds=2"]
     first = psutil.Popen([*TFQ, *flags], env=CHILD_ENV, stderr=subprocess.DEVNULL)
-    deadline = time.monotonic() + 120
-    while not (Path("study/trials.csv").exists() and len(table()) >= 2) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    wait_for(lambda: Path("study/trials.csv").exists() and len(table()) >= 2)
+    workers = first.children(recursive=True)
     first.kill()
     first.wait()
+    # A worker that is still ending would hold its trial's folder.
+    wait_for(lambda: not any(map(is_alive, workers)))
     before = table()
     with Path("study/journal.log").open("a") as journal:
         journal.write('{"op_code": 4, "wor')
@@ -48,6 +48,7 @@ def test_a_study_survives_a_kill_and_divergence_and_its_winner_trains():
     assert "another gamma" in cli(*flags, "--set=gamma=0.5").stderr
 
 
+@pytest.mark.quick
 def test_a_trial_is_pruned_only_below_the_median_and_after_a_third_of_its_steps():
     settings = resolve({"algo": "dqn", "env": "x", "steps": 900, "eval_freq": 100})
     study = Study(Path(), settings, {"gamma": Choices([0.5, 0.9])}, starts_unchanged=False)
@@ -72,6 +73,7 @@ def test_the_built_in_space_gives_sound_settings_and_leaves_given_keys_alone(alg
     assert "gamma" not in others[0]
 
 
+@pytest.mark.quick
 def test_a_trial_that_a_kill_cut_off_runs_again():
     settings = resolve({"algo": "ppo", "env": "x"})
     arguments = Path(), settings, built_in_space(settings, ()), True

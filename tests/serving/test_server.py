@@ -10,6 +10,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import forked
 import numpy as np
 import pytest
 import requests
@@ -103,11 +104,10 @@ def test_a_canary_and_a_rollback_with_the_kits_config(runs, base):
     config = Path("models.config")
 
     def point(stable, canary):
-        config.write_text(
-            text.replace('"stable" value: 1', f'"stable" value: {stable}').replace(
-                '"canary" value: 1', f'"canary" value: {canary}'
-            )
-        )
+        edited = text.replace('"stable" value: 1', f'"stable" value: {stable}')
+        # In one step, so that the server never reads half of it.
+        (staged := Path("staged.config")).write_text(edited.replace('"canary" value: 1', f'"canary" value: {canary}'))
+        staged.replace(config)
 
     point(1, 1)
     with serving(base, f"--models-config={config}") as server:
@@ -217,10 +217,11 @@ def test_a_client_asks_again_when_a_connection_closes_under_it():
 @pytest.mark.parametrize(("taken_flag", "free_flag"), [("--grpc-port", "--rest-port"), ("--rest-port", "--grpc-port")])
 def test_a_port_in_use_gets_one_message(base, taken_flag, free_flag):
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        result = command("serve", base, f"{free_flag}=0", f"{taken_flag}={taken.getsockname()[1]}", timeout=90)
-    assert result.returncode == 1
-    assert result.stderr.splitlines()[1:] == [result.stderr.splitlines()[-1]]
-    assert taken_flag in result.stderr
+        server = forked.Command("serve", base, f"{free_flag}=0", f"{taken_flag}={taken.getsockname()[1]}")
+        said = server.communicate()[1]
+    assert server.returncode == 1
+    assert said.splitlines()[1:] == [said.splitlines()[-1]]
+    assert taken_flag in said
 
 
 @pytest.mark.parametrize("form", ["http://127.0.0.1:{}/v1/models/policy", "grpc://127.0.0.1:{}/policy"])

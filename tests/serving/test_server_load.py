@@ -16,7 +16,7 @@ import numpy as np
 import psutil
 import pytest
 import requests
-from helpers import small
+from helpers import is_alive, small
 from served import embedded_only, eventually, serving
 
 import tfq
@@ -210,12 +210,6 @@ def test_3000_calls_at_once_are_answered(base, tmp_path):
         workers = workers_of(server)
         server.process.kill()
     eventually(lambda: not any(map(is_alive, workers)))
-
-
-def is_alive(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() != psutil.STATUS_ZOMBIE
-    return False
 
 
 def test_requests_in_flight_are_answered_before_the_server_stops(base, tmp_path):

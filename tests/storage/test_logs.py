@@ -57,6 +57,7 @@ SAVED_AGAIN = {
 }
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("form", SAVED_AGAIN)
 def test_a_monitor_file_reads_and_resumes_the_same_however_it_was_saved(form):
     path, content = Path("monitor.csv"), SAVED_AGAIN[form](CLEAN)
@@ -116,7 +117,7 @@ def test_a_resume_keeps_the_readable_rows_up_to_its_checkpoint(text, episodes, s
     assert [path.read_text() for path in sorted(Path().glob("*.old-*"))] == ["earlier", *[text] * is_set_aside]
 
 
-def test_a_run_of_the_first_release_resumes_with_every_row_after_a_spreadsheet():
+def test_a_run_of_the_first_release_resumes_with_every_row_after_a_spreadsheet(pictures):
     run = Path(shutil.copytree(TESTS / "stored/format_1/a2c", "run"))
     before = episodes_of(run)
     (run / "monitor.csv").write_bytes(SAVED_AGAIN["decimal commas"]((run / "monitor.csv").read_text()))
@@ -125,7 +126,7 @@ def test_a_run_of_the_first_release_resumes_with_every_row_after_a_spreadsheet()
     assert (run / "export/2").is_dir()
 
 
-def test_lost_logs_cost_warnings_and_no_export(caplog):
+def test_lost_logs_cost_warnings_and_no_export(caplog, pictures):
     run = tfq.train("a2c", "toys:Counter", **small("a2c")).path
     (run / "monitor.csv").unlink()
     (run / "monitor.csv").mkdir()
@@ -157,6 +158,7 @@ def points(reader):
     return [(each.step, each.tensor_proto.float_val[0]) for each in reader.Tensors("x")]
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("loader", [event_accumulator, plugin_event_accumulator])
 def test_an_open_tensorboard_forgets_what_a_resume_cut_off(loader):
     # The first release wrote no START.
@@ -216,7 +218,7 @@ def install_font(monkeypatch):
     return install
 
 
-def test_pictures_use_an_installed_font_that_has_the_glyphs_or_warn_once(install_font, caplog):
+def test_pictures_use_an_installed_font_that_has_the_glyphs_or_warn_once(install_font, caplog, pictures):
     Path("monitor.csv").write_text(CLEAN)
     flags = ["plot", "monitor.csv", "--title=温度", "--label=湿度", "--out=a.svg"]
     with warnings.catch_warnings(action="error", category=UserWarning):

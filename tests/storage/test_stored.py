@@ -16,6 +16,7 @@ from tfq.training.launch import reopen
 STORED = TESTS / "stored"
 
 
+@pytest.mark.quick
 @pytest.mark.parametrize("name", sorted(os.listdir(STORED / "format_1")))
 def test_a_finished_run_evaluates_exports_and_extends(name):
     shutil.copytree(STORED / "format_1" / name, "run")
@@ -60,7 +61,7 @@ def test_a_run_that_may_have_followed_keras_to_channels_first_is_not_misread():
     assert [(result.exit_code, "image_data_format" in result.stderr) for result in results] == [(2, True)] * 2
 
 
-def test_a_group_is_compared_plotted_and_extended():
+def test_a_group_is_compared_plotted_and_extended(forked_workers):
     shutil.copytree(STORED / "format_1_experiments/group", "group")
     assert json.loads(cli("compare", "group", "--episodes=2", "--json").stdout)["groups"][0]["scores"] == [3, 3]
     assert cli("plot", "group", "--out=seeds.png").exit_code == 0
@@ -68,7 +69,7 @@ def test_a_group_is_compared_plotted_and_extended():
     assert len(list(Path("group").glob("seed_*/export/2"))) == 2
 
 
-def test_a_study_goes_on():
+def test_a_study_goes_on(forked_workers):
     shutil.copytree(STORED / "format_1_experiments/study", "study")
     before = Path("study/trials.csv").read_text().splitlines()
     Path("space.yaml").write_text("gamma: [0.5, 0.9]")

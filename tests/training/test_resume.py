@@ -8,9 +8,10 @@ import subprocess
 import time
 import tracemalloc
 import zipfile
-from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+import forked
 import numpy as np
 import psutil
 import pytest
@@ -20,14 +21,18 @@ from helpers import (
     assert_same_run,
     cli,
     episodes_of,
+    is_alive,
     last_state,
     make_loop,
     run_loop,
     scalars_of,
     set_flags,
     small,
+    wait_for,
+    without_export,
 )
 from toys import Counter, Faulty, Spaces, Unseeded, box
+from worker_toys import freeze_while_saving
 
 import tfq
 
@@ -55,7 +60,7 @@ def wait_until(condition, process):
     while not condition():
         assert process.poll() is None, process.stderr.read()
         assert time.monotonic() < deadline
-        time.sleep(0.0002)
+        time.sleep(0.002)
 
 
 def saved_step(run):
@@ -71,9 +76,7 @@ def stop(process, number):
     process.kill() if number == signal.SIGKILL else os.killpg(process.pid, number)
     process.send_signal(signal.SIGCONT)
     assert "Traceback" not in process.communicate(timeout=60)[1]
-    for child in psutil.wait_procs(children, timeout=5)[1]:
-        with suppress(psutil.NoSuchProcess):
-            assert child.status() == psutil.STATUS_ZOMBIE
+    wait_for(lambda: not any(map(is_alive, children)))
     return process.returncode
 
 
@@ -82,44 +85,55 @@ def test_a_run_that_is_killed_and_signalled_ends_as_one_left_alone(algo):
     env, extra = CASES[algo]
     settings, chance = small(algo, **COMMON, **extra, xla=algo in ("dqn", "sac")), random.Random(algo)
     first, second = chance.randrange(100, 700), chance.randrange(1000, 1500)
+    # One case pays for new interpreters.
+    start = spawn if algo == "a2c" else forked.Command
 
-    process = spawn("train", "--algo", algo, "--env", env, "--out", "run", *set_flags(settings))
-    wait_until(lambda: saved_step("run") >= first, process)
+    arguments = ["train", "--algo", algo, "--env", env, "--out", "run", *set_flags(settings)]
     if algo in ("dqn", "ppo", "sac"):
-        wait_until(lambda: any(Path("run/checkpoints").glob("*.partial")), process)
+        process = forked.Command(*arguments, prepare=partial(freeze_while_saving, first + 100))
+        wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, process)
+        assert saved_step("run")
+        assert any(Path("run/checkpoints").glob("*.partial"))
     else:
+        process = start(*arguments)
+        wait_until(lambda: saved_step("run") >= first, process)
         time.sleep(chance.random() / 50)
     assert stop(process, signal.SIGKILL) == -signal.SIGKILL
 
     second = max(second, saved_step("run") + 1)
-    process, number = spawn("resume", "run"), signal.SIGTERM if algo in ("a2c", "sac") else signal.SIGINT
+    process, number = start("resume", "run"), signal.SIGTERM if algo in ("a2c", "sac") else signal.SIGINT
     wait_until(lambda: saved_step("run") >= second, process)
     assert stop(process, number) == 128 + number
     assert json.loads(Path("run/run.json").read_text())["status"] == "stopped"
 
     tfq.resume("run")
-    assert_same_run("run", tfq.train(algo, env, **settings).path)
+    without_export(tfq.start(algo, env, out="alone", **settings))
+    assert_same_run("run", "alone")
     assert len(list(Path("run/checkpoints").iterdir())) == 2
 
 
+@pytest.mark.quick
 def test_a_slow_rollout_is_saved_half_way_and_a_second_process_is_refused():
     settings = small("ppo", n_envs=1, n_steps=400, steps=300, batch_size=100)
     slow = ["--env=toys:Counter", "--env-kwarg=delay=0.01"]
-    process = spawn("train", "--algo=ppo", *slow, "--out=run", *set_flags(settings))
+    process = forked.Command("train", "--algo=ppo", *slow, "--out=run", *set_flags(settings))
     wait_until(lambda: Path("run/monitor.csv").exists() and episodes_of("run"), process)
     with pytest.raises(tfq.UsageError, match="Another process"):
         tfq.resume("run")
     assert stop(process, signal.SIGTERM) == 143
     assert 0 < len(last_state("run")["loop"]["collector"]["rows"]["real"]) < 400
     tfq.resume("run")
-    assert_same_run("run", tfq.train("ppo", Counter, **settings).path)
+    without_export(tfq.start("ppo", Counter, out="alone", **settings))
+    assert_same_run("run", "alone")
 
 
 def test_a_kill_before_the_first_checkpoint_starts_again():
-    settings = small("dqn", steps=2000, checkpoint_freq=0)
-    process = spawn("train", "--algo=dqn", "--env=CartPole-v1", "--out=run", *set_flags(settings))
-    wait_until(lambda: Path("run/monitor.csv").exists() and episodes_of("run"), process)
+    settings = small("dqn", steps=200, checkpoint_freq=0)
+    flags = ["--algo=dqn", "--env=CartPole-v1", "--out=run", *set_flags(settings)]
+    process = forked.Command("train", *flags, prepare=partial(freeze_while_saving, 1))
+    wait_until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_STOPPED, process)
     stop(process, signal.SIGKILL)
+    assert episodes_of("run")
     assert not saved_step("run")
     assert "no checkpoint yet" in cli("export", "run", "--to=base").stderr
     tfq.resume("run")
@@ -155,6 +169,7 @@ def checkpoints(references):
     return sorted(Path("run/checkpoints").iterdir())
 
 
+@pytest.mark.quick
 def test_schedules_go_on_and_a_finished_run_extends(checkpoints, references):
     assert cli("resume", "run").exit_code == 0
     epsilon = dict(scalars_of("run")["rollout/exploration_rate"])
@@ -330,7 +345,7 @@ def test_a_key_that_looks_like_the_archives_own_stays_text():
     assert tfq.resume("run").steps == 64
 
 
-def test_a_picture_that_cannot_be_drawn_costs_no_export(caplog):
+def test_a_picture_that_cannot_be_drawn_costs_no_export(caplog, pictures):
     leave_at(20, Counter, small("dqn"))
     Path("run/curves.png").mkdir()
     assert (tfq.resume("run").export_dir / "1").is_dir()
@@ -353,7 +368,7 @@ def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_
         # With a second copy and many steps, the hang falls into the trial before training.
         settings |= {"n_envs": 2, "steps": 10**6} if name == "trial" else {}
         flags = ["--env=quirks:Hanging", f"--env-kwarg=holds_interpreter={holds}", *set_flags(settings)]
-        processes[name] = spawn("train", "--algo=dqn", "--out=run", *flags)
+        processes[name] = forked.Command("train", "--algo=dqn", "--out=run", *flags)
     for name, process in processes.items():
         mark = tmp_path / name / "stuck"
         wait_until(lambda mark=mark: mark.exists() and mark.read_text(), process)
