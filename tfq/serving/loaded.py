@@ -10,6 +10,7 @@ from tfq.core.actions import for_step
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.serving.description import GREEDY, INSPECT, SAMPLE, Description
+from tfq.serving.rows import read_rows, read_starts
 
 
 class Model(Protocol):
@@ -21,7 +22,7 @@ class Model(Protocol):
 
 
 class LoadedPolicy:
-    """Acts on one raw observation at a time, and keeps its recurrent state and frame stack between calls."""
+    """Acts on raw observations, and keeps its recurrent state and frame stack between calls."""
 
     def __init__(self, model: Model, run_folder: Path | None = None) -> None:
         self._model, self._run_folder = model, run_folder
@@ -34,6 +35,8 @@ class LoadedPolicy:
         size = self._description.state_size
         self._state = {STATE: np.zeros((1, size), np.float32)} if size else {}
         self._stack: Observation | None = None
+        # The stacks and the state of `act_batch`, which has episodes of its own.
+        self._remembered: Observation = {}
 
     def act(self, observation: Any, *, action_mask: Any = None, stochastic: bool = False, epsilon: float = 0.0) -> Any:
         """The greedy action, a sampled one, or with probability `epsilon` a random legal one."""
@@ -47,6 +50,49 @@ class LoadedPolicy:
             choice = actions.random_choice(1, stacked[MASK][None] if MASK in stacked else None, self._random)
             return for_step(actions, actions.to_env(choice, np))[0]
         return action
+
+    def act_batch(
+        self, observations: Any, *, action_mask: Any = None, stochastic: bool = False, episode_start: Any = None
+    ) -> np.ndarray:
+        """What `act` gives for each row, from one call of the model.
+
+        A policy with a recurrent state or a frame stack needs `episode_start`, for all rows or for each. Where it is
+        false, a row continues the episode of the same row in the last batch.
+        """
+        spec, actions = self._spec.observations, self._spec.actions
+        signature = self._signature(stochastic)
+        self._require_fitting_mask(action_mask)
+        if episode_start is None and (self._state or spec.stacked):
+            raise UsageError(
+                "This policy remembers earlier steps, so it needs episode_start=: True where a row begins an episode, "
+                "and False where it continues the same row of the last batch."
+            )
+        frames = read_rows(spec, observations, action_mask, self._description.state_size)
+        rows = len(frames[spec.leaves[0].name])
+        starts = read_starts(True if episode_start is None else episode_start, rows)
+        if not rows:
+            return np.empty((0, *actions.shape), actions.dtype)
+        memory = self._memory_for(frames, starts)
+        outputs = self._model.run(signature, frames | memory)
+        self._remembered = memory | ({STATE: np.asarray(outputs[STATE])} if self._state else {})
+        return np.array(outputs["action"], actions.dtype)
+
+    def _memory_for(self, frames: Observation, starts: np.ndarray) -> Observation:
+        """Each row's frame stacks, with the new frame, and its recurrent state."""
+        stacked, going_on = self._spec.observations.stacked, ~starts
+        memory = {leaf.name: frames[leaf.name][:, None].repeat(leaf.frames, 1) for leaf in stacked}
+        if self._state:
+            memory[STATE] = np.zeros((len(starts), self._description.state_size), np.float32)
+        if not (memory and going_on.any()):
+            return memory
+        if (known := len(next(iter(self._remembered.values()), ()))) != len(starts):
+            last = f"the last batch had {known:,} rows, and this has {len(starts):,}" if known else "none has begun"
+            raise UsageError(f"episode_start says that a row continues its episode, but {last}.")
+        for leaf in stacked:
+            memory[leaf.name][going_on, :-1] = self._remembered[leaf.name][going_on, 1:]
+        if self._state:
+            memory[STATE][going_on] = self._remembered[STATE][going_on]
+        return memory
 
     def inspect(self, observation: Any, *, action_mask: Any = None) -> dict[str, np.ndarray]:
         """What the policy has of `q_values`, `probabilities` and `value`. Its state does not advance."""
@@ -62,12 +108,16 @@ class LoadedPolicy:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _stacked(self, observation: Any, mask: Any) -> Observation:
+    def _require_fitting_mask(self, mask: Any) -> None:
         spec = self._spec.observations
         if mask is None and spec.mask_source in ("info", "method"):
             raise UsageError("This policy was trained with a mask of legal actions. Pass it as action_mask=.")
         if mask is not None and spec.mask_source is None:
             raise UsageError("This policy was trained without a mask, so it cannot honour action_mask=.")
+
+    def _stacked(self, observation: Any, mask: Any) -> Observation:
+        spec = self._spec.observations
+        self._require_fitting_mask(mask)
         try:
             return spec.stack(self._stack, spec.flatten(observation, mask))
         except RunError as error:
@@ -75,10 +125,13 @@ class LoadedPolicy:
             hint = " env.reset() returns (observation, info): pass the first." if is_pair else ""
             raise UsageError(f"The observation does not fit the policy: {error}.{hint}") from None
 
-    def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
+    def _signature(self, stochastic: bool) -> str:
         if stochastic and not self._description.can_sample:
             raise UsageError(f"A {self._description.algo} policy has no distribution to sample. Play it greedily.")
-        outputs = self._run(SAMPLE if stochastic else GREEDY, stacked)
+        return SAMPLE if stochastic else GREEDY
+
+    def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
+        outputs = self._run(self._signature(stochastic), stacked)
         if self._state:
             self._state = {STATE: outputs[STATE]}
         return for_step(self._spec.actions, outputs["action"])[0]
