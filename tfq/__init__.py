@@ -10,11 +10,17 @@ if TYPE_CHECKING:
     from tfq.core.rollout import Rollout
     from tfq.data.buffer import ReplayBuffer
     from tfq.data.sum_tree import SumTree
+    from tfq.envs.check import check
     from tfq.envs.collector import Collector
     from tfq.envs.vector import make_envs
-    from tfq.evaluation.playing import evaluate
-    from tfq.serving.sources import load
-    from tfq.training.launch import resume, start, train
+    from tfq.evaluation.policies import evaluate, load
+    from tfq.experiments.comparison import compare
+    from tfq.experiments.plot import plot
+    from tfq.experiments.searching import tune
+    from tfq.experiments.seeds import resume, train
+    from tfq.serving.hosting import serve
+    from tfq.training.launch import start
+    from tfq.training.promotion import export
 
 __all__ = [
     "Collector",
@@ -26,12 +32,18 @@ __all__ = [
     "TfqError",
     "UsageError",
     "__version__",
+    "check",
+    "compare",
     "evaluate",
+    "export",
     "load",
     "make_envs",
+    "plot",
     "resume",
+    "serve",
     "start",
     "train",
+    "tune",
 ]
 
 # Imported on first use, so that `tfq --help` and environment workers never wait for TensorFlow.
@@ -40,12 +52,18 @@ _MODULES = {
     "ReplayBuffer": "data.buffer",
     "Rollout": "core.rollout",
     "SumTree": "data.sum_tree",
-    "evaluate": "evaluation.playing",
-    "load": "serving.sources",
+    "check": "envs.check",
+    "compare": "experiments.comparison",
+    "evaluate": "evaluation.policies",
+    "export": "training.promotion",
+    "load": "evaluation.policies",
     "make_envs": "envs.vector",
-    "resume": "training.launch",
+    "plot": "experiments.plot",
+    "resume": "experiments.seeds",
+    "serve": "serving.hosting",
     "start": "training.launch",
-    "train": "training.launch",
+    "train": "experiments.seeds",
+    "tune": "experiments.searching",
 }
 
 

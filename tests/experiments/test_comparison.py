@@ -12,7 +12,7 @@ from scipy import stats
 
 import tfq
 from tfq.envs.recipe import EnvRecipe
-from tfq.experiments.baselines import Baseline
+from tfq.evaluation.baselines import Baseline
 from tfq.experiments.comparison import _pair, _require_one_task
 from tfq.experiments.plot import _runs_of, on_one_grid
 from tfq.experiments.statistics import chance_to_beat, interval, iqm, mean, p_value

@@ -6,27 +6,25 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from tfq.core.errors import UsageError, import_extra
 
-
-def _was_given(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT
+def _typed(given: dict[str, Any]) -> dict[str, Any]:
+    """Without click's defaults, since the function refuses some options where they would have no effect."""
+    source = click.get_current_context().get_parameter_source
+    return {name: value for name, value in given.items() if source(name) is not ParameterSource.DEFAULT}
 
 
 @click.command()
 @click.argument("run", type=Path)
-@click.option("--to", "base", type=Path, required=True, metavar="BASE", help="The folder of versions to add one to.")
+@click.option("--to", type=Path, required=True, metavar="BASE", help="The folder of versions to add one to.")
 @click.option("--checkpoint", type=click.Choice(["best", "last"]), help="[default: best, or last with evaluation off]")
 @click.option("--min-return", type=float, metavar="R", help="Publish only if the export scores this on fresh seeds.")
 @click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="For --min-return.")
 @click.option("--env", metavar="ENV", help="For --min-return, if the run was started from a Python function.")
 def export(**given: Any) -> None:
     """Publish a run's policy as the next version of a SavedModel, and print its folder."""
-    from tfq.training.release import export_run
+    from tfq.training.promotion import export
 
-    if given["min_return"] is None and (_was_given("episodes") or _was_given("env")):
-        raise UsageError("--episodes and --env only serve --min-return. Add that, or leave them out.")
-    click.echo(export_run(**given))
+    click.echo(export(**_typed(given)))
 
 
 @click.command()
@@ -39,20 +37,8 @@ def export(**given: Any) -> None:
     "--models-config", type=Path, metavar="FILE", help="Take versions and labels from a TF Serving models.config."
 )
 @click.option("--tf-serving", is_flag=True, help="Start an installed tensorflow_model_server instead.")
-def serve(base: Path, tf_serving: bool, **given: Any) -> None:
+def serve(**given: Any) -> None:
     """Serve a folder of versions over TF Serving's REST and gRPC protocols."""
-    from tfq.serving.server.choices import ServerOptions
-    from tfq.serving.sources import base_of
+    from tfq.serving.hosting import serve
 
-    options = ServerOptions(base_of(base), **given)
-    if tf_serving:
-        if _was_given("host"):
-            raise UsageError("tensorflow_model_server listens on every interface, so it cannot honour --host.")
-        from tfq.serving.server.tf_serving import become_tf_serving
-
-        become_tf_serving(options, click.echo)
-    for module in ("aiohttp", "tensorflow_serving"):
-        import_extra(module, "serve", "tfq serve")
-    from tfq.serving.server.embedded import run_server
-
-    run_server(options, click.echo)
+    serve(**_typed(given), on_ready=click.echo)

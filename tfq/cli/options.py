@@ -3,19 +3,18 @@
 import json
 import re
 import shlex
-from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from tfq.core.arguments import MOST_RUNS
 from tfq.core.errors import UsageError
 
 if TYPE_CHECKING:
     from tfq.config.settings import Settings
 
-MOST_RUNS = 10_000
 ENV_HELP = "A Gymnasium id, module:Id-v0 or module:factory."
 
 env_kwarg = click.option(
@@ -82,10 +81,6 @@ def seed_list(text: str) -> list[int]:
         if len(seeds) + len(span) > MOST_RUNS:
             raise UsageError(f"--seeds names over {MOST_RUNS:,} seeds, which is the limit.")
         seeds += span
-    if len(set(seeds)) < len(seeds):
-        raise UsageError(
-            f"--seeds names {Counter(seeds).most_common(1)[0][0]} twice, which would give the same run twice."
-        )
     return seeds
 
 

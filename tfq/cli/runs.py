@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfq.cli import many_seeds, options
-from tfq.core.errors import UsageError
 
 if TYPE_CHECKING:
     from tfq.storage.folder import Run
@@ -23,13 +22,13 @@ if TYPE_CHECKING:
 def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any) -> None:
     """Train a policy and export it as a SavedModel."""
     settings, keys = options.resolved(**given)
-    if seeds is not None:
-        if "seed" in keys:
-            raise UsageError("--seeds and --seed both give the seed. Keep one.")
-        return many_seeds.train(settings, options.seed_list(seeds), out, jobs, ray)
-    _refuse_jobs(jobs)
+    from tfq.experiments.jobs import NOTHING
+    from tfq.experiments.seeds import Sitting, refuse_jobs
     from tfq.training.launch import begin
 
+    if seeds is not None:
+        return many_seeds.finish(Sitting.begin(settings, keys, options.seed_list(seeds), out, jobs, ray, NOTHING))
+    refuse_jobs(jobs)
     return _follow(begin(settings, out, ray=ray))
 
 
@@ -42,21 +41,18 @@ def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None,
 def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None) -> None:
     """Continue a run exactly where it stopped, or finish what is left of a group."""
     from tfq.experiments.groups import Group
+    from tfq.experiments.jobs import Unstored
+    from tfq.experiments.seeds import Sitting, refuse_jobs
     from tfq.training.launch import reopen
 
     if Group.lies_in(Path(run)):
-        if env:
-            raise UsageError("A group's environment has a name in its config.yaml, so it takes no --env.")
-        return many_seeds.resume(Group(Path(run)), steps, jobs, ray)
-    _refuse_jobs(jobs)
+        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, Unstored.of(env or None)):
+            return many_seeds.finish(sitting)
+        return click.echo(f"{Path(run)} is finished. Extend it with --steps.")
+    refuse_jobs(jobs)
     if training := reopen(run, steps, env, ray=ray):
         return _follow(training)
     return click.echo(f"{run} is finished. Extend it with --steps.")
-
-
-def _refuse_jobs(jobs: int | None) -> None:
-    if jobs:
-        raise UsageError("--jobs says how many seeds run at once, and this is one run. A group is made with --seeds.")
 
 
 @click.command()

@@ -29,37 +29,26 @@ from tfq.cli import options
     help="Seconds to wait for a server.",
 )
 @options.as_json
-def evaluate(
-    source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], timeout: float, as_json: bool, **given: Any
-) -> None:
+def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Score an exported policy on fresh episodes.
 
     SOURCE is a run folder, a SavedModel, a folder of versions, http://HOST:PORT/v1/models/NAME or
-    grpc://HOST:PORT/NAME.
+    grpc://HOST:PORT/NAME. With --env, it may also be random, or a rule as module:function.
     """
-    from tfq.evaluation.playing import evaluate
-    from tfq.serving.sources import load
-    from tfq.storage.recipes import played_on
+    from tfq.evaluation.policies import evaluate
 
     given |= {
         "env_kwargs": options.assignments(env_kwargs, "--env-kwarg"),
         "wrappers": options.wrapper_entries(wrappers) or None,
     }
     # What an environment prints must not end up in the result.
-    with redirect_stdout(sys.stderr), load(source, timeout=timeout) as policy:
-        result = evaluate(policy, **given)
+    with redirect_stdout(sys.stderr):
+        result = evaluate(source, **given)
     if as_json:
         keys = ("mean_return", "std_return", "ci95", "mean_length", "returns", "env", "env_kwargs")
         click.echo(json.dumps({key: getattr(result, key) for key in keys}))
-        return
-    low, high = result.ci95
-    click.echo(f"environment   {played_on(result.env, result.env_kwargs)}")
-    click.echo(f"episodes      {len(result.returns)}")
-    click.echo(f"mean return   {result.mean_return:.6g}  (95% interval {low:.6g} to {high:.6g})")
-    click.echo(f"std of return {result.std_return:.6g}")
-    click.echo(f"mean length   {result.mean_length:.6g}")
-    if result.success_rate is not None:
-        click.echo(f"success rate  {result.success_rate:.1%}")
+    else:
+        click.echo(result._text())
 
 
 @click.command()
@@ -69,19 +58,12 @@ def evaluate(
 @options.wrapper
 def check(env: str | None, env_option: str | None, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]) -> None:
     """Find what is wrong with an environment before training on it."""
-    from tfq.envs.check import check_env
-    from tfq.envs.recipe import EnvRecipe
+    from tfq.envs.check import check
 
     if (name := env or env_option) is None or (env and env_option):
         raise click.UsageError("Name the environment once, as ENV or with --env.")
-    findings = check_env(
-        EnvRecipe(name, options.assignments(env_kwargs, "--env-kwarg"), options.wrapper_entries(wrappers))
-    )
-    for name, fact in findings.facts.items():
-        click.echo(f"{name:15}{fact}")
-    for level, messages in (("Warning", findings.warnings), ("Problem", findings.problems)):
-        for message in messages:
-            click.echo(f"{level}: {message}")
-    if findings.problems:
+    kwargs = options.assignments(env_kwargs, "--env-kwarg")
+    findings = check(name, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers))
+    click.echo(findings)
+    if not findings.ok:
         sys.exit(1)
-    click.echo("Ready to train.")

@@ -1,9 +1,10 @@
 """`tfq check`: plays an environment at random, and reports what would spoil a run."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -13,7 +14,7 @@ from tfq.core.errors import RunError, UnfitEnvironment
 from tfq.core.observations import MASK, Observation
 from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
 from tfq.envs.player import Player, blamed
-from tfq.envs.recipe import EnvRecipe, has_time_limit
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, has_time_limit
 from tfq.envs.rounding import RoundingWatch
 from tfq.envs.vector import common_spec, further_copy
 
@@ -24,11 +25,24 @@ _REPLAYED_STEPS = 200
 _SECONDS_BESIDE_A_COPY = 0.5
 
 
-@dataclass
+@dataclass(repr=False)
 class Findings:
     facts: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)  # training works, with a catch
     problems: list[str] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def __bool__(self) -> bool:
+        """Or `assert tfq.check(env)` could never fail."""
+        return self.ok
+
+    def __repr__(self) -> str:
+        lines = [f"{name:15}{fact}" for name, fact in self.facts.items()]
+        lines += [f"Warning: {each}" for each in self.warnings] + [f"Problem: {each}" for each in self.problems]
+        return "\n".join(lines + ["Ready to train."] * self.ok)
 
 
 @dataclass
@@ -40,6 +54,13 @@ class _Episode:
     seconds: float = 0.0
     ended: bool = False
     truncated: bool = False
+
+
+def check(
+    env: EnvSource, *, env_kwargs: Mapping[str, Any] | None = None, wrappers: Sequence[WrapperEntry] | None = None
+) -> Findings:
+    """Finds what is wrong with an environment before training on it."""
+    return check_env(EnvRecipe(env, env_kwargs or {}, wrappers or ()))
 
 
 def check_env(recipe: EnvRecipe) -> Findings:

@@ -2,9 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -17,11 +15,8 @@ from tfq.core.spec import EnvSpec
 from tfq.envs import atari
 from tfq.envs.episodes import SUCCESS, info_number
 from tfq.envs.player import Player, blamed
-from tfq.envs.recipe import EnvSource, WrapperEntry, has_time_limit
-from tfq.evaluation.video import Video
-from tfq.serving.loaded import LoadedPolicy
-from tfq.serving.sources import load
-from tfq.storage.recipes import evaluation_recipe, stored_name
+from tfq.envs.recipe import has_time_limit
+from tfq.storage.recipes import played_on
 
 log = logging.getLogger(__name__)
 
@@ -58,49 +53,20 @@ class Evaluation:
         low, high = np.percentile([random.choice(returns, len(returns)).mean() for _ in range(2000)], [2.5, 97.5])
         return float(low), float(high)
 
+    def _text(self) -> str:
+        low, high = self.ci95
+        lines = [
+            f"environment   {played_on(self.env, self.env_kwargs)}",
+            f"episodes      {len(self.returns)}",
+            f"mean return   {self.mean_return:.6g}  (95% interval {low:.6g} to {high:.6g})",
+            f"std of return {self.std_return:.6g}",
+            f"mean length   {self.mean_length:.6g}",
+        ]
+        return "\n".join(lines + ([] if self.success_rate is None else [f"success rate  {self.success_rate:.1%}"]))
 
-def evaluate(
-    policy: LoadedPolicy | str | Path,
-    env: EnvSource | None = None,
-    *,
-    episodes: int = 10,
-    seed: int = 0,
-    stochastic: bool = False,
-    env_kwargs: Mapping[str, Any] | None = None,
-    wrappers: Sequence[WrapperEntry] | None = None,
-    max_steps: int | None = None,
-    render: bool = False,
-    video: str | Path | None = None,
-) -> Evaluation:
-    """Scores a loaded policy, or any source of `tfq.load`, on episodes that training has never seen.
-
-    Without `env`, it plays the environment that the policy was trained on.
-    """
-    if episodes < 1 or seed < 0 or (max_steps is not None and max_steps < 1):
-        raise UsageError("episodes and max_steps must be at least 1, and seed at least 0.")
-    if render and video:
-        raise UsageError("An environment has one render mode at a time. Choose render or video.")
-    with ExitStack() as stack:
-        recording = stack.enter_context(closing(Video(Path(video)))) if video else None
-        if not isinstance(policy, LoadedPolicy):
-            policy = stack.enter_context(load(policy))
-        recipe = named = evaluation_recipe(policy, env, env_kwargs or {}, wrappers)
-        if render or video:
-            recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
-        player = stack.enter_context(closing(Player(recipe, watches=True)))
-        for hazard in player.hazards:
-            log.warning(hazard)
-        each_step = (lambda: _record(player, recording)) if recording else None
-        result = play(
-            policy, player, episode_seeds(seed, Stream.EVALUATION, episodes), max_steps, stochastic, each_step
-        )
-    warn_of_cap(result, "--max-steps")
-    return replace(result, env=stored_name(named.env), env_kwargs=named.kwargs)
-
-
-def _record(player: Player, recording: Video) -> None:
-    with player.surroundings:
-        recording.add(player.env)
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """For a notebook."""
+        printer.text(self._text())
 
 
 def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:

@@ -2,23 +2,26 @@
 
 import itertools
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.core.arguments import Place, one_by_one, path_of, whole
 from tfq.core.errors import UsageError
 from tfq.core.seeding import Stream
 from tfq.envs.imports import without_module
 from tfq.envs.player import Player
-from tfq.envs.recipe import EnvRecipe, WrapperEntry
-from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
-from tfq.experiments.baselines import Baseline
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.evaluation.baselines import Baseline, Rule, is_baseline
+from tfq.evaluation.playing import Evaluation, episode_seeds, play, warn_of_cap
 from tfq.experiments.groups import runs_in, warn_if_unlike
+from tfq.experiments.standings import BaselineScore, Comparison, GroupScore, Pair
 from tfq.experiments.statistics import ENOUGH_SEEDS, chance_to_beat, interval, iqm, mean, p_value
-from tfq.serving.sources import load
+from tfq.serving.sources import load_model
 from tfq.serving.versions import versions
 from tfq.storage.folder import RunFolder
 from tfq.storage.recipes import given_recipe
@@ -28,44 +31,59 @@ log = logging.getLogger(__name__)
 TOO_FEW, UNCLEAR, BETTER, WORSE = "too few seeds to tell", "no clear difference", "better", "worse"
 
 
+class _Scored(NamedTuple):
+    name: str
+    scores: np.ndarray  # one for each seed
+    returns: np.ndarray | None = None  # a rule's, for each episode
+
+
 def compare(
-    groups: Sequence[str],
-    baseline: str | None,
-    episodes: int,
-    seed: int,
-    env: str | None,
-    env_kwargs: Mapping[str, Any],
-    wrappers: Sequence[WrapperEntry] | None,
-    max_steps: int | None,
-) -> dict[str, Any]:
-    """What `tfq compare --json` prints."""
-    recipes = [
-        {
-            run.absolute(): given_recipe(RunFolder(run).settings(), env, env_kwargs, wrappers)
-            for run in _exported(Path(group))
-        }
-        for group in groups
-    ]
-    first = _require_one_task({run: recipe for each in recipes for run, recipe in each.items()})
-    seeds, result = episode_seeds(seed, Stream.EVALUATION, episodes), {}
+    *groups: Place | Rule | Sequence[Place | Rule],
+    baseline: str | Rule | None = None,
+    episodes: int = 50,
+    seed: int = 0,
+    env: EnvSource | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperEntry] | None = None,
+    max_steps: int | None = None,
+) -> Comparison:
+    """Scores groups of seeds, single runs, rules and `random` on the same fresh episodes, and judges each pair."""
+    sources, kwargs = one_by_one(groups, "group, run or rule to compare"), env_kwargs or {}
+    seeds = episode_seeds(whole(seed, "seed", 0), Stream.EVALUATION, whole(episodes, "episodes"))
+    max_steps = None if max_steps is None else whole(max_steps, "max_steps")
+    entrants = [Baseline(each) if is_baseline(each) else _recipes(each, env, kwargs, wrappers) for each in sources]
+    trained = {run: recipe for each in entrants if isinstance(each, dict) for run, recipe in each.items()}
+    task = _require_one_task(trained) if trained else Baseline(sources[0]).recipe(env, kwargs, wrappers)
+
+    reference = None
     if baseline:
-        result["baseline"] = {"name": baseline, "mean": Baseline(baseline).score(first, seeds, max_steps).mean_return}
-    scores = []
-    for name, runs in zip(groups, recipes, strict=True):
+        rule = Baseline(baseline)
+        reference = BaselineScore(rule.name, rule.score(task, seeds, max_steps, seed).mean_return)
+    scored = []
+    for source, entrant in zip(sources, entrants, strict=True):
+        if isinstance(entrant, Baseline):
+            result = entrant.score(task, seeds, max_steps, seed)
+            warn_of_cap(result, "--max-steps")
+            scored.append(_Scored(entrant.name, np.array([result.mean_return]), np.array(result.returns)))
+            continue
+        name = source if isinstance(source, str) else str(path_of(source, "A group"))
         log.info(f"Scoring {name} on {episodes} episodes for each seed")
-        scores.append(np.array([score(run, recipe, seeds, max_steps) for run, recipe in runs.items()]))
-    named = list(zip(groups, scores, strict=True))
-    return {
-        "groups": [_summary(*each) for each in named],
-        "pairs": [_pair(*one, *other) for one, other in itertools.combinations(named, 2)],
-        **result,
-        "env": first.name,
-        "env_kwargs": first.kwargs,
-    }
+        scored.append(
+            _Scored(name, np.array([score(run, recipe, seeds, max_steps) for run, recipe in entrant.items()]))
+        )
+    pairs = [_judged(one, other) for one, other in itertools.combinations(scored, 2)]
+    return Comparison([_summary(each) for each in scored], pairs, reference, task.name, task.kwargs)
+
+
+def _recipes(
+    group: Place, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
+) -> dict[Path, EnvRecipe]:
+    runs = _exported(path_of(group, "A group that is no rule"))
+    return {run: given_recipe(RunFolder(run).settings(), env, kwargs, wrappers) for run in runs}
 
 
 def score(run: Path, recipe: EnvRecipe, seeds: list[int], max_steps: int | None) -> float:
-    with load(run) as policy, closing(Player(recipe)) as player:
+    with load_model(run) as policy, closing(Player(recipe)) as player:
         result = play(policy, player, seeds, max_steps)
     warn_of_cap(result, "--max-steps")
     return result.mean_return
@@ -99,26 +117,41 @@ def _require_one_task(recipes: Mapping[Path, EnvRecipe]) -> EnvRecipe:
     return first
 
 
-def _summary(name: str, scores: np.ndarray) -> dict[str, Any]:
-    has_spread = len(scores) > 1
-    return {
-        "name": name,
-        "seeds": len(scores),
-        "mean": float(mean(scores)),
-        "iqm": float(iqm(scores)),
-        "ci95": interval(iqm, scores).tolist() if has_spread else None,
-        "mean_ci95": interval(mean, scores).tolist() if has_spread else None,
-        "scores": scores.tolist(),
-    }
+def _summary(scored: _Scored) -> GroupScore:
+    scores, seeds = scored.scores, len(scored.scores) if scored.returns is None else None
+    intervals = [_ci95(statistic, scores) for statistic in (iqm, mean)]
+    return GroupScore(
+        scored.name, seeds, float(mean(scores)), float(iqm(scores)), intervals[0], intervals[1], scores.tolist()
+    )
+
+
+def _ci95(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[float, float] | None:
+    if min(map(len, samples)) < 2:
+        return None
+    low, high = interval(statistic, *samples).tolist()
+    return low, high
+
+
+def _judged(one: _Scored, other: _Scored) -> Pair:
+    pair = Pair(**_pair(one.name, one.scores, other.name, other.scores))
+    if one.returns is None and other.returns is None:
+        return pair
+    # A rule has no seeds, so no rank test applies. Luck lies in the group's seeds, or between rules in the episodes.
+    are_rules = one.returns is not None and other.returns is not None
+    margins = one.returns - other.returns if are_rules else one.scores - other.scores  # type: ignore[operator]
+    if len(margins) < ENOUGH_SEEDS:
+        return replace(pair, verdict=UNCLEAR if are_rules else TOO_FEW)
+    low, high = Evaluation(margins.tolist(), []).ci95
+    return replace(pair, verdict=BETTER if low > 0 else WORSE if high < 0 else UNCLEAR)
 
 
 def _pair(name: str, ours: np.ndarray, other: str, theirs: np.ndarray) -> dict[str, Any]:
-    chance, fewest = float(chance_to_beat(ours, theirs)), min(len(ours), len(theirs))
-    if fewest < ENOUGH_SEEDS:
+    chance = float(chance_to_beat(ours, theirs))
+    if min(len(ours), len(theirs)) < ENOUGH_SEEDS:
         verdict = TOO_FEW
     elif p_value(ours, theirs) > 0.05:
         verdict = UNCLEAR
     else:
         verdict = BETTER if chance > 0.5 else WORSE
-    ci95 = interval(chance_to_beat, ours, theirs).tolist() if fewest > 1 else None
+    ci95 = _ci95(chance_to_beat, ours, theirs)
     return {"group": name, "other": other, "probability": chance, "ci95": ci95, "verdict": verdict}

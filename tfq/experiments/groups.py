@@ -13,8 +13,9 @@ from tfq.algorithms.resolve import changed, differences, read_stored, to_yaml
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError, TfqError, UsageError
 from tfq.core.files import FolderLock, parse_versioned, write_text, writing
-from tfq.experiments.jobs import Ended, Job, Messages, Pool
+from tfq.experiments.jobs import NOTHING, Ended, Job, Messages, Pool, Unstored
 from tfq.storage.folder import GROUP_RECORD, RunFolder, numbered_folder
+from tfq.storage.recipes import UNNAMED, stored_name
 from tfq.training.launch import limit_stands
 
 log = logging.getLogger(__name__)
@@ -58,6 +59,20 @@ class Group:
     def settings(self) -> Settings:
         return read_stored(self._config)
 
+    def require_same(self, unstored: Unstored) -> None:
+        """Seeds that have not begun would take whatever they are given, and be pooled with the others."""
+        (env, transforms), named = unstored.opened(), self.settings().env
+        if env is not None and named not in (UNNAMED, stored_name(env)):
+            raise UsageError("A group's environment has a name in its config.yaml, so it takes no --env.")
+        for run in self.runs:
+            with suppress(TfqError):
+                began_with = RunFolder(run).status().get("transforms", 0)
+                break
+        else:
+            return
+        if began_with != len(transforms):
+            raise UsageError(f"This group was started with {began_with} transforms. Pass the same to tfq.resume.")
+
     def _extend(self, steps: Any) -> None:
         stored = self.settings()
         settings = changed(stored, {"steps": steps})
@@ -65,11 +80,11 @@ class Group:
             raise UsageError(f"steps is the new total, and the group already has {stored.steps:,}.")
         write_text(self._config, to_yaml(settings))
 
-    def jobs_left(self, ray: str | None, prefix: str = "") -> list[Job]:
+    def jobs_left(self, ray: str | None, prefix: str = "", unstored: Unstored = NOTHING) -> list[Job]:
         settings = self.settings()
         actors_at = ray if settings.actors else None
         return [
-            Job(prefix + run.name, changed(settings, {"seed": seed}), run, actors_at=actors_at)
+            Job(prefix + run.name, changed(settings, {"seed": seed}), run, actors_at=actors_at, unstored=unstored)
             for seed, run in zip(self.seeds, self.runs, strict=True)
             if not _is_finished(RunFolder(run), settings.steps)
         ]
@@ -81,13 +96,13 @@ class Group:
                 if keys := [key for key in differences(settings, RunFolder(run).settings()) if key != "steps"]:
                     log.warning(f"{run.name} has started, so it takes {', '.join(keys)} from its own config.yaml.")
 
-    def train(self, pool: Pool, ray: str | None, steps: Any = None) -> Messages:
+    def train(self, pool: Pool, ray: str | None, steps: Any = None, unstored: Unstored = NOTHING) -> Messages:
         """Finishes what is left. One seed's failure stops no other."""
         with FolderLock(self.path), closing(pool):
             if steps is not None:
                 self._extend(steps)
             self._warn_of_own_settings()
-            yield from run_all(pool, self.jobs_left(ray))
+            yield from run_all(pool, self.jobs_left(ray, unstored=unstored))
 
 
 def _write_record(path: Path, seeds: Sequence[int]) -> None:

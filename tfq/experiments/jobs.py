@@ -3,19 +3,46 @@
 import logging
 import signal
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from logging.handlers import QueueHandler
 from pathlib import Path
 from queue import SimpleQueue
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, Self
+
+import cloudpickle
 
 from tfq.config.settings import Settings
-from tfq.core.errors import portable
+from tfq.core.errors import UsageError, portable
+from tfq.envs.recipe import EnvSource
+from tfq.envs.transforms import Transform
 from tfq.storage.folder import RunFolder
 from tfq.training.launch import begin, reopen
 from tfq.training.report import Report
+
+
+@dataclass(frozen=True)
+class Unstored:
+    """What a Python caller gives that `config.yaml` cannot hold, on its way to the workers."""
+
+    pickled: bytes = b""  # opened only where the job runs, so that a failure there is the job's
+
+    @classmethod
+    def of(cls, env: EnvSource | None, transforms: Sequence[Transform] = ()) -> Self:
+        try:
+            return cls(cloudpickle.dumps((env, tuple(transforms))))
+        except Exception as error:
+            raise UsageError(
+                f"Each run has a process of its own, and env or transforms cannot be sent there ({error}), so give a "
+                "function that opens what it needs when it is called."
+            ) from error
+
+    def opened(self) -> tuple[EnvSource | None, Sequence[Transform]]:
+        return cloudpickle.loads(self.pickled) if self.pickled else (None, ())
+
+
+NOTHING = Unstored()
 
 
 @dataclass(frozen=True)
@@ -27,6 +54,7 @@ class Job:
     folder: Path
     exports: bool = True  # a trial is wanted for its evaluations alone
     actors_at: str | None = None  # the address of a cluster
+    unstored: Unstored = NOTHING
 
 
 class Ended(NamedTuple):
@@ -83,10 +111,12 @@ def run_job(job: Job) -> Generator[Message, None, None]:
 
 def _train(job: Job) -> Iterator[Report | Ended]:
     try:
+        env, transforms = job.unstored.opened()
         if (folder := RunFolder(job.folder)).record.exists():
-            training = reopen(job.folder, max(job.settings.steps, folder.settings().steps), ray=job.actors_at)
+            steps = max(job.settings.steps, folder.settings().steps)
+            training = reopen(job.folder, steps, env, transforms, job.actors_at)
         else:
-            training = begin(job.settings, job.folder, ray=job.actors_at)
+            training = begin(job.settings, job.folder, env, transforms, job.actors_at)
         if training:
             with training:
                 yield from training

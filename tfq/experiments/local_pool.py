@@ -9,6 +9,7 @@ from multiprocessing.connection import wait
 
 import psutil
 
+from tfq.core.spawning import main_script_hidden
 from tfq.experiments.jobs import Ended, Job, Message, sigterm_ignored
 from tfq.experiments.worker import CANCEL, STOP, Setup, serve
 
@@ -25,7 +26,9 @@ class _Worker:
         # A pipe each way, since Windows cannot write to one while another thread waits to read from it.
         (their_orders, self._orders), (self.messages, their_messages) = context.Pipe(False), context.Pipe(False)
         self.process = context.Process(target=serve, args=(their_orders, their_messages, setup))
-        self.process.start()
+        # What it needs of the script comes with its setup and its jobs.
+        with main_script_hidden():
+            self.process.start()
         their_orders.close()
         their_messages.close()
         self.job: Job | None = None

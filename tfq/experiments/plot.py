@@ -3,7 +3,9 @@
 import itertools
 import logging
 import os
+import tempfile
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from tfq.core.arguments import Place, one_by_one, path_of, require_one_of
 from tfq.core.errors import UsageError
 from tfq.core.files import writing
 from tfq.evaluation.curves import tidy
@@ -29,13 +32,48 @@ _POINTS = 120
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 
 
+@dataclass(frozen=True)
+class Plot:
+    figure: Figure
+    path: Path | None  # where it was saved
+
+    def _repr_png_(self) -> bytes:
+        """For a notebook."""
+        with tempfile.TemporaryDirectory() as folder:
+            save_figure(self.figure, picture := Path(folder, "plot.png"), "png")
+            return picture.read_bytes()
+
+
 def plot(
-    sources: Sequence[Path], out: Path, x: str, smoothing: float, title: str | None, labels: Sequence[str]
-) -> None:
-    if (form := out.suffix[1:].lower()) not in _FORMATS:
-        raise UsageError(f"--out must end in .{', .'.join(_FORMATS)}, not {out.name!r}.")
+    *runs: Place | Sequence[Place],
+    out: str | Path | None = None,
+    x: str = "steps",
+    smoothing: float = 0.05,
+    labels: Sequence[str] = (),
+    title: str | None = None,
+) -> Plot:
+    """Draws return and length for runs, groups or Monitor files, over `steps` or `time`, and saves that as `out`."""
+    sources = [path_of(each, "A run") for each in one_by_one(runs, "run or group to plot")]
+    path, labels = (
+        None if out is None else path_of(out, "out"),
+        [labels] if isinstance(labels, str) else list(labels or ()),
+    )
+    if path and path.suffix[1:].lower() not in _FORMATS:
+        raise UsageError(f"--out must end in .{', .'.join(_FORMATS)}, not {path.name!r}.")
     if labels and len(labels) != len(sources):
         raise UsageError(f"Give one --label for each of the {len(sources)} runs or groups, not {len(labels)}.")
+    require_one_of(x, "x", ("steps", "time"))
+    if not 0 <= smoothing <= 1:
+        raise UsageError(f"smoothing must be from 0 to 1, not {smoothing}.")
+    figure = _drawn(sources, x, smoothing, title, labels)
+    if path:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        save_figure(figure, path, path.suffix[1:].lower())
+    return Plot(figure, path)
+
+
+def _drawn(sources: Sequence[Path], x: str, smoothing: float, title: str | None, labels: Sequence[str]) -> Figure:
     groups = [_runs_of(source) for source in sources]
     longest = max(run.rows[-1, 2] for runs in groups for run in runs)
     unit, seconds = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
@@ -77,9 +115,7 @@ def plot(
     )
     for entry in legend.get_texts():
         entry.set_parse_math(False)
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-    save_figure(figure, out, form)
+    return figure
 
 
 def on_one_grid(

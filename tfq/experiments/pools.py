@@ -3,20 +3,33 @@
 import logging
 
 from tfq.config.settings import Settings
+from tfq.core.arguments import whole
 from tfq.core.errors import UsageError
 from tfq.core.processors import usable_cores
-from tfq.experiments.jobs import Pool
+from tfq.envs.surroundings import Surroundings
+from tfq.experiments.jobs import Pool, Unstored
 from tfq.experiments.local_pool import LocalPool
 from tfq.experiments.ray_pool import RayPool
 from tfq.experiments.worker import Setup
 from tfq.training.cluster.connection import Cluster
 from tfq.training.cluster.parcels import script_of
-from tfq.training.launch import require_cluster_for_actors
+from tfq.training.launch import require_cluster_for_actors, require_trainable
 
 log = logging.getLogger(__name__)
 
 
-def open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None) -> Pool:
+def checked_pool(
+    settings: Settings, count: int, jobs: int | None, ray: str | None, unstored: Unstored, is_new: bool = True
+) -> Pool:
+    """What would fail every run is refused first."""
+    jobs = None if jobs is None else whole(jobs, "jobs")
+    # Both run the user's code. Wherever that goes, the runs and their workers start where the caller is.
+    with Surroundings():
+        require_trainable(settings, is_new, unstored.opened()[0])
+        return _open_pool(settings, count, jobs, ray)
+
+
+def _open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None) -> Pool:
     """For `count` runs. Those with actors use the cluster for them, and keep their learners on this machine."""
     require_cluster_for_actors(settings, ray)
     threads = settings.threads or 1

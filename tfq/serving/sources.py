@@ -1,6 +1,5 @@
 """From a SOURCE to a policy. Each kind of source imports only what it needs."""
 
-import os
 from pathlib import Path
 
 from tfq.core.errors import UsageError, import_extra
@@ -8,14 +7,8 @@ from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.versions import versions
 
 
-def load(source: str | Path, *, timeout: float = 10.0) -> LoadedPolicy:
-    """Loads a run folder, a SavedModel, the highest version in a base folder, or a served model.
-
-    A served model is `http://HOST:PORT/v1/models/NAME` or `grpc://HOST:PORT/NAME`, optionally followed by
-    `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.
-    """
-    if not isinstance(source, str | os.PathLike):
-        raise UsageError(f"A source is a path or a URL, such as run.export_dir, not a {type(source).__name__}.")
+def load_model(source: str | Path, timeout: float = 10.0) -> LoadedPolicy:
+    """A run folder, a SavedModel, the highest version in a base folder, or a served model."""
     text = str(source)
     if text.startswith(("http://", "https://")):
         from tfq.serving.rest_client import RestModel

@@ -1,0 +1,148 @@
+"""Policies that learn nothing, to set a score against: a random one, or the user's own rule."""
+
+import inspect
+import os
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from tfq.core.actions import ActionSpec, DiscreteActions, for_step
+from tfq.core.errors import UsageError
+from tfq.core.observations import MASK, Observation
+from tfq.envs.atari import is_atari
+from tfq.envs.imports import import_callable, reference_to
+from tfq.envs.player import Player
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.envs.surroundings import exited
+from tfq.evaluation.playing import Evaluation, play
+from tfq.serving.loaded import LoadedPolicy
+
+RANDOM = "random"
+
+Rule = Callable[..., Any]
+"""From a raw observation, and `action_mask` if it has such a parameter, to an action."""
+
+
+def is_baseline(source: Any) -> bool:
+    """A path that exists wins over the other readings."""
+    if not isinstance(source, str):
+        return callable(source)
+    module, _, name = source.rpartition(":")
+    names_a_rule = bool(module) and "://" not in source and all(part.isidentifier() for part in name.split("."))
+    return (source == RANDOM or names_a_rule) and not os.path.exists(source)
+
+
+class Baseline:
+    def __init__(self, source: str | Rule) -> None:
+        if not (callable(source) or (isinstance(source, str) and (source == RANDOM or ":" in source))):
+            raise UsageError(f"--baseline must be {RANDOM} or module:function, not {source!r}.")
+        if isinstance(source, str):
+            self.name, self.rule = source, None if source == RANDOM else import_callable(source)
+        else:
+            self.name, self.rule = reference_to(source) or getattr(source, "__name__", type(source).__name__), source
+        self.wants_mask = self.rule is not None and _wants_mask(self.rule, self.name)
+        # A loaded policy's `act` would otherwise carry its state from one episode into the next.
+        owner = getattr(self.rule, "__self__", None)
+        self._reset = getattr(owner if isinstance(owner, LoadedPolicy) else self.rule, "reset", None)
+
+    @property
+    def has_state(self) -> bool:
+        return self._reset is not None
+
+    def reset(self) -> None:
+        if self._reset:
+            self._reset()
+
+    def recipe(
+        self, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
+    ) -> EnvRecipe:
+        """An Atari game is played as a trained policy plays it, or the scores would mean different things."""
+        if env is None:
+            raise UsageError(f"{self.name} was trained on no environment, so name one with --env, or env= in Python.")
+        return EnvRecipe(env, kwargs, wrappers or (), atari=isinstance(env, str) and is_atari(env))
+
+    def require_can_sample(self) -> None:
+        if self.rule is not None:
+            raise UsageError(f"{self.name} is a rule, which has no distribution to sample. Leave out stochastic.")
+
+    def score(self, recipe: EnvRecipe, seeds: list[int], max_steps: int | None, seed: int = 0) -> Evaluation:
+        with closing(Player(recipe)) as player:
+            return play(Seated(self, player, seed), player, seeds, max_steps)
+
+    def ask(self, observation: Any, mask: Any) -> Any:
+        """The rule's answer as it is."""
+        assert self.rule is not None
+        try:
+            return self.rule(observation, **{MASK: mask} if self.wants_mask else {})
+        except SystemExit as error:
+            raise exited(error) from error
+
+    def checked(self, action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray | None) -> Any:
+        """The rule's answer as `env.step` wants it."""
+        typed = _legal(action, actions, space, mask)
+        if typed is None:
+            allowed = "" if mask is None else f" under the mask {np.array2string(mask, threshold=50)}"
+            raise UsageError(f"{self.name} must return a legal action of {space}{allowed}, not {action!r:.200}.")
+        # A rule's own floats keep their precision.
+        is_exact = isinstance(action, np.ndarray) and action.dtype.kind == typed.dtype.kind == "f"
+        return action if is_exact else for_step(actions, typed[None])[0]
+
+
+class Seated:
+    """A baseline at one environment, as `play` takes a policy. `seed` gives the random actions."""
+
+    def __init__(self, baseline: Baseline, player: Player, seed: int) -> None:
+        self._baseline, self._player, self._spec = baseline, player, player.spec
+        self._random = np.random.default_rng(seed)
+
+    def reset(self) -> None:
+        self._baseline.reset()
+
+    def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
+        baseline, actions, mask = self._baseline, self._spec.actions, stacked.get(MASK)
+        if baseline.rule is None:
+            return random_action(actions, mask, self._random)
+        action = baseline.ask(self._player.raw_observation, None if mask is None else mask.copy())
+        return baseline.checked(action, actions, self._player.env.action_space, mask)
+
+
+def random_action(actions: ActionSpec, mask: np.ndarray | None, random: np.random.Generator) -> Any:
+    choice = actions.random_choice(1, None if mask is None else mask[None], random)
+    return for_step(actions, actions.to_env(choice, np))[0]
+
+
+def _wants_mask(rule: Rule, name: str) -> bool:
+    if isinstance(rule, type):
+        raise UsageError(f"{name} is a class. A rule is a function of the observation, or an object that is called so.")
+    try:
+        signature = inspect.signature(rule)
+    except ValueError:
+        # A function that is written in C may not tell.
+        return False
+    wants_mask = MASK in signature.parameters
+    try:
+        signature.bind(None, **{MASK: None} if wants_mask else {})
+    except TypeError:
+        raise UsageError(
+            f"{name} takes {signature}, and a rule takes (observation) or (observation, {MASK})."
+        ) from None
+    return wants_mask
+
+
+def _legal(action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray | None) -> np.ndarray | None:
+    """The action in the space's dtype, if the space and the mask allow it."""
+    try:
+        array = np.asarray(action)
+    except ValueError:
+        return None
+    if array.shape != actions.shape or array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        return None
+    typed = array.astype(space.dtype)
+    if not space.contains(typed) or (typed.dtype.kind != "f" and not (typed == array).all()):
+        return None
+    if mask is not None and isinstance(actions, DiscreteActions):
+        return typed if mask[actions.to_choice(typed)[0] + actions.offsets].all() else None
+    return typed

@@ -1,0 +1,89 @@
+"""`tfq.tune`, and what it returns."""
+
+import os
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfq.config.settings import Settings
+from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
+from tfq.core.errors import UsageError
+from tfq.envs.recipe import EnvSource
+from tfq.experiments.following import followed
+from tfq.experiments.jobs import NOTHING, Unstored
+from tfq.experiments.seeds import settings_of
+from tfq.experiments.spaces import built_in_space, read_space
+from tfq.experiments.tuning import Finalist, Search
+from tfq.experiments.wording import aligned, within
+from tfq.storage.recipes import played_on, selection_recipe, stored_name, training_recipe
+
+
+@dataclass(frozen=True, repr=False)
+class Tuning:
+    path: Path
+    finalists: list[Finalist]  # the winner first
+    # What they were scored on.
+    env: str
+    env_kwargs: Mapping[str, Any]
+
+    @property
+    def config(self) -> Path:
+        """The winner's settings, for `train`."""
+        return self.path / "best.yaml"
+
+    def __repr__(self) -> str:
+        rows: list[list[Any]] = [["trial", "mean", "each new seed", "changes"]]
+        for each in self.finalists:
+            scores = [*map(within, each.scores), *["failed"] * each.failures]
+            changes = " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in each.changes.items())
+            rows.append([each.trial, within(each.mean), ", ".join(scores), changes or "none"])
+        return f"Played on {played_on(self.env, self.env_kwargs)}\n\n{aligned(rows)}"
+
+
+def tune(
+    algo: str | None = None,
+    env: EnvSource | None = None,
+    *,
+    trials: int,
+    out: Place,
+    space: str | Path | None = None,
+    finalists: int = 3,
+    final_seeds: int = 3,
+    jobs: int | None = None,
+    ray: str | None = None,
+    config: str | Path | None = None,
+    progress: bool = False,
+    **settings: Any,
+) -> Tuning:
+    """Searches for better settings than those of `train`, leaving alone the ones that are given here.
+
+    `trials` counts all that `out` holds, so the same call continues a study.
+    """
+    plan = {
+        "trials": whole(trials, "trials", 1, 100 * MOST_RUNS),
+        "finalists": whole(finalists, "finalists"),
+        "final_seeds": whole(final_seeds, "final_seeds", 1, MOST_RUNS),
+    }
+    if not isinstance(space, str | os.PathLike | None):
+        raise UsageError(f"space must be the path of a YAML file, not a {type(space).__name__}.")
+    resolved, fixed = settings_of(algo, env, config, settings)
+    folder, file = path_of(out, "out"), None if space is None else Path(space)
+    return search(resolved, fixed, file, folder, progress, Unstored.of(env), jobs=jobs, ray=ray, **plan)
+
+
+def search(
+    settings: Settings,
+    fixed: Collection[str],
+    space: Path | None,
+    out: Path,
+    progress: bool,
+    unstored: Unstored = NOTHING,
+    **plan: Any,
+) -> Tuning:
+    dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
+    study = Search(settings, dimensions, space is None, out.absolute(), unstored=unstored, **plan)
+    for _ in followed(study.run(), "The same command continues the study.", progress):
+        pass
+    judged_on = selection_recipe(settings, training_recipe(settings, unstored.opened()[0]))
+    return Tuning(study.out, study.ranking, stored_name(judged_on.env), judged_on.kwargs)

@@ -1,0 +1,16 @@
+"""Results as text, for a terminal and a notebook alike."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+def within(value: float, interval: Sequence[float] | None = None, form: str | None = None) -> str:
+    form = form or (".1f" if 10 <= abs(value) < 1e9 else ".3g")
+    return f"{value:{form}}" + (f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else "")
+
+
+def aligned(rows: Sequence[Sequence[Any]]) -> str:
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "   ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
+    )

@@ -1,0 +1,67 @@
+"""`tfq.serve`: starting the embedded server, or TF Serving."""
+
+import asyncio
+import gc
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from tfq.core.arguments import Place, path_of, whole
+from tfq.core.errors import UsageError, import_extra
+from tfq.core.spawning import main_script_hidden
+from tfq.serving.server.choices import ServerOptions
+from tfq.serving.sources import base_of
+
+log = logging.getLogger(__name__)
+
+
+def serve(
+    base: Place,
+    *,
+    name: str = "policy",
+    host: str | None = None,
+    rest_port: int = 8501,
+    grpc_port: int = 8500,
+    models_config: str | Path | None = None,
+    tf_serving: bool = False,
+    on_ready: Callable[[str], None] = log.info,
+) -> None:
+    """Serves a run or a folder of versions, on 127.0.0.1 unless `host` is given, until a signal raises `Interrupted`.
+
+    `on_ready` gets a text with the addresses. With `tf_serving`, this process becomes `tensorflow_model_server`.
+    """
+    options = ServerOptions(
+        base_of(path_of(base, "base")),
+        name,
+        "127.0.0.1" if host is None else host,
+        whole(rest_port, "rest_port", 0, 65535),
+        whole(grpc_port, "grpc_port", 0, 65535),
+        None if models_config is None else path_of(models_config, "models_config"),
+    )
+    if threading.current_thread() is not threading.main_thread() or _has_event_loop():
+        raise UsageError("A server needs the main thread to itself, so from a notebook or a thread, run `tfq serve`.")
+    if tf_serving:
+        if host is not None:
+            raise UsageError("tensorflow_model_server listens on every interface, so it cannot honour --host.")
+        from tfq.serving.server.tf_serving import become_tf_serving
+
+        become_tf_serving(options, on_ready)
+    for module in ("aiohttp", "tensorflow_serving"):
+        import_extra(module, "serve", "tfq serve")
+    from tfq.serving.server.embedded import run_server
+
+    # For as long as it serves, since a worker that dies is started again.
+    with main_script_hidden():
+        try:
+            run_server(options, on_ready)
+        finally:
+            gc.unfreeze()
+
+
+def _has_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
