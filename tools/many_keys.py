@@ -15,7 +15,7 @@ import gymnasium
 from gymnasium import spaces
 
 import tfq
-from tfq.training.release import export_run
+from tfq.training.promotion import export
 
 
 class ManyKeys(gymnasium.Env):
@@ -52,7 +52,7 @@ def main() -> None:
             with timed(), tfq.start("ppo", ManyKeys, out=run, **settings) as training:
                 list(training)
             with timed():
-                version = export_run(Path(run), Path(run, "export"))
+                version = export(Path(run), Path(run, "export"))
             with timed(), tfq.load(version) as policy:
                 policy.act(ManyKeys(keys).reset()[0])
         print()

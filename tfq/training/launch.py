@@ -166,9 +166,9 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
     return state is not None and state["settings"][limit] == repr(getattr(settings, limit))
 
 
-def require_trainable(settings: Settings, is_new: bool = True) -> None:
+def require_trainable(settings: Settings, is_new: bool = True, env: EnvSource | None = None) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
-    recipe, n_envs = training_recipe(settings), min(settings.n_envs, 2)
+    recipe, n_envs = training_recipe(settings, env), min(settings.n_envs, 2)
     kind = automatic_kind(recipe, n_envs) if settings.vec_env == "auto" else settings.vec_env
     with closing(Environments(settings, recipe, n_envs, kind, is_new)) as environments:
         if is_new:
