@@ -11,6 +11,7 @@ from tfq.algorithms.sac.learner import SAC
 from tfq.algorithms.td3.learner import TD3
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
+from tfq.core.naming import is_users_code
 from tfq.core.seeding import Stream, integer_seed
 from tfq.core.spec import EnvSpec
 from tfq.envs.imports import import_callable
@@ -37,7 +38,7 @@ def make_agent(settings: Settings, spec: EnvSpec) -> Agent:
             "tf.compat.v1.disable_eager_execution does. Build such a model inside `with tf.Graph().as_default()`."
         )
     with seeded_initializers(integer_seed(settings.seed, Stream.WEIGHTS)):
-        if ":" in settings.encoder:
+        if is_users_code(settings.encoder):
             # Out here, so that what its module sets stays set for the user, and reaches no network of ours.
             import_callable(settings.encoder)
         with default_settings():

@@ -14,8 +14,9 @@ from tfq.config.settings import ALGORITHMS, Settings
 from tfq.config.yaml_text import Document, dump, read_text
 from tfq.config.zoo_gaps import without_gaps
 from tfq.core.errors import UsageError, suggestion
+from tfq.core.naming import Named, is_placeholder, is_users_code
 from tfq.envs.atari import is_atari
-from tfq.envs.imports import without_module
+from tfq.envs.imports import import_callable, without_module
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +35,8 @@ def resolve(
     written, is_zoo_entry = read_file(Path(file), text_in(top, "env")) if file else ({}, False)
     entry = zoo_entries.Entry(Path(file), written, top) if file and is_zoo_entry else None
     given = translated(written) | translated(top)
-    algo, env = entry.algo if entry else (text_in(given, "algo") or "").lower(), text_in(given, "env")
+    algo, env = entry.algo if entry else text_in(given, "algo") or "", text_in(given, "env")
+    algo = algo if is_users_code(algo) else algo.lower()
     if not algo or not env:
         missing = "env" if algo else "algo"
         raise UsageError(f"No {missing} is set. Give --{missing}, or a settings file with the key {missing}.")
@@ -59,9 +61,11 @@ def resolve(
     return settings
 
 
-def read_stored(path: Path) -> Settings:
+def read_stored(path: Path, own_algo: str | None = None) -> Settings:
     """A run's own settings. No preset and no limit applies, so a change to those cannot reach a stored run."""
     layer = translated(read_file(path, None, is_stored=True).written)
+    if own_algo and is_placeholder(stored := text_in(layer, "algo") or ""):
+        layer |= layer_of({"algo": Named(stored, import_callable(own_algo))})
     if (algo := text_in(layer, "algo")) not in ALGORITHMS:
         raise UsageError(f"{path} names no known algo.")
     return _validated(algo, without_gaps(layer))

@@ -66,8 +66,8 @@ def _finish(group: "Group", pool: "Pool", ray: str | None, steps: Any = None) ->
 
 def followed(messages: "Messages", after_stop: str) -> Iterator[tuple["Job", str | None]]:
     """Shows the progress and the warnings of jobs, and yields each job that ends, with its failure."""
-    from tfq.cli.progress import Display
     from tfq.experiments.jobs import Ended
+    from tfq.training.progress import Display
 
     warned = set()
     try:

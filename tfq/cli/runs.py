@@ -75,7 +75,7 @@ def config(**given: Any) -> None:
 
 
 def _follow(training: "Training") -> None:
-    from tfq.cli.progress import Display
+    from tfq.training.progress import Display
 
     with training:
         settings = training._settings

@@ -6,9 +6,12 @@ from typing import Annotated, ClassVar, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from tfq.config.values import (
+    Algo,
     Amount,
     Architecture,
     Count,
+    Encoder,
+    Env,
     Fraction,
     Integer,
     Kwargs,
@@ -23,7 +26,6 @@ from tfq.config.values import (
     Wrappers,
 )
 
-ENCODERS = ("auto", "mlp", "tiny", "small", "nature", "impala")
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
 NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word]
 
@@ -32,8 +34,8 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
     towers: ClassVar[tuple[str, ...]] = ()
 
-    algo: str
-    env: str
+    algo: Algo
+    env: Env
     env_kwargs: Kwargs = {}
     wrappers: Wrappers = []
     frame_stack: Size = 1
@@ -52,7 +54,7 @@ class Settings(BaseModel):
     eval_freq: Count = Field(default_factory=lambda given: max(1, given["steps"] // 20))
     eval_episodes: Size = 10
     eval_max_steps: Size | None = None
-    eval_env: str | None = None
+    eval_env: Env | None = None
     eval_env_kwargs: Kwargs = {}
     checkpoint_freq: Count = Field(default_factory=lambda given: min(max(given["steps"] // 5, 1), 100_000))
     threads: Count = 0
@@ -62,7 +64,7 @@ class Settings(BaseModel):
     net_arch: Architecture = [64, 64]
     activation: Activation = "relu"
     layer_norm: bool = False
-    encoder: str = "auto"
+    encoder: Encoder = "auto"
     image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], Word] = "auto"
     normalize: bool = True
     normalize_reward: bool = Field(default_factory=lambda given: given["normalize"])
@@ -70,13 +72,6 @@ class Settings(BaseModel):
     gamma: Fraction = 0.99
     learning_rate: Schedule = 3e-4
     max_grad_norm: Positive | None = None
-
-    @field_validator("encoder")
-    @classmethod
-    def _known_encoder(cls, encoder: str) -> str:
-        if encoder not in ENCODERS and ":" not in encoder:
-            raise ValueError(f"must be {', '.join(ENCODERS)} or module:function")
-        return encoder
 
     @field_validator("net_arch")
     @classmethod

@@ -2,13 +2,25 @@
 
 import math
 import re
+from contextlib import suppress
 from numbers import Integral, Real
 from os import PathLike
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
-from pydantic import BeforeValidator, Field, PlainValidator
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, Field, PlainValidator
 
+from tfq.core.errors import RunError, UsageError
+from tfq.core.naming import Named, is_placeholder, is_users_code, label_of, named, placeholder
+from tfq.envs.imports import import_callable
+from tfq.envs.instances import named_env
+from tfq.envs.recipe import WRAPPER_FORMS
+from tfq.envs.surroundings import own_copy
+
+ENCODERS = ("auto", "mlp", "tiny", "small", "nature", "impala")
 _LINEAR = "lin_"
+_REFERENCE = re.compile(r"[^\W\d][\w.]*:[\w.]+")
+_COUNTS_UPDATES = "a Keras LearningRateSchedule, which counts updates. Give a function of progress, from 0 to 1"
 THOUSANDS = re.compile(r"[1-9]\d{0,2}\.000")
 
 
@@ -40,7 +52,11 @@ def whole_number(value: Any) -> int:
     return int(value) if isinstance(value, Integral) else int(amount)
 
 
-def _schedule(value: Any) -> float | str:
+def schedule_of(value: Any) -> float | str:
+    if _counts_updates(value):
+        raise ValueError(f"cannot be {_COUNTS_UPDATES}")
+    if callable(value) or is_placeholder(value) or (isinstance(value, str) and _REFERENCE.fullmatch(value)):
+        return named(value)
     is_linear = isinstance(value, str) and value.startswith(_LINEAR)
     start = number(value.removeprefix(_LINEAR) if is_linear else value)
     if start <= 0:
@@ -48,9 +64,49 @@ def _schedule(value: Any) -> float | str:
     return value if is_linear else start
 
 
+def _counts_updates(schedule: Any) -> bool:
+    return any(kind.__name__ == "LearningRateSchedule" for kind in type(schedule).__mro__)
+
+
 def scheduled(schedule: float | str, progress: Any) -> Any:
-    """A constant, or `lin_X`, which falls from X to 0 as `progress` goes from 0 to 1."""
-    return float(schedule.removeprefix(_LINEAR)) * (1 - progress) if isinstance(schedule, str) else schedule
+    """A constant, `lin_X`, which falls from X to 0 as `progress` goes from 0 to 1, or the user's function of it."""
+    if not isinstance(schedule, str):
+        return schedule
+    if not is_users_code(schedule):
+        return float(schedule.removeprefix(_LINEAR)) * (1 - progress)
+    if _counts_updates(function := import_callable(schedule)):
+        raise UsageError(f"{schedule} is {_COUNTS_UPDATES}.")
+    # The last block may overshoot the run's steps.
+    result = function(progress := min(progress, 1.0))
+    with suppress(TypeError, ValueError):
+        if (amount := np.asarray(result)).dtype.kind in "fiu" and 0 <= amount.item() < math.inf:
+            return float(amount.item())
+    raise RunError(
+        f"The schedule {schedule} gave {result!r:.80} at progress {progress:g}. It must give a finite number from 0 up."
+    )
+
+
+def schedule_keys(kind: type[BaseModel]) -> list[str]:
+    fields = kind.model_fields.items()
+    return [key for key, field in fields if _SCHEDULE in field.metadata or Schedule in get_args(field.annotation)]
+
+
+def _code(value: Any) -> str:
+    if not (isinstance(value, str) or callable(value)):
+        raise ValueError("must be a name or a class")
+    return named(value)
+
+
+def _env(value: Any) -> str:
+    if value is None or isinstance(value, Real | list | dict):
+        raise ValueError("must be an environment's name")
+    return named_env(value)
+
+
+def named_encoder(value: Any) -> str:
+    if not (callable(value) or (isinstance(value, str) and (value in ENCODERS or is_users_code(value)))):
+        raise ValueError(f"must be {', '.join(ENCODERS)} or module:function, or from Python a Keras layer")
+    return named(value)
 
 
 def _temperature(value: Any) -> float | str:
@@ -95,11 +151,22 @@ def _plain(value: Any) -> Any:
 
 def wrapper_list(value: Any) -> list[Any]:
     entries = list(value) if isinstance(value, list | tuple) else [] if value is None else [value]
-    for entry in entries:
-        has_arguments = isinstance(entry, dict) and len(entry) == 1 and isinstance(next(iter(entry.values())), dict)
-        if not (isinstance(entry, str) or has_arguments):
-            raise ValueError("must list wrappers as module:Class, or as {module:Class: {argument: value}}")
-    return _plain(entries)
+    return [_wrapper(entry) for entry in entries]
+
+
+def _wrapper(entry: Any) -> Any:
+    wrapper, arguments = next(iter(entry.items())) if isinstance(entry, dict) and len(entry) == 1 else (entry, {})
+    if not ((isinstance(wrapper, str) or callable(wrapper)) and isinstance(arguments, dict)):
+        raise ValueError(WRAPPER_FORMS)
+    if wrapper is entry:
+        return named(wrapper)
+    try:
+        return {named(wrapper): _plain(arguments)}
+    except ValueError:
+        if isinstance(wrapper, str):
+            raise
+    # No file can hold these arguments, so they stay with the object.
+    return Named(placeholder(f"{label_of(wrapper)} with arguments"), lambda env: wrapper(env, **own_copy(arguments)))
 
 
 def _word(value: Any) -> Any:
@@ -115,7 +182,11 @@ Amount = Annotated[float, Field(ge=0), BeforeValidator(number)]
 Positive = Annotated[float, Field(gt=0), BeforeValidator(number)]
 Fraction = Annotated[float, Field(ge=0, le=1), BeforeValidator(number)]
 Rate = Annotated[float, Field(gt=0, le=1), BeforeValidator(number)]
-Schedule = Annotated[float | str, PlainValidator(_schedule)]
+_SCHEDULE = PlainValidator(schedule_of)
+Schedule = Annotated[float | str, _SCHEDULE]
+Algo = Annotated[str, PlainValidator(_code)]
+Env = Annotated[str, PlainValidator(_env)]
+Encoder = Annotated[str, PlainValidator(named_encoder)]
 Temperature = Annotated[float | str, PlainValidator(_temperature)]
 Architecture = Annotated[list[int] | dict[str, list[int]], PlainValidator(_architecture)]
 Kwargs = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else _plain(value))]

@@ -225,6 +225,7 @@ class _Representer(SafeRepresenter):
 
 
 _Representer.add_representer(str, _Representer.represent_str)
+_Representer.add_multi_representer(str, lambda representer, text: representer.represent_str(str(text)))
 _Representer.add_representer(tuple, lambda representer, items: representer.represent_sequence(_TUPLE, items))
 
 

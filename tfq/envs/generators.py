@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.envs.recipe import layers_of
+from tfq.envs.instances import layers_of
 
 
 @contextmanager

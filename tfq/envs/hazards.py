@@ -2,7 +2,8 @@
 
 import gymnasium as gym
 
-from tfq.envs.recipe import EnvRecipe, layers_of
+from tfq.envs.instances import layers_of
+from tfq.envs.recipe import EnvRecipe
 
 
 def hazards_of(recipe: EnvRecipe, env: gym.Env) -> list[str]:

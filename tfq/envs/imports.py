@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from tfq.core.errors import UsageError, suggestion
+from tfq.core.naming import Named, is_placeholder
 from tfq.envs.surroundings import Surroundings
 
 _moved_to: dict[str, str] = {}
@@ -48,7 +49,11 @@ def folder_after_import(name: str) -> str | None:
 
 
 def import_callable(reference: str) -> Callable[..., Any]:
-    """Resolves `module:name`, or `module.name` as RL Baselines3 Zoo writes it."""
+    """Resolves `module:name`, or `module.name` as RL Baselines3 Zoo writes it, or takes the object it carries."""
+    if isinstance(reference, Named):
+        return reference.target
+    if is_placeholder(reference):
+        raise UsageError(f"{reference} came from Python, with no importable name. Pass the same object again.")
     module_name, _, name = reference.rpartition(":" if ":" in reference else ".")
     if not module_name:
         raise UsageError(f"{reference!r} must have the form module:name.")
@@ -60,11 +65,3 @@ def import_callable(reference: str) -> Callable[..., Any]:
     if not callable(found):
         raise UsageError(f"{reference} is a {type(found).__name__}, not a class or a function.")
     return found
-
-
-def reference_to(function: Callable[..., Any]) -> str | None:
-    """The `module:name` under which another process would find `function`, if there is one."""
-    module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "")
-    if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
-        return f"{module}:{name}"
-    return None

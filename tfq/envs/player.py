@@ -16,7 +16,8 @@ from tfq.core.observations import MASK, MaskSource, Observation, ObservationSpec
 from tfq.core.spec import EnvSpec
 from tfq.envs.calling import misfit
 from tfq.envs.hazards import hazards_of
-from tfq.envs.recipe import EnvRecipe, layers_of
+from tfq.envs.instances import layers_of
+from tfq.envs.recipe import EnvRecipe
 from tfq.envs.rounding import RoundingWatch
 from tfq.envs.surroundings import Surroundings, exited
 
@@ -101,7 +102,7 @@ class Player:
             with self.surroundings:
                 result = self.env.reset(seed=seed)
         except TypeError as error:
-            inner = list(layers_of(self.env))[1:]
+            inner = layers_of(self.env)[1:]
             if misfit(self.env.reset, seed=0) or any(misfit(each.reset, seed=0, options=None) for each in inner):
                 raise RunError("reset() must take seed= and options=. This is the old gym API") from error
             raise

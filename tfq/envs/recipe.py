@@ -1,23 +1,30 @@
-"""From a name or a function to a Gymnasium environment."""
+"""From a name, a function or an instance to a Gymnasium environment."""
 
 import importlib.util
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from tfq.core.errors import UsageError, suggestion
+from tfq.core.naming import is_placeholder, named
 from tfq.envs import atari
 from tfq.envs.calling import explained, require_env
 from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
+from tfq.envs.instances import env_source, layers_of
 from tfq.envs.surroundings import own_copy
 
-EnvSource = str | Callable[..., gym.Env]
-WrapperEntry = str | Mapping[str, Mapping[str, Any]]
+EnvSource = str | Callable[..., gym.Env] | gym.Env
+Wrapper = str | Callable[..., gym.Env]
+WrapperEntry = Wrapper | Mapping[Any, Mapping[str, Any]]
 
+WRAPPER_FORMS = (
+    "must list wrappers as module:Class, or as {module:Class: {argument: value}}. "
+    "From Python, the class itself or a function of the environment can stand for module:Class"
+)
 _TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
 
 
@@ -33,6 +40,12 @@ class EnvRecipe:
     # Whether a mask that turns up late is refused. A policy that has been trained without it can still be played.
     is_strict: bool = False
 
+    def __post_init__(self) -> None:
+        # Two functions may have one placeholder, so a recipe holds and compares the functions themselves.
+        object.__setattr__(self, "env", env_source(self.env))
+        if not isinstance(self.wrappers, list | tuple):
+            object.__setattr__(self, "wrappers", [self.wrappers])
+
     @property
     def name(self) -> str:
         return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", repr(self.env))
@@ -40,8 +53,7 @@ class EnvRecipe:
     @property
     def references(self) -> list[str]:
         """The names of the user's code in it."""
-        wrappers = [entry if isinstance(entry, str) else next(iter(entry)) for entry in self.wrappers]
-        return [self.env, *wrappers] if isinstance(self.env, str) else wrappers
+        return references_in([self.env] if isinstance(self.env, str) else [], self.wrappers)
 
     @property
     def folder(self) -> str | None:
@@ -59,7 +71,7 @@ class EnvRecipe:
             if self.atari:
                 env = atari.AtariProtocol(env)
             for entry in self.wrappers:
-                reference, arguments = (entry, {}) if isinstance(entry, str) else next(iter(entry.items()))
+                reference, arguments = parts_of(entry)
                 with explained(reference):
                     wrap = import_callable(reference)
                 with explained(reference, wrap, env, **arguments):
@@ -82,12 +94,10 @@ class EnvRecipe:
             # tfq checks every step itself, so Gymnasium's checker would only add time.
             return gym.make(source, **{"disable_env_checker": True, **kwargs})
 
-    def resolve(self) -> EnvSource:
+    def resolve(self) -> str | Callable[..., gym.Env]:
         """Imports what the name asks for, and returns a registered id or a factory."""
         if not isinstance(self.env, str):
-            if not callable(self.env):
-                raise UsageError(f"env must be an id or a function that makes an environment, not {self.env!r}.")
-            return self.env
+            return cast(Callable[..., gym.Env], self.env)
         module, _, name = self.env.rpartition(":")
         if module:
             import_module(module)
@@ -98,6 +108,19 @@ class EnvRecipe:
         if name not in gym.registry:
             raise UsageError(f"Unknown environment {name!r}.{_why_unknown(module, name)}")
         return name
+
+
+def parts_of(entry: WrapperEntry) -> tuple[str, Mapping[str, Any]]:
+    """A wrapper's name, and its arguments."""
+    wrapper, arguments = next(iter(entry.items())) if isinstance(entry, Mapping) and len(entry) == 1 else (entry, {})
+    if not ((isinstance(wrapper, str) or callable(wrapper)) and isinstance(arguments, Mapping)):
+        raise UsageError(f"wrappers {WRAPPER_FORMS}. One is {entry!r:.80}.")
+    return named(wrapper), arguments
+
+
+def references_in(names: Iterable[str], wrappers: Iterable[WrapperEntry]) -> list[str]:
+    """Those that a worker has to find by name. An object without one travels inside its placeholder."""
+    return [str(name) for name in (*names, *(parts_of(entry)[0] for entry in wrappers)) if not is_placeholder(name)]
 
 
 def _why_unknown(module: str, name: str) -> str:
@@ -121,13 +144,6 @@ def _why_unknown(module: str, name: str) -> str:
 
 def _is_gymnasiums(spec: Any) -> bool:
     return isinstance(spec.entry_point, str) and spec.entry_point.startswith("gymnasium.")
-
-
-def layers_of(env: gym.Env) -> Iterator[gym.Env]:
-    """Its wrappers from the outermost in, and last the environment itself."""
-    yield env
-    if isinstance(env, gym.Wrapper):
-        yield from layers_of(env.env)
 
 
 def has_time_limit(env: gym.Env) -> bool:

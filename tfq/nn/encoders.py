@@ -6,12 +6,15 @@ from collections.abc import Callable
 from typing import Any
 
 from tfq.core.errors import UsageError
+from tfq.core.naming import is_users_code
+from tfq.envs.calling import misfit
 from tfq.envs.imports import import_callable
 from tfq.nn.arrays import Array
 from tfq.nn.backend import keras, tf
 from tfq.nn.defaults import default_settings
 from tfq.nn.dense import Dense
 from tfq.nn.features import Features
+from tfq.nn.layer_copies import copy_of
 
 Symbol = Any
 """A symbolic Keras tensor."""
@@ -62,7 +65,7 @@ def encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbo
 
 
 def _encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symbol:
-    if ":" in encoder:
+    if is_users_code(encoder):
         # Again, so that what the user's code sets for its own layers does not reach ours.
         with default_settings():
             encoded = _apply_users_encoder(inputs, features, encoder)
@@ -121,12 +124,45 @@ def users_encoder(model: keras.Model) -> keras.Layer | None:
 
 
 def _apply_users_encoder(inputs: dict[str, Symbol], features: Features, reference: str) -> Symbol:
-    layer = import_callable(reference)()
-    if not isinstance(layer, keras.Layer):
-        raise UsageError(f"The encoder {reference} must return a Keras layer, not a {type(layer).__name__}.")
+    layer = _users_layer(reference)
     layer.name = _USERS_ENCODER
     by_name = {feature.leaf.name: inputs[name] for name, feature in features.by_input.items()}
-    encoded = layer(by_name if len(by_name) > 1 else next(iter(by_name.values())))
+    try:
+        encoded = layer(_as_it_takes(by_name, layer))
+    except ValueError as error:
+        given = ", ".join(f"{name!r} of shape {x.shape[1:]}" for name, x in by_name.items())
+        raise UsageError(f"The encoder {reference} does not fit its input, which is {given}. {error}") from error
     if not isinstance(encoded, keras.KerasTensor):
         raise UsageError(f"The encoder {reference} must give one tensor, not a {type(encoded).__name__}.")
     return encoded
+
+
+def _users_layer(reference: str) -> keras.Layer:
+    found = import_callable(reference)
+    if isinstance(found, keras.Layer):
+        try:
+            return copy_of(found)
+        # Pickling runs the code of whatever the layer holds.
+        except Exception as error:
+            raise UsageError(
+                f"The encoder {reference} cannot be copied ({type(error).__name__}: {error}). "
+                "Pass a function that builds a new one on each call."
+            ) from error
+    if reason := misfit(found):
+        raise UsageError(f"The encoder {reference} is called without arguments, but {reason.partition('. Give')[0]}.")
+    if not isinstance(layer := found(), keras.Layer):
+        raise UsageError(f"The encoder {reference} must return a Keras layer, not a {type(layer).__name__}.")
+    return layer
+
+
+def _as_it_takes(by_name: dict[str, Symbol], layer: keras.Layer) -> Any:
+    """Keras would match several inputs by their order, which swaps two of one shape without a word."""
+    declared = layer.input if isinstance(layer, keras.Function) else None
+    if len(by_name) == 1 and not isinstance(declared, dict):
+        return next(iter(by_name.values()))
+    if declared is None:
+        return by_name
+    names = list(declared) if isinstance(declared, dict) else [each.name for each in layer.inputs]
+    if not set(names) <= set(by_name) or (len(names) < len(by_name) and not isinstance(declared, dict)):
+        raise ValueError(f"It needs a keras.Input of each of these names, and has {', '.join(map(repr, names))}.")
+    return by_name if isinstance(declared, dict) else type(declared)(by_name[name] for name in names)

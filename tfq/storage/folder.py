@@ -12,14 +12,20 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 
+from pydantic import ValidationError
+
 from tfq.algorithms.resolve import read_stored, to_yaml
+from tfq.config.layers import text_in
+from tfq.config.reading import read_file, translated
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.files import FolderLock, parse_versioned, write_text, writing
+from tfq.core.naming import is_users_code, named
 from tfq.core.version import VERSION
 
 FORMAT = 1
 GROUP_RECORD = "group.json"
+_OF_THE_ENV = ("algo", "env", "env_kwargs", "wrappers", "frame_stack", "atari")
 
 
 @dataclass(frozen=True)
@@ -117,21 +123,33 @@ class RunFolder:
         status = self.status()
         return Run(self.path, self.export, *(status[key] for key in ("steps", "episodes", "best_return", "stopped_by")))
 
-    def settings(self) -> Settings:
+    def settings(self, algo: Any = None) -> Settings:
+        """`algo` is the class of a run whose algorithm has no importable name."""
         self.status()
-        return read_stored(self.config)
+        return read_stored(self.config) if algo is None else read_stored(self.config, named(algo))
+
+    def env_settings(self) -> Settings:
+        """Enough to build the environment. The rest of a user's algorithm's settings cannot be read without it."""
+        self.status()
+        written = translated(read_file(self.config, None, is_stored=True).written)
+        if not is_users_code(text_in(written, "algo") or ""):
+            return self.settings()
+        try:
+            return Settings(**{key: written[key].value for key in _OF_THE_ENV if key in written})
+        except ValidationError as error:
+            raise UsageError(f"{self.config} does not describe an environment: {error}") from None
 
     def write_settings(self, settings: Settings) -> None:
         write_text(self.config, to_yaml(settings))
 
 
 def numbered_folder(settings: Settings) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", settings.env.rpartition(":")[2]).strip("-")
+    algo, env = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip("-") for name in (settings.algo, settings.env))
     with writing(Path("runs")):
         Path("runs").mkdir(exist_ok=True)
         for number in itertools.count(1):
             with suppress(FileExistsError):
-                (path := Path("runs", f"{settings.algo}_{name}_{number}")).mkdir()
+                (path := Path("runs", f"{algo}_{env}_{number}")).mkdir()
                 break
     return path
 

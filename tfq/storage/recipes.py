@@ -9,20 +9,21 @@ import gymnasium as gym
 
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
+from tfq.core.naming import is_placeholder, reference_to, target_of
 from tfq.envs.atari import is_atari
-from tfq.envs.imports import reference_to, without_module
-from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.envs.imports import without_module
+from tfq.envs.instances import layers_of, named_env
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, parts_of
 from tfq.serving.loaded import LoadedPolicy
 from tfq.storage.folder import RunFolder
+from tfq.storage.objects import missing_keys, require_objects
 
 log = logging.getLogger(__name__)
-
-UNNAMED = "<function>"
 
 
 def stored_name(env: EnvSource) -> str:
     """What `config.yaml` says of an environment."""
-    return env if isinstance(env, str) else reference_to(env) or UNNAMED
+    return str(named_env(env))
 
 
 def played_on(env: EnvSource, kwargs: Mapping[str, Any]) -> str:
@@ -32,17 +33,20 @@ def played_on(env: EnvSource, kwargs: Mapping[str, Any]) -> str:
 
 
 def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvRecipe:
-    if env is None and settings.env == UNNAMED:
-        raise UsageError(
-            "This run's environment came from a Python function that has no importable name. "
-            "Pass the function again as env=, or name it with --env module:factory."
-        )
-    return EnvRecipe(env or settings.env, settings.env_kwargs, settings.wrappers, settings.frame_stack, settings.atari)
+    if env is None:
+        require_objects(settings, "this function", ["env"])
+    source = settings.env if env is None else env
+    return EnvRecipe(source, settings.env_kwargs, settings.wrappers, settings.frame_stack, settings.atari)
 
 
 def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
     # Arguments that were meant for the training environment are not forced on another one.
-    inherited = training.kwargs if is_same(settings.eval_env, settings.env) else {}
+    if is_placeholder(settings.eval_env):
+        require_objects(settings, "this function", ["eval_env"])
+        is_kept = target_of(settings.eval_env) is training.env
+    else:
+        is_kept = is_same(settings.eval_env, settings.env)
+    inherited = training.kwargs if is_kept else {}
     return replace(training, env=settings.eval_env or training.env, kwargs={**inherited, **settings.eval_env_kwargs})
 
 
@@ -52,31 +56,60 @@ def evaluation_recipe(
     """A run's `config.yaml` is the user's own and may import. A model may come from anyone, so it never does."""
     told = policy._description
     if policy._run_folder:
-        return given_recipe(RunFolder(policy._run_folder).settings(), env, kwargs, wrappers)
+        return given_recipe(RunFolder(policy._run_folder).env_settings(), env, kwargs, wrappers)
+    if env is None and is_placeholder(told.env):
+        raise UsageError(f"This policy was trained on {told.env}, which has no importable name. Pass it as env.")
     never = "A model's own metadata never causes an import, so name"
     if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
         raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
+    trained = EnvRecipe(told.env if env is None else env, told.env_kwargs, (), told.frame_stack, told.atari)
     if told.wrappers and wrappers is None:
-        if is_same(env, told.env):
+        if any(is_placeholder(parts_of(entry)[0]) for entry in told.wrappers):
+            _go_without(told.wrappers, env, told.env)
+        elif is_same(trained.env, told.env) and not isinstance(env, gym.Env):
             raise UsageError(f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper.")
-        log.warning(f"The policy was trained with the wrappers {told.wrappers}, which are not applied here.")
-    trained = EnvRecipe(env or told.env, told.env_kwargs, (), told.frame_stack, told.atari)
-    return _overridden(trained, told.env, kwargs, wrappers)
+        else:
+            log.warning(f"The policy was trained with the wrappers {told.wrappers}, which are not applied here.")
+    return _overridden(trained, env, told.env, kwargs, wrappers)
+
+
+def _go_without(wrappers: list[Any], env: EnvSource | None, trained_on: str) -> None:
+    """An instance or a function may well have them on already. The name that the run was trained on does not."""
+    if env is None or (isinstance(env, str) and without_module(env) == without_module(trained_on)):
+        raise UsageError(
+            f"This policy was trained with the wrappers {wrappers}, which came from Python, with no importable name. "
+            "Pass the same again as wrappers=, or pass an env that is wrapped already."
+        )
+    log.warning(f"The policy was trained with the wrappers {wrappers}, which are not applied here.")
 
 
 def given_recipe(
     settings: Settings, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None = None
 ) -> EnvRecipe:
     """A run's training environment, with what a command line says instead."""
-    return _overridden(training_recipe(settings, env), settings.env, kwargs, wrappers)
+    recipe = training_recipe(settings, env)
+    if wrappers is None and "wrappers" in missing_keys(settings):
+        _go_without(settings.wrappers, env, settings.env)
+        wrappers = ()
+    if wrappers is None and isinstance(env, gym.Env):
+        worn = {reference_to(type(layer)) for layer in layers_of(env)}
+        if twice := [name for name, _ in map(parts_of, settings.wrappers) if name in worn]:
+            log.warning(f"The environment has {twice[0]} already, and gets the run's too. wrappers=[] adds none.")
+    return _overridden(recipe, env, settings.env, kwargs, wrappers)
 
 
 def _overridden(
-    trained: EnvRecipe, trained_on: str, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
+    trained: EnvRecipe,
+    given: EnvSource | None,
+    trained_on: str,
+    kwargs: Mapping[str, Any],
+    wrappers: Sequence[WrapperEntry] | None,
 ) -> EnvRecipe:
-    is_kept = is_same(trained.env, trained_on)
+    # An instance is played as it was made.
+    is_kept = is_same(trained.env, trained_on) and not isinstance(given, gym.Env)
     if not is_kept and (dropped := trained.kwargs.keys() - kwargs.keys()):
-        log.warning(f"This is not {trained_on}, so it does not get that environment's {', '.join(sorted(dropped))}.")
+        other = "an instance" if isinstance(given, gym.Env) else f"not {trained_on}"
+        log.warning(f"This is {other}, so it does not get that environment's {', '.join(sorted(dropped))}.")
     return replace(
         trained,
         kwargs={**(trained.kwargs if is_kept else {}), **kwargs},
@@ -85,7 +118,7 @@ def _overridden(
 
 
 def is_same(env: EnvSource | None, trained_on: str) -> bool:
-    """`Shop-v0` and `shop:Shop-v0` are one environment, and whatever is offered for an unnamed function is that."""
-    if env is None or trained_on == UNNAMED:
+    """`Shop-v0` and `shop:Shop-v0` are one environment, and whatever is offered for an unnamed one is that."""
+    if env is None or is_placeholder(trained_on):
         return True
     return without_module(stored_name(env)) == without_module(trained_on)

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfq.config.settings import OnPolicySettings, ReplaySettings, Settings
 from tfq.core.actions import DiscreteActions
+from tfq.core.naming import is_users_code
 from tfq.core.room import available_bytes, require_room
 from tfq.core.spec import EnvSpec
 from tfq.nn.features import Features
@@ -67,7 +68,8 @@ def _network_size(settings: Settings, spec: EnvSpec, features: Features) -> tupl
     atoms = {"categorical": "n_atoms", "quantile": "n_quantiles"}.get(getattr(settings, "distributional", ""))
     outputs *= getattr(settings, atoms) if atoms else 1
     inputs = sum(math.prod(part.shape) for part in parts)
-    dense_inputs = 0 if ":" in settings.encoder else sum(math.prod(part.shape) for part in parts if not part.is_image)
+    is_own = is_users_code(settings.encoder)
+    dense_inputs = 0 if is_own else sum(math.prod(part.shape) for part in parts if not part.is_image)
     weights, columns = 0, inputs + outputs
     if getattr(settings, "recurrent", "none") != "none":
         units = getattr(settings, "recurrent_size", 0)

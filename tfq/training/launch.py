@@ -1,24 +1,34 @@
 """Starting and resuming a run. Whatever can be refused without TensorFlow is refused before it loads."""
 
 import logging
-from collections.abc import Sequence
-from contextlib import ExitStack, closing
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import gymnasium as gym
+
 from tfq.algorithms.resolve import changed, resolve
 from tfq.config.settings import ReplaySettings, Settings
+from tfq.config.values import schedule_keys, scheduled
 from tfq.core.actions import require_fit
 from tfq.core.errors import UsageError
+from tfq.core.naming import Named, is_placeholder, is_users_code, named
+from tfq.envs.calling import misfit
+from tfq.envs.imports import import_callable
+from tfq.envs.instances import Copies, named_env
 from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
 from tfq.envs.vector import automatic_kind
 from tfq.storage.checkpoints import load_checkpoint
-from tfq.storage.folder import Run, RunFolder
-from tfq.storage.recipes import UNNAMED, stored_name, training_recipe
+from tfq.storage.folder import RunFolder
+from tfq.storage.objects import require_objects, with_objects
+from tfq.storage.recipes import training_recipe
 from tfq.training.cluster.connection import Cluster
 from tfq.training.environments import Environments
 from tfq.training.moves import renamed
+from tfq.training.progress import Display, is_watched
+from tfq.training.trained import TrainedRun
 
 if TYPE_CHECKING:
     from tfq.training.training import Training
@@ -27,21 +37,22 @@ log = logging.getLogger(__name__)
 
 
 def train(
-    algo: str | None = None,
+    algo: str | type | None = None,
     env: EnvSource | None = None,
     *,
     out: str | Path | None = None,
     config: str | Path | None = None,
     transforms: Sequence[Transform] = (),
     ray: str | None = None,
+    progress: bool = True,
     **settings: Any,
-) -> Run:
-    """Trains, exports, and returns the finished run. `env` is an id, or a function that makes an environment."""
-    return _complete(start(algo, env, out=out, config=config, transforms=transforms, ray=ray, **settings))
+) -> TrainedRun:
+    """Trains, exports, and returns the finished run. `env` is an id, an environment, or a function that makes one."""
+    return _complete(start(algo, env, out=out, config=config, transforms=transforms, ray=ray, **settings), progress)
 
 
 def start(
-    algo: str | None = None,
+    algo: str | type | None = None,
     env: EnvSource | None = None,
     *,
     out: str | Path | None = None,
@@ -50,13 +61,23 @@ def start(
     ray: str | None = None,
     **settings: Any,
 ) -> "Training":
-    """Takes what `train` takes, and returns the run as an iterator of reports. Use it in a `with` block."""
-    if not (env is None or isinstance(env, str) or callable(env)):
-        raise UsageError("env must be an id or a function that makes an environment, since several are needed.")
-    named = {"algo": algo, "env": env and stored_name(env)}
-    return begin(
-        resolve({key: value for key, value in named.items() if value} | settings, config), out, env, transforms, ray
-    )
+    """Takes what `train` takes but `progress`, and returns the run as an iterator of reports. Use it in `with`."""
+    return begin(settings_for(algo, env, config, settings), out, transforms=transforms, ray=ray)
+
+
+def settings_for(
+    algo: str | type | None, env: EnvSource | None, config: str | Path | None, overrides: Mapping[str, Any]
+) -> Settings:
+    """From the arguments of a Python call, in which an object may stand for a name."""
+    if not (algo is None or isinstance(algo, str | type)):
+        raise UsageError(f"algo must be a name or a class, not {algo!r:.80}.")
+    names = {"algo": algo and named(algo), "env": None if env is None else named_env(env)}
+    settings = resolve({key: name for key, name in names.items() if name} | dict(overrides), config)
+    judge = overrides.get("eval_env")
+    if isinstance(judge, gym.Env) and settings.env_kwargs and not is_placeholder(settings.eval_env):
+        # Under its id, it would inherit the arguments of the training environment.
+        return changed(settings, {"eval_env": Copies(judge)})
+    return settings
 
 
 def resume(
@@ -66,20 +87,26 @@ def resume(
     env: EnvSource | None = None,
     transforms: Sequence[Transform] = (),
     ray: str | None = None,
-) -> Run:
+    progress: bool = True,
+    **objects: Any,
+) -> TrainedRun:
     """Continues a run to its end, or to a new total of `steps`.
 
-    Functions are not stored, so `transforms` has to be given again, and so does an `env` without an importable name.
-    Another `env` with the same spaces moves the run there.
+    Objects are not stored, so `transforms` has to be given again, and so does each setting that was an object without
+    an importable name, such as `encoder=`. Another `env` with the same spaces moves the run there.
     """
-    training = reopen(run, steps, env, transforms, ray)
-    return _complete(training) if training else RunFolder(Path(run)).run()
+    if training := reopen(run, steps, env, transforms, ray, **objects):
+        return _complete(training, progress)
+    folder = RunFolder(Path(run))
+    return TrainedRun.of(folder, with_objects(folder.settings(objects.get("algo")), **objects))
 
 
-def _complete(training: "Training") -> Run:
+def _complete(training: "Training", progress: bool) -> TrainedRun:
     with training:
-        for _ in training:
-            pass
+        with Display() if progress and is_watched() else nullcontext() as display:
+            for report in training:
+                if display:
+                    display.show(report)
         return training.finish()
 
 
@@ -115,10 +142,14 @@ def reopen(
     env: EnvSource | None = None,
     transforms: Sequence[Transform] = (),
     ray: str | None = None,
+    **objects: Any,
 ) -> "Training | None":
     """None if the run has nothing left to do."""
     folder = RunFolder(Path(run))
-    stored = folder.settings()
+    stored = with_objects(folder.settings(objects.get("algo")), **objects)
+    env = None if env is None else named_env(env)
+    if is_placeholder(env) and is_placeholder(stored.env):
+        stored, env = with_objects(stored, env=env), None
     folder.lock()
     with ExitStack() as unless_opened:
         unless_opened.callback(folder.unlock)
@@ -128,7 +159,8 @@ def reopen(
                 f"This run was started with {status['transforms']} transforms. Pass the same to tfq.resume."
             )
         is_extended, settings = settings != stored, renamed(settings, env)
-        moves, made = settings.env != stored.env and stored.env != UNNAMED, status.get("checkpoint_step") or 0
+        moves = settings.env != stored.env and not is_placeholder(stored.env)
+        made = status.get("checkpoint_step") or 0
         if moves and settings.steps <= made:
             raise UsageError(f"This run has made its {made:,} steps on {stored.env}. Give more with --steps.")
         if status["status"] == "finished" and not moves and _is_still_finished(folder, settings, is_extended):
@@ -180,13 +212,27 @@ def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
         raise UsageError(f"This run collects on {settings.actors} actors. Give their cluster with --ray ADDRESS.")
 
 
+def _with_schedules_tried(settings: Settings) -> Settings:
+    """Each function is imported once, and one that fails at either end does so before the first step."""
+    functions = {}
+    for key in schedule_keys(type(settings)):
+        if isinstance(text := getattr(settings, key), str) and is_users_code(text):
+            functions[key] = Named(text, function := import_callable(text))
+            if misfit(function, 0.0):
+                raise UsageError(f"{key} is {text}, which must take one argument: the progress, from 0 to 1.")
+            for progress in (0.0, 1.0):
+                scheduled(functions[key], progress)
+    return settings.model_copy(update=functions)
+
+
 def _open(
     settings: Settings, folder: RunFolder, env: EnvSource | None, transforms: Sequence[Transform], ray: str | None
 ) -> "Training":
     require_cluster_for_actors(settings, ray)
     if ray and not settings.actors:
         raise UsageError("--ray has nothing to do for one run without actors. Add --actors or --seeds.")
-    recipe = training_recipe(settings, env)
+    require_objects(settings, "tfq.resume")
+    settings, recipe = _with_schedules_tried(settings), training_recipe(settings, env)
     kind: str = settings.vec_env
     if kind == "auto":
         # What `auto` means depends on the free cores, and a run must go on as it began.

@@ -5,18 +5,17 @@ from typing import Any
 
 from tfq.algorithms.resolve import changed
 from tfq.config.settings import Settings
+from tfq.core.naming import is_placeholder
 from tfq.envs.imports import without_module
-from tfq.envs.recipe import EnvSource
-from tfq.storage.recipes import UNNAMED, stored_name
 
 log = logging.getLogger(__name__)
 
 
-def renamed(settings: Settings, env: EnvSource | None) -> Settings:
-    """The settings for going on in `env`. An `eval_env` stands for the old one, and would choose that one's policy."""
-    if env is None or not _differ(name := stored_name(env), settings.env):
+def renamed(settings: Settings, name: str | None) -> Settings:
+    """The settings for going on in `name`. An `eval_env` stands for the old one, and would choose that one's policy."""
+    if name is None or not _differ(name, settings.env):
         return settings
-    if settings.env == UNNAMED or not settings.eval_env:
+    if is_placeholder(settings.env) or not settings.eval_env:
         return changed(settings, {"env": name})
     log.warning(
         f"eval_env, {settings.eval_env}, was chosen for {settings.env}, so it is dropped with its arguments, and the "
@@ -32,7 +31,7 @@ def _differ(one: str, other: str) -> bool:
 
 def leave_behind(state: dict[str, Any], old: str, new: str) -> None:
     """Drops from a checkpoint's state what is only true of the environment that it was made in."""
-    if old == UNNAMED or not _differ(new, old):
+    if is_placeholder(old) or not _differ(new, old):
         return
     log.warning(
         f"This run was trained on {old} up to step {state['step']:,}, and goes on with {new}. It keeps its weights, "

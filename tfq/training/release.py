@@ -16,6 +16,7 @@ from tfq.serving.description import Description
 from tfq.serving.loaded import LoadedPolicy, Model
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
+from tfq.storage.objects import FOR_THE_POLICY, require_objects
 from tfq.storage.recipes import played_on, selection_recipe, training_recipe
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_NEEDED = ("spec", "last", "selection", "observations")
+NEEDED = ("spec", "last", "selection", "observations")
 
 
 def export_run(
@@ -37,7 +38,7 @@ def export_run(
     """Works on a running run too. It takes no lock, and builds an environment only for `min_return`."""
     folder = RunFolder(run)
     settings = folder.settings()
-    state = load_checkpoint(folder, settings, only=_NEEDED)
+    state = load_checkpoint(folder, settings, only=NEEDED)
     if state is None:
         raise RunError(f"{run} has no checkpoint yet. Wait for the first one, or stop the run with Ctrl-C to save one.")
     if checkpoint == "best" and state["selection"]["best"] is None:
@@ -76,19 +77,27 @@ def require_same_layout(state: dict[str, Any], policy: "Policy") -> None:
         )
 
 
-def export_state(
-    settings: Settings, state: dict[str, Any], base: Path, checkpoint: str | None = None, gate: Any = None
-) -> Path:
+def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None) -> tuple["Policy", dict[str, Any]]:
+    """The best or the last policy of a checkpoint's state, and the snapshot that it was loaded from."""
+    require_objects(settings, "tfq.export", FOR_THE_POLICY)
     from tfq.algorithms.registry import make_agent
-    from tfq.exporting.publishing import export
 
-    # The checkpoint may be older than the run's move to another environment.
-    settings = settings.model_copy(update={"env": state.get("env", settings.env)})
     wants_best = checkpoint == "best" if checkpoint else bool(settings.eval_freq)
     snapshot = (wants_best and state["selection"]["best"]) or state["last"]
     policy = make_agent(settings, EnvSpec.from_json(state["spec"])).policy
     require_same_layout(state, policy)
     policy.load(snapshot)
+    return policy, snapshot
+
+
+def export_state(
+    settings: Settings, state: dict[str, Any], base: Path, checkpoint: str | None = None, gate: Any = None
+) -> Path:
+    from tfq.exporting.publishing import export
+
+    # The checkpoint may be older than the run's move to another environment.
+    settings = settings.model_copy(update={"env": state.get("env", settings.env)})
+    policy, snapshot = policy_of(settings, state, checkpoint)
     scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}

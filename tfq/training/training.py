@@ -23,7 +23,7 @@ from tfq.nn.features import Features
 from tfq.serving.description import FILE, Description
 from tfq.serving.versions import versions
 from tfq.storage.checkpoints import load_checkpoint, save_checkpoint, set_aside_later_checkpoints, settings_fingerprint
-from tfq.storage.folder import Run, RunFolder
+from tfq.storage.folder import RunFolder
 from tfq.storage.monitor import read_monitor
 from tfq.training.cluster.connection import Cluster
 from tfq.training.cluster.ray_source import RemoteExperience
@@ -38,6 +38,7 @@ from tfq.training.report import Report
 from tfq.training.selection import Selection
 from tfq.training.signals import HeldSignals, SignalReceived
 from tfq.training.source import Experience, LocalExperience
+from tfq.training.trained import TrainedRun
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +130,7 @@ class Training:
         self._require_open()
         self._logbook.summaries.add(self._loop.step, {tag: float(value)})
 
-    def finish(self) -> Run:
+    def finish(self) -> TrainedRun:
         """Ends the run where it stands: evaluates, saves, draws the curves and exports."""
         self._require_open()
         self._reports = self._wrap_up()
@@ -152,7 +153,7 @@ class Training:
             status = "finished"
         finally:
             self._close(status)
-        return folder.run()
+        return TrainedRun.of(folder, settings)
 
     def _draw_curves(self) -> None:
         title = f"{self._settings.algo.upper()} on {self._settings.env}"

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from tfq.config.settings import Settings
+from tfq.config.values import schedule_keys
 from tfq.core.errors import RunError, UsageError
 from tfq.core.files import writing
 from tfq.core.version import VERSION
 from tfq.envs.imports import import_callable, import_module
-from tfq.envs.recipe import EnvRecipe
+from tfq.envs.recipe import references_in
 from tfq.envs.script import Script, from_script
 
 _PIECE_BYTES = 2**24
@@ -63,18 +64,21 @@ def append(piece: Piece, folder: Path) -> None:
             file.write(piece.content)
 
 
+def _references(settings: Settings) -> list[str]:
+    names = [settings.algo, settings.env, settings.eval_env, settings.encoder]
+    names += [getattr(settings, key) for key in schedule_keys(type(settings))]
+    return references_in([name for name in names if isinstance(name, str) and ":" in name], settings.wrappers)
+
+
 def script_of(settings: Settings) -> Script:
-    recipe = EnvRecipe(settings.env, wrappers=settings.wrappers)
-    return from_script([*recipe.references, settings.eval_env or "", settings.encoder])
+    return from_script(_references(settings))
 
 
 def users_code(settings: Settings) -> Parcel:
     """Every imported module and package that is not installed, with the data files inside the packages."""
-    for name in (settings.eval_env or "", settings.encoder):
-        if ":" in name:
-            import_module(name.rpartition(":")[0])
-    for entry in settings.wrappers:
-        import_callable(entry if isinstance(entry, str) else next(iter(entry)))
+    for name in _references(settings):
+        # Only a wrapper may be written as `module.name`.
+        import_module(name.rpartition(":")[0]) if ":" in name else import_callable(name)
     installed = [
         *map(sysconfig.get_path, ("stdlib", "platstdlib")),
         *site.getsitepackages(),

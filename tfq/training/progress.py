@@ -1,10 +1,13 @@
-"""Progress on stderr: bars in a terminal, and plain lines anywhere else."""
+"""Progress: bars in a terminal or in a notebook's cell, and plain lines on stderr anywhere else."""
 
+import html
+import math
 import sys
 import time
 from collections import deque
 from datetime import timedelta
-from typing import Self
+from importlib import import_module
+from typing import Any, Self
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
@@ -13,6 +16,44 @@ from rich.table import Column
 from tfq.training.report import Report
 
 _SECONDS_BETWEEN_LINES = 5
+_SECONDS_BETWEEN_FRAMES = 0.25
+
+
+def is_watched() -> bool:
+    return _is_notebook() or _is_terminal()
+
+
+def _is_terminal() -> bool:
+    return bool(sys.stderr) and sys.stderr.isatty()
+
+
+def _is_notebook() -> bool:
+    """IPython in a terminal has no kernel."""
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
+class _Cell:
+    """One output of a notebook's cell, which is replaced in place. It needs no widgets."""
+
+    def __init__(self) -> None:
+        self.bars: dict[str, tuple[Report, str]] = {}
+        self._output: Any = None
+        self._drawn_at = -math.inf
+
+    def draw(self, at_once: bool = False) -> None:
+        is_due = at_once or time.monotonic() > self._drawn_at + _SECONDS_BETWEEN_FRAMES
+        if not (is_due and (self.bars or self._output)):
+            return
+        rows = [
+            f'<div><progress value="{report.step}" max="{report.total_steps}"></progress> {html.escape(text)}</div>'
+            for report, text in self.bars.values()
+        ]
+        content = {"text/html": "".join(rows), "text/plain": "\n".join(text for _, text in self.bars.values())}
+        if self._output:
+            self._output.update(content, raw=True)
+        else:
+            self._output = import_module("IPython.display").display(content, raw=True, display_id=True)
+        self._drawn_at = time.monotonic()
 
 
 class _Run:
@@ -42,10 +83,11 @@ class Display:
 
     def __init__(self) -> None:
         self._runs: dict[str, _Run] = {}
+        self._cell = _Cell() if _is_notebook() else None
         columns = BarColumn(None, table_column=Column(ratio=1)), TextColumn("{task.description}", markup=False)
         self._bars = (
             Progress(*columns, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4, expand=True)
-            if sys.stderr.isatty()
+            if _is_terminal() and not self._cell
             else None
         )
 
@@ -57,12 +99,18 @@ class Display:
     def __exit__(self, *_: object) -> None:
         if self._bars:
             self._bars.stop()
+        if self._cell:
+            self._cell.draw(at_once=True)
         for run in self._runs.values():
             self._print(run)
 
     def show(self, report: Report, name: str = "") -> None:
         run = self._runs.get(name) or self._runs.setdefault(name, _Run(name))
         text = run.describe(report)
+        if self._cell:
+            self._cell.bars[name] = report, text
+            self._cell.draw()
+            return
         if self._bars:
             run.bar = self._bars.add_task(text) if run.bar is None else run.bar
             self._bars.update(run.bar, completed=report.step, total=report.total_steps, description=text)
@@ -73,6 +121,8 @@ class Display:
 
     def remove(self, name: str) -> None:
         run = self._runs.pop(name, None)
+        if self._cell:
+            self._cell.bars.pop(name, None)
         if self._bars and run and run.bar is not None:
             self._bars.remove_task(run.bar)
 

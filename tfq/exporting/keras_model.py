@@ -1,0 +1,76 @@
+"""A policy as one Keras model, from raw observations to an action."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from tfq.core.errors import UsageError
+from tfq.core.observations import STATE
+from tfq.exporting.saved_model import details
+from tfq.nn.backend import keras, tf
+from tfq.nn.defaults import default_settings
+from tfq.nn.encoders import users_encoder
+from tfq.nn.layer_copies import copy_of
+from tfq.nn.network import Arrays
+from tfq.nn.policy import Policy
+from tfq.serving.description import Description
+
+
+class PolicyModel(keras.Model):
+    def save(self, *_: Any, **__: Any) -> NoReturn:
+        raise UsageError(
+            "This model normalises and decides with tfq's own code, which a .keras file cannot hold. "
+            "Use model.save_weights, or the SavedModel in run.export_dir."
+        )
+
+
+class Step(keras.layers.Layer):
+    """A part of the policy's step that has no weights."""
+
+    def __init__(self, function: Callable[..., Arrays], name: str) -> None:
+        super().__init__(name=name, autocast=False, dtype="float32")
+        self._function = function
+
+    def call(self, tensors: list[Arrays]) -> Arrays:
+        with default_settings():
+            return self._function(*tensors)
+
+
+@default_settings()
+def keras_model(policy: Policy, reward_scale: float, description: Description) -> keras.Model:
+    """It takes the export's inputs, and gives `action` and the head's outputs. Values are in the reward's units."""
+
+    def features(raw: Arrays) -> Arrays:
+        seen = policy.features(raw, policy.normalizer.statistics)
+        return seen | ({STATE: raw[STATE], "first": first(raw)} if policy.state_size else {})
+
+    def first(raw: Arrays) -> Any:
+        return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
+
+    def decide(raw: Arrays, outputs: Arrays) -> Arrays:
+        decision = policy.step(lambda _: outputs, policy.normalizer.statistics, raw, raw.get(STATE), first(raw))
+        # A distributional head's atoms are in the learner's units, and the export does not show them either.
+        head = {name: output for name, output in outputs.items() if name != "atoms"}
+        return head | details(decision, reward_scale) | {"action": policy.to_env(decision.distribution.greedy())}
+
+    network = _with_weights(policy)
+    taken = {"features", "decision", *(operation.name for operation in network.operations)}
+    raw = {
+        name: keras.Input(shape, dtype=dtype, name=f"{name}_input" if name in taken else name)
+        for name, (shape, dtype) in description.inputs.items()
+    }
+    # Through `call`, its layers become this model's own, and `get_layer` finds them.
+    outputs = network.call(Step(features, "features")([raw]))
+    inputs = raw if len(raw) > 1 else next(iter(raw.values()))
+    return PolicyModel(inputs, Step(decide, "decision")([raw, outputs]), name="policy")
+
+
+def _with_weights(policy: Policy) -> keras.Model:
+    """The network's model only lends its structure to training, so its own variables still hold their first values."""
+    network = policy.network
+    values = dict(zip(map(id, network.parts), network.split(network.weights.numpy()), strict=True))
+    # A function may have returned an encoder that its owner still uses.
+    model = copy_of(network.model) if users_encoder(network.model) else network.model
+    for original, variable in zip(network.model.weights, model.weights, strict=True):
+        if id(original) in values:
+            variable.assign(values[id(original)])
+    return model
