@@ -4,6 +4,7 @@ from tfq.algorithms.learner import Learner
 from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
+from tfq.core.naming import is_users_code
 from tfq.core.seeding import Stream, integer_seed
 from tfq.core.spec import EnvSpec
 from tfq.envs.imports import import_callable
@@ -21,7 +22,7 @@ def make_learner(settings: Settings, spec: EnvSpec) -> Learner:
         )
     algorithm = find(settings.algo)
     with seeded_initializers(integer_seed(settings.seed, Stream.WEIGHTS)):
-        if ":" in settings.encoder:
+        if is_users_code(settings.encoder):
             # Out here, so that what its module sets stays set for the user, and reaches no network of ours.
             import_callable(settings.encoder)
         with default_settings():

@@ -11,6 +11,7 @@ from tfq.config.settings import Settings
 from tfq.config.zoo_entries import unknown_algo
 from tfq.core.actions import BoxActions
 from tfq.core.errors import UsageError
+from tfq.core.naming import is_users_code
 from tfq.core.spec import EnvSpec
 from tfq.envs.imports import import_callable
 
@@ -23,12 +24,8 @@ def built_in() -> dict[str, Algorithm]:
     return dict(sorted(found.items(), key=lambda item: item[1].rank))
 
 
-def is_users(name: str) -> bool:
-    return ":" in name
-
-
 def find(name: str) -> Algorithm:
-    if not is_users(name):
+    if not is_users_code(name):
         if name not in built_in():
             raise unknown_algo(name, built_in())
         return built_in()[name]
@@ -55,5 +52,7 @@ def require_fit(name: str, spec: EnvSpec) -> None:
     if not (lack := find(name).refuses(spec)):
         return
     unbounded = "unbounded " if isinstance(spec.actions, BoxActions) and not spec.actions.is_bounded else ""
-    cause = f"this environment: {lack.rstrip('.')}" if is_users(name) else f"{unbounded}{spec.actions.space} actions"
+    cause = (
+        f"this environment: {lack.rstrip('.')}" if is_users_code(name) else f"{unbounded}{spec.actions.space} actions"
+    )
     raise UsageError(f"{name} does not fit {cause}. These do: {', '.join(fitting(spec))}.")

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from tfq.algorithms.registry import built_in, find, is_users
+from tfq.algorithms.registry import built_in, find
 from tfq.config import limits, zoo_entries
 from tfq.config.layers import Layer, layer_of, located, text_in
 from tfq.config.reading import FORMAT, read_file, translated
@@ -15,8 +15,9 @@ from tfq.config.settings import Settings
 from tfq.config.yaml_text import Document, dump, read_text
 from tfq.config.zoo_gaps import without_gaps
 from tfq.core.errors import UsageError, suggestion
+from tfq.core.naming import Named, is_placeholder, is_users_code
 from tfq.envs.atari import is_atari
-from tfq.envs.imports import without_module
+from tfq.envs.imports import import_callable, without_module
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,7 @@ def resolve(
     entry = zoo_entries.Entry(Path(file), written, top, built_in()) if file and is_zoo_entry else None
     given = translated(written) | translated(top)
     algo, env = entry.algo if entry else text_in(given, "algo") or "", text_in(given, "env")
-    algo = algo if is_users(algo) else algo.lower()
+    algo = algo if is_users_code(algo) else algo.lower()
     if not algo or not env:
         missing = "env" if algo else "algo"
         raise UsageError(f"No {missing} is set. Give --{missing}, or a settings file with the key {missing}.")
@@ -59,11 +60,13 @@ def resolve(
     return settings
 
 
-def read_stored(path: Path) -> Settings:
+def read_stored(path: Path, own_algo: str | None = None) -> Settings:
     """A run's own settings. No preset and no limit applies, so a change to those cannot reach a stored run."""
     layer = translated(read_file(path, None, _every_key(), is_stored=True).written)
     algo = text_in(layer, "algo") or ""
-    if not (algo in built_in() or is_users(algo)):
+    if own_algo and is_placeholder(algo):
+        layer |= layer_of({"algo": (algo := Named(algo, import_callable(own_algo)))})
+    if not (algo in built_in() or is_users_code(algo)):
         raise UsageError(f"{path} names no known algo.")
     return _validated(algo, without_gaps(layer))
 

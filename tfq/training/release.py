@@ -4,28 +4,38 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfq.config.settings import Settings
-from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec
 from tfq.serving.description import Description
+from tfq.storage.objects import FOR_THE_POLICY, require_objects
 
 if TYPE_CHECKING:
-    pass
+    from tfq.nn.policy import Policy
+
+NEEDED = ("spec", "last", "selection", "observations")
 
 
-def export_state(
-    settings: Settings, state: dict[str, Any], base: Path, checkpoint: str | None = None, gate: Any = None
-) -> Path:
+def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None) -> tuple["Policy", dict[str, Any]]:
+    """The best or the last policy of a checkpoint's state, and the snapshot that it was loaded from."""
+    require_objects(settings, "tfq.export", FOR_THE_POLICY)
     from tfq.algorithms.building import make_learner
-    from tfq.exporting.publishing import export
     from tfq.training.migration import migrate
 
-    # The checkpoint may be older than the run's move to another environment.
-    settings = settings.model_copy(update={"env": state.get("env", settings.env)})
     wants_best = checkpoint == "best" if checkpoint else bool(settings.eval_freq)
     learner = make_learner(settings, EnvSpec.from_json(state["spec"]))
     migrate(state, learner)
     policy, snapshot = learner.policy, (wants_best and state["selection"]["best"]) or state["last"]
     policy.load(snapshot)
+    return policy, snapshot
+
+
+def export_state(
+    settings: Settings, state: dict[str, Any], base: Path, checkpoint: str | None = None, gate: Any = None
+) -> Path:
+    from tfq.exporting.publishing import export
+
+    # The checkpoint may be older than the run's move to another environment.
+    settings = settings.model_copy(update={"env": state.get("env", settings.env)})
+    policy, snapshot = policy_of(settings, state, checkpoint)
     scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}

@@ -10,7 +10,7 @@ from tfq.config.settings import Settings
 from tfq.core.errors import Interrupted, RunError, UsageError
 from tfq.envs.transforms import Transform
 from tfq.serving.loaded import LoadedPolicy
-from tfq.storage.folder import Run, RunFolder
+from tfq.storage.folder import RunFolder
 from tfq.training.assembly import assemble
 from tfq.training.cluster.connection import Cluster
 from tfq.training.ending import leave_results, stop_reason
@@ -22,6 +22,7 @@ from tfq.training.report import Report
 from tfq.training.saving import Saver
 from tfq.training.selection import Selection
 from tfq.training.signals import HeldSignals, SignalReceived
+from tfq.training.trained import TrainedRun
 
 
 class Training:
@@ -111,7 +112,7 @@ class Training:
         self._folder.write_settings(settings)
         self._settings, self._loop.updater.schedules["learning_rate"] = settings, settings.learning_rate
 
-    def finish(self) -> Run:
+    def finish(self) -> TrainedRun:
         """Ends the run where it stands: evaluates, saves, draws the curves and exports."""
         self._require_open()
         self._reports = self._wrap_up()
@@ -131,7 +132,7 @@ class Training:
             status = "finished"
         finally:
             self._close(status)
-        return folder.run()
+        return TrainedRun.of(folder, settings)
 
     def __exit__(self, *_: object) -> None:
         if self._is_open:
