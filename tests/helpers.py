@@ -41,12 +41,12 @@ def without_export(training):
 
 def make_loop(algo, env, **changes):
     from tfq.training.loop import Loop
-    from tfq.training.source import LocalExperience
+    from tfq.training.source import LocalSource
 
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
     recipe = EnvRecipe(env, settings.env_kwargs, frame_stack=settings.frame_stack)
     envs = vectorise(recipe, settings.n_envs, settings.vec_env)
-    return Loop(settings, envs.spec, lambda agent, _: LocalExperience(settings, agent, envs))
+    return Loop(settings, envs.spec, lambda loop: LocalSource(settings, loop.policy, envs))
 
 
 def run_loop(loop, steps):

@@ -21,8 +21,8 @@ def test_truncation_bootstraps_and_termination_does_not(algo, terminated, trunca
     observation = {"observation": tf.ones((1, 1))}
     decision = loop.policy.step(loop.policy.network, {}, observation)
     if algo in CONTINUOUS:
-        value = loop.agent.critics.values(
-            loop.agent.critics.online, observation, decision.distribution.greedy(), {"statistics": {}}
+        value = loop.learner.critics.values(
+            loop.learner.critics.online, observation, decision.distribution.greedy(), {"statistics": {}}
         )
     else:
         value = decision.distribution.q_values if algo == "dqn" else decision.value

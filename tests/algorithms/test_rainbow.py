@@ -80,7 +80,7 @@ def test_noise_is_factorised_and_acts_alike_in_numpy_and_the_graph():
 
 def test_noise_explores_without_epsilon_and_its_scale_is_learned():
     loop = make_loop("dqn", OneState, noisy=True, learning_starts=0)
-    assert loop.experience.actor.explore.epsilon(0) == 0
+    assert loop.source.actor.explore.epsilon(0) == 0
     before = loop.policy.weights[-3:].copy()
     actions = np.concatenate([each.rollout.action for each in run_loop(loop, 64) if each.rollout])
     assert np.count_nonzero(np.diff(actions, axis=0)) > 10

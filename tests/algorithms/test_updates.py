@@ -27,7 +27,7 @@ def metric(learned, name):
 
 
 def test_a_new_agent_has_equal_targets_and_unequal_twins():
-    dqn, sac, td3 = (make_loop(algo, classic(algo)).agent for algo in ("dqn", "sac", "td3"))
+    dqn, sac, td3 = (make_loop(algo, classic(algo)).learner for algo in ("dqn", "sac", "td3"))
     pairs = [(dqn.online, dqn.target), (td3.actor, td3.target_actor)]
     for online, target in pairs + [(agent.critics.online, agent.critics.target) for agent in (sac, td3)]:
         assert online.weights is not target.weights
@@ -43,11 +43,11 @@ class OneByOne:
     def __init__(self, loop):
         self.loop, self.seconds = loop, loop.learner.seconds
         self.update = tf.function(
-            loop.agent.update, jit_compile=loop.agent.settings.algo in CONTINUOUS, autograph=False
+            loop.learner.update, jit_compile=loop.learner.settings.algo in CONTINUOUS, autograph=False
         )
 
     def learn(self):
-        agent = self.loop.agent
+        agent = self.loop.learner
         shared, batches = tf.nest.map_structure(lambda leaf: tf.constant(leaf), tuple(self.loop.memory.draw()))
         shared["step"] = tf.cast(shared.get("step", 0), tf.int64)
         shared, count = agent.prepare(shared), len(tf.nest.flatten(batches)[0])
@@ -63,23 +63,23 @@ def test_fused_updates_equal_single_ones_and_are_traced_once(algo):
     )
     fused, single = (make_loop(algo, classic(algo), learning_rate="lin_1e-2", xla=True, **extra) for _ in range(2))
     single.learner = OneByOne(single)
-    before, traces, update = fused.policy.weights.copy(), [], fused.agent.update
-    fused.agent.update = lambda *arguments: traces.append(1) or update(*arguments)
+    before, traces, update = fused.policy.weights.copy(), [], fused.learner.update
+    fused.learner.update = lambda *arguments: traces.append(1) or update(*arguments)
     blocks = [each for each in run_loop(fused, 56) if each.learned]
     run_loop(single, 56)
     assert len(blocks) > 1 == len(traces)
     assert np.abs(fused.policy.weights - before).max() > 0.01
     tf.nest.map_structure(
         lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4, rtol=1e-3),
-        fused.agent.variables,
-        single.agent.variables,
+        fused.learner.variables,
+        single.learner.variables,
     )
 
 
 @pytest.mark.parametrize("xla", [Xla.WHOLE, Xla.ELEMENTWISE])
 @pytest.mark.parametrize("actions", [2, 40])
 def test_the_faster_gradients_equal_the_plain_ones(xla, actions):
-    network = make_loop("dqn", lambda: Spaces(box(shape=(5,)), Discrete(actions)), net_arch=[24, 8]).agent.online
+    network = make_loop("dqn", lambda: Spaces(box(shape=(5,)), Discrete(actions)), net_arch=[24, 8]).learner.online
     x = tf.constant(np.random.default_rng(0).normal(size=(7, 5)), tf.float32)
 
     def gradients():
@@ -97,16 +97,16 @@ def test_the_faster_gradients_equal_the_plain_ones(xla, actions):
 def test_target_syncs_follow_environment_steps(n_envs):
     settings = {"steps": 9000, "learning_starts": 0, "train_freq": 10, "target_update_interval": 1000}
     loop = make_loop("dqn", Counter, n_envs=n_envs, **settings | ({"train_freq": 1} if n_envs == 7 else {}))
-    syncs, target = 0, loop.agent.target.weights.numpy()
+    syncs, target = 0, loop.learner.target.weights.numpy()
     for _ in loop:
-        syncs += not np.array_equal(target, target := loop.agent.target.weights.numpy())
+        syncs += not np.array_equal(target, target := loop.learner.target.weights.numpy())
         if loop.step >= 9000:
             break
     assert syncs == 9
 
 
 def test_a_soft_target_moves_once_for_each_interval():
-    agent = make_loop("dqn", Counter, tau=0.5, target_update_interval=10).agent
+    agent = make_loop("dqn", Counter, tau=0.5, target_update_interval=10).learner
     agent.target.weights.assign(agent.online.weights + 8)
     agent.prepare({"step": tf.constant(35, tf.int64)})
     np.testing.assert_allclose(agent.target.weights - agent.online.weights, 1, atol=1e-5)
@@ -117,19 +117,19 @@ def test_a_soft_target_moves_once_for_each_interval():
 )
 def test_double_q_learning_within_the_mask(double, mask, value):
     loop = make_loop("dqn", lambda: Masked("info"), double=double, dueling=False, net_arch=[], normalize=False)
-    for network, q_values in ((loop.agent.online, [0, 3, 2, 1]), (loop.agent.target, [90, 20, 30, 40])):
+    for network, q_values in ((loop.learner.online, [0, 3, 2, 1]), (loop.learner.target, [90, 20, 30, 40])):
         network.weights.assign([0] * (len(loop.policy.weights) - 4) + q_values)
     observation = tf.nest.map_structure(
-        tf.constant, loop.experience.collector._observation | {"action_mask": np.int8([mask])}
+        tf.constant, loop.source.collector._observation | {"action_mask": np.int8([mask])}
     )
     batch = Batch(observation, tf.zeros((1, 1), tf.int64), tf.zeros(1), tf.ones(1), observation, (), ())
-    assert loop.agent.td_errors(batch, {"statistics": {}}).numpy().tolist() == [value]
+    assert loop.learner.td_errors(batch, {"statistics": {}}).numpy().tolist() == [value]
 
 
 def test_reset_rows_do_not_change_the_update_ratio():
     loop = make_loop("dqn", OneState, n_envs=3, train_freq=2, gradient_steps=5, learning_starts=12, steps=72)
     run_loop(loop, 72)
-    assert loop.agent.optimizer.count == (72 - 12) // 6 * 5
+    assert loop.learner.optimizer.count == (72 - 12) // 6 * 5
 
 
 def test_the_next_block_sees_new_priorities():
@@ -196,7 +196,7 @@ def test_junk_in_unused_cells_changes_nothing(algo, extra):
     clean, junk = (
         make_loop(algo, Counter, env_kwargs=env_kwargs, xla=False, normalize=algo != "ppo", **extra) for _ in range(2)
     )
-    junk.experience.collector._transforms = (plant,)
+    junk.source.collector._transforms = (plant,)
     for loop in (clean, junk):
         run_loop(loop, 64)
     np.testing.assert_array_equal(clean.policy.weights, junk.policy.weights)
@@ -218,9 +218,9 @@ def test_warm_up_repetition_stores_every_step_and_ends_with_the_episode():
 def test_action_noise_and_its_decay(noise_type, correlation):
     settings = {"noise_type": noise_type, "noise_std": 0.1, "noise_std_final": 0, "learning_starts": 0, "steps": 4000}
     loop = make_loop("td3", OneState, env_kwargs={"continuous": True, "truncated": False}, **settings)
-    noise = loop.experience.collector.collect(1000).action.ravel()
+    noise = loop.source.collector.collect(1000).action.ravel()
     assert np.corrcoef(noise[:-1], noise[1:])[0, 1] == pytest.approx(correlation, abs=0.1)
-    assert [loop.experience.actor.explore.std(step) for step in (0, 2000, 4000)] == [0.1, 0.05, 0]
+    assert [loop.source.actor.explore.std(step) for step in (0, 2000, 4000)] == [0.1, 0.05, 0]
 
 
 @pytest.mark.parametrize("space", [None, box()])
@@ -240,7 +240,7 @@ def test_one_unroll_equals_the_acting_steps(core):
     )
     for each in run_loop(loop, 250):
         assert not each.learned or metric(each.learned[0], "approx_kl")[0] == pytest.approx(0, abs=1e-6)
-    rollout = loop.experience.collector.collect(50)
+    rollout = loop.source.collector.collect(50)
     assert not rollout.real.all()
     next(loop.memory.add(rollout, loop.step))
     assessed = assess_rollout(loop.policy, tf.nest.map_structure(tf.constant, loop.memory.draw().shared), 0.9)
@@ -254,7 +254,7 @@ def test_target_kl_drops_the_rest_of_a_rollouts_updates():
     for learned in blocks:
         assert learned.taken.tolist() == sorted(learned.taken, reverse=True)
         assert 1 < learned.taken.sum() < 16
-    assert loop.agent.optimizer.count == sum(learned.taken.sum() - 1 for learned in blocks)
+    assert loop.learner.optimizer.count == sum(learned.taken.sum() - 1 for learned in blocks)
 
 
 def test_value_clipping_bounds_the_fall_of_the_value_loss():
@@ -269,15 +269,15 @@ def test_value_clipping_bounds_the_fall_of_the_value_loss():
 def test_td3_delays_its_actor():
     loop = make_loop("td3", "Pendulum-v1", policy_delay=3, xla=False)
     run_loop(loop, 64)
-    assert (loop.agent.critics.optimizer.count, loop.agent.optimizer.count) == (12, 4)
+    assert (loop.learner.critics.optimizer.count, loop.learner.optimizer.count) == (12, 4)
 
 
 @pytest.mark.parametrize(("target_entropy", "direction"), [(-10, -1), (10, 1)])
 def test_the_temperature_moves_towards_the_target_entropy(target_entropy, direction):
     loop = make_loop("sac", "Pendulum-v1", ent_coef="auto_0.5", target_entropy=target_entropy, xla=False)
-    assert float(loop.agent.temperature.value()) == pytest.approx(0.5)
+    assert float(loop.learner.temperature.value()) == pytest.approx(0.5)
     run_loop(loop, 32)
-    assert np.sign(loop.agent.temperature.value() - 0.5) == direction
+    assert np.sign(loop.learner.temperature.value() - 0.5) == direction
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu"])

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tfq import UsageError
+from tfq.algorithms.registry import built_in
 from tfq.algorithms.resolve import resolve, to_yaml
 from tfq.config import yaml_text
-from tfq.config.settings import ALGORITHMS
 
 BASE = {"algo": "dqn", "env": "CartPole-v1"}
 CLEAN = "learning_rate: 1e-4\nsteps: 1_000\ndouble: off\nnet_arch: [32, 32]\n"
@@ -239,7 +239,9 @@ def test_the_manual_lists_every_setting_and_no_other():
     rows = re.findall(
         r"(?m)^\| ((?:`\w+`(?:, )?)+) \|", (ROOT / "docs/settings.md").read_text().split("\n## RL Baselines3 Zoo")[0]
     )
-    assert set(re.findall(r"\w+", " ".join(rows))) == {key for each in ALGORITHMS.values() for key in each.model_fields}
+    assert set(re.findall(r"\w+", " ".join(rows))) == {
+        key for each in built_in().values() for key in each.Settings.model_fields
+    }
 
 
 def test_white_space_inside_a_value_is_kept():

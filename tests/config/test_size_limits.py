@@ -4,9 +4,9 @@ import pytest
 from helpers import ROOT, cli, set_flags
 
 from tfq import UsageError
+from tfq.algorithms.registry import built_in
 from tfq.algorithms.resolve import changed, read_stored, resolve
 from tfq.config import limits
-from tfq.config.settings import ALGORITHMS
 from tfq.experiments.spaces import built_in_space, read_space
 
 
@@ -48,7 +48,7 @@ def test_an_absurd_size_gets_one_line_and_leaves_out_free(algo, changes, message
 
 @pytest.mark.parametrize(("key", "most"), limits.MOST.items())
 def test_each_limit_holds_exactly_and_is_in_the_manual(key, most):
-    algo = next(algo for algo in ("ppo", "dqn") if key in ALGORITHMS[algo].model_fields)
+    algo = next(algo for algo in ("ppo", "dqn") if key in built_in()[algo].Settings.model_fields)
     room = {"buffer_size": 10**9, "actors": int(key == "actor_rows")} if algo == "dqn" else {}
     assert getattr(settings(algo, **room, **{key: most}), key) == most
     with pytest.raises(UsageError, match=f"^{key} is {most + 1:,}, and the limit is {most:,}"):
@@ -57,7 +57,7 @@ def test_each_limit_holds_exactly_and_is_in_the_manual(key, most):
     assert any(f"`{key}`" in row and f"| {most:,}" in row for row in table)
 
 
-@pytest.mark.parametrize("algo", ALGORITHMS)
+@pytest.mark.parametrize("algo", built_in())
 def test_large_real_settings_pass_and_can_be_tuned(algo):
     large = settings(algo, n_envs=8192, net_arch=[4096] * 8, frame_stack=256)
     assert "n_steps" in built_in_space(large, ())

@@ -171,18 +171,18 @@ def test_activations_at_minus_one(changes, expected):
 
 def test_rmsprop_as_in_tensorflow():
     arguments = "dict(optimizer_class=RMSpropTFLike, optimizer_kwargs=dict(eps=0.97))"
-    agent = make_loop("a2c", "CartPole-v1", policy_kwargs=arguments, max_grad_norm=None).agent
+    agent = make_loop("a2c", "CartPole-v1", policy_kwargs=arguments, max_grad_norm=None).learner
     agent.weights.assign(tf.zeros_like(agent.weights))
     agent.optimizer.step(tf.fill(agent.weights.shape, 2.0), tf.constant(1.0))
     np.testing.assert_allclose(agent.weights, -2 / (0.99 + 0.01 * 4 + 0.97) ** 0.5, rtol=1e-6)
 
 
 def test_ddpg_has_one_critic_and_no_delay():
-    twins = make_loop("td3", "Pendulum-v1").agent
+    twins = make_loop("td3", "Pendulum-v1").learner
     loop = make_loop("td3", "Pendulum-v1", n_critics=1, policy_delay=1)
     run_loop(loop, 32)
-    assert 2 * loop.agent.critics.online.weights.shape[0] == twins.critics.online.weights.shape[0]
-    assert loop.agent.optimizer.count == loop.agent.critics.optimizer.count > 0
+    assert 2 * loop.learner.critics.online.weights.shape[0] == twins.critics.online.weights.shape[0]
+    assert loop.learner.optimizer.count == loop.learner.critics.optimizer.count > 0
 
 
 @pytest.mark.parametrize(("name", "lines"), [("ddpg", "learning_starts: 40"), ("ppo", "n_steps: 24, n_epochs: 1")])

@@ -14,7 +14,7 @@ from tensorflow.core.protobuf import saved_model_pb2
 from toys import Counter, Masked
 
 import tfq
-from tfq.algorithms.registry import make_agent
+from tfq.algorithms.building import make_learner
 from tfq.core.spec import EnvSpec
 from tfq.exporting import publishing, saved_model
 from tfq.exporting.warmup import write_warmup
@@ -82,7 +82,7 @@ def test_signatures_and_assets(runs, algo, shown):
 @pytest.mark.parametrize("algo", ALGOS)
 def test_the_export_acts_as_the_live_policy_on_fresh_observations(runs, algo):
     settings, state = RunFolder(runs[algo].path).settings(), last_state(runs[algo].path)
-    live = make_agent(settings, EnvSpec.from_json(state["spec"])).policy
+    live = make_learner(settings, EnvSpec.from_json(state["spec"])).policy
     live.load(state["last"])
     model, memory = SessionModel(runs[algo].export_dir / "1"), live.initial_state(16)
 

@@ -12,7 +12,6 @@ from toys import Masked, Spaces, box
 import tfq
 from tfq.nn.backend import keras
 from tfq.serving.session import SessionModel
-from tfq.training.release import export_run
 
 RANDOM = np.random.default_rng(0)
 
@@ -74,7 +73,7 @@ def test_it_follows_the_newest_export():
     inputs = {"observation": np.float32([[-0.5], [0.3]])}
     best = run.keras_model()
     assert_agrees(best, run.export_dir / "1", inputs)
-    last = export_run(run.path, run.export_dir, "last")
+    last = tfq.export(run, run.export_dir, checkpoint="last")
     assert_agrees(run.keras_model(), last, inputs)
     assert not np.array_equal(best.get_layer("logits").kernel, run.keras_model().get_layer("logits").kernel)
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from helpers import small
 
 import tfq
-from tfq.algorithms.registry import make_agent
+from tfq.algorithms.building import make_learner
 from tfq.algorithms.resolve import resolve
 from tfq.exporting import publishing, saved_model
 from tfq.exporting.verification import verify
@@ -45,7 +45,7 @@ def untrained(kind):
     algo, actions, changes = KINDS[kind]
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
     with closing(tfq.make_envs(lambda: Still(actions), 1)) as envs:
-        policy = make_agent(settings, envs.spec).policy
+        policy = make_learner(settings, envs.spec).policy
     return policy, 2.0, Description.of(settings, policy, {})
 
 

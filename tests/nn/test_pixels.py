@@ -6,7 +6,7 @@ from helpers import CONTINUOUS, make_loop, run_loop, small
 from toys import Spaces, Spot, box
 
 import tfq
-from tfq.algorithms.registry import make_agent
+from tfq.algorithms.building import make_learner
 from tfq.algorithms.resolve import resolve
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
@@ -20,7 +20,7 @@ PATIENT_ACTOR |= {"noise_std": 0.5, "layer_norm": True, "gamma": 0, "net_arch": 
 
 def network(shape, **settings):
     spec = Player(EnvRecipe(lambda: Spaces(box(0, 255, shape, np.uint8)))).spec
-    return make_agent(
+    return make_learner(
         resolve({"algo": "dqn", "env": "unnamed", "net_arch": [], "dueling": False, **settings}), spec
     ).online
 

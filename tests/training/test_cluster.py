@@ -56,7 +56,7 @@ def test_ape_x_gives_the_same_run_through_a_killed_actor_and_a_resume(address, c
     assert_same_run(whole.path, tfq.resume("troubled", ray=address).path)
 
     loop = last_state(whole.path)["loop"]
-    assert loop["agent"]["optimizer"]["count"] == 2 * (whole.steps // 8 - 2)
+    assert loop["learner"]["optimizer"]["count"] == 2 * (whole.steps // 8 - 2)
     assert len(loop["orders"]) == 1
     sampler = loop["memory"]["buffer"]["sampler"]
     newest = sampler["priorities"][sampler["ready"]][-25:]

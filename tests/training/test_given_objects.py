@@ -11,7 +11,7 @@ from helpers import assert_same_run, cli, last_state, small
 from toys import Counter, Shifted, Spaces, box
 
 import tfq
-from tfq.algorithms.registry import make_agent
+from tfq.algorithms.building import make_learner
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.nn.backend import keras, tf
@@ -91,7 +91,7 @@ def test_an_unchanged_instance_resumes_by_name():
 
 def agent_of(algo, env, **settings):
     settings = settings_for(algo, env, None, small(algo, **settings))
-    return make_agent(settings, Player(EnvRecipe(env)).spec)
+    return make_learner(settings, Player(EnvRecipe(env)).spec)
 
 
 def test_the_actor_and_the_critic_each_start_from_a_copy():

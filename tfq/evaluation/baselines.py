@@ -11,9 +11,10 @@ import numpy as np
 
 from tfq.core.actions import ActionSpec, DiscreteActions, for_step
 from tfq.core.errors import UsageError
+from tfq.core.naming import reference_to
 from tfq.core.observations import MASK, Observation
 from tfq.envs.atari import is_atari
-from tfq.envs.imports import import_callable, reference_to
+from tfq.envs.imports import import_callable
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.surroundings import exited

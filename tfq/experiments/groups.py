@@ -13,9 +13,10 @@ from tfq.algorithms.resolve import changed, differences, read_stored, to_yaml
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError, TfqError, UsageError
 from tfq.core.files import FolderLock, parse_versioned, write_text, writing
+from tfq.core.naming import is_placeholder
 from tfq.experiments.jobs import NOTHING, Ended, Job, Messages, Pool, Unstored
 from tfq.storage.folder import GROUP_RECORD, RunFolder, numbered_folder
-from tfq.storage.recipes import UNNAMED, stored_name
+from tfq.storage.recipes import stored_name
 from tfq.training.launch import limit_stands
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,7 @@ class Group:
     def require_same(self, unstored: Unstored) -> None:
         """Seeds that have not begun would take whatever they are given, and be pooled with the others."""
         (env, transforms), named = unstored.opened(), self.settings().env
-        if env is not None and named not in (UNNAMED, stored_name(env)):
+        if env is not None and not is_placeholder(named) and named != stored_name(env):
             raise UsageError("A group's environment has a name in its config.yaml, so it takes no --env.")
         for run in self.runs:
             with suppress(TfqError):

@@ -47,7 +47,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
 
     def decide(raw: Arrays, outputs: Arrays) -> Arrays:
-        decision = policy.step(lambda _: outputs, policy.normalizer.statistics, raw, raw.get(STATE), first(raw))
+        decision = policy.step(raw, raw.get(STATE), first(raw), network=lambda _: outputs)
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
         head = {name: output for name, output in outputs.items() if name != "atoms"}
         return head | details(decision, reward_scale) | {"action": policy.to_env(decision.distribution.greedy())}

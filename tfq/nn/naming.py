@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfq.nn.backend import keras
+from tfq.nn.internals import layers_of
 
 
 def weight_names(model: keras.Model) -> dict[int, str]:
@@ -29,7 +30,11 @@ def _paths(layer: keras.Layer) -> Iterator[tuple[str, Any]]:
 
 
 def sublayers(layer: keras.Layer) -> list[keras.Layer]:
-    return layer.layers if isinstance(layer, keras.Model) else layer._flatten_layers(False, False)
+    if isinstance(layer, keras.Model):
+        return layer.layers
+    within = layers_of(layer)[1:]
+    deeper = {id(each) for child in within for each in layers_of(child)[1:]}
+    return [each for each in within if id(each) not in deeper]
 
 
 def _numbered(siblings: list[Any]) -> Iterator[str]:

@@ -131,7 +131,7 @@ class RunFolder:
     def env_settings(self) -> Settings:
         """Enough to build the environment. The rest of a user's algorithm's settings cannot be read without it."""
         self.status()
-        written = translated(read_file(self.config, None, is_stored=True).written)
+        written = translated(read_file(self.config, None, set(_OF_THE_ENV), is_stored=True).written)
         if not is_users_code(text_in(written, "algo") or ""):
             return self.settings()
         try:

@@ -41,6 +41,10 @@ class TD3Learner(Learner):
         """For each sample and critic, of the target minus the Q-value."""
         return tf.square(error)
 
+    def policy_loss(self, value: Array) -> Array:
+        """For each sample, of the first critic's value of the actor's choice."""
+        return -value
+
     def _smoothed_value(self, observation: Arrays) -> Array:
         settings, critics = self.settings, self.critics
         choice = self.policy.step(observation, network=self.target_actor).distribution.greedy()
@@ -51,7 +55,8 @@ class TD3Learner(Learner):
     def _update_actor(self, batch: Batch, clock: Clock) -> None:
         with tf.GradientTape() as tape:
             choice = self.policy.step(batch.observation).distribution.greedy()
-            loss = -tf.reduce_mean(self.critics.values(self.critics.online, batch.observation, choice)[:, 0])
+            value = self.critics.values(self.critics.online, batch.observation, choice)[:, 0, 0]
+            loss = tf.reduce_mean(self.policy_loss(value))
         self.optimizer.step(tape.gradient(loss, self.actor.weights), clock.learning_rate)
         self.actor_loss.assign(loss)
         when(every(self.settings.target_update_interval, self.optimizer.count), self._update_targets)
