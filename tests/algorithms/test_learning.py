@@ -19,11 +19,9 @@ def test_truncation_bootstraps_and_termination_does_not(algo, terminated, trunca
     loop = make_loop(algo, OneState, env_kwargs=env_kwargs, xla=False, **settings)
     run_loop(loop, 1000)
     observation = {"observation": tf.ones((1, 1))}
-    decision = loop.policy.step(loop.policy.network, {}, observation)
+    decision = loop.policy.step(observation)
     if algo in CONTINUOUS:
-        value = loop.learner.critics.values(
-            loop.learner.critics.online, observation, decision.distribution.greedy(), {"statistics": {}}
-        )
+        value = loop.learner.critics.values(loop.learner.critics.online, observation, decision.distribution.greedy())
     else:
         value = decision.distribution.q_values if algo == "dqn" else decision.value
     np.testing.assert_allclose(value, expected, atol=0.05)

@@ -68,7 +68,7 @@ def test_a_distribution_converges_to_the_value(head):
 
 def test_noise_is_factorised_and_acts_alike_in_numpy_and_the_graph():
     policy = make_loop("dqn", Counter, noisy=True, dueling=False, net_arch=[], normalize=False).policy
-    policy.load(policy.snapshot() | {"weights": np.float32([1, 2, 10, 20, 0.5, 0.5, 0.1, 0.1])})
+    policy.set_weights(np.float32([1, 2, 10, 20, 0.5, 0.5, 0.1, 0.1]))
     observation, draws = {"observation": np.float32([[3]])}, np.float32([4, 1, -9])
     # The factors are 2 for the input, and 1 and -3 for the outputs.
     expected = [[3 * (1 + 0.5 * 2) + 10.1, 3 * (2 - 0.5 * 6) + 19.7]]

@@ -1,6 +1,5 @@
 from contextlib import nullcontext
 from dataclasses import replace
-from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -8,14 +7,16 @@ from gymnasium.spaces import Discrete
 from helpers import ALGOS, CONTINUOUS, make_loop, run_loop
 from toys import Counter, Masked, OneState, Spaces, box
 
-from tfq.algorithms.actor_critic import assess_rollout
+from tfq.algorithms.learner import Clock
+from tfq.algorithms.rollouts import unroll
+from tfq.config.values import scheduled
 from tfq.core.errors import RunError
 from tfq.data.buffer import Batch
 from tfq.nn.backend import tf
 from tfq.nn.compiling import Xla, traced
 from tfq.nn.lowering import lower
 from tfq.training.pipeline import Pipeline
-from tfq.training.updater import Learned
+from tfq.training.updater import Learned, Updater
 
 
 def classic(algo):
@@ -26,7 +27,7 @@ def metric(learned, name):
     return learned.metrics[:, learned.names.index(name)]
 
 
-def test_a_new_agent_has_equal_targets_and_unequal_twins():
+def test_a_new_learner_has_equal_targets_and_unequal_twins():
     dqn, sac, td3 = (make_loop(algo, classic(algo)).learner for algo in ("dqn", "sac", "td3"))
     pairs = [(dqn.online, dqn.target), (td3.actor, td3.target_actor)]
     for online, target in pairs + [(agent.critics.online, agent.critics.target) for agent in (sac, td3)]:
@@ -37,23 +38,26 @@ def test_a_new_agent_has_equal_targets_and_unequal_twins():
         assert (first != second).all()
 
 
-class OneByOne:
-    """A learner with a call for each update, and no pipeline. Where there is noise, it needs XLA to draw the same."""
+class OneByOne(Updater):
+    """With a call for each update, and no pipeline. Where there is noise, it needs XLA to draw the same."""
 
     def __init__(self, loop):
-        self.loop, self.seconds = loop, loop.learner.seconds
-        self.update = tf.function(
-            loop.learner.update, jit_compile=loop.learner.settings.algo in CONTINUOUS, autograph=False
-        )
+        super().__init__(loop.learner.settings, loop.learner, loop.memory)
+        self.update = tf.function(self._update, jit_compile=loop.learner.settings.algo in CONTINUOUS, autograph=False)
 
-    def learn(self):
-        agent = self.loop.learner
-        shared, batches = tf.nest.map_structure(lambda leaf: tf.constant(leaf), tuple(self.loop.memory.draw()))
-        shared["step"] = tf.cast(shared.get("step", 0), tf.int64)
-        shared, count = agent.prepare(shared), len(tf.nest.flatten(batches)[0])
-        done = [self.update(tf.nest.map_structure(itemgetter(k), batches), shared) for k in range(count)]
-        agent.policy.weights[:] = agent.policy.network.weights.numpy()
-        return Learned([], np.zeros((count, 0)), np.ones(count), np.array([each.errors for each in done]))
+    def _update(self, batch, clock, statistics):
+        with self._learner.body.tracing_with(statistics):
+            return self._learner.update(batch, clock._replace(scheduled=clock.scheduled | self._fixed))
+
+    def learn(self, step):
+        policy, progress = self._learner.policy, step / self._steps
+        rates = {key: tf.constant(scheduled(each, progress), tf.float32) for key, each in self.schedules.items()}
+        clock = Clock(tf.constant(step, tf.int64), (), (), rates)
+        batches = self._learner.prepare(tf.nest.map_structure(tf.constant, self._memory.draw()), clock)
+        statistics = tf.nest.map_structure(tf.constant, policy.normalizer.statistics)
+        done = [self.update(batches.at(k), clock, statistics) for k in range(batches.updates)]
+        policy.weights[:] = policy.network.weights.numpy()
+        return Learned([], np.zeros((len(done), 0)), np.ones(len(done)), np.array([each.errors for each in done]), 0)
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -62,7 +66,7 @@ def test_fused_updates_equal_single_ones_and_are_traced_once(algo):
         algo, {"gradient_steps": 5, "per_alpha": 0.5}
     )
     fused, single = (make_loop(algo, classic(algo), learning_rate="lin_1e-2", xla=True, **extra) for _ in range(2))
-    single.learner = OneByOne(single)
+    single.updater = OneByOne(single)
     before, traces, update = fused.policy.weights.copy(), [], fused.learner.update
     fused.learner.update = lambda *arguments: traces.append(1) or update(*arguments)
     blocks = [each for each in run_loop(fused, 56) if each.learned]
@@ -71,8 +75,8 @@ def test_fused_updates_equal_single_ones_and_are_traced_once(algo):
     assert np.abs(fused.policy.weights - before).max() > 0.01
     tf.nest.map_structure(
         lambda a, b: np.testing.assert_allclose(a, b, atol=2e-4, rtol=1e-3),
-        fused.learner.variables,
-        single.learner.variables,
+        fused.updater.variables.values(),
+        single.updater.variables.values(),
     )
 
 
@@ -108,7 +112,7 @@ def test_target_syncs_follow_environment_steps(n_envs):
 def test_a_soft_target_moves_once_for_each_interval():
     agent = make_loop("dqn", Counter, tau=0.5, target_update_interval=10).learner
     agent.target.weights.assign(agent.online.weights + 8)
-    agent.prepare({"step": tf.constant(35, tf.int64)})
+    agent.prepare(Batch((), (), tf.zeros((1, 1)), (), (), (), ()), Clock(tf.constant(35, tf.int64), 0, 0, {}))
     np.testing.assert_allclose(agent.target.weights - agent.online.weights, 1, atol=1e-5)
 
 
@@ -123,7 +127,7 @@ def test_double_q_learning_within_the_mask(double, mask, value):
         tf.constant, loop.source.collector._observation | {"action_mask": np.int8([mask])}
     )
     batch = Batch(observation, tf.zeros((1, 1), tf.int64), tf.zeros(1), tf.ones(1), observation, (), ())
-    assert loop.learner.td_errors(batch, {"statistics": {}}).numpy().tolist() == [value]
+    assert loop.learner.td_errors(batch).numpy().tolist() == [value]
 
 
 def test_reset_rows_do_not_change_the_update_ratio():
@@ -140,7 +144,7 @@ def test_the_next_block_sees_new_priorities():
     for slot in (1, 2, 4):
         tree.update(np.arange(100), np.arange(100) == slot)
         block = pipeline._packing.unpack(next(pipeline))
-        assert set(block.batches.observation["observation"].numpy().ravel()) == {slot % 4}
+        assert set(block.observation["observation"].numpy().ravel()) == {slot % 4}
 
 
 def test_the_pipeline_keeps_types_copies_arrays_and_raises_errors_as_they_are():
@@ -242,10 +246,11 @@ def test_one_unroll_equals_the_acting_steps(core):
         assert not each.learned or metric(each.learned[0], "approx_kl")[0] == pytest.approx(0, abs=1e-6)
     rollout = loop.source.collector.collect(50)
     assert not rollout.real.all()
-    next(loop.memory.add(rollout, loop.step))
-    assessed = assess_rollout(loop.policy, tf.nest.map_structure(tf.constant, loop.memory.draw().shared), 0.9)
-    unrolled = (assessed["state"][:100] * (1 - tf.cast(assessed["first"][:100, None], tf.float32))).numpy()
-    np.testing.assert_allclose(unrolled.reshape(50, 2, -1), rollout.extras["recurrent_state"], atol=1e-5)
+    next(loop.memory.add(rollout, loop.step, None))
+    after = unroll(loop.policy, tf.nest.map_structure(tf.constant, loop.memory.draw())).state.numpy().reshape(51, 2, -1)
+    np.testing.assert_allclose(
+        after[:49] * rollout.real[:49, :, None], rollout.extras["recurrent_state"][1:], atol=1e-5
+    )
 
 
 def test_target_kl_drops_the_rest_of_a_rollouts_updates():
@@ -287,7 +292,7 @@ def test_numpy_acting_equals_the_keras_model(algo, activation):
         algo, Masked if algo == "dqn" else "Pendulum-v1", activation=activation, layer_norm=algo == "dqn"
     ).policy
     random = np.random.default_rng(0)
-    policy.load(policy.snapshot() | {"weights": random.normal(0, 0.5, len(policy.weights)).astype(np.float32)})
+    policy.set_weights(random.normal(0, 0.5, len(policy.weights)).astype(np.float32))
     inputs = {
         name: random.normal(size=(5, *each.shape)).astype(np.float32) for name, each in policy.features.by_input.items()
     }
