@@ -29,7 +29,14 @@ _SMALL = {"a2c": {"n_envs": 2}, "ppo": {"n_envs": 2, "n_steps": 16, "batch_size"
 
 def small(algo, **changes):
     """Settings for a run that takes a moment. Compiling takes longer than such a run, so a test has to ask for XLA."""
-    return {"net_arch": [16], "steps": 64, "eval_freq": 0, "xla": False, **_SMALL.get(algo, _REPLAY), **changes}
+    return {
+        "net_arch": [16],
+        "steps": 64,
+        "eval_freq": 0,
+        "xla": False,
+        **_SMALL.get(algo, _REPLAY if algo in ALGOS else {}),
+        **changes,
+    }
 
 
 def without_export(training):

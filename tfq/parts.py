@@ -20,7 +20,7 @@ from tfq.data.buffer import Batch
 from tfq.data.rollout_memory import Trajectory
 from tfq.losses.objectives import huber, mean_where
 from tfq.losses.returns import bootstrap, generalized_advantages
-from tfq.nn.distributions import ActionValues, Categorical, Deterministic, Gaussian, SquashedGaussian
+from tfq.nn.distributions import ActionValues, Categorical, Gaussian, SquashedGaussian
 from tfq.nn.heads import Head
 from tfq.nn.network import Network
 from tfq.nn.optimizers import Adam, move_towards
@@ -39,7 +39,6 @@ __all__ = [
     "Categorical",
     "Clock",
     "DQNLearner",
-    "Deterministic",
     "EnvSpec",
     "EpsilonGreedy",
     "Fraction",

@@ -2,12 +2,11 @@
 
 import functools
 import importlib
-import inspect
 import pkgutil
 from pathlib import Path
 
 from tfq.algorithms.algorithm import Algorithm
-from tfq.config.settings import Settings
+from tfq.algorithms.own import checked
 from tfq.config.zoo_entries import unknown_algo
 from tfq.core.actions import BoxActions
 from tfq.core.errors import UsageError
@@ -31,17 +30,7 @@ def find(name: str) -> Algorithm:
         return built_in()[name]
     # Ahead of the user's own import of TensorFlow, so that it starts as it does for a built-in algorithm.
     importlib.import_module("tfq.nn.backend")
-    found = import_callable(name)
-    if not (isinstance(found, type) and issubclass(found, Algorithm)):
-        raise UsageError(f"{name} is no algorithm: it must subclass tfq.parts.ReplayAlgorithm or RolloutAlgorithm.")
-    if inspect.isabstract(found):
-        raise UsageError(f"{name} lacks the method {' and '.join(sorted(found.__abstractmethods__))}.")
-    for base in found.__mro__[1:]:
-        wanted = vars(base).get("Settings", Settings)
-        if not (isinstance(own := getattr(found, "Settings", None), type) and issubclass(own, wanted)):
-            owner = f"{base.__name__}.Settings" if "Settings" in vars(base) else "the Settings of its base class"
-            raise UsageError(f"The Settings of {name} must be a subclass of {owner}.")
-    return found()
+    return checked(name, import_callable(name))()
 
 
 def fitting(spec: EnvSpec) -> list[str]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from tfq.algorithms.own import require_storable
 from tfq.algorithms.registry import built_in, find
 from tfq.config import limits, zoo_entries
 from tfq.config.layers import Layer, layer_of, located, text_in
@@ -122,6 +123,8 @@ def _validated(algo: str, layer: Layer, limited: Collection[str] = ()) -> Settin
         problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
         raise UsageError("\n".join(_explain(algo, layer, problem) for problem in problems)) from None
     limits.require_products(settings, limited)
+    if is_users_code(algo):
+        require_storable(settings)
     return settings
 
 

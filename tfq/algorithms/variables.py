@@ -50,8 +50,8 @@ class Variables:
             self._ids.add(id(found.variable))
             self._found[path] = found
 
-    def __contains__(self, variable: tf.Variable) -> bool:
-        return id(variable) in self._ids
+    def has(self, handle: tf.Tensor) -> bool:
+        return any(each.variable.handle is handle for each in self._found.values())
 
     def values(self, optimizers: bool = True) -> dict[str, np.ndarray]:
         return {

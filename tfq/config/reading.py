@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 FORMAT = 1
 # The Zoo cannot run an entry that lacks one of these, and tfq has other names for both.
 _ZOO_KEYS = {"n_timesteps", "policy"}
-_FLAT_KEYS = _ZOO_KEYS | {"format", "policy_kwargs", "env_wrapper"}
+FLAT_KEYS = _ZOO_KEYS | {"format", "policy_kwargs", "env_wrapper"}
 
 
 class File(NamedTuple):
@@ -31,7 +31,7 @@ def read_file(path: Path, env: str | None, keys: set[str], is_stored: bool = Fal
     document = Document(read_text(path), str(path))
     if document.root is None:
         raise UsageError(f"{path} holds no settings.")
-    entry, written = _entry_in_use(document, env, path, keys | _FLAT_KEYS), {}
+    entry, written = _entry_in_use(document, env, path, keys | FLAT_KEYS), {}
     for key, (key_node, node) in document.entries(entry).items():
         # A block that is only there for its anchor is a template, not a setting.
         if key in keys or not _is_template(node):

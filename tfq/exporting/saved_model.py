@@ -37,7 +37,8 @@ def details(decision: Decision, reward_scale: float) -> Arrays:
         shown["q_values"] = decision.distribution.q_values * reward_scale
     if isinstance(decision.distribution, Categorical):
         shown["probabilities"] = decision.distribution.probabilities()
-    return shown
+    # A signature needs an output, and a user's head may have none of these.
+    return shown or {"choice": decision.distribution.greedy()}
 
 
 class _Graph:

@@ -3,6 +3,7 @@
 Epsilon stands where PyTorch has it, not where Keras does, so that settings tuned for Stable-Baselines3 carry over.
 """
 
+from tfq.core.errors import UsageError
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.compiling import elementwise
@@ -10,6 +11,11 @@ from tfq.nn.compiling import elementwise
 
 def clip_by_norm(gradient: Array, limit: float | None) -> Array:
     """The vector holds every tensor's gradient, so this is the global norm."""
+    if gradient is None:
+        raise UsageError(
+            "The gradient is None, so the loss does not depend on the optimizer's weights. Inside the tape, call "
+            "policy.step or a Network, and not the Keras model itself."
+        )
     if limit is None:
         return gradient
     return gradient * (limit / tf.maximum(tf.sqrt(tf.reduce_sum(tf.square(gradient))), limit))

@@ -12,10 +12,10 @@ def require_repeatable(learner: Learner, saved: Variables) -> None:
     if type(learner).__module__.startswith("tfq."):
         return
     graph, name = tf.compat.v1.get_default_graph(), type(learner).__name__
-    for variable in graph.variables:
-        if variable not in saved:
+    for handle in graph.external_captures:
+        if handle.dtype == tf.resource and not saved.has(handle):
             raise UsageError(
-                f"{name} uses a variable that no checkpoint would hold: {variable.name} of shape {variable.shape}. "
+                f"{name} uses a variable that no checkpoint would hold. "
                 "Wrap a Keras model in a Network, and use the Adam of tfq.parts. In __init__, keep those and any "
                 "tf.Variable in attributes of the learner, or in lists or dicts there."
             )
