@@ -106,6 +106,10 @@ def last_state(run):
     return read_archive(max((Path(run) / "checkpoints").glob("*.zip")))
 
 
+def last_weights(run):
+    return np.concatenate(list(last_state(run)["last"]["weights"].values()), axis=None)
+
+
 def episodes_of(run):
     return [line.split(",")[:2] for line in (Path(run) / "monitor.csv").read_text().splitlines()[2:]]
 
@@ -119,6 +123,12 @@ def events_of(run):
 def scalars_of(run):
     events = events_of(run)
     return {tag: [(each.step, each.value) for each in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def assert_ends_as(run, ending):
+    """`ending` is what an earlier release made of the same run, with the weights as one vector."""
+    np.testing.assert_allclose(np.array(episodes_of(run), float), np.array(ending["episodes"], float), rtol=1e-4)
+    np.testing.assert_allclose(last_weights(run), ending["weights"], atol=1e-4)
 
 
 def assert_same_run(one, other):

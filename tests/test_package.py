@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -6,7 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TESTS
+from helpers import ROOT, TESTS, make_loop, run_loop
 
 import tfq
 
@@ -57,3 +58,23 @@ def test_no_two_source_files_share_a_name_unless_they_play_the_same_part():
 def test_the_tests_mirror_the_package():
     packages = {path.parent.name for path in PACKAGE.glob("*/__init__.py")}
     assert {path.parent.name for path in TESTS.glob("*/test_*.py")} == packages
+
+
+def test_the_docs_point_at_files_that_exist():
+    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
+        links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+        assert [link for link in links if not (page.parent / link).exists()] == [], page.name
+
+
+def test_the_architecture_names_every_file_that_a_dqn_round_runs():
+    named = set(re.findall(r"`((?!tools)[a-z]+/[a-z_/]+\.py)`", (ROOT / "docs/architecture.md").read_text()))
+    assert [name for name in named if not (PACKAGE / name).exists()] == []
+    loop, seen = make_loop("dqn", "CartPole-v1", xla=True, per_alpha=0.5), set()
+    sys.setprofile(lambda frame, *_: seen.add(frame.f_code.co_filename))
+    try:
+        run_loop(loop, 24)
+    finally:
+        sys.setprofile(None)
+    ours = {Path(name).relative_to(PACKAGE) for name in seen if Path(name).is_relative_to(PACKAGE)}
+    assert Path("losses/returns.py") in ours
+    assert {path.as_posix() for path in ours if path.parts[0] not in ("envs", "config", "core")} <= named

@@ -224,8 +224,8 @@ def test_only_the_zoo_entry_in_use_is_judged(env, message):
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_every_preset_resolves_and_repeats(algo, caplog):
-    presets = yaml_text.Document((ROOT / "tfq/config/presets.yaml").read_text(), "presets")
-    entries = presets.value(presets.root)[algo]
+    presets = yaml_text.Document(built_in()[algo].presets.read_text(), "presets")
+    entries = presets.value(presets.root)
     assert entries
     for env in entries:
         settings = resolve({"algo": algo, "env": "ALE/Pong-v5" if env == "atari" else env})

@@ -145,7 +145,7 @@ def test_without_scaling_the_gaussian_is_in_the_environments_units():
     policy, observation = loop.policy, {"observation": np.zeros((1, 3), np.float32)}
     for decision in (
         policy.decide(observation, None, np.ones(1, bool)),
-        policy.step(policy.network, policy.normalizer.statistics, observation),
+        policy.step(observation),
     ):
         mean, log_std = np.array(decision.distribution.mean), np.array(decision.distribution.log_std)
         np.testing.assert_allclose(policy.to_env(mean), [[0, 0]], atol=1e-6)
@@ -171,10 +171,10 @@ def test_activations_at_minus_one(changes, expected):
 
 def test_rmsprop_as_in_tensorflow():
     arguments = "dict(optimizer_class=RMSpropTFLike, optimizer_kwargs=dict(eps=0.97))"
-    agent = make_loop("a2c", "CartPole-v1", policy_kwargs=arguments, max_grad_norm=None).learner
-    agent.weights.assign(tf.zeros_like(agent.weights))
-    agent.optimizer.step(tf.fill(agent.weights.shape, 2.0), tf.constant(1.0))
-    np.testing.assert_allclose(agent.weights, -2 / (0.99 + 0.01 * 4 + 0.97) ** 0.5, rtol=1e-6)
+    optimizer = make_loop("a2c", "CartPole-v1", policy_kwargs=arguments, max_grad_norm=None).learner.optimizer
+    optimizer.weights.assign(tf.zeros_like(optimizer.weights))
+    optimizer.step(tf.fill(optimizer.weights.shape, 2.0), tf.constant(1.0))
+    np.testing.assert_allclose(optimizer.weights, -2 / (0.99 + 0.01 * 4 + 0.97) ** 0.5, rtol=1e-6)
 
 
 def test_ddpg_has_one_critic_and_no_delay():

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CHILD_ENV, ROOT, last_state, scalars_of, without_export
+from helpers import CHILD_ENV, ROOT, last_weights, scalars_of, without_export
 from without_private_names import ATTRIBUTES, play, start
 
 from tfq.nn.backend import keras, tf
@@ -27,7 +27,7 @@ def test_without_any_private_name_a_run_and_its_export_are_the_same():
     found = json.loads(child.stdout)
     without_export(start("private"))
     # Without barriers XLA fuses other operations, which changes the last bits.
-    np.testing.assert_allclose(*(last_state(run)["last"]["weights"] for run in ("public", "private")), atol=1e-6)
+    np.testing.assert_allclose(last_weights("public"), last_weights("private"), atol=1e-6)
     np.testing.assert_allclose(*(scalars_of(run)["train/critic_loss"] for run in ("public", "private")), rtol=1e-5)
     assert found["actions"] == play("public")
     assert set(found["missed"]) >= ATTRIBUTES.keys() - {"function_def", "inference_fn"}

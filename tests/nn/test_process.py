@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CHILD_ENV, assert_same_run, last_state, make_loop, run_loop, small
+from helpers import CHILD_ENV, assert_same_run, last_weights, make_loop, run_loop, small
 from tensorflow.python.eager.context import context as eager_context
 
 import tfq
@@ -101,7 +101,7 @@ def test_a_run_leaves_no_graph_or_variable_behind_and_another_seed_compiles_noth
     def use(seed):
         run = tfq.train("dqn", "toys:Counter", seed=seed, **small("dqn", xla=True, noisy=True, net_arch=[7]))
         tfq.evaluate(run.path, episodes=1)
-        return last_state(run.path)["last"]["weights"]
+        return last_weights(run.path)
 
     before = left_behind()
     weights = use(0)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import TESTS, cli, episodes_of, last_state, set_flags
+from helpers import TESTS, assert_ends_as, cli, episodes_of, last_state, set_flags
 
 import tfq
 from tfq.nn.backend import keras
@@ -43,8 +43,7 @@ def test_a_stopped_run_ends_as_it_did_under_its_own_release(name):
     with reopen("run", None) as training:
         next(report for report in training if report.step > 110)
     tfq.resume("run")
-    np.testing.assert_allclose(np.array(episodes_of("run"), float), np.array(ending["episodes"], float), rtol=1e-4)
-    np.testing.assert_allclose(last_state("run")["last"]["weights"], ending["weights"], atol=1e-4)
+    assert_ends_as("run", ending)
     with tfq.load("run") as policy:
         for output, values in policy._model.run("inspect", ending["inputs"]).items():
             np.testing.assert_allclose(values, ending["inspect"][output], atol=1e-3)

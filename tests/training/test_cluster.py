@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -13,7 +14,9 @@ import numpy as np
 import pytest
 from helpers import (
     CHILD_ENV,
+    TESTS,
     TFQ,
+    assert_ends_as,
     assert_same_run,
     cli,
     episodes_of,
@@ -22,6 +25,7 @@ from helpers import (
     set_flags,
     small,
     wait_for,
+    without_export,
 )
 from local_ray import local_cluster
 
@@ -31,6 +35,7 @@ from tfq.core.observations import STATE
 from tfq.experiments.mirror import Copy, Original
 from tfq.training.cluster.parcels import Piece, append
 from tfq.training.cluster.remote_actor import actor_settings
+from tfq.training.launch import reopen
 
 
 @pytest.fixture(scope="module")
@@ -56,12 +61,19 @@ def test_ape_x_gives_the_same_run_through_a_killed_actor_and_a_resume(address, c
     assert_same_run(whole.path, tfq.resume("troubled", ray=address).path)
 
     loop = last_state(whole.path)["loop"]
-    assert loop["learner"]["optimizer"]["count"] == 2 * (whole.steps // 8 - 2)
+    assert loop["learner"]["optimizer/count"] == 2 * (whole.steps // 8 - 2)
     assert len(loop["orders"]) == 1
     sampler = loop["memory"]["buffer"]["sampler"]
     newest = sampler["priorities"][sampler["ready"]][-25:]
     assert len(set(newest)) > 20
     assert {value for _, value in scalars_of(whole.path)["info/is_a_copy"]} == {1}
+
+
+@pytest.mark.parametrize("name", sorted(path.stem for path in TESTS.glob("stored/format_1_actors/*.json")))
+def test_a_run_of_format_1_with_an_order_under_way_ends_as_it_did_under_its_own_release(address, name):
+    shutil.copytree(TESTS / "stored/format_1_actors" / name, "run")
+    without_export(reopen("run", None, ray=address))
+    assert_ends_as("run", json.loads((TESTS / f"stored/format_1_actors/{name}.json").read_text()))
 
 
 def test_ppo_on_actors_is_synchronous_and_their_errors_keep_the_traceback(address):

@@ -251,7 +251,7 @@ def test_an_episode_that_cannot_be_replayed_is_truncated_with_one_warning(env, e
 
 def test_a_function_without_a_name_is_asked_for_again():
     leave_at(20, lambda: Counter(), small("dqn"))
-    with pytest.raises(tfq.UsageError, match="Pass the function again"):
+    with pytest.raises(tfq.UsageError, match="Pass the same again"):
         tfq.resume("run")
     assert cli("export", "run", "--to", "base").stdout == "base/1\n"
     with pytest.raises(tfq.UsageError, match="spaces have changed"):
