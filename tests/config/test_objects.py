@@ -79,7 +79,7 @@ def test_only_an_object_without_a_name_is_replaced(caplog):
     assert "started with <Dense instance> in encoder, and goes on with <Sequential instance>" in caplog.text
     for wrong, cause in [
         ({"gamma": 0.5}, "gamma cannot be given again"),
-        ({"clip_range": cosine}, "clip_range is 0.2 in this run"),
+        ({"clip_range": cosine}, "clip_range is lin_0.2 in this run"),
         ({"encoder": "mlp"}, "cannot be mlp"),
     ]:
         with pytest.raises(tfq.UsageError, match=cause):

@@ -24,13 +24,17 @@ def built_in() -> dict[str, Algorithm]:
     return dict(sorted(found.items(), key=lambda item: item[1].rank))
 
 
+def start_backend() -> None:
+    """Ahead of the user's own import of TensorFlow, so that it starts as it does for a built-in algorithm."""
+    importlib.import_module("tfq.nn.backend")
+
+
 def find(name: str) -> Algorithm:
     if not is_users_code(name):
         if name not in built_in():
             raise unknown_algo(name, built_in())
         return built_in()[name]
-    # Ahead of the user's own import of TensorFlow, so that it starts as it does for a built-in algorithm.
-    importlib.import_module("tfq.nn.backend")
+    start_backend()
     found = import_callable(name)
     if not (isinstance(found, type) and issubclass(found, Algorithm)):
         raise UsageError(f"{name} is no algorithm: it must subclass tfq.parts.ReplayAlgorithm or RolloutAlgorithm.")

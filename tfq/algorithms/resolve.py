@@ -1,7 +1,7 @@
 """From defaults, a preset, a file and overrides to checked settings. Later wins."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -62,13 +62,29 @@ def resolve(
 
 def read_stored(path: Path, own_algo: str | None = None) -> Settings:
     """A run's own settings. No preset and no limit applies, so a change to those cannot reach a stored run."""
-    layer = translated(read_file(path, None, _every_key(), is_stored=True).written)
+    layer = _stored_layer(path)
     algo = text_in(layer, "algo") or ""
     if own_algo and is_placeholder(algo):
         layer |= layer_of({"algo": (algo := Named(algo, import_callable(own_algo)))})
     if not (algo in built_in() or is_users_code(algo)):
         raise UsageError(f"{path} names no known algo.")
+    try:
+        find(algo)
+    except UsageError as error:
+        raise UsageError(
+            f"{path.parent} was trained by {algo}, which is needed to resume it or to export it anew. {error} "
+            "An export that it has already can be loaded, scored and served without it."
+        ) from None
     return _validated(algo, without_gaps(layer))
+
+
+def stored_values(path: Path) -> dict[str, Any]:
+    """A run's settings unchecked, which imports nothing of the user's."""
+    return {key: given.value for key, given in _stored_layer(path).items()}
+
+
+def _stored_layer(path: Path) -> Layer:
+    return translated(read_file(path, None, _every_key(), is_stored=True).written)
 
 
 def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
@@ -77,7 +93,7 @@ def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> 
     return _validated(settings.algo, kept | layer_of(changes, place), limited=changes)
 
 
-def differences(one: Settings, other: Settings) -> list[str]:
+def differences(one: Iterable[tuple[str, Any]], other: Iterable[tuple[str, Any]]) -> list[str]:
     """The keys in which two runs differ, but for their seeds and how they are carried out."""
     theirs = dict(other)
     return [key for key, value in one if value != theirs.get(key) and key not in _INCIDENTAL]

@@ -22,12 +22,11 @@ if TYPE_CHECKING:
 def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any) -> None:
     """Train a policy and export it as a SavedModel."""
     settings, keys = options.resolved(**given)
-    from tfq.experiments.jobs import NOTHING
     from tfq.experiments.seeds import Sitting, refuse_jobs
     from tfq.training.launch import begin
 
     if seeds is not None:
-        return many_seeds.finish(Sitting.begin(settings, keys, options.seed_list(seeds), out, jobs, ray, NOTHING))
+        return many_seeds.finish(Sitting.begin(settings, keys, options.seed_list(seeds), out, jobs, ray))
     refuse_jobs(jobs)
     return _follow(begin(settings, out, ray=ray))
 
@@ -41,12 +40,11 @@ def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None,
 def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None) -> None:
     """Continue a run exactly where it stopped, or finish what is left of a group."""
     from tfq.experiments.groups import Group
-    from tfq.experiments.jobs import Unstored
     from tfq.experiments.seeds import Sitting, refuse_jobs
     from tfq.training.launch import reopen
 
     if Group.lies_in(Path(run)):
-        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, Unstored.of(env or None)):
+        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, {"env": env or None}):
             return many_seeds.finish(sitting)
         return click.echo(f"{Path(run)} is finished. Extend it with --steps.")
     refuse_jobs(jobs)

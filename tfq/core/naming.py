@@ -4,38 +4,28 @@ import functools
 import sys
 from typing import Any, Self
 
-import cloudpickle
-
-from tfq.core.snapshots import Snapshot
+from tfq.core.snapshots import Sealed
 
 
 class Named(str):
     """`module:name` if that imports the object, and else a placeholder such as `<Scale>`. It compares as its text."""
 
-    _sent: bytes
+    _sealed: Sealed[Any]
 
     def __new__(cls, text: str, target: Any) -> Self:
         self = super().__new__(cls, text)
-        self.target = target
+        self._sealed = Sealed(target)
         return self
 
-    @functools.cached_property
+    @property
     def target(self) -> Any:
-        """In a worker, it is unpacked on first use. By then the user's modules have arrived."""
-        return cloudpickle.loads(self._sent).copy()
+        return self._sealed.value
 
     def __reduce__(self) -> tuple[Any, ...]:
-        sent = vars(self).get("_sent") or cloudpickle.dumps(Snapshot(self.target))
-        return _received, (str(self), sent)
+        return Named, (str(self), None), vars(self)
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
-
-
-def _received(text: str, sent: bytes) -> Named:
-    self = str.__new__(Named, text)
-    self._sent = sent
-    return self
 
 
 def named(value: Any) -> str:

@@ -4,9 +4,11 @@ import functools
 import io
 import pickle
 from types import ModuleType
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import cloudpickle
+
+T = TypeVar("T")
 
 
 @functools.singledispatch
@@ -52,3 +54,26 @@ class Snapshot:
         reader = _Reader(io.BytesIO(self._content))
         reader.shared = self._shared
         return reader.load()
+
+
+class Sealed(Generic[T]):
+    """A value for a worker, where it is unpacked on first use. By then the user's modules have arrived."""
+
+    _sent: bytes
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+    @functools.cached_property
+    def value(self) -> T:
+        return cloudpickle.loads(self._sent).copy()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        sent = vars(self).get("_sent") or cloudpickle.dumps(Snapshot(self.value))
+        return object.__new__, (Sealed,), {"_sent": sent}
+
+
+@reduction.register(Sealed)
+def _open_inside(sealed: Sealed[Any]) -> tuple[Any, ...]:
+    """The outer seal is enough, and two that hold one object then still do."""
+    return Sealed, (sealed.value,)

@@ -79,7 +79,7 @@ def _recipes(
     group: Place, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
 ) -> dict[Path, EnvRecipe]:
     runs = _exported(path_of(group, "A group that is no rule"))
-    return {run: given_recipe(RunFolder(run).settings(), env, kwargs, wrappers) for run in runs}
+    return {run: given_recipe(RunFolder(run).env_settings(), env, kwargs, wrappers) for run in runs}
 
 
 def score(run: Path, recipe: EnvRecipe, seeds: list[int], max_steps: int | None) -> float:

@@ -9,14 +9,13 @@ from types import FrameType
 
 from tfq.core.errors import Interrupted
 from tfq.experiments.jobs import Ended, Job, Messages
+from tfq.training.progress import Display
 
 log = logging.getLogger(__name__)
 
 
 def followed(messages: Messages, after_stop: str, progress: bool) -> Iterator[tuple[Job, str | None]]:
     """Yields each job that ends, with its failure."""
-    from tfq.training.progress import Display
-
     warned = set()
     try:
         with ExitStack() as stack:

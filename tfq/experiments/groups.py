@@ -4,18 +4,20 @@ import itertools
 import json
 import logging
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from tfq.algorithms.resolve import changed, differences, read_stored, to_yaml
+from tfq.algorithms.resolve import changed, differences, stored_values, to_yaml
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError, TfqError, UsageError
 from tfq.core.files import FolderLock, parse_versioned, write_text, writing
 from tfq.core.naming import is_placeholder
-from tfq.experiments.jobs import NOTHING, Ended, Job, Messages, Pool, Unstored
+from tfq.envs.transforms import Transform
+from tfq.experiments.jobs import Ended, Job, Messages, Pool
 from tfq.storage.folder import GROUP_RECORD, RunFolder, numbered_folder
+from tfq.storage.objects import objects_in, restored
 from tfq.storage.recipes import stored_name
 from tfq.training.launch import limit_stands
 
@@ -25,7 +27,9 @@ FORMAT = 1
 
 
 class Group:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, objects: Mapping[str, Any] | None = None) -> None:
+        """`objects` are those that its `config.yaml` has only placeholders for."""
+        self.objects = objects or {}
         # An environment may change the working directory.
         self.given_path, self.path = path, path.absolute()
         self._config = self.path / "config.yaml"
@@ -47,7 +51,7 @@ class Group:
             path.mkdir(parents=True, exist_ok=True)
         write_text(path / "config.yaml", to_yaml(changed(settings, {"seed": seeds[0]})))
         _write_record(path, seeds)
-        return cls(path)
+        return cls(path, objects_in(settings))
 
     def add_seeds(self, seeds: Sequence[int]) -> None:
         self.seeds = list(dict.fromkeys([*self.seeds, *seeds]))
@@ -58,13 +62,17 @@ class Group:
         return [self.path / f"seed_{seed}" for seed in self.seeds]
 
     def settings(self) -> Settings:
-        return read_stored(self._config)
+        return self._read(self._config)
 
-    def require_same(self, unstored: Unstored) -> None:
+    def _read(self, config: Path) -> Settings:
+        return restored(config, "tfq.resume", {}, self.objects)
+
+    def take_again(self, given: Mapping[str, Any], transforms: Sequence[Transform]) -> None:
         """Seeds that have not begun would take whatever they are given, and be pooled with the others."""
-        (env, transforms), named = unstored.opened(), self.settings().env
+        env, named = given.get("env"), stored_values(self._config).get("env")
         if env is not None and not is_placeholder(named) and named != stored_name(env):
             raise UsageError("A group's environment has a name in its config.yaml, so it takes no --env.")
+        self.objects = objects_in(restored(self._config, "tfq.resume", given, self.objects))
         for run in self.runs:
             with suppress(TfqError):
                 began_with = RunFolder(run).status().get("transforms", 0)
@@ -81,29 +89,40 @@ class Group:
             raise UsageError(f"steps is the new total, and the group already has {stored.steps:,}.")
         write_text(self._config, to_yaml(settings))
 
-    def jobs_left(self, ray: str | None, prefix: str = "", unstored: Unstored = NOTHING) -> list[Job]:
+    def jobs_left(self, ray: str | None, prefix: str = "", transforms: Sequence[Transform] = ()) -> list[Job]:
         settings = self.settings()
         actors_at = ray if settings.actors else None
         return [
-            Job(prefix + run.name, changed(settings, {"seed": seed}), run, actors_at=actors_at, unstored=unstored)
+            Job(prefix + run.name, changed(settings, {"seed": seed}), run, actors_at=actors_at, transforms=transforms)
             for seed, run in zip(self.seeds, self.runs, strict=True)
-            if not _is_finished(RunFolder(run), settings.steps)
+            if not self._is_finished(RunFolder(run), settings.steps)
         ]
+
+    def _is_finished(self, folder: RunFolder, steps: int) -> bool:
+        """A folder that cannot be read is left to its job, which fails alone."""
+        try:
+            if folder.status()["status"] != "finished":
+                return False
+            settings = self._read(folder.config)
+            return limit_stands(folder, settings) or folder.run().steps >= max(steps, settings.steps)
+        except (UsageError, RunError):
+            return False
 
     def _warn_of_own_settings(self) -> None:
         settings = self.settings()
         for run in self.runs:
             with suppress(TfqError):
-                if keys := [key for key in differences(settings, RunFolder(run).settings()) if key != "steps"]:
+                RunFolder(run).status()
+                if keys := [key for key in differences(settings, self._read(RunFolder(run).config)) if key != "steps"]:
                     log.warning(f"{run.name} has started, so it takes {', '.join(keys)} from its own config.yaml.")
 
-    def train(self, pool: Pool, ray: str | None, steps: Any = None, unstored: Unstored = NOTHING) -> Messages:
+    def train(self, pool: Pool, ray: str | None, steps: Any = None, transforms: Sequence[Transform] = ()) -> Messages:
         """Finishes what is left. One seed's failure stops no other."""
         with FolderLock(self.path), closing(pool):
             if steps is not None:
                 self._extend(steps)
             self._warn_of_own_settings()
-            yield from run_all(pool, self.jobs_left(ray, unstored=unstored))
+            yield from run_all(pool, self.jobs_left(ray, transforms=transforms))
 
 
 def _write_record(path: Path, seeds: Sequence[int]) -> None:
@@ -121,20 +140,9 @@ def run_all(pool: Pool, jobs: Sequence[Job]) -> Messages:
         yield job, message
 
 
-def _is_finished(folder: RunFolder, steps: int) -> bool:
-    """A folder that cannot be read is left to its job, which fails alone."""
-    try:
-        settings = folder.settings()
-        if folder.status()["status"] != "finished":
-            return False
-        return limit_stands(folder, settings) or folder.run().steps >= max(steps, settings.steps)
-    except (UsageError, RunError):
-        return False
-
-
 def warn_if_unlike(runs: Sequence[Path]) -> None:
     """For runs that are about to be pooled as seeds. Another library's have no settings to compare."""
-    known = {run: RunFolder(run).settings() for run in runs if RunFolder(run).record.is_file()}
+    known = {run: RunFolder(run).values().items() for run in runs if RunFolder(run).record.is_file()}
     for one, other in itertools.pairwise(known):
         if keys := differences(known[one], known[other]):
             return log.warning(f"{one} and {other} are pooled as seeds, though they differ in {', '.join(keys[:5])}.")

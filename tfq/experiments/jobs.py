@@ -5,56 +5,38 @@ import signal
 import threading
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from logging.handlers import QueueHandler
 from pathlib import Path
 from queue import SimpleQueue
-from typing import NamedTuple, Protocol, Self
-
-import cloudpickle
+from typing import NamedTuple, Protocol
 
 from tfq.config.settings import Settings
-from tfq.core.errors import UsageError, portable
-from tfq.envs.recipe import EnvSource
+from tfq.core.errors import portable
+from tfq.core.naming import is_placeholder, is_users_code, target_of
+from tfq.core.snapshots import Sealed
 from tfq.envs.transforms import Transform
 from tfq.storage.folder import RunFolder
+from tfq.storage.objects import objects_in, restored
 from tfq.training.launch import begin, reopen
 from tfq.training.report import Report
 
 
-@dataclass(frozen=True)
-class Unstored:
-    """What a Python caller gives that `config.yaml` cannot hold, on its way to the workers."""
-
-    pickled: bytes = b""  # opened only where the job runs, so that a failure there is the job's
-
-    @classmethod
-    def of(cls, env: EnvSource | None, transforms: Sequence[Transform] = ()) -> Self:
-        try:
-            return cls(cloudpickle.dumps((env, tuple(transforms))))
-        except Exception as error:
-            raise UsageError(
-                f"Each run has a process of its own, and env or transforms cannot be sent there ({error}), so give a "
-                "function that opens what it needs when it is called."
-            ) from error
-
-    def opened(self) -> tuple[EnvSource | None, Sequence[Transform]]:
-        return cloudpickle.loads(self.pickled) if self.pickled else (None, ())
-
-
-NOTHING = Unstored()
-
-
-@dataclass(frozen=True)
 class Job:
     """Starts the run in `folder`, or continues it to at least `settings.steps`."""
 
-    name: str
-    settings: Settings
-    folder: Path
-    exports: bool = True  # a trial is wanted for its evaluations alone
-    actors_at: str | None = None  # the address of a cluster
-    unstored: Unstored = NOTHING
+    def __init__(
+        self,
+        name: str,
+        settings: Settings,
+        folder: Path,
+        exports: bool = True,  # a trial is wanted for its evaluations alone
+        actors_at: str | None = None,  # the address of a cluster
+        transforms: Sequence[Transform] = (),
+    ) -> None:
+        self.name, self.folder, self.exports, self.actors_at = name, folder, exports, actors_at
+        self.brings_keras = is_users_code(settings.algo) or is_placeholder(settings.encoder)
+        # The class of the settings may be in a module of the user's, and a failure to open them is to be the job's.
+        self.contents = Sealed((settings, tuple(transforms)))
 
 
 class Ended(NamedTuple):
@@ -111,12 +93,15 @@ def run_job(job: Job) -> Generator[Message, None, None]:
 
 def _train(job: Job) -> Iterator[Report | Ended]:
     try:
-        env, transforms = job.unstored.opened()
+        settings, transforms = job.contents.value
         if (folder := RunFolder(job.folder)).record.exists():
-            steps = max(job.settings.steps, folder.settings().steps)
-            training = reopen(job.folder, steps, env, transforms, job.actors_at)
+            objects = objects_in(settings)
+            steps = max(settings.steps, restored(folder.config, "tfq.resume", {}, objects).steps)
+            # A run that is given a name for its unnamed environment keeps that.
+            env = target_of(objects.get("env"))
+            training = reopen(job.folder, steps, env, transforms, job.actors_at, at_hand=objects)
         else:
-            training = begin(job.settings, job.folder, env, transforms, job.actors_at)
+            training = begin(settings, job.folder, transforms, job.actors_at)
         if training:
             with training:
                 yield from training

@@ -1,16 +1,19 @@
 """Choosing where jobs run, and how many at once."""
 
 import logging
+from collections.abc import Sequence
 
 from tfq.config.settings import Settings
 from tfq.core.arguments import whole
 from tfq.core.errors import UsageError
 from tfq.core.processors import usable_cores
 from tfq.envs.surroundings import Surroundings
-from tfq.experiments.jobs import Pool, Unstored
+from tfq.envs.transforms import Transform
+from tfq.experiments.jobs import Pool
 from tfq.experiments.local_pool import LocalPool
 from tfq.experiments.ray_pool import RayPool
 from tfq.experiments.worker import Setup
+from tfq.storage.objects import objects_in, require_sendable
 from tfq.training.cluster.connection import Cluster
 from tfq.training.cluster.parcels import script_of
 from tfq.training.launch import require_cluster_for_actors, require_trainable
@@ -19,13 +22,19 @@ log = logging.getLogger(__name__)
 
 
 def checked_pool(
-    settings: Settings, count: int, jobs: int | None, ray: str | None, unstored: Unstored, is_new: bool = True
+    settings: Settings,
+    count: int,
+    jobs: int | None,
+    ray: str | None,
+    transforms: Sequence[Transform] = (),
+    is_new: bool = True,
 ) -> Pool:
     """What would fail every run is refused first."""
     jobs = None if jobs is None else whole(jobs, "jobs")
     # Both run the user's code. Wherever that goes, the runs and their workers start where the caller is.
     with Surroundings():
-        require_trainable(settings, is_new, unstored.opened()[0])
+        require_trainable(settings, is_new)
+        require_sendable(objects_in(settings) | {"transforms": transforms})
         return _open_pool(settings, count, jobs, ray)
 
 

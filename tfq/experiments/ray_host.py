@@ -8,7 +8,6 @@ import logging
 import shutil
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
@@ -36,7 +35,7 @@ class JobHost:
         self._items: Iterator[Item] = iter(())
 
     def start(self, job: Job, stored: list[Piece]) -> Item:
-        self._job = replace(job, folder=self._scratch / "runs" / job.folder.name)
+        self._job, job.folder = job, self._scratch / "runs" / job.folder.name
         shutil.rmtree(self._job.folder.parent, ignore_errors=True)
         try:
             if not self._is_installed:

@@ -6,17 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tfq.algorithms.resolve import own_keys
 from tfq.config.settings import Settings
 from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
 from tfq.core.errors import UsageError
 from tfq.envs.recipe import EnvSource
 from tfq.experiments.following import followed
-from tfq.experiments.jobs import NOTHING, Unstored
-from tfq.experiments.seeds import settings_of
 from tfq.experiments.spaces import built_in_space, read_space
 from tfq.experiments.tuning import Finalist, Search
 from tfq.experiments.wording import aligned, within
+from tfq.storage.objects import require_objects
 from tfq.storage.recipes import played_on, selection_recipe, stored_name, training_recipe
+from tfq.training.launch import settings_for
+from tfq.training.progress import is_watched
 
 
 @dataclass(frozen=True, repr=False)
@@ -42,7 +44,7 @@ class Tuning:
 
 
 def tune(
-    algo: str | None = None,
+    algo: str | type | None = None,
     env: EnvSource | None = None,
     *,
     trials: int,
@@ -53,7 +55,7 @@ def tune(
     jobs: int | None = None,
     ray: str | None = None,
     config: str | Path | None = None,
-    progress: bool = False,
+    progress: bool = True,
     **settings: Any,
 ) -> Tuning:
     """Searches for better settings than those of `train`, leaving alone the ones that are given here.
@@ -67,9 +69,10 @@ def tune(
     }
     if not isinstance(space, str | os.PathLike | None):
         raise UsageError(f"space must be the path of a YAML file, not a {type(space).__name__}.")
-    resolved, fixed = settings_of(algo, env, config, settings)
+    resolved, fixed = settings_for(algo, env, config, settings), own_keys(settings)
+    require_objects(resolved, "tfq.tune")
     folder, file = path_of(out, "out"), None if space is None else Path(space)
-    return search(resolved, fixed, file, folder, progress, Unstored.of(env), jobs=jobs, ray=ray, **plan)
+    return search(resolved, fixed, file, folder, progress and is_watched(), jobs=jobs, ray=ray, **plan)
 
 
 def search(
@@ -78,12 +81,11 @@ def search(
     space: Path | None,
     out: Path,
     progress: bool,
-    unstored: Unstored = NOTHING,
     **plan: Any,
 ) -> Tuning:
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
-    study = Search(settings, dimensions, space is None, out.absolute(), unstored=unstored, **plan)
+    study = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in followed(study.run(), "The same command continues the study.", progress):
         pass
-    judged_on = selection_recipe(settings, training_recipe(settings, unstored.opened()[0]))
+    judged_on = selection_recipe(settings, training_recipe(settings))
     return Tuning(study.out, study.ranking, stored_name(judged_on.env), judged_on.kwargs)

@@ -1,14 +1,15 @@
-"""`tfq.train` and `tfq.resume`: one run goes to `training/launch.py`, and a group of seeds to a pool of workers."""
+"""`tfq.train` and `tfq.resume`: one run in this process, or a group of seeds in a pool of workers."""
 
 import itertools
 import logging
 from collections import Counter
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
-from tfq.algorithms.resolve import own_keys, resolve
+from tfq.algorithms.resolve import own_keys
 from tfq.config.settings import Settings
 from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
 from tfq.core.errors import RunError, UsageError
@@ -16,13 +17,20 @@ from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
 from tfq.experiments.following import followed
 from tfq.experiments.groups import Group
-from tfq.experiments.jobs import Pool, Unstored
+from tfq.experiments.jobs import Pool
 from tfq.experiments.pools import checked_pool
 from tfq.storage.folder import Run, RunFolder
-from tfq.storage.recipes import stored_name
-from tfq.training import launch
+from tfq.storage.objects import objects_held_by, restored
+from tfq.training.launch import begin, reopen, settings_for
+from tfq.training.progress import Display, is_watched
+from tfq.training.trained import TrainedRun
+
+if TYPE_CHECKING:
+    from tfq.training.training import Training
 
 log = logging.getLogger(__name__)
+
+Algo = str | type | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,7 +38,8 @@ class Runs:
     """A group's finished runs, by seed."""
 
     path: Path
-    runs: dict[int, Run]
+    runs: dict[int, TrainedRun]
+    _objects: Mapping[str, Any] = field(compare=False)
 
     def __repr__(self) -> str:
         return "\n".join(f"{run.path.name}: {_outcome(run)}" for run in self.runs.values())
@@ -43,11 +52,11 @@ def _outcome(run: Run) -> str:
 
 
 @overload
-def train(algo: str | None = ..., env: EnvSource | None = ..., *, seeds: Iterable[int], **settings: Any) -> Runs: ...
+def train(algo: Algo = ..., env: EnvSource | None = ..., *, seeds: Iterable[int], **settings: Any) -> Runs: ...
 @overload
-def train(algo: str | None = ..., env: EnvSource | None = ..., *, seeds: None = ..., **settings: Any) -> Run: ...
+def train(algo: Algo = ..., env: EnvSource | None = ..., *, seeds: None = ..., **settings: Any) -> TrainedRun: ...
 def train(
-    algo: str | None = None,
+    algo: Algo = None,
     env: EnvSource | None = None,
     *,
     out: str | Path | None = None,
@@ -56,15 +65,18 @@ def train(
     ray: str | None = None,
     seeds: Iterable[int] | None = None,
     jobs: int | None = None,
+    progress: bool = True,
     **settings: Any,
-) -> Run | Runs:
-    """Trains, exports, and returns the finished run. With `seeds`, it trains one for each, `jobs` at a time."""
+) -> TrainedRun | Runs:
+    """Trains, exports, and returns the finished run. With `seeds`, it trains one for each, `jobs` at a time.
+
+    `algo` is a name or a class. `env` is an id, an environment, or a function that makes one.
+    """
+    resolved = settings_for(algo, env, config, settings)
     if seeds is None:
         refuse_jobs(jobs)
-        return launch.train(algo, env, out=out, config=config, transforms=transforms, ray=ray, **settings)
-    progress = settings.pop("progress", True)
-    resolved, keys = settings_of(algo, env, config, settings)
-    return Sitting.begin(resolved, keys, seeds, out, jobs, ray, Unstored.of(env, transforms)).complete(progress)
+        return _complete(begin(resolved, out, transforms, ray), progress)
+    return Sitting.begin(resolved, own_keys(settings), seeds, out, jobs, ray, transforms).complete(progress)
 
 
 def resume(
@@ -75,32 +87,34 @@ def resume(
     transforms: Sequence[Transform] = (),
     ray: str | None = None,
     jobs: int | None = None,
-    **others: Any,
-) -> Run | Runs:
+    progress: bool = True,
+    **objects: Any,
+) -> TrainedRun | Runs:
     """Continues a run, or what is left of a group, to its end or to a new total of `steps`.
 
-    Functions are not stored, so `transforms` has to be given again, and so does an `env` without an importable name.
-    Another `env` with the same spaces moves a single run there.
+    Objects are not stored, so `transforms` has to be given again. So does each setting that was an object without an
+    importable name, such as `encoder=`, unless `run` is what `train` returned. Another `env` with the same spaces
+    moves a single run there.
     """
-    path = path_of(run, "run")
-    if not Group.lies_in(path):
-        refuse_jobs(jobs)
-        return launch.resume(path, steps=steps, env=env, transforms=transforms, ray=ray, **others)
-    progress = others.pop("progress", True)
-    if others:
-        raise UsageError(f"A group is resumed without {', '.join(others)}.")
-    group = Group(path)
-    sitting = Sitting.reopen(group, steps, jobs, ray, Unstored.of(env, transforms))
-    return sitting.complete(progress) if sitting else _runs_of(group)
+    path, at_hand = path_of(run, "run"), objects_held_by(run)
+    if Group.lies_in(path):
+        group = Group(path, at_hand)
+        sitting = Sitting.reopen(group, steps, jobs, ray, objects | {"env": env}, transforms)
+        return sitting.complete(progress) if sitting else _runs_of(group)
+    refuse_jobs(jobs)
+    if training := reopen(path, steps, env, transforms, ray, objects, at_hand):
+        return _complete(training, progress)
+    folder = RunFolder(path)
+    return TrainedRun.of(folder, restored(folder.config, "tfq.resume", objects, at_hand))
 
 
-def settings_of(
-    algo: str | None, env: EnvSource | None, config: str | Path | None, given: dict[str, Any]
-) -> tuple[Settings, set[str]]:
-    """What a call's arguments say, and the keys that the call itself sets."""
-    named = {"algo": algo, "env": None if env is None else stored_name(env)}
-    overrides = {key: value for key, value in named.items() if value} | given
-    return resolve(overrides, config), own_keys(overrides)
+def _complete(training: "Training", progress: bool) -> TrainedRun:
+    with training:
+        with Display() if progress and is_watched() else nullcontext() as display:
+            for report in training:
+                if display:
+                    display.show(report)
+        return training.finish()
 
 
 def refuse_jobs(jobs: int | None) -> None:
@@ -115,7 +129,7 @@ class Sitting:
     group: Group
     pool: Pool
     ray: str | None
-    unstored: Unstored
+    transforms: Sequence[Transform]
     steps: Any = None
     failed: dict[str, str] = field(default_factory=dict)  # the cause, by the seed's folder
 
@@ -128,26 +142,35 @@ class Sitting:
         out: str | Path | None,
         jobs: int | None,
         ray: str | None,
-        unstored: Unstored,
+        transforms: Sequence[Transform] = (),
     ) -> Self:
         if "seed" in keys:
             raise UsageError("--seeds and --seed both give the seed. Keep one.")
         seeds = _checked_seeds(seeds)
-        pool = checked_pool(settings, len(seeds), jobs, ray, unstored)
-        return cls(Group.create(settings, seeds, out), pool, ray, unstored)
+        pool = checked_pool(settings, len(seeds), jobs, ray, transforms)
+        return cls(Group.create(settings, seeds, out), pool, ray, transforms)
 
     @classmethod
-    def reopen(cls, group: Group, steps: Any, jobs: int | None, ray: str | None, unstored: Unstored) -> Self | None:
+    def reopen(
+        cls,
+        group: Group,
+        steps: Any,
+        jobs: int | None,
+        ray: str | None,
+        objects: Mapping[str, Any],
+        transforms: Sequence[Transform] = (),
+    ) -> Self | None:
         """None if the group has nothing left to do."""
-        group.require_same(unstored)
+        group.take_again(objects, transforms)
         left = len(group.jobs_left(ray) if steps is None else group.seeds)
         if not left:
             return None
-        return cls(group, checked_pool(group.settings(), left, jobs, ray, unstored, is_new=False), ray, unstored, steps)
+        pool = checked_pool(group.settings(), left, jobs, ray, transforms, is_new=False)
+        return cls(group, pool, ray, transforms, steps)
 
     def run(self, again: str, progress: bool) -> Runs:
         """Returns the seeds that have not failed. `again` says how to go on."""
-        messages = self.group.train(self.pool, self.ray, self.steps, self.unstored)
+        messages = self.group.train(self.pool, self.ray, self.steps, self.transforms)
         for job, failure in followed(messages, f"Continue with: {again}", progress):
             self.failed |= {job.name: failure} if failure else {}
             log.info(f"{job.name} failed. {failure}" if failure else f"{job.name} finished")
@@ -160,7 +183,7 @@ class Sitting:
 
     def complete(self, progress: bool) -> Runs:
         again = f"tfq.resume({str(self.group.given_path)!r}" + (f", ray={self.ray!r})" if self.ray else ")")
-        runs = self.run(again, progress)
+        runs = self.run(again, progress and is_watched())
         # Python shows no INFO records unless it is asked to.
         self.require_success(again, with_cause=True)
         return runs
@@ -168,7 +191,9 @@ class Sitting:
 
 def _runs_of(group: Group, without: Container[str] = ()) -> Runs:
     paths = dict(zip(group.seeds, group.runs, strict=True))
-    return Runs(group.path, {seed: RunFolder(path).run() for seed, path in paths.items() if path.name not in without})
+    settings = group.settings()
+    runs = {seed: TrainedRun.of(RunFolder(path), settings) for seed, path in paths.items() if path.name not in without}
+    return Runs(group.path, runs, group.objects)
 
 
 def _checked_seeds(given: Iterable[int]) -> list[int]:

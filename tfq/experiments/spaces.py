@@ -126,6 +126,10 @@ def _checked(key: str, written: Any, settings: Settings, place: str) -> Choices 
 
 def _dimension(written: Any, what: str, is_whole: bool) -> Choices | Range:
     if isinstance(written, list) and written:
+        try:
+            json.dumps(written)
+        except TypeError:
+            raise UsageError(f"{what} has an object among its choices. Name it as module:name.") from None
         return Choices(written)
     try:
         bounds = _Bounds.model_validate(written)

@@ -17,12 +17,13 @@ from tfq.core.seeding import Stream
 from tfq.evaluation.playing import episode_seeds
 from tfq.experiments.comparison import score
 from tfq.experiments.groups import Group, run_all
-from tfq.experiments.jobs import NOTHING, Ended, Job, Messages, Pool, Unstored
+from tfq.experiments.jobs import Ended, Job, Messages, Pool
 from tfq.experiments.pools import checked_pool
 from tfq.experiments.spaces import Space
 from tfq.experiments.study import RECORD, Study
 from tfq.serving.versions import versions
 from tfq.storage.folder import RunFolder
+from tfq.storage.objects import objects_in
 from tfq.storage.recipes import selection_recipe, training_recipe
 from tfq.training.report import Report
 
@@ -60,14 +61,13 @@ class Search:
     final_seeds: int
     jobs: int | None
     ray: str | None
-    unstored: Unstored = NOTHING
     ranking: list[Finalist] = field(default_factory=list)
 
     def run(self) -> Messages:
         """Continues what `out` holds. At its end, `ranking` is filled and `best.yaml` is written."""
         self._require_fit()
         most_runs = max(self.trials, self.finalists * self.final_seeds)
-        with closing(checked_pool(self.settings, most_runs, self.jobs, self.ray, self.unstored)) as pool:
+        with closing(checked_pool(self.settings, most_runs, self.jobs, self.ray)) as pool:
             with writing(self.out):
                 self.out.mkdir(parents=True, exist_ok=True)
             with FolderLock(self.out):
@@ -122,7 +122,7 @@ class Search:
             # Each value is sound alone, and this combination is not.
             log.info(f"{name} {study.tell(trial, [], False, str(error))}")
             return {}
-        pool.submit(Job(name, settings, scratch / name, False, self.ray if settings.actors else None, self.unstored))
+        pool.submit(Job(name, settings, scratch / name, False, self.ray if settings.actors else None))
         return {name: _Running(trial)}
 
     def _run_final(self, best: dict[int, dict[str, Any]], pool: Pool) -> Messages:
@@ -136,15 +136,13 @@ class Search:
         for trial, changes in best.items():
             path = self.out / "finalists" / f"trial_{trial}"
             groups[trial] = (
-                Group(path) if Group.lies_in(path) else Group.create(changed(self.settings, changes), seeds, path)
+                Group(path, objects_in(self.settings))
+                if Group.lies_in(path)
+                else Group.create(changed(self.settings, changes), seeds, path)
             )
             groups[trial].add_seeds(seeds)
         log.info(f"Running the best {len(best)} again on {len(seeds)} new seeds")
-        jobs = [
-            job
-            for trial, group in groups.items()
-            for job in group.jobs_left(self.ray, f"trial_{trial}/", self.unstored)
-        ]
+        jobs = [job for trial, group in groups.items() for job in group.jobs_left(self.ray, f"trial_{trial}/")]
         for job, message in run_all(pool, jobs):
             if isinstance(message, Ended) and message.failure:
                 log.warning(f"{job.name} failed. {message.failure}")
@@ -157,7 +155,7 @@ class Search:
 
     def _judged(self, trial: int, changes: dict[str, Any], group: Group, seeds: list[int]) -> Finalist:
         settings = group.settings()
-        recipe = selection_recipe(settings, training_recipe(settings, self.unstored.opened()[0]))
+        recipe = selection_recipe(settings, training_recipe(settings))
         episodes = episode_seeds(settings.seed, Stream.RELEASE, _FINAL_EPISODES)
         runs = [
             run

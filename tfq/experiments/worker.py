@@ -11,6 +11,7 @@ from queue import SimpleQueue
 from types import FrameType
 from typing import Any, NamedTuple
 
+from tfq.algorithms.registry import start_backend
 from tfq.core.errors import Stuck, portable
 from tfq.core.processors import hide_gpus, share_machine
 from tfq.core.watchdog import die_with_parent
@@ -50,6 +51,8 @@ def serve(orders: Connection, messages: Connection, setup: Setup) -> None:
 
 def _run(job: Job, cancelled: threading.Event, messages: Connection, script: Script) -> Ended:
     try:
+        if job.brings_keras:
+            start_backend()
         adopt(script)
     except Exception as error:
         return Ended(str(portable(error, "The run")))

@@ -14,13 +14,11 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from tfq.algorithms.resolve import read_stored, to_yaml
-from tfq.config.layers import text_in
-from tfq.config.reading import read_file, translated
+from tfq.algorithms.resolve import read_stored, stored_values, to_yaml
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.files import FolderLock, parse_versioned, write_text, writing
-from tfq.core.naming import is_users_code, named
+from tfq.core.naming import is_users_code
 from tfq.core.version import VERSION
 
 FORMAT = 1
@@ -123,19 +121,20 @@ class RunFolder:
         status = self.status()
         return Run(self.path, self.export, *(status[key] for key in ("steps", "episodes", "best_return", "stopped_by")))
 
-    def settings(self, algo: Any = None) -> Settings:
-        """`algo` is the class of a run whose algorithm has no importable name."""
+    def settings(self) -> Settings:
         self.status()
-        return read_stored(self.config) if algo is None else read_stored(self.config, named(algo))
+        return read_stored(self.config)
+
+    def values(self) -> dict[str, Any]:
+        """The settings for a reader who may lack the run's algorithm, if that is a user's own."""
+        self.status()
+        written = stored_values(self.config)
+        return written if is_users_code(str(written.get("algo"))) else dict(self.settings())
 
     def env_settings(self) -> Settings:
-        """Enough to build the environment. The rest of a user's algorithm's settings cannot be read without it."""
-        self.status()
-        written = translated(read_file(self.config, None, set(_OF_THE_ENV), is_stored=True).written)
-        if not is_users_code(text_in(written, "algo") or ""):
-            return self.settings()
+        """Enough to build the environment, without the run's algorithm."""
         try:
-            return Settings(**{key: written[key].value for key in _OF_THE_ENV if key in written})
+            return Settings(**{key: value for key, value in self.values().items() if key in _OF_THE_ENV})
         except ValidationError as error:
             raise UsageError(f"{self.config} does not describe an environment: {error}") from None
 

@@ -1,13 +1,19 @@
 """Settings that were Python objects. No run stores one, so what had no importable name has to be given again."""
 
+import importlib
 import logging
-from collections.abc import Collection
+import pickle
+import sys
+from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any
 
+from tfq.algorithms.resolve import read_stored, stored_values
 from tfq.config.settings import Settings
 from tfq.config.values import named_encoder, schedule_of, wrapper_list
 from tfq.core.errors import UsageError
 from tfq.core.naming import Named, is_placeholder, is_users_code, named, target_of
+from tfq.core.snapshots import Sealed
 from tfq.envs.imports import import_callable
 from tfq.envs.instances import named_env
 from tfq.envs.recipe import parts_of
@@ -33,6 +39,16 @@ def missing_keys(settings: Settings) -> list[str]:
     return [key for key, _ in settings if any(map(_is_missing, _texts(settings, key)))]
 
 
+def objects_in(settings: Settings) -> dict[str, Any]:
+    """What `config.yaml` loses of them, as `restored` takes it."""
+    return {key: getattr(settings, key) for key in unnamed_keys(settings) if key not in missing_keys(settings)}
+
+
+def objects_held_by(run: Any) -> Mapping[str, Any]:
+    """What `train` returned still has its objects. A path has none."""
+    return getattr(run, "_objects", {})
+
+
 def _is_missing(text: Any) -> bool:
     return is_placeholder(text) and not isinstance(text, Named)
 
@@ -40,12 +56,46 @@ def _is_missing(text: Any) -> bool:
 def require_objects(settings: Settings, function: str, keys: Collection[str] | None = None) -> None:
     """`function` is the one that takes them, such as `tfq.resume`."""
     if missing := [key for key in missing_keys(settings) if keys is None or key in keys]:
-        had = " and ".join(f"{key} ({', '.join(_texts(settings, key))})" for key in missing)
-        by_name = ", or name it with --env module:factory" if missing == ["env"] else ""
-        raise UsageError(
-            f"This run's {had} came from Python, with no importable name. Pass the same again to {function}, as "
-            f"{', '.join(f'{key}=' for key in missing)}{by_name}."
-        )
+        raise _not_given({key: _texts(settings, key) for key in missing}, function)
+
+
+def _not_given(missing: Mapping[str, list[str]], function: str) -> UsageError:
+    had = " and ".join(f"{key} ({', '.join(texts)})" for key, texts in missing.items())
+    by_name = ", or name it with --env module:factory" if list(missing) == ["env"] and function != "tfq.train" else ""
+    return UsageError(
+        f"This run's {had} came from Python, with no importable name. Pass the same again to {function}, as "
+        f"{', '.join(f'{key}=' for key in missing)}{by_name}."
+    )
+
+
+def why_unsendable(value: Any) -> str | None:
+    if "keras" in sys.modules:
+        # It teaches a snapshot to copy a layer.
+        importlib.import_module("tfq.nn.layer_copies")
+    try:
+        pickle.dumps(Sealed(value))
+    # Pickling runs the code of whatever the object holds.
+    except Exception as error:
+        return str(error)
+    return None
+
+
+def require_sendable(objects: Mapping[str, Any]) -> None:
+    for key, value in objects.items():
+        if cause := why_unsendable(value):
+            raise UsageError(
+                f"The work is done in other processes, and {key} cannot be sent there ({cause}). Define it in a "
+                "module, or give a function that opens what it needs when it is called."
+            )
+
+
+def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Mapping[str, Any]) -> Settings:
+    """Stored settings for `function`, with the objects that it was `given`. Those `at_hand` fill what is left open."""
+    algo = given.get("algo") or at_hand.get("algo")
+    if algo is None and is_placeholder(stored := stored_values(config).get("algo")):
+        raise _not_given({"algo": [str(stored)]}, function)
+    settings = with_objects(read_stored(config, algo and named(algo)), **given)
+    return with_objects(settings, **{key: at_hand[key] for key in missing_keys(settings) if key in at_hand})
 
 
 def with_objects(settings: Settings, **objects: Any) -> Settings:

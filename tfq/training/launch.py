@@ -1,8 +1,9 @@
 """Starting and resuming a run. Whatever can be refused without TensorFlow is refused before it loads."""
 
+import inspect
 import logging
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,8 +14,7 @@ from tfq.algorithms.resolve import changed, resolve
 from tfq.config.settings import Settings
 from tfq.config.values import scheduled
 from tfq.core.errors import UsageError
-from tfq.core.naming import Named, is_placeholder, is_users_code, named
-from tfq.envs.calling import misfit
+from tfq.core.naming import Named, is_placeholder, is_users_code, named, target_of
 from tfq.envs.imports import import_callable
 from tfq.envs.instances import Copies, named_env
 from tfq.envs.recipe import EnvSource
@@ -22,33 +22,16 @@ from tfq.envs.transforms import Transform
 from tfq.envs.vector import automatic_kind
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
-from tfq.storage.objects import require_objects, with_objects
+from tfq.storage.objects import objects_in, require_objects, require_sendable, restored, with_objects
 from tfq.storage.recipes import training_recipe
 from tfq.training.cluster.connection import Cluster
 from tfq.training.environments import Environments
 from tfq.training.moves import renamed
-from tfq.training.progress import Display, is_watched
-from tfq.training.trained import TrainedRun
 
 if TYPE_CHECKING:
     from tfq.training.training import Training
 
 log = logging.getLogger(__name__)
-
-
-def train(
-    algo: str | type | None = None,
-    env: EnvSource | None = None,
-    *,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
-    transforms: Sequence[Transform] = (),
-    ray: str | None = None,
-    progress: bool = True,
-    **settings: Any,
-) -> TrainedRun:
-    """Trains, exports, and returns the finished run. `env` is an id, an environment, or a function that makes one."""
-    return _complete(start(algo, env, out=out, config=config, transforms=transforms, ray=ray, **settings), progress)
 
 
 def start(
@@ -61,7 +44,7 @@ def start(
     ray: str | None = None,
     **settings: Any,
 ) -> "Training":
-    """Takes what `train` takes but `progress`, and returns the run as an iterator of reports. Use it in `with`."""
+    """Takes the settings of `train`, and returns one run as an iterator of reports. Use it in `with`."""
     return begin(settings_for(algo, env, config, settings), out, transforms=transforms, ray=ray)
 
 
@@ -80,47 +63,14 @@ def settings_for(
     return settings
 
 
-def resume(
-    run: str | Path,
-    *,
-    steps: int | None = None,
-    env: EnvSource | None = None,
-    transforms: Sequence[Transform] = (),
-    ray: str | None = None,
-    progress: bool = True,
-    **objects: Any,
-) -> TrainedRun:
-    """Continues a run to its end, or to a new total of `steps`.
-
-    Objects are not stored, so `transforms` has to be given again, and so does each setting that was an object without
-    an importable name, such as `encoder=`. Another `env` with the same spaces moves the run there.
-    """
-    if training := reopen(run, steps, env, transforms, ray, **objects):
-        return _complete(training, progress)
-    folder = RunFolder(Path(run))
-    return TrainedRun.of(folder, with_objects(folder.settings(objects.get("algo")), **objects))
-
-
-def _complete(training: "Training", progress: bool) -> TrainedRun:
-    with training:
-        with Display() if progress and is_watched() else nullcontext() as display:
-            for report in training:
-                if display:
-                    display.show(report)
-        return training.finish()
-
-
 def begin(
-    settings: Settings,
-    out: str | Path | None,
-    env: EnvSource | None = None,
-    transforms: Sequence[Transform] = (),
-    ray: str | None = None,
+    settings: Settings, out: str | Path | None, transforms: Sequence[Transform] = (), ray: str | None = None
 ) -> "Training":
+    require_objects(settings, "tfq.train")
     folder = RunFolder.create(settings, out)
     try:
         folder.update_status(transforms=len(transforms))
-        training = _open(settings, folder, env, transforms, ray)
+        training = _open(settings, folder, transforms, ray)
     except Exception:
         folder.discard()
         raise
@@ -139,11 +89,13 @@ def reopen(
     env: EnvSource | None = None,
     transforms: Sequence[Transform] = (),
     ray: str | None = None,
-    **objects: Any,
+    given: Mapping[str, Any] | None = None,
+    at_hand: Mapping[str, Any] | None = None,
 ) -> "Training | None":
-    """None if the run has nothing left to do."""
+    """None if the run has nothing left to do. `given` and `at_hand` hold objects, as `restored` takes them."""
     folder = RunFolder(Path(run))
-    stored = with_objects(folder.settings(objects.get("algo")), **objects)
+    folder.status()
+    stored = restored(folder.config, "tfq.resume", given or {}, at_hand or {})
     env = None if env is None else named_env(env)
     if is_placeholder(env) and is_placeholder(stored.env):
         stored, env = with_objects(stored, env=env), None
@@ -156,6 +108,9 @@ def reopen(
                 f"This run was started with {status['transforms']} transforms. Pass the same to tfq.resume."
             )
         is_extended, settings = settings != stored, renamed(settings, env)
+        if env is not None:
+            # Under another form of the run's own id, it still says which module to import.
+            settings = settings.model_copy(update={"env": Named(settings.env, target_of(env))})
         moves = settings.env != stored.env and not is_placeholder(stored.env)
         made = status.get("checkpoint_step") or 0
         if moves and settings.steps <= made:
@@ -169,7 +124,7 @@ def reopen(
             earlier = status.get("earlier_envs", [])
             folder.update_status(earlier_envs=[*earlier, {"env": stored.env, "until_step": made}])
             unless_opened.callback(folder.update_status, earlier_envs=earlier)
-        training = _open(settings, folder, env, transforms, ray)
+        training = _open(settings, folder, transforms, ray)
         unless_opened.pop_all()
     if settings != stored:
         folder.write_settings(settings)
@@ -195,9 +150,10 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
     return state is not None and state["settings"][limit] == repr(getattr(settings, limit))
 
 
-def require_trainable(settings: Settings, is_new: bool = True, env: EnvSource | None = None) -> None:
+def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
-    recipe, n_envs = training_recipe(settings, env), min(settings.n_envs, 2)
+    require_objects(settings, "tfq.train" if is_new else "tfq.resume")
+    recipe, n_envs = training_recipe(_with_schedules_tried(settings)), min(settings.n_envs, 2)
     kind = automatic_kind(recipe, n_envs) if settings.vec_env == "auto" else settings.vec_env
     with closing(Environments(settings, recipe, n_envs, kind, is_new)) as environments:
         if is_new:
@@ -215,21 +171,32 @@ def _with_schedules_tried(settings: Settings) -> Settings:
     for key in settings.schedules():
         if isinstance(text := getattr(settings, key), str) and is_users_code(text):
             functions[key] = Named(text, function := import_callable(text))
-            if misfit(function, 0.0):
+            if not _takes_one_argument(function):
                 raise UsageError(f"{key} is {text}, which must take one argument: the progress, from 0 to 1.")
             for progress in (0.0, 1.0):
                 scheduled(functions[key], progress)
     return settings.model_copy(update=functions)
 
 
-def _open(
-    settings: Settings, folder: RunFolder, env: EnvSource | None, transforms: Sequence[Transform], ray: str | None
-) -> "Training":
+def _takes_one_argument(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(0.0)
+    except TypeError:
+        return False
+    except ValueError:
+        # A function that is written in C may not tell.
+        pass
+    return True
+
+
+def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform], ray: str | None) -> "Training":
     require_cluster_for_actors(settings, ray)
     if ray and not settings.actors:
         raise UsageError("--ray has nothing to do for one run without actors. Add --actors or --seeds.")
     require_objects(settings, "tfq.resume")
-    settings, recipe = _with_schedules_tried(settings), training_recipe(settings, env)
+    if ray:
+        require_sendable(objects_in(settings))
+    settings, recipe = _with_schedules_tried(settings), training_recipe(settings)
     kind: str = settings.vec_env
     if kind == "auto":
         # What `auto` means depends on the free cores, and a run must go on as it began.

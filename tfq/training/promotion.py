@@ -4,7 +4,9 @@ import logging
 import os
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
+from tfq.config.settings import Settings
 from tfq.core.arguments import Place, path_of, require_one_of, whole
 from tfq.core.errors import RunError, UsageError
 from tfq.core.seeding import Stream
@@ -14,12 +16,13 @@ from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
 from tfq.serving.loaded import LoadedPolicy, Model
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
+from tfq.storage.objects import FOR_THE_POLICY, objects_held_by, require_objects, restored
 from tfq.storage.recipes import played_on, selection_recipe, training_recipe
-from tfq.training.release import export_state
+from tfq.training.release import NEEDED, export_state
 
 log = logging.getLogger(__name__)
 
-_NEEDED = ("spec", "last", "selection", "observations")
+_FOR_PLAYING = ("eval_env", "wrappers")
 
 
 def export(
@@ -30,11 +33,18 @@ def export(
     min_return: float | None = None,
     episodes: int | None = None,
     env: EnvSource | None = None,
+    **objects: Any,
 ) -> Path:
     """Publishes a run's `best` or `last` policy as the next version in `to`, and returns that version's folder.
 
-    With `min_return`, only if it scores that over `episodes` (100) fresh episodes.
+    With `min_return`, only if it scores that over `episodes` (100) fresh episodes. A run that is given by its path
+    needs its unnamed objects again: `algo` and `encoder`, and for playing `env`, `eval_env` and `wrappers`.
     """
+    for key in objects:
+        if key not in (*FOR_THE_POLICY, *_FOR_PLAYING):
+            raise UsageError(f"tfq.export takes no {key}. Its objects are algo, encoder, env, eval_env and wrappers.")
+        if key in _FOR_PLAYING and min_return is None:
+            raise UsageError(f"{key} only serves min_return. Add that, or leave it out.")
     if min_return is None and (episodes is not None or env is not None):
         raise UsageError("--episodes and --env only serve --min-return. Add that, or leave them out.")
     if checkpoint is not None:
@@ -42,16 +52,26 @@ def export(
     if not isinstance(to, str | os.PathLike):
         raise UsageError(f"to must be the path of a folder of versions, not a {type(to).__name__}.")
     count = 100 if episodes is None else whole(episodes, "episodes")
-    return _export_run(path_of(run, "run"), Path(to), checkpoint, min_return, count, env)
+    folder = RunFolder(path_of(run, "run"))
+    folder.status()
+    settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
+    require_objects(settings, "tfq.export", FOR_THE_POLICY)
+    if min_return is not None:
+        require_objects(settings, "tfq.export", [*_FOR_PLAYING, *["env"] * (env is None)])
+    return _export_run(folder, settings, Path(to), checkpoint, min_return, count, env)
 
 
 def _export_run(
-    run: Path, base: Path, checkpoint: str | None, min_return: float | None, episodes: int, env: EnvSource | None
+    folder: RunFolder,
+    settings: Settings,
+    base: Path,
+    checkpoint: str | None,
+    min_return: float | None,
+    episodes: int,
+    env: EnvSource | None,
 ) -> Path:
     """Works on a running run too. It takes no lock, and builds an environment only for `min_return`."""
-    folder = RunFolder(run)
-    settings = folder.settings()
-    state = load_checkpoint(folder, settings, only=_NEEDED)
+    run, state = folder.path, load_checkpoint(folder, settings, only=NEEDED)
     if state is None:
         raise RunError(f"{run} has no checkpoint yet. Wait for the first one, or stop the run with Ctrl-C to save one.")
     if checkpoint == "best" and state["selection"]["best"] is None:
@@ -60,7 +80,7 @@ def _export_run(
         return export_state(settings, state, base, checkpoint)
 
     recipe = selection_recipe(settings, training_recipe(settings, env))
-    if env and settings.eval_env:
+    if env is not None and settings.eval_env:
         log.warning(f"--env has no effect, because the run's eval_env, {settings.eval_env}, is played.")
 
     def gate(model: Model) -> None:

@@ -6,6 +6,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from tfq.algorithms.registry import start_backend
 from tfq.core.errors import portable
 from tfq.core.processors import hide_gpus, machine_cores, share_machine
 from tfq.envs.script import adopt
@@ -26,6 +27,8 @@ class ActorHost:
                 folder = Path(tempfile.mkdtemp(prefix="tfq-code-"))
                 atexit.register(shutil.rmtree, folder, ignore_errors=True)
                 install(self._code, folder)
+                if self._code.has_algorithm:
+                    start_backend()
                 adopt(self._code.script)
                 share_machine(machine_cores())
                 from tfq.training.cluster.remote_actor import RemoteActor

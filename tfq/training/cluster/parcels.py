@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError, UsageError
 from tfq.core.files import writing
+from tfq.core.naming import is_users_code
 from tfq.core.version import VERSION
 from tfq.envs.imports import import_callable, import_module
 from tfq.envs.recipe import references_in
@@ -29,6 +30,7 @@ class Parcel(NamedTuple):
     version: str
     pieces: list[Piece]
     script: Script
+    has_algorithm: bool
 
 
 def files_in(folder: Path) -> Iterator[Path]:
@@ -104,7 +106,7 @@ def users_code(settings: Settings) -> Parcel:
             "Install that on every node instead."
         )
     pieces = [piece for place, paths in files.items() for piece in pieces_of(paths, place.parent)]
-    return Parcel(VERSION, pieces, script_of(settings))
+    return Parcel(VERSION, pieces, script_of(settings), is_users_code(settings.algo))
 
 
 def install(code: Parcel, folder: Path) -> None:
