@@ -10,6 +10,7 @@ from helpers import small
 from toys import Masked, Spaces, box
 
 import tfq
+from tfq.core.observations import STATE
 from tfq.nn.backend import keras
 from tfq.serving.session import SessionModel
 
@@ -31,12 +32,12 @@ def test_masks_and_recurrence():
         "shelf.on_hand": RANDOM.random((4, 2), np.float32),
         "shelf.class": np.array([1, 2, 3, 1]),
         "action_mask": np.eye(4, dtype=np.int64) + np.eye(4, dtype=np.int64)[::-1],
-        "state": RANDOM.random((4, 8), np.float32),
+        STATE: RANDOM.random((4, 8), np.float32),
     }
     model = run.keras_model()
     with closing(SessionModel(run.export_dir / "1")) as session:
         inputs = {name: inputs[name].astype(dtype) for name, (_, dtype) in session.description.inputs.items()}
-    assert assert_agrees(model, run.export_dir / "1", inputs) == {"action", "logits", "probabilities", "value", "state"}
+    assert assert_agrees(model, run.export_dir / "1", inputs) == {"action", "logits", "probabilities", "value", STATE}
     np.testing.assert_array_equal(model.predict(inputs, verbose=0)["action"], model(inputs)["action"])
 
 

@@ -41,7 +41,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
 
     def features(raw: Arrays) -> Arrays:
         seen = policy.features(raw, policy.normalizer.statistics)
-        return seen | ({STATE: raw[STATE], "first": first(raw)} if policy.state_size else {})
+        return seen | ({"state": raw[STATE], "first": first(raw)} if policy.state_size else {})
 
     def first(raw: Arrays) -> Any:
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
@@ -49,7 +49,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
     def decide(raw: Arrays, outputs: Arrays) -> Arrays:
         decision = policy.step(raw, raw.get(STATE), first(raw), network=lambda _: outputs)
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
-        head = {name: output for name, output in outputs.items() if name != "atoms"}
+        head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
         return head | details(decision, reward_scale) | {"action": policy.to_env(decision.distribution.greedy())}
 
     network = _with_weights(policy)

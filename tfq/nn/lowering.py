@@ -56,6 +56,9 @@ def lower(network: Network, values: Sequence[np.ndarray], outputs: Sequence[str]
             needed.update(arguments)
             steps.insert(0, (operation, arguments, results))
     sources = {name: id(tensor) for name, tensor in model.input.items()}
+    # A layer tells only of its first call, which may have been in another model.
+    if not needed <= {*sources.values(), *(result for _, _, results in steps for result in results)}:
+        return None
     sinks = {name: id(model.output[name]) for name in outputs}
 
     def forward(inputs: Arrays) -> Arrays:
