@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from tfq.algorithms.registry import built_in, find
 from tfq.config import limits, zoo_entries
-from tfq.config.layers import Layer, layer_of, located, text_in
+from tfq.config.layering import Layer, layer_of, located, text_in
 from tfq.config.reading import FORMAT, read_file, translated
 from tfq.config.settings import Settings
 from tfq.config.yaml_text import Document, dump, read_text

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ruamel.yaml.nodes import MappingNode
 
 from tfq.config import zoo
-from tfq.config.layers import Given, Layer, located
+from tfq.config.layering import Given, Layer, located
 from tfq.config.misreadings import UNTYPED
 from tfq.config.yaml_text import Document, read_text
 from tfq.core.errors import UsageError, suggestion

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfq.config.families import ActorCriticSettings
-from tfq.config.layers import Layer, text_in
+from tfq.config.layering import Layer, text_in
 from tfq.config.reading import translated
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError

@@ -3,7 +3,7 @@
 import logging
 from typing import Any, NamedTuple
 
-from tfq.config.layers import Layer, located
+from tfq.config.layering import Layer, located
 from tfq.core.errors import UsageError
 
 log = logging.getLogger(__name__)

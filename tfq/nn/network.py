@@ -16,8 +16,8 @@ from tfq.core.errors import UsageError
 from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import keras, tf
 from tfq.nn.gradients import split
-from tfq.nn.naming import weight_names
 from tfq.nn.noisy import WeightNoise
+from tfq.nn.weight_names import weight_names
 
 Arrays = dict[str, Array]
 

@@ -18,12 +18,12 @@ from tfq.core.errors import Interrupted, RunError
 from tfq.serving.server.batching import Batcher
 from tfq.serving.server.budget import Budget
 from tfq.serving.server.choices import ServerOptions
+from tfq.serving.server.common import Parts
 from tfq.serving.server.connections import Listener, connections_per_port, listen
 from tfq.serving.server.greeting import greeting
 from tfq.serving.server.grpc_port import GrpcPort
 from tfq.serving.server.grpc_services import SCHEMA
 from tfq.serving.server.limits import GRACE_SECONDS
-from tfq.serving.server.parts import Parts
 from tfq.serving.server.repository import Repository, Target
 from tfq.serving.server.rest import rest_application
 from tfq.serving.server.translators import Workers, stop_signals

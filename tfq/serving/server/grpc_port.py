@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 
 from tfq.core.errors import TfqError
+from tfq.serving.server.common import Parts
 from tfq.serving.server.grpc_services import METHODS, answer
 from tfq.serving.server.limits import (
     CLIENT_SECONDS,
@@ -17,7 +18,6 @@ from tfq.serving.server.limits import (
     MAX_UNREAD_CALLS,
     UNREAD_SECONDS,
 )
-from tfq.serving.server.parts import Parts
 from tfq.serving.server.refusals import codes, message
 
 _QUIET_SECONDS = 0.1

@@ -4,7 +4,7 @@ from tfq.serving.description import GREEDY
 from tfq.serving.protos import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
 from tfq.serving.server import proto_tensors
 from tfq.serving.server.budget import Hold
-from tfq.serving.server.parts import Parts
+from tfq.serving.server.common import Parts
 from tfq.serving.server.refusals import UnknownSignature
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of

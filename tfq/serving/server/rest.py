@@ -13,10 +13,10 @@ from google.protobuf.json_format import MessageToDict
 from tfq.core.errors import TfqError, UsageError
 from tfq.serving.description import GREEDY
 from tfq.serving.server.budget import Hold
+from tfq.serving.server.common import Parts
 from tfq.serving.server.connections import Connection
 from tfq.serving.server.json_tensors import decode, encode
 from tfq.serving.server.limits import MAX_BODY_BYTES
-from tfq.serving.server.parts import Parts
 from tfq.serving.server.refusals import NotFound, TooLarge, codes, message
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of
