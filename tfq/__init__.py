@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from tfq.core.rollout import Rollout
     from tfq.data.buffer import ReplayBuffer
     from tfq.data.sum_tree import SumTree
-    from tfq.envs.check import check
     from tfq.envs.collector import Collector
     from tfq.envs.vector import make_envs
+    from tfq.evaluation.check import check
     from tfq.evaluation.policies import evaluate, load
     from tfq.experiments.comparison import compare
     from tfq.experiments.plot import plot
@@ -52,7 +52,7 @@ _MODULES = {
     "ReplayBuffer": "data.buffer",
     "Rollout": "core.rollout",
     "SumTree": "data.sum_tree",
-    "check": "envs.check",
+    "check": "evaluation.check",
     "compare": "experiments.comparison",
     "evaluate": "evaluation.policies",
     "export": "training.promotion",

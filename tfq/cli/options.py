@@ -1,6 +1,7 @@
 """Options that several commands share."""
 
 import json
+import pkgutil
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from tfq import algorithms
 from tfq.core.arguments import MOST_RUNS
 from tfq.core.errors import UsageError
 
@@ -38,9 +40,15 @@ def steps(text: str) -> Any:
     return click.option("--steps", "-n", "--n-timesteps", metavar="N", help=text)
 
 
+def _algo_help() -> str:
+    """From the folders' names, since importing the registry would make `--help` wait."""
+    names = [each.name for each in pkgutil.iter_modules(algorithms.__path__) if each.ispkg]
+    return f"{', '.join(names)}, or your own as module:Class."
+
+
 def settings(command: Callable[..., None]) -> Callable[..., None]:
     decorators = [
-        click.option("--algo", metavar="dqn|a2c|ppo|sac|td3", help="The algorithm."),
+        click.option("--algo", metavar="ALGO", help=_algo_help()),
         click.option("--env", metavar="ENV", help=ENV_HELP),
         steps("Environment steps, summed over environments. 1e6 and 1_000_000 work too."),
         click.option("--seed", metavar="S", help="The same seed gives the same run.  [default: 0]"),

@@ -58,7 +58,7 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
 @options.wrapper
 def check(env: str | None, env_option: str | None, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]) -> None:
     """Find what is wrong with an environment before training on it."""
-    from tfq.envs.check import check
+    from tfq.evaluation.check import check
 
     if (name := env or env_option) is None or (env and env_option):
         raise click.UsageError("Name the environment once, as ENV or with --env.")

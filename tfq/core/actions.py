@@ -99,12 +99,6 @@ def actions_from_json(content: dict[str, Any]) -> ActionSpec:
     return BoxActions(**fields) if content["space"] == "Box" else DiscreteActions(**fields)
 
 
-def fitting_algorithms(actions: ActionSpec) -> list[str]:
-    if isinstance(actions, BoxActions):
-        return ["a2c", "ppo", "sac", "td3"] if actions.is_bounded else ["a2c", "ppo"]
-    return ["dqn", "a2c", "ppo"] if actions.space == "Discrete" else ["a2c", "ppo"]
-
-
 def for_step(actions: ActionSpec, batch: np.ndarray) -> Any:
     """A batch of actions as `env.step` wants each of them, in a copy that the environment may change."""
     if actions.space == "Discrete":

@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.core.actions import fitting_algorithms, for_step
+from tfq.algorithms.registry import fitting
+from tfq.core.actions import for_step
 from tfq.core.errors import RunError, UnfitEnvironment
 from tfq.core.observations import MASK, Observation
 from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
@@ -91,7 +92,7 @@ def _examine(player: Player, findings: Findings) -> float:
         None: "none",
     }
     facts["mask"] = sources[spec.observations.mask_source]
-    facts["algorithms"] = ", ".join(fitting_algorithms(spec.actions))
+    facts["algorithms"] = ", ".join(fitting(spec))
 
     deadline, episodes = time.monotonic() + _SECONDS, list[_Episode]()
     outside: dict[str, str] = {}
