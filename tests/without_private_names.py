@@ -32,19 +32,24 @@ ATTRIBUTES = {
     "capture_call_time_value": "tensorflow.python.framework.func_graph.FuncGraph",
     "_make_callable_from_options": "tensorflow.python.client.session.BaseSession",
     "_flatten_layers": "keras.src.layers.layer.Layer",
+    "_tracker": "keras.src.layers.layer.Layer",
 }
 
 
 def hide_attribute(owner, name, missed):
-    original = vars(owner)[name]
+    original = vars(owner).get(name)
 
     def read(self):
         if sys._getframe(1).f_globals["__name__"].startswith("tfq."):
             missed.add(name)
             raise AttributeError(name)
-        return original.__get__(self)
+        if original is not None:
+            return original.__get__(self)
+        if name not in vars(self):
+            raise AttributeError(name)
+        return vars(self)[name]
 
-    setattr(owner, name, property(read))
+    setattr(owner, name, property(read, lambda self, value: vars(self).update({name: value})))
 
 
 def hide(missed):
@@ -68,6 +73,16 @@ class Nested(keras.Layer):
 
     def call(self, x):
         return self.parts["inner"][0](x)
+
+
+def copies():
+    from tfq.nn.layer_copies import copy_of
+
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, dtype="float32")])
+    copied = copy_of(model, "It", "")
+    is_same = np.array_equal(copied(np.eye(3)), model(np.eye(3)))
+    unregistered = refusal(tfq.train, "dqn", "CartPole-v1", steps=8, encoder=Nested())
+    return {"is_copied": is_same and copied.weights[0] is not model.weights[0], "uncopyable": unregistered}
 
 
 def start(out):
@@ -98,6 +113,7 @@ def main():
     found["has_started"].append(internals.has_started())
     found |= {"actions": play("public"), "dtype_policy": keras.config.dtype_policy().name}
     found["unservable"] = refusal(tfq.train, "dqn", "CartPole-v1", steps=8, encoder="without_private_names:Nested")
+    found |= copies()
 
     tf.config.experimental.enable_op_determinism()
     with tfq.load("public") as policy:

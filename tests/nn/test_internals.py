@@ -27,7 +27,9 @@ def test_without_any_private_name_a_run_and_its_export_are_the_same():
     found = json.loads(child.stdout)
     without_export(start("private"))
     # Without barriers XLA fuses other operations, which changes the last bits.
-    np.testing.assert_allclose(*(last_state(run)["last"]["weights"] for run in ("public", "private")), atol=1e-6)
+    public, private = (last_state(run)["last"]["weights"] for run in ("public", "private"))
+    for name in public | private:
+        np.testing.assert_allclose(public[name], private[name], atol=1e-6, err_msg=name)
     np.testing.assert_allclose(*(scalars_of(run)["train/critic_loss"] for run in ("public", "private")), rtol=1e-5)
     assert found["actions"] == play("public")
     assert set(found["missed"]) >= ATTRIBUTES.keys() - {"function_def", "inference_fn"}
@@ -35,6 +37,8 @@ def test_without_any_private_name_a_run_and_its_export_are_the_same():
     assert (found["dtype_policy"], found["greedy_under_determinism"]) == ("mixed_float16", found["actions"][0])
     assert "shape (1, 9)" in found["wrong_shape"]
     assert "layer 'culprit'" in found["unservable"]
+    assert found["is_copied"]
+    assert "takes get_config, and a registered class. Pass a function" in found["uncopyable"]
     assert "determinism" in found["determinism"]
     assert "experimental_enable_numpy_behavior" in found["numpy_behaviour"]
 

@@ -68,8 +68,10 @@ def _with_weights(policy: Policy) -> keras.Model:
     """The network's model only lends its structure to training, so its own variables still hold their first values."""
     network = policy.network
     values = dict(zip(map(id, network.parts), network.split(network.weights.numpy()), strict=True))
-    # A function may have returned an encoder that its owner still uses.
-    model = copy_of(network.model) if users_encoder(network.model) else network.model
+    model = network.model
+    if users_encoder(model):
+        # A function may have returned an encoder that its owner still uses.
+        model = copy_of(model, "The network with your encoder", "Use the SavedModel in run.export_dir.")
     for original, variable in zip(network.model.weights, model.weights, strict=True):
         if id(original) in values:
             variable.assign(values[id(original)])

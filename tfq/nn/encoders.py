@@ -140,14 +140,7 @@ def _apply_users_encoder(inputs: dict[str, Symbol], features: Features, referenc
 def _users_layer(reference: str) -> keras.Layer:
     found = import_callable(reference)
     if isinstance(found, keras.Layer):
-        try:
-            return copy_of(found)
-        # Pickling runs the code of whatever the layer holds.
-        except Exception as error:
-            raise UsageError(
-                f"The encoder {reference} cannot be copied ({type(error).__name__}: {error}). "
-                "Pass a function that builds a new one on each call."
-            ) from error
+        return copy_of(found, f"The encoder {reference}", "Pass a function that builds a new one on each call.")
     if reason := misfit(found):
         raise UsageError(f"The encoder {reference} is called without arguments, but {reason.partition('. Give')[0]}.")
     if not isinstance(layer := found(), keras.Layer):

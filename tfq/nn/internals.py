@@ -3,6 +3,7 @@
 Any release may drop one. So each function here falls back to the public API, and its docstring says what that costs.
 """
 
+import functools
 import importlib
 import io
 import tempfile
@@ -124,6 +125,22 @@ def layers_of(layer: keras.Layer) -> list[keras.Layer]:
             if isinstance(inner, keras.Layer) and inner not in layers:
                 layers.append(inner)
     return layers
+
+
+@functools.cache
+def can_readdress() -> bool:
+    """Whether `readdress` works. In public, a layer is copied through its `get_config`, which not every one has."""
+    layer, x = keras.layers.Identity(name="probe"), keras.Input((1,), name="probed")
+    has_tracker = _has(getattr(layer, "_tracker", None), "stored_ids", "config")
+    return has_tracker and _has(keras.Function(x, layer(x), name="probing"), "_nodes")
+
+
+def readdress(copied: keras.Layer) -> None:
+    """For a copy of a layer's attributes. Keras knows its parts, and the nodes of its graph, by their addresses."""
+    for each in layers_of(copied) if can_readdress() else ():
+        each._tracker.stored_ids = {name: set(map(id, store)) for name, (_, store) in each._tracker.config.items()}
+        if isinstance(each, keras.Function):
+            each._nodes = keras.Function(each.inputs, each.outputs)._nodes
 
 
 @contextmanager

@@ -5,21 +5,28 @@ Keras copies through `get_config`, which most subclassed layers lack, and which 
 
 from typing import Any
 
+from tfq.core.errors import UsageError
 from tfq.core.snapshots import Snapshot, reduction
 from tfq.nn.backend import keras, tf
+from tfq.nn.internals import can_readdress, readdress
 
 # What `fit`, `evaluate` and `predict` leave behind, and would make again.
 _LEFT_BEHIND = ("train_function", "test_function", "predict_function", "history")
 
 
-def copy_of(layer: keras.Layer) -> keras.Layer:
+def copy_of(layer: keras.Layer, name: str, remedy: str) -> keras.Layer:
     """With its present weights. Those that are not made yet follow the seed that is in force now."""
-    copied = Snapshot(layer).copy()
-    # Keras knows a layer's parts, and the nodes of its graph, by their addresses.
-    for each in copied._flatten_layers():
-        each._tracker.stored_ids = {name: set(map(id, store)) for name, (_, store) in each._tracker.config.items()}
-        if isinstance(each, keras.Function):
-            each._nodes = keras.Function(each.inputs, each.outputs)._nodes
+    try:
+        copied = Snapshot(layer).copy()
+    # Copying runs the code of whatever the layer holds.
+    except Exception as error:
+        how = (
+            ""
+            if can_readdress()
+            else f"Under Keras {keras.__version__}, that takes get_config, and a registered class. "
+        )
+        raise UsageError(f"{name} cannot be copied ({type(error).__name__}: {error}). {how}{remedy}") from error
+    readdress(copied)
     return copied
 
 
@@ -27,7 +34,9 @@ def copy_of(layer: keras.Layer) -> keras.Layer:
 @reduction.register(keras.Optimizer)
 @reduction.register(keras.Metric)
 @reduction.register(keras.Loss)
-def _by_attributes(part: Any) -> tuple[Any, ...]:
+def _by_attributes(part: Any) -> Any:
+    if not can_readdress():
+        return NotImplemented
     attributes = {name: None if name in _LEFT_BEHIND else value for name, value in vars(part).items()}
     return object.__new__, (type(part),), attributes, None, None, _set_attributes
 
