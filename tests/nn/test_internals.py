@@ -35,6 +35,8 @@ def test_without_any_private_name_a_run_and_its_export_are_the_same():
     assert (found["dtype_policy"], found["greedy_under_determinism"]) == ("mixed_float16", found["actions"][0])
     assert "shape (1, 9)" in found["wrong_shape"]
     assert "layer 'culprit'" in found["unservable"]
+    assert found["is_copied"]
+    assert "takes get_config, and a registered class. Pass a function" in found["uncopyable"]
     assert "determinism" in found["determinism"]
     assert "experimental_enable_numpy_behavior" in found["numpy_behaviour"]
 

@@ -41,7 +41,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
 
     def features(raw: Arrays) -> Arrays:
         seen = policy.features(raw, policy.normalizer.statistics)
-        return seen | ({STATE: raw[STATE], "first": first(raw)} if policy.state_size else {})
+        return seen | ({"state": raw[STATE], "first": first(raw)} if policy.state_size else {})
 
     def first(raw: Arrays) -> Any:
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
@@ -49,7 +49,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
     def decide(raw: Arrays, outputs: Arrays) -> Arrays:
         decision = policy.step(raw, raw.get(STATE), first(raw), network=lambda _: outputs)
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
-        head = {name: output for name, output in outputs.items() if name != "atoms"}
+        head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
         return head | details(decision, reward_scale) | {"action": policy.to_env(decision.distribution.greedy())}
 
     network = _with_weights(policy)
@@ -68,8 +68,10 @@ def _with_weights(policy: Policy) -> keras.Model:
     """The network's model only lends its structure to training, so its own variables still hold their first values."""
     network = policy.network
     values = dict(zip(map(id, network.parts), network.split(network.weights.numpy()), strict=True))
-    # A function may have returned an encoder that its owner still uses.
-    model = copy_of(network.model) if users_encoder(network.model) else network.model
+    model = network.model
+    if users_encoder(model):
+        # A function may have returned an encoder that its owner still uses.
+        model = copy_of(model, "The network with your encoder", "Use the SavedModel in run.export_dir.")
     for original, variable in zip(network.model.weights, model.weights, strict=True):
         if id(original) in values:
             variable.assign(values[id(original)])
