@@ -16,8 +16,8 @@ from quirks import Cue, Door, Exclusive, Popping, Rewritten, Wandering, late_mas
 from toys import Counter, Spaces, box
 
 import tfq
-from tfq.envs.check import check_env
 from tfq.envs.recipe import EnvRecipe
+from tfq.evaluation.check import check_env
 
 
 def idle(observation, first, step):

@@ -73,5 +73,5 @@ def test_a_run_that_is_killed_after_a_rate_was_set_goes_on_with_that_rate():
         next(report for report in training if report.step > 100)
         training.set(learning_rate=lambda progress: 0.125)
         shutil.copytree("run", "killed")
-    with reopen("killed", None, learning_rate=lambda progress: 0.125) as training:
+    with reopen("killed", None, given={"learning_rate": lambda progress: 0.125}) as training:
         assert list(training)[-1].scalars["train/learning_rate"] == 0.125

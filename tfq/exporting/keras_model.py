@@ -5,6 +5,7 @@ from typing import Any, NoReturn
 
 from tfq.core.errors import UsageError
 from tfq.core.observations import STATE
+from tfq.core.rollout import CHOICE
 from tfq.exporting.saved_model import details
 from tfq.nn.backend import keras, tf
 from tfq.nn.defaults import default_settings
@@ -50,7 +51,8 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
         decision = policy.step(raw, raw.get(STATE), first(raw), network=lambda _: outputs)
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
         head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
-        return head | details(decision, reward_scale) | {"action": policy.to_env(decision.distribution.greedy())}
+        shown = {name: rows for name, rows in details(decision, reward_scale).items() if name != CHOICE}
+        return head | shown | {"action": policy.to_env(decision.distribution.greedy())}
 
     network = _with_weights(policy)
     taken = {"features", "decision", *(operation.name for operation in network.operations)}

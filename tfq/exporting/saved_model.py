@@ -8,6 +8,7 @@ import numpy as np
 
 from tfq.core.actions import BoxActions
 from tfq.core.observations import STATE
+from tfq.core.rollout import CHOICE
 from tfq.exporting.guards import after, guarded, is_finite
 from tfq.nn.arrays import Array
 from tfq.nn.backend import quiet_absl, tf
@@ -38,7 +39,7 @@ def details(decision: Decision, reward_scale: float) -> Arrays:
     if isinstance(decision.distribution, Categorical):
         shown["probabilities"] = decision.distribution.probabilities()
     # A signature needs an output, and a user's head may have none of these.
-    return shown or {"choice": decision.distribution.greedy()}
+    return shown or {CHOICE: decision.distribution.greedy()}
 
 
 class _Graph:
