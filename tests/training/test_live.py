@@ -1,6 +1,7 @@
 """The handle of `tfq.start`: its live policy, and setting the rate."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -66,6 +67,20 @@ def test_a_rate_that_is_set_applies_at_once_and_survives_a_resume():
     without_export(reopen("stopped", None))
     assert_same_run("whole", "stopped")
     assert last_state("stopped")["settings"]["learning_rate"] == "1e-07"
+
+
+def test_a_schedule_that_cannot_work_is_refused_by_set_and_the_run_goes_on():
+    with tfq.start("a2c", "CartPole-v1", out="run", **small("a2c", steps=200, learning_rate=0.01)) as training:
+        stored = Path("run/config.yaml").read_text()
+        for schedule, message in [
+            (lambda: 0.1, "must take one argument"),
+            (lambda progress: 0.5 - progress, "from 0 up"),
+            ("no_such_module:rate", "no_such_module"),
+        ]:
+            with pytest.raises(tfq.TfqError, match=message):
+                training.set(learning_rate=schedule)
+        assert Path("run/config.yaml").read_text() == stored
+        assert list(training)[-1].scalars["train/learning_rate"] == 0.01
 
 
 def test_a_run_that_is_killed_after_a_rate_was_set_goes_on_with_that_rate():

@@ -1,8 +1,7 @@
 """Starting and resuming a run. Whatever can be refused without TensorFlow is refused before it loads."""
 
-import inspect
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -12,10 +11,8 @@ import gymnasium as gym
 from tfq.algorithms.registry import require_fit
 from tfq.algorithms.resolve import changed, resolve
 from tfq.config.settings import Settings
-from tfq.config.values import scheduled
 from tfq.core.errors import UsageError
-from tfq.core.naming import Named, is_placeholder, is_users_code, named, target_of
-from tfq.envs.imports import import_callable
+from tfq.core.naming import Named, is_placeholder, named, target_of
 from tfq.envs.instances import Copies, named_env
 from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
@@ -27,6 +24,7 @@ from tfq.storage.recipes import training_recipe
 from tfq.training.cluster.connection import Cluster
 from tfq.training.environments import Environments
 from tfq.training.moves import renamed
+from tfq.training.schedules import with_schedules_tried
 
 if TYPE_CHECKING:
     from tfq.training.training import Training
@@ -153,7 +151,7 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
 def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
-    recipe, n_envs = training_recipe(_with_schedules_tried(settings)), min(settings.n_envs, 2)
+    recipe, n_envs = training_recipe(with_schedules_tried(settings)), min(settings.n_envs, 2)
     kind = automatic_kind(recipe, n_envs) if settings.vec_env == "auto" else settings.vec_env
     with closing(Environments(settings, recipe, n_envs, kind, is_new)) as environments:
         if is_new:
@@ -165,30 +163,6 @@ def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
         raise UsageError(f"This run collects on {settings.actors} actors. Give their cluster with --ray ADDRESS.")
 
 
-def _with_schedules_tried(settings: Settings) -> Settings:
-    """Each function is imported once, and one that fails at either end does so before the first step."""
-    functions = {}
-    for key in settings.schedules():
-        if isinstance(text := getattr(settings, key), str) and is_users_code(text):
-            functions[key] = Named(text, function := import_callable(text))
-            if not _takes_one_argument(function):
-                raise UsageError(f"{key} is {text}, which must take one argument: the progress, from 0 to 1.")
-            for progress in (0.0, 1.0):
-                scheduled(functions[key], progress)
-    return settings.model_copy(update=functions)
-
-
-def _takes_one_argument(function: Callable[..., Any]) -> bool:
-    try:
-        inspect.signature(function).bind(0.0)
-    except TypeError:
-        return False
-    except ValueError:
-        # A function that is written in C may not tell.
-        pass
-    return True
-
-
 def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform], ray: str | None) -> "Training":
     require_cluster_for_actors(settings, ray)
     if ray and not settings.actors:
@@ -196,7 +170,7 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     require_objects(settings, "tfq.resume")
     if ray:
         require_sendable(objects_in(settings))
-    settings, recipe = _with_schedules_tried(settings), training_recipe(settings)
+    settings, recipe = with_schedules_tried(settings), training_recipe(settings)
     kind: str = settings.vec_env
     if kind == "auto":
         # What `auto` means depends on the free cores, and a run must go on as it began.

@@ -20,6 +20,7 @@ from tfq.training.live import GuardedLiveModel
 from tfq.training.logbook import Logbook
 from tfq.training.report import Report
 from tfq.training.saving import Saver
+from tfq.training.schedules import with_schedules_tried
 from tfq.training.selection import Selection
 from tfq.training.signals import HeldSignals, SignalReceived
 from tfq.training.trained import TrainedRun
@@ -108,7 +109,7 @@ class Training:
         self._require_open()
         if others := changes.keys() - {"learning_rate"}:
             raise UsageError(f"Only learning_rate can be set while a run goes on, not {', '.join(sorted(others))}.")
-        settings = changed(self._settings, changes)
+        settings = with_schedules_tried(changed(self._settings, changes))
         self._folder.write_settings(settings)
         self._settings, self._loop.updater.schedules["learning_rate"] = settings, settings.learning_rate
 
