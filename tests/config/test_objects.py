@@ -101,6 +101,11 @@ def test_a_schedule_must_give_a_finite_number_from_0_up(result):
     assert not Path("run").exists()
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_number_may_be_a_float32():
+    assert ppo(learning_rate=np.float32(0.125)).learning_rate == 0.125
+
+
 def test_what_is_no_schedule_is_refused():
     with pytest.raises(tfq.UsageError, match="learning_rate cannot be a Keras LearningRateSchedule"):
         ppo(learning_rate=keras.optimizers.schedules.CosineDecay(1e-3, 100))

@@ -36,6 +36,9 @@ def number(value: Any) -> float:
             value = float(value)
         except ValueError:
             raise ValueError("must be a number") from None
+    if isinstance(value, np.floating):
+        # The bound below would overflow a float32.
+        value = float(value)
     if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e300:  # type: ignore[operator]
         raise ValueError("must be a finite number")
     return float(value)
