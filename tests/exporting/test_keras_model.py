@@ -86,3 +86,5 @@ def test_it_follows_the_newest_export():
     with pytest.raises(tfq.UsageError, match="save_weights"):
         best.save("policy.keras")
     assert not Path("policy.keras").exists()
+    with pytest.raises(tfq.UsageError, match="Pass the run itself"):
+        tfq.evaluate(best, Spaces(pay=float))

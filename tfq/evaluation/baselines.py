@@ -40,6 +40,12 @@ class Baseline:
     def __init__(self, source: str | Rule) -> None:
         if not (callable(source) or (isinstance(source, str) and (source == RANDOM or ":" in source))):
             raise UsageError(f"--baseline must be {RANDOM} or module:function, not {source!r}.")
+        # By its module's name, since importing that would load TensorFlow.
+        if type(source).__module__ == "tfq.exporting.keras_model":
+            raise UsageError(
+                "A run's Keras model takes batches and gives a dict, so it is no rule. Pass the run itself, or a "
+                "function that gives the model's action for one observation."
+            )
         if isinstance(source, str):
             self.name, self.rule = source, None if source == RANDOM else import_callable(source)
         else:
