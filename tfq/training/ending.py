@@ -6,6 +6,7 @@ from typing import Any
 
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError
+from tfq.core.naming import is_users_code
 from tfq.evaluation.curves import draw_curves
 from tfq.serving.description import FILE, Description
 from tfq.serving.versions import versions
@@ -33,14 +34,15 @@ def leave_results(settings: Settings, folder: RunFolder, state: dict[str, Any]) 
     if not _is_exported(folder, state["step"]):
         export_state(settings, state, folder.export)
     try:
-        draw_curves(
-            read_monitor(folder.monitor).rows,
-            f"{settings.algo.rpartition(':')[2].upper()} on {settings.env}",
-            folder.curves,
-        )
+        draw_curves(read_monitor(folder.monitor).rows, title_of(settings.algo, settings.env), folder.curves)
     # Whatever is wrong with a log or a picture, the run has its export.
     except Exception as error:
         log.warning(f"{folder.curves} was not drawn: {error}")
+
+
+def title_of(algo: str, env: str) -> str:
+    name = algo.rpartition(":")[2].strip("<>") if is_users_code(algo) else algo.upper()
+    return f"{name} on {env}"
 
 
 def _is_exported(folder: RunFolder, step: int) -> bool:

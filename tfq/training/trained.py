@@ -11,7 +11,7 @@ from tfq.serving.sources import base_of
 from tfq.serving.versions import versions
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import Run, RunFolder
-from tfq.storage.objects import FOR_THE_POLICY, objects_in, require_objects, restored, why_unsendable
+from tfq.storage.objects import FOR_THE_POLICY, objects_held_by, objects_in, require_objects, restored, why_unsendable
 from tfq.training.release import NEEDED, policy_of
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ class TrainedRun(Run):
 
     def __getstate__(self) -> dict[str, Any]:
         """An environment that holds a connection must not keep a result from leaving its process."""
-        return vars(self) | {"_objects": {key: each for key, each in self._objects.items() if not why_unsendable(each)}}
+        # A copy from `dataclasses.replace` has only the fields.
+        held = objects_held_by(self)
+        return vars(self) | {"_objects": {key: each for key, each in held.items() if not why_unsendable(each)}}
 
     def keras_model(self) -> "keras.Model":
         """The newest export's policy as a new Keras model, from a batch of raw observations to a dict with `action`."""
