@@ -3,6 +3,7 @@
 python tools/actors.py
 """
 
+import argparse
 import statistics
 import tempfile
 import time
@@ -52,6 +53,7 @@ def costs(address: str, actors: int, algo: str, env: str, **settings: Any) -> tu
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter).parse_args()
     with local_cluster(cpus=4) as address:
         one, four = speed(address, 1, 800), speed(address, 4, 800)
         print(f"Steps of {1000 * SLOW_STEP_SECONDS:g} ms: {one:.0f} per second on 1 actor, and {four:.0f} on 4")

@@ -5,9 +5,9 @@ python tools/atari_memory.py 1_000_000
 One real rollout is stored again and again, since the emulator would take ten minutes to play them all.
 """
 
+import argparse
 import multiprocessing
 import resource
-import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -45,8 +45,11 @@ def restore(folder: str, steps: int) -> None:
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("steps", type=int, help="the buffer's size")
+    size = parser.parse_args().steps
     with tempfile.TemporaryDirectory() as scratch:
         for phase in (fill, restore):
-            process = multiprocessing.get_context("spawn").Process(target=phase, args=(scratch, int(sys.argv[1])))
+            process = multiprocessing.get_context("spawn").Process(target=phase, args=(scratch, size))
             process.start()
             process.join()
