@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tfq.envs.vector import make_envs
     from tfq.evaluation.check import check
     from tfq.evaluation.policies import evaluate, load
+    from tfq.evaluation.recording import record
     from tfq.experiments.comparison import compare
     from tfq.experiments.plot import plot
     from tfq.experiments.searching import tune
@@ -39,6 +40,7 @@ __all__ = [
     "load",
     "make_envs",
     "plot",
+    "record",
     "resume",
     "serve",
     "start",
@@ -59,6 +61,7 @@ _MODULES = {
     "load": "evaluation.policies",
     "make_envs": "envs.vector",
     "plot": "experiments.plot",
+    "record": "evaluation.recording",
     "resume": "experiments.seeds",
     "serve": "serving.hosting",
     "start": "training.launch",

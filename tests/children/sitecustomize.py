@@ -4,7 +4,7 @@ import atexit
 import gc
 import sys
 
-# Only a test needs SciPy, so a user may not have it either. Keras imports much of it wherever it is installed.
-sys.modules["scipy"] = None
+# Only tests need these, so a user may not have them either. Keras imports both wherever they are installed.
+sys.modules["scipy"] = sys.modules["pandas"] = None
 # The exit would search all of TensorFlow's objects for cycles, several times.
 atexit.register(gc.freeze)

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from tfq.algorithms.exploration import Explorer, WarmUp
 from tfq.config import families, settings
+from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec
+from tfq.data.log_memory import LogMemory, MixedMemory
+from tfq.data.logs.log import Log
 from tfq.data.memory import Memory, Need, RowSizes
 from tfq.data.replay_memory import ReplayMemory
 from tfq.data.rollout_memory import RolloutMemory
@@ -42,6 +45,10 @@ class Algorithm(ABC):
     @abstractmethod
     def memory(self, settings: Any, spec: EnvSpec) -> Memory: ...
 
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> LogMemory | MixedMemory:
+        """For a run with `data`."""
+        raise UsageError(f"{settings.algo} cannot learn from data.")
+
     def explorer(self, settings: Any, spec: EnvSpec) -> Explorer:
         return Explorer()
 
@@ -60,6 +67,11 @@ class ReplayAlgorithm(Algorithm):
 
     def memory(self, settings: Any, spec: EnvSpec) -> Memory:
         return ReplayMemory(settings, spec)
+
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> MixedMemory:
+        if type(self).memory is not ReplayAlgorithm.memory:
+            raise UsageError(f"{settings.algo} has a memory of its own, into which data cannot be mixed.")
+        return MixedMemory(settings, spec, log)
 
     def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp:
         repeats = settings.warmup_repeat_prob, settings.warmup_repeat_steps
@@ -82,3 +94,20 @@ class RolloutAlgorithm(Algorithm):
 
     def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
         return RolloutMemory.needs(settings, sizes)
+
+
+class LogAlgorithm(Algorithm):
+    """Learns from a log alone. Each update gets a `Batch`, and its learner is a `LogLearner`."""
+
+    Settings: ClassVar[type[families.LogSettings]] = families.LogSettings
+    # Not `gamma`, which is part of the score.
+    search_space: ClassVar[SearchSpace] = {key: Algorithm.search_space[key] for key in ("learning_rate", "net_arch")}
+
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory:
+        raise UsageError(f"{settings.algo} needs data.")
+
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> LogMemory:
+        return LogMemory(settings, log)
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        yield sizes.batch(settings.batch_size, settings.batch_size)

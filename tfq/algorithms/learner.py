@@ -69,9 +69,31 @@ class Learner(ABC):
         """Random draws that depend on the run's seed and on `counter` alone, so a resumed run repeats them."""
         return counted_noise(self._seed, counter)
 
+    @property
+    def is_held(self) -> bool:
+        """Whether the run starts from a policy that has to wait for its critics."""
+        return bool(self.settings.init and self.settings.catch_up_steps)
+
+    def freedom(self, clock: Clock) -> Array:
+        """How freely the policy may move: 0 while the critics catch up, and rising to 1 over as many steps again."""
+        since = tf.cast(clock.step - self.settings.held_until, tf.float32)
+        return tf.clip_by_value(since / self.settings.catch_up_steps, 0.0, 1.0)
+
     def _refuse_own(self, method: str, base: type, reason: str) -> None:
         if getattr(type(self), method) is not getattr(base, method):
             raise UsageError(f"The {method} of {type(self).__name__} would have no effect, because {reason}.")
+
+
+class LogLearner(Learner):
+    """It can be judged on steps that it has not learned from. Both methods get NumPy arrays."""
+
+    @abstractmethod
+    def targets(self, batch: Batch) -> Array:
+        """What it would now learn to predict."""
+
+    @abstractmethod
+    def held_out_errors(self, batch: Batch, targets: Array) -> Array:
+        """For each sample. They may depend only on what a snapshot of the policy holds."""
 
 
 def when(condition: Array | bool, action: Callable[[], Any]) -> None:

@@ -5,7 +5,7 @@ import importlib
 import pkgutil
 from pathlib import Path
 
-from tfq.algorithms.algorithm import Algorithm
+from tfq.algorithms.algorithm import Algorithm, LogAlgorithm
 from tfq.algorithms.own import checked
 from tfq.config.zoo_entries import unknown_algo
 from tfq.core.actions import BoxActions
@@ -37,8 +37,9 @@ def find(name: str) -> Algorithm:
     return checked(name, import_callable(name))()
 
 
-def fitting(spec: EnvSpec) -> list[str]:
-    return [name for name, algorithm in built_in().items() if not algorithm.refuses(spec)]
+def fitting(spec: EnvSpec, from_logs: bool = False) -> list[str]:
+    kin = {name: each for name, each in built_in().items() if isinstance(each, LogAlgorithm) == from_logs}
+    return [name for name, algorithm in kin.items() if not algorithm.refuses(spec)]
 
 
 def require_fit(name: str, spec: EnvSpec) -> None:
@@ -48,4 +49,5 @@ def require_fit(name: str, spec: EnvSpec) -> None:
     cause = (
         f"this environment: {lack.rstrip('.')}" if is_users_code(name) else f"{unbounded}{spec.actions.space} actions"
     )
-    raise UsageError(f"{name} does not fit {cause}. These do: {', '.join(fitting(spec))}.")
+    others = fitting(spec, isinstance(find(name), LogAlgorithm))
+    raise UsageError(f"{name} does not fit {cause}. These do: {', '.join(others)}.")

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from tfq.algorithms.own import require_storable
 from tfq.algorithms.registry import built_in, find
 from tfq.config import limits, zoo_entries
+from tfq.config.families import LogSettings
 from tfq.config.layering import Layer, layer_of, located, text_in
 from tfq.config.reading import FORMAT, read_file, translated
 from tfq.config.settings import Settings
@@ -39,10 +40,15 @@ def resolve(
     given = translated(written) | translated(top)
     algo, env = entry.algo if entry else text_in(given, "algo") or "", text_in(given, "env")
     algo = algo if is_users_code(algo) else algo.lower()
-    if not algo or not env:
-        missing = "env" if algo else "algo"
-        raise UsageError(f"No {missing} is set. Give --{missing}, or a settings file with the key {missing}.")
-    base = (layer_of(entry.defaults) if entry else _preset(algo, env)) | layer_of({"algo": algo, "env": env})
+    needed = "algo" if not algo else "data" if issubclass(find(algo).Settings, LogSettings) else "env"
+    if not algo or needed not in given or (isinstance(value := given[needed].value, str | None) and not value):
+        hint = " Without one, bc, iql and cql learn from data." * (needed == "env" and "data" in given)
+        raise UsageError(f"No {needed} is set. Give --{needed}, or a settings file with the key {needed}.{hint}")
+    base = (layer_of(entry.defaults) if entry else _preset(algo, env or "")) | layer_of(
+        {"algo": algo, "env": env or ""}
+    )
+    # What `init` switches on is usual with it.
+    base |= {key: given[key] for key in ("init",) if key in given}
     layer = base | without_gaps(given) | layer_of({"algo": algo})
     for key, reason in find(algo).Settings.meaningless.items():
         if layer.pop(key, None):

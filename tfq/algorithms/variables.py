@@ -64,6 +64,12 @@ class Variables:
         for path, value in values.items():
             self._found[path].variable.assign(value)
 
+    def copy_to_clones(self, network: Network) -> None:
+        """Such as its target."""
+        for each in self._found.values():
+            if each.layout and each.layout.model is network.model and not each.is_optimizers:
+                each.variable.assign(network.weights)
+
     def named(self, values: Mapping[str, np.ndarray]) -> dict[str, Any]:
         """For storing: each flat vector becomes its weights by name."""
         return {

@@ -65,6 +65,7 @@ class _Commands(click.Group):
         runs.config,
         scoring.evaluate,
         scoring.check,
+        scoring.record,
         results.compare,
         results.plot,
         results.tune,
@@ -75,4 +76,4 @@ class _Commands(click.Group):
 )
 @click.version_option(VERSION, prog_name="tfq")
 def main() -> None:
-    """Reinforcement learning on TensorFlow: from a Gymnasium environment to a served policy."""
+    """Reinforcement learning on TensorFlow: from a Gymnasium environment, a log or a rule to a served policy."""

@@ -25,6 +25,10 @@ env_kwarg = click.option(
 wrapper = click.option(
     "--wrapper", "wrappers", multiple=True, metavar="MODULE:CLASS", help="A wrapper for the environment."
 )
+data = click.option(
+    "--data", metavar="DATA", help="A .csv, .parquet or .jsonl file, a folder of them, or a Minari set."
+)
+columns = click.option("--columns", metavar="FILE", help="A YAML file that says what the table's columns mean.")
 jobs = click.option("--jobs", type=click.IntRange(1), metavar="N", help="Runs at once.  [default: one for each core]")
 ray = click.option("--ray", metavar="ADDRESS", help="A running Ray cluster to use: HOST:PORT, or auto.")
 max_steps = click.option(
@@ -50,7 +54,10 @@ def settings(command: Callable[..., None]) -> Callable[..., None]:
     decorators = [
         click.option("--algo", metavar="ALGO", help=_algo_help()),
         click.option("--env", metavar="ENV", help=ENV_HELP),
-        steps("Environment steps, summed over environments. 1e6 and 1_000_000 work too."),
+        data,
+        columns,
+        click.option("--init", metavar="SOURCE", help="Start from a run, an export, or a rule as module:function."),
+        steps("Environment steps, summed over environments, or updates from a log. 1e6 and 1_000_000 work too."),
         click.option("--seed", metavar="S", help="The same seed gives the same run.  [default: 0]"),
         click.option("--config", "file", metavar="FILE", help="A YAML settings file: tfq's or RL Baselines3 Zoo's."),
         click.option(

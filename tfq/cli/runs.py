@@ -35,20 +35,21 @@ def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None,
 @click.argument("run")
 @options.steps("A new total, which extends the run.")
 @click.option("--env", metavar="ENV", help="Another environment with the same spaces, or the one that had no name.")
+@click.option("--data", metavar="DATA", help="Where the run's data is now, if it has moved.")
 @options.jobs
 @options.ray
-def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None) -> None:
+def resume(run: str, steps: Any, env: str | None, data: str | None, jobs: int | None, ray: str | None) -> None:
     """Continue a run exactly where it stopped, or finish what is left of a group."""
     from tfq.experiments.groups import Group
     from tfq.experiments.seeds import Sitting, refuse_jobs
     from tfq.training.launch import reopen
 
     if Group.lies_in(Path(run)):
-        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, {"env": env or None}):
+        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, {"env": env or None, "data": data}):
             return many_seeds.finish(sitting)
         return click.echo(f"{Path(run)} is finished. Extend it with --steps.")
     refuse_jobs(jobs)
-    if training := reopen(run, steps, env, ray=ray):
+    if training := reopen(run, steps, env, ray=ray, given={"data": data}):
         return _follow(training)
     return click.echo(f"{run} is finished. Extend it with --steps.")
 
@@ -63,7 +64,7 @@ def config(**given: Any) -> None:
 
     settings, _ = options.resolved(**given)
     # A misspelt id would otherwise lose its preset without a word.
-    if ":" not in settings.env and not is_atari(settings.env):
+    if settings.env and ":" not in settings.env and not is_atari(settings.env):
         EnvRecipe(settings.env).resolve()
     click.echo(to_yaml(settings), nl=False)
 
@@ -74,7 +75,7 @@ def _follow(training: "Training") -> None:
     with training:
         settings = training._settings
         since = f", from step {training._loop.step:,}" if training._loop.step else ""
-        click.echo(f"Training {settings.algo} on {settings.env} in {training._folder.path}{since}", err=True)
+        click.echo(f"Training {settings.algo} on {settings.subject} in {training._folder.path}{since}", err=True)
         with Display() as display:
             for report in training:
                 display.show(report)
@@ -83,23 +84,32 @@ def _follow(training: "Training") -> None:
 
 
 def _summarise(training: "Training", run: "Run") -> None:
-    from tfq.storage.recipes import played_on
+    from tfq.config.families import LogSettings
 
-    settings, judged_on, best = training._settings, training._environments.judged_on, training._selection.best
+    settings, path = training._settings, options.quoted(run.path)
     reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
-    policy = "the last policy"
-    if best and run.best_return is not None:
-        played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
-        policy = f"the best policy (evaluation return {run.best_return:.6g} on {played})"
+    made = "updates" if isinstance(settings, LogSettings) else f"steps and {run.episodes:,} episodes"
     curves = f" The curves are in {training._folder.curves}." if training._folder.curves.is_file() else ""
-    click.echo(f"Trained for {run.steps:,} steps and {run.episodes:,} episodes{reason}.")
-    click.echo(f"Exported {policy} to {run.export_dir}.{curves}")
+    click.echo(f"Trained for {run.steps:,} {made}{reason}.")
+    click.echo(f"Exported {_exported(training)} to {run.export_dir}.{curves}")
     if renamed := training._loop.policy.spec.observations.renamed:
         click.echo(f"In requests to a server, {renamed}. tfq.load takes your own keys.")
     held_out = options.env_flags(settings.eval_env, settings.eval_env_kwargs)
-    click.echo(
-        "\nNext:\n"
-        f"  tfq evaluate {options.quoted(run.path)} {held_out}{' ' * bool(held_out)}--episodes 100\n"
-        f"  tensorboard --logdir {options.quoted(run.path)}\n"
-        f"  tfq serve {options.quoted(run.export_dir)}"
-    )
+    commands = [f"tfq evaluate {path} {held_out}{' ' * bool(held_out)}--episodes 100"] if settings.env else []
+    commands += [f"tensorboard --logdir {path}", f"tfq serve {options.quoted(run.export_dir)}"]
+    click.echo("\n  ".join(["\nNext:", *commands]))
+
+
+def _exported(training: "Training") -> str:
+    from tfq.storage.recipes import played_on
+
+    if not (training._settings.eval_freq and (best := training._selection.best)):
+        return "the last policy"
+    which = "the best policy" if best["step"] else "the policy that it started from, as none was better"
+    if not training._environments:
+        return (
+            f"{which} (update {best['step']:,}, with the least error on {best['held_out']['steps']:,} held-out steps)"
+        )
+    judged_on = training._environments.judged_on
+    played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
+    return f"{which} (evaluation return {best['mean_return']:.6g} on {played})"

@@ -1,4 +1,4 @@
-"""`tfq evaluate` and `tfq check`."""
+"""`tfq evaluate`, `tfq check` and `tfq record`."""
 
 import json
 import sys
@@ -54,16 +54,42 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
 @click.command()
 @click.argument("env", required=False)
 @click.option("--env", "env_option", metavar="ENV", help="The same as the argument.")
+@options.data
+@options.columns
 @options.env_kwarg
 @options.wrapper
-def check(env: str | None, env_option: str | None, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]) -> None:
-    """Find what is wrong with an environment before training on it."""
+def check(
+    env: str | None, env_option: str | None, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **table: Any
+) -> None:
+    """Find what is wrong with an environment, or with a log, before training on it."""
     from tfq.evaluation.check import check
 
-    if (name := env or env_option) is None or (env and env_option):
-        raise click.UsageError("Name the environment once, as ENV or with --env.")
+    if (env and env_option) or (env or env_option or table["data"]) is None:
+        raise click.UsageError("Name the environment once, as ENV or with --env, or give --data.")
     kwargs = options.assignments(env_kwargs, "--env-kwarg")
-    findings = check(name, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers))
+    findings = check(env or env_option, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers), **table)
     click.echo(findings)
     if not findings.ok:
         sys.exit(1)
+
+
+@click.command()
+@click.argument("source")
+@click.option("--out", required=True, metavar="FILE", help="A new .parquet, .csv or .jsonl file.")
+@click.option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the one it was trained on]")
+@options.env_kwarg
+@options.wrapper
+@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The chance of a random legal action.")
+@click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
+@options.episode_seed
+@options.max_steps
+def record(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **given: Any) -> None:
+    """Write a policy's episodes as a table, with the probability of each action.
+
+    SOURCE is anything that `tfq evaluate` takes.
+    """
+    from tfq.evaluation.recording import record
+
+    kwargs = options.assignments(env_kwargs, "--env-kwarg")
+    click.echo(record(source, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers) or None, **given))

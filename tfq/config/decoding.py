@@ -12,4 +12,9 @@ def decoded(raw: bytes) -> str:
     JSON and YAML tell these apart by the same fixed rule. A statistical detector would also guess at old code pages,
     and on a file of a few lines it takes sound UTF-8 for one of them.
     """
-    return io.TextIOWrapper(io.BytesIO(raw), json.detect_encoding(raw), errors="replace").read()
+    return io.TextIOWrapper(io.BytesIO(raw), encoding_of(raw), errors="replace").read()
+
+
+def encoding_of(raw: bytes) -> str:
+    """The first four bytes are enough."""
+    return json.detect_encoding(raw)

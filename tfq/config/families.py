@@ -1,5 +1,6 @@
 """The settings that several algorithms share."""
 
+import os
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -11,6 +12,7 @@ from tfq.config.values import (
     Amount,
     Architecture,
     Count,
+    Env,
     Fraction,
     Integer,
     Number,
@@ -46,6 +48,15 @@ class ReplaySettings(Settings):
     )
     warmup_repeat_prob: Fraction = 0.0
     warmup_repeat_steps: Size = 20
+    data_share: Annotated[Number, Field(gt=0, lt=1)] = 0.5
+
+    @property
+    def logged_in_a_batch(self) -> int:
+        return min(max(round(self.data_share * self.batch_size), 1), self.batch_size - 1) if self.data else 0
+
+    @property
+    def held_until(self) -> int:
+        return self.learning_starts + self.catch_up_steps
 
     @property
     def steps_per_block(self) -> int:
@@ -79,6 +90,8 @@ class ReplaySettings(Settings):
         if self.buffer_size < least:
             rule = "hold a segment from every actor" if self.actors else "be at least twice n_envs"
             raise ValueError(f"buffer_size must {rule}, so {least}, not {self.buffer_size}")
+        if self.data and self.batch_size < 2:
+            raise ValueError("batch_size must be at least 2, to hold a played step and a logged one")
         return self
 
     def idle(self) -> Iterator[tuple[str, str]]:
@@ -87,12 +100,19 @@ class ReplaySettings(Settings):
             yield from because("actors is 0", "actor_rows")
         if not self.per_alpha:
             yield from because("per_alpha is 0", "per_beta per_epsilon initial_priority")
+        if not self.data:
+            yield from because("data is not set", "data_share")
+        if self.init:
+            yield from because("the warm-up plays the policy of init", "warmup_repeat_prob warmup_repeat_steps")
         if not self.warmup_repeat_prob:
             yield from because("warmup_repeat_prob is 0", "warmup_repeat_steps")
         if not self.learning_starts:
             yield from because("learning_starts is 0", "warmup_repeat_prob")
 
     def cautions(self) -> Iterator[str]:
+        yield from super().cautions()
+        if self.data and self.terminal_on_life_loss:
+            yield "terminal_on_life_loss does not reach the logged steps, since a log holds no lives."
         first = (self.learning_starts // self.steps_per_block + 1) * self.steps_per_block
         if self.steps < first:
             yield (
@@ -139,6 +159,15 @@ class RolloutSettings(Settings):
     batch_size: Size | None = None
     n_steps: Size = 8
 
+    @model_validator(mode="after")
+    def _no_log(self) -> Self:
+        if self.data:
+            raise ValueError(
+                f"{self.algo} learns from its own latest steps alone, so it takes no data. Train bc or iql on the log, "
+                "and start from that run with --init"
+            )
+        return self
+
     def products(self) -> Iterator[Product]:
         yield from super().products()
         yield Product("n_steps n_envs actors", "the size of a rollout", 50_000_000)
@@ -154,7 +183,7 @@ class ActorCriticSettings(RolloutSettings):
     vf_coef: Amount = 0.5
     normalize_advantage: bool = True
     scale_actions: bool = True
-    log_std_init: Number = -0.5
+    log_std_init: Number = Field(default_factory=lambda given: -1.5 if given["init"] else -0.5)
     ortho_init: bool = True
     recurrent: Annotated[Literal["none", "lstm", "gru"], Word] = "none"
     recurrent_size: Size = 64
@@ -164,3 +193,51 @@ class ActorCriticSettings(RolloutSettings):
         yield from super().idle()
         if self.recurrent == "none":
             yield from because("recurrent is none", "recurrent_size sequence_length")
+
+
+class LogSettings(Settings):
+    """For learning from a log. A step is an update, and an environment only evaluates."""
+
+    uses_rewards: ClassVar[bool] = True
+
+    env: Env = ""
+    steps: Size = 20_000
+    catch_up_steps: Literal[0] = 0
+    learning_rate: Schedule = "lin_1e-3"
+    batch_size: Size = 256
+    held_out: Annotated[Amount, Field(le=0.5)] = 0.1
+
+    @property
+    def subject(self) -> str:
+        return os.path.basename(self.data or "")
+
+    @model_validator(mode="after")
+    def _nothing_to_play(self) -> Self:
+        if self.actors:
+            raise ValueError(f"{self.algo} learns from a log, so it has no use for actors")
+        if self.eval_env and not self.env:
+            raise ValueError(f"{self.algo} only evaluates in an environment, so give eval_env as env")
+        if self.eval_freq and not (self.env or self.held_out):
+            raise ValueError("With held_out=0 and no env, nothing is left to evaluate on. Set eval_freq=0 too")
+        return self
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        yield from because(
+            f"{self.algo} learns from a log", "n_envs vec_env max_episodes info_keys terminal_on_life_loss clone_steps"
+        )
+        if self.env:
+            yield from because("the best policy is chosen by playing", "held_out")
+        else:
+            keys = "env_kwargs wrappers atari target_return eval_episodes eval_max_steps eval_env_kwargs"
+            yield from because("there is no env", keys)
+
+
+class CriticLogSettings(LogSettings):
+    """For those that also learn values."""
+
+    most: ClassVar[dict[str, int]] = MOST | {"n_steps": LONGEST_HORIZON}
+
+    steps: Size = 80_000
+    tau: Rate = 0.02
+    n_steps: Size = 1

@@ -19,6 +19,7 @@ MOST = {
     "train_freq": 1_000_000,
     "gradient_steps": 1_000_000,
     "actor_rows": 100_000,
+    "clone_steps": 10_000_000,
     "n_epochs": 1_000,
     "n_atoms": 2_048,
     "n_quantiles": 2_048,

@@ -1,15 +1,17 @@
 """The settings of every run, with their types and defaults. `docs/settings.md` says what each means."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from tfq.config.columns import ColumnsSetting
 from tfq.config.limits import MOST, Product
 from tfq.config.values import (
     Algo,
     Architecture,
     Count,
+    Data,
     Encoder,
     Env,
     Fraction,
@@ -19,6 +21,7 @@ from tfq.config.values import (
     Positive,
     Schedule,
     Size,
+    Source,
     Word,
     Wrappers,
 )
@@ -45,6 +48,9 @@ class Settings(BaseModel):
     n_envs: Size = 1
     actors: Count = 0
     vec_env: Annotated[Literal["auto", "sync", "subprocess", "native"], Word] = "auto"
+    data: Data | None = None
+    columns: ColumnsSetting = None
+    init: Source | None = None
 
     steps: Size = 100_000
     seed: Count = 0
@@ -56,6 +62,8 @@ class Settings(BaseModel):
     eval_env: Env | None = None
     eval_env_kwargs: Kwargs = {}
     checkpoint_freq: Count = Field(default_factory=lambda given: min(max(given["steps"] // 5, 1), 100_000))
+    clone_steps: Size = 10_000
+    catch_up_steps: Count = Field(default_factory=lambda given: min(given["steps"] // 20, 5_000) * bool(given["init"]))
     threads: Count = 0
     device: Annotated[Literal["auto", "cpu", "gpu"], Word] = "auto"
     xla: bool = True
@@ -80,6 +88,22 @@ class Settings(BaseModel):
             raise ValueError(f"must be a list of layer widths{by_tower}")
         return net_arch
 
+    @model_validator(mode="after")
+    def _columns_of_something(self) -> Self:
+        if self.columns and not self.data:
+            raise ValueError("columns describes a table, so give that with --data")
+        return self
+
+    @property
+    def subject(self) -> str:
+        """What it learns from, for names and messages."""
+        return self.env
+
+    @property
+    def held_until(self) -> int:
+        """The step up to which the policy that a run starts from stays as it is."""
+        return self.catch_up_steps
+
     @property
     def all_envs(self) -> int:
         return self.n_envs * (self.actors or 1)
@@ -97,12 +121,15 @@ class Settings(BaseModel):
         """The keys that another setting switches off, each with the reason."""
         if not self.eval_freq:
             yield from because("eval_freq is 0", "eval_episodes eval_max_steps eval_env eval_env_kwargs")
+        if not self.init:
+            yield from because("init is not set", "clone_steps catch_up_steps")
         if self.encoder == "mlp":
             yield from because("encoder is mlp", "image_layout")
 
     def cautions(self) -> Iterator[str]:
         """What a new run is warned of."""
-        yield from ()
+        if self.init and not self.eval_freq:
+            yield "With eval_freq=0 the last policy is exported, even if it is worse than the one that init gives."
 
     def products(self) -> Iterator[Product]:
         yield Product("n_envs actors", "the number of environments", 1_000_000)

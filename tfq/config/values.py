@@ -1,6 +1,7 @@
 """The kinds of value that a setting can have, and the ways in which people write them."""
 
 import math
+import os
 import re
 from contextlib import suppress
 from numbers import Integral, Real
@@ -101,6 +102,31 @@ def _env(value: Any) -> str:
     return named_env(value)
 
 
+def _place(value: Any) -> str | None:
+    """A path that exists is made absolute, so that the run can be resumed from any folder."""
+    if isinstance(value, Named) or not isinstance(value, str | PathLike):
+        return value if isinstance(value, Named) else None
+    if not (text := os.fspath(value)):
+        raise ValueError("must not be empty")
+    return os.path.abspath(text) if os.path.exists(text) else text
+
+
+def named_data(value: Any) -> str:
+    if hasattr(value, "columns") and hasattr(value, "__len__"):
+        return Named(placeholder("frame"), value)
+    if (place := _place(value)) is None:
+        raise ValueError("must be a path, the id of a Minari data set, or a pandas or Polars frame")
+    return place
+
+
+def named_source(value: Any) -> str:
+    if place := _place(value) or _place(getattr(value, "path", None)):
+        return place
+    if not (callable(value) or hasattr(value, "act_batch")):
+        raise ValueError("must be a run, an export, a server's address, a loaded policy or a rule")
+    return named(value)
+
+
 def named_encoder(value: Any) -> str:
     if not (callable(value) or (isinstance(value, str) and (value in ENCODERS or is_users_code(value)))):
         raise ValueError(f"must be {', '.join(ENCODERS)} or module:function, or from Python a Keras layer")
@@ -183,6 +209,8 @@ Rate = Annotated[float, Field(gt=0, le=1), BeforeValidator(number)]
 Schedule = Annotated[float | str, PlainValidator(schedule_of)]
 Algo = Annotated[str, PlainValidator(_code)]
 Env = Annotated[str, PlainValidator(_env)]
+Data = Annotated[str, PlainValidator(named_data)]
+Source = Annotated[str, PlainValidator(named_source)]
 Encoder = Annotated[str, PlainValidator(named_encoder)]
 Temperature = Annotated[float | str, PlainValidator(_temperature)]
 Architecture = Annotated[list[int] | dict[str, list[int]], PlainValidator(_architecture)]

@@ -35,14 +35,14 @@ _TUPLE = "!tuple"
 _TYPOGRAPHY = "\u2018\u2019\u201c\u201d"
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, kind: str = "settings file") -> str:
     try:
         with path.open("rb") as file:
             raw = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise UsageError(f"Cannot read the settings file {path}: {error.strerror}.") from None
+        raise UsageError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
     if len(raw) > MAX_BYTES:
-        raise UsageError(f"{path} is over 1 MB, which is too large for a settings file.")
+        raise UsageError(f"{path} is over 1 MB, which is too large for a {kind}.")
     # An old code page does no harm in comments. In a value, `Document.value` reports it. DOS pads a file's end.
     return decoded(raw).rstrip("\x1a\0")
 

@@ -13,9 +13,10 @@ import numpy as np
 from gymnasium import spaces
 
 from tfq.core.box_actions import BoxActions
+from tfq.core.categories import NONE, Categories
 from tfq.core.errors import UnfitEnvironment
 from tfq.core.limits import MOST_VALUES, require_at_most
-from tfq.core.observations import with_tuples
+from tfq.core.observations import with_tuples, without_empty
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,18 @@ class DiscreteActions:
     dtype: str
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
+    categories: Categories = NONE
 
-    served_dtype = "int64"
+    @property
+    def served_dtype(self) -> str:
+        return self.categories.dtype if self.categories else "int64"
+
+    @property
+    def summary(self) -> str:
+        if self.categories:
+            return f"{len(self.categories):,} categories, {self.categories}"
+        spans = [f"{start} to {start + size - 1}" for start, size in zip(self.starts, self.sizes, strict=True)]
+        return f"{self.space}, {', '.join(spans):.200}"
 
     @property
     def width(self) -> int:
@@ -52,6 +63,12 @@ class DiscreteActions:
     def contains(self, action: np.ndarray) -> bool:
         choice = self.to_choice(action)
         return bool(((choice >= 0) & (choice < self.sizes) & (choice % 1 == 0)).all())
+
+    def logged_choice(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From floats, with whether each row lies in the space."""
+        choice = self.to_choice(action)
+        is_inside = ((choice >= 0) & (choice < self.sizes) & (choice % 1 == 0)).all(1)
+        return np.where(is_inside[:, None], choice, 0).astype(np.int32), is_inside
 
     def has_space_of(self, other: object) -> bool:
         return self == other
@@ -91,7 +108,7 @@ def describe_actions(space: spaces.Space) -> ActionSpec:
 
 
 def actions_to_json(actions: ActionSpec) -> dict[str, Any]:
-    return {key: value for key, value in asdict(actions).items() if key != "origins" or value}
+    return without_empty(asdict(actions))
 
 
 def actions_from_json(content: dict[str, Any]) -> ActionSpec:

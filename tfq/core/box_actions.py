@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
+from tfq.core.categories import NONE
 from tfq.core.errors import UnfitEnvironment
 
 _FLOAT32 = np.dtype("float32")
@@ -40,6 +41,8 @@ class BoxActions:
     # Where a component lacks a bound, a choice of 0 means the legal action nearest to 0. Empty means 0 for all.
     origins: tuple[float, ...] = ()
 
+    categories = NONE
+
     @classmethod
     def of(cls, space: spaces.Box) -> Self:
         number, reach = float if space.dtype.kind == "f" else int, _reach(space.dtype)
@@ -65,6 +68,14 @@ class BoxActions:
     @property
     def is_bounded(self) -> bool:
         return None not in self.low + self.high
+
+    @property
+    def summary(self) -> str:
+        ends = zip(self.low, self.high, strict=True)
+        spans = [
+            f"{-math.inf if low is None else low:g} to {math.inf if high is None else high:g}" for low, high in ends
+        ]
+        return f"{f'Box {list(self.shape)}' if self.shape else 'a number'}, {', '.join(spans):.200}"
 
     @cached_property
     def _limits(self) -> list[tuple[Any, Any]]:
@@ -128,6 +139,12 @@ class BoxActions:
     def contains(self, action: np.ndarray) -> bool:
         rows, (low, high) = action.reshape(-1, self.width), np.transpose(self._limits)
         return bool(((rows >= low) & (rows <= high)).all())
+
+    def logged_choice(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """With whether each row lies in the space. One that a file has rounded across a bound still does."""
+        rows, (low, high) = action.reshape(-1, self.width), np.transpose(np.array(self._limits, float))
+        inside = np.clip(rows, low, high)
+        return self.to_choice(inside), np.asarray(np.isclose(rows, inside, rtol=1e-6, atol=0).all(1))
 
     def random_choice(self, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
         return 2 * random.random((rows, self.width), np.float32) - 1

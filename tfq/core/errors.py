@@ -23,6 +23,10 @@ class UnfitEnvironment(UsageError):
     """An environment has a space or an API that tfq cannot work with."""
 
 
+class UnfitData(UsageError):
+    """A log cannot be read, or contradicts itself."""
+
+
 class RunError(TfqError, RuntimeError):
     """Training, a stored file, an export or a server failed."""
 

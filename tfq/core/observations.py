@@ -11,6 +11,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
+from tfq.core.categories import NONE, Categories
 from tfq.core.errors import RunError, UnfitEnvironment
 from tfq.core.limits import MOST_ARRAYS, MOST_NUMBERS, MOST_VALUES, require_at_most
 
@@ -36,6 +37,7 @@ class Leaf:
     starts: tuple[int, ...] = ()
     # The value of white, if a uint8 leaf turns out to be an image.
     brightest: int = 255
+    categories: Categories = NONE
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -52,6 +54,8 @@ class Leaf:
 
     @property
     def served_dtype(self) -> str:
+        if self.categories:
+            return self.categories.dtype
         return self.dtype if self.dtype in ("float32", "uint8") else "int64"
 
     @cached_property
@@ -61,6 +65,14 @@ class Leaf:
             return np.array(0), np.array(1)
         lowest = np.reshape(self.starts, self.frame_shape)
         return lowest, lowest + np.reshape(self.sizes, self.frame_shape) - 1
+
+    def holds(self, values: np.ndarray) -> bool:
+        """Whether numbers of any dtype can be cast to this leaf's without a loss, and lie in its space."""
+        if self.dtype == "float32":
+            return True
+        if values.dtype != self.dtype and not (values.astype(self.dtype) == values).all():
+            return False
+        return self.kind == "box" or bool(((values >= self.limits[0]) & (values <= self.limits[1])).all())
 
     def pick(self, observation: Any) -> Any:
         try:
@@ -72,6 +84,8 @@ class Leaf:
 
     def convert(self, value: Any, check_range: bool = True) -> np.ndarray:
         """A checked copy: environments may rewrite their arrays in place."""
+        if self.categories:
+            return np.array(self.categories.code(value, self.label))
         try:
             frame = np.array(value, self.dtype)
         except (TypeError, ValueError, OverflowError) as error:
@@ -158,7 +172,7 @@ class ObservationSpec:
         return stacked
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {"leaves": [without_empty(asdict(leaf)) for leaf in self.leaves], "mask_source": self.mask_source}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
@@ -179,7 +193,13 @@ def is_finite(array: np.ndarray) -> bool:
 
 def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
     """A spec's fields as they were before JSON turned its tuples into lists."""
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in fields.items()}
+    kinds = {"categories": Categories}
+    return {key: kinds.get(key, tuple)(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+
+def without_empty(fields: dict[str, Any]) -> dict[str, Any]:
+    """A spec that needs none of the later fields stays readable for earlier releases."""
+    return {key: value for key, value in fields.items() if value or key not in ("origins", "categories")}
 
 
 def _walk(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], spaces.Space]]:

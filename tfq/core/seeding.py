@@ -17,6 +17,8 @@ class Stream(IntEnum):
     MEMORY = 6
     UPDATES = 7
     ACTORS = 8
+    LOGS = 9
+    CLONING = 10
 
 
 # The four streams that seed episodes each own a quarter of the numbers below 2^31, which is ALE's limit.

@@ -1,25 +1,54 @@
 """The spaces of an environment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from tfq.core.actions import ActionSpec, actions_from_json, actions_to_json
-from tfq.core.observations import ObservationSpec
+from tfq.core.errors import UsageError
+from tfq.core.observations import MASK, ObservationSpec
 
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """What a policy has to know of an environment."""
+    """What a policy has to know of an environment, or of a table with a columns file."""
 
     observations: ObservationSpec
     actions: ActionSpec
+    is_table: bool = False
 
     def has_spaces_of(self, other: "EnvSpec") -> bool:
         return self.observations == other.observations and self.actions.has_space_of(other.actions)
 
+    def with_frames(self, frames: int) -> Self:
+        leaves = (leaf if leaf.name == MASK else replace(leaf, frames=frames) for leaf in self.observations.leaves)
+        return replace(self, observations=replace(self.observations, leaves=tuple(leaves)))
+
     def to_json(self) -> dict[str, Any]:
-        return {"observations": self.observations.to_json(), "actions": actions_to_json(self.actions)}
+        spaces = {"observations": self.observations.to_json(), "actions": actions_to_json(self.actions)}
+        return spaces | ({"is_table": True} if self.is_table else {})
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
-        return cls(ObservationSpec.from_json(content["observations"]), actions_from_json(content["actions"]))
+        observations = ObservationSpec.from_json(content["observations"])
+        return cls(observations, actions_from_json(content["actions"]), content.get("is_table", False))
+
+
+def require_same_spaces(
+    ours: EnvSpec, offered: EnvSpec, owner: str = "The policy", other: str = "this environment"
+) -> None:
+    def inputs(spec: EnvSpec) -> dict[str, str]:
+        return {
+            leaf.name: f"{leaf.kind} of shape {list(leaf.shape)}"
+            + (f" with sizes {list(leaf.sizes)} from {list(leaf.starts)}" if leaf.sizes else "")
+            for leaf in spec.observations.leaves
+        }
+
+    wanted, given = inputs(ours), inputs(offered)
+    for name in wanted | given:
+        if wanted.get(name) != given.get(name):
+            raise UsageError(
+                f"{owner} observes {name!r} as {wanted.get(name, 'nothing')}, but {other} gives "
+                f"{given.get(name, 'none')}. Check the environment, its arguments and its wrappers."
+            )
+    if not ours.actions.has_space_of(offered.actions):
+        raise UsageError(f"{owner} acts in {ours.actions.summary}, but {other} takes {offered.actions.summary}.")

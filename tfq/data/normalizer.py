@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.observations import Observation
 from tfq.core.rollout import Rollout
 
 Statistics = dict[str, tuple[Any, ...]]
@@ -82,6 +83,12 @@ class ObservationNormalizer:
             moments.add((rows[:, :, -1] if is_stack else rows)[rollout.real])
         self._publish()
 
+    def add(self, batch: Observation) -> None:
+        for name, moments in self.moments.items():
+            rows = batch[name]
+            moments.add(rows[:, -1] if rows.ndim - 1 > moments.mean.ndim else rows)
+        self._publish()
+
     def _publish(self) -> None:
         self.statistics: Statistics = {}
         for name, moments in self.moments.items():
@@ -102,17 +109,23 @@ class ObservationNormalizer:
 class RewardScale:
     """The root mean square of discounted reward sums, which the learner divides rewards by.
 
-    It is never below 1: amplifying would let small penalties drown a sparse reward that has not been found yet.
+    It is never below `least`: amplifying would let small penalties drown a sparse reward that has not been found yet.
     """
 
-    def __init__(self, enabled: bool, gamma: float, n_envs: int) -> None:
-        self._enabled, self._gamma = enabled, gamma
+    def __init__(self, enabled: bool, gamma: float, n_envs: int, least: float = 1.0) -> None:
+        self._enabled, self._gamma, self._least = enabled, gamma, least
         self._sums = np.zeros(n_envs)
         self._squares, self._count = 0.0, 0
 
     @property
     def value(self) -> float:
-        return max(1.0, (self._squares / max(self._count, 1)) ** 0.5)
+        return max(self._least, (self._squares / max(self._count, 1)) ** 0.5) or 1.0
+
+    def add(self, rewards: np.ndarray) -> None:
+        """Single rewards from a log."""
+        if self._enabled:
+            self._squares += float(np.square(rewards, dtype=np.float64).sum())
+            self._count += len(rewards)
 
     def observe(self, rollout: Rollout) -> None:
         if not self._enabled:

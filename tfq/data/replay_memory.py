@@ -33,7 +33,7 @@ class ReplayMemory:
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         self._period = settings.steps_per_block
-        self._step = 0
+        self._step, self._replayed = 0, settings.batch_size
 
     def segment(self, step: int) -> Segment:
         settings = self._settings
@@ -57,10 +57,10 @@ class ReplayMemory:
 
     def draw(self) -> Batch:
         """Its arrays are `[updates, batch_size, ...]`."""
-        updates, size = self._settings.updates_per_block, self._settings.batch_size
+        updates, size = self._settings.updates_per_block, self._replayed
         batch = self.buffer.sample(updates * size, self._beta)
         self._drawn = batch.slot
-        return _for_learner(batch, (updates, size), self.reward_scale.value)
+        return for_learner(batch, (updates, size), self.reward_scale.value)
 
     def feed_back(self, errors: np.ndarray) -> None:
         if self._settings.per_alpha:
@@ -125,10 +125,10 @@ class ReplayMemory:
 def errors_of(buffer: ReplayBuffer, slots: np.ndarray, most: int, reward_scale: float, score: Score) -> np.ndarray:
     """The TD errors of up to `most` stored steps. Fewer are padded, so that one trace serves all."""
     batch = buffer._gather(np.resize(slots, most), np.ones(most, np.float32))
-    return score(_for_learner(batch, (most,), reward_scale))[: len(slots)]
+    return score(for_learner(batch, (most,), reward_scale))[: len(slots)]
 
 
-def _for_learner(batch: Batch, leading: tuple[int, ...], reward_scale: float) -> Batch:
+def for_learner(batch: Batch, leading: tuple[int, ...], reward_scale: float) -> Batch:
     def shaped(array: np.ndarray) -> np.ndarray:
         return array.reshape(leading + array.shape[1:])
 

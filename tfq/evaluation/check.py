@@ -10,40 +10,24 @@ import gymnasium as gym
 import numpy as np
 
 from tfq.algorithms.registry import fitting
+from tfq.config.columns import columns_of
+from tfq.config.values import named_data
 from tfq.core.actions import for_step
-from tfq.core.errors import RunError, UnfitEnvironment
+from tfq.core.errors import RunError, UnfitEnvironment, UsageError
 from tfq.core.observations import MASK, Observation
 from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, has_time_limit
 from tfq.envs.rounding import RoundingWatch
 from tfq.envs.vector import common_spec, further_copy
+from tfq.evaluation.check_data import check_data
+from tfq.evaluation.findings import Findings
 
 _EPISODES = 20
 _SECONDS = 5.0
 _LONGEST_EPISODE = 10_000
 _REPLAYED_STEPS = 200
 _SECONDS_BESIDE_A_COPY = 0.5
-
-
-@dataclass(repr=False)
-class Findings:
-    facts: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)  # training works, with a catch
-    problems: list[str] = field(default_factory=list)
-
-    @property
-    def ok(self) -> bool:
-        return not self.problems
-
-    def __bool__(self) -> bool:
-        """Or `assert tfq.check(env)` could never fail."""
-        return self.ok
-
-    def __repr__(self) -> str:
-        lines = [f"{name:15}{fact}" for name, fact in self.facts.items()]
-        lines += [f"Warning: {each}" for each in self.warnings] + [f"Problem: {each}" for each in self.problems]
-        return "\n".join(lines + ["Ready to train."] * self.ok)
 
 
 @dataclass
@@ -58,10 +42,26 @@ class _Episode:
 
 
 def check(
-    env: EnvSource, *, env_kwargs: Mapping[str, Any] | None = None, wrappers: Sequence[WrapperEntry] | None = None
+    env: EnvSource | None = None,
+    *,
+    data: Any = None,
+    columns: Any = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperEntry] | None = None,
 ) -> Findings:
-    """Finds what is wrong with an environment before training on it."""
-    return check_env(EnvRecipe(env, env_kwargs or {}, wrappers or ()))
+    """Finds what is wrong with an environment, or with `data`, before training. Beside data, `env` gives the spaces."""
+    if env is None and (data is None or env_kwargs or wrappers):
+        raise UsageError("Name an environment" + (", or give data." if data is None else " for its arguments."))
+    recipe = None if env is None else EnvRecipe(env, env_kwargs or {}, wrappers or ())
+    if data is None:
+        if columns is not None or recipe is None:
+            raise UsageError("columns describes a table, so give that with --data.")
+        return check_env(recipe)
+    try:
+        source = data if isinstance(data, str) else named_data(data)
+    except ValueError as error:
+        raise UsageError(f"data {error}.") from None
+    return check_data(source, columns_of(columns), recipe)
 
 
 def check_env(recipe: EnvRecipe) -> Findings:

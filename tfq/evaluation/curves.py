@@ -1,4 +1,4 @@
-"""`curves.png`: return and length for each episode."""
+"""`curves.png`: return and length for each episode, or the scores of a run that learns from a log."""
 
 from pathlib import Path
 
@@ -39,4 +39,28 @@ def draw_curves(episodes: np.ndarray, title: str, path: Path) -> None:
         if not count:
             axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    save_figure(figure, path, "png")
+
+
+def draw_scores(scores: np.ndarray, label: str, exported: int, title: str, path: Path) -> None:
+    """For a run that plays no episodes of its own. `scores` has a row of step and score for each evaluation."""
+    figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
+    figure.suptitle(title, parse_math=False)
+    axes, chosen = figure.subplots(), scores[scores[:, 0] == exported]
+    axes.plot(*scores.T, marker=".", color="#0b3d6b")
+    if len(chosen):
+        axes.scatter(
+            exported,
+            chosen[0, 1],
+            s=120,
+            facecolors="none",
+            edgecolors="#d1495b",
+            linewidths=2,
+            label="exported",
+            zorder=3,
+        )
+        axes.legend(frameon=False)
+    axes.set(xlabel="Updates", ylabel=label)
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    tidy(axes)
     save_figure(figure, path, "png")

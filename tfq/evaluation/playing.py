@@ -1,9 +1,10 @@
 """Playing whole episodes to score a policy."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from tfq.core.errors import UsageError
 from tfq.core.observations import Observation
 from tfq.core.seeding import Stream, episode_seed, generator
-from tfq.core.spec import EnvSpec
+from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.envs import atari
 from tfq.envs.episodes import SUCCESS, info_number
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import has_time_limit
+from tfq.serving.loaded import LoadedPolicy
 from tfq.storage.recipes import played_on
 
 log = logging.getLogger(__name__)
@@ -84,6 +86,34 @@ class Plays(Protocol):
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any: ...
 
 
+class Moment(NamedTuple):
+    """An observation, and what the step that led to it gave."""
+
+    step: int
+    observation: Observation
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: Mapping[str, Any]
+
+
+def moments(
+    act: Callable[[Observation], Any], player: Player, seed: int, cap: int | None, name: str
+) -> Iterator[Moment]:
+    """One episode, from its reset to its final observation."""
+    step, action = 0, None
+    while True:
+        try:
+            moment = Moment(step, *(player.step(action) if step else player.reset(seed)))
+            player.spec.observations.require_finite(moment.observation)
+        except Exception as error:
+            raise blamed(error, f"step {step} of {name}") from error.__cause__
+        yield moment
+        if moment.terminated or moment.truncated or step == cap:
+            return
+        action, step = act(moment.observation), step + 1
+
+
 def play(
     policy: Plays,
     player: Player,
@@ -93,29 +123,22 @@ def play(
     each_step: Callable[[], None] | None = None,
 ) -> Evaluation:
     """One episode after another. Taking the first to finish among several environments would favour short ones."""
+    policy = policy._at(player.spec) if isinstance(policy, LoadedPolicy) else policy
     require_same_spaces(policy._spec, player.spec)
-    cap = max_steps or _default_cap(player.env)
+    cap, act = max_steps or default_cap(player.env), partial(policy._act_on, stochastic=stochastic)
     returns: list[float] = []
     lengths, successes, capped = [], [], 0
     for seed in seeds:
         policy.reset()
-        total, length, action = 0.0, 0, None
-        while True:
-            try:
-                observation, reward, terminated, truncated, info = player.step(action) if length else player.reset(seed)
-                player.spec.observations.require_finite(observation)
-            except Exception as error:
-                raise blamed(error, f"step {length} of evaluation episode {len(returns) + 1}") from error.__cause__
-            total += reward
+        total = 0.0
+        for moment in moments(act, player, seed, cap, f"evaluation episode {len(returns) + 1}"):
+            total += moment.reward
             if each_step:
                 each_step()
-            if terminated or truncated or length == cap:
-                break
-            action, length = policy._act_on(observation, stochastic), length + 1
-        capped += not (terminated or truncated)
+        capped += not (moment.terminated or moment.truncated)
         returns.append(total)
-        lengths.append(length)
-        successes += [info_number(info, SUCCESS)] if SUCCESS in info else []
+        lengths.append(moment.step)
+        successes += [info_number(moment.info, SUCCESS)] if SUCCESS in moment.info else []
     return Evaluation(returns, lengths, capped, float(np.mean(successes)) if successes else None)
 
 
@@ -127,26 +150,7 @@ def warn_of_cap(result: Evaluation, option: str) -> None:
         )
 
 
-def _default_cap(env: gym.Env) -> int | None:
+def default_cap(env: gym.Env) -> int | None:
     if has_time_limit(env):
         return None
     return atari.MAX_GAME_STEPS if hasattr(env.unwrapped, "ale") else DEFAULT_CAP
-
-
-def require_same_spaces(trained: EnvSpec, offered: EnvSpec) -> None:
-    def inputs(spec: EnvSpec) -> dict[str, str]:
-        return {
-            leaf.name: f"{leaf.kind} of shape {list(leaf.shape)}"
-            + (f" with sizes {list(leaf.sizes)} from {list(leaf.starts)}" if leaf.sizes else "")
-            for leaf in spec.observations.leaves
-        }
-
-    wanted, given = inputs(trained), inputs(offered)
-    for name in wanted | given:
-        if wanted.get(name) != given.get(name):
-            raise UsageError(
-                f"The policy observes {name!r} as {wanted.get(name, 'nothing')}, but this environment gives "
-                f"{given.get(name, 'none')}. Check the environment, its arguments and its wrappers."
-            )
-    if not trained.actions.has_space_of(offered.actions):
-        raise UsageError(f"The policy acts in {trained.actions}, but this environment takes {offered.actions}.")

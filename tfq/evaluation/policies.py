@@ -11,13 +11,14 @@ from tfq.core.arguments import Place, path_of, whole
 from tfq.core.errors import UsageError
 from tfq.core.seeding import Stream
 from tfq.envs.player import Player
-from tfq.envs.recipe import EnvSource, WrapperEntry
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.evaluation.baselines import Baseline, Rule, Seated, is_baseline
 from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.playing import Evaluation, Plays, episode_seeds, play, warn_of_cap
 from tfq.evaluation.video import Video
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.sources import load_model
+from tfq.storage.objects import objects_held_by
 from tfq.storage.recipes import evaluation_recipe, stored_name
 
 log = logging.getLogger(__name__)
@@ -72,12 +73,9 @@ def evaluate(
         loaded: Any = policy
         if not isinstance(loaded, LoadedPolicy | LoadedBaseline):
             loaded = stack.enter_context(load(loaded, timeout=timeout))
-        if isinstance(loaded, LoadedPolicy):
-            recipe = named = evaluation_recipe(loaded, env, env_kwargs or {}, wrappers)
-        else:
-            if stochastic:
-                loaded._baseline.require_can_sample()
-            recipe = named = loaded._baseline.recipe(loaded._env if env is None else env, env_kwargs or {}, wrappers)
+        if stochastic and isinstance(loaded, LoadedBaseline):
+            loaded._baseline.require_can_sample()
+        recipe = named = recipe_for(loaded, policy, env, env_kwargs or {}, wrappers)
         if render or video:
             recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
         player = stack.enter_context(closing(Player(recipe, watches=True)))
@@ -88,6 +86,19 @@ def evaluate(
         result = play(plays, player, episode_seeds(seed, Stream.EVALUATION, episodes), max_steps, stochastic, each_step)
     warn_of_cap(result, "--max-steps")
     return replace(result, env=stored_name(named.env), env_kwargs=named.kwargs)
+
+
+def recipe_for(
+    policy: LoadedPolicy | LoadedBaseline,
+    source: Any,
+    env: EnvSource | None,
+    kwargs: Mapping[str, Any],
+    wrappers: Sequence[WrapperEntry] | None,
+) -> EnvRecipe:
+    """If `source` is what `train` returned, it still has the environment and the wrappers that had no name."""
+    if isinstance(policy, LoadedBaseline):
+        return policy._baseline.recipe(policy._env if env is None else env, kwargs, wrappers)
+    return evaluation_recipe(policy, env, kwargs, wrappers, objects_held_by(source))
 
 
 def _record(player: Player, recording: Video) -> None:

@@ -25,7 +25,7 @@ from tfq.training.progress import is_watched
 class Tuning:
     path: Path
     finalists: list[Finalist]  # the winner first
-    # What they were scored on.
+    # What they were scored on, which is empty for held-out episodes.
     env: str
     env_kwargs: Mapping[str, Any]
 
@@ -40,7 +40,8 @@ class Tuning:
             scores = [*map(within, each.scores), *["failed"] * each.failures]
             changes = " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in each.changes.items())
             rows.append([each.trial, within(each.mean), ", ".join(scores), changes or "none"])
-        return f"Played on {played_on(self.env, self.env_kwargs)}\n\n{aligned(rows)}"
+        heading = f"Played on {played_on(self.env, self.env_kwargs)}" if self.env else "Scored on held-out episodes"
+        return f"{heading}\n\n{aligned(rows)}"
 
 
 def tune(
@@ -87,5 +88,7 @@ def search(
     study = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in followed(study.run(), "The same command continues the study.", progress):
         pass
+    if not settings.env:
+        return Tuning(study.out, study.ranking, "", {})
     judged_on = selection_recipe(settings, training_recipe(settings))
     return Tuning(study.out, study.ranking, stored_name(judged_on.env), judged_on.kwargs)

@@ -21,6 +21,7 @@ from tfq.experiments.jobs import Ended, Job, Messages, Pool
 from tfq.experiments.pools import checked_pool
 from tfq.experiments.spaces import Space
 from tfq.experiments.study import RECORD, Study
+from tfq.serving.description import FILE, Description
 from tfq.serving.versions import versions
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import objects_in
@@ -100,8 +101,8 @@ class Search:
                 continue
             job, message = pool.receive()
             each = running[job.name]
-            if isinstance(message, Report) and "eval/mean_reward" in message.scalars and not each.is_pruned:
-                each.scores.append(message.scalars["eval/mean_reward"])
+            if isinstance(message, Report) and message._score is not None and not each.is_pruned:
+                each.scores.append(message._score)
                 is_hopeless = study.is_hopeless(each.trial, message.step, each.scores[-1])
                 if is_hopeless and message.step < message.total_steps:
                     each.is_pruned = True
@@ -154,17 +155,18 @@ class Search:
         write_text(self.out / "best.yaml", to_yaml(changed(self.settings, self.ranking[0].changes)))
 
     def _judged(self, trial: int, changes: dict[str, Any], group: Group, seeds: list[int]) -> Finalist:
-        settings = group.settings()
-        recipe = selection_recipe(settings, training_recipe(settings))
-        episodes = episode_seeds(settings.seed, Stream.RELEASE, _FINAL_EPISODES)
         runs = [
             run
             for seed, run in zip(group.seeds, group.runs, strict=True)
             if seed in seeds and versions(RunFolder(run).export)
         ]
-        return Finalist(
-            trial,
-            changes,
-            [score(run, recipe, episodes, settings.eval_max_steps) for run in runs],
-            len(seeds) - len(runs),
-        )
+        return Finalist(trial, changes, [_final_score(group.settings(), run) for run in runs], len(seeds) - len(runs))
+
+
+def _final_score(settings: Settings, run: Path) -> float:
+    if not settings.env:
+        newest = max(versions(RunFolder(run).export).items())[1]
+        scores = Description.parse((newest / FILE).read_bytes(), str(newest)).scores
+        return scores.get("held_out_gain", -scores["held_out_error"])
+    recipe = selection_recipe(settings, training_recipe(settings))
+    return score(run, recipe, episode_seeds(settings.seed, Stream.RELEASE, _FINAL_EPISODES), settings.eval_max_steps)

@@ -17,12 +17,14 @@ _ROWS, _END = -1, -2
 
 
 def guarded(inputs: Inputs, description: Description) -> Inputs:
-    """The same inputs, usable only after every check has passed. A failed check is an InvalidArgument, so a 400.
+    """The inputs, with indices for categories, usable only after every check has passed.
 
-    Each check covers all inputs at once: TensorFlow takes more than linear time to load a graph with many.
+    A failed check is an InvalidArgument, so a 400. Most cover all inputs at once, since TensorFlow takes more
+    than linear time to load a graph with many.
     """
     checks, shapes = [], {name: shape for name, (shape, _) in description.inputs.items()}
     inputs = after(inputs, [_have_shapes(inputs, shapes)])
+    inputs = indexed(inputs, description)
     if floats := {name: math.prod(shapes[name]) for name, x in inputs.items() if x.dtype.is_floating}:
         checks.append(_all_of(tf.math.is_finite(_joined(inputs, floats)), floats, "holds NaN or infinity"))
     if leaves := [leaf for leaf in description.spec.observations.leaves if leaf.kind != "box"]:
@@ -36,6 +38,27 @@ def guarded(inputs: Inputs, description: Description) -> Inputs:
         components = tf.split(inputs[MASK], description.spec.actions.sizes, 1)
         checks.append(_require([tf.reduce_any(part > 0, 1) for part in components], f"{MASK} allows no action"))
     return after(inputs, checks)
+
+
+def indexed(inputs: Inputs, description: Description) -> Inputs:
+    """By comparing, since a lookup table would be a resource that every loader has to initialise."""
+    result = dict(inputs)
+    for leaf in description.spec.observations.leaves:
+        if leaf.categories:
+            given = tf.reshape(inputs[leaf.name], [-1])
+            matches = given[:, None] == tf.constant(leaf.categories.array, given.dtype)
+            is_known = tf.reduce_any(matches, 1)
+            stranger = tf.strings.reduce_join(_as_text(tf.boolean_mask(given, ~is_known)[:1]))
+            message = tf.strings.join([f"{leaf.name} holds ", stranger, ", which is none of its categories"])
+            codes = tf.reshape(tf.argmax(matches, 1), (-1, *leaf.shape))
+            result |= after({leaf.name: codes}, [_require(is_known, message)])
+    return result
+
+
+def _as_text(values: Array) -> Array:
+    if values.dtype != tf.string:
+        return tf.strings.as_string(values)
+    return tf.strings.unicode_transcode(tf.strings.substr(values, 0, 200), "UTF-8", "UTF-8")
 
 
 def is_finite(x: Array, message: str) -> tf.Operation:

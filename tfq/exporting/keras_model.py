@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 from tfq.core.errors import UsageError
 from tfq.core.observations import STATE
 from tfq.core.rollout import CHOICE
-from tfq.exporting.saved_model import details
+from tfq.exporting.guards import indexed
+from tfq.exporting.saved_model import details, served_action
 from tfq.nn.backend import keras, tf
 from tfq.nn.defaults import default_settings
 from tfq.nn.encoders import users_encoder
@@ -41,18 +42,18 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
     """It takes the export's inputs, and gives `action` and the head's outputs. Values are in the reward's units."""
 
     def features(raw: Arrays) -> Arrays:
-        seen = policy.features(raw, policy.normalizer.statistics)
+        seen = policy.features(indexed(raw, description), policy.normalizer.statistics)
         return seen | ({"state": raw[STATE], "first": first(raw)} if policy.state_size else {})
 
     def first(raw: Arrays) -> Any:
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
 
     def decide(raw: Arrays, outputs: Arrays) -> Arrays:
-        decision = policy.step(raw, raw.get(STATE), first(raw), network=lambda _: outputs)
+        decision = policy.step(indexed(raw, description), raw.get(STATE), first(raw), network=lambda _: outputs)
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
         head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
         shown = {name: rows for name, rows in details(decision, reward_scale).items() if name != CHOICE}
-        return head | shown | {"action": policy.to_env(decision.distribution.greedy())}
+        return head | shown | {"action": served_action(policy, decision.distribution.greedy())}
 
     network = _with_weights(policy)
     taken = {"features", "decision", *(operation.name for operation in network.operations)}

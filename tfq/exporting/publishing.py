@@ -24,6 +24,7 @@ from tfq.nn.encoders import users_encoder
 from tfq.nn.policy import Policy
 from tfq.serving.description import EXAMPLE_REQUEST, FILE, GREEDY, INSPECT, SAMPLE, WARMUP_REQUESTS, Description
 from tfq.serving.session import SessionModel
+from tfq.serving.translating import Model, coded
 from tfq.serving.versions import publish
 
 
@@ -45,7 +46,7 @@ def export(
     description: Description,
     observations: Observation,
     base: Path,
-    gate: Callable[[SessionModel], None] | None = None,
+    gate: Callable[[Model], None] | None = None,
 ) -> Path:
     """`observations` is a batch of real ones. `gate` may raise to keep a verified model from being published."""
     with default_settings():
@@ -69,7 +70,7 @@ def export(
             except TfqError as error:
                 raise RunError(f"The export failed its verification, so nothing was published: {error}") from error
             if gate:
-                gate(model)
+                gate(coded(model))
         with writing(base):
             return publish(staged)
     finally:
@@ -78,9 +79,9 @@ def export(
 
 def _write_assets(folder: Path, description: Description, example: Observation) -> None:
     (folder / FILE).write_text(description.to_text())
-    row = {name: rows[0].tolist() for name, rows in example.items()}
+    typed = description.spoken(example)
+    row = {name: rows.tolist()[0] for name, rows in typed.items()}
     (folder / EXAMPLE_REQUEST).write_text(
         json.dumps({"instances": [row if len(row) > 1 else next(iter(row.values()))]})
     )
-    typed = {name: example[name].astype(dtype) for name, (_, dtype) in description.inputs.items()}
     write_warmup(folder / WARMUP_REQUESTS, (GREEDY, INSPECT, *[SAMPLE] * description.can_sample), typed)

@@ -42,6 +42,11 @@ def details(decision: Decision, reward_scale: float) -> Arrays:
     return shown or {CHOICE: decision.distribution.greedy()}
 
 
+def served_action(policy: Policy, choice: Array) -> Array:
+    action, categories = policy.to_env(choice), policy.spec.actions.categories
+    return tf.gather(tf.constant(categories.array, categories.dtype), action) if categories else action
+
+
 class _Graph:
     def __init__(self, policy: Policy, reward_scale: float, description: Description) -> None:
         self._policy, self._reward_scale, self._description = policy, reward_scale, description
@@ -79,7 +84,7 @@ class _Graph:
         )
 
     def greedy(self, decision: Decision, inputs: Arrays) -> Arrays:
-        return {"action": self._policy.to_env(decision.distribution.greedy())}
+        return {"action": served_action(self._policy, decision.distribution.greedy())}
 
     def sample(self, decision: Decision, inputs: Arrays) -> Arrays:
         choice, log_prob = decision.distribution.sample_with_log_prob(unseeded_noise())
@@ -87,7 +92,7 @@ class _Graph:
             # The caller sees the environment's units, so the density has to be in them too.
             half_range = actions.scaling[1]
             log_prob -= np.log(half_range[half_range > 0]).sum()
-        return {"action": self._policy.to_env(choice), "log_prob": log_prob}
+        return {"action": served_action(self._policy, choice), "log_prob": log_prob}
 
     def inspect(self, decision: Decision, inputs: Arrays) -> Arrays:
         if self._critic:

@@ -16,6 +16,7 @@ from tfq.nn.network import Arrays
 from tfq.nn.policy import Decision, Policy
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.serving.session import SessionModel
+from tfq.serving.translating import coded
 
 _TOLERANCE = 1e-3
 
@@ -34,12 +35,12 @@ def verify(
         inputs = {name: np.concatenate([rows, live.state if name == STATE else rows]) for name, rows in inputs.items()}
         live = policy.assess(inputs)
     state = {} if live.state is None else {STATE: live.state}
-    _compare(INSPECT, model.run(INSPECT, inputs), details(live, reward_scale) | state)
-    served, expected = _greedy(model.run(GREEDY, inputs), policy, live)
+    _compare(INSPECT, coded(model).run(INSPECT, inputs), details(live, reward_scale) | state)
+    served, expected = _greedy(coded(model).run(GREEDY, inputs), policy, live)
     _compare(GREEDY, served, expected | state)
     if policy.can_sample:
         # Once as it is, since the comparison runs a copy of the graph without its random operation.
-        model.run(SAMPLE, inputs)
+        coded(model).run(SAMPLE, inputs)
         served, expected = _sampled(model, inputs, policy, live)
         _compare(SAMPLE, served, expected | state)
 
@@ -67,7 +68,7 @@ def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Dec
     noise, actions = _KnownNoise(), policy.spec.actions
     choice, log_prob = live.distribution.sample_with_log_prob(noise)
     with closing(SessionModel(model.folder, meta_graph=noise.put_into(model.meta_graph))) as pinned:
-        served = pinned.run(SAMPLE, inputs)
+        served = coded(pinned).run(SAMPLE, inputs)
     if not isinstance(actions, DiscreteActions):
         stretch = sum(np.log(half_range) for half_range in actions.scaling[1] if half_range > 0)
         return served, {"action": policy.to_env(choice), "log_prob": log_prob - stretch}

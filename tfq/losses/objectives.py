@@ -10,6 +10,11 @@ def huber(error: Array) -> Array:
     return tf.where(size < 1, 0.5 * tf.square(error), size - 0.5)
 
 
+def expectile_loss(error: Array, level: float) -> Array:
+    """Above a level of 0.5, its minimum leans towards the higher targets (Kostrikov et al. 2022, equation 5)."""
+    return tf.where(error > 0, level, 1 - level) * tf.square(error)
+
+
 def importance_weighted(loss: Array, weight: Array) -> Array:
     assert_shapes_match(1, loss, weight)
     return tf.reduce_mean(weight * loss)

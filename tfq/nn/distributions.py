@@ -54,7 +54,7 @@ class ActionValues(Distribution):
     outputs = ("q_values",)
 
     def __init__(self, q_values: Array, mask: Array | None = None, atoms: Array | None = None) -> None:
-        self.q_values, self.atoms = q_values, atoms
+        self.q_values, self.mask, self.atoms = q_values, mask, atoms
         self._xp = namespace(q_values)
         self._legal_values = q_values if mask is None else self._xp.where(mask > 0, q_values, _ILLEGAL_VALUE)
 
@@ -170,6 +170,7 @@ class SquashedGaussian(Stochastic):
     outputs = ("mean", "log_std")
 
     def __init__(self, mean: Array, log_std: Array) -> None:
+        self.mean, self.log_std = mean, log_std
         self._gaussian = Gaussian(mean, clip(log_std, -20.0, 2.0))
         self._xp = namespace(mean)
 
@@ -190,7 +191,7 @@ class Deterministic(Distribution):
     outputs = ("mean",)
 
     def __init__(self, mean: Array) -> None:
-        self._mean = mean
+        self.mean = mean
 
     def greedy(self) -> Array:
-        return namespace(self._mean).tanh(self._mean)
+        return namespace(self.mean).tanh(self.mean)

@@ -11,7 +11,7 @@ from tfq.nn.body import Body
 from tfq.nn.dense import dense
 from tfq.nn.distributions import ActionValues, Categorical, Deterministic, Distribution, Gaussian, SquashedGaussian
 from tfq.nn.encoders import Symbol
-from tfq.nn.layers import Dueling, Expectation, FromEnvUnits, LearnedConstant
+from tfq.nn.layers import Dueling, Expectation, FromEnvUnits, LearnedConstant, ValueOfChoice
 from tfq.nn.recurrent import RecurrentCore
 
 
@@ -34,6 +34,16 @@ def q_head(body: Body, dueling: bool, atoms: int = 0, support: np.ndarray | None
         x = Dueling(name="dueling")(x)
     outputs = {"q_values": Expectation(support, name="expectation")(x), "atoms": x} if atoms else {"q_values": x}
     return Head(keras.Model(inputs, outputs), ActionValues)
+
+
+def q_ensemble_head(body: Body, members: int) -> Head:
+    """Dueling towers on one encoder. Their values are the `atoms`, and the policy follows their mean."""
+    assert isinstance(body.spec.actions, DiscreteActions)
+    (inputs, encoded), columns = body.encode(), body.spec.actions.sizes[0] + 1
+    each = [dense(body.tower(encoded, "qf", f"q{index + 1}"), columns, f"q{index + 1}") for index in range(members)]
+    x = keras.layers.Concatenate(name="members")(each) if members > 1 else each[0]
+    x = Dueling(name="dueling")(keras.layers.Reshape((members, columns), name="by_member")(x))
+    return Head(keras.Model(inputs, {"q_values": Expectation(None, name="mean")(x), "atoms": x}), ActionValues)
 
 
 def actor_critic_head(
@@ -74,10 +84,29 @@ def actor_head(body: Body, distribution: type[SquashedGaussian | Deterministic])
     return Head(keras.Model(inputs, outputs), distribution)
 
 
-def twin_critic_model(body: Body, critics: int, quantiles: int) -> keras.Model:
+def imitating_head(body: Body) -> Head:
+    """A policy that has a likelihood for any logged action, those on a bound included."""
+    (inputs, encoded), actions = body.encode(), body.spec.actions
+    hidden = body.tower(encoded, "pi")
+    if isinstance(actions, DiscreteActions):
+        return Head(keras.Model(inputs, {"logits": dense(hidden, sum(actions.sizes), "logits")}), Categorical)
+    return Head(keras.Model(inputs, _gaussian(dense(hidden, actions.width, "mean"), actions, -1.0, True)), Gaussian)
+
+
+def value_model(body: Body) -> keras.Model:
     inputs, encoded = body.encode()
-    inputs["choice"] = keras.Input((body.spec.actions.width,), name="choice")
-    x = keras.layers.Concatenate(name="joined")([encoded, inputs["choice"]])
-    values = [dense(body.tower(x, "qf", prefix=name), quantiles, name) for name in ("q1", "q2")[:critics]]
+    return keras.Model(inputs, {"value": dense(body.tower(encoded, "vf"), 1, "value")})
+
+
+def twin_critic_model(body: Body, critics: int, quantiles: int) -> keras.Model:
+    (inputs, encoded), actions, names = body.encode(), body.spec.actions, ("q1", "q2")[:critics]
+    if isinstance(actions, DiscreteActions):
+        choice = inputs["choice"] = keras.Input((actions.width,), dtype="int64", name="choice")
+        terms = [dense(body.tower(encoded, "qf", prefix=name), 1 + sum(actions.sizes), name) for name in names]
+        values = [ValueOfChoice(actions.sizes, f"chosen_{index}")(x, choice) for index, x in enumerate(terms)]
+    else:
+        inputs["choice"] = keras.Input((actions.width,), name="choice")
+        x = keras.layers.Concatenate(name="joined")([encoded, inputs["choice"]])
+        values = [dense(body.tower(x, "qf", prefix=name), quantiles, name) for name in names]
     # A lone critic is its own twin, which leaves every minimum and mean over the two as it is.
     return keras.Model(inputs, {"q1": values[0], "q2": values[-1]})

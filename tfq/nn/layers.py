@@ -53,6 +53,19 @@ class FromEnvUnits(Portable):
         return (x - self._centre) / self._half_range
 
 
+class ValueOfChoice(keras.layers.Layer):
+    """From a state's value, beside one term for each option of each component, to the sum for a discrete choice."""
+
+    def __init__(self, sizes: tuple[int, ...], name: str) -> None:
+        super().__init__(name=name)
+        self._component = np.repeat(np.arange(len(sizes)), sizes)
+        self._option = np.concatenate([np.arange(size) for size in sizes])
+
+    def call(self, x: Array, choice: Array) -> Array:
+        is_chosen = (choice if choice.shape[1] == 1 else tf.gather(choice, self._component, axis=1)) == self._option
+        return x[:, :1] + tf.reduce_sum(tf.where(is_chosen, x[:, 1:], 0.0), 1, keepdims=True)
+
+
 class LearnedConstant(keras.layers.Layer):
     """The same trainable vector for every row."""
 

@@ -32,7 +32,7 @@ class Policy:
         _require_fitting(head, body.spec)
         self.body, self.spec, self.features, self.normalizer = body, body.spec, body.features, body.normalizer
         self.network, self.critic = Network(head.model, head.noisy_std), critic
-        self._distribution, self.can_sample = head.distribution, issubclass(head.distribution, Stochastic)
+        self.kind, self.can_sample = head.distribution, issubclass(head.distribution, Stochastic)
         self.xla = choose_xla(body.wants_xla, self.network.has_convolutions)
         self.outputs = set(head.model.output)
         self.state_size = head.model.output["state"].shape[-1] if "state" in self.outputs else 0
@@ -80,7 +80,7 @@ class Policy:
         return inputs | {"state": state, "first": first} if self.state_size else inputs
 
     def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
-        distribution = self._distribution.of(outputs, observation.get(MASK), self.spec.actions)
+        distribution = self.kind.of(outputs, observation.get(MASK), self.spec.actions)
         return Decision(distribution, outputs["value"][:, 0] if "value" in outputs else None, outputs.get("state"))
 
     def to_env(self, choice: Array) -> Array:

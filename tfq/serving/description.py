@@ -1,11 +1,15 @@
 """`tfq.json`: what a caller has to know of an exported policy."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+import numpy as np
+
 from tfq.config.settings import Settings
 from tfq.config.yaml_text import Document, dump
+from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError
 from tfq.core.files import parse_versioned
 from tfq.core.observations import STATE
@@ -13,7 +17,8 @@ from tfq.core.spec import EnvSpec
 from tfq.core.version import VERSION
 from tfq.envs import atari
 
-FORMAT = 1
+# Only a policy that was learned from a table needs 2, so an earlier release still serves the others.
+FORMAT = 2
 FILE = "assets.extra/tfq.json"
 EXAMPLE_REQUEST = "assets.extra/example_request.json"
 WARMUP_REQUESTS = "assets.extra/tf_serving_warmup_requests"
@@ -45,6 +50,14 @@ class Description:
         inputs = {leaf.name: (leaf.shape, leaf.served_dtype) for leaf in self.spec.observations.leaves}
         return inputs | ({STATE: ((self.state_size,), "float32")} if self.state_size else {})
 
+    def spoken(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """As the export takes them: categories in place of their indices, and each input in its dtype."""
+        values = {leaf.name: leaf.categories.array for leaf in self.spec.observations.leaves if leaf.categories}
+        return {
+            name: values[name][inputs[name]] if name in values else np.asarray(inputs[name], numpy_dtype(dtype))
+            for name, (_, dtype) in self.inputs.items()
+        }
+
     @property
     def frame_stack(self) -> int:
         return max(leaf.frames for leaf in self.spec.observations.leaves)
@@ -64,7 +77,7 @@ class Description:
 
     def to_text(self) -> str:
         content = {
-            "format": FORMAT,
+            "format": FORMAT if self.spec.is_table else 1,
             "tfq": VERSION,
             **{each.name: getattr(self, each.name) for each in fields(self) if each.name != "spec"},
             "inputs": {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()},

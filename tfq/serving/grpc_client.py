@@ -7,6 +7,7 @@ from typing import Any
 import grpc
 import numpy as np
 
+from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError, UsageError
 from tfq.nn.backend import tf
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, Description
@@ -33,7 +34,7 @@ class GrpcModel:
         self.description = Description.parse(tf.make_ndarray(reply.outputs["description"])[0], url)
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        typed = {name: inputs[name].astype(dtype) for name, (_, dtype) in self.description.inputs.items()}
+        typed = {name: inputs[name].astype(numpy_dtype(dtype)) for name, (_, dtype) in self.description.inputs.items()}
         return {name: tf.make_ndarray(tensor) for name, tensor in self._predict(signature, typed).outputs.items()}
 
     def _predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Any:

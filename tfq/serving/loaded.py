@@ -1,24 +1,17 @@
 """A policy to play with, wherever its model runs."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 import numpy as np
 
 from tfq.core.actions import for_step
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK, STATE, Observation
-from tfq.serving.description import GREEDY, INSPECT, SAMPLE, Description
+from tfq.core.spec import EnvSpec
+from tfq.serving.description import GREEDY, INSPECT, SAMPLE
 from tfq.serving.rows import read_rows, read_starts
-
-
-class Model(Protocol):
-    description: Description
-
-    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]: ...
-
-    def close(self) -> None: ...
+from tfq.serving.translating import Bridged, Model
 
 
 class LoadedPolicy:
@@ -48,7 +41,7 @@ class LoadedPolicy:
         if epsilon and self._random.random() < epsilon:
             actions = self._spec.actions
             choice = actions.random_choice(1, stacked[MASK][None] if MASK in stacked else None, self._random)
-            return for_step(actions, actions.to_env(choice, np))[0]
+            return self._for_caller(actions.to_env(choice, np))
         return action
 
     def act_batch(
@@ -71,11 +64,24 @@ class LoadedPolicy:
         rows = len(frames[spec.leaves[0].name])
         starts = read_starts(True if episode_start is None else episode_start, rows)
         if not rows:
-            return np.empty((0, *actions.shape), actions.dtype)
+            return self._as_logged(np.empty((0, *actions.shape), actions.dtype))
         memory = self._memory_for(frames, starts)
         outputs = self._model.run(signature, frames | memory)
         self._remembered = memory | ({STATE: np.asarray(outputs[STATE])} if self._state else {})
-        return np.array(outputs["action"], actions.dtype)
+        return self._as_logged(np.array(outputs["action"], actions.dtype))
+
+    def _as_logged(self, actions: np.ndarray) -> np.ndarray:
+        categories = self._spec.actions.categories
+        return categories.array[actions] if categories else actions
+
+    def _for_caller(self, actions: np.ndarray) -> Any:
+        """The first of a batch."""
+        return self._as_logged(actions).item(0) if self._spec.is_table else for_step(self._spec.actions, actions)[0]
+
+    def _at(self, env: EnvSpec) -> "LoadedPolicy":
+        """One that speaks a table's language needs an interpreter."""
+        frames = self._description.frame_stack
+        return LoadedPolicy(Bridged(self._model, env.with_frames(frames))) if self._spec.is_table else self
 
     def _memory_for(self, frames: Observation, starts: np.ndarray) -> Observation:
         """Each row's frame stacks, with the new frame, and its recurrent state."""
@@ -131,10 +137,13 @@ class LoadedPolicy:
         return SAMPLE if stochastic else GREEDY
 
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
-        outputs = self._run(self._signature(stochastic), stacked)
+        return self._for_caller(self._advance(self._signature(stochastic), stacked)["action"])
+
+    def _advance(self, signature: str, stacked: Observation) -> dict[str, np.ndarray]:
+        outputs = self._run(signature, stacked)
         if self._state:
             self._state = {STATE: outputs[STATE]}
-        return for_step(self._spec.actions, outputs["action"])[0]
+        return outputs
 
     def _run(self, signature: str, stacked: Observation) -> dict[str, np.ndarray]:
         return self._model.run(signature, {name: value[None] for name, value in stacked.items()} | self._state)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import requests
 
+from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError, UsageError
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
 
@@ -50,7 +51,7 @@ class RestModel:
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self._predict(signature, {name: rows.tolist() for name, rows in inputs.items()})
-        action_dtype = self.description.spec.actions.served_dtype
+        action_dtype = numpy_dtype(self.description.spec.actions.served_dtype)
         return {
             name: np.array(rows, action_dtype if name == "action" else np.float32) for name, rows in outputs.items()
         }

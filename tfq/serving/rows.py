@@ -112,7 +112,7 @@ def _converted(leaf: Leaf, column: Any, rows: int) -> np.ndarray:
         given = np.asarray(column)
         # A copy, since a frame stack outlives the call and the caller may rewrite its array.
         batch = given.astype(leaf.dtype)
-        if batch.shape == (rows, *leaf.frame_shape) and _is_sound(leaf, batch, given):
+        if batch.shape == (rows, *leaf.frame_shape) and leaf.holds(given) and not leaf.categories:
             return batch
     # The slow way, which reads every form of a mask, and names the row that is wrong.
     alone, batch = ObservationSpec((leaf,)), np.empty((rows, *leaf.frame_shape), leaf.dtype)
@@ -123,14 +123,6 @@ def _converted(leaf: Leaf, column: Any, rows: int) -> np.ndarray:
             hint = ". For one observation, use act" if (rows,) == leaf.frame_shape[:1] and not index else ""
             raise RunError(f"in row {index}, {error}{hint}") from None
     return batch
-
-
-def _is_sound(leaf: Leaf, batch: np.ndarray, given: np.ndarray) -> bool:
-    if leaf.dtype == "float32":
-        return True
-    if given.dtype != batch.dtype and not (batch == given).all():
-        return False
-    return leaf.kind == "box" or bool(((batch >= leaf.limits[0]) & (batch <= leaf.limits[1])).all())
 
 
 def read_starts(episode_start: Any, rows: int) -> np.ndarray:

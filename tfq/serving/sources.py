@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tfq.core.errors import UsageError, import_extra
 from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.translating import coded
 from tfq.serving.versions import versions
 
 
@@ -13,17 +14,17 @@ def load_model(source: str | Path, timeout: float = 10.0) -> LoadedPolicy:
     if text.startswith(("http://", "https://")):
         from tfq.serving.rest_client import RestModel
 
-        return LoadedPolicy(RestModel(text, timeout))
+        return LoadedPolicy(coded(RestModel(text, timeout)))
     if text.startswith("grpc://"):
         import_extra("tensorflow_serving", "serve", "A grpc:// source")
         from tfq.serving.grpc_client import GrpcModel
 
-        return LoadedPolicy(GrpcModel(text, timeout))
+        return LoadedPolicy(coded(GrpcModel(text, timeout)))
     path = Path(source)
     folder = path if (path / "saved_model.pb").exists() else max(versions(base_of(path)).items())[1]
     from tfq.serving.session import SessionModel
 
-    return LoadedPolicy(SessionModel(folder), path if _is_run(path) else None)
+    return LoadedPolicy(coded(SessionModel(folder)), path if _is_run(path) else None)
 
 
 def _is_run(path: Path) -> bool:

@@ -30,7 +30,7 @@ def write_archive(path: Path, state: dict[str, Any]) -> None:
 
 
 def read_archive(path: Path, only: Collection[str] | None = None) -> dict[str, Any]:
-    """The whole state, or only the named parts of it."""
+    """The whole state, or only the named parts of it. A part of a part is named as in `loop/learner`."""
     with zipfile.ZipFile(path) as archive:
 
         def fetch(value: Any) -> Any:
@@ -49,4 +49,12 @@ def read_archive(path: Path, only: Collection[str] | None = None) -> dict[str, A
                 return array
 
         tree = parse_versioned(archive.read(_TREE), str(path), FORMAT)
-        return {key: fetch(value) for key, value in tree.items() if only is None or key in only}
+        return fetch(tree if only is None else _parts(tree, only))
+
+
+def _parts(tree: dict[str, Any], paths: Collection[str]) -> dict[str, Any]:
+    found = {key: tree[key] for key in paths if key in tree}
+    for outer, _, inner in (path.partition("/") for path in paths if "/" in path):
+        if inner in tree[outer]:
+            found.setdefault(outer, {})[inner] = tree[outer][inner]
+    return found

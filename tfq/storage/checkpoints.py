@@ -17,6 +17,7 @@ KEPT = 2
 # What `config.yaml` may change between two sittings without contradicting the stored state.
 CHANGEABLE = (
     "steps",
+    "data",
     "target_return",
     "max_episodes",
     "eval_freq",

@@ -143,7 +143,8 @@ class RunFolder:
 
 
 def numbered_folder(settings: Settings) -> Path:
-    algo, env = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip("-") for name in (settings.algo, settings.env))
+    subject = settings.subject if settings.subject == settings.env else settings.subject.partition(".")[0]
+    algo, env = (re.sub(r"[^\w.-]+", "-", name.rpartition(":")[2]).strip("-") for name in (settings.algo, subject))
     with writing(Path("runs")):
         Path("runs").mkdir(exist_ok=True)
         for number in itertools.count(1):

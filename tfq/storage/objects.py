@@ -10,7 +10,7 @@ from typing import Any
 
 from tfq.algorithms.resolve import read_stored, stored_values
 from tfq.config.settings import Settings
-from tfq.config.values import named_encoder, schedule_of, wrapper_list
+from tfq.config.values import named_data, named_encoder, named_source, schedule_of, wrapper_list
 from tfq.core.errors import UsageError
 from tfq.core.naming import Named, is_placeholder, is_users_code, named, target_of
 from tfq.core.snapshots import Sealed
@@ -54,8 +54,8 @@ def _is_missing(text: Any) -> bool:
 
 
 def require_objects(settings: Settings, function: str, keys: Collection[str] | None = None) -> None:
-    """`function` is the one that takes them, such as `tfq.resume`."""
-    if missing := [key for key in missing_keys(settings) if keys is None or key in keys]:
+    """`function` is the one that takes them, such as `tfq.resume`. `init` is only needed up to the first step."""
+    if missing := [key for key in missing_keys(settings) if (key != "init" if keys is None else key in keys)]:
         raise _not_given({key: _texts(settings, key) for key in missing}, function)
 
 
@@ -100,7 +100,7 @@ def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Map
 
 def with_objects(settings: Settings, **objects: Any) -> Settings:
     """Stored settings with their objects back. The text stays, so the run's checkpoints still agree with it."""
-    keys = [*FOR_THE_POLICY, *_ENVS, "wrappers", *settings.schedules()]
+    keys = [*FOR_THE_POLICY, *_ENVS, "wrappers", "data", "init", *settings.schedules()]
     changes: dict[str, Any] = {}
     for key, value in objects.items():
         if key not in keys:
@@ -116,6 +116,14 @@ def with_objects(settings: Settings, **objects: Any) -> Settings:
 
 
 def _again(key: str, stored: Any, value: Any) -> Any:
+    if key in ("data", "init") and stored is None:
+        raise ValueError("was not set for this run")
+    if key == "data":
+        # Its fingerprint tells whether it is the same.
+        return named_data(value)
+    if key == "init":
+        given = named_source(value)
+        return Named(stored, target_of(given)) if is_placeholder(stored) else _in_place_of(key, stored, given)
     if key != "wrappers":
         naming = {"algo": named, "encoder": named_encoder} | dict.fromkeys(_ENVS, named_env)
         return _in_place_of(key, stored, naming.get(key, schedule_of)(value))

@@ -34,9 +34,15 @@ def played_on(env: EnvSource, kwargs: Mapping[str, Any]) -> str:
 
 def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvRecipe:
     if env is None:
+        _require_named(settings.env)
         require_objects(settings, "this function", ["env"])
     source = settings.env if env is None else env
     return EnvRecipe(source, settings.env_kwargs, settings.wrappers, settings.frame_stack, settings.atari)
+
+
+def _require_named(env: str) -> None:
+    if not env:
+        raise UsageError("This policy was learned from a log, so name an environment with --env, or env= in Python.")
 
 
 def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
@@ -51,12 +57,19 @@ def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
 
 
 def evaluation_recipe(
-    policy: LoadedPolicy, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
+    policy: LoadedPolicy,
+    env: EnvSource | None,
+    kwargs: Mapping[str, Any],
+    wrappers: Sequence[WrapperEntry] | None,
+    at_hand: Mapping[str, Any],
 ) -> EnvRecipe:
     """A run's `config.yaml` is the user's own and may import. A model may come from anyone, so it never does."""
     told = policy._description
     if policy._run_folder:
-        return given_recipe(RunFolder(policy._run_folder).env_settings(), env, kwargs, wrappers)
+        held = {key: at_hand[key] for key in ("env", "wrappers") if key in at_hand and env is None}
+        return given_recipe(RunFolder(policy._run_folder).env_settings().model_copy(update=held), env, kwargs, wrappers)
+    if env is None:
+        _require_named(told.env)
     if env is None and is_placeholder(told.env):
         raise UsageError(f"This policy was trained on {told.env}, which has no importable name. Pass it as env.")
     never = "A model's own metadata never causes an import, so name"

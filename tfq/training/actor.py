@@ -18,10 +18,9 @@ from tfq.nn.policy import Policy
 class Actor:
     def __init__(self, policy: Policy, settings: Settings) -> None:
         algorithm, self._policy, self._n_envs = find(settings.algo), policy, settings.n_envs
-        self.explore, self._warm_up = (
-            algorithm.explorer(settings, policy.spec),
-            algorithm.warm_up(settings, policy.spec),
-        )
+        self.explore = algorithm.explorer(settings, policy.spec)
+        # A policy that is given plays better than chance.
+        self._warm_up = None if settings.init else algorithm.warm_up(settings, policy.spec)
         if type(self.explore) is Explorer and not policy.can_sample:
             raise UsageError(f"The head of {settings.algo} cannot be sampled, so it needs a method explorer.")
         self._random = generator(settings.seed, Stream.ACTING)

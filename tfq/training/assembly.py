@@ -1,5 +1,6 @@
 """Putting a run's loop together on its environments, new or from its checkpoint."""
 
+import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
@@ -7,28 +8,29 @@ from typing import Any
 from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
-from tfq.core.spec import EnvSpec
+from tfq.core.spec import EnvSpec, require_same_spaces
+from tfq.data.log_memory import LogMemory, MixedMemory
 from tfq.envs.transforms import Transform
-from tfq.evaluation.playing import require_same_spaces
 from tfq.exporting.publishing import require_exportable
 from tfq.nn.features import Features
 from tfq.storage.checkpoints import load_checkpoint, set_aside_later_checkpoints
 from tfq.storage.folder import RunFolder
 from tfq.training.cluster.connection import Cluster
 from tfq.training.cluster.ray_source import RaySource
-from tfq.training.environments import Environments
 from tfq.training.footprint import require_memory
+from tfq.training.inputs import Inputs
 from tfq.training.loop import Loop
 from tfq.training.machine import fitted_machine, keep_freed_memory
 from tfq.training.migration import migrate
 from tfq.training.moves import leave_behind
-from tfq.training.source import LocalSource, Source
+from tfq.training.source import LocalSource, NoSource, Source
+from tfq.training.warm_start import warm_start
 
 
 def assemble(
     settings: Settings,
     folder: RunFolder,
-    environments: Environments,
+    inputs: Inputs,
     transforms: Sequence[Transform],
     cluster: Cluster | None,
     resources: ExitStack,
@@ -37,25 +39,40 @@ def assemble(
 
     With a cluster, its actors collect, and the environments here only show the spaces and evaluate.
     """
-    envs = environments.envs
+    environments, parent = inputs.environments, inputs.parent
 
     def make_source(loop: Loop) -> Source:
+        # Before the first reset, since cloning plays in the same environment.
+        if isinstance(loop.memory, LogMemory | MixedMemory) and not state:
+            loop.memory.logged.show_to(loop.policy.normalizer)
+        if parent and not state:
+            folder.update_status(parent=warm_start(settings, parent, loop, environments))
+        if isinstance(loop.memory, LogMemory):
+            return NoSource(loop.memory.logged)
+        assert environments
         if cluster:
-            return RaySource(settings, loop, environments.recipe, envs, cluster)
-        return LocalSource(settings, loop.policy, envs)
+            return RaySource(settings, loop, environments.recipe, environments.envs, cluster)
+        return LocalSource(settings, loop.policy, environments.envs)
 
-    features = Features(envs.spec.observations, settings)
+    features = Features(inputs.spec.observations, settings)
     features.warn_of_idle(settings)
-    require_memory(find(settings.algo), settings, envs.spec, features)
+    require_memory(find(settings.algo), settings, inputs.spec, features)
     state = load_checkpoint(folder, settings) or {}
-    spec = EnvSpec.from_json(state["spec"]) if state else envs.spec
-    if not spec.has_spaces_of(envs.spec):
+    if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
+        raise UsageError(
+            f"{settings.data} has changed since this run was saved, so it cannot go on. Give the old data with --data, "
+            f"or learn on from the new with: tfq train --init {shlex.quote(str(folder.path))}"
+        )
+    # A stored policy keeps the mapping of actions that it was trained with.
+    stored = state or (parent and parent.state)
+    spec = EnvSpec.from_json(stored["spec"]) if stored else inputs.spec
+    if not spec.has_spaces_of(inputs.spec):
         raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
-    if environments.judge:
-        require_same_spaces(spec, environments.judge.spec)
+    if environments and environments.judge:
+        require_same_spaces(environments.envs.spec, environments.judge.spec)
     threads = resources.enter_context(fitted_machine(settings, features.has_images, folder.status().get("threads")))
-    resources.callback(environments.close)
-    loop = Loop(settings, spec, make_source, transforms)
+    resources.callback(inputs.close)
+    loop = Loop(settings, spec, make_source, transforms, inputs.log)
     resources.callback(loop.source.close)
     first = loop.source.playing_observation()
     assert first

@@ -4,10 +4,13 @@ import logging
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
+
+from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError
 from tfq.core.naming import is_users_code
-from tfq.evaluation.curves import draw_curves
+from tfq.evaluation.curves import draw_curves, draw_scores
 from tfq.serving.description import FILE, Description
 from tfq.serving.versions import versions
 from tfq.storage.folder import RunFolder
@@ -34,10 +37,25 @@ def leave_results(settings: Settings, folder: RunFolder, state: dict[str, Any]) 
     if not _is_exported(folder, state["step"]):
         export_state(settings, state, folder.export)
     try:
-        draw_curves(read_monitor(folder.monitor).rows, title_of(settings.algo, settings.env), folder.curves)
+        title, selection = title_of(settings.algo, settings.subject), state["selection"]
+        if not isinstance(settings, LogSettings):
+            draw_curves(read_monitor(folder.monitor).rows, title, folder.curves)
+        elif settings.eval_freq and selection["history"]:
+            label = f"Return on {settings.env}" if settings.env else "Error on held-out steps"
+            draw_scores(np.array(selection["history"]), label, selection["best"]["step"], title, folder.curves)
     # Whatever is wrong with a log or a picture, the run has its export.
     except Exception as error:
         log.warning(f"{folder.curves} was not drawn: {error}")
+
+
+def warn_if_below_parent(folder: RunFolder, best_return: float | None) -> None:
+    """Only a clone can be: weights that were taken compete as they are."""
+    parent = folder.status().get("parent", {})
+    if best_return is not None and best_return < parent.get("mean_return", best_return):
+        log.warning(
+            f"The export's evaluation return, {best_return:.6g}, is below that of {parent['source']}, "
+            f"{parent['mean_return']:.6g}. Train for longer, or raise clone_steps or net_arch."
+        )
 
 
 def title_of(algo: str, env: str) -> str:

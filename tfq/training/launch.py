@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfq.algorithms.registry import require_fit
 from tfq.algorithms.resolve import changed, resolve
+from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.naming import Named, is_placeholder, named, target_of
@@ -23,6 +23,7 @@ from tfq.storage.objects import objects_in, require_objects, require_sendable, r
 from tfq.storage.recipes import training_recipe
 from tfq.training.cluster.connection import Cluster
 from tfq.training.environments import Environments
+from tfq.training.inputs import Inputs
 from tfq.training.moves import renamed
 from tfq.training.schedules import with_schedules_tried
 
@@ -95,6 +96,10 @@ def reopen(
     folder.status()
     stored = restored(folder.config, "tfq.resume", given or {}, at_hand or {})
     env = None if env is None else named_env(env)
+    if env is not None and not stored.env:
+        raise UsageError(
+            "This run is judged on held-out episodes. To be judged by playing, start a new one with --init."
+        )
     if is_placeholder(env) and is_placeholder(stored.env):
         stored, env = with_objects(stored, env=env), None
     folder.lock()
@@ -151,11 +156,14 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
 def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
-    recipe, n_envs = training_recipe(with_schedules_tried(settings)), min(settings.n_envs, 2)
-    kind = automatic_kind(recipe, n_envs) if settings.vec_env == "auto" else settings.vec_env
-    with closing(Environments(settings, recipe, n_envs, kind, is_new)) as environments:
-        if is_new:
-            require_fit(settings.algo, environments.envs.spec)
+    settings, n_envs = with_schedules_tried(settings), min(settings.n_envs, 2)
+    Inputs(settings, n_envs, _kind_of_envs(settings, n_envs), is_new).close()
+
+
+def _kind_of_envs(settings: Settings, n_envs: int) -> str:
+    if isinstance(settings, LogSettings):
+        return "sync"
+    return automatic_kind(training_recipe(settings), n_envs) if settings.vec_env == "auto" else settings.vec_env
 
 
 def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
@@ -170,24 +178,24 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     require_objects(settings, "tfq.resume")
     if ray:
         require_sendable(objects_in(settings))
-    settings, recipe = with_schedules_tried(settings), training_recipe(settings)
-    kind: str = settings.vec_env
-    if kind == "auto":
-        # What `auto` means depends on the free cores, and a run must go on as it began.
-        kind = folder.status().get("vec_env") or automatic_kind(recipe, settings.n_envs)
+    if transforms and settings.data:
+        raise UsageError(
+            "transforms do not reach logged steps, so they cannot be combined with data. Change the table."
+        )
+    settings = with_schedules_tried(settings)
+    # What `auto` means depends on the free cores, and a run must go on as it began.
+    kind = (settings.vec_env == "auto" and folder.status().get("vec_env")) or _kind_of_envs(settings, settings.n_envs)
     folder.update_status(vec_env=kind)
     is_new = folder.status().get("checkpoint_step") is None
     if ray and settings.n_envs > 1:
         # Nothing but its rollouts comes back from an actor, so copies like its own are tried here.
-        Environments(settings, recipe, 2, kind, is_new).close()
-    environments = Environments(settings, recipe, *((1, "sync") if ray else (settings.n_envs, kind)), is_new)
+        Environments(settings, training_recipe(settings), 2, kind, is_new).close()
+    inputs = Inputs(settings, *((1, "sync") if ray else (settings.n_envs, kind)), is_new)
     try:
-        if is_new:
-            require_fit(settings.algo, environments.envs.spec)
         cluster = Cluster(ray, settings) if ray else None
         from tfq.training.training import Training
 
-        return Training(settings, folder, environments, transforms, cluster)
+        return Training(settings, folder, inputs, transforms, cluster)
     except BaseException:
-        environments.close()
+        inputs.close()
         raise

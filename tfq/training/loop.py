@@ -14,6 +14,7 @@ from tfq.core.errors import RunError
 from tfq.core.observations import is_finite
 from tfq.core.rollout import Episode, Rollout
 from tfq.core.spec import EnvSpec
+from tfq.data.logs.log import Log
 from tfq.envs.transforms import Transform
 from tfq.training.priorities import Scorer
 from tfq.training.source import Source
@@ -37,10 +38,14 @@ class Loop:
         spec: EnvSpec,
         make_source: Callable[["Loop"], Source],
         transforms: Sequence[Transform] = (),
+        log: Log | None = None,
     ) -> None:
-        self._transforms = transforms
+        self._transforms, algorithm = transforms, find(settings.algo)
         self.learner = make_learner(settings, spec)
-        self.policy, self.memory = self.learner.policy, find(settings.algo).memory(settings, spec)
+        self.policy = self.learner.policy
+        self.memory = algorithm.memory_with(settings, spec, log) if log else algorithm.memory(settings, spec)
+        self._held_until = settings.held_until if self.learner.is_held else -1
+        self._fingerprint = log and log.fingerprint
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
         self.source = make_source(self)
 
@@ -74,7 +79,8 @@ class Loop:
             self._require_finite(learned)
             resumed = perf_counter()
             self.memory.feed_back(learned.errors)
-        if not was_blank:
+        # New statistics would move a policy that is being held.
+        if not was_blank and self.step > self._held_until:
             normalizer.observe(played)
         self.updater.seconds["memory"] += perf_counter() - resumed
         return blocks
@@ -105,6 +111,7 @@ class Loop:
             "updates": self.updater.updates,
             "memory": self.memory.state(),
             "reward_scale": self.memory.reward_scale.state(),
+            "data": self._fingerprint,
             **self.source.state(),
         }
 

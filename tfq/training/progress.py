@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
-from tfq.training.report import Report
+from tfq.training.report import HELD_OUT_ERROR, MEAN_REWARD, Report
 
 _SECONDS_BETWEEN_LINES = 5
 _SECONDS_BETWEEN_FRAMES = 0.25
@@ -70,7 +70,7 @@ class _Run:
         recent.append(report)
         steps, seconds = report.step - recent[0].step, report.seconds - recent[0].seconds
         speed = steps / seconds if steps > 0 < seconds else latest.get("time/fps")
-        scores = {"return": "rollout/ep_rew_mean", "eval": "eval/mean_reward"}
+        scores = {"return": "rollout/ep_rew_mean", "eval": MEAN_REWARD, "held-out error": HELD_OUT_ERROR}
         shown = [f"{name} {_short(latest[tag])}" for name, tag in scores.items() if tag in latest]
         if speed:
             left = timedelta(seconds=round(max(0, report.total_steps - report.step) / speed))

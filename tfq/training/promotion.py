@@ -13,7 +13,8 @@ from tfq.core.seeding import Stream
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvSource
 from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
-from tfq.serving.loaded import LoadedPolicy, Model
+from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.translating import Model
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import FOR_THE_POLICY, objects_held_by, require_objects, restored

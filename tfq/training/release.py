@@ -40,5 +40,6 @@ def export_state(
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
         scores |= {"selection_env": snapshot["played_on"]} if "played_on" in snapshot else {}
+    scores |= {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()}
     description = Description.of(settings, policy, scores)
     return export(policy, snapshot["reward_scale"], description, state["observations"], base, gate)

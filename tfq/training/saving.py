@@ -18,6 +18,9 @@ class Saver(Listener):
     def __init__(self, settings: Settings, folder: RunFolder, loop: Loop, others: Sequence[Listener]) -> None:
         self._settings, self._folder, self._loop, self._others = settings, folder, loop, others
         self._saved_at, self._save_by = loop.step, time.monotonic() + _SECONDS_BETWEEN_SAVES
+        if settings.init and folder.status()["checkpoint_step"] is None:
+            # At once, so that the run no longer depends on what it started from.
+            self._saved_at = -1
 
     def before_round(self) -> None:
         every, step = self._settings.checkpoint_freq, self._loop.step

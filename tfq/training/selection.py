@@ -11,19 +11,19 @@ from tfq.core.seeding import Stream
 from tfq.evaluation.playing import Evaluation, episode_seeds, play, warn_of_cap
 from tfq.serving.loaded import LoadedPolicy
 from tfq.storage.recipes import played_on
+from tfq.training.choosing import Chooser
 from tfq.training.environments import Environments
-from tfq.training.listener import Listener
 from tfq.training.live import LiveModel
 from tfq.training.logbook import Logbook
 from tfq.training.loop import Loop
-from tfq.training.report import Report
+from tfq.training.report import MEAN_REWARD, Report
 from tfq.training.signals import HeldSignals, SignalReceived
 from tfq.training.source import LocalSource
 
 log = logging.getLogger(__name__)
 
 
-class Selection(Listener):
+class Selection(Chooser):
     def __init__(
         self,
         settings: Settings,
@@ -34,25 +34,15 @@ class Selection(Listener):
         save: Callable[[], Any],
         state: dict[str, Any] | None,
     ) -> None:
-        self._settings, self._player, self._loop = settings, environments.judge, loop
+        super().__init__(settings, loop, state)
+        self._player = environments.judge
         self._logbook, self._signals, self._save = logbook, signals, save
         self._disturbs = environments.is_disturbed_by_judge
         self._played_on = played_on(environments.judged_on.env, environments.judged_on.kwargs)
-        self._policy = LoadedPolicy(LiveModel(settings, loop))
+        self._policy = LoadedPolicy(LiveModel(settings, loop))._at(environments.envs.spec)
         # The same episodes each time, so that two policies' scores differ by the policies alone.
         self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
-        state = state or {"step": 0, "latest": None, "best": None}
-        self._step: int = state["step"]
-        self.latest: float | None = state["latest"]
-        self.best: dict[str, Any] | None = state["best"]
         self._is_best_confirmed = self._has_warned = False
-
-    def between_segments(self) -> Report | None:
-        every = self._settings.eval_freq
-        return self._report() if every and self._loop.step // every > self._step // every else None
-
-    def at_end(self) -> Report | None:
-        return self._report() if self._settings.eval_freq and self._loop.step > self._step else None
 
     def _report(self) -> Report:
         try:
@@ -77,12 +67,13 @@ class Selection(Listener):
             warn_of_cap(result, "eval_max_steps")
         if self.best and result.mean_return < self.best["mean_return"] and not self._is_best_confirmed:
             self._score_again(self.best)
-        self._step, self.latest, self._is_best_confirmed = self._loop.step, result.mean_return, True
+        self.latest, self._is_best_confirmed = result.mean_return, True
+        self._note(self.latest)
         # A tie goes to the later policy, which has learned from more.
         if self.best is None or self.latest >= self.best["mean_return"]:
             self.best = self._loop.snapshot() | {"mean_return": self.latest, "episodes": len(self._seeds)}
         self.best["played_on"] = self._played_on
-        scalars = {"eval/mean_reward": result.mean_return, "eval/mean_ep_length": result.mean_length}
+        scalars = {MEAN_REWARD: result.mean_return, "eval/mean_ep_length": result.mean_length}
         return scalars if result.success_rate is None else scalars | {"eval/success_rate": result.success_rate}
 
     def _play(self) -> Evaluation:
@@ -105,6 +96,3 @@ class Selection(Listener):
                 f"{score:.6g}, so the environment has changed or ignores its seed. The new score counts."
             )
         best["mean_return"] = score
-
-    def state(self) -> dict[str, Any]:
-        return {"selection": {"step": self._step, "latest": self.latest, "best": self.best}}

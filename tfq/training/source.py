@@ -3,10 +3,13 @@
 import math
 from typing import Any, Protocol
 
+import numpy as np
+
 from tfq.config.settings import Settings
 from tfq.core.observations import Observation
 from tfq.core.rollout import Episode, Rollout
 from tfq.data.memory import Segment
+from tfq.data.transitions import Transitions
 from tfq.envs.collector import Collector
 from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
 from tfq.envs.vector import Envs
@@ -87,3 +90,43 @@ class LocalSource:
 
     def close(self) -> None:
         self.collector.close()
+
+
+class NoSource:
+    """For learning from a log. Its segments are empty, and its steps count the updates."""
+
+    is_between_segments = True
+
+    def __init__(self, logged: Transitions) -> None:
+        self.step, self._logged = 0, logged
+        observation, nothing = logged.observe(logged.rows[:0]), np.zeros((0, 0), bool)
+        self._empty = Rollout(
+            {name: rows[None] for name, rows in observation.items()}, nothing, nothing, nothing, nothing, nothing
+        )
+
+    def collect(self, segment: Segment, seconds: float) -> Rollout:
+        assert segment.until_step
+        self.step = segment.until_step
+        return self._empty
+
+    def pop_episodes(self) -> list[Episode]:
+        return []
+
+    def playing_observation(self) -> Observation:
+        row = np.random.default_rng(self.step).choice(self._logged.rows, 1)
+        return {name: rows[0] for name, rows in self._logged.observe(row).items()}
+
+    def pop_seconds(self) -> dict[str, float]:
+        return {}
+
+    def summaries(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> dict[str, Any]:
+        return {"step": self.step}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.step = state["step"]
+
+    def close(self) -> None:
+        """It holds nothing open."""

@@ -6,18 +6,22 @@ from contextlib import ExitStack, closing, suppress
 from typing import Any, Self
 
 from tfq.algorithms.resolve import changed
+from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import Interrupted, RunError, UsageError
 from tfq.envs.transforms import Transform
 from tfq.serving.loaded import LoadedPolicy
 from tfq.storage.folder import RunFolder
 from tfq.training.assembly import assemble
+from tfq.training.choosing import Chooser
 from tfq.training.cluster.connection import Cluster
-from tfq.training.ending import leave_results, stop_reason
-from tfq.training.environments import Environments
+from tfq.training.ending import leave_results, stop_reason, warn_if_below_parent
 from tfq.training.examples import Examples
+from tfq.training.held_out import HeldOutSelection
+from tfq.training.inputs import Inputs
 from tfq.training.live import GuardedLiveModel
 from tfq.training.logbook import Logbook
+from tfq.training.loop import Loop
 from tfq.training.report import Report
 from tfq.training.saving import Saver
 from tfq.training.schedules import with_schedules_tried
@@ -33,20 +37,18 @@ class Training:
         self,
         settings: Settings,
         folder: RunFolder,
-        environments: Environments,
+        inputs: Inputs,
         transforms: Sequence[Transform],
         cluster: Cluster | None,
     ) -> None:
-        self._settings, self._folder, self._environments = settings, folder, environments
+        self._settings, self._folder, self._environments = settings, folder, inputs.environments
         self._signals = HeldSignals()
         with ExitStack() as resources:
             # Signals are held from the end of the start, but until everything else is closed.
             held = resources.enter_context(ExitStack())
-            loop, state, threads = assemble(settings, folder, environments, transforms, cluster, resources)
+            loop, state, threads = assemble(settings, folder, inputs, transforms, cluster, resources)
             logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
-            selection = Selection(
-                settings, environments, loop, logbook, self._signals, self._save, state.get("selection")
-            )
+            selection = self._chooser(loop, logbook, state.get("selection"))
             listeners = [selection, Examples(loop.source, logbook, state.get("observations")), logbook]
             self._saver = Saver(settings, folder, loop, listeners)
             folder.update_status(status="running", threads=threads)
@@ -59,6 +61,12 @@ class Training:
         """Plays the live weights, as `tfq.load` plays an export."""
         self._is_open = True
         self._reports = self._train()
+
+    def _chooser(self, loop: Loop, logbook: Logbook, state: dict[str, Any] | None) -> Chooser:
+        if self._environments:
+            return Selection(self._settings, self._environments, loop, logbook, self._signals, self._save, state)
+        assert isinstance(self._settings, LogSettings)
+        return HeldOutSelection(self._settings, loop, logbook, state)
 
     def _train(self) -> Iterator[Report]:
         rounds = self._loop.rounds(self._signals.in_environment)
@@ -124,10 +132,11 @@ class Training:
         try:
             leave_results(settings, folder, self._save())
             best = self._selection.best if settings.eval_freq else None
+            warn_if_below_parent(folder, best_return := best.get("mean_return") if best else None)
             folder.update_status(
                 steps=self._loop.step,
                 episodes=self._logbook.episodes,
-                best_return=best and best["mean_return"],
+                best_return=best_return,
                 stopped_by=self._stop_reason() or "caller",
             )
             status = "finished"

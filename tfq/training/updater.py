@@ -1,5 +1,6 @@
 """Turns a learner's single update into one compiled call for a whole block of them."""
 
+from contextlib import nullcontext
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from tfq.data.normalizer import Statistics
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.compiling import unfused
+from tfq.training.holding import Hold
 from tfq.training.pipeline import Pipeline
 from tfq.training.repeatable import require_repeatable
 
@@ -42,6 +44,7 @@ class Updater:
         self.variables, self.updates = Variables(learner), 0
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
+        self._around_update: Any = Hold(learner).around_update if Hold.suits(learner) else nullcontext
         schedules = {key: getattr(settings, key) for key in settings.schedules()}
         # The rate is always an argument, since it may be set while the run goes on.
         self._fixed = {
@@ -85,7 +88,8 @@ class Updater:
 
         def update(k: Array) -> Array:
             """All of an update's results go in one row, so that the loop carries a single tensor."""
-            done = learner.update(batches.at(k), clock._replace(updates=clock.updates + tf.cast(k, tf.int64)))
+            with self._around_update(clock):
+                done = learner.update(batches.at(k), clock._replace(updates=clock.updates + tf.cast(k, tf.int64)))
             values = {name: value * block.reward_scale for name, value in done.values.items()}
             metrics = _scalars({**done.metrics, **values, **batches.metrics})
             self._names = list(metrics)

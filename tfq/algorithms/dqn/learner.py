@@ -7,6 +7,7 @@ from tfq.algorithms.learner import Clock, Learner, Minibatches, Update, when
 from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch
 from tfq.losses.distributional import categorical_error, quantile_error
+from tfq.losses.imitation import conservative_gap
 from tfq.losses.objectives import huber, importance_weighted
 from tfq.losses.returns import q_learning_error
 from tfq.nn.arrays import Array
@@ -16,6 +17,9 @@ from tfq.nn.heads import q_head
 from tfq.nn.network import Arrays, Network
 from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
+
+# In scaled rewards.
+_MARGIN = 0.02
 
 
 class DQNLearner(Learner):
@@ -33,6 +37,7 @@ class DQNLearner(Learner):
         self.policy = Policy(self.body, head._replace(noisy_std=settings.noisy * settings.noisy_std))
         self.online, self.target = self.policy.network, self.policy.network.clone()
         self.optimizer = Adam(self.online.weights, settings.max_grad_norm, settings.adam_epsilon)
+        self.start = self.online.clone() if self.is_held else None
         self.syncs = tf.Variable(0, dtype=tf.int64)
 
     def prepare(self, drawn: Batch, clock: Clock) -> Minibatches:
@@ -46,10 +51,12 @@ class DQNLearner(Learner):
 
     def update(self, batch: Batch, clock: Clock) -> Update:
         with tf.GradientTape() as tape:
-            losses, errors, q_values = self._assess(batch)
+            losses, errors, values = self._assess(batch)
+            if self.start:
+                losses += (1 - self.freedom(clock)) * self._departure(self.start, batch, values)
             loss = importance_weighted(losses, batch.weight)
         self.optimizer.step(tape.gradient(loss, self.online.weights), clock.learning_rate)
-        return Update({"loss": loss}, errors, values={"q_mean": tf.reduce_mean(tf.reduce_max(q_values, 1))})
+        return Update({"loss": loss}, errors, values={"q_mean": tf.reduce_mean(tf.reduce_max(values.q_values, 1))})
 
     def td_errors(self, batch: Batch) -> Array:
         return self._assess(batch)[1]
@@ -58,7 +65,12 @@ class DQNLearner(Learner):
         """For each sample, of its target minus its Q-value."""
         return huber(error) if self.settings.loss == "huber" else error**2
 
-    def _assess(self, batch: Batch) -> tuple[Array, Array, Array]:
+    def _departure(self, start: Network, batch: Batch, values: ActionValues) -> Array:
+        """Keeps the starting policy's action on top while the values settle (after Hester et al. 2018)."""
+        choice = self.policy.step(batch.observation, network=start).distribution.greedy()
+        return conservative_gap(values, choice, _MARGIN)
+
+    def _assess(self, batch: Batch) -> tuple[Array, Array, ActionValues]:
         """Each sample's loss, its error for the priorities, and its Q-values."""
         settings = self.settings
         values_t = self._values(self.online, batch.observation, draw=0)
@@ -72,7 +84,7 @@ class DQNLearner(Learner):
         else:
             errors = q_learning_error(values_t.q_values, *step, target_tp1.q_values, selector_tp1)
             losses = self.value_loss(errors)
-        return losses, errors, values_t.q_values
+        return losses, errors, values_t
 
     def _values(self, network: Network, observation: Arrays, draw: int) -> ActionValues:
         size = network.noise.size

@@ -38,8 +38,8 @@ class DQNSettings(ReplaySettings):
     adam_epsilon: Positive = 1e-8
     noisy: bool = False
     noisy_std: Positive = 0.5
-    exploration_initial_eps: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 1.0)
     exploration_final_eps: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 0.05)
+    exploration_initial_eps: Fraction = Field(default_factory=lambda given: _first_epsilon(given))
     exploration_fraction: Fraction = 0.2
     actor_epsilon: Fraction = Field(default_factory=lambda given: 0.0 if given["noisy"] else 0.4)
     distributional: Annotated[Literal["none", "categorical", "quantile"], Word] = "none"
@@ -78,6 +78,11 @@ class DQNSettings(ReplaySettings):
     def for_actor(self, place: float) -> dict[str, Any]:
         epsilon = self.actor_epsilon ** (1 + 7 * place)
         return {"exploration_initial_eps": epsilon, "exploration_final_eps": epsilon}
+
+
+def _first_epsilon(given: dict[str, Any]) -> float:
+    """A policy that is given is played from the first step."""
+    return given["exploration_final_eps"] if given["init"] else 0.0 if given["noisy"] else 1.0
 
 
 def _horizon(gamma: float) -> float:

@@ -63,7 +63,8 @@ class SACLearner(Learner):
         self.optimizer.step(tape.gradient(actor_loss, self.policy.network.weights), clock.learning_rate)
 
         log_prob_mean = tf.reduce_mean(log_prob)
-        self.temperature.adapt(-log_prob_mean, clock.learning_rate)
+        # A policy that is held cannot answer a change of temperature, which would then run away.
+        self.temperature.adapt(-log_prob_mean, clock.learning_rate * (self.freedom(clock) if self.is_held else 1))
         when(every(self.settings.target_update_interval, self.optimizer.count), critics.update_target)
         metrics = {"actor_loss": actor_loss, "ent_coef": temperature, "log_prob_mean": log_prob_mean}
         return fitted._replace(metrics={**fitted.metrics, **metrics})

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import ClassVar, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from tfq.config.families import ContinuousSettings
 from tfq.config.limits import Product, pairs_of_atoms
@@ -19,7 +19,8 @@ from tfq.config.values import (
 class SACSettings(ContinuousSettings):
     meaningless: ClassVar[dict[str, str]] = {"log_std_init": "SAC's deviation depends on the state"}
 
-    ent_coef: Temperature = "auto"
+    # At 1, entropy would outweigh all that a given policy knows.
+    ent_coef: Temperature = Field(default_factory=lambda given: "auto_0.02" if given["init"] else "auto")
     target_entropy: Number | None = None
     n_quantiles: Size = 1
     top_quantiles_to_drop_per_net: Count = 2

@@ -8,11 +8,12 @@ import numpy as np
 
 from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_DEPTH
-from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows
+from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name
 
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 # A quote becomes 0.
 _DEPTH_CHANGE = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
+_JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "b": {bool}, "O": {str}}
 
 
 class Request(NamedTuple):
@@ -89,8 +90,10 @@ def _tensor(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
             raise UsageError(f"{name} holds an empty list, or lists of different lengths.")
         shape.append(sizes.pop())
         level = list(chain.from_iterable(level))
-    if not kinds <= ({int, float} if dtype.kind == "f" else {int}):
-        raise UsageError(f"{name} holds a value that is not of the expected type, {dtype}.")
+    if not kinds <= _JSON_TYPES.get(dtype.kind, {int}):
+        raise UsageError(f"{name} holds a value that is not of the expected type, {type_name(dtype)}.")
+    if dtype.kind == "O":
+        level = [text.encode(errors="replace") for text in level]
     try:
         with np.errstate(over="ignore"):
             return np.array(level, dtype).reshape(shape)

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_PADDED_BYTES
-from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows
+from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name
 
 _TYPES = {
     np.dtype(np.float32): ("DT_FLOAT", "float_val"),
@@ -20,6 +20,7 @@ _TYPES = {
     np.dtype(np.int64): ("DT_INT64", "int64_val"),
     np.dtype(np.int32): ("DT_INT32", "int_val"),
     np.dtype(np.uint8): ("DT_UINT8", "int_val"),
+    np.dtype(bool): ("DT_BOOL", "bool_val"),
     np.dtype(object): ("DT_STRING", "string_val"),
 }
 _messages: dict[str, Any] = {}
@@ -88,9 +89,10 @@ def decode(raw: bytes, dtypes: Dtypes, outputs: list[str]) -> tuple[Tensors, lis
 
 def _checked_size(tensor: Any, name: str, dtype: np.dtype) -> int:
     if tensor.dtype != tensor.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_name[_TYPES[dtype][0]].number:
-        raise UsageError(f"{name} must have the type {dtype}.")
+        raise UsageError(f"{name} must have the type {type_name(dtype)}.")
     shape = _shape(tensor)
-    size = math.prod(shape) * dtype.itemsize
+    padding = max(math.prod(shape) - len(tensor.string_val), 0)
+    size = math.prod(shape) * dtype.itemsize + padding * sum(map(len, tensor.string_val[-1:]))
     if len(shape) > MAX_DEPTH or min(shape, default=1) < 1 or size > MAX_BODY_BYTES:
         raise UsageError(f"{name} is empty, or would take over {MAX_BODY_BYTES} bytes.")
     require_rows(shape[0] if shape else 0)
@@ -103,7 +105,8 @@ def _array(tensor: Any, name: str, dtype: np.dtype) -> np.ndarray:
     try:
         if content := tensor.tensor_content:
             return np.frombuffer(content, dtype).reshape(shape)
-        array = np.full(math.prod(shape), values[-1] if values else 0, dtype)
+        array = np.empty(math.prod(shape), dtype)
+        array.fill(values[-1] if values else b"" if dtype.kind == "O" else 0)
         array[: len(values)] = np.fromiter(values, dtype, len(values))
         return array.reshape(shape)
     except (ValueError, OverflowError):

@@ -17,6 +17,10 @@ def require_inputs(given: Collection[str], dtypes: Dtypes) -> None:
         raise UsageError(f"The inputs must be exactly {sorted(dtypes)}, not {str(sorted(islice(given, 50)))[:200]}.")
 
 
+def type_name(dtype: np.dtype) -> str:
+    return "string" if dtype.kind == "O" else str(dtype)
+
+
 def require_rows(rows: int) -> None:
     if rows > MAX_ROWS:
         raise UsageError(f"A request may hold at most {MAX_ROWS} rows, not {rows}.")

@@ -16,6 +16,7 @@ from tfq.core.version import VERSION
 from tfq.envs.imports import import_callable, import_module
 from tfq.envs.recipe import references_in
 from tfq.envs.script import Script, from_script
+from tfq.evaluation.baselines import is_baseline
 
 _PIECE_BYTES = 2**24
 _MOST_CODE_BYTES = 100_000_000
@@ -67,6 +68,7 @@ def append(piece: Piece, folder: Path) -> None:
 
 def _references(settings: Settings) -> list[str]:
     names = [settings.algo, settings.env, settings.eval_env, settings.encoder]
+    names += [settings.init] if is_baseline(settings.init) else []
     names += [getattr(settings, key) for key in settings.schedules()]
     return references_in([name for name in names if isinstance(name, str) and ":" in name], settings.wrappers)
 

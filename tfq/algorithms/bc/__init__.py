@@ -1,0 +1,35 @@
+"""Behaviour cloning: do what the log did."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, ClassVar
+
+from pydantic import Field
+
+from tfq.algorithms.algorithm import LogAlgorithm, SearchSpace
+from tfq.config.families import LogSettings
+from tfq.config.settings import because
+from tfq.config.values import Architecture
+from tfq.core.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+
+class BCSettings(LogSettings):
+    uses_rewards: ClassVar[bool] = False
+
+    net_arch: Architecture = Field(default=[128, 128])
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        yield from because("bc does not look at rewards", "gamma normalize_reward clip_rewards")
+
+
+class BC(LogAlgorithm):
+    Settings, rank = BCSettings, 6
+    search_space: ClassVar[SearchSpace] = LogAlgorithm.search_space | {"layer_norm": [False, True]}
+
+    def learner(self, settings: BCSettings, spec: EnvSpec) -> "Learner":
+        from tfq.algorithms.bc.learner import BCLearner
+
+        return BCLearner(settings, spec)

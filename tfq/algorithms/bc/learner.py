@@ -1,0 +1,34 @@
+"""The update of behaviour cloning."""
+
+from tfq.algorithms.learner import Clock, LogLearner, Update
+from tfq.config.families import LogSettings
+from tfq.core.spec import EnvSpec
+from tfq.data.buffer import Batch
+from tfq.losses.imitation import imitation_loss, mismatch
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+from tfq.nn.heads import imitating_head
+from tfq.nn.optimizers import Adam
+from tfq.nn.policy import Policy
+
+
+class BCLearner(LogLearner):
+    def __init__(self, settings: LogSettings, spec: EnvSpec) -> None:
+        super().__init__(settings, spec)
+        self.policy = Policy(self.body, imitating_head(self.body))
+        self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm)
+
+    def update(self, batch: Batch, clock: Clock) -> Update:
+        with tf.GradientTape() as tape:
+            distribution = self.policy.step(batch.observation).distribution
+            loss = tf.reduce_mean(imitation_loss(distribution, batch.action))
+        self.optimizer.step(tape.gradient(loss, self.policy.network.weights), clock.learning_rate)
+        return Update({"loss": loss, "mismatch": tf.reduce_mean(mismatch(distribution, batch.action))})
+
+    def targets(self, batch: Batch) -> Array:
+        return batch.action
+
+    def held_out_errors(self, batch: Batch, targets: Array) -> Array:
+        distribution = self.policy.step(batch.observation).distribution
+        is_discrete = targets.dtype.kind == "i"
+        return imitation_loss(distribution, targets) if is_discrete else mismatch(distribution, targets)

@@ -1,0 +1,34 @@
+"""Conservative Q-learning (Kumar et al. 2020) for discrete actions: Double DQN that distrusts what the log lacks."""
+
+from typing import TYPE_CHECKING, Annotated, ClassVar
+
+from pydantic import Field
+
+from tfq.algorithms.algorithm import LogAlgorithm, SearchSpace
+from tfq.config.families import CriticLogSettings
+from tfq.config.values import Positive, Size
+from tfq.core.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+
+class CQLSettings(CriticLogSettings):
+    steps: Size = 50_000
+    conservatism: Positive = 0.2
+    n_critics: Annotated[Size, Field(le=16)] = 2
+
+
+class CQL(LogAlgorithm):
+    Settings, rank = CQLSettings, 8
+    search_space: ClassVar[SearchSpace] = LogAlgorithm.search_space | {
+        "conservatism": {"low": 0.03, "high": 3.0, "log": True}
+    }
+
+    def learner(self, settings: CQLSettings, spec: EnvSpec) -> "Learner":
+        from tfq.algorithms.cql.learner import CQLLearner
+
+        return CQLLearner(settings, spec)
+
+    def refuses(self, spec: EnvSpec) -> str | None:
+        return None if spec.actions.space == "Discrete" else "it needs Discrete actions"

@@ -1,0 +1,23 @@
+"""Implicit Q-learning (Kostrikov et al. 2022), which never values an action that the log did not take."""
+
+from typing import TYPE_CHECKING, ClassVar
+
+from tfq.algorithms.algorithm import LogAlgorithm, SearchSpace
+from tfq.algorithms.iql.settings import IQLSettings
+from tfq.core.spec import EnvSpec
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+
+class IQL(LogAlgorithm):
+    Settings, rank = IQLSettings, 7
+    search_space: ClassVar[SearchSpace] = LogAlgorithm.search_space | {
+        "expectile": [0.6, 0.7, 0.8, 0.9],
+        "temperature": {"low": 0.1, "high": 3.0, "log": True},
+    }
+
+    def learner(self, settings: IQLSettings, spec: EnvSpec) -> "Learner":
+        from tfq.algorithms.iql.learner import IQLLearner
+
+        return IQLLearner(settings, spec)

@@ -1,0 +1,63 @@
+"""The update of IQL."""
+
+import math
+
+from tfq.algorithms.critics import Critics
+from tfq.algorithms.iql.settings import IQLSettings
+from tfq.algorithms.learner import Clock, LogLearner, Update
+from tfq.core.spec import EnvSpec
+from tfq.data.buffer import Batch
+from tfq.losses.imitation import imitation_loss
+from tfq.losses.objectives import expectile_loss
+from tfq.losses.returns import bootstrap
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+from tfq.nn.heads import imitating_head, value_model
+from tfq.nn.network import Arrays, Network
+from tfq.nn.optimizers import Adam
+from tfq.nn.policy import Policy
+
+# The paper's. It keeps one lucky step from outweighing a common action.
+_LARGEST_WEIGHT = 100
+
+
+class IQLLearner(LogLearner):
+    settings: IQLSettings
+
+    def __init__(self, settings: IQLSettings, spec: EnvSpec) -> None:
+        super().__init__(settings, spec)
+        head = imitating_head(self.body)
+        self.critics = Critics(self.body, 2, settings.tau, settings.max_grad_norm)
+        self.policy, self.value = Policy(self.body, head, self.critics.online), Network(value_model(self.body))
+        self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm)
+        self.value_optimizer = Adam(self.value.weights, settings.max_grad_norm)
+
+    def update(self, batch: Batch, clock: Clock) -> Update:
+        critics, rate = self.critics, clock.learning_rate
+        q_t = tf.reduce_min(critics.values(critics.target, batch.observation, batch.action), (1, 2))
+        with tf.GradientTape() as tape:
+            advantage = q_t - self._value(batch.observation)
+            value_loss = tf.reduce_mean(expectile_loss(advantage, self.settings.expectile))
+        self.value_optimizer.step(tape.gradient(value_loss, self.value.weights), rate)
+
+        fitted = critics.fit(batch, self._value(batch.next_observation)[:, None], tf.square, rate)
+        critics.update_target()
+
+        # In units of their own spread, so that one temperature suits rewards of any size.
+        standard = tf.math.divide_no_nan(advantage - tf.reduce_mean(advantage), tf.math.reduce_std(advantage))
+        weight = tf.exp(tf.minimum(standard / self.settings.temperature, math.log(_LARGEST_WEIGHT)))
+        with tf.GradientTape() as tape:
+            losses = imitation_loss(self.policy.step(batch.observation).distribution, batch.action)
+            actor_loss = tf.reduce_mean(weight * losses)
+        self.optimizer.step(tape.gradient(actor_loss, self.policy.network.weights), rate)
+        return fitted._replace(metrics={**fitted.metrics, "value_loss": value_loss, "actor_loss": actor_loss})
+
+    def targets(self, batch: Batch) -> Array:
+        return bootstrap(batch.reward, batch.discount, self._value(batch.next_observation))
+
+    def held_out_errors(self, batch: Batch, targets: Array) -> Array:
+        q_t = self.critics.values(self.critics.online, batch.observation, batch.action)
+        return tf.square(targets - tf.reduce_mean(q_t, (1, 2)))
+
+    def _value(self, observation: Arrays) -> Array:
+        return self.value(self.body.inputs(observation))["value"][:, 0]

@@ -1,0 +1,131 @@
+"""The columns file, which says what the columns of a user's own table mean."""
+
+import codecs
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+
+from tfq.config.values import Count, Word, number
+from tfq.config.yaml_text import Document, read_text
+from tfq.core.errors import UsageError, suggestion
+from tfq.core.limits import MOST_ARRAYS
+
+NUMBER, CATEGORY = "number", "category"
+
+
+def _name(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError("must be the name of a column. Quote one that YAML takes for something else, such as 'on'")
+    return str(value)
+
+
+def _action_kind(value: Any) -> Any:
+    if isinstance(value, str) and value.lower() == CATEGORY:
+        return CATEGORY
+    if isinstance(value, list | tuple) and len(value) == 2 and number(value[0]) < number(value[1]):
+        return [number(bound) for bound in value]
+    raise ValueError("must be category, or the bounds of a number, such as [5, 50]")
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)
+        return codecs.lookup(value).name
+    except (LookupError, TypeError):
+        raise ValueError("must be the name of an encoding, such as cp1252") from None
+
+
+Name = Annotated[str, PlainValidator(_name)]
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if not isinstance(given, Mapping):
+            raise ValueError("must be lines of the form `key: value`")
+        keys = [str(key).lower() for key in given]
+        for key in keys:
+            if key not in cls.model_fields:
+                hint = suggestion(key, cls.model_fields) or f" These are: {', '.join(cls.model_fields)}"
+                raise ValueError(f"{key} is no key here.{hint}")
+            if keys.count(key) > 1:
+                raise ValueError(f"{key} is there twice")
+        return dict(zip(keys, given.values(), strict=True))
+
+
+class ReadOptions(_Strict):
+    """For what a file leaves open."""
+
+    decimal: Literal[".", ","] | None = None
+    skip: Count | None = None
+    separator: Annotated[str, Field(pattern=r"^[\t -!#-~]$")] | None = None
+    encoding: Annotated[str, PlainValidator(_encoding)] | None = None
+    dates: str | None = None
+    letter_case: Annotated[Literal["keep", "ignore"], Word] | None = None
+
+
+class Columns(_Strict):
+    format: Literal[1] = 1
+    episode: Name | None = None
+    order: Name | None = None
+    observation: Annotated[
+        dict[Name, Annotated[Literal["number", "category"], Word]], Field(min_length=1, max_length=MOST_ARRAYS)
+    ]
+    action: Annotated[dict[Name, Annotated[Any, PlainValidator(_action_kind)]], Field(min_length=1)]
+    reward: Name
+    terminated: Name | None = None
+    truncated: Name | None = None
+    probability: Name | None = None
+    mask: list[Name] = []
+    read: ReadOptions = ReadOptions()
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        if len(self.action) > 1:
+            raise ValueError(
+                "action names several columns, which is not supported. Join categories into one column, or name "
+                "numbers action[0], action[1] and so on, as `tfq record` does, and give --env for the spaces"
+            )
+        ((name, kind),) = self.action.items()
+        if name.casefold() in map(str.casefold, self.observation):
+            raise ValueError(f"{name} is the action, so it cannot be observed before it is chosen")
+        if self.mask and kind != CATEGORY:
+            raise ValueError("mask needs an action that is a category")
+        return self
+
+    @property
+    def names(self) -> list[str]:
+        single = self.episode, self.order, self.reward, self.terminated, self.truncated, self.probability
+        return [*self.observation, *self.action, *self.mask, *filter(None, single)]
+
+
+def columns_of(given: Any) -> dict[str, Any] | None:
+    """From a path or a mapping. A run keeps the content, so that it does not depend on the file."""
+    if given is None:
+        return None
+    source = "columns"
+    if isinstance(given, str | os.PathLike):
+        source = os.fspath(given)
+        document = Document(read_text(Path(source), "columns file"), source)
+        given = document.value(document.root) if document.root else {}
+    try:
+        return Columns.model_validate(given).model_dump(exclude_defaults=True, warnings=False)
+    except ValidationError as error:
+        raise UsageError("\n".join(_explained(source, problem) for problem in error.errors())) from None
+
+
+def _explained(source: str, problem: Mapping[str, Any]) -> str:
+    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    cause = {"missing": "is missing", "dict_type": "must give each column with its kind, as in {Plan: category}"}.get(
+        problem["type"], cause
+    )
+    return f"{source}: {'.'.join(map(str, problem['loc']))} {cause}".replace(":  ", ": ") + "." * (cause[-1] != "?")
+
+
+ColumnsSetting = Annotated[dict[str, Any] | None, BeforeValidator(columns_of)]

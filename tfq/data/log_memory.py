@@ -1,0 +1,115 @@
+"""A log as a memory: alone, or mixed into the batches of a replay buffer."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfq.config.families import LogSettings, ReplaySettings
+from tfq.core.rollout import Rollout
+from tfq.core.seeding import Stream, generator
+from tfq.core.spec import EnvSpec
+from tfq.data.buffer import Batch
+from tfq.data.logs.log import Log
+from tfq.data.memory import Score, Segment
+from tfq.data.normalizer import RewardScale
+from tfq.data.replay_memory import ReplayMemory, for_learner
+from tfq.data.transitions import Transitions
+
+_MOST_UPDATES_IN_A_BLOCK = 100
+_MOST_BYTES_IN_A_BLOCK = 2**25
+_MOST_HELD_OUT_STEPS = 50_000
+_FEWEST_EPISODES_TO_SPLIT = 10
+
+
+class LogMemory:
+    """Its steps are updates. Each draws uniformly from the episodes that are not held out."""
+
+    def __init__(self, settings: LogSettings, log: Log) -> None:
+        self._settings, self._random = settings, generator(settings.seed, Stream.MEMORY)
+        is_held_out = _held_out(log, 0.0 if settings.env else settings.held_out)
+        self.logged = Transitions(log, settings, np.flatnonzero(log.real & ~is_held_out))
+        self.held_out = Transitions(log, settings, np.flatnonzero(log.real & is_held_out))
+        # All rewards are known, so small ones can be enlarged without drowning one that is yet to be found.
+        self.reward_scale = RewardScale(settings.normalize_reward, 0.0, 1, least=0.0)
+        self.reward_scale.add(self.logged.rewards[self.logged.rows])
+        self._updates = self._block_for(settings.steps)
+
+    def _block_for(self, steps: int) -> int:
+        """A divisor, so that the run ends on its last step."""
+        row = 2 * self._settings.frame_stack * sum(rows[0].nbytes for rows in self.logged.log.observation.values())
+        most = min(_MOST_UPDATES_IN_A_BLOCK, _MOST_BYTES_IN_A_BLOCK // (row * self._settings.batch_size))
+        # A short run would otherwise get fewer evaluations than it asks for.
+        return next(size for size in range(max(min(most, steps // 20), 1), 0, -1) if steps % size == 0)
+
+    def segment(self, step: int) -> Segment:
+        return Segment(until_step=step + self._updates)
+
+    def add(self, rollout: Rollout, step: int, score: Score) -> Iterator[int]:
+        yield step - self._updates
+
+    def draw(self) -> Batch:
+        size = self._settings.batch_size
+        batch = self.logged.draw(self._random, self._updates * size)
+        return for_learner(batch, (self._updates, size), self.reward_scale.value)
+
+    def feed_back(self, errors: np.ndarray) -> None:
+        """It keeps no priorities."""
+
+    def summaries(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> dict[str, Any]:
+        return {"random": self._random.bit_generator.state, "updates": self._updates, "steps": self._settings.steps}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._random.bit_generator.state = state["random"]
+        is_extended = state["steps"] != self._settings.steps
+        self._updates = math.gcd(state["updates"], self._settings.steps) if is_extended else state["updates"]
+
+
+def _held_out(log: Log, share: float) -> np.ndarray:
+    """For each row. It does not follow the seed, so that seeds and trials are judged on the same episodes."""
+    steps = log.sum_by_episode(log.real)
+    wanted, is_held_out = min(share * steps.sum(), _MOST_HELD_OUT_STEPS), np.zeros(len(log.real), bool)
+    if np.count_nonzero(steps) < _FEWEST_EPISODES_TO_SPLIT:
+        is_held_out[np.flatnonzero(log.real)[int(steps.sum()) - int(wanted) :]] = True
+        return is_held_out
+    shuffled = generator(0, Stream.LOGS).permutation(np.flatnonzero(steps))
+    chosen = np.zeros(log.episodes, bool)
+    chosen[shuffled[:-1][(steps[shuffled].cumsum() - steps[shuffled] < wanted)[:-1]]] = True
+    return chosen.repeat(np.diff(log.starts))
+
+
+class MixedMemory(ReplayMemory):
+    """Each batch ends on a fixed number of logged steps (Ball et al. 2023)."""
+
+    def __init__(self, settings: ReplaySettings, spec: EnvSpec, log: Log) -> None:
+        super().__init__(settings, spec)
+        self.logged, self._random = Transitions(log, settings), generator(settings.seed, Stream.LOGS, 1)
+        self._replayed = settings.batch_size - settings.logged_in_a_batch
+        self.reward_scale.add(self.logged.rewards[self.logged.rows])
+
+    def draw(self) -> Batch:
+        ours, shape = super().draw(), (self._settings.updates_per_block, self._settings.logged_in_a_batch)
+        theirs = for_learner(self.logged.draw(self._random, math.prod(shape)), shape, self.reward_scale.value)
+        # Priorities make the weights of replayed steps small, which must not tip the balance.
+        theirs = theirs._replace(weight=theirs.weight * ours.weight.mean(1, keepdims=True))
+        return Batch._make([*map(_side_by_side, ours[:-1], theirs[:-1]), ()])
+
+    def feed_back(self, errors: np.ndarray) -> None:
+        super().feed_back(errors[:, : self._replayed])
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"logged": self._random.bit_generator.state}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._random.bit_generator.state = state["logged"]
+
+
+def _side_by_side(one: Any, other: Any) -> Any:
+    if isinstance(one, dict):
+        return {name: _side_by_side(rows, other[name]) for name, rows in one.items()}
+    return np.concatenate([one, other], 1, dtype=one.dtype)

@@ -1,0 +1,1 @@
+"""Logs: tables and Minari data sets, read into arrays."""

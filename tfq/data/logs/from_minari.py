@@ -1,0 +1,87 @@
+"""A Minari data set, read by Minari."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfq.core.actions import DiscreteActions, describe_actions
+from tfq.core.errors import TfqError, UnfitData, import_extra
+from tfq.core.observations import MASK, Leaf, MaskSource, ObservationSpec
+from tfq.core.room import require_room
+from tfq.core.spec import EnvSpec, require_same_spaces
+from tfq.data.logs.assembling import Rows, assembled
+from tfq.data.logs.log import MOST_ROWS, Log
+
+
+def read_minari(name: str, folder: Path, env: EnvSpec | None) -> Log:
+    minari = import_extra("minari", "data", "A Minari data set")
+    try:
+        stated = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
+        if not stated.keys() >= {"observation_space", "action_space"}:
+            # Minari would import and run whatever the file names as its environment.
+            raise ValueError("it does not state its spaces")
+        return _read(name, minari.MinariDataset(folder), env)
+    except (TfqError, MemoryError):
+        raise
+    # Damage shows as errors of many kinds, in Minari, h5py and Arrow.
+    except Exception as error:
+        raise UnfitData(f"Cannot read the Minari data set {name}: {error or repr(error)}") from error
+
+
+def _read(name: str, dataset: Any, env: EnvSpec | None) -> Log:
+    spec, count = _spec_of(name, dataset, env), dataset.total_steps + dataset.total_episodes
+    if count > MOST_ROWS:
+        raise UnfitData(f"{name} has {count:,} rows, and the limit is {MOST_ROWS:,}.")
+    leaves, actions = spec.observations.leaves, spec.actions
+    require_room({name: count * sum(math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in leaves)})
+    observation = {leaf.name: np.zeros((count, *leaf.shape), leaf.dtype) for leaf in leaves}
+    action, reward = np.zeros((count, actions.width)), np.zeros(count, np.float32)
+    acts, terminated, truncated = np.zeros((3, count), bool)
+    episode, starts = np.zeros(count, np.int32), [0]
+
+    def place(row: int, role: str) -> str:
+        return f"{name}, episode {episode[row]:,}, step {row - starts[episode[row]]:,}, {role}"
+
+    for index, each in enumerate(dataset.iterate_episodes()):
+        start, end = starts[-1], starts[-1] + len(each.rewards)
+        starts.append(end + 1)
+        episode[start : end + 1], acts[start:end] = index, True
+        for leaf in leaves:
+            observation[leaf.name][start : end + 1] = _frames(each, leaf, spec.observations.mask_source)
+        action[start:end], reward[start:end] = np.reshape(each.actions, (-1, actions.width)), each.rewards
+        terminated[start:end], truncated[start:end] = each.terminations, each.truncations
+    if starts[-1] != count:
+        raise ValueError("it holds fewer steps than it states")
+    choice, is_inside = actions.logged_choice(action)
+    is_sound = {"action": is_inside | ~acts, "reward": np.isfinite(reward)}
+    is_sound |= {
+        key: np.isfinite(rows.reshape(count, -1)).all(1) for key, rows in observation.items() if rows.dtype == "f"
+    }
+    for role, flags in is_sound.items():
+        for row in np.flatnonzero(~flags)[:1]:
+            raise UnfitData(f"{place(row, role)}: it is NaN, infinite or outside its space.")
+    rows = Rows(spec, observation, choice, acts, reward, None, terminated, truncated, episode, None)
+    return assembled(name, rows, place, [])
+
+
+def _spec_of(name: str, dataset: Any, env: EnvSpec | None) -> EnvSpec:
+    """Minari has no field for a mask, but it may have kept `info`."""
+    space, actions = dataset.observation_space, describe_actions(dataset.action_space)
+    source: MaskSource | None = None
+    if isinstance(actions, DiscreteActions) and dataset.total_episodes:
+        is_observed = isinstance(space, spaces.Dict) and MASK in space.spaces
+        source = "observation" if is_observed else "info" if MASK in (dataset[0].infos or {}) else None
+    size = sum(actions.sizes) if isinstance(actions, DiscreteActions) else 0
+    spec = EnvSpec(ObservationSpec.of(space, 1, source, size), actions)
+    if env:
+        require_same_spaces(spec, env, name)
+    return env or spec
+
+
+def _frames(episode: Any, leaf: Leaf, mask_source: MaskSource | None) -> np.ndarray:
+    is_in_info = leaf.name == MASK and mask_source != "observation"
+    frames = episode.infos[MASK] if is_in_info else leaf.pick(episode.observations)
+    return np.reshape(frames, (len(episode.rewards) + 1, *leaf.shape))

@@ -1,0 +1,92 @@
+"""What a column of labels means: categories, flags, or which rows belong together."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfq.core.categories import Categories, Category
+from tfq.core.errors import UnfitData
+from tfq.data.logs.numbers import NO, YES, as_numbers
+from tfq.data.logs.table import Labels, Table
+
+MOST_CATEGORIES = 100_000
+
+_WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
+_FRACTION = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?(e-?\d+)?")
+
+
+def require_filled(table: Table, labels: Labels) -> None:
+    if labels.codes.min() < 0:
+        raise table.error(int(labels.codes.argmin()), labels.name, "it is empty.")
+
+
+def flags_of(table: Table, labels: Labels) -> np.ndarray:
+    """An empty cell is false."""
+    values = as_numbers(pc.replace_substring(labels.values, ",", "."), ".")
+    if (is_odd := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
+        row = labels.first_row(is_odd)
+        cell = labels.values[labels.codes[row]].as_py()
+        raise table.error(row, labels.name, f"{cell!r:.80} must be 1 or 0, {YES[0]} or {NO[0]}, {YES[1]} or {NO[1]}.")
+    return np.append(values == 1, False)[labels.codes]
+
+
+def categories_of(table: Table, labels: Labels) -> tuple[Categories, np.ndarray]:
+    """With each row's index, or -1 for an empty cell."""
+    if not 0 < len(labels.values) <= MOST_CATEGORIES:
+        raise UnfitData(
+            f"{table.name}: the column {labels.name!r} has {len(labels.values):,} different values, and a category "
+            f"takes from 1 to {MOST_CATEGORIES:,}."
+        )
+    values = None if labels.is_declared_text else _typed(labels.values.to_pylist(), table.mark)
+    values = values or _in_one_case(table, labels).to_pylist()
+    categories = Categories(sorted(set(values)))
+    return categories, np.append(categories.codes(values, labels.name), -1).astype(np.int32)[labels.codes]
+
+
+def _typed(texts: list[str], mark: str) -> list[Category] | None:
+    """Switches or numbers, if all are. Codes such as 007 are text, and so are versions such as 1.1 beside 1.10."""
+    if all(text.lower() in ("true", "false") for text in texts):
+        return [text.lower() == "true" for text in texts]
+    if any(mark != found for text in texts for found in re.findall("[.,]", text)):
+        return None
+    if all(wholes := list(map(_WHOLE.fullmatch, texts))):
+        return [int(found[1]) for found in wholes if found]
+    if all(map(_FRACTION.fullmatch, texts)):
+        numbers = [float(text.replace(",", ".")) for text in texts]
+        return [*numbers] if len(set(numbers)) == len(numbers) and np.isfinite(numbers).all() else None
+    return None
+
+
+def _in_one_case(table: Table, labels: Labels) -> pa.Array:
+    """`Basic` beside `basic` is a slip more often than not, but only the user knows."""
+    values, rule = pc.utf8_normalize(labels.values, "NFC"), table.options.letter_case
+    lower = pc.utf8_lower(values)
+    if rule:
+        return lower if rule == "ignore" else values
+    if pc.count_distinct(lower).as_py() == pc.count_distinct(values).as_py():
+        return values
+    seen: dict[str, str] = {}
+    for code, (text, key) in enumerate(zip(values.to_pylist(), lower.to_pylist(), strict=True)):
+        if seen.setdefault(key, text) != text:
+            raise table.error(
+                int((labels.codes == code).argmax()),
+                labels.name,
+                f"{text!r:.80} differs from an earlier {seen[key]!r:.80} only in letter case. Mend the file, or add "
+                "read: {letter_case: ignore} or read: {letter_case: keep} to the columns file.",
+            )
+    raise AssertionError
+
+
+def episodes_of(table: Table, labels: Labels) -> np.ndarray:
+    """For each row, the rank of its episode's name, which does not depend on the order of the rows."""
+    require_filled(table, labels)
+    names = pc.replace_substring_regex(_in_one_case(table, labels), r"^(\d+)[.,]0$", r"\1")
+    # With their lengths first, numbers sort as numbers.
+    by_length = pc.binary_length(names).to_numpy().astype(np.int64) * (len(names) + 1)
+    return ranks(by_length + pc.rank(names, tiebreaker="dense").to_numpy().astype(np.int64))[labels.codes]
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    return np.unique(values, return_inverse=True)[1].astype(np.int32)

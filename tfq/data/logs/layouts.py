@@ -1,0 +1,176 @@
+"""The two layouts of a table: the user's own, which a columns file explains, and the one that `tfq record` writes."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfq.config.columns import CATEGORY, NUMBER, Columns, ReadOptions
+from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions
+from tfq.core.categories import NONE, Categories
+from tfq.core.errors import UnfitData
+from tfq.core.files import parse_versioned
+from tfq.core.observations import MASK, ObservationSpec
+from tfq.core.spec import EnvSpec, require_same_spaces
+from tfq.data.logs.assembling import Rows, assembled
+from tfq.data.logs.formats import FORMAT, METADATA_KEY, ROLES, column_of
+from tfq.data.logs.labels import categories_of, episodes_of, flags_of, ranks, require_filled
+from tfq.data.logs.log import Log
+from tfq.data.logs.order import order_of
+from tfq.data.logs.table import Labels, Numbers, Table
+
+_LABELS = ("episode", "order", "terminated", "truncated")
+
+
+class _Cells:
+    """A table's columns, read in one pass. `roles` names the column of each part that both layouts have."""
+
+    def __init__(self, table: Table, roles: dict[str, str], numbers: list[Numbers], labels: list[str]) -> None:
+        self._table, self._roles = table, roles
+        amounts = [role for role in ("reward", "probability") if role in roles]
+        wanted = [Numbers(roles[role], "float32" if role == "reward" else "float64", True) for role in amounts]
+        arrays, self.labels = table.read([*wanted, *numbers], [*labels, *filter(None, map(roles.get, _LABELS))])
+        self._amounts = dict(zip(amounts, arrays, strict=False))
+        self.numbers = dict(zip((each.name for each in numbers), arrays[len(amounts) :], strict=True))
+
+    def rows(self, spec: EnvSpec, observation: dict[str, np.ndarray], choice: np.ndarray, acts: np.ndarray) -> Rows:
+        """Hands the arrays over, so that sorting can free them."""
+        meanings = zip(_LABELS, (episodes_of, order_of, flags_of, flags_of), strict=True)
+        labelled = {
+            role: meaning(self._table, self.labels[self._roles[role]]) if role in self._roles else None
+            for role, meaning in meanings
+        }
+        self.labels.clear()
+        reward, probability = self._amounts.pop("reward"), self._amounts.pop("probability", None)
+        return Rows(spec, observation, choice, acts, reward, probability, **labelled)
+
+    def log(self, rows: Rows) -> Log:
+        def place(row: int, role: str) -> str:
+            return f"{self._table.place(row)}, column {self._roles.get(role, role)!r}"
+
+        return assembled(self._table.name, rows, place, self._table.remarks)
+
+
+def read_own(data: Any, columns: Columns) -> Log:
+    table, ((action, kind),) = Table(data, columns.read, columns.names), columns.action.items()
+    if MASK in columns.observation:
+        raise UnfitData(f"An observed column cannot be named {MASK}. Legal actions belong under the key mask.")
+    roles = {role: name for role in (*_LABELS, "reward", "probability") if (name := getattr(columns, role))}
+    numbers = [Numbers(name) for name, each in columns.observation.items() if each == NUMBER]
+    labels = [name for name, each in columns.observation.items() if each == CATEGORY] + columns.mask
+    if kind == CATEGORY:
+        labels.append(action)
+    else:
+        numbers.append(Numbers(action, "float64", may_lack=True))
+    cells = _Cells(table, roles | {"action": action}, numbers, labels)
+    actions: ActionSpec
+    if kind == CATEGORY:
+        offers, choice = categories_of(table, cells.labels[action])
+        actions = DiscreteActions("Discrete", (), "int64", (len(offers),), (0,), offers)
+        choice, acts = choice[:, None], choice >= 0
+    else:
+        actions = BoxActions.of(spaces.Box(kind[0], kind[1], (), np.float64))
+        choice, acts = _choices(table, action, cells.numbers.pop(action)[:, None], actions)
+    observations, observation = _observed(table, columns, cells, actions)
+    rows = cells.rows(EnvSpec(observations, actions, is_table=True), observation, choice, acts)
+    del choice
+    return cells.log(rows)
+
+
+def _observed(
+    table: Table, columns: Columns, cells: _Cells, actions: ActionSpec
+) -> tuple[ObservationSpec, dict[str, np.ndarray]]:
+    found: dict[Any, tuple[Categories, np.ndarray]] = {}
+    for name, kind in columns.observation.items():
+        if kind == CATEGORY:
+            require_filled(table, cells.labels[name])
+        found[name] = categories_of(table, cells.labels[name]) if kind == CATEGORY else (NONE, cells.numbers.pop(name))
+    if columns.mask:
+        assert isinstance(actions, DiscreteActions)
+        found[MASK] = NONE, _mask(table, [cells.labels[name] for name in columns.mask], actions.categories)
+    # From pairs, since Gymnasium would sort the keys of a dict.
+    space = spaces.Dict([(name, _space_of(found[name][0])) for name in columns.observation])
+    spec = ObservationSpec.of(space, 1, "info" if columns.mask else None, len(columns.mask))
+    leaves = tuple(replace(leaf, categories=found[leaf.key][0]) for leaf in spec.leaves)
+    return replace(spec, leaves=leaves), {leaf.name: found[leaf.key][1] for leaf in leaves}
+
+
+def _space_of(categories: Categories) -> spaces.Space:
+    return spaces.Discrete(len(categories)) if categories else spaces.Box(-np.inf, np.inf, ())
+
+
+def _mask(table: Table, columns: Sequence[Labels], offers: Categories) -> np.ndarray:
+    if len(columns) != len(offers):
+        raise UnfitData(
+            f"mask names {len(columns)} columns, and {table.name} has {len(offers):,} actions: {offers}. "
+            "Give one column for each, in that order."
+        )
+    # Names such as `may none` and `may month` say more than their order does.
+    naming = [[each for each in columns if _names(each.name, str(offer))] for offer in offers]
+    if offers.dtype == "string" and all(len(found) == 1 for found in naming):
+        named = [found[0] for found in naming]
+        columns = named if len({each.name for each in named}) == len(named) else columns
+    return np.stack([flags_of(table, each) for each in columns], 1).astype(np.int8)
+
+
+def _names(column: str, offer: str) -> bool:
+    return bool(re.search(rf"(?<![^\W_]){re.escape(offer)}(?![^\W_])", column, re.IGNORECASE))
+
+
+def _choices(table: Table, name: str, action: np.ndarray, actions: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
+    """From `[rows, width]` numbers, with whether each row has any."""
+    acts = ~np.isnan(action).all(1)
+    choice, is_inside = actions.logged_choice(np.nan_to_num(action))
+    for row in np.flatnonzero(acts & ~(is_inside & np.isfinite(action).all(1)))[:1]:
+        shown = ", ".join(f"{value:.10g}" for value in action[row, :20])
+        raise table.error(row, name, f"{shown} is outside the action's space, {actions.summary}.")
+    return choice, acts
+
+
+def read_recorded(data: Any, env: EnvSpec | None) -> Log:
+    table = Table(data, ReadOptions(), ROLES.values())
+    spec = _spaces_of(table, env)
+    roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
+    leaves, width = spec.observations.leaves, spec.actions.width
+    numbers = [Numbers(column_of(leaf), leaf.dtype, width=_width(leaf.frame_shape)) for leaf in leaves]
+    cells = _Cells(table, roles, [*numbers, Numbers("action", "float64", True, _width(spec.actions.shape))], [])
+    observation = {leaf.name: cells.numbers.pop(column_of(leaf)).reshape(-1, *leaf.frame_shape) for leaf in leaves}
+    action = cells.numbers.pop("action").reshape(-1, width)
+    rows = cells.rows(spec, observation, *_choices(table, "action", action, spec.actions))
+    _tell_recordings_apart(rows, np.diff(table.starts))
+    return cells.log(rows)
+
+
+def _width(shape: tuple[int, ...]) -> int:
+    return math.prod(shape) if shape else 0
+
+
+def _spaces_of(table: Table, env: EnvSpec | None) -> EnvSpec:
+    spec = env
+    for sheet in table.sheets:
+        if text := sheet.metadata.get(METADATA_KEY):
+            try:
+                carried = EnvSpec.from_json(parse_versioned(text, f"The description in {sheet.name}", FORMAT))
+            except (KeyError, TypeError) as error:
+                raise UnfitData(f"The description in {sheet.name} is damaged: {error!r}.") from None
+            spec = spec or carried
+            require_same_spaces(carried, spec, sheet.name, "this environment" if env else "an earlier file")
+    if spec is None:
+        raise UnfitData(
+            f"{table.name} does not say what its columns mean. Describe them with --columns FILE, or give --env if "
+            "`tfq record` wrote it."
+        )
+    return spec
+
+
+def _tell_recordings_apart(rows: Rows, counts: np.ndarray) -> None:
+    """Each recording counts its episodes from 0. An episode that a file only continues begins nowhere else."""
+    if len(counts) > 1 and rows.episode is not None:
+        beginnings = rows.episode if rows.order is None else rows.episode[rows.order == 0]
+        if len(np.unique(beginnings)) < len(beginnings):
+            sheet = np.arange(len(counts)).repeat(counts)
+            rows.episode = ranks(sheet * (int(rows.episode.max()) + 1) + rows.episode)

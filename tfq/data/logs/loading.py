@@ -1,0 +1,40 @@
+"""From whatever `--data` names to a `Log`."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tfq.config.columns import Columns
+from tfq.core.errors import UnfitData, UsageError, import_extra
+from tfq.core.naming import target_of
+from tfq.core.spec import EnvSpec
+from tfq.data.logs.from_minari import read_minari
+from tfq.data.logs.log import Log
+
+
+def read_log(data: Any, columns: Mapping[str, Any] | None, env: EnvSpec | None) -> Log:
+    """`data` is a path, a Minari id or a frame. Without `columns`, the log takes the spaces of `env`."""
+    source, env = target_of(data), env and env.with_frames(1)
+    if isinstance(source, str):
+        if folder := _minari_folder(source):
+            if columns:
+                raise UsageError(f"{source} is a Minari data set, which has no columns. Leave out --columns.")
+            return read_minari(source, folder, env)
+        if not os.path.exists(source):
+            raise UnfitData(f"{source} does not exist, as a file, a folder or a local Minari data set.")
+        source = Path(source)
+    import_extra("pyarrow", "data", "Reading a table")
+    from tfq.data.logs.layouts import read_own, read_recorded
+
+    return read_own(source, Columns.model_validate(columns)) if columns else read_recorded(source, env)
+
+
+def _minari_folder(name: str) -> Path | None:
+    """Minari's own search would make a folder for every id that it is asked for."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
+    folder = Path(name) if os.path.exists(name) else root / name
+    for each in (folder / "data", folder):
+        if os.path.isfile(each / "metadata.json") and b'"minari_version"' in (each / "metadata.json").read_bytes():
+            return each
+    return None

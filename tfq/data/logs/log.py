@@ -1,0 +1,65 @@
+"""Logged decisions as arrays, whatever they were read from."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tfq.core.bridge import Bridge
+from tfq.core.observations import Observation
+from tfq.core.spec import EnvSpec
+
+MOST_ROWS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Log:
+    """N rows, episode after episode, each in its order. An episode's last row may hold only its final observation."""
+
+    name: str
+    spec: EnvSpec  # of single frames
+    observation: Observation  # [N, ...], by input name
+    choice: np.ndarray  # [N, width]
+    reward: np.ndarray  # [N]
+    has_action: np.ndarray  # [N]
+    terminated: np.ndarray  # [N], on the last row with an action
+    probability: np.ndarray | None  # [N]
+    starts: np.ndarray  # [episodes + 1]
+    remarks: list[str] = field(default_factory=list)  # what the reader assumed or left out
+
+    @property
+    def episodes(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def real(self) -> np.ndarray:
+        """The rows that can be learned from: they terminate, or the next row is their successor."""
+        real = self.has_action.copy()
+        last = self.starts[1:] - 1
+        real[last] = self.terminated[last]
+        return real
+
+    def sum_by_episode(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
+
+    def episode_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.starts.searchsorted(rows, "right") - 1
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of what is learned from, so a file that is saved in another form or order keeps it."""
+        digest = hashlib.sha256(json.dumps(self.spec.to_json()).encode())
+        for array in (*self.observation.values(), self.choice, self.reward, self.real, self.terminated, self.starts):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def in_terms_of(self, env: EnvSpec) -> Self:
+        if not self.spec.is_table:
+            return self
+        bridge = Bridge(self.spec, env := env.with_frames(1))
+        observation, choice = bridge.observation_for_env(self.observation), bridge.choice_for_env(self.choice)
+        remarks = [*self.remarks, *bridge.assumptions]
+        return replace(self, spec=env, observation=observation, choice=choice, remarks=remarks)

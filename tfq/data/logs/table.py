@@ -1,0 +1,220 @@
+"""Reading chosen columns of a file, a folder or a frame into arrays, and naming the cell that is wrong."""
+
+from bisect import bisect_right
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tfq.config.columns import ReadOptions
+from tfq.core.errors import UnfitData
+from tfq.core.room import require_room
+from tfq.data.logs.csv_sheet import CsvSheet
+from tfq.data.logs.formats import CSV, JSON_LINES, PARQUET, files_in, format_of
+from tfq.data.logs.log import MOST_ROWS
+from tfq.data.logs.numbers import Doubt, as_numbers, decimal_mark, is_text
+from tfq.data.logs.sheets import FrameSheet, JsonLinesSheet, ParquetSheet, Sheet
+
+_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
+# Whole numbers pass through float64.
+_LARGEST_WHOLE = 2**53
+
+
+class Numbers(NamedTuple):
+    """A column that is read as `[rows]`, or with a `width` as `[rows, width]`, from lists or from `name[0]` and on."""
+
+    name: str
+    dtype: str = "float32"
+    may_lack: bool = False  # an empty cell is NaN, and no error
+    width: int = 0
+
+
+class Labels(NamedTuple):
+    """A column as text, in which a value may recur."""
+
+    name: str
+    values: pa.Array  # each once, and trimmed
+    codes: np.ndarray  # for each row, an index into them, or -1 for an empty cell
+    is_declared_text: bool  # by a format that has types
+
+    def first_row(self, is_meant: np.ndarray) -> int:
+        """Of those whose value is meant."""
+        return int(np.append(is_meant, False)[self.codes].argmax())
+
+
+class Table:
+    def __init__(self, data: Any, options: ReadOptions, expected: Collection[str]) -> None:
+        """`expected` are names by which a header is known."""
+        self.options, self.remarks = options, list[str]()
+        self.mark: str = options.decimal or "."
+        self.name = str(data) if isinstance(data, Path) else "the frame"
+        self.sheets: list[Sheet] = [] if isinstance(data, Path) else [FrameSheet(data)]
+        for path in files_in(data, self.remarks) if isinstance(data, Path) else ():
+            with _reading(str(path)):
+                self.sheets.append(self._open(path, expected))
+        self.starts = [0]  # of each sheet's rows, once they are read
+
+    def _open(self, path: Path, expected: Collection[str]) -> Sheet:
+        return {
+            CSV: lambda: CsvSheet(path, self.options, expected),
+            JSON_LINES: lambda: JsonLinesSheet(path, self.options.encoding),
+            PARQUET: lambda: ParquetSheet(path),
+        }[format_of(path) or CSV]()
+
+    def has(self, column: str) -> bool:
+        return any(sheet.has(column) for sheet in self.sheets)
+
+    def place(self, row: int) -> str:
+        index = min(bisect_right(self.starts, row), len(self.sheets)) - 1
+        return f"{self.sheets[index].name}, row {self.sheets[index].row_number(int(row) - self.starts[index]):,}"
+
+    def error(self, row: int, column: str, problem: str) -> UnfitData:
+        return UnfitData(f"{self.place(row)}, column {column!r}: {problem}")
+
+    def read(self, numbers: Sequence[Numbers], labels: Collection[str]) -> tuple[list[np.ndarray], dict[str, Labels]]:
+        arrays = [np.empty((0, each.width) if each.width else 0, each.dtype) for each in numbers]
+        coders, rows, checked = [_Coder(name) for name in dict.fromkeys(labels)], 0, 0
+        for sheet in self.sheets:
+            parts = [_parts(sheet, each) for each in numbers]
+            positions = [sheet.position(name) for names in parts for name in names]
+            with _reading(sheet.name):
+                self.mark = self.options.decimal or self._decimal_mark(sheet, positions, rows)
+                for batch in sheet.batches(positions + [sheet.position(coder.name) for coder in coders]):
+                    columns = iter(batch)
+                    for wanted, names, array in zip(numbers, parts, arrays, strict=True):
+                        values = [self._numbers(next(columns), name, wanted, len(names), rows) for name in names]
+                        _append(array, np.stack(values, 1).reshape(-1, *array.shape[1:]))
+                    for coder, column in zip(coders, columns, strict=True):
+                        coder.add(column, is_typed=not sheet.separator)
+                    rows += len(batch[0])
+                    checked = self._require_room(rows, arrays, checked)
+            self.starts.append(rows)
+        if not rows:
+            raise UnfitData(f"{self.name} has no rows.")
+        return arrays, {coder.name: coder.labels() for coder in coders}
+
+    def _require_room(self, rows: int, arrays: list[np.ndarray], checked: int) -> int:
+        """Each time that the arrays have grown by a quarter, there has to be room for twice that."""
+        if rows > MOST_ROWS:
+            raise UnfitData(f"{self.name} has over {MOST_ROWS:,} rows, which is the limit.")
+        if (size := sum(array.nbytes for array in arrays)) <= 1.25 * checked:
+            return checked
+        require_room({f"Reading on after row {rows:,} of {self.name}": size / 2})
+        return size
+
+    def _decimal_mark(self, sheet: Sheet, positions: list[int], before: int) -> str:
+        if isinstance(sheet, ParquetSheet | FrameSheet) and not any(map(is_text, next(sheet.batches(positions), []))):
+            return "."
+        found = decimal_mark(sheet.batches(positions), sheet.separator)
+        if isinstance(found, Doubt):
+            raise self.error(before + found.row, sheet.columns[positions[found.column]], unclear(found))
+        return found
+
+    def _numbers(self, column: pa.Array, name: str, wanted: Numbers, parts: int, before: int) -> np.ndarray:
+        width, rows = (wanted.width or 1) // parts, len(column)
+        cells, is_present = column, column.is_valid().to_numpy(zero_copy_only=False)
+        if wanted.width and parts == 1:
+            cells, counts = _elements(column)
+            for row in np.flatnonzero(is_present & (counts != width))[:1]:
+                raise self.error(before + row, name, f"it holds {counts[row]:,} numbers, and its space has {width:,}.")
+        values = as_numbers(cells, self.mark)
+        if cells is not column:
+            values, found = np.full((rows, width), np.nan), values
+            values[is_present] = found.reshape(-1, width)
+        is_sound = _is_sound(values, np.dtype(wanted.dtype)) | (wanted.may_lack and np.isnan(values))
+        for place in np.argwhere(~is_sound)[:1]:
+            cause = _fault(column[place[0]].as_py(), values[tuple(place)], wanted.dtype, self.mark)
+            raise self.error(before + place[0], name, cause)
+        # Minus zero is zero, also for the fingerprint.
+        return (values + 0.0).astype(wanted.dtype)
+
+
+def unclear(doubt: Doubt) -> str:
+    return (
+        f"in {doubt.text!r}, the mark could part thousands or decimals. "
+        'Add read: {decimal: "."} or read: {decimal: ","} to the columns file.'
+    )
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError, pa.ArrowException) as error:
+        raise UnfitData(f"Cannot read {name}: {error!s:.300}") from None
+
+
+def _parts(sheet: Sheet, wanted: Numbers) -> list[str]:
+    if wanted.width and not sheet.has(wanted.name):
+        if sheet.has(beyond := f"{wanted.name}[{wanted.width}]"):
+            raise UnfitData(f"{sheet.name} has a column {beyond}, and its space has only {wanted.width:,} numbers.")
+        return [f"{wanted.name}[{index}]" for index in range(wanted.width)]
+    return [wanted.name]
+
+
+def _elements(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    """What the cells hold, in lists of any depth or alone, and how many of those each has."""
+    cells, owners = column, np.arange(len(column))
+    while hasattr(cells, "value_lengths"):
+        owners, cells = owners.repeat(cells.value_lengths().fill_null(0).to_numpy()), cells.flatten()
+    return cells, np.bincount(owners, minlength=len(column))
+
+
+def _is_sound(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if dtype.kind == "f":
+        return np.abs(values) <= _LARGEST_FLOAT32
+    lowest, highest = max(np.iinfo(dtype).min, 1 - _LARGEST_WHOLE), min(np.iinfo(dtype).max, _LARGEST_WHOLE - 1)
+    return (values >= lowest) & (values <= highest) & (values == np.floor(values))
+
+
+def _fault(cell: Any, value: float, dtype: str, mark: str) -> str:
+    if np.isnan(value):
+        return f"it is {'empty' if cell is None else f'{cell!r:.80}'}, and needs a number."
+    if np.isinf(value):
+        return f"{cell!r:.80} is not a finite number{' with a decimal comma, as the others are' * (mark == ',')}."
+    return f"{value:.17g} does not fit {dtype}."
+
+
+def _append(array: np.ndarray, rows: np.ndarray) -> None:
+    """In place. Joining batches at the end would need the memory twice."""
+    start = len(array)
+    array.resize((start + len(rows), *array.shape[1:]), refcheck=False)
+    array[start:] = rows
+
+
+class _Coder:
+    def __init__(self, name: str) -> None:
+        self.name, self._codes, self._count = name, np.empty(0, np.int32), 0
+        self._values: list[pa.Array] = []
+        self._is_declared_text = False
+
+    def add(self, column: pa.Array, is_typed: bool) -> None:
+        if pa.types.is_dictionary(column.type):
+            column = column.dictionary.cast(pa.string()).take(column.indices) if is_text(column.dictionary) else column
+            column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if pa.types.is_nested(column.type):
+            raise pa.ArrowInvalid(f"its column {self.name!r} holds {column.type}, and needs single values.")
+        if pa.types.is_floating(column.type):
+            column = pc.if_else(pc.is_nan(column), None, column)
+        self._is_declared_text |= is_typed and is_text(column)
+        encoded = column.dictionary_encode(null_encoding="encode")
+        self._values.append(encoded.dictionary.cast(pa.string()))
+        _append(self._codes, encoded.indices.to_numpy() + self._count)
+        self._count += len(encoded.dictionary)
+
+    def labels(self) -> Labels:
+        batches, self._values = self._values, []
+        encoded = pa.chunked_array(map(_trimmed, batches), pa.string()).dictionary_encode().combine_chunks()
+        codes = encoded.indices.fill_null(-1).to_numpy()[self._codes]
+        self._codes = self._codes[:0].copy()
+        return Labels(self.name, encoded.dictionary, codes, self._is_declared_text)
+
+
+def _trimmed(values: pa.Array) -> pa.Array:
+    # A quote after a space is no quote to a CSV parser.
+    values = pc.utf8_trim_whitespace(pc.replace_substring_regex(values, r'^\s+"(.*)"\s*$', r"\1"))
+    return pc.if_else(pc.equal(values, ""), None, values)

@@ -1,0 +1,59 @@
+"""Transitions from a log, with n-step returns and frame stacks, as a replay buffer gives them."""
+
+import numpy as np
+
+from tfq.config.settings import Settings
+from tfq.core.observations import Observation
+from tfq.data.buffer import Batch
+from tfq.data.logs.log import Log
+from tfq.data.normalizer import ObservationNormalizer
+
+# In one piece of work on many rows.
+_MOST_NUMBERS = 2**21
+
+
+class Transitions:
+    def __init__(self, log: Log, settings: Settings, rows: np.ndarray | None = None) -> None:
+        """Of the log's real rows, or of some."""
+        self.log, self.rows = log, np.flatnonzero(log.real) if rows is None else rows
+        self._leaves = log.spec.with_frames(settings.frame_stack).observations.leaves
+        self._gamma, self._n_steps = np.float32(settings.gamma), getattr(settings, "n_steps", 1)
+        self.rewards = np.sign(log.reward) if settings.clip_rewards else log.reward
+        self._width = sum(np.prod(leaf.shape, dtype=int) + sum(leaf.sizes) * leaf.frames for leaf in self._leaves)
+
+    def draw(self, random: np.random.Generator, count: int) -> Batch:
+        return self.at(self.rows[random.integers(len(self.rows), size=count)])
+
+    def pieces(self) -> list[np.ndarray]:
+        """All rows, in parts that are small enough to pass through a network at once."""
+        return np.array_split(self.rows, min(len(self.rows), 1 + len(self.rows) * (self._width + 128) // _MOST_NUMBERS))
+
+    def at(self, rows: np.ndarray) -> Batch:
+        terminated, real = self.log.terminated, self.log.real
+        reward, discount, last = self.rewards[rows], self._gamma * ~terminated[rows], rows
+        for _ in range(self._n_steps - 1):
+            goes_on = ~terminated[last] & real.take(last + 1, mode="clip")
+            last = last + goes_on
+            reward = reward + np.where(goes_on, discount * self.rewards[last], 0)
+            discount = np.where(goes_on, discount * self._gamma * ~terminated[last], discount)
+        # A step that terminates needs no successor, and may have none.
+        successors = last + ~terminated[last]
+        choice = self.log.choice[rows]
+        choice = choice.astype(np.int64) if choice.dtype.kind == "i" else choice
+        weight = np.ones(len(rows), np.float32)
+        return Batch(self.observe(rows), choice, reward, discount, self.observe(successors), weight, rows)
+
+    def observe(self, rows: np.ndarray) -> Observation:
+        history = rows
+        if (frames := max(leaf.frames for leaf in self._leaves)) > 1:
+            first = self.log.starts[self.log.episode_of(rows)]
+            history = np.maximum(rows[:, None] + np.arange(1 - frames, 1), first[:, None])
+        stored = self.log.observation
+        return {
+            leaf.name: stored[leaf.name].take(history if leaf.frames > 1 else rows, 0).astype(leaf.dtype, copy=False)
+            for leaf in self._leaves
+        }
+
+    def show_to(self, normalizer: ObservationNormalizer) -> None:
+        for rows in self.pieces() if normalizer.moments else ():
+            normalizer.add(self.observe(rows))

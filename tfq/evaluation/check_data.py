@@ -1,0 +1,33 @@
+"""`tfq check --data`: what was understood of a log, and what in it would spoil learning."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from tfq.algorithms.registry import fitting
+from tfq.core.bridge import Bridge
+from tfq.core.errors import RunError, UsageError
+from tfq.data.logs.loading import read_log
+from tfq.data.logs.survey import facts_of, warnings_of
+from tfq.envs.player import Player
+from tfq.envs.recipe import EnvRecipe
+from tfq.evaluation.findings import Findings
+
+
+def check_data(data: str, columns: Mapping[str, Any] | None, recipe: EnvRecipe | None) -> Findings:
+    findings, env = Findings(), None
+    try:
+        if recipe:
+            with closing(Player(recipe)) as player:
+                env = player.spec
+        log = read_log(data, columns, env)
+        findings.facts = facts_of(log)
+        if renamed := log.spec.observations.renamed:
+            findings.facts["in the export"] = renamed
+        findings.facts["algorithms"] = ", ".join(fitting(log.spec, from_logs=True))
+        findings.warnings += warnings_of(log)
+        if env and log.spec.is_table:
+            findings.warnings += Bridge(log.spec, env).assumptions
+    except (RunError, UsageError) as error:
+        findings.problems.append(str(error))
+    return findings

@@ -1,0 +1,60 @@
+"""Any source of `tfq.load` at one environment, whatever it was trained on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfq.core.actions import for_step
+from tfq.core.naming import target_of
+from tfq.core.observations import Observation
+from tfq.core.spec import require_same_spaces
+from tfq.envs.player import Player
+from tfq.evaluation.baselines import Baseline, Seated, is_baseline
+from tfq.evaluation.loaded_baseline import LoadedBaseline
+from tfq.evaluation.playing import Plays
+from tfq.evaluation.policies import load
+from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.sources import base_of
+
+
+def require_source(source: Any) -> None:
+    """What can be told without loading a model."""
+    if is_baseline(source):
+        Baseline(source)
+    elif isinstance(source, str) and "://" not in source and not Path(source, "saved_model.pb").exists():
+        base_of(Path(source))
+
+
+@contextmanager
+def opened(source: Any) -> Iterator[LoadedPolicy | LoadedBaseline]:
+    """One that is loaded already stays open."""
+    if isinstance(source := target_of(source), LoadedPolicy | LoadedBaseline):
+        yield source
+        return
+    with load(source) as policy:
+        yield policy
+
+
+def seated(policy: LoadedPolicy | LoadedBaseline, player: Player) -> Plays:
+    return _Restacked(policy, player) if isinstance(policy, LoadedPolicy) else Seated(policy._baseline, player, 0)
+
+
+class _Restacked:
+    """A model may stack more frames than the player does, or fewer."""
+
+    def __init__(self, policy: LoadedPolicy, player: Player) -> None:
+        self._spec, self._policy = player.spec, policy._at(player.spec)
+        require_same_spaces(self._policy._spec, player.spec.with_frames(policy._description.frame_stack))
+        self.reset()
+
+    def reset(self) -> None:
+        self._policy.reset()
+        self._stack: Observation | None = None
+
+    def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
+        frame = stacked | {leaf.name: stacked[leaf.name][-1] for leaf in self._spec.observations.stacked}
+        self._stack = self._policy._spec.observations.stack(self._stack, frame)
+        return for_step(self._spec.actions, np.asarray(self._policy._act_on(self._stack, stochastic))[None])[0]

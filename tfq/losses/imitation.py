@@ -1,0 +1,31 @@
+"""Losses that draw a policy towards given choices, for each sample."""
+
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+from tfq.nn.distributions import ActionValues, Categorical, Distribution, Gaussian
+
+
+def mismatch(distribution: Distribution, choice: Array) -> Array:
+    """Of the greedy choice: 1 for another discrete one, and the squared distance for a continuous one."""
+    greedy = distribution.greedy()
+    if isinstance(distribution, ActionValues | Categorical):
+        return tf.cast(tf.reduce_any(tf.not_equal(greedy, choice), 1), tf.float32)
+    return tf.reduce_sum(tf.square(greedy - choice), 1)
+
+
+def imitation_loss(distribution: Categorical | Gaussian, choice: Array) -> Array:
+    """The negative log-likelihood. A Gaussian's mean is fitted by least squares, apart from its spread.
+
+    The optimum is the same, but on a log without noise the likelihood's gradient would grow without end.
+    """
+    if isinstance(distribution, Categorical):
+        return -distribution.log_prob(choice)
+    variance = tf.stop_gradient(tf.square(distribution.mean - choice)) + 1e-6
+    spread_loss = distribution.log_std + 0.5 * variance * tf.exp(-2 * distribution.log_std)
+    return mismatch(distribution, choice) + tf.reduce_sum(spread_loss - tf.stop_gradient(spread_loss), 1)
+
+
+def conservative_gap(values: ActionValues, choice: Array, unit: Array) -> Array:
+    """How far a soft maximum of the legal values lies above the choice's (Kumar et al. 2020, equation 4)."""
+    logits = Categorical(values.q_values / unit, (values.q_values.shape[1],), values.mask)
+    return -unit * logits.log_prob(choice)

@@ -1,0 +1,37 @@
+"""What both ways of choosing the best policy share: when they look, and what they keep."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from tfq.config.settings import Settings
+from tfq.training.listener import Listener
+from tfq.training.loop import Loop
+from tfq.training.report import Report
+
+
+class Chooser(Listener, ABC):
+    def __init__(self, settings: Settings, loop: Loop, state: dict[str, Any] | None) -> None:
+        self._settings, self._loop = settings, loop
+        # The policy that a run starts from competes too.
+        state = state or {"step": -1 if settings.init else 0, "latest": None, "best": None}
+        self._step: int = state["step"]
+        self.latest: float | None = state["latest"]  # the return of the last evaluation
+        self.best: dict[str, Any] | None = state["best"]
+        self._history: list[list[float]] = state.get("history", [])
+
+    def between_segments(self) -> Report | None:
+        every = self._settings.eval_freq
+        return self._report() if every and self._loop.step // every > self._step // every else None
+
+    def at_end(self) -> Report | None:
+        return self._report() if self._settings.eval_freq and self._loop.step > self._step else None
+
+    @abstractmethod
+    def _report(self) -> Report: ...
+
+    def _note(self, score: float) -> None:
+        self._step = self._loop.step
+        self._history.append([self._step, score])
+
+    def state(self) -> dict[str, Any]:
+        return {"selection": {"step": self._step, "latest": self.latest, "best": self.best, "history": self._history}}
