@@ -307,3 +307,12 @@ def test_batches_do_not_show(monkeypatch):
     assert log_of("orders.csv").fingerprint == whole
     with pytest.raises(UnfitData, match="row 1,900, column 'Balance'"):
         log_of(saved(with_cell(rows, 1900, Balance="x")))
+
+
+def test_yes_and_no_are_numbers_only_in_a_column_of_flags():
+    with pytest.raises(UnfitData, match="row 7, column 'Margin': 'N' is not a finite number"):
+        log_of(saved(with_cell(ROWS, 7, Margin="N")))
+    flags = with_cell(changed(ROWS, "Balance", lambda _: "no"), 2, Balance=1)
+    assert log_of(saved(flags)).observation["Balance"][:2].tolist() == [1, 0]
+    with pytest.raises(UnfitData, match="row 7, column 'Churned': '2' must be 1 or 0"):
+        log_of(saved(with_cell(ROWS, 7, Churned=2)))

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tfq.core.categories import Categories, Category
 from tfq.core.errors import UnfitData
-from tfq.data.logs.numbers import NO, YES, as_numbers
+from tfq.data.logs.numbers import NO, YES, as_flags
 from tfq.data.logs.table import Labels, Table
 
 MOST_CATEGORIES = 100_000
@@ -24,7 +24,7 @@ def require_filled(table: Table, labels: Labels) -> None:
 
 def flags_of(table: Table, labels: Labels) -> np.ndarray:
     """An empty cell is false."""
-    values = as_numbers(pc.replace_substring(labels.values, ",", "."), ".")
+    values = as_flags(labels.values)
     if (is_odd := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
         row = labels.first_row(is_odd)
         cell = labels.values[labels.codes[row]].as_py()

@@ -85,7 +85,11 @@ def as_numbers(column: pa.Array, mark: str) -> np.ndarray:
         return np.full(len(column), np.inf)
 
 
-def _from_text(column: pa.Array, mark: str) -> np.ndarray:
+def as_flags(texts: pa.Array) -> np.ndarray:
+    return _from_text(pc.replace_substring(texts, ",", "."), ".", is_flag=True)
+
+
+def _from_text(column: pa.Array, mark: str, is_flag: bool = False) -> np.ndarray:
     fits, result = _fits(cells := _tidied(column), mark), np.full(len(column), np.inf)
     digits = pc.replace_substring(pc.replace_substring_regex(cells.filter(fits), _GROUPING[mark], ""), ",", ".")
     if has_byte(digits, b"%"):
@@ -94,5 +98,7 @@ def _from_text(column: pa.Array, mark: str) -> np.ndarray:
     result[fits] = digits.cast(pa.float64()).to_numpy()
     words = pc.utf8_lower(cells.filter(~fits).fill_null(""))
     meanings = [_flags(pc.is_in(words, pa.array(each))) for each in (YES, NO, MISSING)]
-    result[~fits] = np.select(meanings, [1, 0, np.nan], np.inf)
+    # Beside amounts, an N or a T is a remark, and no flag.
+    yes, no = (1, 0) if is_flag or np.isin(result[fits], (0, 1)).all() else (np.inf, np.inf)
+    result[~fits] = np.select(meanings, [yes, no, np.nan], np.inf)
     return result
