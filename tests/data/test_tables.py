@@ -316,3 +316,24 @@ def test_yes_and_no_are_numbers_only_in_a_column_of_flags():
     assert log_of(saved(flags)).observation["Balance"][:2].tolist() == [1, 0]
     with pytest.raises(UnfitData, match="row 7, column 'Churned': '2' must be 1 or 0"):
         log_of(saved(with_cell(ROWS, 7, Churned=2)))
+
+
+NUMBERED = changed(ROWS, "Offer", len)
+DOUBTFUL = [
+    (with_cell(ROWS, 8, Plan="plus."), "row 8, column 'Plan': 'plus.' looks like an earlier 'plus'"),
+    (with_cell(ROWS, 8, Plan="\uff50lus"), "row 8, column 'Plan': '\uff50lus' looks like an earlier 'plus'"),
+    (with_cell(with_cell(ROWS, 2, Customer="A b"), 3, Customer="A\xa0b"), "row 3, column 'Customer': 'A\\xa0b' looks"),
+    (with_cell(ROWS, 8, Customer="NULL"), "row 8, column 'Customer': 'NULL' is taken for a name"),
+    (with_cell(NUMBERED, 8, Offer="NA"), "row 8, column 'Offer': 'NA' is taken for a category"),
+]
+
+
+@pytest.mark.parametrize(("rows", "remark"), DOUBTFUL, ids=range(len(DOUBTFUL)))
+def test_a_label_that_may_be_a_slip_is_pointed_out(rows, remark):
+    (found,) = log_of(saved(rows)).remarks
+    assert remark in found
+
+
+def test_a_label_that_is_meant_is_not_pointed_out():
+    for rows in (with_cell(ROWS, 8, Plan="NA"), with_cell(ROWS, 8, Plan="Inc."), with_cell(NUMBERED, 8, Offer="none")):
+        assert log_of(saved(rows)).remarks == []

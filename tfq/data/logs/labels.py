@@ -13,6 +13,8 @@ from tfq.data.logs.table import Labels, Table
 
 MOST_CATEGORIES = 100_000
 
+# What databases, R and spreadsheets write for an empty cell. `none` is too often meant.
+_GAPS = ("null", "\\n", "nan", "na", "n/a", "#n/a")
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?(e-?\d+)?")
 
@@ -40,7 +42,12 @@ def categories_of(table: Table, labels: Labels) -> tuple[Categories, np.ndarray]
             f"takes from 1 to {MOST_CATEGORIES:,}."
         )
     values = None if labels.is_declared_text else _typed(labels.values.to_pylist(), table.mark)
-    values = values or _in_one_case(table, labels).to_pylist()
+    if values is None:
+        values = _in_one_case(table, labels).to_pylist()
+        _remark_on_lookalikes(table, labels)
+        is_gap = _is_gap(labels)
+        if is_gap.any() and _typed(labels.values.filter(~is_gap).to_pylist(), table.mark):
+            _remark(table, labels, is_gap, "is taken for a category, so the others are text too. Is a value missing?")
     categories = Categories(sorted(set(values)))
     return categories, np.append(categories.codes(values, labels.name), -1).astype(np.int32)[labels.codes]
 
@@ -79,9 +86,36 @@ def _in_one_case(table: Table, labels: Labels) -> pa.Array:
     raise AssertionError
 
 
+def _is_gap(labels: Labels) -> np.ndarray:
+    return pc.is_in(pc.utf8_lower(labels.values), pa.array(_GAPS)).to_numpy(zero_copy_only=False)
+
+
+def _remark(table: Table, labels: Labels, is_meant: np.ndarray, remark: str) -> None:
+    row = labels.first_row(is_meant)
+    table.remarks.append(
+        str(table.error(row, labels.name, f"{labels.values[labels.codes[row]].as_py()!r:.80} {remark}"))
+    )
+
+
+def _remark_on_lookalikes(table: Table, labels: Labels) -> None:
+    """They stay apart, since a served policy is asked with the values as they stand."""
+    values = pc.utf8_normalize(labels.values, "NFC")
+    looks = pc.replace_substring_regex(pc.utf8_normalize(values, "NFKC"), r"[\s\p{C}]+|\.$", " ")
+    if (looks := pc.utf8_trim_whitespace(looks)).equals(values):
+        return
+    keys, spellings = (each.dictionary_encode().indices.to_numpy() for each in (looks, values))
+    earliest = np.unique(keys, return_index=True)[1][keys]
+    if (differs := spellings != spellings[earliest]).any():
+        earlier = labels.values[earliest[differs.argmax()]].as_py()
+        _remark(table, labels, differs, f"looks like an earlier {earlier!r:.80}, but counts as another value.")
+
+
 def episodes_of(table: Table, labels: Labels) -> np.ndarray:
     """For each row, the rank of its episode's name, which does not depend on the order of the rows."""
     require_filled(table, labels)
+    _remark_on_lookalikes(table, labels)
+    if (is_gap := _is_gap(labels)).any():
+        _remark(table, labels, is_gap, "is taken for a name, so all its rows are one episode. Is a value missing?")
     names = pc.replace_substring_regex(_in_one_case(table, labels), r"^(\d+)[.,]0$", r"\1")
     # With their lengths first, numbers sort as numbers.
     by_length = pc.binary_length(names).to_numpy().astype(np.int64) * (len(names) + 1)
