@@ -337,3 +337,10 @@ def test_a_label_that_may_be_a_slip_is_pointed_out(rows, remark):
 def test_a_label_that_is_meant_is_not_pointed_out():
     for rows in (with_cell(ROWS, 8, Plan="NA"), with_cell(ROWS, 8, Plan="Inc."), with_cell(NUMBERED, 8, Offer="none")):
         assert log_of(saved(rows)).remarks == []
+
+
+def test_a_row_that_was_cut_off_does_not_terminate():
+    with pytest.raises(UnfitData, match="row 6, column 'Churned': an episode is cut off here"):
+        log_of(saved(CLEAN), episode=None, terminated=None, truncated="Churned")
+    singles = saved([[index, *row[1:]] for index, row in enumerate(ROWS)])
+    assert log_of(singles, terminated=None, truncated="Churned").terminated.tolist() == [not row[6] for row in ROWS]

@@ -64,6 +64,8 @@ def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
         checks.refuse(~rows.has_action, "action", "it is empty, and without episodes each row is a decision")
         if rows.terminated is not None:
             checks.refuse(~rows.terminated, "terminated", "this episode goes on, so name the column of episodes")
+        elif rows.truncated is not None:
+            checks.refuse(rows.truncated, "truncated", "an episode is cut off here, so name the column of episodes")
         rows.episode = np.arange(len(rows.reward), dtype=np.int32)
         if rows.order is not None:
             rows.episode[rows.order.argsort(kind="stable")] = rows.episode.copy()
@@ -138,7 +140,7 @@ def _terminations(rows: Rows, is_last: np.ndarray, checks: _Checks) -> np.ndarra
             problem = "the episode ends here, yet it has later rows. Give each episode a name of its own"
             checks.refuse(flags & goes_on, role, problem)
     if rows.terminated is None:
-        return acts & is_last.all()
+        return acts & is_last.all() & (True if rows.truncated is None else ~rows.truncated)
     # The flag may stand on the row of the final observation.
     return acts & (rows.terminated | (~is_last & np.roll(rows.terminated & ~acts, -1)))
 
