@@ -344,3 +344,19 @@ def test_a_row_that_was_cut_off_does_not_terminate():
         log_of(saved(CLEAN), episode=None, terminated=None, truncated="Churned")
     singles = saved([[index, *row[1:]] for index, row in enumerate(ROWS)])
     assert log_of(singles, terminated=None, truncated="Churned").terminated.tolist() == [not row[6] for row in ROWS]
+
+
+def test_periods_and_intervals_of_a_frame_are_read_as_they_print():
+    table = frame().assign(Date=pd.PeriodIndex(frame().Date, freq="D"), Plan=pd.cut(frame().Balance, [0, 1000, 2000]))
+    log = log_of(table[::-1])
+    assert log.spec.observations.leaves[1].categories == ("(0, 1000]", "(1000, 2000]")
+    np.testing.assert_array_equal(log.reward, log_of(frame()).reward)
+
+
+def test_json_lines_keep_a_nested_date_and_name_an_empty_file():
+    lines = [dict(zip(HEADER, row, strict=True)) | {"c": {"since": "2025-01-01", "n": 3}} for row in ROWS]
+    data = saved("\n".join(json.dumps(line, default=str) for line in lines), "o.jsonl")
+    since, _ = log_of(data, observation={"c.since": "category", "c.n": "number"}).spec.observations.leaves
+    assert since.categories == ("2025-01-01",)
+    with pytest.raises(UnfitData, match=r"o\.jsonl has no rows"):
+        log_of(saved("\n", "o.jsonl"))

@@ -4,7 +4,8 @@ import io
 import re
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
@@ -110,11 +111,15 @@ class FrameSheet(Sheet):
             yield [column.slice(start, _MOST_BATCH_ROWS).combine_chunks() for column in columns]
 
     def _column(self, series: Any) -> pa.ChunkedArray:
-        try:
-            return series if isinstance(series, pa.ChunkedArray) else pa.chunked_array(series)
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            # Objects of several types. As text, the odd one is named like any other cell.
-            return pa.chunked_array([[None if cell is None or cell != cell else str(cell) for cell in series]])
+        if isinstance(series, pa.ChunkedArray):
+            return series
+        with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
+            column = pa.chunked_array(series)
+            kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
+            if not getattr(kind, "extension_name", "").startswith("pandas."):
+                return column
+        # Periods, intervals, or objects of several types. As text, the odd one is named like any other cell.
+        return pa.chunked_array([[None if cell is None or cell != cell else str(cell) for cell in series]])
 
 
 class JsonLinesSheet(Sheet):
@@ -123,6 +128,8 @@ class JsonLinesSheet(Sheet):
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.name, self._path, self._encoding = str(path), path, encoding
         self.columns = next((table.column_names for table in self._tables()), [])
+        if not self.columns:
+            raise UnfitData(f"{path} has no rows.")
 
     def row_number(self, index: int) -> int:
         with open_text(self._path, self._encoding) as text:
@@ -142,7 +149,7 @@ class JsonLinesSheet(Sheet):
                 if lines := [line for line in lines if line.strip()]:
                     table = self._parsed(lines, before)
                     # Text that looks like a date has to stay as it stands.
-                    if dates := [(each.name, pa.string()) for each in table.schema if pa.types.is_timestamp(each.type)]:
+                    if dates := _dates_as_text(table.schema):
                         table = self._parsed(lines, before, pa.schema(dates))
                     while any(pa.types.is_struct(each.type) for each in table.schema):
                         table = table.flatten()
@@ -159,6 +166,16 @@ class JsonLinesSheet(Sheet):
         row = bisect_left(range(len(lines)), True, key=is_faulty)
         cause = re.sub(r"\.? in row \d+|\.$", "", _table_or_fault(lines[: row + 1], schema))
         raise UnfitData(f"{self.name}, row {self.row_number(before + row):,}: not sound JSON Lines: {cause:.300}.")
+
+
+def _dates_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
+    found = []
+    for field in fields:
+        if pa.types.is_timestamp(field.type):
+            found.append(field.with_type(pa.string()))
+        elif pa.types.is_struct(field.type) and (inner := _dates_as_text(field.type)):
+            found.append(field.with_type(pa.struct(inner)))
+    return found
 
 
 def _table_or_fault(lines: list[str], schema: pa.Schema | None) -> Any:
