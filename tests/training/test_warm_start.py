@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import TESTS, assert_same_run, cli, last_state, scalars_of, set_flags, small, without_export
+from tables import changed, log_of, orders, saved, with_cell
 from toys import Masked, box
 
 import tfq
 from tfq.training.launch import reopen
+from tfq.training.parents import difference
 
 
 class Aim(gym.Env):
@@ -107,7 +109,7 @@ def test_a_run_gives_its_best_weights_and_normaliser_and_the_new_one_resumes_exa
     assert_same_run("whole", "parts")
 
 
-def test_fine_tuning_that_goes_wrong_exports_the_start_and_each_kind_of_source_is_cloned():
+def test_fine_tuning_that_goes_wrong_exports_the_start_and_each_kind_of_source_is_cloned(caplog):
     """The wrapper teaches the opposite of what evaluation pays for."""
     flags = ["--env", "test_warm_start:Aim", "--set=clone_steps=400", "--set=eval_episodes=2"]
     ruin = ["--env-kwarg=sign=-1", "--set=eval_env_kwargs={sign: 1}", "--set=catch_up_steps=0"]
@@ -127,6 +129,10 @@ def test_fine_tuning_that_goes_wrong_exports_the_start_and_each_kind_of_source_i
         with tfq.start(algo, Aim, init=source, **settings) as training:
             assert next(training).scalars["eval/mean_reward"] == 5
             assert tfq.training.parents.Parent(training._settings, training._loop.policy.spec).obstacle == cause
+    assert "wrappers" not in caplog.text
+    wrapped = small("a2c", wrappers=["gymnasium.wrappers:PassiveEnvChecker"])
+    with tfq.start("a2c", Aim, init="old", **wrapped):
+        assert "was trained with the wrappers [], and this run has" in caplog.text
     with pytest.raises(tfq.UsageError, match="this environment gives"):
         tfq.train("a2c", "CartPole-v1", init="old", out="run")
     for source, cause in (("nothing", "does not exist"), ("toys:nothing", "nothing")):
@@ -167,3 +173,11 @@ def test_a_run_of_format_1_gives_its_weights():
     with tfq.start(config="old/config.yaml", init="old", out="new") as training, tfq.load("old") as exported:
         assert parent_of("new")["how"] == "weights"
         assert tfq.evaluate(training.policy, episodes=2).returns == tfq.evaluate(exported, episodes=2).returns
+
+
+def test_a_category_that_only_one_table_has_is_named():
+    rows = orders()
+    old = log_of(saved(rows)).spec
+    more, fewer = with_cell(rows, 2, Plan="gold"), changed(rows, "Offer", lambda offer: offer.replace("year", "none"))
+    assert difference(old, log_of(saved(more)).spec) == "only in this table does 'Plan' have the category 'gold'"
+    assert difference(old, log_of(saved(fewer)).spec) == "only in its table does the action have the category 'year'"

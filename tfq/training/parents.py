@@ -1,17 +1,21 @@
 """Starting from the weights of an earlier run, where its network is this run's."""
 
+import logging
 import os
 from pathlib import Path
 from typing import Any
 
 from tfq.algorithms.resolve import stored_values
 from tfq.config.settings import Settings
+from tfq.core.categories import NONE
 from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import FOR_THE_POLICY, objects_in, restored
 from tfq.training.release import NEEDED
+
+log = logging.getLogger(__name__)
 
 # The settings that decide what weights mean.
 _OF_THE_NETWORK = [
@@ -62,8 +66,13 @@ class Parent:
             return "it has no checkpoint"
         state = load_checkpoint(folder, theirs, only=_PARTS)
         assert state
-        if not EnvSpec.from_json(state["spec"]).has_spaces_of(spec):
-            return "its observations or actions are others"
+        if not (old := EnvSpec.from_json(state["spec"])).has_spaces_of(spec):
+            return difference(old, spec)
+        if settings.env and theirs.env and theirs.wrappers != settings.wrappers:
+            log.warning(
+                f"{self.source} was trained with the wrappers {theirs.wrappers}, and this run has {settings.wrappers}. "
+                "Wrappers are not inherited."
+            )
         self.state = state
         self.snapshot = (theirs.eval_freq and state["selection"]["best"]) or state["last"]
         return None
@@ -74,3 +83,18 @@ class Parent:
                 f"{settings.algo} can only start from a run of its own with the same network and spaces, and cannot "
                 f"from {self.source}: {self.obstacle}. `tfq record` turns any policy into a log."
             )
+
+
+def difference(old: EnvSpec, new: EnvSpec) -> str:
+    """A newer table often has a category more or less, which is hard to find by eye."""
+    theirs, ours = (
+        {leaf.label: leaf.categories for leaf in spec.observations.leaves}
+        | {"the action": getattr(spec.actions, "categories", NONE)}
+        for spec in (old, new)
+    )
+    for label, categories in ours.items():
+        if categories and theirs.get(label):
+            for first, second, owner in ((categories, theirs[label], "this"), (theirs[label], categories, "its")):
+                if extra := sorted(set(first) - set(second)):
+                    return f"only in {owner} table does {label} have the category {extra[0]!r:.80}"
+    return "its observations or actions are others"
