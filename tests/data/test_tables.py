@@ -13,6 +13,7 @@ from tables import COLUMNS, HEADER, as_csv, changed, log_of, orders, saved, with
 import tfq
 from tfq.config.columns import columns_of
 from tfq.core.errors import UnfitData
+from tfq.data.logs.loading import read_log
 
 pytestmark = pytest.mark.quick
 ROWS = orders()
@@ -360,3 +361,22 @@ def test_json_lines_keep_a_nested_date_and_name_an_empty_file():
     assert since.categories == ("2025-01-01",)
     with pytest.raises(UnfitData, match=r"o\.jsonl has no rows"):
         log_of(saved("\n", "o.jsonl"))
+
+
+def test_short_dates_are_read_in_their_order_or_the_reading_is_told():
+    def rewards(*dates):
+        log = log_of(saved([["C", day, 1, "basic", "none", index, False, 1] for index, day in enumerate(dates)]))
+        return log.reward.tolist(), "".join(log.remarks)
+
+    assert rewards("31122024", "1012025", "30122024") == ([2, 0, 1], "")
+    assert rewards("20241231", "20250101", "20241230") == ([2, 0, 1], "")
+    assert "read as %d/%m/%y, not with the year first" in rewards("24/12/30", "24/12/31", "25/01/01")[1]
+
+
+@pytest.mark.parametrize(("offers", "names"), [(["down", "up"], ["canUp", "canDown"]), ([0, 1], ["m1", "m0"])])
+def test_mask_columns_are_matched_by_the_words_in_their_names(offers, names):
+    frame = pd.DataFrame({"x": [1, 2], "a": offers, "r": 0, names[0]: [0, 1], names[1]: [1, 1]})
+    columns = {"observation": {"x": "number"}, "action": {"a": "category"}, "reward": "r", "mask": names}
+    assert read_log(frame, columns, None).observation["action_mask"].tolist() == [[1, 0], [1, 1]]
+    with pytest.raises(tfq.UsageError, match="reset_index"):
+        read_log(frame.set_index("x"), columns, None)

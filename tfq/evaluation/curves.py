@@ -47,7 +47,9 @@ def draw_scores(scores: np.ndarray, label: str, exported: int, title: str, path:
     figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
     axes, chosen = figure.subplots(), scores[scores[:, 0] == exported]
-    axes.plot(*scores.T, marker=".", color="#0b3d6b")
+    axes.plot(*scores.T[:2], marker=".", color="#0b3d6b", label="this checkpoint")
+    if scores.shape[1] > 2:
+        axes.plot(*scores.T[::2], "--", color="grey", label="the best before it, against the same targets")
     if len(chosen):
         axes.scatter(
             exported,

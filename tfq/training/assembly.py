@@ -61,7 +61,7 @@ def assemble(
     if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
         raise UsageError(
             f"{settings.data} has changed since this run was saved, so it cannot go on. Give the old data with --data, "
-            f"or learn on from the new with: tfq train --init {shlex.quote(str(folder.path))}"
+            f"or learn on from the new in another run, with --init {shlex.quote(str(folder.path))}"
         )
     # A stored policy keeps the mapping of actions that it was trained with.
     stored = state or (parent and parent.state)

@@ -29,9 +29,9 @@ class Chooser(Listener, ABC):
     @abstractmethod
     def _report(self) -> Report: ...
 
-    def _note(self, score: float) -> None:
+    def _note(self, *scores: float) -> None:
         self._step = self._loop.step
-        self._history.append([self._step, score])
+        self._history.append([self._step, *scores])
 
     def state(self) -> dict[str, Any]:
         return {"selection": {"step": self._step, "latest": self.latest, "best": self.best, "history": self._history}}

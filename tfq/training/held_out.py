@@ -48,13 +48,13 @@ class HeldOutSelection(Chooser):
         started, snapshot = time.monotonic(), self._loop.snapshot()
         targets = [np.asarray(self._learner.targets(batch)) for batch in self._batches()]
         scalars = {HELD_OUT_ERROR: self._error(targets)} | ({HELD_OUT_GAIN: self._gain()} if self._uses_rewards else {})
-        self._note(scalars[HELD_OUT_ERROR])
         if self.best:
             try:
                 self._loop.policy.load(self.best)
                 self.best["held_out"]["error"] = self._error(targets)
             finally:
                 self._loop.policy.load(snapshot)
+        self._note(scalars[HELD_OUT_ERROR], self.best["held_out"]["error"] if self.best else scalars[HELD_OUT_ERROR])
         if not self.best or scalars[HELD_OUT_ERROR] <= self.best["held_out"]["error"]:
             scores = {tag.rpartition("_")[2]: value for tag, value in scalars.items()}
             self.best = snapshot | {"held_out": scores | {"steps": len(self._steps.rows)}}

@@ -1,6 +1,7 @@
 """A CSV file, whose header is the line that holds the columns that are looked for."""
 
 import csv
+import functools
 import io
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
@@ -79,15 +80,12 @@ class CsvSheet(Sheet):
             column_names=names,
             encoding=self._encoding.removesuffix("-sig"),
         )
-        parsing = pyarrow.csv.ParseOptions(
-            delimiter=self.separator, newlines_in_values=True, invalid_row_handler=self._verdict
-        )
         converting = pyarrow.csv.ConvertOptions(
             column_types=dict.fromkeys(names, pa.binary()), null_values=[""], strings_can_be_null=True
         )
         try:
             with open_bytes(self._path) as stream:
-                yield from pyarrow.csv.open_csv(stream, reading, parsing, converting)
+                yield from pyarrow.csv.open_csv(stream, reading, _parsing(self.separator), converting)
         except pa.ArrowInvalid:
             for line, cells in self._records():
                 if not cells or self._has_swallowed_rows(cells):
@@ -98,9 +96,6 @@ class CsvSheet(Sheet):
                         f"{self.name}, row {line:,}: {cause}: {self.separator.join(cells)!r:.200}"
                     ) from None
             raise
-
-    def _verdict(self, row: Any) -> str:
-        return "error" if row.text.replace(self.separator, "").replace('"', "").strip() else "skip"
 
     def _require_closed_quotes(self, batch: pa.RecordBatch, before: int) -> None:
         for column in batch.columns:
@@ -128,6 +123,16 @@ class CsvSheet(Sheet):
                 f"{cells[index]!r:.80} is not UTF-8. Save the file as UTF-8, or add to the columns file, say, "
                 "read: {encoding: cp1252}"
             ) from None
+
+
+@functools.cache
+def _parsing(separator: str) -> pyarrow.csv.ParseOptions:
+    """Kept for good. If a thread of Arrow's were the last to hold the callback at the exit, the process would abort."""
+
+    def verdict(row: Any) -> str:
+        return "error" if row.text.replace(separator, "").replace('"', "").strip() else "skip"
+
+    return pyarrow.csv.ParseOptions(delimiter=separator, newlines_in_values=True, invalid_row_handler=verdict)
 
 
 def has_byte(column: pa.Array, wanted: bytes) -> bool:

@@ -111,14 +111,16 @@ def _mask(table: Table, columns: Sequence[Labels], offers: Categories) -> np.nda
         )
     # Names such as `may none` and `may month` say more than their order does.
     naming = [[each for each in columns if _names(each.name, str(offer))] for offer in offers]
-    if offers.dtype == "string" and all(len(found) == 1 for found in naming):
+    if all(len(found) == 1 for found in naming):
         named = [found[0] for found in naming]
         columns = named if len({each.name for each in named}) == len(named) else columns
     return np.stack([flags_of(table, each) for each in columns], 1).astype(np.int8)
 
 
 def _names(column: str, offer: str) -> bool:
-    return bool(re.search(rf"(?<![^\W_]){re.escape(offer)}(?![^\W_])", column, re.IGNORECASE))
+    """As a word of its own, also in canUp and m2."""
+    word, spaced = rf"(?<![^\W_]){re.escape(offer)}(?![^\W_])", re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", column)
+    return any(re.search(word, each, re.IGNORECASE) for each in (column, spaced))
 
 
 def _choices(table: Table, name: str, action: np.ndarray, actions: ActionSpec) -> tuple[np.ndarray, np.ndarray]:

@@ -36,6 +36,12 @@ def order_of(table: Table, labels: Labels) -> np.ndarray:
             row = labels.first_row(differs)
             cell = texts[labels.codes[row]].as_py()
             raise table.error(row, labels.name, f"{cell!r:.80} could be {name} or {other}. {_HINT}")
+    if name.endswith("%y") and np.isfinite(by_year := _dates(_spaced(texts), "%y %m %d")).all():
+        # To refuse these would be to refuse most files of the usual kind.
+        is_open = (ranks(by_year) != first).any()
+        table.remarks += [f"The column {labels.name!r} is read as {name}, not with the year first. {_HINT}"] * int(
+            is_open
+        )
     return first[labels.codes]
 
 
@@ -44,11 +50,12 @@ _HINT = 'The columns file can give a date\'s form, as in read: {dates: "%d/%m/%Y
 
 def _readings(table: Table, labels: Labels) -> dict[str, np.ndarray]:
     texts = labels.values
+    if readings := _without_separators(texts):
+        return readings
     for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
         with suppress(pa.ArrowInvalid):
             return {str(kind): texts.cast(kind).cast(pa.int64()).to_numpy()}
-    # A spreadsheet leaves the time off midnight, and the fraction off a whole second.
-    spaced = pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, r"(\d)T|[-/., ]+", r"\1 "))
+    spaced = _spaced(texts)
     readings = (
         {"a number": _numbers(table, labels)} if np.isfinite(as_numbers(texts[:_SAMPLE], table.mark)).any() else {}
     )
@@ -59,6 +66,19 @@ def _readings(table: Table, labels: Labels) -> dict[str, np.ndarray]:
     return readings or {"a number": _numbers(table, labels)}
 
 
+def _spaced(texts: pa.Array) -> pa.Array:
+    return pc.utf8_trim_whitespace(pc.replace_substring_regex(texts, r"(\d)T|[-/., ]+", r"\1 "))
+
+
+def _without_separators(texts: pa.Array) -> dict[str, np.ndarray]:
+    """Dates such as 31122024, whose first zero a spreadsheet drops. With the year first, they sort as numbers."""
+    if not pc.all(pc.match_substring_regex(texts, r"^\d{3,4}(19[7-9]|20[0-6])\d$")).as_py():
+        return {}
+    spaced = pc.replace_substring_regex(texts, r"^(\d\d?)(\d\d)(\d{4})$", r"\1 \2 \3")
+    readings = {day.replace(" ", ""): _seconds(spaced, day) for day in ("%d %m %Y", "%m %d %Y")}
+    return {name: seconds for name, seconds in readings.items() if np.isfinite(seconds).all()}
+
+
 def _numbers(table: Table, labels: Labels) -> np.ndarray:
     mark = table.options.decimal or decimal_mark([[labels.values]], table.sheets[0].separator)
     if isinstance(mark, Doubt):
@@ -67,6 +87,7 @@ def _numbers(table: Table, labels: Labels) -> np.ndarray:
 
 
 def _dates(texts: pa.Array, day: str) -> np.ndarray:
+    # A spreadsheet leaves the time off midnight.
     seconds = np.full(len(texts), np.nan)
     for time in _TIMES:
         if (is_open := np.isnan(seconds)).any():

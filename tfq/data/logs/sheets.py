@@ -105,6 +105,11 @@ class FrameSheet(Sheet):
     def row_number(self, index: int) -> int:
         return index
 
+    def position(self, column: str) -> int:
+        if not self.has(column) and column in getattr(getattr(self._frame, "index", None), "names", ()):
+            raise UnfitData(f"{column!r} is in the frame's index. Make it a column with reset_index().")
+        return super().position(column)
+
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         columns = [self._column(self._frame[self._keys[position]]) for position in positions]
         for start in range(0, len(self._frame), _MOST_BATCH_ROWS):
