@@ -19,6 +19,8 @@ from unittest import mock
 import psutil
 
 ON_LOOPBACK = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray reads its token once in a process, so a second cluster must have the same.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -28,7 +30,7 @@ def local_cluster(cpus: int) -> Iterator[str]:
         raise RuntimeError("Ray reads ON_LOOPBACK when it is imported, and was imported without it.")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    variables = ON_LOOPBACK | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
+    variables = ON_LOOPBACK | {"RAY_AUTH_TOKEN": _TOKEN}
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home, mock.patch.dict(os.environ, variables):
         Path(home, "ray_bootstrap_config.yaml").write_text("max_workers: 0\n")
         log = Path(home, "head.log")
