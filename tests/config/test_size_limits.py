@@ -11,7 +11,9 @@ from tfq.experiments.spaces import built_in_space, read_space
 
 
 def settings(algo, **changes):
-    return resolve({"algo": algo, "env": "Other-v0", **changes})
+    return resolve(
+        {"algo": algo, "env": "Other-v0", **({"data": "log"} if algo in ("bc", "iql", "cql") else {}), **changes}
+    )
 
 
 @pytest.mark.parametrize(
@@ -60,7 +62,7 @@ def test_each_limit_holds_exactly_and_is_in_the_manual(key, most):
 @pytest.mark.parametrize("algo", built_in())
 def test_large_real_settings_pass_and_can_be_tuned(algo):
     large = settings(algo, n_envs=8192, net_arch=[4096] * 8, frame_stack=256)
-    assert "n_steps" in built_in_space(large, ())
+    assert ("net_arch" if large.data else "n_steps") in built_in_space(large, ())
     assert settings(algo, n_envs=1024 if algo in ("sac", "td3") else 16384, batch_size=65536).batch_size == 65536
 
 

@@ -105,3 +105,16 @@ def test_a_minari_data_set_is_the_log_that_was_recorded(data_format, monkeypatch
     metadata.write_text(json.dumps({k: v for k, v in json.loads(metadata.read_text()).items() if k != "action_space"}))
     with pytest.raises(UnfitData, match="does not state its spaces"):
         read_log("shop/masked-v0", None, None)
+
+
+@pytest.mark.parametrize(("length", "ratio"), [(1, 1), (51, np.e**2), (200, np.e**4)])
+def test_better_episodes_weigh_more_unless_they_are_too_short_to_show_skill(length, ratio):
+    rows = [
+        [f"C{each}", step, each, "basic", "none", each, step == length - 1, 1]
+        for each in (0, 1)
+        for step in range(length)
+    ]
+    settings = resolve({"algo": "iql", "data": "log", "held_out": 0, "eval_freq": 0, "return_weighting": 2})
+    batch = LogMemory(settings, log_of(saved(rows))).draw()
+    worse, better = (np.unique(batch.weight[batch.observation["Balance"] == each]) for each in (0, 1))
+    assert (better / worse, better + worse) == pytest.approx((ratio, 2))

@@ -198,8 +198,6 @@ class ActorCriticSettings(RolloutSettings):
 class LogSettings(Settings):
     """For learning from a log. A step is an update, and an environment only evaluates."""
 
-    uses_rewards: ClassVar[bool] = True
-
     env: Env = ""
     steps: Size = 20_000
     catch_up_steps: Literal[0] = 0
@@ -210,6 +208,10 @@ class LogSettings(Settings):
     @property
     def subject(self) -> str:
         return os.path.basename(self.data or "")
+
+    @property
+    def held_out_share(self) -> float:
+        return 0.0 if self.env else self.held_out
 
     @model_validator(mode="after")
     def _nothing_to_play(self) -> Self:
@@ -224,12 +226,12 @@ class LogSettings(Settings):
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
         yield from because(
-            f"{self.algo} learns from a log", "n_envs vec_env max_episodes info_keys terminal_on_life_loss clone_steps"
+            f"{self.algo} learns from a log", "n_envs vec_env max_episodes terminal_on_life_loss clone_steps"
         )
         if self.env:
             yield from because("the best policy is chosen by playing", "held_out")
         else:
-            keys = "env_kwargs wrappers atari target_return eval_episodes eval_max_steps eval_env_kwargs"
+            keys = "env_kwargs wrappers atari info_keys target_return eval_episodes eval_max_steps eval_env_kwargs"
             yield from because("there is no env", keys)
 
 
@@ -240,4 +242,5 @@ class CriticLogSettings(LogSettings):
 
     steps: Size = 80_000
     tau: Rate = 0.02
+    return_weighting: Annotated[Amount, Field(le=10)] = 2.0
     n_steps: Size = 1

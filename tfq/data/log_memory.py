@@ -12,6 +12,7 @@ from tfq.core.seeding import Stream, generator
 from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch
 from tfq.data.logs.log import Log
+from tfq.data.logs.marks import held_out_rows
 from tfq.data.memory import Score, Segment
 from tfq.data.normalizer import RewardScale
 from tfq.data.replay_memory import ReplayMemory, for_learner
@@ -19,22 +20,25 @@ from tfq.data.transitions import Transitions
 
 _MOST_UPDATES_IN_A_BLOCK = 100
 _MOST_BYTES_IN_A_BLOCK = 2**25
-_MOST_HELD_OUT_STEPS = 50_000
-_FEWEST_EPISODES_TO_SPLIT = 10
+_STEPS_TO_SHOW_SKILL, _LARGEST_LOG_WEIGHT = 100, 4
 
 
 class LogMemory:
-    """Its steps are updates. Each draws uniformly from the episodes that are not held out."""
+    """Its steps are updates. Each draws uniformly from the episodes that are not held out.
+
+    A step's `weight` says how much its action is worth imitating. It must not reach values, which luck would inflate.
+    """
 
     def __init__(self, settings: LogSettings, log: Log) -> None:
         self._settings, self._random = settings, generator(settings.seed, Stream.MEMORY)
-        is_held_out = _held_out(log, 0.0 if settings.env else settings.held_out)
+        is_held_out = held_out_rows(log, settings.held_out_share)
         self.logged = Transitions(log, settings, np.flatnonzero(log.real & ~is_held_out))
         self.held_out = Transitions(log, settings, np.flatnonzero(log.real & is_held_out))
         # All rewards are known, so small ones can be enlarged without drowning one that is yet to be found.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, 1, least=0.0)
         self.reward_scale.add(self.logged.rewards[self.logged.rows])
         self._updates = self._block_for(settings.steps)
+        self._weights = _episode_weights(self.logged, getattr(settings, "return_weighting", 0.0))
 
     def _block_for(self, steps: int) -> int:
         """A divisor, so that the run ends on its last step."""
@@ -52,6 +56,7 @@ class LogMemory:
     def draw(self) -> Batch:
         size = self._settings.batch_size
         batch = self.logged.draw(self._random, self._updates * size)
+        batch = batch._replace(weight=self._weights[self.logged.log.episode_of(batch.slot)])
         return for_learner(batch, (self._updates, size), self.reward_scale.value)
 
     def feed_back(self, errors: np.ndarray) -> None:
@@ -69,17 +74,19 @@ class LogMemory:
         self._updates = math.gcd(state["updates"], self._settings.steps) if is_extended else state["updates"]
 
 
-def _held_out(log: Log, share: float) -> np.ndarray:
-    """For each row. It does not follow the seed, so that seeds and trials are judged on the same episodes."""
-    steps = log.sum_by_episode(log.real)
-    wanted, is_held_out = min(share * steps.sum(), _MOST_HELD_OUT_STEPS), np.zeros(len(log.real), bool)
-    if np.count_nonzero(steps) < _FEWEST_EPISODES_TO_SPLIT:
-        is_held_out[np.flatnonzero(log.real)[int(steps.sum()) - int(wanted) :]] = True
-        return is_held_out
-    shuffled = generator(0, Stream.LOGS).permutation(np.flatnonzero(steps))
-    chosen = np.zeros(log.episodes, bool)
-    chosen[shuffled[:-1][(steps[shuffled].cumsum() - steps[shuffled] < wanted)[:-1]]] = True
-    return chosen.repeat(np.diff(log.starts))
+def _episode_weights(logged: Transitions, strength: float) -> np.ndarray:
+    """By their returns (Hong et al. 2023), with a mean of 1 over the steps that are learned from."""
+    log = logged.log
+    returns, steps = (
+        log.sum_by_episode(logged.rewards),
+        np.bincount(log.episode_of(logged.rows), minlength=log.episodes),
+    )
+    centred = returns - np.average(returns, weights=steps)
+    spread = np.sqrt(np.average(np.square(centred), weights=steps)) or np.inf
+    # The return of a short episode shows the luck of each action, and would favour gambles.
+    strength *= min((steps[steps > 0].mean() - 1) / _STEPS_TO_SHOW_SKILL, 1)
+    weights = np.exp((strength * centred / spread).clip(-_LARGEST_LOG_WEIGHT * 10, _LARGEST_LOG_WEIGHT))
+    return (weights / np.average(weights, weights=steps)).astype(np.float32)
 
 
 class MixedMemory(ReplayMemory):

@@ -7,6 +7,7 @@ from tfq.core.observations import Observation
 from tfq.data.buffer import Batch
 from tfq.data.logs.log import Log
 from tfq.data.normalizer import ObservationNormalizer
+from tfq.data.ranges import Ranges
 
 # In one piece of work on many rows.
 _MOST_NUMBERS = 2**21
@@ -16,10 +17,11 @@ class Transitions:
     def __init__(self, log: Log, settings: Settings, rows: np.ndarray | None = None) -> None:
         """Of the log's real rows, or of some."""
         self.log, self.rows = log, np.flatnonzero(log.real) if rows is None else rows
-        self._leaves = log.spec.with_frames(settings.frame_stack).observations.leaves
+        self._spec = log.spec.with_frames(settings.frame_stack)
+        leaves = self._spec.observations.leaves
         self._gamma, self._n_steps = np.float32(settings.gamma), getattr(settings, "n_steps", 1)
         self.rewards = np.sign(log.reward) if settings.clip_rewards else log.reward
-        self._width = sum(np.prod(leaf.shape, dtype=int) + sum(leaf.sizes) * leaf.frames for leaf in self._leaves)
+        self._width = sum(np.prod(leaf.shape, dtype=int) + sum(leaf.sizes) * leaf.frames for leaf in leaves)
 
     def draw(self, random: np.random.Generator, count: int) -> Batch:
         return self.at(self.rows[random.integers(len(self.rows), size=count)])
@@ -44,16 +46,9 @@ class Transitions:
         return Batch(self.observe(rows), choice, reward, discount, self.observe(successors), weight, rows)
 
     def observe(self, rows: np.ndarray) -> Observation:
-        history = rows
-        if (frames := max(leaf.frames for leaf in self._leaves)) > 1:
-            first = self.log.starts[self.log.episode_of(rows)]
-            history = np.maximum(rows[:, None] + np.arange(1 - frames, 1), first[:, None])
-        stored = self.log.observation
-        return {
-            leaf.name: stored[leaf.name].take(history if leaf.frames > 1 else rows, 0).astype(leaf.dtype, copy=False)
-            for leaf in self._leaves
-        }
+        return self.log.observe(rows, self._spec)
 
-    def show_to(self, normalizer: ObservationNormalizer) -> None:
-        for rows in self.pieces() if normalizer.moments else ():
-            normalizer.add(self.observe(rows))
+    def show_to(self, *watchers: ObservationNormalizer | Ranges) -> None:
+        for observation in map(self.observe, self.pieces()):
+            for watcher in watchers:
+                watcher.add(observation)

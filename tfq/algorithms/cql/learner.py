@@ -35,7 +35,8 @@ class CQLLearner(LogLearner):
             td_loss = tf.reduce_mean(tf.square(targets - q_t))
             # The paper counts in the reward's unit. In that of the TD error, one setting suits rewards of any size.
             unit = tf.stop_gradient(self.settings.conservatism * tf.sqrt(td_loss) + 1e-6)
-            gap = tf.reduce_mean([conservative_gap(each, batch.action, _SOFTNESS * unit) for each in members])
+            gaps = tf.stack([conservative_gap(each, batch.action, _SOFTNESS * unit) for each in members])
+            gap = tf.reduce_mean(batch.weight * gaps)
             loss = 0.5 * td_loss + unit * gap
         self.optimizer.step(tape.gradient(loss, self.online.weights), clock.learning_rate)
         move_towards(self.target.weights, self.online.weights, self.settings.tau)

@@ -40,7 +40,8 @@ class IQLLearner(LogLearner):
             value_loss = tf.reduce_mean(expectile_loss(advantage, self.settings.expectile))
         self.value_optimizer.step(tape.gradient(value_loss, self.value.weights), rate)
 
-        fitted = critics.fit(batch, self._value(batch.next_observation)[:, None], tf.square, rate)
+        evenly = batch._replace(weight=tf.ones_like(batch.weight))
+        fitted = critics.fit(evenly, self._value(batch.next_observation)[:, None], tf.square, rate)
         critics.update_target()
 
         # In units of their own spread, so that one temperature suits rewards of any size.
@@ -48,7 +49,7 @@ class IQLLearner(LogLearner):
         weight = tf.exp(tf.minimum(standard / self.settings.temperature, math.log(_LARGEST_WEIGHT)))
         with tf.GradientTape() as tape:
             losses = imitation_loss(self.policy.step(batch.observation).distribution, batch.action)
-            actor_loss = tf.reduce_mean(weight * losses)
+            actor_loss = tf.reduce_mean(batch.weight * weight * losses)
         self.optimizer.step(tape.gradient(actor_loss, self.policy.network.weights), rate)
         return fitted._replace(metrics={**fitted.metrics, "value_loss": value_loss, "actor_loss": actor_loss})
 
