@@ -5,3 +5,6 @@ ARG TAG=latest
 FROM tensorflow/serving:${TAG}
 COPY . /models/policy
 ENV MODEL_NAME=policy
+# As monitoring.config, which lies outside the build context. The image's entry point hands CMD to the server.
+RUN echo 'prometheus_config { enable: true path: "/monitoring/prometheus/metrics" }' > /monitoring.config
+CMD ["--monitoring_config_file=/monitoring.config"]

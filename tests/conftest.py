@@ -31,6 +31,7 @@ SLOWEST = [
     "algorithms/test_own.py",
     "nn/test_pixels.py",
     "exporting/test_export.py",
+    "serving/test_production.py",
     "serving/test_server.py",
     "serving/test_server_load.py",
     "nn/test_internals.py",

@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from tfq.envs.collector import Collector
     from tfq.envs.vector import make_envs
     from tfq.evaluation.check import check
-    from tfq.evaluation.policies import evaluate, load
+    from tfq.evaluation.judging import evaluate
+    from tfq.evaluation.loading import load
     from tfq.evaluation.recording import record
     from tfq.experiments.comparison import compare
     from tfq.experiments.plot import plot
@@ -56,9 +57,9 @@ _MODULES = {
     "SumTree": "data.sum_tree",
     "check": "evaluation.check",
     "compare": "experiments.comparison",
-    "evaluate": "evaluation.policies",
+    "evaluate": "evaluation.judging",
     "export": "training.promotion",
-    "load": "evaluation.policies",
+    "load": "evaluation.loading",
     "make_envs": "envs.vector",
     "plot": "experiments.plot",
     "record": "evaluation.recording",

@@ -13,6 +13,7 @@ from helpers import TESTS, cli
 from toys import Counter, Masked, Spaces, highest_legal
 
 import tfq
+from tfq.evaluation.results import Evaluation
 from tfq.experiments.comparison import _judged, _Scored
 
 
@@ -124,5 +125,5 @@ def test_a_bad_call_is_named(call, words):
     ],
 )
 def test_a_group_is_judged_against_a_rule_by_its_seeds(scores, verdict):
-    rule = _Scored("rule", np.array([5.0]), np.array([0.0, 10.0]))
-    assert _judged(_Scored("group", np.array(scores)), rule).verdict == verdict
+    rule = _Scored("rule", [Evaluation([0.0, 10.0], [])], True)
+    assert _judged(_Scored("group", [Evaluation([each] * 2, []) for each in scores], False), rule).verdict == verdict

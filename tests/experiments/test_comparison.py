@@ -12,9 +12,9 @@ from scipy import stats
 
 import tfq
 from tfq.envs.recipe import EnvRecipe
-from tfq.evaluation.baselines import Baseline
 from tfq.experiments.comparison import _pair, _require_one_task
-from tfq.experiments.plot import _runs_of, on_one_grid
+from tfq.experiments.histories import histories_in
+from tfq.experiments.plot import on_one_grid
 from tfq.experiments.statistics import chance_to_beat, interval, iqm, mean, p_value
 
 SAMPLES = [np.random.default_rng(count).normal(100, 30, count).round(-1) for count in (5, 7, 12)]
@@ -77,8 +77,8 @@ def monitor(path, rows, start=0.0, columns="r,l,t"):
 def test_the_files_of_stable_baselines_environments_merge_by_time():
     monitor("sb3/0.monitor.csv", "1,10,1.0,True\r\n3,10,5.0,False\r\n7,1", 100.0, "r,l,t,is_success")
     monitor("sb3/1.monitor.csv", "2,20,1.0,True\r\n", 102.0, "r,l,t,is_success")
-    (run,) = _runs_of(Path("sb3"))
-    np.testing.assert_array_equal(run.rows, [[1, 10, 1], [2, 20, 3], [3, 10, 5]])
+    (run,) = histories_in(Path("sb3"))
+    np.testing.assert_array_equal(run.episodes.rows, [[1, 10, 1], [2, 20, 3], [3, 10, 5]])
 
 
 def test_curves_share_a_grid_and_average_a_trailing_window():
@@ -122,7 +122,7 @@ def test_plot_names_what_is_wrong(rows, out, words):
 def test_a_baseline_must_act_legally(env, action, monkeypatch):
     monkeypatch.setattr("toys.highest_legal", lambda _: action)
     with pytest.raises(tfq.UsageError, match="legal action"):
-        Baseline("toys:highest_legal").score(EnvRecipe(env), [0], 3)
+        tfq.evaluate("toys:highest_legal", env, max_steps=3)
 
 
 def test_only_an_id_is_the_same_environment_under_another_module():

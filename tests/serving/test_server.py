@@ -23,6 +23,7 @@ import tfq
 from tfq.serving import protos
 from tfq.serving.rest_client import RestModel
 from tfq.serving.server.batching import Batcher
+from tfq.serving.server.decisions import Decisions, Origin
 from tfq.serving.server.refusals import Overloaded
 from tfq.serving.session import SessionModel
 
@@ -149,9 +150,10 @@ def test_waiting_requests_share_a_run_and_a_full_queue_is_refused(base):
     model.run = lambda signature, inputs: sizes.append(len(inputs["observation"])) or run(signature, inputs)
 
     async def flood():
-        batcher = Batcher()
+        batcher, origin = Batcher(Decisions(None)), Origin("", 1)
         asks = [
-            batcher.run(model, "serving_default", {"observation": np.zeros((1, 4), np.float32)}) for _ in range(1025)
+            batcher.run(model, "serving_default", {"observation": np.zeros((1, 4), np.float32)}, origin)
+            for _ in range(1025)
         ]
         return await asyncio.gather(*asks, return_exceptions=True)
 

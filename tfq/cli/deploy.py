@@ -6,6 +6,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+from tfq.cli import options
+
 
 def _typed(given: dict[str, Any]) -> dict[str, Any]:
     """Without click's defaults, since the function refuses some options where they would have no effect."""
@@ -18,13 +20,25 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
 @click.option("--to", type=Path, required=True, metavar="BASE", help="The folder of versions to add one to.")
 @click.option("--checkpoint", type=click.Choice(["best", "last"]), help="[default: best, or last with evaluation off]")
 @click.option("--min-return", type=float, metavar="R", help="Publish only if the export scores this on fresh seeds.")
-@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="For --min-return.")
-@click.option("--env", metavar="ENV", help="For --min-return, if the run was started from a Python function.")
-def export(**given: Any) -> None:
+@click.option("--beat", metavar="SOURCE", help="Publish only if it is clearly better. With --data, it may be: logged.")
+@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="For those two.")
+@click.option("--env", metavar="ENV", help="For those two, if the run has no environment with a name.")
+@options.env_kwarg
+@options.data
+@options.columns
+@options.outcomes
+@options.gamma
+@click.option(
+    "--explore",
+    type=click.FloatRange(0, 1, min_open=True),
+    metavar="E",
+    help="Let the signature sample take a random legal action with this chance.",
+)
+def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
     """Publish a run's policy as the next version of a SavedModel, and print its folder."""
     from tfq.training.promotion import export
 
-    click.echo(export(**_typed(given)))
+    click.echo(export(**_typed(given), env_kwargs=options.assignments(env_kwargs, "--env-kwarg")))
 
 
 @click.command()
@@ -36,6 +50,7 @@ def export(**given: Any) -> None:
 @click.option(
     "--models-config", type=Path, metavar="FILE", help="Take versions and labels from a TF Serving models.config."
 )
+@click.option("--decision-log", type=Path, metavar="DIR", help="Write a JSON line for each decision to this folder.")
 @click.option("--tf-serving", is_flag=True, help="Start an installed tensorflow_model_server instead.")
 def serve(**given: Any) -> None:
     """Serve a folder of versions over TF Serving's REST and gRPC protocols."""

@@ -29,6 +29,11 @@ data = click.option(
     "--data", metavar="DATA", help="A .csv, .parquet or .jsonl file, a folder of them, or a Minari set."
 )
 columns = click.option("--columns", metavar="FILE", help="A YAML file that says what the table's columns mean.")
+outcomes = click.option("--outcomes", metavar="FILE", help="A table of id and reward, for --data with a decision log.")
+gamma = click.option("--gamma", type=click.FloatRange(0, 1), help="With --data: the discount.  [default: 1]")
+info = click.option(
+    "--info", multiple=True, metavar="KEY[:last|sum|mean|max]", help="A number from the environment's info to report."
+)
 jobs = click.option("--jobs", type=click.IntRange(1), metavar="N", help="Runs at once.  [default: one for each core]")
 ray = click.option("--ray", metavar="ADDRESS", help="A running Ray cluster to use: HOST:PORT, or auto.")
 max_steps = click.option(
@@ -56,6 +61,7 @@ def settings(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--env", metavar="ENV", help=ENV_HELP),
         data,
         columns,
+        outcomes,
         click.option("--init", metavar="SOURCE", help="Start from a run, an export, or a rule as module:function."),
         steps("Environment steps, summed over environments, or updates from a log. 1e6 and 1_000_000 work too."),
         click.option("--seed", metavar="S", help="The same seed gives the same run.  [default: 0]"),

@@ -22,6 +22,7 @@ from tfq.core.arguments import MOST_RUNS
 @options.env_kwarg
 @options.wrapper
 @options.max_steps
+@options.info
 @options.as_json
 def compare(
     groups: tuple[str, ...], env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], as_json: bool, **given: Any
@@ -58,7 +59,7 @@ def compare(
 @click.option("--label", "labels", multiple=True, help="For the legend, once for each RUN.  [default: its path]")
 @click.option("--title", help="[default: the environment]")
 def plot(sources: tuple[Path, ...], **given: Any) -> None:
-    """Draw return and episode length, with a band across seeds.
+    """Draw the return while training and in evaluations, with a band across seeds.
 
     RUN is a run, a group, or a folder or file of Stable-Baselines3's Monitor.
     """

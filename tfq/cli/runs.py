@@ -36,20 +36,21 @@ def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None,
 @options.steps("A new total, which extends the run.")
 @click.option("--env", metavar="ENV", help="Another environment with the same spaces, or the one that had no name.")
 @click.option("--data", metavar="DATA", help="Where the run's data is now, if it has moved.")
+@click.option("--outcomes", metavar="FILE", help="Likewise, its outcomes.")
 @options.jobs
 @options.ray
-def resume(run: str, steps: Any, env: str | None, data: str | None, jobs: int | None, ray: str | None) -> None:
+def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None, **tables: str | None) -> None:
     """Continue a run exactly where it stopped, or finish what is left of a group."""
     from tfq.experiments.groups import Group
     from tfq.experiments.seeds import Sitting, refuse_jobs
     from tfq.training.launch import reopen
 
     if Group.lies_in(Path(run)):
-        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, {"env": env or None, "data": data}):
+        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, {"env": env or None, **tables}):
             return many_seeds.finish(sitting)
         return click.echo(f"{Path(run)} is finished. Extend it with --steps.")
     refuse_jobs(jobs)
-    if training := reopen(run, steps, env, ray=ray, given={"data": data}):
+    if training := reopen(run, steps, env, ray=ray, given=tables):
         return _follow(training)
     return click.echo(f"{run} is finished. Extend it with --steps.")
 
@@ -107,9 +108,7 @@ def _exported(training: "Training") -> str:
         return "the last policy"
     which = "the best policy" if best["step"] else "the policy that it started from, as none was better"
     if not training._environments:
-        return (
-            f"{which} (update {best['step']:,}, with the least error on {best['held_out']['steps']:,} held-out steps)"
-        )
+        return f"{which} (update {best['step']:,}, chosen on {best['held_out']['steps']:,} held-out steps)"
     judged_on = training._environments.judged_on
     played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
     return f"{which} (evaluation return {best['mean_return']:.6g} on {played})"

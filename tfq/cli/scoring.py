@@ -15,7 +15,14 @@ from tfq.cli import options
 @click.option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the one it was trained on]")
 @options.env_kwarg
 @options.wrapper
-@click.option("--episodes", type=click.IntRange(1), default=10, show_default=True)
+@click.option("--episodes", type=click.IntRange(1), help="[default: 10]")
+@click.option("--against", metavar="SOURCE", help="A rival on the same episodes. With --data, it may be: logged.")
+@options.info
+@click.option("--report", metavar="FILE.html", help="Write a page that shows what the policy does.")
+@options.data
+@options.columns
+@options.outcomes
+@options.gamma
 @options.episode_seed
 @options.max_steps
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
@@ -30,12 +37,12 @@ from tfq.cli import options
 )
 @options.as_json
 def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], as_json: bool, **given: Any) -> None:
-    """Score an exported policy on fresh episodes.
+    """Score a policy on fresh episodes, or estimate its score from a log.
 
     SOURCE is a run folder, a SavedModel, a folder of versions, http://HOST:PORT/v1/models/NAME or
     grpc://HOST:PORT/NAME. With --env, it may also be random, or a rule as module:function.
     """
-    from tfq.evaluation.policies import evaluate
+    from tfq.evaluation.judging import evaluate
 
     given |= {
         "env_kwargs": options.assignments(env_kwargs, "--env-kwarg"),
@@ -44,11 +51,7 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
     # What an environment prints must not end up in the result.
     with redirect_stdout(sys.stderr):
         result = evaluate(source, **given)
-    if as_json:
-        keys = ("mean_return", "std_return", "ci95", "mean_length", "returns", "env", "env_kwargs")
-        click.echo(json.dumps({key: getattr(result, key) for key in keys}))
-    else:
-        click.echo(result._text())
+    click.echo(json.dumps(result._json()) if as_json else result._text())
 
 
 @click.command()
@@ -56,6 +59,7 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
 @click.option("--env", "env_option", metavar="ENV", help="The same as the argument.")
 @options.data
 @options.columns
+@options.outcomes
 @options.env_kwarg
 @options.wrapper
 def check(

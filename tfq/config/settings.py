@@ -25,6 +25,7 @@ from tfq.config.values import (
     Word,
     Wrappers,
 )
+from tfq.envs.episodes import key_and_summary
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
 
@@ -35,6 +36,7 @@ class Settings(BaseModel):
     # Keys of Stable-Baselines3 that are accepted with a warning, each with the reason.
     meaningless: ClassVar[dict[str, str]] = {}
     most: ClassVar[dict[str, int]] = MOST
+    uses_rewards: ClassVar[bool] = True
 
     algo: Algo
     env: Env
@@ -50,6 +52,7 @@ class Settings(BaseModel):
     vec_env: Annotated[Literal["auto", "sync", "subprocess", "native"], Word] = "auto"
     data: Data | None = None
     columns: ColumnsSetting = None
+    outcomes: Data | None = None
     init: Source | None = None
 
     steps: Size = 100_000
@@ -92,6 +95,8 @@ class Settings(BaseModel):
     def _columns_of_something(self) -> Self:
         if self.columns and not self.data:
             raise ValueError("columns describes a table, so give that with --data")
+        if self.outcomes and not self.data:
+            raise ValueError("outcomes belongs to a decision log, so give that with --data")
         return self
 
     @property
@@ -103,6 +108,16 @@ class Settings(BaseModel):
     def held_until(self) -> int:
         """The step up to which the policy that a run starts from stays as it is."""
         return self.catch_up_steps
+
+    @property
+    def held_out_share(self) -> float:
+        """Of `data`."""
+        return 0.0
+
+    @property
+    def last_info_keys(self) -> list[str]:
+        """Those that training episodes report too. One such as `cost:sum` is for evaluations alone."""
+        return [key for key in self.info_keys if key_and_summary(key)[0] == key]
 
     @property
     def all_envs(self) -> int:
@@ -128,6 +143,8 @@ class Settings(BaseModel):
 
     def cautions(self) -> Iterator[str]:
         """What a new run is warned of."""
+        if not self.eval_freq and self.last_info_keys != self.info_keys:
+            yield "With eval_freq=0, an entry of info_keys such as cost:sum has no effect: only evaluations sum up."
         if self.init and not self.eval_freq:
             yield "With eval_freq=0 the last policy is exported, even if it is worse than the one that init gives."
 

@@ -119,6 +119,14 @@ def named_data(value: Any) -> str:
     return place
 
 
+def table_named(value: Any, argument: str) -> str:
+    """For a function's argument. A path stays as it was typed."""
+    try:
+        return value if isinstance(value, str) else named_data(value)
+    except ValueError as error:
+        raise UsageError(f"{argument} {error}.") from None
+
+
 def named_source(value: Any) -> str:
     if place := _place(value) or _place(getattr(value, "path", None)):
         return place

@@ -70,6 +70,11 @@ class BoxActions:
         return None not in self.low + self.high
 
     @property
+    def spans(self) -> np.ndarray:
+        """Of a bounded one: how far apart each component's bounds are."""
+        return np.array(self.high) - np.array(self.low)
+
+    @property
     def summary(self) -> str:
         ends = zip(self.low, self.high, strict=True)
         spans = [

@@ -2,7 +2,9 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from operator import itemgetter
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,13 @@ from tfq.envs.player import OpenEpisode
 SUCCESS = "is_success"
 # Bounds memory in an environment that never ends. A longer episode is cut short on resuming.
 LONGEST_REPLAY = 50_000
+SUMMARIES: dict[str, Callable[[list[float]], Any]] = {"last": itemgetter(-1), "sum": sum, "mean": fmean, "max": max}
+
+
+def key_and_summary(argument: str) -> tuple[str, str]:
+    """Of `KEY` or `KEY:sum`."""
+    key, _, summary = argument.rpartition(":")
+    return (key, summary) if key and summary in SUMMARIES else (argument, "last")
 
 
 def info_number(info: Mapping[str, Any], key: str) -> float:

@@ -18,7 +18,9 @@ from tfq.envs.imports import import_callable
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.surroundings import exited
-from tfq.evaluation.playing import Evaluation, play
+from tfq.evaluation.info import InfoTally
+from tfq.evaluation.playing import play
+from tfq.evaluation.results import Evaluation
 from tfq.serving.loaded import LoadedPolicy
 
 RANDOM = "random"
@@ -75,9 +77,9 @@ class Baseline:
         if self.rule is not None:
             raise UsageError(f"{self.name} is a rule, which has no distribution to sample. Leave out stochastic.")
 
-    def score(self, recipe: EnvRecipe, seeds: list[int], max_steps: int | None, seed: int = 0) -> Evaluation:
+    def score(self, recipe: EnvRecipe, seeds: list[int], cap: int | None, seed: int, tally: InfoTally) -> Evaluation:
         with closing(Player(recipe)) as player:
-            return play(Seated(self, player, seed), player, seeds, max_steps)
+            return play(Seated(self, player, seed), player, seeds, cap, tally=tally)
 
     def ask(self, observation: Any, mask: Any) -> Any:
         """The rule's answer as it is."""

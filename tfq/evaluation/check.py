@@ -11,7 +11,7 @@ import numpy as np
 
 from tfq.algorithms.registry import fitting
 from tfq.config.columns import columns_of
-from tfq.config.values import named_data
+from tfq.config.values import table_named
 from tfq.core.actions import for_step
 from tfq.core.errors import RunError, UnfitEnvironment, UsageError
 from tfq.core.observations import MASK, Observation
@@ -46,6 +46,7 @@ def check(
     *,
     data: Any = None,
     columns: Any = None,
+    outcomes: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperEntry] | None = None,
 ) -> Findings:
@@ -54,14 +55,11 @@ def check(
         raise UsageError("Name an environment" + (", or give data." if data is None else " for its arguments."))
     recipe = None if env is None else EnvRecipe(env, env_kwargs or {}, wrappers or ())
     if data is None:
-        if columns is not None or recipe is None:
-            raise UsageError("columns describes a table, so give that with --data.")
+        if columns is not None or outcomes is not None or recipe is None:
+            raise UsageError("columns and outcomes describe a table, so give that with --data.")
         return check_env(recipe)
-    try:
-        source = data if isinstance(data, str) else named_data(data)
-    except ValueError as error:
-        raise UsageError(f"data {error}.") from None
-    return check_data(source, columns_of(columns), recipe)
+    later = None if outcomes is None else table_named(outcomes, "outcomes")
+    return check_data(table_named(data, "data"), columns_of(columns), later, recipe)
 
 
 def check_env(recipe: EnvRecipe) -> Findings:

@@ -14,13 +14,15 @@ from tfq.envs.recipe import EnvRecipe
 from tfq.evaluation.findings import Findings
 
 
-def check_data(data: str, columns: Mapping[str, Any] | None, recipe: EnvRecipe | None) -> Findings:
+def check_data(
+    data: str, columns: Mapping[str, Any] | None, outcomes: str | None, recipe: EnvRecipe | None
+) -> Findings:
     findings, env = Findings(), None
     try:
         if recipe:
             with closing(Player(recipe)) as player:
                 env = player.spec
-        log = read_log(data, columns, env)
+        log = read_log(data, columns, env, outcomes)
         findings.facts = facts_of(log)
         if renamed := log.spec.observations.renamed:
             findings.facts["in the export"] = renamed

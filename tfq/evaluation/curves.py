@@ -1,6 +1,7 @@
-"""`curves.png`: return and length for each episode, or the scores of a run that learns from a log."""
+"""`curves.png`: the return while training and in evaluations, or the scores of a run that learns from a log."""
 
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,7 +10,22 @@ from matplotlib.ticker import EngFormatter
 
 from tfq.evaluation.fonts import save_figure
 
+EXPORTED: dict[str, Any] = {"s": 130, "facecolors": "none", "edgecolors": "black", "linewidths": 1.6, "zorder": 4}
+"""The ring around the exported checkpoint."""
 _MOST_POINTS = 4000
+_DARK, _WARM = "#0b3d6b", "#d55e00"
+
+
+class Scores(NamedTuple):
+    points: np.ndarray  # a row of step and score for each evaluation, and on held-out steps the score to beat
+    exported: int | None  # its step
+
+    @property
+    def chosen(self) -> np.ndarray:
+        return self.points[self.points[:, 0] == self.exported][:1]
+
+
+NO_SCORES = Scores(np.zeros((0, 2)), None)
 
 
 def tidy(axes: Axes) -> None:
@@ -17,52 +33,65 @@ def tidy(axes: Axes) -> None:
     axes.grid(alpha=0.25)
 
 
-def draw_curves(episodes: np.ndarray, title: str, path: Path) -> None:
-    figure = Figure(figsize=(11, 4), dpi=110, layout="constrained")
+def lengths_say_more(episodes: np.ndarray) -> bool:
+    """Not if they are all the same, or the returns over again, as with a reward for each step."""
+    returns, lengths = episodes[:, 0], episodes[:, 1]
+    if len(episodes) < 2 or not np.ptp(lengths):
+        return False
+    return not np.ptp(returns) or abs(np.corrcoef(returns, lengths)[0, 1]) < 0.999
+
+
+def draw_curves(episodes: np.ndarray, title: str, path: Path, scores: Scores = NO_SCORES) -> None:
+    names = ["Return", "Length"][: 1 + lengths_say_more(episodes)]
+    figure = Figure(figsize=(4 + 3.5 * len(names), 4.2), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
     count, steps = len(episodes), episodes[:, 1].cumsum()
     window = max(1, count // 20)
     shown = np.linspace(0, count - 1, min(count, _MOST_POINTS)).astype(int)
     start = np.maximum(shown + 1 - window, 0)
-    for axes, name, values in zip(figure.subplots(1, 2), ("Return", "Length"), episodes.T, strict=False):
-        sums = np.concatenate([[0], values.cumsum()])
-        axes.scatter(steps[shown], values[shown], s=7, alpha=0.35, linewidths=0, label="episode")
-        axes.plot(
-            steps[shown],
-            (sums[shown + 1] - sums[start]) / (shown + 1 - start),
-            color="#0b3d6b",
-            label=f"mean of the last {window}",
-        )
-        axes.set(xlabel="Environment steps", ylabel=f"{name} while training")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        tidy(axes)
-        if not count:
+    panels = figure.subplots(1, len(names), squeeze=False)[0]
+    for axes, name, values in zip(panels, names, episodes.T, strict=False):
+        if count:
+            sums = np.concatenate([[0], values.cumsum()])
+            means = (sums[shown + 1] - sums[start]) / (shown + 1 - start)
+            axes.scatter(steps[shown], values[shown], s=7, alpha=0.35, linewidths=0, label="training episode")
+            axes.plot(steps[shown], means, color=_DARK, label=f"mean of the last {window}")
+        elif not len(scores.points):
             axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+        _label(axes, "Environment steps", name)
+    _add_scores(panels[0], scores, _WARM, "evaluation")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     save_figure(figure, path, "png")
 
 
-def draw_scores(scores: np.ndarray, label: str, exported: int, title: str, path: Path) -> None:
-    """For a run that plays no episodes of its own. `scores` has a row of step and score for each evaluation."""
-    figure = Figure(figsize=(7, 4), dpi=110, layout="constrained")
+def draw_scores(scores: Scores, label: str, title: str, path: Path) -> None:
+    """For a run that plays no episodes of its own."""
+    figure = Figure(figsize=(7, 4.4), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
-    axes, chosen = figure.subplots(), scores[scores[:, 0] == exported]
-    axes.plot(*scores.T[:2], marker=".", color="#0b3d6b", label="this checkpoint")
-    if scores.shape[1] > 2:
-        axes.plot(*scores.T[::2], "--", color="grey", label="the best before it, against the same targets")
-    if len(chosen):
-        axes.scatter(
-            exported,
-            chosen[0, 1],
-            s=120,
-            facecolors="none",
-            edgecolors="#d1495b",
-            linewidths=2,
-            label="exported",
-            zorder=3,
-        )
-        axes.legend(frameon=False)
-    axes.set(xlabel="Updates", ylabel=label)
+    _add_scores(axes := figure.subplots(), scores, _DARK, "this checkpoint")
+    rule = (
+        "Targets move, so errors may grow. A checkpoint takes the lead below the dashed line"
+        if scores.points.shape[1] > 2
+        else None
+    )
+    figure.legend(
+        loc="outside lower center", ncols=3, frameon=False, title=rule, fontsize="small", title_fontsize="small"
+    )
+    _label(axes, "Updates", label)
+    save_figure(figure, path, "png")
+
+
+def _add_scores(axes: Axes, scores: Scores, colour: str, label: str) -> None:
+    if len(scores.points):
+        axes.plot(*scores.points.T[:2], marker=".", color=colour, label=label)
+    if scores.points.shape[1] > 2:
+        axes.plot(*scores.points.T[::2], "--", color="grey", label="the best before it, against the same targets")
+    if len(scores.chosen):
+        axes.scatter(*scores.chosen.T[:2], label="exported", **EXPORTED)
+
+
+def _label(axes: Axes, across: str, up: str) -> None:
+    axes.set_xlabel(across)
+    axes.set_ylabel(up, parse_math=False)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     tidy(axes)
-    save_figure(figure, path, "png")

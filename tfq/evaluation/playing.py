@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
@@ -17,58 +16,14 @@ from tfq.envs import atari
 from tfq.envs.episodes import SUCCESS, info_number
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import has_time_limit
+from tfq.evaluation.info import InfoTally
+from tfq.evaluation.results import Evaluation
 from tfq.serving.loaded import LoadedPolicy
-from tfq.storage.recipes import played_on
 
 log = logging.getLogger(__name__)
 
 DEFAULT_CAP = 10_000
 MOST_EPISODES = 1_000_000
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    returns: list[float]
-    lengths: list[int]
-    capped: int = 0  # episodes that were stopped before they ended
-    success_rate: float | None = None
-    # What was played, as `evaluate` tells it.
-    env: str = ""
-    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
-
-    @property
-    def mean_return(self) -> float:
-        return float(np.mean(self.returns))
-
-    @property
-    def std_return(self) -> float:
-        return float(np.std(self.returns))
-
-    @property
-    def mean_length(self) -> float:
-        return float(np.mean(self.lengths))
-
-    @property
-    def ci95(self) -> tuple[float, float]:
-        """A percentile bootstrap interval of the mean return."""
-        random, returns = np.random.default_rng(0), np.array(self.returns)
-        low, high = np.percentile([random.choice(returns, len(returns)).mean() for _ in range(2000)], [2.5, 97.5])
-        return float(low), float(high)
-
-    def _text(self) -> str:
-        low, high = self.ci95
-        lines = [
-            f"environment   {played_on(self.env, self.env_kwargs)}",
-            f"episodes      {len(self.returns)}",
-            f"mean return   {self.mean_return:.6g}  (95% interval {low:.6g} to {high:.6g})",
-            f"std of return {self.std_return:.6g}",
-            f"mean length   {self.mean_length:.6g}",
-        ]
-        return "\n".join(lines + ([] if self.success_rate is None else [f"success rate  {self.success_rate:.1%}"]))
-
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """For a notebook."""
-        printer.text(self._text())
 
 
 def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
@@ -120,13 +75,14 @@ def play(
     seeds: Sequence[int],
     max_steps: int | None = None,
     stochastic: bool = False,
-    each_step: Callable[[], None] | None = None,
+    each_step: Callable[[Moment], None] | None = None,
+    tally: InfoTally | None = None,
 ) -> Evaluation:
     """One episode after another. Taking the first to finish among several environments would favour short ones."""
     policy = policy._at(player.spec) if isinstance(policy, LoadedPolicy) else policy
     require_same_spaces(policy._spec, player.spec)
     cap, act = max_steps or default_cap(player.env), partial(policy._act_on, stochastic=stochastic)
-    returns: list[float] = []
+    returns, tally = list[float](), tally or InfoTally()
     lengths, successes, capped = [], [], 0
     for seed in seeds:
         policy.reset()
@@ -134,12 +90,16 @@ def play(
         for moment in moments(act, player, seed, cap, f"evaluation episode {len(returns) + 1}"):
             total += moment.reward
             if each_step:
-                each_step()
+                each_step(moment)
+            if moment.step:
+                tally.add(moment.info)
+        tally.end_episode()
         capped += not (moment.terminated or moment.truncated)
         returns.append(total)
         lengths.append(moment.step)
         successes += [info_number(moment.info, SUCCESS)] if SUCCESS in moment.info else []
-    return Evaluation(returns, lengths, capped, float(np.mean(successes)) if successes else None)
+    success_rate = float(np.mean(successes)) if successes else None
+    return Evaluation(returns, lengths, capped, success_rate, info=tally.means)
 
 
 def warn_of_cap(result: Evaluation, option: str) -> None:

@@ -1,7 +1,6 @@
 """`tfq.record`: episodes of any source as a table, with the probability of each action."""
 
 import logging
-import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions, for_step
 from tfq.core.arguments import Place, whole
 from tfq.core.errors import UsageError, import_extra
 from tfq.core.files import writing
@@ -22,11 +20,11 @@ from tfq.data.logs.formats import PACKINGS, PARQUET, format_of
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvSource, WrapperEntry
 from tfq.evaluation.baselines import Rule, Seated
+from tfq.evaluation.behaviour import NOTHING, certain, proposed, require_known_chances, with_epsilon
 from tfq.evaluation.loaded_baseline import LoadedBaseline
-from tfq.evaluation.playing import Evaluation, default_cap, episode_seeds, moments, warn_of_cap
-from tfq.evaluation.policies import recipe_for
-from tfq.evaluation.seating import opened
-from tfq.serving.description import INSPECT, SAMPLE
+from tfq.evaluation.loading import opened, recipe_for
+from tfq.evaluation.playing import default_cap, episode_seeds, moments, warn_of_cap
+from tfq.evaluation.results import Evaluation
 from tfq.serving.loaded import LoadedPolicy
 
 if TYPE_CHECKING:
@@ -122,12 +120,7 @@ class _Recorder:
             return
         self._policy = policy._at(player.spec)
         require_same_spaces(self._policy._spec, player.spec)
-        policy._signature(stochastic)
-        if stochastic and isinstance(self._actions, BoxActions) and (epsilon or self._actions.served_dtype == "int64"):
-            raise UsageError(
-                "A sampled Box action has a known density only alone, and only if it is not rounded to whole numbers. "
-                "Leave out stochastic" + ", or epsilon." * bool(epsilon) + "." * (not epsilon)
-            )
+        require_known_chances(policy, stochastic, epsilon)
 
     def rows(self, seeds: list[int], cap: int | None) -> Iterator["Row"]:
         from tfq.data.logs.writing import Row
@@ -149,46 +142,14 @@ class _Recorder:
             self.capped += is_capped
 
     def _act(self, observation: Observation) -> Any:
-        actions, mask, epsilon = self._actions, observation.get(MASK), self._epsilon
-        own, chance_of = (None, lambda _: 0.0) if epsilon == 1 else self._propose(observation)
-        if self._random.random() < epsilon:
-            choice = actions.random_choice(1, None if mask is None else mask[None], self._random)
-            own = for_step(actions, actions.to_env(choice, np))[0]
+        policy, random = self._policy, self._random
+        if self._epsilon == 1:
+            proposal = NOTHING
+        elif isinstance(policy, LoadedPolicy):
+            proposal = proposed(policy, observation, self._stochastic, random)
+        else:
+            proposal = certain(policy._act_on(observation, False))
+        action, self._probability = with_epsilon(proposal, self._actions, observation.get(MASK), self._epsilon, random)
         # A copy, since the environment may change the one that it gets.
-        self._taken = action = np.array(own)
-        chance, by_luck = (1 - epsilon) * chance_of(action), epsilon and epsilon * _uniform(actions, action, mask)
-        # Beside the chance of a single point, a density counts for nothing.
-        self._probability = chance + by_luck if actions.served_dtype == "int64" else chance or by_luck
-        return own
-
-    def _propose(self, observation: Observation) -> tuple[Any, Any]:
-        """The source's own action, and a function that gives its chance of taking an action here."""
-        policy, actions = self._policy, self._actions
-        if not self._stochastic:
-            own = policy._act_on(observation, False)
-            return own, lambda action: float(np.array_equal(action, own))
-        assert isinstance(policy, LoadedPolicy)
-        if isinstance(actions, BoxActions):
-            outputs = policy._advance(SAMPLE, observation)
-            return for_step(actions, outputs["action"])[0], lambda _: math.exp(outputs["log_prob"][0])
-        # Drawn here, since a model's own draws follow no seed.
-        chances = policy._advance(INSPECT, observation)["probabilities"][0].astype(float)
-        choice = [
-            self._random.choice(len(each), p=each / each.sum()) for each in np.split(chances, actions.offsets[1:])
-        ]
-        own = for_step(actions, actions.to_env(np.array([choice]), np))[0]
-        return own, lambda action: float(chances[actions.to_choice(action)[0] + actions.offsets].prod())
-
-
-def _uniform(actions: ActionSpec, action: np.ndarray, mask: np.ndarray | None) -> float:
-    """The chance or the density with which `random_choice` gives this action."""
-    if isinstance(actions, DiscreteActions):
-        options = np.array(actions.sizes) if mask is None else np.add.reduceat(mask, actions.offsets, dtype=int)
-        return float((1 / options).prod())
-    centre, half_range, lowest, highest, anchor = actions.scaling
-    value, span = action.ravel() - anchor, np.where(half_range > 0, 2.0 * half_range, 1)
-    # The draws that were rounded or clipped to this value.
-    reach = 0.5 * (actions.served_dtype == "int64")
-    start = np.maximum(np.where(value <= lowest, -np.inf, value - reach), centre - half_range)
-    end = np.minimum(np.where(value >= highest, np.inf, value + reach), centre + half_range)
-    return float((np.where(end - start > 1e-6 * span, end - start, 1) / span).prod())
+        self._taken = np.array(action)
+        return action

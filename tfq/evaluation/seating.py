@@ -1,23 +1,25 @@
 """Any source of `tfq.load` at one environment, whatever it was trained on."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import logging
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tfq.config.values import wrapper_list
 from tfq.core.actions import for_step
-from tfq.core.naming import target_of
+from tfq.core.errors import UsageError
 from tfq.core.observations import Observation
 from tfq.core.spec import require_same_spaces
 from tfq.envs.player import Player
+from tfq.envs.recipe import EnvRecipe
 from tfq.evaluation.baselines import Baseline, Seated, is_baseline
 from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.playing import Plays
-from tfq.evaluation.policies import load
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.sources import base_of
+
+log = logging.getLogger(__name__)
 
 
 def require_source(source: Any) -> None:
@@ -28,18 +30,19 @@ def require_source(source: Any) -> None:
         base_of(Path(source))
 
 
-@contextmanager
-def opened(source: Any) -> Iterator[LoadedPolicy | LoadedBaseline]:
-    """One that is loaded already stays open."""
-    if isinstance(source := target_of(source), LoadedPolicy | LoadedBaseline):
-        yield source
-        return
-    with load(source) as policy:
-        yield policy
-
-
 def seated(policy: LoadedPolicy | LoadedBaseline, player: Player) -> Plays:
     return _Restacked(policy, player) if isinstance(policy, LoadedPolicy) else Seated(policy._baseline, player, 0)
+
+
+def rival_at(policy: LoadedPolicy | LoadedBaseline, name: str, player: Player, recipe: EnvRecipe) -> Plays:
+    """At an environment that was made for another policy. Rewards must be the same for both, so the wrappers are."""
+    theirs = policy._description.wrappers if isinstance(policy, LoadedPolicy) else []
+    if theirs and theirs != wrapper_list(list(recipe.wrappers)):
+        log.warning(f"{name} was trained with the wrappers {theirs}, and plays here with {list(recipe.wrappers)}.")
+    try:
+        return seated(policy, player)
+    except UsageError as error:
+        raise UsageError(f"{name} cannot play here. {error}") from None
 
 
 class _Restacked:

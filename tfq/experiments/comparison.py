@@ -17,7 +17,9 @@ from tfq.envs.imports import without_module
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.evaluation.baselines import Baseline, Rule, is_baseline
-from tfq.evaluation.playing import Evaluation, episode_seeds, play, warn_of_cap
+from tfq.evaluation.info import InfoTally, info_arguments, require_numbers
+from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
+from tfq.evaluation.results import BETTER, UNCLEAR, WORSE, Evaluation, verdict_of
 from tfq.experiments.groups import runs_in, warn_if_unlike
 from tfq.experiments.standings import BaselineScore, Comparison, GroupScore, Pair
 from tfq.experiments.statistics import ENOUGH_SEEDS, chance_to_beat, interval, iqm, mean, p_value
@@ -28,13 +30,30 @@ from tfq.storage.recipes import given_recipe
 
 log = logging.getLogger(__name__)
 
-TOO_FEW, UNCLEAR, BETTER, WORSE = "too few seeds to tell", "no clear difference", "better", "worse"
+TOO_FEW = "too few seeds to tell"
 
 
 class _Scored(NamedTuple):
     name: str
-    scores: np.ndarray  # one for each seed
-    returns: np.ndarray | None = None  # a rule's, for each episode
+    played: list[Evaluation]  # one for each seed
+    is_rule: bool
+
+    @property
+    def scores(self) -> np.ndarray:
+        return np.array([each.mean_return for each in self.played])
+
+    @property
+    def info(self) -> dict[str, float | None]:
+        by_seed = {key: [each.info[key] for each in self.played] for key in self.played[0].info}
+        found = {key: [each for each in means if each is not None] for key, means in by_seed.items()}
+        return {key: float(np.mean(means)) if means else None for key, means in found.items()}
+
+    def paired_with(self, other: "_Scored | None") -> dict[str, Any]:
+        """Empty unless both are single policies."""
+        if other is None or len(self.played + other.played) > 2 or len(self.played[0].returns) < 2:
+            return {}
+        both = replace(self.played[0], against=other.played[0])
+        return {"difference": both.difference, "difference_ci95": both.difference_ci95}
 
 
 def compare(
@@ -46,33 +65,38 @@ def compare(
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperEntry] | None = None,
     max_steps: int | None = None,
+    info: str | Sequence[str] = (),
 ) -> Comparison:
     """Scores groups of seeds, single runs, rules and `random` on the same fresh episodes, and judges each pair."""
     sources, kwargs = one_by_one(groups, "group, run or rule to compare"), env_kwargs or {}
+    asked = info_arguments(info)
     seeds = episode_seeds(whole(seed, "seed", 0), Stream.EVALUATION, whole(episodes, "episodes"))
     max_steps = None if max_steps is None else whole(max_steps, "max_steps")
     entrants = [Baseline(each) if is_baseline(each) else _recipes(each, env, kwargs, wrappers) for each in sources]
     trained = {run: recipe for each in entrants if isinstance(each, dict) for run, recipe in each.items()}
     task = _require_one_task(trained) if trained else Baseline(sources[0]).recipe(env, kwargs, wrappers)
 
-    reference = None
-    if baseline:
-        rule = Baseline(baseline)
-        reference = BaselineScore(rule.name, rule.score(task, seeds, max_steps, seed).mean_return)
-    scored = []
-    for source, entrant in zip(sources, entrants, strict=True):
+    tallies = list[InfoTally]()
+
+    def tally() -> InfoTally:
+        tallies.append(InfoTally(asked))
+        return tallies[-1]
+
+    def scored(source: Any, entrant: Baseline | dict[Path, EnvRecipe]) -> _Scored:
         if isinstance(entrant, Baseline):
-            result = entrant.score(task, seeds, max_steps, seed)
+            result = entrant.score(task, seeds, max_steps, seed, tally())
             warn_of_cap(result, "--max-steps")
-            scored.append(_Scored(entrant.name, np.array([result.mean_return]), np.array(result.returns)))
-            continue
+            return _Scored(entrant.name, [result], is_rule=True)
         name = source if isinstance(source, str) else str(path_of(source, "A group"))
         log.info(f"Scoring {name} on {episodes} episodes for each seed")
-        scored.append(
-            _Scored(name, np.array([score(run, recipe, seeds, max_steps) for run, recipe in entrant.items()]))
-        )
-    pairs = [_judged(one, other) for one, other in itertools.combinations(scored, 2)]
-    return Comparison([_summary(each) for each in scored], pairs, reference, task.name, task.kwargs)
+        return _Scored(name, [score(run, recipe, seeds, max_steps, tally()) for run, recipe in entrant.items()], False)
+
+    rule = scored(baseline, Baseline(baseline)) if baseline else None
+    field = list(map(scored, sources, entrants))
+    require_numbers(tallies, episodes)
+    pairs = [_judged(one, other) for one, other in itertools.combinations(field, 2)]
+    reference = rule and BaselineScore(rule.name, rule.played[0].mean_return, rule.info)
+    return Comparison([_summary(each, rule) for each in field], pairs, reference or None, task.name, task.kwargs)
 
 
 def _recipes(
@@ -82,11 +106,13 @@ def _recipes(
     return {run: given_recipe(RunFolder(run).env_settings(), env, kwargs, wrappers) for run in runs}
 
 
-def score(run: Path, recipe: EnvRecipe, seeds: list[int], max_steps: int | None) -> float:
+def score(
+    run: Path, recipe: EnvRecipe, seeds: list[int], cap: int | None, tally: InfoTally | None = None
+) -> Evaluation:
     with load_model(run) as policy, closing(Player(recipe)) as player:
-        result = play(policy, player, seeds, max_steps)
+        result = play(policy, player, seeds, cap, tally=tally)
     warn_of_cap(result, "--max-steps")
-    return result.mean_return
+    return result
 
 
 def _exported(group: Path) -> list[Path]:
@@ -117,12 +143,10 @@ def _require_one_task(recipes: Mapping[Path, EnvRecipe]) -> EnvRecipe:
     return first
 
 
-def _summary(scored: _Scored) -> GroupScore:
-    scores, seeds = scored.scores, len(scored.scores) if scored.returns is None else None
-    intervals = [_ci95(statistic, scores) for statistic in (iqm, mean)]
-    return GroupScore(
-        scored.name, seeds, float(mean(scores)), float(iqm(scores)), intervals[0], intervals[1], scores.tolist()
-    )
+def _summary(scored: _Scored, baseline: _Scored | None) -> GroupScore:
+    scores, seeds = scored.scores, None if scored.is_rule else len(scored.played)
+    figures = float(mean(scores)), float(iqm(scores)), _ci95(iqm, scores), _ci95(mean, scores)
+    return GroupScore(scored.name, seeds, *figures, scores.tolist(), scored.info, **scored.paired_with(baseline))
 
 
 def _ci95(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[float, float] | None:
@@ -133,16 +157,14 @@ def _ci95(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[f
 
 
 def _judged(one: _Scored, other: _Scored) -> Pair:
-    pair = Pair(**_pair(one.name, one.scores, other.name, other.scores))
-    if one.returns is None and other.returns is None:
+    pair = Pair(**_pair(one.name, one.scores, other.name, other.scores), **one.paired_with(other))
+    if not (one.is_rule or other.is_rule):
         return pair
-    # A rule has no seeds, so no rank test applies. Luck lies in the group's seeds, or between rules in the episodes.
-    are_rules = one.returns is not None and other.returns is not None
-    margins = one.returns - other.returns if are_rules else one.scores - other.scores  # type: ignore[operator]
-    if len(margins) < ENOUGH_SEEDS:
-        return replace(pair, verdict=UNCLEAR if are_rules else TOO_FEW)
-    low, high = Evaluation(margins.tolist(), []).ci95
-    return replace(pair, verdict=BETTER if low > 0 else WORSE if high < 0 else UNCLEAR)
+    # A rule has no seeds, so no rank test applies. Luck lies in a group's seeds, and otherwise in the episodes.
+    if len(margins := one.scores - other.scores) == 1:
+        return replace(pair, verdict=verdict_of(pair.difference_ci95) if pair.difference_ci95 else UNCLEAR)
+    is_enough = len(margins) >= ENOUGH_SEEDS
+    return replace(pair, verdict=verdict_of(Evaluation(margins.tolist(), []).ci95) if is_enough else TOO_FEW)
 
 
 def _pair(name: str, ours: np.ndarray, other: str, theirs: np.ndarray) -> dict[str, Any]:

@@ -17,19 +17,18 @@ from matplotlib.ticker import EngFormatter
 from tfq.core.arguments import Place, one_by_one, path_of, require_one_of
 from tfq.core.errors import UsageError
 from tfq.core.files import writing
-from tfq.evaluation.curves import tidy
+from tfq.evaluation.curves import EXPORTED, lengths_say_more, tidy
 from tfq.evaluation.fonts import save_figure
-from tfq.experiments.groups import warn_if_unlike
+from tfq.experiments.histories import History, histories_in
 from tfq.experiments.statistics import interval, mean
-from tfq.storage.monitor_reader import Episodes, read_monitor
 
 log = logging.getLogger(__name__)
 
 _FORMATS = ("png", "svg", "pdf")
-_MONITORS = "*monitor.csv"
 _POINTS = 120
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_RETURN, _EVALUATION, _LENGTH = "Return while training", "Evaluation return", "Episode length while training"
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,7 @@ def plot(
     labels: Sequence[str] = (),
     title: str | None = None,
 ) -> Plot:
-    """Draws return and length for runs, groups or Monitor files, over `steps` or `time`, and saves that as `out`."""
+    """Draws returns and lengths for runs, groups or Monitor files, over `steps` or `time`, and saves that as `out`."""
     sources = [path_of(each, "A run") for each in one_by_one(runs, "run or group to plot")]
     path, labels = (
         None if out is None else path_of(out, "out"),
@@ -74,30 +73,41 @@ def plot(
 
 
 def _drawn(sources: Sequence[Path], x: str, smoothing: float, title: str | None, labels: Sequence[str]) -> Figure:
-    groups = [_runs_of(source) for source in sources]
-    longest = max(run.rows[-1, 2] for runs in groups for run in runs)
+    groups = [histories_in(source) for source in sources]
+    every = [run for runs in groups for run in runs]
+    longest = max(run.episodes.rows[-1, 2] if len(run.episodes.rows) else 0 for run in every)
     unit, seconds = ("hours", 3600) if longest > 3 * 3600 else ("minutes", 60) if longest > 180 else ("seconds", 1)
-    figure = Figure(figsize=(11, 4.2), dpi=130, layout="constrained")
-    panels, entries = figure.subplots(1, 2), []
+    names = _panels(every)
+    figure = Figure(figsize=(max(3.6 * len(names) + 3.6, 8), 4.2), dpi=130, layout="constrained")
+    panels, entries = dict(zip(names, figure.subplots(1, len(names), squeeze=False)[0], strict=True)), []
     styles: Any = itertools.cycle(itertools.product(("-", "--", "-."), _COLOURS))
     for runs, label, (dashes, colour) in zip(groups, labels or _labels(sources), styles, strict=False):
-        places = [run.rows[:, 1].cumsum() if x == "steps" else run.rows[:, 2] / seconds for run in runs]
-        for column, axes in enumerate(panels):
-            grid, curves = on_one_grid(places, [run.rows[:, column] for run in runs], smoothing)
-            axes.plot(
-                grid, mean(curves), dashes, color=colour, linewidth=1.8, marker="o" if grid[0] == grid[-1] else ""
-            )
+        for name, axes in panels.items():
+            lines = [_line(run, name, None if x == "steps" else seconds) for run in runs]
+            if not all(len(line) for line, _ in lines):
+                continue
+            places, values = zip(*(line.T for line, _ in lines), strict=True)
+            grid, curves = on_one_grid(places, values, 0 if name == _EVALUATION else smoothing)
+            axes.plot(grid, mean(curves), dashes, color=colour, linewidth=1.8, marker="o" * int(grid[0] == grid[-1]))
             if len(runs) > 1:
                 axes.fill_between(grid, *interval(mean, curves), color=colour, alpha=0.16, linewidth=0)
+            if len(chosen := np.concatenate([marked for _, marked in lines])):
+                axes.scatter(*chosen.T, **EXPORTED | {"edgecolors": colour, "s": 70})
         text = label if len(runs) == 1 else f"{label} ({len(runs)} seeds)"
         entries.append(Line2D([], [], color=colour, linestyle=dashes, linewidth=2.5, label=text))
-    for axes, name in zip(panels, ("Return", "Episode length"), strict=True):
-        axes.set(xlabel="Environment steps" if x == "steps" else f"Time in {unit}", ylabel=f"{name} while training")
+    if _EVALUATION in panels and any(len(run.scores.chosen) for run in every):
+        entries.append(Line2D([], [], color="black", linestyle="", marker="o", fillstyle="none", label="exported"))
+    has_updates = not all(len(run.episodes.rows) for run in every)
+    if has_updates and x == "time":
+        raise UsageError("A run that learns from a log has no times of episodes. Use --x steps.")
+    for name, axes in panels.items():
+        across = "Environment steps" + ", or updates from a log" * has_updates if x == "steps" else f"Time in {unit}"
+        axes.set(xlabel=across, ylabel=name)
         axes.set_xlim(left=0)
         if x == "steps":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         tidy(axes)
-    envs = sorted({str(run.header["env_id"]) for runs in groups for run in runs if run.header.get("env_id")})
+    envs = sorted({str(env) for run in every if (env := run.episodes.header.get("env_id"))})
     figure.suptitle(", ".join(envs) if title is None else title, parse_math=False)
     note = "Mean across seeds, with its 95% bootstrap interval" if max(map(len, groups)) > 1 else None
     columns = max(
@@ -118,6 +128,36 @@ def _drawn(sources: Sequence[Path], x: str, smoothing: float, title: str | None,
     return figure
 
 
+def _panels(runs: list[History]) -> list[str]:
+    """None for a line that is flat, or that another shows already."""
+    episodes, scores = (
+        np.concatenate(each) for each in zip(*((run.episodes.rows, run.scores.points) for run in runs), strict=True)
+    )
+    says_something = {
+        _RETURN: len(episodes) and np.ptp(episodes[:, 0]),
+        _EVALUATION: len(scores) and (np.ptp(scores[:, 1]) or not len(episodes) or scores[0, 1] != episodes[0, 0]),
+        _LENGTH: lengths_say_more(episodes),
+    }
+    return [name for name, is_wanted in says_something.items() if is_wanted] or [_RETURN]
+
+
+def _line(run: History, panel: str, seconds: float | None) -> tuple[np.ndarray, np.ndarray]:
+    """Rows of place and value: all, and that of the export. With `seconds` as the unit, a place is a time."""
+    rows, scores = run.episodes.rows, run.scores
+    steps = rows[:, 1].cumsum()
+    if panel != _EVALUATION:
+        return np.stack([rows[:, 2] / seconds if seconds else steps, rows[:, int(panel == _LENGTH)]], 1), np.zeros(
+            (0, 2)
+        )
+    if not (seconds and len(rows)):
+        return scores.points, scores.chosen
+    points, chosen = (
+        np.stack([np.interp(each[:, 0], [0, *steps], [0, *rows[:, 2]]) / seconds, each[:, 1]], 1)
+        for each in (scores.points, scores.chosen)
+    )
+    return points, chosen
+
+
 def on_one_grid(
     places: Sequence[np.ndarray], values: Sequence[np.ndarray], smoothing: float
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -132,47 +172,6 @@ def on_one_grid(
         start = np.minimum(ends.searchsorted(ends - smoothing * end, "right"), stop - 1)
         curves.append(np.interp(grid, ends, (sums[stop] - sums[start]) / (stop - start)))
     return grid, np.transpose(curves)
-
-
-def _runs_of(source: Path) -> list[Episodes]:
-    """A monitor file, a folder with one run's monitor files, or a folder of such folders."""
-    if source.is_file():
-        runs = {source: [source]}
-    else:
-        folders = (
-            [source]
-            if any(source.glob(_MONITORS))
-            else sorted({path.parent for path in source.glob(f"[!.]*/{_MONITORS}")})
-        )
-        if deeper := sorted({path.parent.parent.name for path in source.glob(f"[!.]*/[!.]*/{_MONITORS}")}):
-            raise UsageError(f"{source} holds groups of its own: {', '.join(deeper)}. Name each group or run.")
-        warn_if_unlike(folders)
-        runs = {folder: sorted(folder.glob(_MONITORS)) for folder in folders}
-    if not runs:
-        raise UsageError(
-            f"{source} {'holds no monitor.csv, nor do its folders' if source.exists() else 'does not exist'}."
-        )
-    merged = {name: _merged([read_monitor(path) for path in paths]) for name, paths in runs.items()}
-    if empty := [str(name) for name, run in merged.items() if not len(run.rows)]:
-        if len(empty) == len(merged):
-            raise UsageError(f"No episode has ended in {source} yet.")
-        log.warning(f"No episode has ended in {', '.join(empty)}, which is left out.")
-    played = [run for run in merged.values() if len(run.rows)]
-    steps = [run.rows[:, 1].sum() for run in played]
-    if min(steps) < 0.8 * max(steps):
-        log.warning(
-            f"The runs of {source} have {min(steps):,.0f} to {max(steps):,.0f} steps. The curve ends with the shortest."
-        )
-    return played
-
-
-def _merged(files: list[Episodes]) -> Episodes:
-    """Stable-Baselines3 writes a file for each environment, with times from that file's own start."""
-    starts = [start if isinstance(start := each.header.get("t_start"), int | float) else 0.0 for each in files]
-    rows = np.concatenate(
-        [each.rows + np.array([0, 0, start - min(starts)]) for each, start in zip(files, starts, strict=True)]
-    )
-    return Episodes(files[0].header, rows[rows[:, 2].argsort(kind="stable")])
 
 
 def _labels(sources: Sequence[Path]) -> list[str]:

@@ -1,7 +1,8 @@
 """What a comparison has found. The fields are the keys of `tfq compare --json`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import chain, repeat
 from typing import Any
 
 from tfq.experiments.statistics import ENOUGH_SEEDS
@@ -18,6 +19,10 @@ class GroupScore:
     ci95: tuple[float, float] | None  # of the IQM
     mean_ci95: tuple[float, float] | None
     scores: list[float]
+    info: Mapping[str, float | None] = field(default_factory=dict)
+    # Of a single policy from the baseline, paired by episode.
+    difference: float | None = None
+    difference_ci95: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -27,12 +32,16 @@ class Pair:
     probability: float  # that `group` wins
     ci95: tuple[float, float] | None
     verdict: str
+    # Between two single policies, paired by episode.
+    difference: float | None = None
+    difference_ci95: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class BaselineScore:
     name: str
     mean: float
+    info: Mapping[str, float | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, repr=False)
@@ -64,10 +73,29 @@ class Comparison:
                 above = sum(score > baseline.mean for score in each.scores)
                 row.append(f"{above} of {each.seeds}" if each.seeds else "")
             rows.append([f"baseline {baseline.name}", "", within(baseline.mean), "", ""])
+        if any(each.difference_ci95 for each in self.groups):
+            _add_column(rows, "difference from it, by episode", map(_difference, self.groups))
+        infos = [each.info for each in self.groups] + ([baseline.info] if baseline else [])
+        for key in self.groups[0].info:
+            _add_column(rows, key, ("" if (mean := info[key]) is None else within(mean) for info in infos))
         return aligned(rows)
 
     def _verdicts(self) -> str:
-        rows = [
-            [each.group, each.other, within(each.probability, each.ci95, ".2f"), each.verdict] for each in self.pairs
-        ]
-        return aligned([["group", "against", "probability that it wins", "verdict"], *rows]) if rows else ""
+        rows = [["group", "against", "probability that it wins", "verdict"]]
+        rows += [[each.group, each.other, _probability(each), each.verdict] for each in self.pairs]
+        if any(each.difference_ci95 for each in self.pairs):
+            _add_column(rows, "difference, by episode", map(_difference, self.pairs))
+        return aligned(rows) if self.pairs else ""
+
+
+def _probability(pair: Pair) -> str:
+    return within(pair.probability, pair.ci95, ".2f")
+
+
+def _difference(of: GroupScore | Pair) -> str:
+    return "" if of.difference is None else within(of.difference, of.difference_ci95)
+
+
+def _add_column(rows: list[list[Any]], heading: str, cells: Iterable[str]) -> None:
+    for row, cell in zip(rows, chain([heading], cells, repeat("")), strict=False):
+        row.append(cell)

@@ -169,4 +169,5 @@ def _final_score(settings: Settings, run: Path) -> float:
         scores = Description.parse((newest / FILE).read_bytes(), str(newest)).scores
         return scores.get("held_out_gain", -scores["held_out_error"])
     recipe = selection_recipe(settings, training_recipe(settings))
-    return score(run, recipe, episode_seeds(settings.seed, Stream.RELEASE, _FINAL_EPISODES), settings.eval_max_steps)
+    seeds = episode_seeds(settings.seed, Stream.RELEASE, _FINAL_EPISODES)
+    return score(run, recipe, seeds, settings.eval_max_steps).mean_return

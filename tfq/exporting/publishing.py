@@ -14,6 +14,7 @@ from tfq.config.settings import Settings
 from tfq.core.errors import RunError, TfqError
 from tfq.core.files import writing
 from tfq.core.observations import STATE, Observation
+from tfq.exporting.exploring import require_explorable
 from tfq.exporting.saved_model import save_model
 from tfq.exporting.servable import require_servable_layers
 from tfq.exporting.verification import verify
@@ -49,6 +50,8 @@ def export(
     gate: Callable[[Model], None] | None = None,
 ) -> Path:
     """`observations` is a batch of real ones. `gate` may raise to keep a verified model from being published."""
+    if description.explore:
+        require_explorable(policy.spec.actions)
     with default_settings():
         require_servable_layers(policy.network)
     staged = base / f".staged-{uuid.uuid4().hex}"

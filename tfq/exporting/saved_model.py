@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 
 from tfq.core.actions import BoxActions
-from tfq.core.observations import STATE
+from tfq.core.categories import Categories
+from tfq.core.observations import MASK, STATE
 from tfq.core.rollout import CHOICE
+from tfq.exporting.exploring import explored
 from tfq.exporting.guards import after, guarded, is_finite
 from tfq.nn.arrays import Array
 from tfq.nn.backend import quiet_absl, tf
@@ -23,8 +25,8 @@ from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, S
 def save_model(policy: Policy, reward_scale: float, description: Description, folder: Path) -> None:
     graph = _Graph(policy, reward_scale, description)
     signatures = {GREEDY: graph.signature(graph.greedy), INSPECT: graph.signature(graph.inspect)}
-    if policy.can_sample:
-        signatures[SAMPLE] = graph.signature(graph.sample)
+    if description.can_sample:
+        signatures[SAMPLE] = graph.signature(graph.explore if description.explore else graph.sample)
     text = description.to_text()
     describe = tf.function(lambda rows: {"description": tf.fill(tf.shape(rows)[:1], text)}, autograph=False)
     signatures[DESCRIBE] = describe.get_concrete_function(tf.TensorSpec([None], tf.float32, DESCRIBE_INPUT))
@@ -43,8 +45,19 @@ def details(decision: Decision, reward_scale: float) -> Arrays:
 
 
 def served_action(policy: Policy, choice: Array) -> Array:
-    action, categories = policy.to_env(choice), policy.spec.actions.categories
+    return _as_logged(policy.to_env(choice), policy.spec.actions.categories)
+
+
+def _as_logged(action: Array, categories: Categories) -> Array:
     return tf.gather(tf.constant(categories.array, categories.dtype), action) if categories else action
+
+
+def served_log_prob(policy: Policy, log_prob: Array) -> Array:
+    """The caller sees the environment's units, so a density has to be in them too."""
+    if isinstance(actions := policy.spec.actions, BoxActions):
+        half_range = actions.scaling[1]
+        return log_prob - np.log(half_range[half_range > 0]).sum()
+    return log_prob
 
 
 class _Graph:
@@ -88,11 +101,12 @@ class _Graph:
 
     def sample(self, decision: Decision, inputs: Arrays) -> Arrays:
         choice, log_prob = decision.distribution.sample_with_log_prob(unseeded_noise())
-        if isinstance(actions := self._policy.spec.actions, BoxActions):
-            # The caller sees the environment's units, so the density has to be in them too.
-            half_range = actions.scaling[1]
-            log_prob -= np.log(half_range[half_range > 0]).sum()
-        return {"action": served_action(self._policy, choice), "log_prob": log_prob}
+        return {"action": served_action(self._policy, choice), "log_prob": served_log_prob(self._policy, log_prob)}
+
+    def explore(self, decision: Decision, inputs: Arrays) -> Arrays:
+        actions, epsilon = self._policy.spec.actions, self._description.explore
+        action, log_prob = explored(actions, decision.distribution.greedy(), inputs.get(MASK), epsilon)
+        return {"action": _as_logged(action, actions.categories), "log_prob": log_prob}
 
     def inspect(self, decision: Decision, inputs: Arrays) -> Arrays:
         if self._critic:

@@ -7,7 +7,8 @@ import numpy as np
 
 from tfq.core.actions import DiscreteActions
 from tfq.core.errors import RunError
-from tfq.core.observations import STATE, Observation
+from tfq.core.exploring import NEAR, exploring_chance, is_allowed, is_continuous
+from tfq.core.observations import MASK, STATE, Observation
 from tfq.exporting.saved_model import details
 from tfq.exporting.servable import unservable_parts
 from tfq.nn.backend import tf
@@ -16,7 +17,7 @@ from tfq.nn.network import Arrays
 from tfq.nn.policy import Decision, Policy
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.serving.session import SessionModel
-from tfq.serving.translating import coded
+from tfq.serving.translating import Model, coded
 
 _TOLERANCE = 1e-3
 
@@ -38,7 +39,10 @@ def verify(
     _compare(INSPECT, coded(model).run(INSPECT, inputs), details(live, reward_scale) | state)
     served, expected = _greedy(coded(model).run(GREEDY, inputs), policy, live)
     _compare(GREEDY, served, expected | state)
-    if policy.can_sample:
+    if description.explore:
+        served, expected = _explored(coded(model), inputs, description)
+        _compare(SAMPLE, served, expected | state)
+    elif policy.can_sample:
         # Once as it is, since the comparison runs a copy of the graph without its random operation.
         coded(model).run(SAMPLE, inputs)
         served, expected = _sampled(model, inputs, policy, live)
@@ -78,6 +82,20 @@ def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Dec
 
     taken = _choice(actions, served, SAMPLE)
     return served | {"action": rate(taken)}, {"action": rate(choice), "log_prob": live.distribution.log_prob(taken)}
+
+
+def _explored(model: Model, inputs: Observation, description: Description) -> tuple[Arrays, Arrays]:
+    """Whatever it draws has to be legal, and to come with its true chance."""
+    actions, served, mask = description.spec.actions, model.run(SAMPLE, inputs), inputs.get(MASK)
+    choice, greedy = (actions.to_choice(each["action"]) for each in (served, model.run(GREEDY, inputs)))
+    if not (actions.contains(served["action"]) and is_allowed(actions, choice, mask).all()):
+        raise RunError(f"in {SAMPLE}, its action is not legal.")
+    with np.errstate(divide="ignore"):
+        expected = np.log(exploring_chance(actions, choice, greedy, mask, description.explore))
+    # Rounding may carry an action across the edge of what is near, and a chance among very many may underflow.
+    is_on_edge = is_continuous(actions) & (np.abs(np.abs(choice - greedy) - NEAR) < _TOLERANCE).any(1)
+    expected = np.where(is_on_edge | np.isinf(expected), served["log_prob"], expected)
+    return served, {"action": served["action"], "log_prob": expected}
 
 
 def _choice(actions: DiscreteActions, served: Arrays, signature: str) -> np.ndarray:

@@ -26,6 +26,8 @@ WARMUP_REQUESTS = "assets.extra/tf_serving_warmup_requests"
 GREEDY, SAMPLE, INSPECT, DESCRIBE = "serving_default", "sample", "inspect", "describe"
 DESCRIBE_INPUT = "ignored"
 
+_OPTIONAL = ("explore", "ranges", "learned_from")
+
 
 @dataclass(frozen=True)
 class Description:
@@ -38,6 +40,9 @@ class Description:
     state_size: int
     can_sample: bool
     scores: dict[str, Any] = field(default_factory=dict)
+    explore: float = 0.0
+    ranges: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    learned_from: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, settings: Settings, policy: Any, scores: dict[str, Any]) -> Self:
@@ -76,10 +81,11 @@ class Description:
         return duties
 
     def to_text(self) -> str:
+        own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         content = {
             "format": FORMAT if self.spec.is_table else 1,
             "tfq": VERSION,
-            **{each.name: getattr(self, each.name) for each in fields(self) if each.name != "spec"},
+            **{name: value for name, value in own.items() if value or name not in _OPTIONAL},
             "inputs": {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()},
             # JSON has no tuples and no keys that are numbers, and an environment may depend on either.
             "env_kwargs_yaml": dump(self.env_kwargs),
@@ -95,6 +101,7 @@ class Description:
         try:
             exact = Document(content["env_kwargs_yaml"], source)
             content["env_kwargs"] = exact.value(exact.root) if exact.root else {}
-            return cls(EnvSpec.from_json(content), **{each.name: content[each.name] for each in fields(cls)[1:]})
+            names = [each.name for each in fields(cls)[1:] if each.name in content or each.name not in _OPTIONAL]
+            return cls(EnvSpec.from_json(content), **{name: content[name] for name in names})
         except (KeyError, TypeError, AttributeError) as error:
             raise RunError(f"The description of {source} is damaged: {error!r}.") from error

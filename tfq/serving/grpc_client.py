@@ -30,7 +30,8 @@ class GrpcModel:
         self._spec = {"name": name, "version": version and {"value": int(version)}, "version_label": label}
         reply = self._predict(DESCRIBE, {DESCRIBE_INPUT: np.zeros(1, np.float32)})
         # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
-        self._spec = {"name": name, "version": {"value": reply.model_spec.version.value}}
+        self.version: int = reply.model_spec.version.value
+        self._spec = {"name": name, "version": {"value": self.version}}
         self.description = Description.parse(tf.make_ndarray(reply.outputs["description"])[0], url)
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

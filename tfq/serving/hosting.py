@@ -24,6 +24,7 @@ def serve(
     rest_port: int = 8501,
     grpc_port: int = 8500,
     models_config: str | Path | None = None,
+    decision_log: str | Path | None = None,
     tf_serving: bool = False,
     on_ready: Callable[[str], None] = log.info,
 ) -> None:
@@ -38,16 +39,21 @@ def serve(
         whole(rest_port, "rest_port", 0, 65535),
         whole(grpc_port, "grpc_port", 0, 65535),
         None if models_config is None else path_of(models_config, "models_config"),
+        None if decision_log is None else path_of(decision_log, "decision_log"),
     )
     if threading.current_thread() is not threading.main_thread() or _has_event_loop():
         raise UsageError("A server needs the main thread to itself, so from a notebook or a thread, run `tfq serve`.")
     if tf_serving:
         if host is not None:
             raise UsageError("tensorflow_model_server listens on every interface, so it cannot honour --host.")
+        if decision_log is not None:
+            raise UsageError(
+                "tensorflow_model_server writes no --decision-log. Log in its clients, with tfq.load(log=)."
+            )
         from tfq.serving.server.tf_serving import become_tf_serving
 
         become_tf_serving(options, on_ready)
-    for module in ("aiohttp", "tensorflow_serving"):
+    for module in ("aiohttp", "prometheus_client", "tensorflow_serving"):
         import_extra(module, "serve", "tfq serve")
     from tfq.serving.server.embedded import run_server
 

@@ -17,8 +17,8 @@ from tfq.serving.translating import Bridged, Model
 class LoadedPolicy:
     """Acts on raw observations, and keeps its recurrent state and frame stack between calls."""
 
-    def __init__(self, model: Model, run_folder: Path | None = None) -> None:
-        self._model, self._run_folder = model, run_folder
+    def __init__(self, model: Model, run_folder: Path | None = None, version: int | None = None) -> None:
+        self._model, self._run_folder, self._version = model, run_folder, version
         self._description, self._spec = model.description, model.description.spec
         self._random = np.random.default_rng()
         self.reset()
@@ -133,7 +133,8 @@ class LoadedPolicy:
 
     def _signature(self, stochastic: bool) -> str:
         if stochastic and not self._description.can_sample:
-            raise UsageError(f"A {self._description.algo} policy has no distribution to sample. Play it greedily.")
+            remedy = "Play it greedily, or export it with --explore."
+            raise UsageError(f"A {self._description.algo} policy has no distribution to sample. {remedy}")
         return SAMPLE if stochastic else GREEDY
 
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any:

@@ -41,7 +41,8 @@ class RestModel:
         try:
             metadata = self._request(f"{model}{choice}/metadata")
             # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
-            self._url = f"{model}/versions/{int(metadata['model_spec']['version'])}:predict"
+            self.version = int(metadata["model_spec"]["version"])
+            self._url = f"{model}/versions/{self.version}:predict"
             signatures = metadata["metadata"]["signature_def"]["signature_def"]
             self._outputs = {name: list(signature.get("outputs", ())) for name, signature in signatures.items()}
         except (KeyError, TypeError, ValueError, AttributeError):

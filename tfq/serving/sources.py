@@ -14,17 +14,18 @@ def load_model(source: str | Path, timeout: float = 10.0) -> LoadedPolicy:
     if text.startswith(("http://", "https://")):
         from tfq.serving.rest_client import RestModel
 
-        return LoadedPolicy(coded(RestModel(text, timeout)))
+        return LoadedPolicy(coded(rest := RestModel(text, timeout)), None, rest.version)
     if text.startswith("grpc://"):
         import_extra("tensorflow_serving", "serve", "A grpc:// source")
         from tfq.serving.grpc_client import GrpcModel
 
-        return LoadedPolicy(coded(GrpcModel(text, timeout)))
+        return LoadedPolicy(coded(grpc := GrpcModel(text, timeout)), None, grpc.version)
     path = Path(source)
     folder = path if (path / "saved_model.pb").exists() else max(versions(base_of(path)).items())[1]
     from tfq.serving.session import SessionModel
 
-    return LoadedPolicy(coded(SessionModel(folder)), path if _is_run(path) else None)
+    version = int(folder.name) if folder.name.isascii() and folder.name.isdigit() else None
+    return LoadedPolicy(coded(SessionModel(folder)), path if _is_run(path) else None, version)
 
 
 def _is_run(path: Path) -> bool:

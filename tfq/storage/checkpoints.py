@@ -18,6 +18,7 @@ KEPT = 2
 CHANGEABLE = (
     "steps",
     "data",
+    "outcomes",
     "target_return",
     "max_episodes",
     "eval_freq",

@@ -100,7 +100,7 @@ def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Map
 
 def with_objects(settings: Settings, **objects: Any) -> Settings:
     """Stored settings with their objects back. The text stays, so the run's checkpoints still agree with it."""
-    keys = [*FOR_THE_POLICY, *_ENVS, "wrappers", "data", "init", *settings.schedules()]
+    keys = [*FOR_THE_POLICY, *_ENVS, "wrappers", "data", "outcomes", "init", *settings.schedules()]
     changes: dict[str, Any] = {}
     for key, value in objects.items():
         if key not in keys:
@@ -116,9 +116,9 @@ def with_objects(settings: Settings, **objects: Any) -> Settings:
 
 
 def _again(key: str, stored: Any, value: Any) -> Any:
-    if key in ("data", "init") and stored is None:
+    if key in ("data", "outcomes", "init") and stored is None:
         raise ValueError("was not set for this run")
-    if key == "data":
+    if key in ("data", "outcomes"):
         # Its fingerprint tells whether it is the same.
         return named_data(value)
     if key == "init":

@@ -43,8 +43,10 @@ def assemble(
 
     def make_source(loop: Loop) -> Source:
         # Before the first reset, since cloning plays in the same environment.
+        if parent and parent.state and not state:
+            loop.ranges.restore(parent.state["loop"].get("ranges") or {})
         if isinstance(loop.memory, LogMemory | MixedMemory) and not state:
-            loop.memory.logged.show_to(loop.policy.normalizer)
+            loop.memory.logged.show_to(loop.policy.normalizer, loop.ranges)
         if parent and not state:
             folder.update_status(parent=warm_start(settings, parent, loop, environments))
         if isinstance(loop.memory, LogMemory):

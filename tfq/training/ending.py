@@ -10,7 +10,7 @@ from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError
 from tfq.core.naming import is_users_code
-from tfq.evaluation.curves import draw_curves, draw_scores
+from tfq.evaluation.curves import NO_SCORES, Scores, draw_curves, draw_scores
 from tfq.serving.description import FILE, Description
 from tfq.serving.versions import versions
 from tfq.storage.folder import RunFolder
@@ -38,11 +38,13 @@ def leave_results(settings: Settings, folder: RunFolder, state: dict[str, Any]) 
         export_state(settings, state, folder.export)
     try:
         title, selection = title_of(settings.algo, settings.subject), state["selection"]
+        best = selection["best"] if settings.eval_freq else None
+        scores = Scores(np.array(selection["history"] or NO_SCORES.points), best and best["step"])
         if not isinstance(settings, LogSettings):
-            draw_curves(read_monitor(folder.monitor).rows, title, folder.curves)
-        elif settings.eval_freq and selection["history"]:
+            draw_curves(read_monitor(folder.monitor).rows, title, folder.curves, scores)
+        elif len(scores.points):
             label = f"Return on {settings.env}" if settings.env else "Error on held-out steps"
-            draw_scores(np.array(selection["history"]), label, selection["best"]["step"], title, folder.curves)
+            draw_scores(scores, label, title, folder.curves)
     # Whatever is wrong with a log or a picture, the run has its export.
     except Exception as error:
         log.warning(f"{folder.curves} was not drawn: {error}")

@@ -42,7 +42,7 @@ class Inputs:
 
     def _read(self, settings: Settings, is_offline: bool, is_new: bool) -> None:
         env = self.environments.envs.spec if self.environments else None
-        self.log = read_log(settings.data, settings.columns, env)
+        self.log = read_log(settings.data, settings.columns, env, settings.outcomes)
         if env and not is_offline:
             self.log = self.log.in_terms_of(env)
         elif env and self.log.spec.is_table:

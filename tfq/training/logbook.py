@@ -39,7 +39,7 @@ class Logbook(Listener):
         self.evaluation_seconds = 0.0
         self._learned: list[Learned] = []
         self._scalars: dict[str, float] = {}
-        self._unseen_keys = set(settings.info_keys)
+        self._unseen_keys = set(settings.last_info_keys)
         self._interval = max(1, settings.steps // _FEWEST_REPORTS)
 
     @property

@@ -15,6 +15,8 @@ from tfq.core.observations import is_finite
 from tfq.core.rollout import Episode, Rollout
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log
+from tfq.data.logs.marks import marks_of
+from tfq.data.ranges import Ranges
 from tfq.envs.transforms import Transform
 from tfq.training.priorities import Scorer
 from tfq.training.source import Source
@@ -46,6 +48,8 @@ class Loop:
         self.memory = algorithm.memory_with(settings, spec, log) if log else algorithm.memory(settings, spec)
         self._held_until = settings.held_until if self.learner.is_held else -1
         self._fingerprint = log and log.fingerprint
+        self._marks = marks_of(log, settings.held_out_share) if log and settings.uses_rewards else None
+        self.ranges = Ranges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
         self.source = make_source(self)
 
@@ -71,6 +75,7 @@ class Loop:
         # The learner should see observations as the actor did, so the statistics move afterwards.
         # Only the first segment goes ahead, since there are no statistics yet.
         normalizer, blocks, resumed = self.policy.normalizer, [], perf_counter()
+        self.ranges.observe(played)
         if was_blank := normalizer.is_blank:
             normalizer.observe(played)
         for step in self.memory.add(rollout, self.step, self._score):
@@ -112,6 +117,8 @@ class Loop:
             "memory": self.memory.state(),
             "reward_scale": self.memory.reward_scale.state(),
             "data": self._fingerprint,
+            "learned_from": self._marks,
+            "ranges": self.ranges.state(),
             **self.source.state(),
         }
 
@@ -121,4 +128,5 @@ class Loop:
         self.updater.updates = state["updates"]
         self.memory.restore(state["memory"])
         self.memory.reward_scale.restore(state["reward_scale"])
+        self.ranges.restore(state.get("ranges"))
         self.source.restore(state)

@@ -1,5 +1,6 @@
 """From a checkpoint to a published SavedModel."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +12,7 @@ from tfq.storage.objects import FOR_THE_POLICY, require_objects
 if TYPE_CHECKING:
     from tfq.nn.policy import Policy
 
-NEEDED = ("spec", "last", "selection", "observations")
+NEEDED = ("spec", "last", "selection", "observations", "loop/ranges", "loop/learned_from")
 
 
 def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None) -> tuple["Policy", dict[str, Any]]:
@@ -29,7 +30,12 @@ def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None)
 
 
 def export_state(
-    settings: Settings, state: dict[str, Any], base: Path, checkpoint: str | None = None, gate: Any = None
+    settings: Settings,
+    state: dict[str, Any],
+    base: Path,
+    checkpoint: str | None = None,
+    gate: Any = None,
+    explore: float = 0.0,
 ) -> Path:
     from tfq.exporting.publishing import export
 
@@ -41,5 +47,15 @@ def export_state(
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
         scores |= {"selection_env": snapshot["played_on"]} if "played_on" in snapshot else {}
     scores |= {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()}
-    description = Description.of(settings, policy, scores)
+    kept = state.get("loop", {})
+    ranges = {
+        name: {"low": low.tolist(), "high": high.tolist()} for name, (low, high) in (kept.get("ranges") or {}).items()
+    }
+    description = replace(
+        Description.of(settings, policy, scores),
+        can_sample=policy.can_sample or bool(explore),
+        explore=explore,
+        ranges=ranges,
+        learned_from=kept.get("learned_from"),
+    )
     return export(policy, snapshot["reward_scale"], description, state["observations"], base, gate)

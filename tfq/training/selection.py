@@ -6,9 +6,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.seeding import Stream
-from tfq.evaluation.playing import Evaluation, episode_seeds, play, warn_of_cap
+from tfq.evaluation.info import InfoTally
+from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
+from tfq.evaluation.results import Evaluation
 from tfq.serving.loaded import LoadedPolicy
 from tfq.storage.recipes import played_on
 from tfq.training.choosing import Chooser
@@ -42,7 +45,7 @@ class Selection(Chooser):
         self._policy = LoadedPolicy(LiveModel(settings, loop))._at(environments.envs.spec)
         # The same episodes each time, so that two policies' scores differ by the policies alone.
         self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
-        self._is_best_confirmed = self._has_warned = False
+        self._is_best_confirmed = self._has_warned = self._has_played = False
 
     def _report(self) -> Report:
         try:
@@ -61,7 +64,11 @@ class Selection(Chooser):
             raise
 
     def _evaluate(self) -> dict[str, float]:
-        result = self._play()
+        result = self._play(tally := InfoTally(self._settings.info_keys))
+        for key in [] if self._has_played else sorted({*self._settings.info_keys} - {*tally.found}):
+            if ":" in key or isinstance(self._settings, LogSettings):
+                log.warning(f"info_keys names {key!r}, but no step of the first evaluation had such a number.")
+        self._has_played = True
         if result.capped and not self._has_warned:
             self._has_warned = True
             warn_of_cap(result, "eval_max_steps")
@@ -74,13 +81,16 @@ class Selection(Chooser):
             self.best = self._loop.snapshot() | {"mean_return": self.latest, "episodes": len(self._seeds)}
         self.best["played_on"] = self._played_on
         scalars = {MEAN_REWARD: result.mean_return, "eval/mean_ep_length": result.mean_length}
-        return scalars if result.success_rate is None else scalars | {"eval/success_rate": result.success_rate}
+        scalars |= {} if result.success_rate is None else {"eval/success_rate": result.success_rate}
+        # A user's key must not take the place of the score that tuning reads.
+        return scalars | {
+            f"eval/{'info.' * (f'eval/{key}' in scalars)}{key}": mean for key, mean in tally.found.items()
+        }
 
-    def _play(self) -> Evaluation:
+    def _play(self, tally: InfoTally | None = None) -> Evaluation:
         assert self._player
-        return play(
-            self._policy, self._player, self._seeds, self._settings.eval_max_steps, each_step=self._signals.heed
-        )
+        cap = self._settings.eval_max_steps
+        return play(self._policy, self._player, self._seeds, cap, each_step=lambda _: self._signals.heed(), tally=tally)
 
     def _score_again(self, best: dict[str, Any]) -> None:
         """The environment's code or data may have changed since an earlier sitting, under the same name."""

@@ -48,7 +48,7 @@ class LocalSource:
     """From environments that this process steps."""
 
     def __init__(self, settings: Settings, policy: Policy, envs: Envs) -> None:
-        self.actor, info_keys = Actor(policy, settings), settings.info_keys
+        self.actor, info_keys = Actor(policy, settings), settings.last_info_keys
         transforms: list[Transform] = [clip_rewards] if settings.clip_rewards else []
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]

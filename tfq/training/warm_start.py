@@ -10,8 +10,9 @@ from tfq.core.errors import UsageError
 from tfq.core.seeding import Stream
 from tfq.envs.player import Player
 from tfq.envs.vector import further_copy
+from tfq.evaluation.loading import opened
 from tfq.evaluation.playing import episode_seeds, play
-from tfq.evaluation.seating import opened, seated
+from tfq.evaluation.seating import rival_at, seated
 from tfq.training.cloning import clone
 from tfq.training.environments import Environments
 from tfq.training.loop import Loop
@@ -65,11 +66,9 @@ def _clone(settings: Settings, loop: Loop, environments: Environments) -> dict[s
         source, copies = stack.enter_context(opened(settings.init)), environments.envs.copies
         player = copies[0] if copies and isinstance(copies[0], Player) else None
         player = player or stack.enter_context(closing(further_copy(environments.recipe)))
-        if (theirs := getattr(getattr(source, "_description", None), "wrappers", [])) not in ([], settings.wrappers):
-            log.warning(f"{settings.init} was trained with the wrappers {theirs}, and plays here with this run's.")
-        found = {}
+        teacher, found = rival_at(source, str(settings.init), player, environments.recipe), {}
         if judge := environments.judge:
             seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
             found["mean_return"] = play(seated(source, judge), judge, seeds, settings.eval_max_steps).mean_return
             log.info(f"Its evaluation return is {found['mean_return']:.6g}.")
-        return found | {"mismatch": clone(settings, loop.policy, seated(source, player), player)}
+        return found | {"mismatch": clone(settings, loop.policy, teacher, player)}

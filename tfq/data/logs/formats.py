@@ -1,5 +1,6 @@
 """Which files hold a table, and the names in one that tfq has written."""
 
+import re
 from pathlib import Path
 
 from tfq.core.errors import UnfitData
@@ -10,6 +11,7 @@ PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 MOST_FILES = 100_000
 
 FORMAT, METADATA_KEY = 1, b"tfq"
+DECISIONS_FORMAT = 1
 ROLES = {role: role for role in ("episode", "action", "reward", "terminated", "truncated", "probability")}
 ROLES["order"] = "step"
 
@@ -25,6 +27,15 @@ def column_of(leaf: Leaf) -> str:
 def format_of(path: Path) -> str | None:
     unpacked = path.with_suffix("") if path.suffix in PACKINGS else path
     return _FORMATS.get(unpacked.suffix.lower())
+
+
+def spaces_file(decisions: Path) -> Path:
+    """The description that lies beside a file of a decision log."""
+    return decisions.with_name(f"_spaces-{decisions.name.partition('.')[0][-8:]}.json")
+
+
+def is_of_decisions(path: Path) -> bool:
+    return bool(re.fullmatch(r"decisions-\d{8}T\d{6}(-[0-9a-f]{8}){2}\.jsonl(\.\w+)?", path.name))
 
 
 def files_in(path: Path, remarks: list[str]) -> list[Path]:

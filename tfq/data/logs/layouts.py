@@ -74,7 +74,7 @@ def read_own(data: Any, columns: Columns) -> Log:
         choice, acts = choice[:, None], choice >= 0
     else:
         actions = BoxActions.of(spaces.Box(kind[0], kind[1], (), np.float64))
-        choice, acts = _choices(table, action, cells.numbers.pop(action)[:, None], actions)
+        choice, acts = choices_of(table, action, cells.numbers.pop(action)[:, None], actions)
     observations, observation = _observed(table, columns, cells, actions)
     rows = cells.rows(EnvSpec(observations, actions, is_table=True), observation, choice, acts)
     del choice
@@ -123,7 +123,7 @@ def _names(column: str, offer: str) -> bool:
     return any(re.search(word, each, re.IGNORECASE) for each in (column, spaced))
 
 
-def _choices(table: Table, name: str, action: np.ndarray, actions: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
+def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
     """From `[rows, width]` numbers, with whether each row has any."""
     acts = ~np.isnan(action).all(1)
     choice, is_inside = actions.logged_choice(np.nan_to_num(action))
@@ -142,7 +142,7 @@ def read_recorded(data: Any, env: EnvSpec | None) -> Log:
     cells = _Cells(table, roles, [*numbers, Numbers("action", "float64", True, _width(spec.actions.shape))], [])
     observation = {leaf.name: cells.numbers.pop(column_of(leaf)).reshape(-1, *leaf.frame_shape) for leaf in leaves}
     action = cells.numbers.pop("action").reshape(-1, width)
-    rows = cells.rows(spec, observation, *_choices(table, "action", action, spec.actions))
+    rows = cells.rows(spec, observation, *choices_of(table, "action", action, spec.actions))
     _tell_recordings_apart(rows, np.diff(table.starts))
     return cells.log(rows)
 

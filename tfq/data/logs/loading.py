@@ -9,17 +9,20 @@ from tfq.config.columns import Columns
 from tfq.core.errors import UnfitData, UsageError, import_extra
 from tfq.core.naming import target_of
 from tfq.core.spec import EnvSpec
+from tfq.data.logs.formats import files_in, is_of_decisions
 from tfq.data.logs.from_minari import read_minari
 from tfq.data.logs.log import Log
 
 
-def read_log(data: Any, columns: Mapping[str, Any] | None, env: EnvSpec | None) -> Log:
+def read_log(data: Any, columns: Mapping[str, Any] | None, env: EnvSpec | None, outcomes: Any = None) -> Log:
     """`data` is a path, a Minari id or a frame. Without `columns`, the log takes the spaces of `env`."""
     source, env = target_of(data), env and env.with_frames(1)
     if isinstance(source, str):
         if folder := _minari_folder(source):
-            if columns:
-                raise UsageError(f"{source} is a Minari data set, which has no columns. Leave out --columns.")
+            if columns or outcomes is not None:
+                raise UsageError(
+                    f"{source} is a Minari data set, which has no columns. Leave out --columns and --outcomes."
+                )
             return read_minari(source, folder, env)
         if not os.path.exists(source):
             raise UnfitData(f"{source} does not exist, as a file, a folder or a local Minari data set.")
@@ -27,7 +30,32 @@ def read_log(data: Any, columns: Mapping[str, Any] | None, env: EnvSpec | None) 
     import_extra("pyarrow", "data", "Reading a table")
     from tfq.data.logs.layouts import read_own, read_recorded
 
+    if isinstance(source, Path) and not columns and (log := _decision_log(source, env, target_of(outcomes))):
+        return log
+    if outcomes is not None:
+        raise UsageError(
+            "--outcomes joins rewards to the files that `serve --decision-log` or tfq.load(log=) wrote, under their "
+            "own names and without --columns. A table of your own needs a column of rewards."
+        )
     return read_own(source, Columns.model_validate(columns)) if columns else read_recorded(source, env)
+
+
+def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any) -> Log | None:
+    from tfq.data.logs.decisions import read_decisions
+
+    files = files_in(path, remarks := list[str]())
+    if not (ours := list(filter(is_of_decisions, files))):
+        return None
+    if isinstance(outcomes, str):
+        if not os.path.exists(outcomes):
+            raise UnfitData(f"{outcomes} does not exist.")
+        outcomes = Path(outcomes)
+    for stranger in (each for each in files if not is_of_decisions(each)):
+        if not (isinstance(outcomes, Path) and stranger.resolve().is_relative_to(outcomes.resolve())):
+            raise UnfitData(
+                f"{path} holds a decision log and {stranger}, which is none. Move that, or give it as --outcomes."
+            )
+    return read_decisions(str(path), ours, env, outcomes, remarks)
 
 
 def _minari_folder(name: str) -> Path | None:

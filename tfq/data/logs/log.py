@@ -29,6 +29,7 @@ class Log:
     probability: np.ndarray | None  # [N]
     starts: np.ndarray  # [episodes + 1]
     remarks: list[str] = field(default_factory=list)  # what the reader assumed or left out
+    unpaid: float = 0.0  # the share of a decision log that has no outcome, though a later decision has
 
     @property
     def episodes(self) -> int:
@@ -41,6 +42,23 @@ class Log:
         last = self.starts[1:] - 1
         real[last] = self.terminated[last]
         return real
+
+    @cached_property
+    def ages(self) -> np.ndarray:
+        """Each row's place in its episode."""
+        return (np.arange(self.starts[-1]) - self.starts[:-1].repeat(np.diff(self.starts))).astype(np.int32)
+
+    def observe(self, rows: np.ndarray, spec: EnvSpec) -> Observation:
+        """With as many frames as `spec` stacks."""
+        history, leaves = rows, spec.observations.leaves
+        if (frames := max(leaf.frames for leaf in leaves)) > 1:
+            first = self.starts[self.episode_of(rows)]
+            history = np.maximum(rows[:, None] + np.arange(1 - frames, 1), first[:, None])
+        stored = self.observation
+        return {
+            leaf.name: stored[leaf.name].take(history if leaf.frames > 1 else rows, 0).astype(leaf.dtype, copy=False)
+            for leaf in leaves
+        }
 
     def sum_by_episode(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)

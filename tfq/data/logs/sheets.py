@@ -146,12 +146,15 @@ class JsonLinesSheet(Sheet):
             present = set(table.column_names)
             yield [table[name].combine_chunks() if name in present else pa.nulls(len(table)) for name in names]
 
+    def _counts(self, line: str) -> bool:
+        return bool(line.strip())
+
     def _tables(self) -> Iterator[pa.Table]:
         """Types are inferred for each batch, so a column may begin with whole numbers, or with none."""
         with open_text(self._path, self._encoding) as text:
             before = 0
             while lines := text.readlines(BATCH_BYTES):
-                if lines := [line for line in lines if line.strip()]:
+                if lines := list(filter(self._counts, lines)):
                     table = self._parsed(lines, before)
                     # Text that looks like a date has to stay as it stands.
                     if dates := _dates_as_text(table.schema):
@@ -181,6 +184,13 @@ def _dates_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
         elif pa.types.is_struct(field.type) and (inner := _dates_as_text(field.type)):
             found.append(field.with_type(pa.struct(inner)))
     return found
+
+
+class GrowingSheet(JsonLinesSheet):
+    """Its last line may not be whole yet."""
+
+    def _counts(self, line: str) -> bool:
+        return line.endswith("\n") and super()._counts(line)
 
 
 def _table_or_fault(lines: list[str], schema: pa.Schema | None) -> Any:

@@ -4,7 +4,7 @@ from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +17,7 @@ from tfq.data.logs.csv_sheet import CsvSheet
 from tfq.data.logs.formats import CSV, JSON_LINES, PARQUET, files_in, format_of
 from tfq.data.logs.log import MOST_ROWS
 from tfq.data.logs.numbers import Doubt, as_numbers, decimal_mark, is_text
-from tfq.data.logs.sheets import FrameSheet, JsonLinesSheet, ParquetSheet, Sheet
+from tfq.data.logs.sheets import FrameSheet, GrowingSheet, JsonLinesSheet, ParquetSheet, Sheet
 
 _LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # Whole numbers pass through float64.
@@ -52,11 +52,22 @@ class Table:
         self.options, self.remarks = options, list[str]()
         self.mark: str = options.decimal or "."
         self.name = str(data) if isinstance(data, Path) else "the frame"
-        self.sheets: list[Sheet] = [] if isinstance(data, Path) else [FrameSheet(data)]
+        self.sheets: list[Sheet] = (
+            [] if isinstance(data, Path) else data if isinstance(data, list) else [FrameSheet(data)]
+        )
         for path in files_in(data, self.remarks) if isinstance(data, Path) else ():
             with _reading(str(path)):
                 self.sheets.append(self._open(path, expected))
         self.starts = [0]  # of each sheet's rows, once they are read
+
+    @classmethod
+    def of_growing_files(cls, name: str, paths: list[Path]) -> Self:
+        """JSON Lines that tfq may still be writing."""
+        with _reading(name):
+            sheets = [sheet for path in paths if (sheet := GrowingSheet(path, "utf-8")).columns]
+        table = cls(sheets, ReadOptions(decimal="."), ())
+        table.name = name
+        return table
 
     def _open(self, path: Path, expected: Collection[str]) -> Sheet:
         return {
@@ -95,7 +106,10 @@ class Table:
             self.starts.append(rows)
         if not rows:
             raise UnfitData(f"{self.name} has no rows.")
-        return arrays, {coder.name: coder.labels() for coder in coders}
+        found = {coder.name: coder.labels() for coder in coders}
+        # Arrow would keep what it has freed, which is as much as the arrays take.
+        pa.default_memory_pool().release_unused()
+        return arrays, found
 
     def _require_room(self, rows: int, arrays: list[np.ndarray], checked: int) -> int:
         """Each time that the arrays have grown by a quarter, there has to be room for twice that."""
@@ -209,7 +223,8 @@ class _Coder:
     def labels(self) -> Labels:
         batches, self._values = self._values, []
         encoded = pa.chunked_array(map(_trimmed, batches), pa.string()).dictionary_encode().combine_chunks()
-        codes = encoded.indices.fill_null(-1).to_numpy()[self._codes]
+        smallest = np.min_scalar_type(-len(encoded.dictionary) - 1)
+        codes = encoded.indices.fill_null(-1).to_numpy().astype(smallest)[self._codes]
         self._codes = self._codes[:0].copy()
         return Labels(self.name, encoded.dictionary, codes, self._is_declared_text)
 

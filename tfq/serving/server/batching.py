@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfq.core.errors import TfqError
+from tfq.serving.server.decisions import Decisions, Origin
 from tfq.serving.server.limits import LARGE_BYTES, MAX_WAITING
 from tfq.serving.server.refusals import Overloaded
 from tfq.serving.server.tensors import Tensors, count_rows, size_of
@@ -21,42 +22,44 @@ class _Job(NamedTuple):
     signature: str
     inputs: Tensors
     rows: int
+    origin: Origin
     reply: asyncio.Future[Tensors]
 
 
 class Batcher:
-    def __init__(self) -> None:
+    def __init__(self, decisions: Decisions) -> None:
+        self._decisions = decisions
         self._waiting: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
         self._thread = ThreadPoolExecutor(1, "model")
         self._waiting_alone = 0
         self._thread_for_large = ThreadPoolExecutor(1, "model-large")
 
-    async def run(self, model: SessionModel, signature: str, inputs: Tensors) -> Tensors:
+    async def run(self, model: SessionModel, signature: str, inputs: Tensors, origin: Origin) -> Tensors:
         rows = count_rows(inputs)
         is_large = rows > _LARGEST_MERGED or size_of(inputs) > LARGE_BYTES
         if (self._waiting_alone if is_large else len(self._waiting)) >= MAX_WAITING:
             raise Overloaded("The batch scheduling queue is full.")
+        job = _Job(model, signature, inputs, rows, origin, asyncio.get_running_loop().create_future())
         if is_large:
-            return await self._run_alone(model, signature, inputs)
-        reply = asyncio.get_running_loop().create_future()
-        self._waiting.append(_Job(model, signature, inputs, rows, reply))
+            return await self._run_alone(job)
+        self._waiting.append(job)
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
-        return await reply
+        return await job.reply
 
-    async def _run_alone(self, model: SessionModel, signature: str, inputs: Tensors) -> Tensors:
+    async def _run_alone(self, job: _Job) -> Tensors:
         """On another thread, so that small requests do not wait for it."""
         self._waiting_alone += 1
         try:
-            return await asyncio.wrap_future(self._thread_for_large.submit(model.run, signature, inputs))
+            return await asyncio.wrap_future(self._thread_for_large.submit(_decide, self._decisions, [job], job.inputs))
         finally:
             self._waiting_alone -= 1
 
     async def _work(self) -> None:
         while self._waiting:
             jobs, self._waiting = self._waiting, []
-            for job, outcome in await asyncio.get_running_loop().run_in_executor(self._thread, _run_all, jobs):
+            for job, outcome in await asyncio.wrap_future(self._thread.submit(_run_all, self._decisions, jobs)):
                 if job.reply.cancelled():
                     continue
                 if isinstance(outcome, Exception):
@@ -65,7 +68,13 @@ class Batcher:
                     job.reply.set_result(outcome)
 
 
-def _run_all(jobs: list[_Job]) -> list[tuple[_Job, Tensors | Exception]]:
+def _decide(decisions: Decisions, jobs: list[_Job], inputs: Tensors) -> Tensors:
+    outputs = jobs[0].model.run(jobs[0].signature, inputs)
+    decisions.note(jobs[0].model.description, [(job.origin, job.rows) for job in jobs], inputs, outputs)
+    return outputs
+
+
+def _run_all(decisions: Decisions, jobs: list[_Job]) -> list[tuple[_Job, Tensors | Exception]]:
     groups: dict[Any, list[_Job]] = defaultdict(list)
     for job in jobs:
         shapes = tuple(job.inputs[name].shape[1:] for name in sorted(job.inputs))
@@ -75,17 +84,17 @@ def _run_all(jobs: list[_Job]) -> list[tuple[_Job, Tensors | Exception]]:
         for group in groups.values()
         for start in range(0, len(group), _LARGEST_MERGED)
     ]
-    return [pair for batch in batches for pair in zip(batch, _run_together(batch), strict=True)]
+    return [pair for batch in batches for pair in zip(batch, _run_together(decisions, batch), strict=True)]
 
 
-def _run_together(jobs: list[_Job]) -> list[Tensors | Exception]:
+def _run_together(decisions: Decisions, jobs: list[_Job]) -> list[Tensors | Exception]:
     try:
         merged = {name: np.concatenate([job.inputs[name] for job in jobs]) for name in jobs[0].inputs}
-        outputs = jobs[0].model.run(jobs[0].signature, merged)
+        outputs = _decide(decisions, jobs, merged)
     except Exception as error:
         # One bad request must not fail its neighbours.
         if len(jobs) > 1 and isinstance(error, TfqError):
-            return [_run_together([job])[0] for job in jobs]
+            return [_run_together(decisions, [job])[0] for job in jobs]
         return [error] * len(jobs)
     results: list[Tensors | Exception] = []
     start = 0

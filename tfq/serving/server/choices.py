@@ -15,6 +15,7 @@ class ServerOptions:
     rest_port: int
     grpc_port: int
     models_config: Path | None = None
+    decision_log: Path | None = None
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"\w[\w.-]*", self.name, re.ASCII):

@@ -6,7 +6,7 @@ import logging
 import os
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import AsyncExitStack, contextmanager
+from contextlib import AsyncExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
 
 # gRPC reads this when it is imported. It would print its own report of a port in use beside ours.
@@ -15,35 +15,44 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 from aiohttp import web
 
 from tfq.core.errors import Interrupted, RunError
+from tfq.data.logs.decision_writer import DecisionWriter
 from tfq.serving.server.batching import Batcher
 from tfq.serving.server.budget import Budget
+from tfq.serving.server.calls import Calls
 from tfq.serving.server.choices import ServerOptions
 from tfq.serving.server.common import Parts
 from tfq.serving.server.connections import Listener, connections_per_port, listen
+from tfq.serving.server.decisions import Decisions
 from tfq.serving.server.greeting import greeting
 from tfq.serving.server.grpc_port import GrpcPort
 from tfq.serving.server.grpc_services import SCHEMA
 from tfq.serving.server.limits import GRACE_SECONDS
+from tfq.serving.server.metrics import Metrics
 from tfq.serving.server.repository import Repository, Target
 from tfq.serving.server.rest import rest_application
 from tfq.serving.server.translators import Workers, stop_signals
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 1
-
 
 def run_server(options: ServerOptions, show: Callable[[str], None]) -> None:
     # A full collection over TensorFlow's own objects would stall every request for a tenth of a second.
     gc.freeze()
-    raise Interrupted("Stopped.", asyncio.run(_serve(options, Repository(options), show)))
+    repository = Repository(options)
+    with closing(DecisionWriter(options.decision_log)) if options.decision_log else nullcontext() as writer:
+        raise Interrupted("Stopped.", asyncio.run(_serve(options, repository, Decisions(writer), show)))
 
 
-async def _serve(options: ServerOptions, repository: Repository, show: Callable[[str], None]) -> int:
+async def _serve(
+    options: ServerOptions, repository: Repository, decisions: Decisions, show: Callable[[str], None]
+) -> int:
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(_caught_signals())
         connections = connections_per_port()
-        parts = Parts(repository, await stack.enter_async_context(Workers(SCHEMA)), Batcher(), Budget())
+        workers, metrics = await stack.enter_async_context(Workers(SCHEMA)), Metrics(repository, decisions)
+        parts = Parts(repository, workers, Batcher(decisions), Budget(), Calls(metrics), metrics, decisions)
+        if decisions.writer:
+            stack.callback(asyncio.create_task(_each_second(decisions.writer.sync)).cancel)
         rest = await _open_rest(options, parts, connections)
         stack.callback(rest.close)
         grpc = GrpcPort(parts, connections)
@@ -60,7 +69,7 @@ async def _serve(options: ServerOptions, repository: Repository, show: Callable[
             log.warning(f"Anyone who can reach {options.host} can use this server. It has no authentication.")
         bound = replace(options, rest_port=rest.port, grpc_port=grpc_port)
         show(greeting(bound, repository.find(Target(options.name))[1].folder))
-        stop, polling = asyncio.create_task(signals.get()), asyncio.create_task(_poll(repository))
+        stop, polling = asyncio.create_task(signals.get()), asyncio.create_task(_each_second(repository.poll))
         await asyncio.wait([stop, polling], return_when=asyncio.FIRST_COMPLETED)
         if polling.done():
             polling.result()
@@ -73,10 +82,10 @@ async def _serve(options: ServerOptions, repository: Repository, show: Callable[
         return stop.result()
 
 
-async def _poll(repository: Repository) -> None:
+async def _each_second(chore: Callable[[], None]) -> None:
     while True:
-        await asyncio.sleep(_POLL_SECONDS)
-        await asyncio.to_thread(repository.poll)
+        await asyncio.sleep(1)
+        await asyncio.to_thread(chore)
 
 
 async def _drain(rest: Listener, grpc: GrpcPort) -> None:

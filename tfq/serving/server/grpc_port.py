@@ -54,7 +54,7 @@ class GrpcPort:
             async with asyncio.timeout(CLIENT_SECONDS):
                 raw = await context.read()
             with self._parts.budget.request() as hold:
-                return await answer(self._parts, method, b"" if raw is grpc.aio.EOF else raw, hold)
+                return await answer(self._parts, method, b"" if raw is grpc.aio.EOF else raw, hold, context)
         except TimeoutError:
             refusal = grpc.StatusCode.DEADLINE_EXCEEDED, f"The request took over {CLIENT_SECONDS:g} seconds to arrive."
         except TfqError as error:

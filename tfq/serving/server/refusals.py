@@ -26,7 +26,7 @@ def message(error: TfqError) -> str:
     return str(error)[:600]
 
 
-def codes(error: TfqError) -> tuple[int, StatusCode]:
+def codes(error: Exception) -> tuple[int, StatusCode]:
     if isinstance(error, UnknownSignature):
         return 400, StatusCode.FAILED_PRECONDITION
     if isinstance(error, TooLarge):

@@ -32,11 +32,11 @@ class _Served(NamedTuple):
 
 
 class Repository:
-    """`poll` runs on its own thread and swaps `_served` whole. A model is freed when its last request lets go."""
+    """`poll` runs on its own thread and swaps `served` whole. A model is freed when its last request lets go."""
 
     def __init__(self, options: ServerOptions) -> None:
         self._options = options
-        self._served = _Served({}, {})
+        self.served = _Served({}, {})
         self._ended: dict[int, str] = {}
         self._failed_with: dict[int, list[tuple[str, int, int]]] = {}
         self._complaint = ""
@@ -52,7 +52,7 @@ class Repository:
             self._complaint = str(error)
 
     def _refresh(self) -> None:
-        config, on_disk, before = self._read_config(), versions(self._options.base), self._served.models
+        config, on_disk, before = self._read_config(), versions(self._options.base), self.served.models
         policy = config.model_version_policy
         limit = (
             len(on_disk)
@@ -69,11 +69,17 @@ class Repository:
         for label, number in config.version_labels.items():
             if number not in models:
                 raise RunError(f"The label {label} points to version {number}, which is not available.")
-        self._served = _Served(models, dict(config.version_labels))
+        pointed, self.served = self.served.labels, _Served(models, dict(config.version_labels))
         self._ended = dict.fromkeys(before, "") | self._ended
         self._ended = {number: cause for number, cause in self._ended.items() if number not in models}
         if models.keys() != before.keys():
             log.info(f"Loaded {self._options.name}, version {' and '.join(map(str, sorted(models)))}.")
+        for number in sorted(before.keys() - models.keys()):
+            log.info(f"Version {number} is no longer served.")
+        for label in sorted(pointed.keys() | self.served.labels.keys()):
+            if (now := self.served.labels.get(label)) != pointed.get(label):
+                earlier = f", and no longer to {pointed[label]}" if label in pointed else ""
+                log.info(f"The label {label} points to {'no version' if now is None else f'version {now}'}{earlier}.")
 
     def _read_config(self) -> Any:
         path = self._options.models_config
@@ -98,7 +104,7 @@ class Repository:
         return model
 
     def find(self, target: Target) -> tuple[int, SessionModel]:
-        models, labels = self._served
+        models, labels = self.served
         # TF Serving looks the label up before the model.
         if target.label is not None and (target.name != self._options.name or target.label not in labels):
             raise UsageError(f"Unrecognized servable version label: {target.label}")
@@ -120,7 +126,7 @@ class Repository:
     def status(self, target: Target) -> Any:
         """A label is ignored here, as in TF Serving."""
         self._require_name(target)
-        causes: dict[int, str | None] = {**self._ended, **dict.fromkeys(self._served.models)}
+        causes: dict[int, str | None] = {**self._ended, **dict.fromkeys(self.served.models)}
         numbers: Iterable[int] = sorted(causes, reverse=True) if target.version is None else [target.version]
         response = get_model_status_pb2.GetModelStatusResponse()
         for number in numbers:

@@ -1,7 +1,9 @@
 """TF Serving's REST routes."""
 
+import asyncio
 import json
 import re
+import time
 from contextlib import suppress
 from functools import partial
 from typing import Any, cast
@@ -12,7 +14,9 @@ from google.protobuf.json_format import MessageToDict
 
 from tfq.core.errors import TfqError, UsageError
 from tfq.serving.description import GREEDY
+from tfq.serving.server import metrics
 from tfq.serving.server.budget import Hold
+from tfq.serving.server.calls import ID_HEADER, REST, Call
 from tfq.serving.server.common import Parts
 from tfq.serving.server.connections import Connection
 from tfq.serving.server.json_tensors import decode, encode
@@ -34,30 +38,39 @@ def rest_application(parts: Parts) -> web.Application:
 
 
 async def _handle(parts: Parts, request: web.Request) -> web.StreamResponse:
+    headers = {"Content-Type": "application/json; charset=utf-8"}
     with _connection(request).request(), parts.budget.request() as hold:
         try:
-            status, body = 200, await _answer(parts, request, hold)
+            status, body = 200, await _answer(parts, request, hold, headers)
         except TfqError as error:
             status, body = codes(error)[0], json.dumps({"error": message(error)}).encode()
             # Its frames hold the request's body, and would wait for the garbage collector.
             error.__traceback__ = None
-        return await _send(request, status, body)
+        return await _send(request, status, body, headers)
 
 
 def _connection(request: web.Request) -> Connection:
     return cast(Connection, request.protocol)
 
 
-async def _answer(parts: Parts, request: web.Request, hold: Hold) -> bytes:
+async def _answer(parts: Parts, request: web.Request, hold: Hold, headers: dict[str, str]) -> bytes:
+    if request.path == metrics.PATH and request.method == "GET":
+        headers["Content-Type"] = metrics.CONTENT_TYPE
+        return await asyncio.to_thread(parts.metrics.text)
+    if request.path == "/healthz" and request.method in ("GET", "HEAD"):
+        return json.dumps(_health(parts)).encode()
     if not request.path.startswith("/v1/"):
         raise NotFound("Not found. The routes begin with /v1/models/.")
     if route := _ROUTE.fullmatch(request.path):
         name, version, label, action = route.groups()
         target = Target(name, None if version is None else int(version), label)
         if (request.method, action) == ("POST", ":predict"):
-            raw = await _receive(request, hold)
-            with _connection(request).servers_turn():
-                return await _predict(parts, target, raw, hold)
+            call = Call()
+            try:
+                with parts.calls.watching(call, REST):
+                    return await _predict(parts, target, request, hold, call)
+            finally:
+                headers |= call.headers
         if (request.method, action) == ("GET", ""):
             return json.dumps(_as_json(parts.repository.status(target))).encode()
         if (request.method, action) == ("GET", "/metadata"):
@@ -67,14 +80,26 @@ async def _answer(parts: Parts, request: web.Request, hold: Hold) -> bytes:
     raise UsageError(f"Malformed request: {request.method} {request.path[:200]}")
 
 
-async def _predict(parts: Parts, target: Target, raw: bytes, hold: Hold) -> bytes:
-    _, model = parts.repository.find(target)
-    signatures = {name: model.input_dtypes(name) for name in model.signatures}
-    signature, inputs, as_rows = await parts.workers.run(len(raw), decode, raw, signatures, GREEDY)
-    hold(size_of(inputs))
-    outputs = await parts.batcher.run(model, signature, inputs)
-    hold(size := _TEXT_PER_BYTE * size_of(outputs))
-    return await parts.workers.run(size, encode, outputs, as_rows)
+def _health(parts: Parts) -> dict[str, Any]:
+    """A log that cannot be written is no reason to restart a server that answers."""
+    health: dict[str, Any] = {"status": "ok", "versions": sorted(parts.repository.served.models)}
+    if writer := parts.decisions.writer:
+        health["decision_log"] = {"status": writer.failure or "ok", "lost": writer.lost}
+    return health
+
+
+async def _predict(parts: Parts, target: Target, request: web.Request, hold: Hold, call: Call) -> bytes:
+    call.take_id(request.headers.get(ID_HEADER))
+    raw = await _receive(request, hold)
+    call.started = time.perf_counter()
+    with _connection(request).servers_turn():
+        number, model = parts.repository.find(target)
+        origin, signatures = call.answered_by(number), {name: model.input_dtypes(name) for name in model.signatures}
+        signature, inputs, as_rows = await parts.workers.run(len(raw), decode, raw, signatures, GREEDY)
+        hold(size_of(inputs))
+        outputs = await parts.batcher.run(model, signature, inputs, origin)
+        hold(size := _TEXT_PER_BYTE * size_of(outputs))
+        return await parts.workers.run(size, encode, outputs, as_rows)
 
 
 async def _receive(request: web.Request, hold: Hold) -> bytes:
@@ -94,10 +119,10 @@ async def _receive(request: web.Request, hold: Hold) -> bytes:
     raise TooLarge(f"The body is over {MAX_BODY_BYTES} bytes.")
 
 
-async def _send(request: web.Request, status: int, body: bytes) -> web.StreamResponse:
+async def _send(request: web.Request, status: int, body: bytes, headers: dict[str, str]) -> web.StreamResponse:
     is_long = len(body) > _PIECE_BYTES
     response = web.StreamResponse(status=status) if is_long else web.Response(status=status, body=body)
-    response.headers["Content-Type"] = "application/json; charset=utf-8"
+    response.headers.update(headers)
     if not _connection(request).listener.keeps_alive:
         response.force_close()
     if is_long:

@@ -5,6 +5,7 @@ import os
 import shutil
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from tfq.core.errors import UsageError, import_extra
@@ -32,6 +33,7 @@ def become_tf_serving(options: ServerOptions, show: Callable[[str], None]) -> No
         ]
     else:
         model = [f"--model_name={options.name}", f"--model_base_path={options.base.resolve()}"]
+    model.append(f"--monitoring_config_file={Path(__file__).with_name('monitoring.config')}")
     log.warning("tensorflow_model_server listens on every interface, with no authentication.")
     show(greeting(options, max(versions(options.base).items())[1]))
     sys.stdout.flush()

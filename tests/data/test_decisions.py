@@ -1,0 +1,135 @@
+import gzip
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from tables import log_of, orders, saved
+from toys import Counter, Masked, highest_legal
+
+import tfq
+from tfq.data.logs import decision_writer
+from tfq.data.logs.decision_writer import DecisionWriter, records
+from tfq.data.logs.loading import read_log
+
+pytestmark = pytest.mark.quick
+
+
+def served(*ids):
+    """As a server logs them. The observation counts the decisions."""
+    spec, writer = tfq.make_envs(Counter).spec, DecisionWriter(Path("log"))
+    for index, each in enumerate(ids):
+        writer.write(spec, records(spec, [each], 1, {"observation": np.float32([[index]])}, np.array([1]), [0.5]))
+    writer.close()
+
+
+def joined(text):
+    return read_log("log", None, None, saved(text, "outcomes.csv"))
+
+
+def seen(log):
+    return np.split(log.observation["observation"][:, 0], log.starts[1:-1])
+
+
+def test_a_client_logs_what_it_played_with_true_chances():
+    env, played = Masked("info"), []
+    with tfq.load(highest_legal, env=env, seed=0, log="log") as policy:
+        for episode in range(8):
+            (observation, info), is_over = env.reset(seed=episode), False
+            while not is_over:
+                action = policy.act(observation, action_mask=info["action_mask"], epsilon=0.5)
+                chance = 0.75 if action == highest_legal(observation, info["action_mask"]) else 0.25
+                observation, reward, _, is_over, info = env.step(action)
+                policy.outcome(reward, truncated=is_over)
+                played.append([action, reward, chance])
+        log = read_log("log", None, None)
+        with pytest.raises(tfq.UsageError, match="none that lacks one"):
+            policy.outcome(1)
+    np.testing.assert_allclose(np.c_[log.choice, log.reward, log.probability], played, rtol=1e-6)
+    assert (log.episodes, log.terminated.any(), log.remarks, log.spec) == (8, False, [], tfq.make_envs(env).spec)
+    for options, cause in (({"log": "log"}, "needs the spaces"), ({"log": "log.csv", "env": env}, "is a folder")):
+        with pytest.raises(tfq.UsageError, match=cause):
+            tfq.load(highest_legal, **options)
+
+
+def test_a_clients_outcome_may_arrive_later_and_an_open_decision_is_a_successor():
+    with tfq.load("random", env=Counter, log="log") as policy:
+        policy.act([0])
+        late = policy.decision_id
+        policy.act([1])
+        policy.outcome(2)
+        policy.act([2])
+    with pytest.raises(tfq.UsageError, match=r"row 1, column 'reward': it has no outcome, and a later"):
+        read_log("log", None, None)
+    log = read_log("log", None, None, pd.DataFrame({"id": [late], "reward": [5]}))
+    assert (log.reward.tolist(), log.real.tolist(), log.probability[0]) == ([5, 2, 0], [True, True, False], 0.5)
+
+
+def test_outcomes_are_joined_by_id_and_nothing_is_left_out_unsaid():
+    served("007", "b", "c", "b", "d", "e")
+    log = joined("Rewards\n\nID;Reward\nd;4,5\n007;1\nz;9\nb;2\n")
+    assert ([each.tolist() for each in seen(log)], log.reward.tolist()) == ([[0], [3], [4]], [1, 2, 4.5])
+    assert (log.terminated.all(), log.unpaid) == (True, 0.2)
+    assert [each[:24] for each in log.remarks] == [
+        "1 decisions have the id ",
+        "1 outcomes have an id th",
+        "2 of 5 decisions have no",
+    ]
+    assert "have no outcome, and those" in str(tfq.evaluate("random", data="log", outcomes="outcomes.csv"))
+    log = joined("id,reward,episode,terminated\ne,1,y,1\n007,2,y,0\nc,3,x,0\nd,4,x,0\n")
+    assert ([each.tolist() for each in seen(log)], log.terminated.tolist()) == ([[0, 5], [2, 4]], [0, 1, 0, 0])
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "message"),
+    [
+        ("id,reward\na,1\na,1\n", "row 3, column 'id': an earlier row has it too"),
+        ("id,reward\nx,1\n", "No id of outcomes.csv is in the decision log"),
+        ("id,profit\na,1\n", "no column 'reward'"),
+        ("id,reward\na,much\n", "row 2, column 'reward'"),
+        ("id,reward,episode,step\na,1,x,0\nc,1,x,2\n", "2 does not follow the step before it"),
+        (None, "Give those with --outcomes"),
+    ],
+)
+def test_outcomes_that_cannot_be_joined(outcomes, message):
+    served("a", "b", "c")
+    with pytest.raises(tfq.UsageError, match=message):
+        joined(outcomes) if outcomes else read_log("log", None, None)
+
+
+def test_files_rotate_and_may_be_packed_or_still_growing(monkeypatch):
+    monkeypatch.setattr(decision_writer, "MOST_FILE_BYTES", 200)
+    served(*"abcde")
+    first, second, _ = files = sorted(Path("log").glob("*.jsonl"))
+    assert sorted(len(each.read_text().splitlines()) for each in files) == [1, 2, 2]
+    assert list(json.loads(first.read_text().splitlines()[0])) == [
+        "id",
+        "time",
+        "version",
+        "inputs",
+        "action",
+        "probability",
+    ]
+    Path(f"{first}.gz").write_bytes(gzip.compress(first.read_bytes()))
+    first.unlink()
+    second.write_text(second.read_text() + '{"id": "f", "ti')
+    outcomes = saved("id,reward\n" + "".join(f"{each},1\n" for each in "abcde"), "log/outcomes.csv")
+    assert read_log("log", None, None, outcomes).observation["observation"].ravel().tolist() == [0, 1, 2, 3, 4]
+    with pytest.raises(tfq.UsageError, match=r"needs _spaces-\w+.json beside it"):
+        read_log(shutil.copy(second, "."), None, None, outcomes)
+    with pytest.raises(tfq.UsageError, match="needs a column of rewards"):
+        read_log(outcomes, None, None, outcomes)
+
+
+def test_versions_with_other_categories_share_a_log():
+    writer = DecisionWriter(Path("log"))
+    for version, plan in enumerate(["prö", "basic"]):
+        spec = log_of(saved([row for row in orders() if row[3] in (plan, "plus")])).spec
+        inputs = {"Balance": np.float32([version]), "Plan": np.array([plan.encode()], object)}
+        writer.write(spec, records(spec, [plan], version, inputs, np.array([b"year"], object), [1.0]))
+    writer.close()
+    log = joined("id,reward\nbasic,1\nprö,2\n")
+    assert log.spec == log_of(saved(orders())).spec
+    assert (log.observation["Plan"].tolist(), log.choice.tolist()) == ([2, 0], [[2], [2]])

@@ -1,0 +1,67 @@
+"""The chances with which an exploring policy acts. For a Box of floats they are densities, in the action's units."""
+
+import numpy as np
+
+from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions
+
+NEAR = 0.1
+"""How far a continuous choice may lie from the greedy one, and still count as that. The bounds are 2 apart."""
+
+
+def is_continuous(actions: ActionSpec) -> bool:
+    return isinstance(actions, BoxActions) and actions.served_dtype != "int64"
+
+
+def as_density(value: float) -> float:
+    """In a log, 1 means that the action was certain. An even draw from 0 to 1 has that density too."""
+    return 0.999999 if abs(value - 1) < 1e-6 else value
+
+
+def legal_counts(actions: DiscreteActions, mask: np.ndarray | None) -> np.ndarray:
+    """For each component."""
+    return np.array(actions.sizes) if mask is None else np.add.reduceat(mask, actions.offsets, -1, dtype=int)
+
+
+def is_allowed(actions: ActionSpec, choice: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+    """For each row."""
+    if mask is None or not isinstance(actions, DiscreteActions):
+        return np.ones(len(choice), bool)
+    return np.asarray(np.take_along_axis(mask, choice + actions.offsets, 1).all(1))
+
+
+def nearness(actions: ActionSpec, choice: np.ndarray, greedy: np.ndarray) -> np.ndarray:
+    """For each row, the chance of `choice` under a policy that draws uniformly from what counts as `greedy`."""
+    if isinstance(actions, DiscreteActions) or not is_continuous(actions):
+        return (choice == greedy).all(1).astype(float)
+    centre, half_range, lowest, highest = (np.asarray(each, float) for each in actions.scaling[:4])
+    is_free = half_range > 0
+    middle, reach = centre + half_range * greedy, NEAR * half_range
+    widths = np.minimum(middle + reach, highest) - np.maximum(middle - reach, lowest)
+    return (np.abs(choice - greedy) <= NEAR + 1e-5)[:, is_free].all(1) / widths[:, is_free].prod(1)
+
+
+def anywhere(actions: ActionSpec, mask: np.ndarray | None) -> np.ndarray:
+    """The chance of any one legal action, under a policy that draws uniformly from all. A Box needs bounds."""
+    if isinstance(actions, DiscreteActions):
+        return (1 / legal_counts(actions, mask)).prod(-1)
+    spans = actions.spans + (not is_continuous(actions))
+    return (1 / spans[spans > 0]).prod()
+
+
+def exploring_chance(
+    actions: ActionSpec, choice: np.ndarray, greedy: np.ndarray, mask: np.ndarray | None, epsilon: float
+) -> np.ndarray:
+    """Under an export with `explore`."""
+    return (1 - epsilon) * nearness(actions, choice, greedy) + epsilon * anywhere(actions, mask)
+
+
+def chance_of_random_choice(actions: ActionSpec, action: np.ndarray, mask: np.ndarray | None) -> float:
+    """Of one action, which `random_choice` has drawn, and which may have been rounded or clipped since."""
+    if isinstance(actions, DiscreteActions):
+        return float(anywhere(actions, mask))
+    centre, half_range, lowest, highest, anchor = actions.scaling
+    value, span = action.ravel() - anchor, np.where(half_range > 0, 2.0 * half_range, 1)
+    reach = 0.5 * (not is_continuous(actions))
+    start = np.maximum(np.where(value <= lowest, -np.inf, value - reach), centre - half_range)
+    end = np.minimum(np.where(value >= highest, np.inf, value + reach), centre + half_range)
+    return float((np.where(end - start > 1e-6 * span, end - start, 1) / span).prod())

@@ -1,0 +1,39 @@
+"""The lowest and highest value that training has seen of each input, for a server to hold its requests against."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfq.core.observations import MASK, Observation, ObservationSpec
+from tfq.core.rollout import Rollout
+
+# Beyond this lie images, whose range says little and would cost much.
+MOST_NUMBERS = 1024
+
+
+class Ranges:
+    def __init__(self, spec: ObservationSpec) -> None:
+        self._shapes = {
+            leaf.name: leaf.frame_shape
+            for leaf in spec.leaves
+            if leaf.name != MASK and not leaf.categories and math.prod(leaf.frame_shape) <= MOST_NUMBERS
+        }
+        self._ends: dict[str, list[np.ndarray]] | None = {}
+
+    def observe(self, rollout: Rollout) -> None:
+        self.add({name: rollout.observation[name][:-1][rollout.real] for name in self._shapes})
+
+    def add(self, batch: Observation) -> None:
+        for name, shape in self._shapes.items():
+            if self._ends is not None and len(rows := batch[name].reshape(-1, math.prod(shape))):
+                low, high = rows.min(0), rows.max(0)
+                before = self._ends.get(name)
+                self._ends[name] = [np.minimum(before[0], low), np.maximum(before[1], high)] if before else [low, high]
+
+    def state(self) -> dict[str, Any] | None:
+        return None if self._ends is None else dict(self._ends)
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        """A run that began without them has seen more than it can tell, so it stays without."""
+        self._ends = None if state is None else {name: list(ends) for name, ends in state.items()}

@@ -1,0 +1,84 @@
+"""What a policy of any kind would do in situations that it did not play itself into."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tfq.core.actions import ActionSpec
+from tfq.core.categories import Category
+from tfq.core.errors import RunError, UsageError
+from tfq.core.exploring import is_allowed
+from tfq.core.observations import MASK, Leaf, Observation, ObservationSpec
+from tfq.core.spec import EnvSpec
+from tfq.evaluation.baselines import Baseline
+
+UNKNOWN = -1
+"""The choice that stands for a category which a table does not have."""
+
+
+def rule_choices(rule: Baseline, spec: EnvSpec, rows: Observation, starts: np.ndarray) -> np.ndarray:
+    """`rows` are single frames. `starts` flags those that begin an episode."""
+    leaves, masks, answers = spec.observations.seen, rows.get(MASK), []
+    paths, columns = [leaf.path for leaf in leaves], [_values(leaf, rows[leaf.name], spec.is_table) for leaf in leaves]
+    for index, (is_start, *values) in enumerate(zip(starts.tolist(), *columns, strict=True)):
+        if is_start:
+            rule.reset()
+        answer = rule.ask(
+            _nested(dict(zip(paths, values, strict=True))), None if masks is None else masks[index].copy()
+        )
+        # A rule may write its next answer into the same array.
+        answers.append(answer.copy() if isinstance(answer, np.ndarray | list) else answer)
+    actions = np.array([_numbers(answer, spec.actions) for answer in answers])
+    choices, is_inside = spec.actions.logged_choice(np.nan_to_num(actions))
+    is_unknown = bool(spec.actions.categories) & (actions[:, 0] == UNKNOWN)
+    is_legal = is_inside & np.isfinite(actions).all(1) & is_allowed(spec.actions, choices, masks)
+    for row in np.flatnonzero(~(is_legal | is_unknown))[:1]:
+        allowed = "" if masks is None else f" under the mask {np.array2string(masks[row], threshold=50)}"
+        raise UsageError(
+            f"{rule.name} must return a legal action of {spec.actions.summary}{allowed}, not {answers[row]!r:.200}."
+        )
+    choices[is_unknown] = UNKNOWN
+    return choices
+
+
+def _numbers(answer: Any, actions: ActionSpec) -> list[float]:
+    """NaN for what is no action."""
+    try:
+        if actions.categories:
+            return [actions.categories.code(answer, "")]
+        return np.asarray(answer, float).reshape(actions.width).tolist()
+    except RunError:
+        return [UNKNOWN if isinstance(answer, Category | np.generic) else np.nan]
+    except (TypeError, ValueError):
+        return [np.nan] * actions.width
+
+
+def _values(leaf: Leaf, rows: np.ndarray, is_table: bool) -> list[Any]:
+    """As the environment or the table had them."""
+    if leaf.categories:
+        return leaf.categories.array[rows].tolist()
+    is_plain = not leaf.frame_shape and (is_table or leaf.kind == "discrete")
+    return rows.tolist() if is_plain else list(map(np.array, rows))
+
+
+def _nested(values: Mapping[tuple[str | int, ...], Any]) -> Any:
+    if () in values:
+        return values[()]
+    if all(len(path) == 1 and isinstance(path[0], str) for path in values):
+        return {path[0]: value for path, value in values.items()}
+    parts: dict[str | int, dict[tuple[str | int, ...], Any]] = {}
+    for (key, *rest), value in values.items():
+        parts.setdefault(key, {})[tuple(rest)] = value
+    nested = {key: _nested(part) for key, part in parts.items()}
+    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
+
+
+def newest_frames(spec: ObservationSpec, rows: Observation) -> Observation:
+    return {leaf.name: rows[leaf.name][:, -1] if leaf.frames > 1 else rows[leaf.name] for leaf in spec.leaves}
+
+
+def in_pieces(count: int, leaves: Sequence[Leaf]) -> list[np.ndarray]:
+    """Row numbers, in parts that any model takes at once. A server's limit is on the text of a request."""
+    size = int(np.clip(2**18 // sum(np.prod(leaf.shape, dtype=int) for leaf in leaves), 1, 4096))
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]

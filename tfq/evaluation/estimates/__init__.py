@@ -1,0 +1,1 @@
+"""A policy's return, estimated from the log of another."""

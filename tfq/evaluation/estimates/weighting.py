@@ -1,0 +1,46 @@
+"""Importance sampling: weighted per decision (Precup et al. 2000), and doubly robust (Thomas and Brunskill 2016)."""
+
+import numpy as np
+
+from tfq.evaluation.estimates.figure import Figure
+
+# So that the square of a weight is still finite.
+_LARGEST_LOG_WEIGHT = 300
+
+
+class Weights:
+    """Of decisions, episode after episode. An episode that is over goes on with its last weight, and no reward."""
+
+    def __init__(self, ratios: np.ndarray, ages: np.ndarray, gamma: float) -> None:
+        self._ages, self._starts = ages, np.flatnonzero(ages == 0)
+        self._lengths = np.diff(self._starts, append=len(ages))
+        self._discounts = gamma ** np.arange(self._lengths.max())
+        logs, misses = self._running(np.log(np.where(ratios > 0, ratios, 1))), self._running(ratios == 0)
+        self._after = np.exp(logs.clip(-_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT)) * (misses == 0)
+        self._before = np.where(ages == 0, 1, np.roll(self._after, 1))
+        self.final = self._after[self._starts + self._lengths - 1]
+        self.effective_episodes = float(self.final.sum() ** 2 / (self.final @ self.final)) if self.final.any() else 0.0
+
+    def _running(self, values: np.ndarray) -> np.ndarray:
+        sums = values.cumsum()
+        return sums - (sums - values)[self._starts].repeat(self._lengths)
+
+    def importance_sampling(self, rewards: np.ndarray) -> Figure:
+        return Figure(*self._sum(rewards, self._after), self.effective_episodes)
+
+    def doubly_robust(self, rewards: np.ndarray, q_values: np.ndarray, values: np.ndarray) -> Figure:
+        (expected, shares), (surprise, others) = (
+            self._sum(values, self._before),
+            self._sum(rewards - q_values, self._after),
+        )
+        return Figure(expected + surprise, shares + others, self.effective_episodes)
+
+    def _sum(self, values: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """The discounted sum of each step's weighted mean, and each episode's share in its error."""
+        ages, steps = self._ages, len(self._discounts)
+        totals = np.bincount(ages, weights) + np.bincount(self._lengths, self.final, steps + 1)[:steps].cumsum()
+        totals[totals == 0] = np.inf
+        means, unit = np.bincount(ages, weights * values) / totals, self._discounts / totals
+        afterwards = np.append((unit * means)[::-1].cumsum()[::-1], 0)
+        while_on = np.add.reduceat(unit[ages] * weights * (values - means[ages]), self._starts)
+        return float(self._discounts @ means), while_on - self.final * afterwards[self._lengths]

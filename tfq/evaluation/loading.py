@@ -1,0 +1,86 @@
+"""`tfq.load`: from any source to a policy, and to the environment that it plays."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, overload
+
+from tfq.core.arguments import Place, path_of, whole
+from tfq.core.errors import UsageError
+from tfq.core.naming import target_of
+from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.evaluation.baselines import Baseline, Rule, is_baseline
+from tfq.evaluation.loaded_baseline import LoadedBaseline
+from tfq.evaluation.logging_policy import LoggingPolicy
+from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.sources import load_model
+from tfq.storage.objects import objects_held_by
+from tfq.storage.recipes import evaluation_recipe
+
+Loaded = LoadedPolicy | LoadedBaseline
+Source = Loaded | Place | Rule
+
+
+@overload
+def load(source: Place | Rule, *, log: str | os.PathLike[str], **others: Any) -> LoggingPolicy: ...
+@overload
+def load(source: Place, *, timeout: float = ...) -> LoadedPolicy: ...  # type: ignore[overload-overlap]
+@overload
+def load(source: str | Rule, *, env: EnvSource | None = ..., seed: int | None = ...) -> LoadedBaseline: ...
+def load(  # type: ignore[misc]
+    source: Any,
+    *,
+    timeout: float = 10.0,
+    env: EnvSource | None = None,
+    seed: int | None = None,
+    log: str | os.PathLike[str] | None = None,
+) -> Loaded | LoggingPolicy:
+    """Loads a run, a SavedModel, the highest version in a base folder, a served model, a rule, or `random`.
+
+    A served model is `http://HOST:PORT/v1/models/NAME` or `grpc://HOST:PORT/NAME`, optionally followed by
+    `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.
+
+    A rule is a function of the observation, or its `module:function`. A rule and `random` take their spaces from
+    `env`, and their random actions from `seed`.
+
+    With `log`, each decision and its `outcome` are written to that folder, which `train` takes as `data`.
+    """
+    policy: Loaded
+    if is_baseline(source):
+        policy = LoadedBaseline(Baseline(source), env, None if seed is None else whole(seed, "seed", 0))
+    elif env is not None or seed is not None:
+        raise UsageError("env and seed serve a rule or random. A model knows its spaces, and draws unseeded.")
+    else:
+        policy = load_model(source if isinstance(source, str) else path_of(source, "A source that is no rule"), timeout)
+    return policy if log is None else LoggingPolicy(policy, path_of(log, "log"))
+
+
+@contextmanager
+def opened(source: Any, timeout: float = 10.0) -> Iterator[Loaded]:
+    """One that is loaded already stays open. What is played here is no part of its log."""
+    source = target_of(source)
+    if isinstance(source := source._policy if isinstance(source, LoggingPolicy) else source, Loaded):
+        yield source
+        return
+    with load(source, timeout=timeout) as policy:
+        yield policy
+
+
+def name_of(source: Any, policy: Loaded) -> str:
+    if isinstance(policy, LoadedBaseline):
+        return policy._baseline.name
+    place = source if isinstance(source, str | os.PathLike) else getattr(source, "path", None)
+    return os.fspath(place) if place else f"a loaded {policy._description.algo} policy"
+
+
+def recipe_for(
+    policy: Loaded,
+    source: Any,
+    env: EnvSource | None,
+    kwargs: Mapping[str, Any],
+    wrappers: Sequence[WrapperEntry] | None,
+) -> EnvRecipe:
+    """If `source` is what `train` returned, it still has the environment and the wrappers that had no name."""
+    if isinstance(policy, LoadedBaseline):
+        return policy._baseline.recipe(policy._env if env is None else env, kwargs, wrappers)
+    return evaluation_recipe(policy, env, kwargs, wrappers, objects_held_by(source))

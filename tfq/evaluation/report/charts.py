@@ -1,0 +1,136 @@
+"""The report's pictures."""
+
+import base64
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tfq.core.actions import ActionSpec, DiscreteActions
+from tfq.evaluation.curves import tidy
+from tfq.evaluation.fonts import save_figure
+from tfq.evaluation.report.watching import PARTS, Story
+from tfq.evaluation.results import Evaluation
+
+OURS, THEIRS, GREY = "#0072b2", "#d55e00", "#555555"
+_WIDTH, _MOST_BARS = 9.0, 24
+
+
+def _figure(height: float) -> Figure:
+    return Figure(figsize=(_WIDTH, height), dpi=150, layout="constrained")
+
+
+def _address(figure: Figure) -> str:
+    """A picture inside the page, which shows the same in every browser and mail program."""
+    for axes in figure.axes:
+        tidy(axes)
+        axes.set_axisbelow(True)
+    with tempfile.TemporaryDirectory() as folder:
+        save_figure(figure, path := Path(folder, "the report"), "png")
+        return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def _plain(name: str) -> str:
+    """Short, and with no dollar sign that Matplotlib would take for mathematics."""
+    return (name if len(name) <= 28 else f"{name[:27]}…").replace("$", r"\$")
+
+
+def _in_percent(axis: Axis) -> None:
+    """Not rounded, or a tick at 2.5% would say 2%."""
+    axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+
+
+def _edges(values: np.ndarray) -> np.ndarray:
+    low, high = values.min(), values.max()
+    if (values == values.round()).all() and high - low <= 30:
+        return np.arange(low - 1.5, high + 2)
+    return np.linspace(low - (high == low), high + (high == low), 1 + int(np.clip(2 * len(values) ** 0.5, 9, 35)))
+
+
+def returns_chart(result: Evaluation) -> str:
+    figure, rival = _figure(3), result.against
+    panels = figure.subplots(1, 2 if rival else 1, squeeze=False)[0]
+    edges = _edges(np.array(result.returns + (rival.returns if rival else [])))
+    for each, colour, label in ((result, OURS, "This policy"), (rival, THEIRS, "The rival")):
+        if each:
+            panels[0].hist(each.returns, edges, color=colour, alpha=0.6, label=label)
+            panels[0].axvline(each.mean_return, color=colour, linestyle="--")
+    panels[0].set(xlabel="Return of an episode. A dashed line is the mean", ylabel="Episodes")
+    if rival:
+        figure.legend(loc="outside upper left", ncols=2, frameon=False)
+        gains = np.subtract(result.returns, rival.returns)
+        panels[1].hist(gains, _edges(np.append(gains, 0)), color=GREY, alpha=0.6)
+        panels[1].axvline(0, color="black")
+        panels[1].axvline(gains.mean(), color=GREY, linestyle="--")
+        panels[1].set(xlabel="Gain over the rival, in the same episode")
+    for axes in panels:
+        axes.yaxis.set_major_locator(MaxNLocator(integer=True))
+    return _address(figure)
+
+
+def actions_chart(actions: ActionSpec, counts: Sequence[list[np.ndarray]]) -> str:
+    """`counts` are the policy's, and then the rival's."""
+    components = len(counts[0])
+    rows, columns = (components + 1) // 2, min(components, 2)
+    figure = _figure(0.4 + 2.2 * rows)
+    for component in range(components):
+        axes, shares = figure.add_subplot(rows, columns, component + 1), np.array([each[component] for each in counts])
+        shares, name = shares / shares.sum(1, keepdims=True), "Action" + f" [{component}]" * (actions.width > 1)
+        if isinstance(actions, DiscreteActions):
+            shown = np.sort(np.argsort(-shares.sum(0), kind="stable")[:_MOST_BARS])
+            places, step = np.arange(len(shown), dtype=float), 1.0
+            axes.set_xticks(places, [str(actions.starts[component] + each) for each in shown])
+            name += f", the {_MOST_BARS} commonest" * (shares.shape[1] > _MOST_BARS)
+        else:
+            centre, half_range, _, _, anchor = (float(each[component]) for each in actions.scaling)
+            shown, step = np.arange(PARTS), 2 * (half_range or 1) / PARTS
+            places = anchor + centre - half_range + (shown + 0.5) * step
+            name += ". The outer bars take in all beyond them" * (not actions.is_bounded)
+        width = 0.8 * step / len(shares)
+        for index, (own, colour, label) in enumerate(
+            zip(shares, (OURS, THEIRS), ("This policy", "The rival"), strict=False)
+        ):
+            axes.bar(places + (index - (len(shares) - 1) / 2) * width, own[shown], width, color=colour, label=label)
+        axes.set(xlabel=name, ylabel="Share of decisions")
+        _in_percent(axes.yaxis)
+    if len(counts) > 1:
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
+    return _address(figure)
+
+
+def influence_chart(names: Sequence[str], shares: Sequence[float], label: str) -> str:
+    figure = _figure(0.8 + 0.3 * len(names))
+    axes = figure.subplots()
+    bars = axes.barh(range(len(names)), shares, 0.7, color=OURS, tick_label=list(map(_plain, names)))
+    axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=4)
+    axes.set(xlabel=label, xlim=(0, max(*shares, 0.05) * 1.1))
+    _in_percent(axes.xaxis)
+    axes.invert_yaxis()
+    return _address(figure)
+
+
+def story_chart(story: Story, inputs: dict[str, np.ndarray], is_discrete: bool) -> str:
+    lines = [(_plain(name), values, GREY) for name, values in inputs.items()]
+    taken = np.transpose(story.actions)[:3]
+    lines += [("action" + f"[{index}]" * (len(taken) > 1), values, OURS) for index, values in enumerate(taken)]
+    lines.append(("reward", np.array(story.rewards), "#009e73"))
+    lines += [("value", np.array(story.values), THEIRS)] * bool(story.values)
+    figure = _figure(0.5 + 0.72 * len(lines))
+    panels: list[Axes] = list(figure.subplots(len(lines), sharex=True))
+    for axes, (name, values, colour) in zip(panels, lines, strict=True):
+        is_choice = colour == OURS and is_discrete
+        style = {"linestyle": "" if is_choice else "-", "marker": "." if is_choice or len(values) <= 60 else ""}
+        axes.plot(np.arange(1, len(values) + 1), values, color=colour, linewidth=1.2, markersize=4, **style)  # type: ignore[arg-type]
+        axes.set_ylabel(name, rotation=0, ha="right", va="center")
+        axes.yaxis.set_major_locator(MaxNLocator(3, integer=bool((values == values.round()).all()), min_n_ticks=1))
+        axes.tick_params(labelsize=8)
+        axes.margins(y=0.15)
+    panels[-1].set_xlabel("Step")
+    panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    figure.align_ylabels()
+    return _address(figure)

@@ -1,0 +1,93 @@
+"""The report as one HTML file, which loads nothing and runs no script."""
+
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, StrictUndefined
+
+from tfq.core.actions import DiscreteActions
+from tfq.core.files import write_text, writing
+from tfq.core.version import VERSION
+from tfq.evaluation.report import charts
+from tfq.evaluation.report.influence import Unknowable, influences
+from tfq.evaluation.report.watching import LONGEST_STORY, Story, Watched
+from tfq.evaluation.results import Evaluation, verdict_of
+from tfq.storage.recipes import played_on
+
+_MOST_RANKED, _MOST_TABULATED, _MOST_DRAWN = 15, 12, 5
+_MOST_TABLE_ROWS, _FEWEST_DRAWN_STEPS = 1000, 4
+
+
+def _number(value: float | None) -> str:
+    if value is None:
+        return "none"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
+
+
+def write_page(path: Path, result: Evaluation, watched: list[Watched], stochastic: bool) -> None:
+    ours, actions = watched[0], watched[0]._spec.actions
+    is_discrete, influence = isinstance(actions, DiscreteActions), dict[str, Any]()
+    try:
+        shares = influences(ours)
+        ranked = np.argsort(np.negative(shares), kind="stable").tolist()
+        names, top = [ours.columns[each].name for each in ranked[:_MOST_RANKED]], sorted(shares)[::-1][:_MOST_RANKED]
+        label = "Decisions that change" if is_discrete else "Mean change of the action, as a share of its range"
+        influence = {"chart": charts.influence_chart(names, top, label), "shares": list(zip(names, top, strict=True))}
+    except Unknowable as reason:
+        ranked, influence = list(range(len(ours.columns))), {"reason": str(reason)}
+    rival, interval = result.against, result.difference_ci95
+    gains = np.subtract(result.returns, rival.returns if rival else result.returns)
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["number"] = _number
+    page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
+        result=result,
+        players=[result, *filter(None, [rival])],
+        played_on=played_on(result.env, result.env_kwargs),
+        stochastic=stochastic,
+        verdict=interval and verdict_of(interval),
+        wins=int((gains > 0).sum()),
+        losses=int((gains < 0).sum()),
+        returns_chart=charts.returns_chart(result),
+        actions_chart=charts.actions_chart(actions, [each.counts for each in watched]),
+        influence=influence,
+        inputs=len(ours.columns),
+        moments=len(ours.situations),
+        stories=[
+            _told(title, story, ours, ranked, is_discrete)
+            for title, story in ours.stories(float(np.median(result.returns))).items()
+        ],
+        today=date.today().isoformat(),
+        version=VERSION,
+    )
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_text(path, page)
+
+
+def _told(title: str, story: Story, watched: Watched, ranked: list[int], is_discrete: bool) -> dict[str, Any]:
+    seen = np.reshape(story.seen, (len(story.actions), -1))
+
+    def columns(most: int) -> dict[str, np.ndarray]:
+        whole = {index: "mean of " * (watched.columns[index].element is None) for index in ranked[:most]}
+        return {prefix + watched.columns[index].name: seen[:, index] for index, prefix in whole.items()}
+
+    inputs, so_far = columns(_MOST_TABULATED), np.cumsum(story.rewards)
+    rows = [
+        [
+            f"{step + 1:,}",
+            *(_number(values[step]) for values in inputs.values()),
+            ", ".join(map(_number, story.actions[step].tolist())),
+            *map(_number, [story.rewards[step], so_far[step], *story.values[step : step + 1]]),
+        ]
+        for step in range(min(len(story.actions), _MOST_TABLE_ROWS))
+    ]
+    return {
+        "title": title,
+        "story": story,
+        "drawn": min(story.length, LONGEST_STORY),
+        "chart": story.length >= _FEWEST_DRAWN_STEPS and charts.story_chart(story, columns(_MOST_DRAWN), is_discrete),
+        "head": ["Step", *inputs, "Action", "Reward", "Return so far", *["Value"] * bool(story.values)],
+        "rows": rows,
+    }

@@ -1,0 +1,46 @@
+"""What the server keeps of each decision. It runs before the reply, so no answer lacks a line."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tfq.core.exploring import as_density, is_continuous
+from tfq.data.logs.decision_writer import DecisionWriter, records
+from tfq.serving.description import Description
+from tfq.serving.server.tally import Tally
+from tfq.serving.server.tensors import Tensors
+
+
+class Origin(NamedTuple):
+    """Of a request."""
+
+    id: str
+    version: int
+
+
+class Decisions:
+    def __init__(self, writer: DecisionWriter | None) -> None:
+        self.writer, self.lock = writer, threading.Lock()
+        self.tallies: dict[int, Tally] = {}
+        self._described: dict[int, Description] = {}
+
+    def note(
+        self, told: Description, requests: Sequence[tuple[Origin, int]], inputs: Tensors, outputs: Tensors
+    ) -> None:
+        """For requests that ran as one batch, each with its number of rows."""
+        if "action" not in outputs:
+            return
+        version, action = requests[0][0].version, outputs["action"]
+        with self.lock:
+            # A number that was withdrawn may come back with another model.
+            if self._described.get(version) is not told:
+                self._described[version], self.tallies[version] = told, Tally(told)
+            self.tallies[version].add(inputs, action)
+        if self.writer:
+            ids = [origin.id + f"/{row}" * (rows > 1) for origin, rows in requests for row in range(rows)]
+            chances = np.exp(outputs["log_prob"], dtype=float).tolist() if "log_prob" in outputs else [1.0] * len(ids)
+            if "log_prob" in outputs and is_continuous(told.spec.actions):
+                chances = list(map(as_density, chances))
+            self.writer.write(told.spec, records(told.spec, ids, version, inputs, action, chances))

@@ -1,0 +1,70 @@
+"""What a verified export has to show before it is published."""
+
+import logging
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tfq.core.errors import RunError
+from tfq.envs.player import Player
+from tfq.envs.recipe import EnvRecipe
+from tfq.evaluation.estimates.estimating import Evidence, estimate
+from tfq.evaluation.loading import name_of, opened
+from tfq.evaluation.playing import play, warn_of_cap
+from tfq.evaluation.results import with_interval
+from tfq.evaluation.seating import rival_at
+from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.translating import Model
+from tfq.storage.recipes import played_on
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Bar:
+    min_return: float | None
+    beat: Any
+
+    def require_return(self, score: float, said: str) -> None:
+        if self.min_return is not None and not score >= self.min_return:
+            raise RunError(f"{said}, below --min-return {self.min_return:g}. Nothing was published.")
+        log.info(f"{said}.")
+
+    def require_gain(self, name: str, difference: float | None, interval: tuple[float, float] | None) -> None:
+        assert difference is not None and interval
+        said = f"Its difference from {name} is {' '.join(with_interval(difference, interval).split())}"
+        if not interval[0] > 0:
+            raise RunError(f"{said}, which does not lie above 0. Nothing was published.")
+        log.info(f"{said}.")
+
+
+def by_playing(bar: Bar, recipe: EnvRecipe, seeds: list[int], cap: int | None, model: Model) -> None:
+    with closing(Player(recipe)) as player:
+        result = play(LoadedPolicy(model), player, seeds, cap)
+    warn_of_cap(result, "eval_max_steps")
+    played = f"{len(seeds)} fresh episodes of {played_on(recipe.env, recipe.kwargs)}"
+    bar.require_return(
+        result.mean_return, f"The exported policy's mean return over {played} is {result.mean_return:.6g}"
+    )
+    if bar.beat is not None:
+        with opened(bar.beat) as rival, closing(Player(recipe)) as player:
+            name = name_of(bar.beat, rival)
+            result = replace(result, against=play(rival_at(rival, name, player, recipe), player, seeds, cap))
+        bar.require_gain(name, result.difference, result.difference_ci95)
+
+
+def from_a_log(bar: Bar, evidence: Evidence, spaces: EnvRecipe | None, model: Model) -> None:
+    result = estimate(LoadedPolicy(model), evidence, spaces, False, bar.beat)
+    if not result.trusted:
+        causes = "".join(f"\n  {each}" for each in result.warnings)
+        raise RunError(f"The estimate from {evidence.data} is not trusted, so nothing was published.{causes}")
+    for warning in result.warnings:
+        log.warning(warning)
+    low, high = result.ci95
+    # With the estimate itself, a log that says little would pass half the time.
+    bar.require_return(
+        low,
+        f"The exported policy's estimated return is {result.estimate:.6g}: at most {high:.6g}, and at least {low:.6g}",
+    )
+    if result.against:
+        bar.require_gain(result.against["name"], result.difference, result.difference_ci95)
