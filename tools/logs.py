@@ -7,6 +7,7 @@ python tools/logs.py score FOLDER lander:iql sepsis:cql [--seeds 0 1 2] [--set K
 """
 
 import argparse
+import itertools
 import json
 import tempfile
 import time
@@ -50,8 +51,8 @@ def sepsis_matrices() -> dict[str, np.ndarray]:
     return dict(np.load(Path(package.origin).parent / "envs/assets/dynamics.npz"))
 
 
-def sepsis_table(episodes: int) -> pa.Table:
-    matrices, random, parts = sepsis_matrices(), np.random.default_rng(0), list[pa.Table]()
+def sepsis_table(episodes: int, seed: int = 0) -> pa.Table:
+    matrices, random, parts = sepsis_matrices(), np.random.default_rng(seed), list[pa.Table]()
 
     def draw(chances: np.ndarray) -> np.ndarray:
         sums = chances.cumsum(1)
@@ -84,11 +85,22 @@ def make(folder: Path) -> None:
     print(tfq.record("random", ENVS["pendulum"], out=folder / "pendulum/log.parquet", episodes=1000))
     expert = tfq.train("ppo", ENVS["pole"], out=folder / "expert", target_return=500)
     print(tfq.record(expert, out=folder / "pole/log.parquet", episodes=100))
-    # With this seed it stops at a true return near 100. Others stop on a lucky evaluation, or leap past it.
-    stopping: dict[str, Any] = {"seed": 1, "target_return": 100, "eval_freq": 2000, "eval_episodes": 20}
-    middling = tfq.train("dqn", ENVS["lander"], out=folder / "middling", **stopping)
     record_steps("random", ENVS["lander"], 100_000, folder / "lander/random.parquet", seed=1)
-    record_steps(middling, ENVS["lander"], 100_000, folder / "lander/dqn.parquet", seed=2)
+    record_middling(folder / "lander/dqn.parquet")
+
+
+def record_middling(out: Path) -> None:
+    """Of the first DQN whose true return is near 100. Many have a lucky evaluation, or leap past it."""
+    for seed in itertools.count(1):
+        with (
+            tempfile.TemporaryDirectory() as run,
+            tfq.start("dqn", ENVS["lander"], out=run, seed=seed, steps=100_000, eval_freq=2000) as training,
+        ):
+            for report in training:
+                is_near = 50 < report.scalars.get("eval/mean_reward", 0) < 150
+                if is_near and 85 < tfq.evaluate(training.policy, episodes=100).mean_return < 115:
+                    return record_steps(training.policy, ENVS["lander"], 100_000, out, seed=2)
+    return None
 
 
 def score(folder: Path, name: str, algo: str, seed: int, settings: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 Run nothing else meanwhile.
 
-python tools/serving_load.py runs/pole
+python tools/serving_load.py runs/pole [--decision-log]
 python tools/serving_load.py runs/pole --large
 """
 
@@ -134,10 +134,12 @@ def main() -> None:
     parser.add_argument("run", type=Path)
     parser.add_argument("--seconds", type=float, default=8.0)
     parser.add_argument("--large", action="store_true", help="time 100 small requests a second beside large ones")
+    parser.add_argument("--decision-log", action="store_true", help="have the server write one")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         shutil.copytree(arguments.run / "export/1", Path(folder, "1"))
         command = [sys.executable, "-m", "tfq", "serve", folder, "--rest-port=0", "--grpc-port=0"]
+        command += [f"--decision-log={folder}/decisions"] * arguments.decision_log
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
             try:
                 assert server.stdout
