@@ -12,7 +12,7 @@ from toys import Counter, Masked, highest_legal
 import tfq
 from tfq.data.logs import decision_writer
 from tfq.data.logs.decision_writer import DecisionWriter, records
-from tfq.data.logs.loading import read_log
+from tfq.data.logs.opening import read_log
 
 pytestmark = pytest.mark.quick
 

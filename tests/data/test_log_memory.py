@@ -13,7 +13,7 @@ import tfq
 from tfq.algorithms.resolve import resolve
 from tfq.core.errors import UnfitData
 from tfq.data.log_memory import LogMemory, MixedMemory
-from tfq.data.logs.loading import read_log
+from tfq.data.logs.opening import read_log
 from tfq.data.transitions import Transitions
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe

@@ -13,7 +13,7 @@ from tables import COLUMNS, HEADER, as_csv, changed, log_of, orders, saved, with
 import tfq
 from tfq.config.columns import columns_of
 from tfq.core.errors import UnfitData
-from tfq.data.logs.loading import read_log
+from tfq.data.logs.opening import read_log
 
 pytestmark = pytest.mark.quick
 ROWS = orders()

@@ -9,7 +9,7 @@ from helpers import cli, small
 from toys import Counter, Masked, Spaces, box
 
 import tfq
-from tfq.data.logs.loading import read_log
+from tfq.data.logs.opening import read_log
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
 

@@ -6,7 +6,7 @@ from toys import Masked, Spaces, box
 
 import tfq
 from tfq.core.actions import describe_actions
-from tfq.core.exploring import exploring_chance
+from tfq.core.chances import exploring_chance
 from tfq.exporting.exploring import explored, require_explorable
 from tfq.nn.backend import tf
 

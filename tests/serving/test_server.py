@@ -168,10 +168,10 @@ def test_tf_serving_is_started_with_a_warning(base, monkeypatch):
     Path("tensorflow_model_server").chmod(0o755)
     monkeypatch.setitem(CHILD_ENV, "PATH", os.getcwd())
     result = command("serve", base, "--tf-serving", "--name=pole")
-    assert (
-        result.stdout.splitlines()[-1]
-        == f"--model_name=pole --model_base_path={base.resolve()} --rest_api_port=8501 --port=8500"
-    )
+    name, path, monitoring, *ports = result.stdout.splitlines()[-1].split()
+    assert (name, path) == ("--model_name=pole", f"--model_base_path={base.resolve()}")
+    assert ports == ["--rest_api_port=8501", "--port=8500"]
+    assert "prometheus_config" in Path(monitoring.removeprefix("--monitoring_config_file=")).read_text()
     assert "every interface" in result.stderr
     monkeypatch.setitem(CHILD_ENV, "PATH", "")
     assert "not on the PATH" in command("serve", base, "--tf-serving").stderr

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from tfq.cli import deploy, results, runs, scoring
+from tfq.cli import deploy, runs, scoring, studies
 from tfq.core.errors import Interrupted, TfqError
 from tfq.core.version import VERSION
 
@@ -66,9 +66,9 @@ class _Commands(click.Group):
         scoring.evaluate,
         scoring.check,
         scoring.record,
-        results.compare,
-        results.plot,
-        results.tune,
+        studies.compare,
+        studies.plot,
+        studies.tune,
         deploy.export,
         deploy.serve,
     ],

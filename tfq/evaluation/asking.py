@@ -7,8 +7,8 @@ import numpy as np
 
 from tfq.core.actions import ActionSpec
 from tfq.core.categories import Category
+from tfq.core.chances import is_allowed
 from tfq.core.errors import RunError, UsageError
-from tfq.core.exploring import is_allowed
 from tfq.core.observations import MASK, Leaf, Observation, ObservationSpec
 from tfq.core.spec import EnvSpec
 from tfq.evaluation.baselines import Baseline

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfq.core.actions import ActionSpec, DiscreteActions, for_step
+from tfq.core.chances import as_density, chance_of_random_choice, is_continuous
 from tfq.core.errors import UsageError
-from tfq.core.exploring import as_density, chance_of_random_choice, is_continuous
 from tfq.core.observations import Observation
 from tfq.serving.description import GREEDY, INSPECT, SAMPLE
 from tfq.serving.loaded import LoadedPolicy

@@ -7,7 +7,7 @@ from typing import Any
 from tfq.algorithms.registry import fitting
 from tfq.core.bridge import Bridge
 from tfq.core.errors import RunError, UsageError
-from tfq.data.logs.loading import read_log
+from tfq.data.logs.opening import read_log
 from tfq.data.logs.survey import facts_of, warnings_of
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions
+from tfq.core.chances import NEAR, is_continuous
 from tfq.core.errors import UsageError
-from tfq.core.exploring import NEAR, is_continuous
 from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import tf
 from tfq.nn.distributions import Categorical

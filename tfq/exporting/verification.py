@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from tfq.core.actions import DiscreteActions
+from tfq.core.chances import NEAR, exploring_chance, is_allowed, is_continuous
 from tfq.core.errors import RunError
-from tfq.core.exploring import NEAR, exploring_chance, is_allowed, is_continuous
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.exporting.saved_model import details
 from tfq.exporting.servable import unservable_parts

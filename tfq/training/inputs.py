@@ -9,8 +9,8 @@ from tfq.config.settings import Settings
 from tfq.core.bridge import Bridge
 from tfq.core.errors import UsageError
 from tfq.core.naming import is_placeholder, target_of
-from tfq.data.logs.loading import read_log
 from tfq.data.logs.log import Log
+from tfq.data.logs.opening import read_log
 from tfq.data.logs.survey import warnings_of
 from tfq.evaluation.seating import require_source
 from tfq.storage.recipes import training_recipe

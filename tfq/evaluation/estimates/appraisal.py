@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfq.core.actions import DiscreteActions
-from tfq.core.exploring import NEAR, is_continuous
+from tfq.core.chances import NEAR, is_continuous
 from tfq.data.logs.log import Log
 from tfq.evaluation.asking import UNKNOWN
 from tfq.evaluation.estimates.figure import Figure

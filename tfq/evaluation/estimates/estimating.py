@@ -13,9 +13,9 @@ from tfq.config.columns import columns_of
 from tfq.config.values import table_named
 from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec
-from tfq.data.logs.loading import read_log
 from tfq.data.logs.log import Log
 from tfq.data.logs.marks import unseen_episodes
+from tfq.data.logs.opening import read_log
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.evaluation.estimates.appraisal import Appraisal, discounted_returns

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfq.core.exploring import NEAR
+from tfq.core.chances import NEAR
 from tfq.data.logs.log import Log
 from tfq.evaluation.estimates.fitted_q import Fitted
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from tfq.core.actions import DiscreteActions
-from tfq.core.exploring import NEAR
+from tfq.core.chances import NEAR
 from tfq.core.observations import Leaf
 from tfq.data.logs.log import Log
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from tfq.core.actions import ActionSpec, DiscreteActions
+from tfq.core.chances import anywhere, chance_of_random_choice, exploring_chance, legal_counts, nearness
 from tfq.core.errors import RunError, UsageError
-from tfq.core.exploring import anywhere, chance_of_random_choice, exploring_chance, legal_counts, nearness
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.core.room import require_room
 from tfq.core.spec import EnvSpec, require_same_spaces

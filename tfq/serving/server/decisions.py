@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.core.exploring import as_density, is_continuous
+from tfq.core.chances import as_density, is_continuous
 from tfq.data.logs.decision_writer import DecisionWriter, records
 from tfq.serving.description import Description
 from tfq.serving.server.tally import Tally

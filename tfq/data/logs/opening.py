@@ -41,7 +41,7 @@ def read_log(data: Any, columns: Mapping[str, Any] | None, env: EnvSpec | None, 
 
 
 def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any) -> Log | None:
-    from tfq.data.logs.decisions import read_decisions
+    from tfq.data.logs.decision_table import read_decisions
 
     files = files_in(path, remarks := list[str]())
     if not (ours := list(filter(is_of_decisions, files))):
