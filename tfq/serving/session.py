@@ -14,13 +14,14 @@ from tfq.core.errors import RunError, UsageError
 from tfq.nn.backend import quiet_absl, session_config, tf
 from tfq.nn.defaults import unseeded_draws_allowed
 from tfq.nn.internals import has_started, session_call
-from tfq.serving.description import FILE, Description
+from tfq.serving.description import FILE, GREEDY, Description
 
 
 class SessionModel:
     def __init__(self, folder: Path, threads: int = 1, meta_graph: Any = None) -> None:
         """`meta_graph` is run in place of the stored one, on the stored weights."""
         self.folder = folder
+        self._callables: dict[str, tuple[Any, list[str]]] = {}
         try:
             self.description = Description.parse((folder / FILE).read_bytes(), str(folder))
         except OSError as error:
@@ -33,7 +34,13 @@ class SessionModel:
             self.close()
             raise RunError(f"{folder} does not load as a SavedModel: {_cause(error)}") from error
         self.signatures = {name: each for name, each in self.meta_graph.signature_def.items() if name[:2] != "__"}
-        self._callables = {name: self._callable(signature) for name, signature in self.signatures.items()}
+        self._dtypes = {
+            name: {key: tf.as_dtype(info.dtype).as_numpy_dtype for key, info in sorted(each.inputs.items())}
+            for name, each in self.signatures.items()
+        }
+        # TensorFlow optimises the whole graph anew for each signature, so the others wait for their first use.
+        if meta_graph is None and GREEDY in self.signatures:
+            self._callable(GREEDY)
 
     def _load(self, folder: Path, meta_graph: Any) -> Any:
         if meta_graph is None:
@@ -41,24 +48,26 @@ class SessionModel:
         tf.compat.v1.train.import_meta_graph(meta_graph).restore(self._session, str(folder / "variables/variables"))
         return meta_graph
 
-    @unseeded_draws_allowed()
-    def _callable(self, signature: Any) -> tuple[Any, dict[str, np.dtype], list[str]]:
-        dtypes = {name: tf.as_dtype(info.dtype).as_numpy_dtype for name, info in sorted(signature.inputs.items())}
-        outputs = sorted(signature.outputs)
-        feeds = [signature.inputs[name].name for name in dtypes]
-        return session_call(self._session, feeds, [signature.outputs[name].name for name in outputs]), dtypes, outputs
+    def _callable(self, name: str) -> tuple[Any, list[str]]:
+        if name not in self._callables:
+            signature, outputs = self.signatures[name], sorted(self.signatures[name].outputs)
+            feeds = [signature.inputs[key].name for key in self._dtypes[name]]
+            with unseeded_draws_allowed():
+                call = session_call(self._session, feeds, [signature.outputs[key].name for key in outputs])
+            self._callables[name] = call, outputs
+        return self._callables[name]
 
     def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
-        if not self._callables:
+        if not self._dtypes:
             raise UsageError("This policy has been closed. Load it again.")
-        if signature not in self._callables:
+        if signature not in self._dtypes:
             raise UsageError(f'Serving signature name: "{signature}" not found in signature def')
-        return self._callables[signature][1]
+        return self._dtypes[signature]
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         feeds = [np.asarray(inputs[name], dtype, order="C") for name, dtype in self.input_dtypes(signature).items()]
-        call, _, outputs = self._callables[signature]
         try:
+            call, outputs = self._callable(signature)
             return dict(zip(outputs, call(*feeds), strict=True))
         except tf.errors.InvalidArgumentError as error:
             raise UsageError(_cause(error)) from None
@@ -66,7 +75,7 @@ class SessionModel:
             raise RunError(f"The model failed: {_cause(error)}") from error
 
     def close(self) -> None:
-        self._callables = {}
+        self._callables, self._dtypes = {}, {}
         self._session.close()
 
 
