@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 class CQLSettings(CriticLogSettings):
     steps: Size = 50_000
+    # Without it, about one seed in three learns a far worse policy from the same log.
+    layer_norm: bool = True
     conservatism: Positive = 0.2
     n_critics: Annotated[Size, Field(le=16)] = 2
 
