@@ -1,6 +1,6 @@
 """After a change of dynamics: the steps to a good policy from an old run, from its export, and from nothing.
 
-python tools/fine_tuning.py FOLDER ppo dqn sac pendulum [--seeds 1 2 3] [--set KEY=VALUE]
+python tools/fine_tuning.py FOLDER ppo dqn pendulum [--seeds 1 2 3] [--set KEY=VALUE]
 """
 
 import argparse
@@ -27,7 +27,6 @@ WINDY_MOON = {"gravity": -3.0, "enable_wind": True}
 CHANGES = {
     "ppo": Change("ppo", "LunarLander-v3", WINDY_MOON, 150, 500_000),
     "dqn": Change("dqn", "LunarLander-v3", WINDY_MOON, 150, 150_000),
-    "sac": Change("sac", "LunarLanderContinuous-v3", WINDY_MOON, 150, 90_000),
     "pendulum": Change("sac", "Pendulum-v1", {"g": 14.0}, -330, 15_000),
 }
 
