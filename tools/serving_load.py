@@ -69,7 +69,7 @@ async def run(url: str, base: Path, seconds: float) -> None:
 
 def large_requests(url: str, address: str, example: bytes) -> dict[str, Callable[[], object]]:
     """Each sends one request, and gives its status. The first sends none, and shows how quiet the machine is."""
-    from tfq.serving.protos import predict_pb2
+    from tensorflow_serving.apis import predict_pb2
 
     def post(body: str) -> Callable[[], object]:
         data = body.encode()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from helpers import ALGOS, CONTINUOUS, TESTS, cli, last_state, small
 from many_keys import ManyKeys
+from protos import prediction_log_pb2
 from tensorflow.core.protobuf import saved_model_pb2
 from toys import Counter, Masked
 
@@ -19,7 +20,6 @@ from tfq.core.spec import EnvSpec
 from tfq.exporting import publishing, saved_model
 from tfq.exporting.warmup import write_warmup
 from tfq.nn.backend import tf
-from tfq.serving.protos import prediction_log_pb2
 from tfq.serving.session import SessionModel
 from tfq.serving.versions import publish
 from tfq.storage.folder import RunFolder

@@ -18,11 +18,11 @@ import pytest
 import requests
 from helpers import ROOT, cli, small
 from prometheus_client.parser import text_string_to_metric_families
+from protos import predict_pb2, prediction_service_pb2_grpc
 from served import embedded_only, eventually, serving
 
 import tfq
 from tfq.nn.backend import tf
-from tfq.serving.protos import predict_pb2, prediction_service_pb2_grpc
 
 pytestmark = embedded_only
 

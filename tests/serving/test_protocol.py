@@ -9,6 +9,7 @@ from contextlib import ExitStack
 
 import grpc
 import numpy as np
+import protos
 import psutil
 import pytest
 import requests
@@ -19,9 +20,7 @@ from served import embedded_only, serving
 
 import tfq
 from tfq.nn.backend import tf
-from tfq.serving import protos
 from tfq.serving.server import proto_tensors
-from tfq.serving.server.grpc_services import SCHEMA
 
 ROW = {"shelf.on_hand": [0.5, 1], "shelf.class": 2, "action_mask": [0, 0, 1, 0], "recurrent_state": [0] * 4}
 MODELS = {
@@ -239,7 +238,6 @@ def test_tensors_are_read_as_tensorflow_reads_them(dtype, values):
     tensor = tf.make_tensor_proto(np.array(values, dtype) if len(values) == 2 else values or [0], dtype, (2, 3))
     if not len(values):
         tensor = type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape)
-    proto_tensors.define(SCHEMA)
     raw = protos.predict_pb2.PredictRequest(inputs={"x": tensor}).SerializeToString()
     np.testing.assert_array_equal(
         proto_tensors.decode(raw, {"x": dtype}, [])[0]["x"], tf.make_ndarray(tensor), strict=True

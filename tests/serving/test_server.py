@@ -12,6 +12,7 @@ from pathlib import Path
 
 import forked
 import numpy as np
+import protos
 import pytest
 import requests
 from google.protobuf import text_format
@@ -20,7 +21,6 @@ from ruamel.yaml import YAML
 from served import IS_TF_SERVING, embedded_only, eventually, free_ports, serving
 
 import tfq
-from tfq.serving import protos
 from tfq.serving.rest_client import RestModel
 from tfq.serving.server.batching import Batcher
 from tfq.serving.server.decisions import Decisions, Origin

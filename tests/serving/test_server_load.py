@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 import grpc
 import numpy as np
+import protos
 import psutil
 import pytest
 import requests
@@ -21,7 +22,6 @@ from served import embedded_only, eventually, serving
 
 import tfq
 from tfq.nn.backend import tf
-from tfq.serving import protos
 from tfq.serving.server.budget import Budget
 from tfq.serving.server.refusals import Overloaded
 

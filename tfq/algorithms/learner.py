@@ -11,7 +11,8 @@ from tfq.data.buffer import Batch
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.body import Body
-from tfq.nn.noise import Noise, counted_noise
+from tfq.nn.distributions import Noise
+from tfq.nn.noise import counted_noise
 from tfq.nn.policy import Policy
 
 

@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from tfq.cli import options
+from tfq.serving.formats import FORMATS, SAVED_MODEL
 
 
 def _typed(given: dict[str, Any]) -> dict[str, Any]:
@@ -18,11 +19,15 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
 @click.command()
 @click.argument("run", type=Path)
 @click.option("--to", type=Path, required=True, metavar="BASE", help="The folder of versions to add one to.")
+@click.option(
+    "--format", type=click.Choice(list(FORMATS), case_sensitive=False), default=SAVED_MODEL, show_default=True
+)
+@click.option("--quantize", is_flag=True, help="For litert: int8 weights, with the return beside the float model's.")
 @click.option("--checkpoint", type=click.Choice(["best", "last"]), help="[default: best, or last with evaluation off]")
 @click.option("--min-return", type=float, metavar="R", help="Publish only if the export scores this on fresh seeds.")
 @click.option("--beat", metavar="SOURCE", help="Publish only if it is clearly better. With --data, it may be: logged.")
-@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="For those two.")
-@click.option("--env", metavar="ENV", help="For those two, if the run has no environment with a name.")
+@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="For those, and --quantize.")
+@click.option("--env", metavar="ENV", help="For the same, if the run has no environment with a name.")
 @options.env_kwarg
 @options.data
 @options.columns
@@ -35,7 +40,7 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
     help="Let the signature sample take a random legal action with this chance.",
 )
 def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
-    """Publish a run's policy as the next version of a SavedModel, and print its folder."""
+    """Publish a run's policy as the next version in a folder, and print its path."""
     from tfq.training.promotion import export
 
     click.echo(export(**_typed(given), env_kwargs=options.assignments(env_kwargs, "--env-kwarg")))

@@ -55,6 +55,20 @@ def exploring_chance(
     return (1 - epsilon) * nearness(actions, choice, greedy) + epsilon * anywhere(actions, mask)
 
 
+def explored_choice(
+    actions: ActionSpec, greedy: np.ndarray, mask: np.ndarray | None, epsilon: float, random: np.random.Generator
+) -> np.ndarray:
+    """A draw with those chances."""
+    departs = random.random((len(greedy), 1)) < epsilon
+    if isinstance(actions, DiscreteActions):
+        return np.where(departs, actions.random_choice(len(greedy), mask, random), greedy)
+    if not is_continuous(actions):
+        whole = random.integers(np.array(actions.low), np.array(actions.high), greedy.shape, endpoint=True)
+        return np.where(departs, actions.to_choice(whole), greedy)
+    near = random.uniform(np.maximum(greedy - NEAR, -1), np.minimum(greedy + NEAR, 1)).astype(np.float32)
+    return np.where(departs, actions.random_choice(len(greedy), None, random), near)
+
+
 def chance_of_random_choice(actions: ActionSpec, action: np.ndarray, mask: np.ndarray | None) -> float:
     """Of one action, which `random_choice` has drawn, and which may have been rounded or clipped since."""
     if isinstance(actions, DiscreteActions):

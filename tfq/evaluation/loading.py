@@ -35,7 +35,7 @@ def load(  # type: ignore[misc]
     seed: int | None = None,
     log: str | os.PathLike[str] | None = None,
 ) -> Loaded | LoggingPolicy:
-    """Loads a run, a SavedModel, the highest version in a base folder, a served model, a rule, or `random`.
+    """Loads a run, an export in any format, the highest version in a base folder, a served model, a rule, or `random`.
 
     A served model is `http://HOST:PORT/v1/models/NAME` or `grpc://HOST:PORT/NAME`, optionally followed by
     `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.

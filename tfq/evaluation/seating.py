@@ -16,6 +16,7 @@ from tfq.envs.recipe import EnvRecipe
 from tfq.evaluation.baselines import Baseline, Seated, is_baseline
 from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.playing import Plays
+from tfq.serving.formats import format_of
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.sources import base_of
 
@@ -26,7 +27,7 @@ def require_source(source: Any) -> None:
     """What can be told without loading a model."""
     if is_baseline(source):
         Baseline(source)
-    elif isinstance(source, str) and "://" not in source and not Path(source, "saved_model.pb").exists():
+    elif isinstance(source, str) and "://" not in source and not format_of(Path(source)):
         base_of(Path(source))
 
 

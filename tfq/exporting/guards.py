@@ -1,13 +1,10 @@
 """Checks inside the exported graph. TF Serving compares nothing with the signature, and an argmax over NaN is 0."""
 
-import math
-
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
-from tfq.core.observations import MASK
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
+from tfq.serving.checks import checks_of, shape_rule
 from tfq.serving.description import Description
 
 Inputs = dict[str, Array]
@@ -22,22 +19,9 @@ def guarded(inputs: Inputs, description: Description) -> Inputs:
     A failed check is an InvalidArgument, so a 400. Most cover all inputs at once, since TensorFlow takes more
     than linear time to load a graph with many.
     """
-    checks, shapes = [], {name: shape for name, (shape, _) in description.inputs.items()}
-    inputs = after(inputs, [_have_shapes(inputs, shapes)])
-    inputs = indexed(inputs, description)
-    if floats := {name: math.prod(shapes[name]) for name, x in inputs.items() if x.dtype.is_floating}:
-        checks.append(_all_of(tf.math.is_finite(_joined(inputs, floats)), floats, "holds NaN or infinity"))
-    if leaves := [leaf for leaf in description.spec.observations.leaves if leaf.kind != "box"]:
-        x = _joined(inputs, whole := {leaf.name: math.prod(leaf.shape) for leaf in leaves})
-        lowest, highest = (
-            np.concatenate([np.broadcast_to(leaf.limits[end], leaf.shape) for leaf in leaves], None) for end in (0, 1)
-        )
-        checks.append(_all_of((x >= lowest) & (x <= highest), whole, "holds a value outside its space"))
-    if MASK in inputs:
-        assert isinstance(description.spec.actions, DiscreteActions)
-        components = tf.split(inputs[MASK], description.spec.actions.sizes, 1)
-        checks.append(_require([tf.reduce_any(part > 0, 1) for part in components], f"{MASK} allows no action"))
-    return after(inputs, checks)
+    shapes = {name: shape for name, (shape, _) in description.inputs.items()}
+    inputs = indexed(after(inputs, [_have_shapes(inputs, shapes)]), description)
+    return after(inputs, [_all_of(*check) for check in checks_of(inputs, description)])
 
 
 def indexed(inputs: Inputs, description: Description) -> Inputs:
@@ -71,13 +55,8 @@ def after(tensors: Inputs, checks: list[tf.Operation]) -> Inputs:
         return {name: tf.identity(tensor) for name, tensor in tensors.items()}
 
 
-def _joined(inputs: Inputs, widths: dict[str, int]) -> Array:
-    rows = tf.shape(inputs[next(iter(widths))])[0]
-    return tf.concat([tf.reshape(inputs[name], (rows, width)) for name, width in widths.items()], 1)
-
-
 def _all_of(is_sound: Array, widths: dict[str, int], fault: str) -> tf.Operation:
-    """`is_sound` has the columns of `_joined`. The message names the first input that is not."""
+    """The message names the first input that is not sound."""
     by_column = tf.reduce_all(is_sound, 0)
     culprit = _culprit(by_column, list(widths.values()))
     return _require(by_column, tf.gather([f"{name} {fault}" for name in widths], culprit))
@@ -92,10 +71,7 @@ def _have_shapes(inputs: Inputs, shapes: dict[str, tuple[int, ...]]) -> tf.Opera
     is_same = found[: len(line)] == tf.where(np.equal(line, _ROWS), rows, line)
     culprit = _culprit(is_same, lengths)
     rest = found[tf.gather(np.cumsum([0, *lengths], dtype=np.int32), culprit) :]
-    messages = [
-        f"{name} must have shape {['rows', *shape]}, with the same rows in every input, not ".replace("'", "")
-        for name, shape in shapes.items()
-    ]
+    messages = [shape_rule(name, shape) for name, shape in shapes.items()]
     return _require(is_same, tf.gather(messages, culprit), rest[: _first(rest == _END)])
 
 

@@ -7,7 +7,7 @@ from tfq.core.errors import UsageError
 from tfq.core.observations import STATE
 from tfq.core.rollout import CHOICE
 from tfq.exporting.guards import indexed
-from tfq.exporting.saved_model import details, served_action
+from tfq.exporting.saved_model import served_action
 from tfq.nn.backend import keras, tf
 from tfq.nn.defaults import default_settings
 from tfq.nn.encoders import users_encoder
@@ -15,6 +15,7 @@ from tfq.nn.layer_copies import copy_of
 from tfq.nn.network import Arrays
 from tfq.nn.policy import Policy
 from tfq.serving.description import Description
+from tfq.serving.shown import details
 
 
 class PolicyModel(keras.Model):
@@ -52,7 +53,8 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
         decision = policy.step(indexed(raw, description), raw.get(STATE), first(raw), network=lambda _: outputs)
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
         head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
-        shown = {name: rows for name, rows in details(decision, reward_scale).items() if name != CHOICE}
+        shown = details(decision.distribution, decision.value, reward_scale)
+        shown.pop(CHOICE, None)
         return head | shown | {"action": served_action(policy, decision.distribution.greedy())}
 
     network = _with_weights(policy)

@@ -1,32 +1,40 @@
 """Build under a hidden name, verify in a graph session, and only then publish under a number."""
 
 import json
+import logging
 import shutil
 import tempfile
 import uuid
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 
 from tfq.config.settings import Settings
-from tfq.core.errors import RunError, TfqError
+from tfq.core.errors import RunError
 from tfq.core.files import writing
 from tfq.core.observations import STATE, Observation
+from tfq.exporting.converting import staged_file
 from tfq.exporting.exploring import require_explorable
 from tfq.exporting.saved_model import save_model
 from tfq.exporting.servable import require_servable_layers
-from tfq.exporting.verification import verify
+from tfq.exporting.verification import verify, verifying
 from tfq.exporting.warmup import write_warmup
 from tfq.nn.backend import tf
 from tfq.nn.defaults import default_settings
 from tfq.nn.encoders import users_encoder
 from tfq.nn.policy import Policy
 from tfq.serving.description import EXAMPLE_REQUEST, FILE, GREEDY, INSPECT, SAMPLE, WARMUP_REQUESTS, Description
+from tfq.serving.formats import SAVED_MODEL, format_of
 from tfq.serving.session import SessionModel
-from tfq.serving.translating import Model, coded
-from tfq.serving.versions import publish
+from tfq.serving.translating import Model, Stored, coded
+from tfq.serving.versions import publish, versions
+
+log = logging.getLogger(__name__)
+
+Gate = Callable[[Model, Model | None], None]
+"""Takes the model that is to be published, and for a quantized one the float model."""
 
 
 def require_exportable(settings: Settings, policy: Policy, observation: Observation) -> None:
@@ -47,7 +55,9 @@ def export(
     description: Description,
     observations: Observation,
     base: Path,
-    gate: Callable[[Model], None] | None = None,
+    gate: Gate | None = None,
+    format: str = SAVED_MODEL,
+    quantize: bool = False,
 ) -> Path:
     """`observations` is a batch of real ones. `gate` may raise to keep a verified model from being published."""
     if description.explore:
@@ -59,32 +69,53 @@ def export(
     if policy.state_size:
         inputs[STATE] = policy.initial_state(len(next(iter(observations.values()))))
     try:
-        with writing(base), default_settings():
+        with writing(base):
             (staged / FILE).parent.mkdir(parents=True)
-            try:
-                save_model(policy, reward_scale, description, staged)
-                _write_assets(staged, description, {name: rows[:1] for name, rows in inputs.items()})
-            except tf.errors.OpError as error:
-                raise OSError(error.message) from error
-        with closing(SessionModel(staged)) as model:
-            try:
-                with default_settings():
-                    verify(model, policy, reward_scale, description, inputs)
-            except TfqError as error:
-                raise RunError(f"The export failed its verification, so nothing was published: {error}") from error
+        model: Stored
+        if format == SAVED_MODEL:
+            model, unquantized = _staged_saved_model(policy, reward_scale, description, inputs, staged), None
+        else:
+            model, unquantized = staged_file(policy, reward_scale, description, inputs, staged, format, quantize)
+            with writing(base):
+                _write_assets(staged, model.description, inputs)
+        with closing(model):
             if gate:
-                gate(coded(model))
+                gate(coded(model), unquantized and coded(unquantized))
+        _warn_of_mixture(base, format)
         with writing(base):
             return publish(staged)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
 
 
-def _write_assets(folder: Path, description: Description, example: Observation) -> None:
+def _staged_saved_model(
+    policy: Policy, reward_scale: float, description: Description, inputs: Observation, staged: Path
+) -> SessionModel:
+    with writing(staged.parent), default_settings():
+        try:
+            save_model(policy, reward_scale, description, staged)
+            _write_assets(staged, description, inputs)
+            example = description.spoken({name: rows[:1] for name, rows in inputs.items()})
+            write_warmup(staged / WARMUP_REQUESTS, (GREEDY, INSPECT, *[SAMPLE] * description.can_sample), example)
+        except tf.errors.OpError as error:
+            raise OSError(error.message) from error
+    with ExitStack() as on_failure:
+        model = on_failure.enter_context(closing(SessionModel(staged)))
+        with verifying(), default_settings():
+            verify(model, policy, reward_scale, description, inputs)
+        on_failure.pop_all()
+    return model
+
+
+def _warn_of_mixture(base: Path, format: str) -> None:
+    if SAVED_MODEL in (formats := {format, *map(format_of, versions(base).values())} - {None}) and len(formats) > 1:
+        log.warning(f"{base} now holds several formats. tfq serves them all, and TF Serving only a SavedModel.")
+
+
+def _write_assets(folder: Path, description: Description, inputs: Observation) -> None:
     (folder / FILE).write_text(description.to_text())
-    typed = description.spoken(example)
+    typed = description.spoken({name: rows[:1] for name, rows in inputs.items()})
     row = {name: rows.tolist()[0] for name, rows in typed.items()}
     (folder / EXAMPLE_REQUEST).write_text(
         json.dumps({"instances": [row if len(row) > 1 else next(iter(row.values()))]})
     )
-    write_warmup(folder / WARMUP_REQUESTS, (GREEDY, INSPECT, *[SAMPLE] * description.can_sample), typed)

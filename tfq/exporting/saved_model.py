@@ -4,24 +4,21 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from tfq.core.actions import BoxActions
 from tfq.core.categories import Categories
 from tfq.core.observations import MASK, STATE
-from tfq.core.rollout import CHOICE
 from tfq.exporting.exploring import explored
 from tfq.exporting.guards import after, guarded, is_finite
 from tfq.nn.arrays import Array
-from tfq.nn.backend import quiet_absl, tf
-from tfq.nn.distributions import ActionValues, Categorical
+from tfq.nn.backend import quiet_logger, tf
 from tfq.nn.network import Arrays, Network
 from tfq.nn.noise import unseeded_noise
 from tfq.nn.policy import Decision, Forward, Policy
+from tfq.serving.checks import OVERFLOW
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
+from tfq.serving.shown import details, served_log_prob
 
 
-@quiet_absl()
+@quiet_logger("absl")
 def save_model(policy: Policy, reward_scale: float, description: Description, folder: Path) -> None:
     graph = _Graph(policy, reward_scale, description)
     signatures = {GREEDY: graph.signature(graph.greedy), INSPECT: graph.signature(graph.inspect)}
@@ -33,31 +30,12 @@ def save_model(policy: Policy, reward_scale: float, description: Description, fo
     tf.saved_model.save(graph.root, str(folder), signatures)
 
 
-def details(decision: Decision, reward_scale: float) -> Arrays:
-    """What `inspect` shows, with values back in the environment's units."""
-    shown = {} if decision.value is None else {"value": decision.value * reward_scale}
-    if isinstance(decision.distribution, ActionValues):
-        shown["q_values"] = decision.distribution.q_values * reward_scale
-    if isinstance(decision.distribution, Categorical):
-        shown["probabilities"] = decision.distribution.probabilities()
-    # A signature needs an output, and a user's head may have none of these.
-    return shown or {CHOICE: decision.distribution.greedy()}
-
-
 def served_action(policy: Policy, choice: Array) -> Array:
     return _as_logged(policy.to_env(choice), policy.spec.actions.categories)
 
 
 def _as_logged(action: Array, categories: Categories) -> Array:
     return tf.gather(tf.constant(categories.array, categories.dtype), action) if categories else action
-
-
-def served_log_prob(policy: Policy, log_prob: Array) -> Array:
-    """The caller sees the environment's units, so a density has to be in them too."""
-    if isinstance(actions := policy.spec.actions, BoxActions):
-        half_range = actions.scaling[1]
-        return log_prob - np.log(half_range[half_range > 0]).sum()
-    return log_prob
 
 
 class _Graph:
@@ -90,10 +68,9 @@ class _Graph:
 
     def _finite_forward(self, inputs: Arrays) -> Arrays:
         outputs = self._forward(inputs)
-        message = "the observation is so large that the network overflows"
         return outputs | after(
             deciding := {name: output for name, output in outputs.items() if name != "value"},
-            [is_finite(output, message) for output in deciding.values()],
+            [is_finite(output, OVERFLOW) for output in deciding.values()],
         )
 
     def greedy(self, decision: Decision, inputs: Arrays) -> Arrays:
@@ -101,7 +78,10 @@ class _Graph:
 
     def sample(self, decision: Decision, inputs: Arrays) -> Arrays:
         choice, log_prob = decision.distribution.sample_with_log_prob(unseeded_noise())
-        return {"action": served_action(self._policy, choice), "log_prob": served_log_prob(self._policy, log_prob)}
+        return {
+            "action": served_action(self._policy, choice),
+            "log_prob": served_log_prob(self._policy.spec.actions, log_prob),
+        }
 
     def explore(self, decision: Decision, inputs: Arrays) -> Arrays:
         actions, epsilon = self._policy.spec.actions, self._description.explore
@@ -112,4 +92,4 @@ class _Graph:
         if self._critic:
             twins = self._critic(self._policy.body.inputs(inputs) | {"choice": decision.distribution.greedy()})
             decision = decision._replace(value=tf.minimum(*(tf.reduce_mean(q, 1) for q in twins.values())))
-        return details(decision, self._reward_scale)
+        return details(decision.distribution, decision.value, self._reward_scale)

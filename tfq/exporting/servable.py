@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 from tfq.core.errors import RunError
@@ -55,9 +55,19 @@ def require_servable_layers(network: Network) -> None:
         culprit = _named(entered[-1] if entered else encoder)
         raise RunError(f"{culprit} cannot be exported: it fails on a batch of unknown size. {error}") from error
     for node, part in _obstacles(graph):
-        marks = re.findall(r"tfq_layer_(\d+)", node.name)
-        culprit = _named(layers[int(marks[-1])] if marks else encoder)
+        culprit = marked_layer(network, node.name) or _named(encoder)
         raise RunError(f"{culprit} cannot be exported: it holds {part}. {_REMEDIES[part]}")
+
+
+def layers_marked(network: Network) -> AbstractContextManager[None]:
+    encoder = users_encoder(network.model)
+    return _marked(layers_of(encoder) if encoder else [], [])
+
+
+def marked_layer(network: Network, text: str) -> str | None:
+    """The innermost layer of the first operation that a text names, if that was traced with `layers_marked`."""
+    encoder, operation = users_encoder(network.model), re.search(r"\S*tfq_layer_(\d+)", text)
+    return _named(layers_of(encoder)[int(operation[1])]) if encoder and operation else None
 
 
 def _named(layer: keras.Layer) -> str:

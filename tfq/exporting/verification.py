@@ -1,15 +1,15 @@
 """Every output of every signature, from a graph session, against the live policy."""
 
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
 from tfq.core.actions import DiscreteActions
 from tfq.core.chances import NEAR, exploring_chance, is_allowed, is_continuous
-from tfq.core.errors import RunError
+from tfq.core.errors import RunError, TfqError
 from tfq.core.observations import MASK, STATE, Observation
-from tfq.exporting.saved_model import details
 from tfq.exporting.servable import unservable_parts
 from tfq.nn.backend import tf
 from tfq.nn.distributions import pick
@@ -17,9 +17,18 @@ from tfq.nn.network import Arrays
 from tfq.nn.policy import Decision, Policy
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.serving.session import SessionModel
+from tfq.serving.shown import details
 from tfq.serving.translating import Model, coded
 
 _TOLERANCE = 1e-3
+
+
+@contextmanager
+def verifying() -> Iterator[None]:
+    try:
+        yield
+    except TfqError as error:
+        raise RunError(f"The export failed its verification, so nothing was published: {error}") from error
 
 
 def verify(
@@ -36,7 +45,7 @@ def verify(
         inputs = {name: np.concatenate([rows, live.state if name == STATE else rows]) for name, rows in inputs.items()}
         live = policy.assess(inputs)
     state = {} if live.state is None else {STATE: live.state}
-    _compare(INSPECT, coded(model).run(INSPECT, inputs), details(live, reward_scale) | state)
+    _compare(INSPECT, coded(model).run(INSPECT, inputs), details(live.distribution, live.value, reward_scale) | state)
     served, expected = _greedy(coded(model).run(GREEDY, inputs), policy, live)
     _compare(GREEDY, served, expected | state)
     if description.explore:

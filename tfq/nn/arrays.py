@@ -4,19 +4,20 @@ Code that takes its functions from `namespace(x)` runs in NumPy while acting and
 serving, so there is one definition of the policy.
 """
 
+import functools
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from tfq.nn.backend import tf
-
 Array = Any
 """A NumPy array or a tensor."""
 
 NUMPY = SimpleNamespace(
+    abs=np.abs,
     argmax=lambda x: x.argmax(-1),
     astype=lambda x, dtype: x.astype(dtype, copy=False),
+    concat=lambda parts: np.concatenate(parts, -1),
     exp=np.exp,
     log=np.log,
     max=lambda x: x.max(-1),
@@ -34,30 +35,38 @@ NUMPY = SimpleNamespace(
     where=np.where,
 )
 
-TENSORFLOW = SimpleNamespace(
-    argmax=lambda x: tf.argmax(x, -1),
-    astype=tf.cast,
-    exp=tf.exp,
-    log=tf.math.log,
-    max=lambda x: tf.reduce_max(x, -1),
-    maximum=tf.maximum,
-    minimum=tf.minimum,
-    reshape=tf.reshape,
-    round=tf.round,
-    sign=tf.sign,
-    softplus=tf.nn.softplus,
-    sqrt=tf.sqrt,
-    sum=lambda x: tf.reduce_sum(x, -1),
-    take=lambda x, columns: tf.gather(x, columns, axis=1),
-    tanh=tf.tanh,
-    transpose=tf.transpose,
-    where=tf.where,
-)
+
+@functools.cache
+def _tensorflow() -> SimpleNamespace:
+    """On demand, since a machine that only plays has none."""
+    from tfq.nn.backend import tf
+
+    return SimpleNamespace(
+        abs=tf.abs,
+        argmax=lambda x: tf.argmax(x, -1),
+        astype=tf.cast,
+        concat=lambda parts: tf.concat(parts, -1),
+        exp=tf.exp,
+        log=tf.math.log,
+        max=lambda x: tf.reduce_max(x, -1),
+        maximum=tf.maximum,
+        minimum=tf.minimum,
+        reshape=tf.reshape,
+        round=tf.round,
+        sign=tf.sign,
+        softplus=tf.nn.softplus,
+        sqrt=tf.sqrt,
+        sum=lambda x: tf.reduce_sum(x, -1),
+        take=lambda x, columns: tf.gather(x, columns, axis=1),
+        tanh=tf.tanh,
+        transpose=tf.transpose,
+        where=tf.where,
+    )
 
 
 def namespace(x: Array) -> SimpleNamespace:
-    """Reductions and `argmax` work on the last axis."""
-    return NUMPY if isinstance(x, np.ndarray) else TENSORFLOW
+    """Reductions, `argmax` and `concat` work on the last axis."""
+    return NUMPY if isinstance(x, np.ndarray) else _tensorflow()
 
 
 def clip(x: Array, low: Any, high: Any) -> Array:

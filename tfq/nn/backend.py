@@ -4,36 +4,14 @@ import gc
 import logging
 import os
 import platform
-import sys
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
 from tfq.core.errors import UsageError
 from tfq.core.processors import machine_cores
+from tfq.core.quiet import native_stderr_held_back
 
-__all__ = ["has_gpu", "hparams", "keras", "quiet_absl", "session_config", "tf", "use_device", "use_threads"]
-
-
-@contextmanager
-def _native_stderr_held_back() -> Iterator[None]:
-    """TensorFlow's first messages are printed before it reads its log level. They are shown only on failure."""
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
-        yield
-        return
-    sys.stderr.flush()
-    original = os.dup(2)
-    with tempfile.TemporaryFile() as held:
-        os.dup2(held.fileno(), 2)
-        try:
-            yield
-        except Exception:
-            held.seek(0)
-            os.write(original, held.read())
-            raise
-        finally:
-            os.dup2(original, 2)
-            os.close(original)
+__all__ = ["has_gpu", "hparams", "keras", "quiet_logger", "session_config", "tf", "use_device", "use_threads"]
 
 
 @contextmanager
@@ -57,7 +35,9 @@ os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
 if platform.machine() == "x86_64":
     # TensorFlow chooses oneDNN only where there is AVX-512, but its convolutions are faster with AVX2 as well.
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
-with _native_stderr_held_back(), _garbage_collection_paused():
+# TensorFlow's first messages are printed before it reads its log level.
+_is_quiet = os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3"
+with native_stderr_held_back() if _is_quiet else nullcontext(), _garbage_collection_paused():
     import keras
     import tensorflow as tf
     from tensorboard.plugins.hparams import api as hparams
@@ -66,22 +46,22 @@ with _native_stderr_held_back(), _garbage_collection_paused():
 
 if keras.backend.backend() != "tensorflow":
     raise UsageError(f"tfq needs Keras on TensorFlow, not on {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
-if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+if _is_quiet:
     tf.get_logger().setLevel(logging.ERROR)
 
 
 @contextmanager
-def quiet_absl() -> Iterator[None]:
+def quiet_logger(name: str, level: int = logging.ERROR) -> Iterator[None]:
     """Saving warns that dotted input names are changed, which they are not, and would configure the root logger."""
-    absl, placeholder = logging.getLogger("absl"), logging.NullHandler()
-    level = absl.level
-    absl.setLevel(logging.ERROR)
+    logger, placeholder = logging.getLogger(name), logging.NullHandler()
+    before = logger.level
+    logger.setLevel(level)
     logging.root.addHandler(placeholder)
     try:
         yield
     finally:
         logging.root.removeHandler(placeholder)
-        absl.setLevel(level)
+        logger.setLevel(before)
 
 
 def has_gpu() -> bool:

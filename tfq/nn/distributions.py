@@ -4,17 +4,22 @@ import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
 from tfq.core.actions import ActionSpec, DiscreteActions
 from tfq.nn.arrays import Array, clip, log_softmax, namespace
-from tfq.nn.noise import Noise
 
 _ILLEGAL_LOGIT = np.float32(-1e9)
 _ILLEGAL_VALUE = np.finfo(np.float32).min
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+
+
+class Noise(Protocol):
+    def normal(self, like: Array) -> Array: ...
+
+    def gumbel(self, like: Array) -> Array: ...
 
 
 def pick(values: Array, index: Array) -> Array:
@@ -195,3 +200,13 @@ class Deterministic(Distribution):
 
     def greedy(self) -> Array:
         return namespace(self.mean).tanh(self.mean)
+
+
+KINDS: dict[str, type[Distribution]] = {
+    "action_values": ActionValues,
+    "categorical": Categorical,
+    "gaussian": Gaussian,
+    "squashed_gaussian": SquashedGaussian,
+    "deterministic": Deterministic,
+}
+"""Under the names that stored exports know them by."""

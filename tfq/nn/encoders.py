@@ -2,7 +2,9 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from tfq.core.errors import UsageError
@@ -31,17 +33,32 @@ _SMALLEST_SIDE = {"nature": 36, "small": 20, "tiny": 24, "grid": 5, "impala": 5}
 # More cells than this would make the dense layer of `auto` larger than a million or two weights.
 _MOST_CELLS = 256
 _USERS_ENCODER = "encoder"
+_wants_spare_rows = ContextVar("wants_spare_rows", default=True)
 
 
 def feature_inputs(features: Features) -> dict[str, Symbol]:
     return {name: keras.Input(feature.shape, name=name) for name, feature in features.by_input.items()}
 
 
+@contextmanager
+def without_spare_rows() -> Iterator[None]:
+    """For tracing a graph that will run in another runtime."""
+    token = _wants_spare_rows.set(False)
+    try:
+        yield
+    finally:
+        _wants_spare_rows.reset(token)
+
+
+def _needs_spare_row(x: Array) -> bool:
+    return (x.shape[0] or 1) == 1 and _wants_spare_rows.get()
+
+
 class SpareRow(keras.layers.Layer):
     """Gives a lone row a companion. With AVX2, oneDNN convolves one image 200 times slower than two."""
 
     def call(self, x: Array) -> Array:
-        if (x.shape[0] or 1) > 1:
+        if not _needs_spare_row(x):
             return x
         return tf.concat([x, x[: tf.maximum(0, 2 - tf.shape(x)[0])]], 0)
 
@@ -51,7 +68,7 @@ class SpareRow(keras.layers.Layer):
 
 class WithoutSpareRow(keras.layers.Layer):
     def call(self, x: Array, original: Array) -> Array:
-        return x if (original.shape[0] or 1) > 1 else x[: tf.shape(original)[0]]
+        return x[: tf.shape(original)[0]] if _needs_spare_row(original) else x
 
     def compute_output_shape(self, x_shape: Shape, original_shape: Shape) -> Shape:
         return x_shape

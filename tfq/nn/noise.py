@@ -1,17 +1,10 @@
 """Noise for sampling an action inside a graph: one kind for learning and one for serving."""
 
 from collections.abc import Callable
-from typing import Protocol
 
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.internals import as_argument
-
-
-class Noise(Protocol):
-    def normal(self, like: Array) -> Array: ...
-
-    def gumbel(self, like: Array) -> Array: ...
 
 
 class GraphNoise:

@@ -2,31 +2,50 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from tfq.config.settings import Settings
 from tfq.config.yaml_text import Document, dump
-from tfq.core.categories import numpy_dtype
+from tfq.core.categories import Categories, numpy_dtype
 from tfq.core.errors import RunError
 from tfq.core.files import parse_versioned
 from tfq.core.observations import STATE
 from tfq.core.spec import EnvSpec
 from tfq.core.version import VERSION
 from tfq.envs import atari
+from tfq.serving.formats import FORMATS
 
-# Only a policy that was learned from a table needs 2, so an earlier release still serves the others.
-FORMAT = 2
+if TYPE_CHECKING:
+    from tfq.config.settings import Settings
+
+# A SavedModel needs 2 only if it was learned from a table, so an earlier release still serves the others.
+FORMAT = 3
+METADATA_KEY = "tfq"
 FILE = "assets.extra/tfq.json"
 EXAMPLE_REQUEST = "assets.extra/example_request.json"
 WARMUP_REQUESTS = "assets.extra/tf_serving_warmup_requests"
 
 GREEDY, SAMPLE, INSPECT, DESCRIBE = "serving_default", "sample", "inspect", "describe"
 DESCRIBE_INPUT = "ignored"
+VALID = "valid"
 
-_OPTIONAL = ("explore", "ranges", "learned_from")
+_OPTIONAL = ("explore", "ranges", "learned_from", "file")
+
+
+@dataclass(frozen=True)
+class PortableFile:
+    """What an ONNX or LiteRT file has that a SavedModel has not."""
+
+    format: str
+    distribution: str  # a key of `KINDS`, or the name of the user's class
+    outputs: dict[str, dict[str, Any]]  # each one's `name` in the file, the `shape` of a row, and its `dtype`
+    quantized: bool = False
+
+    def holds(self, categories: Categories) -> bool:
+        """Or else it has their indices in their place."""
+        return categories.dtype not in FORMATS[self.format].indexed
 
 
 @dataclass(frozen=True)
@@ -43,9 +62,10 @@ class Description:
     explore: float = 0.0
     ranges: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     learned_from: dict[str, Any] | None = None
+    file: PortableFile | None = None
 
     @classmethod
-    def of(cls, settings: Settings, policy: Any, scores: dict[str, Any]) -> Self:
+    def of(cls, settings: "Settings", policy: Any, scores: dict[str, Any]) -> Self:
         recipe = settings.env, settings.env_kwargs, settings.wrappers, settings.atari
         return cls(policy.spec, settings.algo, *recipe, policy.state_size, policy.can_sample, scores)
 
@@ -76,17 +96,27 @@ class Description:
                 f"Stack the last {self.frame_stack} observations on a new first axis, oldest first. "
                 "At the start of an episode, repeat its first. Do not stack the mask."
             )
+        if self.file:
+            duties.append(f"Use a row's action only where {VALID} is true.")
         if self.state_size:
             duties.append(f"Send zeros as {STATE} at the start of an episode, and then the one from the last reply.")
         return duties
 
+    def _declared_inputs(self) -> dict[str, dict[str, Any]]:
+        declared = {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()}
+        for leaf in self.spec.observations.leaves:
+            if self.file and leaf.categories and not self.file.holds(leaf.categories):
+                declared[leaf.name] |= {"dtype": "int64", "categories": leaf.categories}
+        return declared
+
     def to_text(self) -> str:
         own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        own["file"] = self.file and asdict(self.file)
         content = {
-            "format": FORMAT if self.spec.is_table else 1,
+            "format": 3 if self.file else 2 if self.spec.is_table else 1,
             "tfq": VERSION,
             **{name: value for name, value in own.items() if value or name not in _OPTIONAL},
-            "inputs": {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()},
+            "inputs": self._declared_inputs(),
             # JSON has no tuples and no keys that are numbers, and an environment may depend on either.
             "env_kwargs_yaml": dump(self.env_kwargs),
             "frame_stack": self.frame_stack,
@@ -101,6 +131,7 @@ class Description:
         try:
             exact = Document(content["env_kwargs_yaml"], source)
             content["env_kwargs"] = exact.value(exact.root) if exact.root else {}
+            content["file"] = PortableFile(**content["file"]) if "file" in content else None
             names = [each.name for each in fields(cls)[1:] if each.name in content or each.name not in _OPTIONAL]
             return cls(EnvSpec.from_json(content), **{name: content[name] for name in names})
         except (KeyError, TypeError, AttributeError) as error:

@@ -9,9 +9,8 @@ import numpy as np
 
 from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError, UsageError
-from tfq.nn.backend import tf
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, Description
-from tfq.serving.protos import predict_pb2, prediction_service_pb2_grpc
+from tfq.serving.wire import parsed, predict_request, to_array
 
 _URL = re.compile(r"grpc://([^/]+:\d+)/([^/]+)(?:/versions/(\d{1,18})|/labels/([^/]+))?/?")
 # The default of 4 MiB is less than a server may answer to a request that it accepts.
@@ -26,23 +25,22 @@ class GrpcModel:
         self._url, self._timeout = url, timeout
         # The channel lets go of an idle connection before the server does, which gRPC would report on stderr.
         self._channel = grpc.insecure_channel(address, [("grpc.client_idle_timeout_ms", 10_000), _ANY_REPLY])
-        self._stub = prediction_service_pb2_grpc.PredictionServiceStub(self._channel)
+        self._call = self._channel.unary_unary("/tensorflow.serving.PredictionService/Predict")
         self._spec = {"name": name, "version": version and {"value": int(version)}, "version_label": label}
         reply = self._predict(DESCRIBE, {DESCRIBE_INPUT: np.zeros(1, np.float32)})
         # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
         self.version: int = reply.model_spec.version.value
         self._spec = {"name": name, "version": {"value": self.version}}
-        self.description = Description.parse(tf.make_ndarray(reply.outputs["description"])[0], url)
+        self.description = Description.parse(to_array(reply.outputs["description"])[0], url)
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         typed = {name: inputs[name].astype(numpy_dtype(dtype)) for name, (_, dtype) in self.description.inputs.items()}
-        return {name: tf.make_ndarray(tensor) for name, tensor in self._predict(signature, typed).outputs.items()}
+        return {name: to_array(tensor).copy() for name, tensor in self._predict(signature, typed).outputs.items()}
 
     def _predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Any:
-        tensors = {name: tf.make_tensor_proto(rows) for name, rows in inputs.items()}
-        request = predict_pb2.PredictRequest(model_spec=self._spec | {"signature_name": signature}, inputs=tensors)
+        request = predict_request(self._spec | {"signature_name": signature}, inputs)
         try:
-            return self._stub.Predict(request, timeout=self._timeout)
+            return parsed("PredictResponse", self._call(request.SerializeToString(), timeout=self._timeout))
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise RunError(f"{self._url} did not answer within {self._timeout:g} seconds.") from None

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import logging
+import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -53,7 +54,9 @@ def serve(
         from tfq.serving.server.tf_serving import become_tf_serving
 
         become_tf_serving(options, on_ready)
-    for module in ("aiohttp", "prometheus_client", "tensorflow_serving"):
+    # gRPC reads this when it is imported. It would print its own report of a port in use beside ours.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    for module in ("aiohttp", "prometheus_client", "grpc", *["tensorflow_serving"] * (models_config is not None)):
         import_extra(module, "serve", "tfq serve")
     from tfq.serving.server.embedded import run_server
 

@@ -11,10 +11,11 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfq.core.errors import RunError, UsageError
-from tfq.nn.backend import quiet_absl, session_config, tf
+from tfq.nn.backend import quiet_logger, session_config, tf
 from tfq.nn.defaults import unseeded_draws_allowed
 from tfq.nn.internals import has_started, session_call
-from tfq.serving.description import FILE, GREEDY, Description
+from tfq.serving.description import FILE, GREEDY, WARMUP_REQUESTS, Description
+from tfq.serving.wire import parsed, to_array
 
 
 class SessionModel:
@@ -28,7 +29,7 @@ class SessionModel:
             raise RunError(f"{folder} is not a tfq export: cannot read {FILE} ({error.strerror}).") from None
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config(threads, has_started()))
         try:
-            with self._session.graph.as_default(), _without_wildcards(folder) as plain, quiet_absl():
+            with self._session.graph.as_default(), _without_wildcards(folder) as plain, quiet_logger("absl"):
                 self.meta_graph = self._load(plain, meta_graph)
         except (OSError, RuntimeError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
             self.close()
@@ -73,6 +74,12 @@ class SessionModel:
             raise UsageError(_cause(error)) from None
         except tf.errors.OpError as error:
             raise RunError(f"The model failed: {_cause(error)}") from error
+
+    def warm_up(self) -> None:
+        """Runs the export's own requests, as TF Serving does."""
+        for record in tf.compat.v1.io.tf_record_iterator(str(self.folder / WARMUP_REQUESTS)):
+            request = parsed("PredictionLog", record).predict_log.request
+            self.run(request.model_spec.signature_name, {name: to_array(each) for name, each in request.inputs.items()})
 
     def close(self) -> None:
         self._callables, self._dtypes = {}, {}

@@ -1,31 +1,47 @@
 """From a SOURCE to a policy. Each kind of source imports only what it needs."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
-from tfq.core.errors import UsageError, import_extra
+from tfq.core.errors import RunError, UsageError, import_extra
+from tfq.serving.formats import FORMATS, SAVED_MODEL, format_of
 from tfq.serving.loaded import LoadedPolicy
-from tfq.serving.translating import coded
+from tfq.serving.translating import Stored, coded
 from tfq.serving.versions import versions
 
 
 def load_model(source: str | Path, timeout: float = 10.0) -> LoadedPolicy:
-    """A run folder, a SavedModel, the highest version in a base folder, or a served model."""
+    """A run folder, one version or its file, the highest version in a base folder, or a served model."""
     text = str(source)
     if text.startswith(("http://", "https://")):
         from tfq.serving.rest_client import RestModel
 
         return LoadedPolicy(coded(rest := RestModel(text, timeout)), None, rest.version)
     if text.startswith("grpc://"):
-        import_extra("tensorflow_serving", "serve", "A grpc:// source")
+        import_extra("grpc", "serve", "A grpc:// source")
         from tfq.serving.grpc_client import GrpcModel
 
         return LoadedPolicy(coded(grpc := GrpcModel(text, timeout)), None, grpc.version)
     path = Path(source)
-    folder = path if (path / "saved_model.pb").exists() else max(versions(base_of(path)).items())[1]
-    from tfq.serving.session import SessionModel
+    place = path if format_of(path) else max(versions(base_of(path)).items())[1]
+    number = (place.parent if place.is_file() else place).name
+    version = int(number) if number.isascii() and number.isdigit() else None
+    return LoadedPolicy(coded(open_model(place)), path if _is_run(path) else None, version)
 
-    version = int(folder.name) if folder.name.isascii() and folder.name.isdigit() else None
-    return LoadedPolicy(coded(SessionModel(folder)), path if _is_run(path) else None, version)
+
+def open_model(place: Path, threads: int = 1) -> Stored:
+    """One version's folder, or an ONNX or LiteRT file. 0 threads are all the cores."""
+    if (format := format_of(place)) is None:
+        raise RunError(f"{place} holds none of {', '.join(each.file for each in FORMATS.values())}.")
+    if format == SAVED_MODEL:
+        if find_spec("tensorflow") is None:
+            raise UsageError(f"{place} is a SavedModel, which needs TensorFlow. Install it, or export with --format.")
+        from tfq.serving.session import SessionModel
+
+        return SessionModel(place, threads)
+    from tfq.serving.portable import PortableModel
+
+    return PortableModel(place if place.is_file() else place / FORMATS[format].file, format, threads)
 
 
 def _is_run(path: Path) -> bool:
@@ -39,10 +55,13 @@ def base_of(path: Path) -> Path:
         return base
     if _is_run(path):
         raise UsageError(f"The run {path} has no export yet. Finish it with `tfq resume`, or use `tfq export`.")
-    if (path / "saved_model.pb").exists():
-        raise UsageError(f"{path} is one version. Give the folder of versions, {path.parent}.")
+    if format_of(path):
+        version = path.parent if path.is_file() else path
+        base = f", {version.parent}" if version.name.isdigit() else ", with this in a folder named 1"
+        raise UsageError(f"{path} is one version. Give the folder of versions{base}.")
     if seeds := sorted(path.glob("seed_*/run.json")):
         raise UsageError(f"{path} is a group. Give one of its runs, such as {seeds[0].parent}, or use `tfq compare`.")
     found = "holds no run, SavedModel or numbered version" if path.exists() else "does not exist"
+    found = "is a file, and ends in neither .onnx nor .tflite" if path.is_file() else found
     hint = " A server's address begins with http:// or grpc://." if ":" in str(path) else ""
     raise UsageError(f"{path} {found}.{hint}")

@@ -3,7 +3,8 @@
 import logging
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Protocol
+from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -22,6 +23,20 @@ class Model(Protocol):
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]: ...
 
     def close(self) -> None: ...
+
+
+class Stored(Model, Protocol):
+    """One from disk, with what a server asks of it."""
+
+    folder: Path
+
+    @property
+    def signatures(self) -> Mapping[str, Any]:
+        """The `SignatureDef` of each."""
+
+    def input_dtypes(self, signature: str) -> dict[str, np.dtype]: ...
+
+    def warm_up(self) -> None: ...
 
 
 class Coded:

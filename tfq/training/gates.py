@@ -11,7 +11,7 @@ from tfq.envs.recipe import EnvRecipe
 from tfq.evaluation.estimates.estimating import Evidence, estimate
 from tfq.evaluation.loading import name_of, opened
 from tfq.evaluation.playing import play, warn_of_cap
-from tfq.evaluation.results import with_interval
+from tfq.evaluation.results import WORSE, verdict_of, with_interval
 from tfq.evaluation.seating import rival_at
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.translating import Model
@@ -38,10 +38,28 @@ class Bar:
         log.info(f"{said}.")
 
 
-def by_playing(bar: Bar, recipe: EnvRecipe, seeds: list[int], cap: int | None, model: Model) -> None:
+def _report_quantized(ours: float, theirs: float, interval: tuple[float, float] | None) -> None:
+    assert interval
+    difference = " ".join(with_interval(ours - theirs, interval).split())
+    said = f"The quantized model's return is {ours:.6g}, and the float model's {theirs:.6g}."
+    said += f" The difference is {difference}"
+    if verdict_of(interval) == WORSE:
+        log.warning(f"{said}, so quantizing has made it worse.")
+    else:
+        log.info(f"{said}.")
+
+
+def by_playing(
+    bar: Bar, recipe: EnvRecipe, seeds: list[int], cap: int | None, model: Model, unquantized: Model | None
+) -> None:
     with closing(Player(recipe)) as player:
         result = play(LoadedPolicy(model), player, seeds, cap)
     warn_of_cap(result, "eval_max_steps")
+    if unquantized:
+        with closing(Player(recipe)) as player:
+            pair = replace(result, against=play(LoadedPolicy(unquantized), player, seeds, cap))
+        assert pair.against
+        _report_quantized(result.mean_return, pair.against.mean_return, pair.difference_ci95)
     played = f"{len(seeds)} fresh episodes of {played_on(recipe.env, recipe.kwargs)}"
     bar.require_return(
         result.mean_return, f"The exported policy's mean return over {played} is {result.mean_return:.6g}"
@@ -53,7 +71,11 @@ def by_playing(bar: Bar, recipe: EnvRecipe, seeds: list[int], cap: int | None, m
         bar.require_gain(name, result.difference, result.difference_ci95)
 
 
-def from_a_log(bar: Bar, evidence: Evidence, spaces: EnvRecipe | None, model: Model) -> None:
+def from_a_log(bar: Bar, evidence: Evidence, spaces: EnvRecipe | None, model: Model, unquantized: Model | None) -> None:
+    if unquantized:
+        pair = estimate(LoadedPolicy(model), evidence, spaces, False, LoadedPolicy(unquantized))
+        assert pair.against
+        _report_quantized(pair.estimate, pair.against["estimate"], pair.difference_ci95)
     result = estimate(LoadedPolicy(model), evidence, spaces, False, bar.beat)
     if not result.trusted:
         causes = "".join(f"\n  {each}" for each in result.warnings)

@@ -10,8 +10,8 @@ from tfq.core.actions import DiscreteActions
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.core.seeding import NumpyNoise
-from tfq.exporting.saved_model import details, served_log_prob
 from tfq.serving.description import INSPECT, SAMPLE, Description
+from tfq.serving.shown import details, served_log_prob
 from tfq.training.loop import Loop
 
 
@@ -27,12 +27,16 @@ class LiveModel:
         policy, rows = self._policy, dict(inputs)
         if signature == INSPECT:
             decision = policy.assess(rows)
-            return details(decision, self._reward_scale.value) | {STATE: decision.state}
+            return details(decision.distribution, decision.value, self._reward_scale.value) | {STATE: decision.state}
         distribution, _, state = policy.decide(rows, rows.get(STATE), np.zeros(len(next(iter(rows.values()))), bool))
         if signature != SAMPLE:
             return {"action": policy.to_env(distribution.greedy()), STATE: state}
         choice, log_prob = distribution.sample_with_log_prob(self._noise)
-        return {"action": policy.to_env(choice), "log_prob": served_log_prob(policy, log_prob), STATE: state}
+        return {
+            "action": policy.to_env(choice),
+            "log_prob": served_log_prob(policy.spec.actions, log_prob),
+            STATE: state,
+        }
 
     def close(self) -> None:
         """The loop owns the policy."""

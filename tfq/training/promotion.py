@@ -19,7 +19,7 @@ from tfq.evaluation.judging import FEWEST_PAIRED_EPISODES
 from tfq.evaluation.loading import Source
 from tfq.evaluation.playing import episode_seeds
 from tfq.evaluation.seating import require_source
-from tfq.serving.translating import Model
+from tfq.serving.formats import FORMATS, LITERT, SAVED_MODEL
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import FOR_THE_POLICY, objects_held_by, require_objects, restored
@@ -36,6 +36,8 @@ def export(
     run: Place,
     to: str | Path,
     *,
+    format: str = SAVED_MODEL,
+    quantize: bool = False,
     checkpoint: str | None = None,
     min_return: float | None = None,
     beat: Source | None = None,
@@ -54,18 +56,30 @@ def export(
     Only if it scores `min_return`, and does `beat` a rival: over `episodes` (100) fresh ones, or by an estimate from
     `data`. With `explore`, its `sample` signature takes a random legal action with that chance.
 
+    `format` is `savedmodel`, `onnx` or `litert`. With `quantize`, a LiteRT file has int8 weights, and its return is
+    reported beside the float model's.
+
     A run that is given by its path needs its unnamed objects again: `algo` and `encoder`, and for playing `env`,
     `eval_env` and `wrappers`. It may still be running, since this takes no lock.
     """
-    evidence, is_gated = Evidence.of(data, columns, outcomes, gamma), min_return is not None or beat is not None
+    require_one_of(format, "format", tuple(FORMATS))
+    if not isinstance(quantize, bool):
+        raise UsageError(f"quantize must be True or False, not {quantize!r:.80}.")
+    if quantize and format != LITERT:
+        raise UsageError("--quantize only serves --format litert. Add that, or leave it out.")
+    evidence, is_paired = Evidence.of(data, columns, outcomes, gamma), beat is not None or quantize
+    is_gated = min_return is not None or is_paired
     for key in objects:
         if key not in (*FOR_THE_POLICY, *_FOR_PLAYING):
             raise UsageError(f"tfq.export takes no {key}. Its objects are algo, encoder, env, eval_env and wrappers.")
         if key in _FOR_PLAYING and (evidence or not is_gated):
-            raise UsageError(f"{key} only serves min_return or beat, without data. Add that, or leave it out.")
+            raise UsageError(
+                f"{key} only serves min_return, beat or quantize, without data. Add that, or leave it out."
+            )
     if not is_gated and (episodes is not None or env is not None or env_kwargs or evidence):
         raise UsageError(
-            "--data, --env-kwarg, --episodes and --env only serve --min-return or --beat. Add one, or leave them out."
+            "--data, --env-kwarg, --episodes and --env only serve --min-return, --beat or --quantize. "
+            "Add one, or leave them out."
         )
     if evidence and (episodes is not None or (env_kwargs and env is None)):
         raise UsageError("With --data nothing is played, so it cannot be combined with --episodes or --env-kwarg.")
@@ -80,14 +94,14 @@ def export(
     require_evidence_for(beat, evidence)
     if beat is not None and not is_logged(beat):
         require_source(beat)
-    count = 100 if episodes is None else whole(episodes, "episodes", 1 if beat is None else FEWEST_PAIRED_EPISODES)
+    count = 100 if episodes is None else whole(episodes, "episodes", FEWEST_PAIRED_EPISODES if is_paired else 1)
     folder = RunFolder(path_of(run, "run"))
     folder.status()
     settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
 
     bar, kwargs = Bar(min_return, beat), env_kwargs or {}
-    gate: Callable[[Model], None] | None = None
+    gate: Callable[..., None] | None = None
     if evidence:
         gate = partial(from_a_log, bar, evidence, None if env is None else EnvRecipe(env, kwargs))
     elif is_gated:
@@ -102,7 +116,7 @@ def export(
         raise UsageError(f"{folder.path} has not been evaluated, so it has no best policy. Use --checkpoint last.")
     # The environment may change the working folder while it is played.
     base = Path(to).absolute() if gate else Path(to)
-    return Path(to) / export_state(settings, state, base, checkpoint, gate, float(explore or 0)).name
+    return Path(to) / export_state(settings, state, base, checkpoint, gate, float(explore or 0), format, quantize).name
 
 
 def _played(settings: Settings, env: EnvSource | None, kwargs: Mapping[str, Any]) -> EnvRecipe:

@@ -1,4 +1,4 @@
-"""From a checkpoint to a published SavedModel."""
+"""From a checkpoint to a published export."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tfq.config.settings import Settings
 from tfq.core.spec import EnvSpec
 from tfq.serving.description import Description
+from tfq.serving.formats import SAVED_MODEL
 from tfq.storage.objects import FOR_THE_POLICY, require_objects
 
 if TYPE_CHECKING:
@@ -36,6 +37,8 @@ def export_state(
     checkpoint: str | None = None,
     gate: Any = None,
     explore: float = 0.0,
+    format: str = SAVED_MODEL,
+    quantize: bool = False,
 ) -> Path:
     from tfq.exporting.publishing import export
 
@@ -58,4 +61,4 @@ def export_state(
         ranges=ranges,
         learned_from=kept.get("learned_from"),
     )
-    return export(policy, snapshot["reward_scale"], description, state["observations"], base, gate)
+    return export(policy, snapshot["reward_scale"], description, state["observations"], base, gate, format, quantize)

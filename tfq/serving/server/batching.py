@@ -12,13 +12,13 @@ from tfq.serving.server.decisions import Decisions, Origin
 from tfq.serving.server.limits import LARGE_BYTES, MAX_WAITING
 from tfq.serving.server.refusals import Overloaded
 from tfq.serving.server.tensors import Tensors, count_rows, size_of
-from tfq.serving.session import SessionModel
+from tfq.serving.translating import Stored
 
 _LARGEST_MERGED = 64
 
 
 class _Job(NamedTuple):
-    model: SessionModel
+    model: Stored
     signature: str
     inputs: Tensors
     rows: int
@@ -35,7 +35,7 @@ class Batcher:
         self._waiting_alone = 0
         self._thread_for_large = ThreadPoolExecutor(1, "model-large")
 
-    async def run(self, model: SessionModel, signature: str, inputs: Tensors, origin: Origin) -> Tensors:
+    async def run(self, model: Stored, signature: str, inputs: Tensors, origin: Origin) -> Tensors:
         rows = count_rows(inputs)
         is_large = rows > _LARGEST_MERGED or size_of(inputs) > LARGE_BYTES
         if (self._waiting_alone if is_large else len(self._waiting)) >= MAX_WAITING:

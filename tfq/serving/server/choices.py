@@ -1,10 +1,19 @@
 """What to serve and where."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfq.core.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Among the versions on disk: the highest `most`, of those in `only` if that is given."""
+
+    most: float = 1
+    only: frozenset[int] | None = None
+    labels: dict[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

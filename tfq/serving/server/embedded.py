@@ -3,14 +3,10 @@
 import asyncio
 import gc
 import logging
-import os
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, closing, contextmanager, nullcontext
 from dataclasses import replace
-
-# gRPC reads this when it is imported. It would print its own report of a port in use beside ours.
-os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 
 from aiohttp import web
 
@@ -25,7 +21,6 @@ from tfq.serving.server.connections import Listener, connections_per_port, liste
 from tfq.serving.server.decisions import Decisions
 from tfq.serving.server.greeting import greeting
 from tfq.serving.server.grpc_port import GrpcPort
-from tfq.serving.server.grpc_services import SCHEMA
 from tfq.serving.server.limits import GRACE_SECONDS
 from tfq.serving.server.metrics import Metrics
 from tfq.serving.server.repository import Repository, Target
@@ -49,7 +44,7 @@ async def _serve(
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(_caught_signals())
         connections = connections_per_port()
-        workers, metrics = await stack.enter_async_context(Workers(SCHEMA)), Metrics(repository, decisions)
+        workers, metrics = await stack.enter_async_context(Workers()), Metrics(repository, decisions)
         parts = Parts(repository, workers, Batcher(decisions), Budget(), Calls(metrics), metrics, decisions)
         if decisions.writer:
             stack.callback(asyncio.create_task(_each_second(decisions.writer.sync)).cancel)

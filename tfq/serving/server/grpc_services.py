@@ -3,7 +3,6 @@
 from typing import Any
 
 from tfq.serving.description import GREEDY
-from tfq.serving.protos import get_model_metadata_pb2, get_model_status_pb2, predict_pb2
 from tfq.serving.server import proto_tensors
 from tfq.serving.server.budget import Hold
 from tfq.serving.server.calls import GRPC, ID_HEADER, Call
@@ -11,8 +10,8 @@ from tfq.serving.server.common import Parts
 from tfq.serving.server.refusals import UnknownSignature
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of
+from tfq.serving.wire import message
 
-SCHEMA = proto_tensors.schema_of(predict_pb2, get_model_metadata_pb2, get_model_status_pb2)
 METHODS = {
     "tensorflow.serving.PredictionService": ("Predict", "GetModelMetadata"),
     "tensorflow.serving.ModelService": ("GetModelStatus",),
@@ -33,7 +32,7 @@ async def answer(parts: Parts, method: str, raw: bytes, hold: Hold, context: Any
         return parts.repository.status(target).SerializeToString()
     number, signatures = parts.repository.signatures(target)
     spec = {"name": head.name, "version": {"value": number}}
-    response = get_model_metadata_pb2.GetModelMetadataResponse(model_spec=spec)
+    response = message("GetModelMetadataResponse", model_spec=spec)
     response.metadata["signature_def"].Pack(signatures)
     return response.SerializeToString()
 

@@ -1,29 +1,15 @@
-"""TF Serving's gRPC requests and the predict reply, from and to bytes.
-
-The official classes import TensorFlow, which a worker process does without. So `define` builds them again there.
-"""
+"""TF Serving's gRPC requests and the predict reply, from and to bytes."""
 
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from google.protobuf import descriptor_pb2, message_factory
 from google.protobuf.message import DecodeError
 
 from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_PADDED_BYTES
 from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name
-
-_TYPES = {
-    np.dtype(np.float32): ("DT_FLOAT", "float_val"),
-    np.dtype(np.float64): ("DT_DOUBLE", "double_val"),
-    np.dtype(np.int64): ("DT_INT64", "int64_val"),
-    np.dtype(np.int32): ("DT_INT32", "int_val"),
-    np.dtype(np.uint8): ("DT_UINT8", "int_val"),
-    np.dtype(bool): ("DT_BOOL", "bool_val"),
-    np.dtype(object): ("DT_STRING", "string_val"),
-}
-_messages: dict[str, Any] = {}
+from tfq.serving.wire import dtype_of, fill, message, parsed, to_array
 
 
 class Head(NamedTuple):
@@ -36,21 +22,9 @@ class Head(NamedTuple):
     values: int
 
 
-def schema_of(*modules: Any) -> list[bytes]:
-    """The .proto files of generated modules, and all that they import."""
-    files = [module.DESCRIPTOR for module in modules]
-    for file in files:
-        files.extend(each for each in file.dependencies if each not in files)
-    return [file.serialized_pb for file in files]
-
-
-def define(schema: list[bytes]) -> None:
-    _messages.update(message_factory.GetMessages(list(map(descriptor_pb2.FileDescriptorProto.FromString, schema))))
-
-
 def _parse(raw: bytes, method: str) -> Any:
     try:
-        return _messages[f"tensorflow.serving.{method}Request"].FromString(raw)
+        return parsed(f"{method}Request", raw)
     except DecodeError:
         raise UsageError(f"The message is not a {method}Request.") from None
 
@@ -84,11 +58,11 @@ def decode(raw: bytes, dtypes: Dtypes, outputs: list[str]) -> tuple[Tensors, lis
     # A tensor with few values is padded to its shape, so a tiny message could ask for any amount of memory.
     if sum(_checked_size(*each) for each in tensors) > MAX_PADDED_BYTES:
         raise UsageError(f"The inputs would take over {MAX_PADDED_BYTES} bytes.")
-    return {name: _array(tensor, name, dtype) for tensor, name, dtype in tensors}, wanted or outputs
+    return {name: _array(tensor, name) for tensor, name, _ in tensors}, wanted or outputs
 
 
 def _checked_size(tensor: Any, name: str, dtype: np.dtype) -> int:
-    if tensor.dtype != tensor.DESCRIPTOR.fields_by_name["dtype"].enum_type.values_by_name[_TYPES[dtype][0]].number:
+    if (given := dtype_of(tensor)) is None or given != dtype:
         raise UsageError(f"{name} must have the type {type_name(dtype)}.")
     shape = _shape(tensor)
     padding = max(math.prod(shape) - len(tensor.string_val), 0)
@@ -99,27 +73,15 @@ def _checked_size(tensor: Any, name: str, dtype: np.dtype) -> int:
     return size
 
 
-def _array(tensor: Any, name: str, dtype: np.dtype) -> np.ndarray:
-    """As `tf.make_ndarray`: the last value is repeated to fill the shape, and no value at all means zeros."""
-    shape, values = _shape(tensor), getattr(tensor, _TYPES[dtype][1])
+def _array(tensor: Any, name: str) -> np.ndarray:
     try:
-        if content := tensor.tensor_content:
-            return np.frombuffer(content, dtype).reshape(shape)
-        array = np.empty(math.prod(shape), dtype)
-        array.fill(values[-1] if values else b"" if dtype.kind == "O" else 0)
-        array[: len(values)] = np.fromiter(values, dtype, len(values))
-        return array.reshape(shape)
+        return to_array(tensor)
     except (ValueError, OverflowError):
         raise UsageError(f"The values of {name} do not match its shape and type.") from None
 
 
 def encode(outputs: Tensors, spec: dict[str, Any]) -> bytes:
-    """TF Serving answers in the typed fields and not in `tensor_content`, and clients rely on that."""
-    response = _messages["tensorflow.serving.PredictResponse"](model_spec=spec)
+    response = message("PredictResponse", model_spec=spec)
     for name, array in outputs.items():
-        tensor = response.outputs[name]
-        tensor.dtype, field = _TYPES[array.dtype]
-        for size in array.shape:
-            tensor.tensor_shape.dim.add(size=size)
-        getattr(tensor, field).extend(array.ravel().tolist())
+        fill(response.outputs[name], array)
     return response.SerializeToString()

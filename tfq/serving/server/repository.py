@@ -6,14 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfq.core.errors import RunError, TfqError, UsageError
-from tfq.nn.backend import tf
-from tfq.serving.description import WARMUP_REQUESTS
-from tfq.serving.protos import get_model_metadata_pb2, get_model_status_pb2, model_server_config_pb2, prediction_log_pb2
-from tfq.serving.server.choices import ServerOptions
-from tfq.serving.server.models_config import model_named, read_models_config
+from tfq.serving.server.choices import Choice, ServerOptions
 from tfq.serving.server.refusals import NotFound
-from tfq.serving.session import SessionModel
+from tfq.serving.sources import open_model
+from tfq.serving.translating import Stored
 from tfq.serving.versions import versions
+from tfq.serving.wire import message
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +25,7 @@ class Target(NamedTuple):
 
 
 class _Served(NamedTuple):
-    models: dict[int, SessionModel]
+    models: dict[int, Stored]
     labels: dict[str, int]
 
 
@@ -53,23 +51,17 @@ class Repository:
 
     def _refresh(self) -> None:
         config, on_disk, before = self._read_config(), versions(self._options.base), self.served.models
-        policy = config.model_version_policy
-        limit = (
-            len(on_disk)
-            if policy.WhichOneof("policy_choice") in ("all", "specific")
-            else policy.latest.num_versions or 1
-        )
-        models: dict[int, SessionModel] = {}
+        models: dict[int, Stored] = {}
         for number in reversed(on_disk):
-            is_wanted = len(models) < limit and (not policy.HasField("specific") or number in policy.specific.versions)
+            is_wanted = len(models) < config.most and (config.only is None or number in config.only)
             if is_wanted and (model := before.get(number) or self._load(number, on_disk[number])):
                 models[number] = model
         if not models:
             raise RunError(f"{self._options.base} has no version that can be served.")
-        for label, number in config.version_labels.items():
+        for label, number in config.labels.items():
             if number not in models:
                 raise RunError(f"The label {label} points to version {number}, which is not available.")
-        pointed, self.served = self.served.labels, _Served(models, dict(config.version_labels))
+        pointed, self.served = self.served.labels, _Served(models, dict(config.labels))
         self._ended = dict.fromkeys(before, "") | self._ended
         self._ended = {number: cause for number, cause in self._ended.items() if number not in models}
         if models.keys() != before.keys():
@@ -81,20 +73,21 @@ class Repository:
                 earlier = f", and no longer to {pointed[label]}" if label in pointed else ""
                 log.info(f"The label {label} points to {'no version' if now is None else f'version {now}'}{earlier}.")
 
-    def _read_config(self) -> Any:
-        path = self._options.models_config
-        if path is None:
-            return model_server_config_pb2.ModelConfig()
-        return model_named(self._options.name, read_models_config(path), path)
+    def _read_config(self) -> Choice:
+        if (path := self._options.models_config) is None:
+            return Choice()
+        from tfq.serving.server.models_config import choice_in
 
-    def _load(self, number: int, folder: Path) -> SessionModel | None:
+        return choice_in(path, self._options.name)
+
+    def _load(self, number: int, folder: Path) -> Stored | None:
         # A failed version is tried again only once its files change, as they do while it is being copied.
         files = sorted((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in folder.rglob("*"))
         if self._failed_with.get(number) == files:
             return None
         try:
-            model = SessionModel(folder, threads=0)
-            _warm_up(model)
+            model = open_model(folder, threads=0)
+            model.warm_up()
         # Whatever is wrong with a new version, the old one has to go on.
         except Exception as error:
             self._failed_with[number] = files
@@ -103,7 +96,7 @@ class Repository:
             return None
         return model
 
-    def find(self, target: Target) -> tuple[int, SessionModel]:
+    def find(self, target: Target) -> tuple[int, Stored]:
         models, labels = self.served
         # TF Serving looks the label up before the model.
         if target.label is not None and (target.name != self._options.name or target.label not in labels):
@@ -128,7 +121,7 @@ class Repository:
         self._require_name(target)
         causes: dict[int, str | None] = {**self._ended, **dict.fromkeys(self.served.models)}
         numbers: Iterable[int] = sorted(causes, reverse=True) if target.version is None else [target.version]
-        response = get_model_status_pb2.GetModelStatusResponse()
+        response = message("GetModelStatusResponse")
         for number in numbers:
             if number not in causes:
                 raise NotFound(f"Could not find version {number} of model {target.name}")
@@ -140,16 +133,7 @@ class Repository:
 
     def signatures(self, target: Target) -> tuple[int, Any]:
         number, model = self.find(target)
-        signatures = get_model_metadata_pb2.SignatureDefMap()
+        signatures = message("SignatureDefMap")
         for name, signature in model.signatures.items():
-            signatures.signature_def[name].CopyFrom(signature)
+            signatures.signature_def[name].MergeFromString(signature.SerializeToString())
         return number, signatures
-
-
-def _warm_up(model: SessionModel) -> None:
-    """Runs the export's own requests, as TF Serving does. A failure here fails the load."""
-    for record in tf.compat.v1.io.tf_record_iterator(str(model.folder / WARMUP_REQUESTS)):
-        request = prediction_log_pb2.PredictionLog.FromString(record).predict_log.request
-        model.run(
-            request.model_spec.signature_name, {name: tf.make_ndarray(each) for name, each in request.inputs.items()}
-        )

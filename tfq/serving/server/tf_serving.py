@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tfq.core.errors import UsageError, import_extra
+from tfq.serving.formats import FORMATS, SAVED_MODEL, format_of
 from tfq.serving.server.choices import ServerOptions
 from tfq.serving.server.greeting import greeting
 from tfq.serving.versions import versions
@@ -20,6 +21,11 @@ def become_tf_serving(options: ServerOptions, show: Callable[[str], None]) -> No
     program = shutil.which("tensorflow_model_server")
     if program is None:
         raise UsageError("tensorflow_model_server is not on the PATH. Install it, or leave out --tf-serving.")
+    for version in versions(options.base).values():
+        if (format := format_of(version)) and format != SAVED_MODEL:
+            raise UsageError(
+                f"TF Serving cannot run {version}, which is {FORMATS[format].title}. Leave out --tf-serving."
+            )
     if not (options.rest_port and options.grpc_port):
         raise UsageError("tensorflow_model_server takes port 0 to mean off. Give both ports a number.")
     if options.models_config:

@@ -13,7 +13,7 @@ from collections.abc import Callable
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from typing import Any, Self, TypeVar
 
-from tfq.serving.server import proto_tensors
+from tfq.serving.server import proto_tensors  # noqa: F401  (a worker imports it before its first message)
 from tfq.serving.server.limits import LARGE_BYTES, MAX_WAITING, SMALL_BYTES
 from tfq.serving.server.refusals import Overloaded
 
@@ -23,9 +23,8 @@ T = TypeVar("T")
 class Workers:
     """One for large messages and one for those of middle size, so that an image does not queue behind megabytes."""
 
-    def __init__(self, schema: list[bytes]) -> None:
-        proto_tensors.define(schema)
-        self._middle, self._large = _Worker(schema), _Worker(schema)
+    def __init__(self) -> None:
+        self._middle, self._large = _Worker(), _Worker()
 
     async def __aenter__(self) -> Self:
         await asyncio.gather(self._middle.run(os.getpid), self._large.run(os.getpid))
@@ -42,12 +41,11 @@ class Workers:
 
 
 class _Worker:
-    def __init__(self, schema: list[bytes]) -> None:
-        self._schema, self._waiting = schema, 0
-        self._pool = self._new_pool()
+    def __init__(self) -> None:
+        self._pool, self._waiting = self._new_pool(), 0
 
     def _new_pool(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare, (self._schema,))
+        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare)
 
     async def run(self, function: Callable[..., T], *arguments: Any) -> T:
         if self._waiting >= MAX_WAITING:
@@ -69,12 +67,11 @@ class _Worker:
         self._pool.shutdown(cancel_futures=True)
 
 
-def _prepare(schema: list[bytes]) -> None:
+def _prepare() -> None:
     # A terminal or a service manager signals the whole group, and the server needs its workers to finish.
     for number in stop_signals():
         signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_exit_with_server, daemon=True).start()
-    proto_tensors.define(schema)
     # At its default, the collector scans a body's million lists again and again while they are made.
     gc.set_threshold(1_000_000)
 

@@ -1,4 +1,4 @@
-"""TF Serving's official messages and stubs."""
+"""TF Serving's official messages and stubs, which tfq's own have to match."""
 
 # They import TensorFlow, which has to start quietly first.
 import tfq.nn.backend  # noqa: F401

@@ -1,0 +1,60 @@
+"""A small run of every kind of policy, observation and action. Whatever joins this table is tested in every format."""
+
+import numpy as np
+import pandas as pd
+from gymnasium import spaces
+from helpers import small
+from toys import Masked, Meters, Spaces, Spot, box
+
+import tfq
+
+EVERY_LEAF = spaces.Dict(
+    {
+        "action": box(0, 9, (2,), np.int32),
+        "valid": box(0, 1, (2,), bool),
+        "pair": spaces.Tuple([spaces.MultiDiscrete([[2, 3]], start=[[1, -1]]), box(0, 1, (), np.float64)]),
+        "ram": box(0, 255, (3,), np.uint8),
+    }
+)
+COLUMNS = {
+    "observation": {"Balance": "number"} | dict.fromkeys(["Plan", "Region", "Rate", "New"], "category"),
+    "reward": "Margin",
+}
+
+
+def table(rows=120):
+    random = np.random.default_rng(0)
+    choices = {"Plan": ["basic", "größer"], "Region": [10, 20, 50], "Rate": [0.1, 0.25], "New": [True, False]}
+    choices |= {"Offer": ["none", "month", "year"], "Price": [5, 9, 20]}
+    columns = {name: random.choice(each, rows) for name, each in choices.items()}
+    return pd.DataFrame(columns | {"Balance": random.normal(300, 50, rows), "Margin": random.random(rows)})
+
+
+def every_leaf(actions):
+    return Spaces(EVERY_LEAF, actions)
+
+
+# The algorithm, the environment or the table's action, and settings.
+KINDS = {
+    "masked": ("dqn", Masked("info"), {"dueling": True}),
+    "rainbow": ("dqn", Meters(), {"distributional": "categorical", "noisy": True, "normalize": True}),
+    "pixels": ("dqn", Spot(), {"frame_stack": 2}),
+    "impala": ("a2c", Spot((3, 12, 12), True, True), {"encoder": "impala"}),
+    "lstm": ("ppo", Masked(), {"recurrent": "lstm", "recurrent_size": 4}),
+    "gru": ("a2c", every_leaf(spaces.MultiDiscrete([2, 3], start=[5, -1])), {"recurrent": "gru", "recurrent_size": 4}),
+    "bits": ("ppo", every_leaf(spaces.MultiBinary([2, 2])), {"frame_stack": 2, "layer_norm": True}),
+    "unbounded": ("ppo", Spaces(None, box(0, np.inf, (2, 2), np.float64)), {"encoder": "toys:encoder"}),
+    "whole": ("td3", every_leaf(box(0, 9, (2,), np.int32)), {"activation": "elu"}),
+    "scalar": ("sac", Spaces(spaces.Discrete(5), box(0, 500, ())), {}),
+    "text": ("iql", {"Offer": "category"}, {}),
+    "numbered": ("cql", {"Price": "category"}, {}),
+    "priced": ("bc", {"Price": [5, 20]}, {}),
+}
+
+
+def trained(kind, out):
+    algo, env, settings = KINDS[kind]
+    if isinstance(env, dict):
+        settings = small(algo, steps=8, **settings)
+        return tfq.train(algo, data=table(), columns=COLUMNS | {"action": env}, out=out, **settings)
+    return tfq.train(algo, env, out=out, **small(algo, **settings))

@@ -1,0 +1,75 @@
+"""Writing and verifying an ONNX or LiteRT file."""
+
+import logging
+import re
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+
+from tfq.core.errors import RunError, UsageError
+from tfq.core.files import writing
+from tfq.core.observations import Observation
+from tfq.exporting.agreement import agreement
+from tfq.exporting.portable_graph import PortableGraph, portable_graph
+from tfq.exporting.probes import PROBES
+from tfq.exporting.servable import marked_layer
+from tfq.exporting.verification import verifying
+from tfq.nn.defaults import default_settings
+from tfq.nn.policy import Policy
+from tfq.serving.description import Description
+from tfq.serving.formats import FORMATS, LITERT
+from tfq.serving.portable import PortableModel, runtime_of
+
+log = logging.getLogger(__name__)
+
+
+@default_settings()
+def staged_file(
+    policy: Policy,
+    reward_scale: float,
+    description: Description,
+    real: Observation,
+    staged: Path,
+    format: str,
+    quantize: bool,
+) -> tuple[PortableModel, PortableModel | None]:
+    """The model in `staged`, and if that is quantized, the float one."""
+    runtime_of(format, f"--format {format}")
+    if format == LITERT and description.spec.actions.served_dtype == "float64" and not description.spec.is_table:
+        raise UsageError("LiteRT computes in float32, which cannot resolve these actions' bounds. Use --format onnx.")
+    graph, path = portable_graph(policy, reward_scale, description, format), staged / FORMATS[format].file
+    if description.can_sample and not graph.description.can_sample:
+        log.warning(f"This export only plays greedily: sampling from {policy.kind.__name__} needs a SavedModel.")
+    exact = _written(graph, policy, path, format)
+    with verifying():
+        agreement(exact, policy, reward_scale, real)
+    if not quantize:
+        return exact, None
+    assert graph.description.file
+    before, told = path.stat().st_size, replace(graph.description, file=replace(graph.description.file, quantized=True))
+    small = _written(graph._replace(description=told), policy, path, format)
+    with verifying():
+        share = agreement(small, policy, reward_scale, real)
+    log.info(
+        f"The quantized file takes {path.stat().st_size / 1e3:,.1f} kB, and the float one {before / 1e3:,.1f} kB. "
+        f"Their actions are the same on {share:.1%} of {PROBES:,} observations."
+    )
+    return small, exact
+
+
+def _written(graph: PortableGraph, policy: Policy, path: Path, format: str) -> PortableModel:
+    convert = import_module(f"tfq.exporting.to_{format}").convert
+    try:
+        content = convert(graph)
+        # An operation may exist in the format, and lack a kernel for its type in the runtime.
+        runtime_of(format, "")(content, 1)
+    # A converter may raise anything.
+    except Exception as error:
+        culprit = marked_layer(policy.network, str(error)) or "The policy"
+        cause = " ".join(re.sub(r" \(at \S+\)", "", str(error)).split())[:600]
+        raise RunError(
+            f"{culprit} cannot be converted to {FORMATS[format].title}, so nothing was published. {cause}"
+        ) from error
+    with writing(path):
+        path.write_bytes(content)
+    return PortableModel(path, format)

@@ -1,0 +1,94 @@
+"""The policy's greedy step as a graph that converters take: constant weights, no draws, and a flag for the guards."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfq.core.categories import Categories
+from tfq.core.observations import STATE
+from tfq.exporting.servable import layers_marked
+from tfq.nn.arrays import Array
+from tfq.nn.backend import tf
+from tfq.nn.distributions import KINDS
+from tfq.nn.encoders import without_spare_rows
+from tfq.nn.network import Arrays
+from tfq.nn.policy import Policy
+from tfq.serving.checks import checks_of, finite
+from tfq.serving.description import VALID, Description, PortableFile
+
+
+class PortableGraph(NamedTuple):
+    """`function` takes and gives tensors in the order of the description. Text is an index on both sides."""
+
+    function: Any
+    description: Description
+
+    @property
+    def output_names(self) -> list[str]:
+        assert self.description.file
+        return [each["name"] for each in self.description.file.outputs.values()]
+
+
+def portable_graph(policy: Policy, reward_scale: float, description: Description, format: str) -> PortableGraph:
+    kind = next((name for name, each in KINDS.items() if each is policy.kind), None)
+    file = PortableFile(format, kind or f"{policy.kind.__module__}:{policy.kind.__name__}", {})
+    observed = {leaf.name: leaf.categories for leaf in description.spec.observations.leaves}
+    standing = {name: each for name, each in observed.items() if _stands(each, file)}
+    chosen, network = description.spec.actions.categories, policy.network
+    weights = network.split(network.weights.numpy())
+
+    def step(*tensors: Array) -> list[Array]:
+        inputs = dict(zip(description.inputs, tensors, strict=True))
+        inputs |= {name: _index(inputs[name], categories) for name, categories in standing.items()}
+        state, head = inputs.get(STATE), {}
+
+        def forward(features: Arrays) -> Arrays:
+            head.update(network.run(list(map(tf.constant, weights)), features))
+            return head
+
+        decision = policy.step(inputs, state, tf.zeros((1, 1), tf.bool), network=forward)
+        action = policy.to_env(decision.distribution.greedy())
+        outputs = {
+            name: head[name] * reward_scale if name == "q_values" else head[name] for name in policy.kind.outputs
+        }
+        outputs |= {} if state is None else {STATE: decision.state}
+        flags = [*(check.is_sound for check in checks_of(inputs, description)), *map(finite, outputs.values())]
+        action = tf.gather(chosen.array, action) if _stands(chosen, file) else action
+        outputs = {"action": action, VALID: tf.reduce_all(tf.concat(flags, 1), 1), **outputs}
+        for name, rows in outputs.items():
+            # In ONNX, an input and an output cannot have the same name.
+            free = name
+            while free in description.inputs:
+                free += "_out"
+            file.outputs[name] = {"name": free, "shape": rows.shape[1:].as_list(), "dtype": rows.dtype.name}
+        return list(outputs.values())
+
+    specs = [
+        tf.TensorSpec((None, *shape), "int64" if observed.get(name) and name not in standing else dtype)
+        for name, (shape, dtype) in description.inputs.items()
+    ]
+    # LiteRT's converter folds a product with nothing but zeros into a constant that has no rows.
+    statistics = {
+        name: (mean, np.maximum(inverse_deviation, np.finfo(np.float32).tiny), *origin)
+        for name, (mean, inverse_deviation, *origin) in policy.normalizer.statistics.items()
+    }
+    with layers_marked(network), without_spare_rows(), policy.body.tracing_with(statistics):
+        function = tf.function(step, autograph=False, input_signature=specs)
+        function.get_concrete_function()
+    if chosen:
+        file.outputs["action"] |= {"dtype": chosen.dtype} if file.holds(chosen) else {"categories": chosen}
+    can_sample = bool(description.explore) or (description.can_sample and kind is not None)
+    return PortableGraph(function, replace(description, file=file, can_sample=can_sample))
+
+
+def _stands(categories: Categories, file: PortableFile) -> bool:
+    return bool(categories) and file.holds(categories) and categories.dtype != "string"
+
+
+def _index(given: Array, categories: Categories) -> Array:
+    """-1 for a stranger, which lies outside the leaf's space."""
+    dtype = "float64" if categories.dtype == "float64" else "int64"
+    matches = tf.cast(given, dtype)[..., None] == categories.array.astype(dtype)
+    places = tf.cast(matches, tf.int32) * np.arange(1, len(categories) + 1, dtype=np.int32)
+    return tf.cast(tf.reduce_max(places, -1) - 1, tf.int64)

@@ -1,0 +1,61 @@
+"""From a portable graph to a LiteRT file, of built-in operations only."""
+
+import io
+import re
+import warnings
+from contextlib import redirect_stdout
+
+import flatbuffers
+import numpy as np
+
+from tfq.core.errors import import_extra
+from tfq.core.quiet import native_stderr_held_back
+from tfq.exporting.portable_graph import PortableGraph
+from tfq.nn.backend import quiet_logger, tf
+from tfq.serving.description import GREEDY, METADATA_KEY
+
+schema = import_extra("ai_edge_litert.schema_py_generated", "litert", "--format litert")
+
+
+def convert(graph: PortableGraph) -> bytes:
+    assert graph.description.file
+    with (
+        quiet_logger("absl"),
+        native_stderr_held_back(False),
+        redirect_stdout(io.StringIO()),
+        warnings.catch_warnings(),
+    ):
+        warnings.simplefilter("ignore")
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([graph.function.get_concrete_function()])
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS]
+        # Weights become int8. Inputs and outputs keep their types.
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] * graph.description.file.quantized
+        try:
+            return _described(converter.convert(), graph)
+        # The converter's error has no public class.
+        except Exception as error:
+            if found := re.search(r"^(.*?)error: 'tf\.(\w+)' op is neither a custom op(.*)", str(error), re.S | re.M):
+                place = re.findall(r"tfq_layer_\d+", found[1])
+                at = f" (at {place[-1]})" if place else ""
+                raise NotImplementedError(f"LiteRT has no built-in operation for {found[2]}{at}.") from None
+            raise
+
+
+def _described(content: bytes, graph: PortableGraph) -> bytes:
+    """With the names of the description on its tensors and in a signature, and the description in its metadata."""
+    model = schema.ModelT.InitFromPackedBuf(content)
+    main, signature = model.subgraphs[0], schema.SignatureDefT()
+
+    def named(indices: np.ndarray, names: list[str]) -> list[object]:
+        for index, name in zip(indices, names, strict=True):
+            main.tensors[index].name = name
+        return [schema.TensorMapT(name, int(index)) for index, name in zip(indices, names, strict=True)]
+
+    signature.inputs = named(main.inputs, list(graph.description.inputs))
+    signature.outputs, signature.signatureKey = named(main.outputs, graph.output_names), GREEDY
+    model.signatureDefs = [signature]
+    model.metadata = [*(model.metadata or ()), schema.MetadataT(METADATA_KEY, len(model.buffers))]
+    model.buffers.append(schema.BufferT(np.frombuffer(graph.description.to_text().encode(), np.uint8)))
+    builder = flatbuffers.Builder(len(content))
+    builder.Finish(model.Pack(builder), b"TFL3")
+    return bytes(builder.Output())

@@ -1,0 +1,162 @@
+"""An ONNX or LiteRT file behind the signatures of a SavedModel. Nothing here imports TensorFlow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfq.core.categories import Categories, numpy_dtype
+from tfq.core.chances import explored_choice, exploring_chance
+from tfq.core.errors import RunError, TfqError, UsageError, import_extra
+from tfq.core.observations import MASK, STATE
+from tfq.core.seeding import NumpyNoise
+from tfq.nn.distributions import KINDS
+from tfq.serving.checks import OVERFLOW, require_sound, shape_rule
+from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
+from tfq.serving.formats import FORMATS, ONNX
+from tfq.serving.shown import details, served_log_prob
+
+Arrays = dict[str, np.ndarray]
+
+
+class Runtime(Protocol):
+    metadata: str | None
+
+    def run(self, inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> list[np.ndarray]: ...
+
+
+def runtime_of(format: str, purpose: str) -> Any:
+    import_extra("onnxruntime" if format == ONNX else "ai_edge_litert", format, purpose)
+    if format == ONNX:
+        from tfq.serving.onnx_runtime import OnnxRuntime
+
+        return OnnxRuntime
+    from tfq.serving.litert_runtime import LiteRtRuntime
+
+    return LiteRtRuntime
+
+
+class PortableModel:
+    """The file draws no random numbers, so `sample` draws here, from the head's outputs."""
+
+    def __init__(self, file: Path, format: str, threads: int = 1) -> None:
+        self.folder, self._title = file.parent, FORMATS[format].title
+        start = runtime_of(format, f"Playing {file}")
+        try:
+            self._runtime: Runtime | None = start(file.read_bytes(), threads)
+        # The runtimes' errors share no base.
+        except Exception as error:
+            raise RunError(f"{file} does not load as {self._title}: {_cause(error)}") from error
+        if not self._runtime.metadata:
+            raise RunError(f"{file} is not a tfq export: its metadata holds no description.")
+        self.description = told = Description.parse(self._runtime.metadata, str(file))
+        if told.file is None:
+            raise RunError(f"The description of {file} is damaged: it names no outputs.")
+        self._file, self._random, self._shapes = told.file, np.random.default_rng(), told.inputs
+        self._dtypes = {name: numpy_dtype(dtype) for name, (_, dtype) in sorted(told.inputs.items())}
+        self._categories = {leaf.name: leaf.categories for leaf in told.spec.observations.leaves if leaf.categories}
+        self._state = [STATE] if told.state_size else []
+        self._head = [name for name in told.file.outputs if name not in ("action", VALID, STATE)]
+        self._names = {GREEDY, INSPECT, DESCRIBE, *[SAMPLE] * told.can_sample}
+
+    def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
+        if self._runtime is None:
+            raise UsageError("This policy has been closed. Load it again.")
+        if signature not in self._names:
+            raise UsageError(f'Serving signature name: "{signature}" not found in signature def')
+        return {DESCRIBE_INPUT: np.dtype("float32")} if signature == DESCRIBE else self._dtypes
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        self.input_dtypes(signature)
+        if signature == DESCRIBE:
+            # A server takes categories as they stand, whatever the file does.
+            text = replace(self.description, file=None).to_text().encode()
+            return {"description": np.array([text] * len(inputs[DESCRIBE_INPUT]), object)}
+        rows = self._indexed(inputs)
+        outputs = self.raw(rows, ["action", VALID, *self._state, *(self._head if signature != GREEDY else ())])
+        if not outputs.pop(VALID).all():
+            require_sound(rows, self.description)
+            raise UsageError(OVERFLOW)
+        if signature != GREEDY:
+            answer = self._sampled if signature == SAMPLE else self._inspected
+            outputs = answer(outputs, rows.get(MASK)) | {name: outputs[name] for name in self._state}
+        if "action" in outputs and (categories := self.description.spec.actions.categories):
+            outputs["action"] = _as_served(categories)[outputs["action"]]
+        return outputs
+
+    def raw(self, rows: Arrays, outputs: Sequence[str]) -> Arrays:
+        """The file's own outputs. Categories are indices on both sides."""
+        assert self._runtime
+        standing = {name: each.array[rows[name]] for name, each in self._categories.items() if self._file.holds(each)}
+        try:
+            results = self._runtime.run(rows | standing, [self._file.outputs[name]["name"] for name in outputs])
+        except Exception as error:
+            raise RunError(f"The model failed in {self._title}: {_cause(error)}") from error
+        named, categories = dict(zip(outputs, results, strict=True)), self.description.spec.actions.categories
+        if categories and self._file.holds(categories):
+            named["action"] = categories.codes(named["action"], "The model's action")
+        return named
+
+    def _indexed(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        rows = {name: np.asarray(inputs[name], self._dtypes[name], order="C") for name in self._shapes}
+        count = next(iter(rows.values())).shape[:1] or (1,)
+        for name, (shape, _) in self._shapes.items():
+            if rows[name].shape != count + shape:
+                raise UsageError(f"{shape_rule(name, shape)}[{' '.join(map(str, rows[name].shape))}]")
+        try:
+            for name, categories in self._categories.items():
+                rows[name] = categories.codes(rows[name].flat, name).reshape(rows[name].shape)
+        except TfqError as error:
+            raise UsageError(str(error)) from None
+        return rows
+
+    def _distribution(self, outputs: Arrays, mask: np.ndarray | None) -> Any:
+        return KINDS[self._file.distribution].of(outputs, mask, self.description.spec.actions)
+
+    def _inspected(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
+        if self._file.distribution not in KINDS:
+            return {name: outputs[name] for name in self._head}
+        return details(self._distribution(outputs, mask), None, 1.0)
+
+    def _sampled(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
+        actions, epsilon = self.description.spec.actions, self.description.explore
+        if epsilon:
+            greedy = actions.to_choice(outputs["action"])
+            action = actions.to_env(explored_choice(actions, greedy, mask, epsilon, self._random), np)
+            with np.errstate(divide="ignore"):
+                log_prob = np.log(exploring_chance(actions, actions.to_choice(action), greedy, mask, epsilon))
+        else:
+            choice, log_prob = self._distribution(outputs, mask).sample_with_log_prob(NumpyNoise(self._random))
+            action, log_prob = actions.to_env(choice, np), served_log_prob(actions, log_prob)
+        return {"action": action, "log_prob": log_prob.astype(np.float32)}
+
+    @cached_property
+    def signatures(self) -> dict[str, Any]:
+        """As a SavedModel would declare them. They are found by running each, which also warms the file up."""
+        from tfq.serving.wire import signature_def
+
+        observations = self.description.spec.observations
+        row = observations.stack(None, observations.placeholder())
+        row |= {name: np.zeros(self.description.state_size) for name in self._state}
+        example = self.description.spoken({name: value[None] for name, value in row.items()})
+        examples = dict.fromkeys(self._names, example) | {DESCRIBE: {DESCRIBE_INPUT: np.zeros(1, np.float32)}}
+        return {name: signature_def(inputs, self.run(name, inputs)) for name, inputs in examples.items()}
+
+    def warm_up(self) -> None:
+        _ = self.signatures
+
+    def close(self) -> None:
+        self._runtime = None
+
+
+def _as_served(categories: Categories) -> np.ndarray:
+    """TensorFlow gives text as bytes."""
+    is_text = categories.dtype == "string"
+    return np.array([str(each).encode() for each in categories], object) if is_text else categories.array
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:600]
