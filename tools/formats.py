@@ -3,7 +3,6 @@
 python tools/formats.py runs/pole
 """
 
-import json
 import statistics
 import subprocess
 import sys
@@ -14,7 +13,7 @@ from pathlib import Path
 import tfq
 
 _PLAY = """
-import json, pathlib, sys, time, numpy, tfq
+import pathlib, sys, time, numpy, tfq
 policy = tfq.load(sys.argv[1])
 (leaf,) = policy._spec.observations.leaves
 observation = numpy.ones(leaf.frame_shape, leaf.dtype)
@@ -42,9 +41,9 @@ def size_of(version: Path) -> int:
 
 if __name__ == "__main__":
     print("| Format | Size, kB | First action, s | Memory, MB | An action, us |\n|---|--:|--:|--:|--:|")
-    for format, more in [("savedmodel", {}), ("onnx", {}), ("litert", {}), ("litert", {"quantize": True, "episodes": 20})]:
+    for format, quantize in [("savedmodel", False), ("onnx", False), ("litert", False), ("litert", True)]:
         with tempfile.TemporaryDirectory() as base:
-            version = tfq.export(sys.argv[1], base, format=format, **more)
+            version = tfq.export(sys.argv[1], base, format=format, quantize=quantize)
             first, memory, call = map(statistics.median, zip(*(measure(version) for _ in range(5)), strict=True))
-            name = format + ", quantized" * bool(more)
+            name = format + ", quantized" * quantize
             print(f"| {name} | {size_of(version) / 1e3:,.0f} | {first:.2f} | {memory:.0f} | {call:,.0f} |")

@@ -3,6 +3,7 @@
 import logging
 import signal
 import sys
+from importlib.util import find_spec
 from types import FrameType
 from typing import Any
 
@@ -40,6 +41,11 @@ class _Commands(click.Group):
         except MemoryError as error:
             click.echo(f"Error: Out of memory. {error} Lower batch_size, buffer_size, n_steps or n_envs.", err=True)
             ctx.exit(1)
+        except ModuleNotFoundError as error:
+            if find_spec("tensorflow"):
+                raise
+            click.echo(f"Error: This needs {error.name}, which an install without TensorFlow lacks.", err=True)
+            ctx.exit(2)
         except click.NoSuchOption as error:
             if hint := _OPTION_HINTS.get(ctx.invoked_subcommand or ""):
                 raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None

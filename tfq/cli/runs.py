@@ -102,7 +102,7 @@ def _summarise(training: "Training", run: "Run") -> None:
 
 
 def _exported(training: "Training") -> str:
-    from tfq.storage.recipes import played_on
+    from tfq.storage.env_names import played_on
 
     if not (training._settings.eval_freq and (best := training._selection.best)):
         return "the last policy"

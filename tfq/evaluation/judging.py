@@ -24,7 +24,7 @@ from tfq.evaluation.report.watching import Watched
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.seating import rival_at
 from tfq.evaluation.video import Video
-from tfq.storage.recipes import stored_name
+from tfq.storage.env_names import stored_name
 
 log = logging.getLogger(__name__)
 

@@ -14,8 +14,6 @@ from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.logging_policy import LoggingPolicy
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.sources import load_model
-from tfq.storage.objects import objects_held_by
-from tfq.storage.recipes import evaluation_recipe
 
 Loaded = LoadedPolicy | LoadedBaseline
 Source = Loaded | Place | Rule
@@ -81,6 +79,10 @@ def recipe_for(
     wrappers: Sequence[WrapperEntry] | None,
 ) -> EnvRecipe:
     """If `source` is what `train` returned, it still has the environment and the wrappers that had no name."""
+    # Here, since they bring the settings of every algorithm, which a policy that only acts need not wait for.
+    from tfq.storage.objects import objects_held_by
+    from tfq.storage.recipes import evaluation_recipe
+
     if isinstance(policy, LoadedBaseline):
         return policy._baseline.recipe(policy._env if env is None else env, kwargs, wrappers)
     return evaluation_recipe(policy, env, kwargs, wrappers, objects_held_by(source))

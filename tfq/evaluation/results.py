@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfq.core.intervals import of_mean
-from tfq.storage.recipes import played_on
+from tfq.storage.env_names import played_on
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
 

@@ -16,9 +16,9 @@ from tfq.core.files import FolderLock, parse_versioned, write_text, writing
 from tfq.core.naming import is_placeholder
 from tfq.envs.transforms import Transform
 from tfq.experiments.jobs import Ended, Job, Messages, Pool
+from tfq.storage.env_names import stored_name
 from tfq.storage.folder import GROUP_RECORD, RunFolder, numbered_folder
 from tfq.storage.objects import objects_in, restored
-from tfq.storage.recipes import stored_name
 from tfq.training.launch import limit_stands
 
 log = logging.getLogger(__name__)

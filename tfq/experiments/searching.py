@@ -15,8 +15,9 @@ from tfq.experiments.following import followed
 from tfq.experiments.spaces import built_in_space, read_space
 from tfq.experiments.tuning import Finalist, Search
 from tfq.experiments.wording import aligned, within
+from tfq.storage.env_names import played_on, stored_name
 from tfq.storage.objects import require_objects
-from tfq.storage.recipes import played_on, selection_recipe, stored_name, training_recipe
+from tfq.storage.recipes import selection_recipe, training_recipe
 from tfq.training.launch import settings_for
 from tfq.training.progress import is_watched
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfq.experiments.statistics import ENOUGH_SEEDS
 from tfq.experiments.wording import aligned, within
-from tfq.storage.recipes import played_on
+from tfq.storage.env_names import played_on
 
 
 @dataclass(frozen=True)

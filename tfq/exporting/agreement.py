@@ -1,5 +1,7 @@
 """An ONNX or LiteRT file, in its own runtime, against the live policy."""
 
+from typing import Any
+
 import numpy as np
 
 from tfq.core.actions import DiscreteActions
@@ -55,13 +57,12 @@ def _share(flags: np.ndarray) -> str:
 
 def _run(model: PortableModel, inputs: Observation) -> Observation:
     told = model.description
-    assert told.file
     coded = {leaf.name for leaf in told.spec.observations.leaves if leaf.categories}
     typed = {
         name: np.ascontiguousarray(inputs[name], "int64" if name in coded else dtype)
         for name, (_, dtype) in told.inputs.items()
     }
-    return model.raw(typed, list(told.file.outputs))
+    return model.raw(typed)
 
 
 def _require_legal(served: Observation, inputs: Observation, told: Description) -> None:
@@ -94,7 +95,7 @@ def _is_same(action: np.ndarray, policy: Policy, live: Decision) -> np.ndarray:
 def _require_close(
     served: Observation, inputs: Observation, policy: Policy, live: Decision, reward_scale: float, told: Description
 ) -> None:
-    pairs = {STATE: (served[STATE], live.state)} if policy.state_size else {}
+    pairs: dict[str, tuple[Any, Any]] = {STATE: (served[STATE], live.state)} if policy.state_size else {}
     if policy.kind in KINDS.values():
         rebuilt = policy.kind.of(served, inputs.get(MASK), told.spec.actions)
         expected = details(live.distribution, None, reward_scale)

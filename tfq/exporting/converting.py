@@ -15,6 +15,7 @@ from tfq.exporting.probes import PROBES
 from tfq.exporting.servable import marked_layer
 from tfq.exporting.verification import verifying
 from tfq.nn.defaults import default_settings
+from tfq.nn.encoders import users_encoder
 from tfq.nn.policy import Policy
 from tfq.serving.description import Description
 from tfq.serving.formats import FORMATS, LITERT
@@ -59,13 +60,14 @@ def staged_file(
 
 def _written(graph: PortableGraph, policy: Policy, path: Path, format: str) -> PortableModel:
     convert = import_module(f"tfq.exporting.to_{format}").convert
+    whole = "The policy with your encoder" if users_encoder(policy.network.model) else "The policy"
     try:
         content = convert(graph)
         # An operation may exist in the format, and lack a kernel for its type in the runtime.
         runtime_of(format, "")(content, 1)
     # A converter may raise anything.
     except Exception as error:
-        culprit = marked_layer(policy.network, str(error)) or "The policy"
+        culprit = marked_layer(policy.network, str(error)) or whole
         cause = " ".join(re.sub(r" \(at \S+\)", "", str(error)).split())[:600]
         raise RunError(
             f"{culprit} cannot be converted to {FORMATS[format].title}, so nothing was published. {cause}"

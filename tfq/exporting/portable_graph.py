@@ -1,6 +1,9 @@
 """The policy's greedy step as a graph that converters take: constant weights, no draws, and a flag for the guards."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +15,8 @@ from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.distributions import KINDS
 from tfq.nn.encoders import without_spare_rows
-from tfq.nn.network import Arrays
+from tfq.nn.lowering import is_plain_layer_norm
+from tfq.nn.network import Arrays, Network
 from tfq.nn.policy import Policy
 from tfq.serving.checks import checks_of, finite
 from tfq.serving.description import VALID, Description, PortableFile
@@ -55,7 +59,7 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
         outputs |= {} if state is None else {STATE: decision.state}
         flags = [*(check.is_sound for check in checks_of(inputs, description)), *map(finite, outputs.values())]
         action = tf.gather(chosen.array, action) if _stands(chosen, file) else action
-        outputs = {"action": action, VALID: tf.reduce_all(tf.concat(flags, 1), 1), **outputs}
+        outputs = {"action": action, VALID: tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0, **outputs}
         for name, rows in outputs.items():
             # In ONNX, an input and an output cannot have the same name.
             free = name
@@ -73,13 +77,34 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
         name: (mean, np.maximum(inverse_deviation, np.finfo(np.float32).tiny), *origin)
         for name, (mean, inverse_deviation, *origin) in policy.normalizer.statistics.items()
     }
-    with layers_marked(network), without_spare_rows(), policy.body.tracing_with(statistics):
+    with (
+        _plain_layer_norms(network),
+        layers_marked(network),
+        without_spare_rows(),
+        policy.body.tracing_with(statistics),
+    ):
         function = tf.function(step, autograph=False, input_signature=specs)
         function.get_concrete_function()
     if chosen:
         file.outputs["action"] |= {"dtype": chosen.dtype} if file.holds(chosen) else {"categories": chosen}
     can_sample = bool(description.explore) or (description.can_sample and kind is not None)
     return PortableGraph(function, replace(description, file=file, can_sample=can_sample))
+
+
+@contextmanager
+def _plain_layer_norms(network: Network) -> Iterator[None]:
+    """In the textbook's form, which onnxruntime turns into one operation. Keras's has 13, and rounds more."""
+
+    def normalised(layer: Any, x: Array) -> Array:
+        centred = x - tf.reduce_mean(x, -1, keepdims=True)
+        variance = tf.reduce_mean(centred**2, -1, keepdims=True)
+        return centred / tf.sqrt(variance + layer.epsilon) * layer.gamma + layer.beta
+
+    with ExitStack() as restore:
+        for layer in filter(is_plain_layer_norm, network.model.layers):
+            restore.callback(setattr, layer, "call", layer.call)
+            layer.call = partial(normalised, layer)
+        yield
 
 
 def _stands(categories: Categories, file: PortableFile) -> bool:

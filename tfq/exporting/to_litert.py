@@ -34,11 +34,17 @@ def convert(graph: PortableGraph) -> bytes:
             return _described(converter.convert(), graph)
         # The converter's error has no public class.
         except Exception as error:
-            if found := re.search(r"^(.*?)error: 'tf\.(\w+)' op is neither a custom op(.*)", str(error), re.S | re.M):
-                place = re.findall(r"tfq_layer_\d+", found[1])
-                at = f" (at {place[-1]})" if place else ""
-                raise NotImplementedError(f"LiteRT has no built-in operation for {found[2]}{at}.") from None
+            if found := re.search(r"'tf\.(\w+)' op is neither a custom op", str(error)):
+                at = _place_of(found[1], graph)
+                raise NotImplementedError(f"LiteRT has no built-in operation for {found[1]}{at}.") from None
             raise
+
+
+def _place_of(kind: str, graph: PortableGraph) -> str:
+    """The converter tells only the kind. Where LiteRT has that for float32, one of another type is the culprit."""
+    operations = [each for each in graph.function.get_concrete_function().graph.get_operations() if each.type == kind]
+    operations.sort(key=lambda each: all(tensor.dtype == tf.float32 for tensor in each.inputs))
+    return f" (at {operations[0].name})" if operations else ""
 
 
 def _described(content: bytes, graph: PortableGraph) -> bytes:

@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
+from importlib.util import find_spec
 
 from tfq.core.errors import UsageError
 from tfq.core.processors import machine_cores
@@ -29,6 +30,8 @@ def _garbage_collection_paused() -> Iterator[None]:
             gc.enable()
 
 
+if find_spec("tensorflow") is None:
+    raise UsageError("This needs TensorFlow, which is not installed. Without it, tfq plays ONNX and LiteRT exports.")
 os.environ.setdefault("KERAS_BACKEND", "tensorflow")
 # TensorFlow would reserve nearly all of a GPU's memory, and leave none for a second run.
 os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

@@ -96,12 +96,7 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         return lambda x, *_: x
     if kind is layers.Activation:
         return _ACTIVATIONS.get(layer.activation)
-    if (
-        kind is layers.LayerNormalization
-        and list(layer.axis) == [len(layer.input.shape) - 1]
-        and layer.center
-        and layer.scale
-    ):
+    if is_plain_layer_norm(layer):
         return lambda x: _layer_norm(x, layer.epsilon) * views[id(layer.gamma)] + views[id(layer.beta)]
     if kind is layers.Flatten and layer.data_format == "channels_last":
         return lambda x: x.reshape(len(x), -1)
@@ -118,6 +113,11 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         weights = [views[id(part)] for part in (layer.cell.kernel, layer.cell.recurrent_kernel, layer.cell.bias)]
         return lambda x, state, first: cell(x, state * ~first[0, :, None], *weights)
     return None
+
+
+def is_plain_layer_norm(layer: Any) -> bool:
+    is_one = type(layer) is keras.layers.LayerNormalization
+    return is_one and list(layer.axis) == [len(layer.input.shape) - 1] and layer.center and layer.scale
 
 
 def _is_plain_convolution(layer: Any) -> bool:

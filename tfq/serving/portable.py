@@ -60,6 +60,9 @@ class PortableModel:
         self._categories = {leaf.name: leaf.categories for leaf in told.spec.observations.leaves if leaf.categories}
         self._state = [STATE] if told.state_size else []
         self._head = [name for name in told.file.outputs if name not in ("action", VALID, STATE)]
+        self._standing = {name: each.array for name, each in self._categories.items() if told.file.holds(each)}
+        fetched = list(told.file.outputs), ["action", VALID, *self._state]
+        self._fetched = [(outputs, [told.file.outputs[name]["name"] for name in outputs]) for outputs in fetched]
         self._names = {GREEDY, INSPECT, DESCRIBE, *[SAMPLE] * told.can_sample}
 
     def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
@@ -76,8 +79,8 @@ class PortableModel:
             text = replace(self.description, file=None).to_text().encode()
             return {"description": np.array([text] * len(inputs[DESCRIBE_INPUT]), object)}
         rows = self._indexed(inputs)
-        outputs = self.raw(rows, ["action", VALID, *self._state, *(self._head if signature != GREEDY else ())])
-        if not outputs.pop(VALID).all():
+        outputs = self.raw(rows, greedy=signature == GREEDY)
+        if not all(outputs.pop(VALID).tolist()):
             require_sound(rows, self.description)
             raise UsageError(OVERFLOW)
         if signature != GREEDY:
@@ -87,12 +90,14 @@ class PortableModel:
             outputs["action"] = _as_served(categories)[outputs["action"]]
         return outputs
 
-    def raw(self, rows: Arrays, outputs: Sequence[str]) -> Arrays:
-        """The file's own outputs. Categories are indices on both sides."""
+    def raw(self, rows: Arrays, greedy: bool = False) -> Arrays:
+        """The file's own outputs, for `greedy` without the head's. Categories are indices on both sides."""
         assert self._runtime
-        standing = {name: each.array[rows[name]] for name, each in self._categories.items() if self._file.holds(each)}
+        if self._standing:
+            rows = rows | {name: values[rows[name]] for name, values in self._standing.items()}
+        outputs, names = self._fetched[greedy]
         try:
-            results = self._runtime.run(rows | standing, [self._file.outputs[name]["name"] for name in outputs])
+            results = self._runtime.run(rows, names)
         except Exception as error:
             raise RunError(f"The model failed in {self._title}: {_cause(error)}") from error
         named, categories = dict(zip(outputs, results, strict=True)), self.description.spec.actions.categories

@@ -57,8 +57,8 @@ def base_of(path: Path) -> Path:
         raise UsageError(f"The run {path} has no export yet. Finish it with `tfq resume`, or use `tfq export`.")
     if format_of(path):
         version = path.parent if path.is_file() else path
-        base = f", {version.parent}" if version.name.isdigit() else ", with this in a folder named 1"
-        raise UsageError(f"{path} is one version. Give the folder of versions{base}.")
+        where = f", {version.parent}" if version.name.isdigit() else ", with this in a folder named 1"
+        raise UsageError(f"{path} is one version. Give the folder of versions{where}.")
     if seeds := sorted(path.glob("seed_*/run.json")):
         raise UsageError(f"{path} is a group. Give one of its runs, such as {seeds[0].parent}, or use `tfq compare`.")
     found = "holds no run, SavedModel or numbered version" if path.exists() else "does not exist"

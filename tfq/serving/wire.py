@@ -36,7 +36,7 @@ _ENUMS = {
     "State": "UNKNOWN 0, AVAILABLE 30, END 50",
 }
 # The name of each dtype, and the field that holds its values.
-TYPES = {
+TYPES: dict[np.dtype, tuple[str, str]] = {
     np.dtype(np.float32): ("DT_FLOAT", "float_val"),
     np.dtype(np.float64): ("DT_DOUBLE", "double_val"),
     np.dtype(np.int64): ("DT_INT64", "int64_val"),

@@ -12,24 +12,14 @@ from tfq.core.errors import UsageError
 from tfq.core.naming import is_placeholder, reference_to, target_of
 from tfq.envs.atari import is_atari
 from tfq.envs.imports import without_module
-from tfq.envs.instances import layers_of, named_env
+from tfq.envs.instances import layers_of
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, parts_of
 from tfq.serving.loaded import LoadedPolicy
+from tfq.storage.env_names import stored_name
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import missing_keys, require_objects
 
 log = logging.getLogger(__name__)
-
-
-def stored_name(env: EnvSource) -> str:
-    """What `config.yaml` says of an environment."""
-    return str(named_env(env))
-
-
-def played_on(env: EnvSource, kwargs: Mapping[str, Any]) -> str:
-    """What a score is a score of."""
-    arguments = ", ".join(f"{key}={value!r:.200}" for key, value in kwargs.items())
-    return stored_name(env) + (f" with {arguments}" if arguments else "")
 
 
 def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvRecipe:

@@ -15,7 +15,7 @@ from tfq.evaluation.results import WORSE, verdict_of, with_interval
 from tfq.evaluation.seating import rival_at
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.translating import Model
-from tfq.storage.recipes import played_on
+from tfq.storage.env_names import played_on
 
 log = logging.getLogger(__name__)
 

@@ -13,7 +13,7 @@ from tfq.evaluation.info import InfoTally
 from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
 from tfq.evaluation.results import Evaluation
 from tfq.serving.loaded import LoadedPolicy
-from tfq.storage.recipes import played_on
+from tfq.storage.env_names import played_on
 from tfq.training.choosing import Chooser
 from tfq.training.environments import Environments
 from tfq.training.live import LiveModel

@@ -14,7 +14,7 @@ from tfq.evaluation.report import charts
 from tfq.evaluation.report.influence import Unknowable, influences
 from tfq.evaluation.report.watching import LONGEST_STORY, Story, Watched
 from tfq.evaluation.results import Evaluation, verdict_of
-from tfq.storage.recipes import played_on
+from tfq.storage.env_names import played_on
 
 _MOST_RANKED, _MOST_TABULATED, _MOST_DRAWN = 15, 12, 5
 _MOST_TABLE_ROWS, _FEWEST_DRAWN_STEPS = 1000, 4
