@@ -11,7 +11,7 @@ from toys import Masked, Spaces, box
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.core.actions import describe_actions
+from tfq.core.action_spaces import describe_actions
 from tfq.core.observations import ObservationSpec
 from tfq.data.normalizer import ObservationNormalizer
 from tfq.nn.features import Features

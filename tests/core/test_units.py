@@ -13,7 +13,8 @@ from toys import Spaces, box
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.core.actions import actions_from_json, actions_to_json, describe_actions, for_step
+from tfq.core.action_spaces import describe_actions
+from tfq.core.actions import actions_from_json, actions_to_json, for_step
 from tfq.core.observations import ObservationSpec
 from tfq.nn.arrays import namespace
 from tfq.nn.backend import tf

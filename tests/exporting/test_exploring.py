@@ -5,7 +5,7 @@ from helpers import small
 from toys import Masked, Spaces, box
 
 import tfq
-from tfq.core.actions import describe_actions
+from tfq.core.action_spaces import describe_actions
 from tfq.core.chances import exploring_chance
 from tfq.exporting.exploring import explored, require_explorable
 from tfq.nn.backend import tf

@@ -4,19 +4,16 @@ A *choice* is `[rows, width]`: indices from 0 for discrete actions, and numbers 
 continuous ones. An *action* is what the environment accepts.
 """
 
-import math
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
+from tfq.core.action_parts import Parts, summary_of
 from tfq.core.box_actions import BoxActions
 from tfq.core.categories import NONE, Categories
-from tfq.core.errors import UnfitEnvironment
-from tfq.core.limits import MOST_VALUES, require_at_most
-from tfq.core.observations import with_tuples, without_empty
+from tfq.core.observations import parts_from_json, with_tuples, without_empty
 
 
 @dataclass(frozen=True)
@@ -29,6 +26,7 @@ class DiscreteActions:
     sizes: tuple[int, ...]
     starts: tuple[int, ...]
     categories: Categories = NONE
+    parts: Parts = ()  # of a Dict or Tuple
 
     @property
     def served_dtype(self) -> str:
@@ -39,7 +37,7 @@ class DiscreteActions:
         if self.categories:
             return f"{len(self.categories):,} categories, {self.categories}"
         spans = [f"{start} to {start + size - 1}" for start, size in zip(self.starts, self.sizes, strict=True)]
-        return f"{self.space}, {', '.join(spans):.200}"
+        return f"{summary_of(self.space, self.parts)}, {', '.join(spans):.200}"
 
     @property
     def width(self) -> int:
@@ -84,40 +82,102 @@ class DiscreteActions:
         return bool(np.maximum.reduceat(mask, self.offsets).all())
 
 
-ActionSpec = DiscreteActions | BoxActions
+@dataclass(frozen=True)
+class MixedActions:
+    """A Dict or Tuple with both kinds of leaves. Its choices and actions are floats, with the discrete ones first."""
+
+    space: str
+    discrete: DiscreteActions
+    box: BoxActions
+    parts: Parts
+
+    categories = NONE
+    dtype = served_dtype = "float64"
+
+    @property
+    def width(self) -> int:
+        return self.discrete.width + self.box.width
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.width,)
+
+    @property
+    def summary(self) -> str:
+        return f"{summary_of(self.space, self.parts)}: {self.discrete.summary}, and {self.box.summary}"
+
+    def split(self, rows: Any) -> tuple[Any, Any]:
+        return rows[:, : self.discrete.width], rows[:, self.discrete.width :]
+
+    def _sides(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.split(action.reshape(-1, self.width))
+
+    def to_env(self, choice: Any, xp: Any) -> Any:
+        """For NumPy arrays. A graph gives each leaf apart."""
+        picks, amounts = self.split(choice)
+        sides = self.discrete.to_env(picks.astype("int64"), xp), self.box.to_env(amounts, xp)
+        return _concatenated(sides, "float64")
+
+    def to_choice(self, action: np.ndarray) -> np.ndarray:
+        picks, amounts = self._sides(action)
+        return _concatenated([self.discrete.to_choice(picks), self.box.to_choice(amounts)], "float32")
+
+    def contains(self, action: np.ndarray) -> bool:
+        picks, amounts = self._sides(action)
+        return self.discrete.contains(picks) and self.box.contains(amounts)
+
+    def logged_choice(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        picks, amounts = self._sides(action)
+        choices, flags = zip(self.discrete.logged_choice(picks), self.box.logged_choice(amounts), strict=True)
+        return _concatenated(choices, "float32"), flags[0] & flags[1]
+
+    def has_space_of(self, other: object) -> bool:
+        return self == other
+
+    def random_choice(self, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+        return _concatenated([side.random_choice(rows, mask, random) for side in (self.discrete, self.box)], "float32")
 
 
-def describe_actions(space: spaces.Space) -> ActionSpec:
-    common = (type(space).__name__, tuple(int(size) for size in space.shape or ()), str(space.dtype))
-    width = math.prod(common[1])
-    require_at_most(width, MOST_VALUES, "The action space", "components", "Group them in a wrapper.")
-    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        kind, counts = ("Discrete", space.n) if isinstance(space, spaces.Discrete) else ("MultiDiscrete", space.nvec)
-        sizes, starts = tuple(np.ravel(counts).tolist()), tuple(np.ravel(space.start).tolist())
-        remedy = "Split it into the components of a MultiDiscrete, or make it a Box."
-        require_at_most(sum(sizes), MOST_VALUES, "The action space", "discrete values", remedy)
-        return DiscreteActions(kind, *common[1:], sizes, starts)
-    if isinstance(space, spaces.MultiBinary):
-        return DiscreteActions("MultiBinary", *common[1:], (2,) * width, (0,) * width)
-    if isinstance(space, spaces.Box):
-        return BoxActions.of(space)
-    raise UnfitEnvironment(
-        f"The action space is a {common[0]}, which no algorithm supports. "
-        "Convert it in a wrapper to Discrete, MultiDiscrete, MultiBinary or Box."
-    )
+ActionSpec = DiscreteActions | BoxActions | MixedActions
+
+
+def _concatenated(sides: Any, dtype: str) -> np.ndarray:
+    return np.concatenate(sides, 1, dtype=dtype)
+
+
+def discrete_side(actions: ActionSpec) -> DiscreteActions | None:
+    """What a mask applies to. Its components come first."""
+    side = actions.discrete if isinstance(actions, MixedActions) else actions
+    return side if isinstance(side, DiscreteActions) else None
+
+
+def box_side(actions: ActionSpec) -> BoxActions | None:
+    side = actions.box if isinstance(actions, MixedActions) else actions
+    return side if isinstance(side, BoxActions) else None
+
+
+def sides_of(actions: ActionSpec) -> list[tuple[DiscreteActions | BoxActions, slice]]:
+    """Each with its columns."""
+    if isinstance(actions, MixedActions):
+        middle = actions.discrete.width
+        return [(actions.discrete, slice(0, middle)), (actions.box, slice(middle, None))]
+    return [(actions, slice(0, None))]
 
 
 def actions_to_json(actions: ActionSpec) -> dict[str, Any]:
-    return without_empty(asdict(actions))
+    content = without_empty(asdict(actions))
+    return content | {side: without_empty(content[side]) for side in ("discrete", "box") if side in content}
 
 
 def actions_from_json(content: dict[str, Any]) -> ActionSpec:
-    fields = with_tuples(content)
-    return BoxActions(**fields) if content["space"] == "Box" else DiscreteActions(**fields)
+    fields = with_tuples(content) | {"parts": parts_from_json(content)}
+    if "box" in content:
+        return MixedActions(**fields | {side: actions_from_json(content[side]) for side in ("discrete", "box")})
+    return BoxActions(**fields) if "low" in content else DiscreteActions(**fields)
 
 
 def for_step(actions: ActionSpec, batch: np.ndarray) -> Any:
-    """A batch of actions as `env.step` wants each of them, in a copy that the environment may change."""
+    """A batch of actions as a `Player` takes each of them, in a copy that the environment may change."""
     if actions.space == "Discrete":
         return batch.tolist()
     typed = batch.astype(actions.dtype)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
+from tfq.core.action_parts import Parts, summary_of
 from tfq.core.categories import NONE
 from tfq.core.errors import UnfitEnvironment
 
@@ -40,6 +41,9 @@ class BoxActions:
     high: tuple[float | None, ...]
     # Where a component lacks a bound, a choice of 0 means the legal action nearest to 0. Empty means 0 for all.
     origins: tuple[float, ...] = ()
+    # Of a Dict or Tuple: its leaves, and where they mix floats and whole numbers, which components are whole.
+    parts: Parts = ()
+    rounded: tuple[bool, ...] = ()
 
     categories = NONE
 
@@ -80,7 +84,8 @@ class BoxActions:
         spans = [
             f"{-math.inf if low is None else low:g} to {math.inf if high is None else high:g}" for low, high in ends
         ]
-        return f"{f'Box {list(self.shape)}' if self.shape else 'a number'}, {', '.join(spans):.200}"
+        kind = f"Box {list(self.shape)}" if self.shape else "a number"
+        return f"{summary_of(self.space, self.parts) if self.parts else kind}, {', '.join(spans):.200}"
 
     @cached_property
     def _limits(self) -> list[tuple[Any, Any]]:
@@ -96,7 +101,7 @@ class BoxActions:
         """How choices map to actions may differ, since a stored policy keeps the mapping that it was trained with."""
         return (
             isinstance(other, BoxActions)
-            and (self.shape, self.dtype) == (other.shape, other.dtype)
+            and (self.shape, self.dtype, self.parts) == (other.shape, other.dtype, other.parts)
             and np.array_equal(np.array(self._limits, float), np.array(other._limits, float))
         )
 
@@ -132,6 +137,8 @@ class BoxActions:
         if self.served_dtype == "float64":
             choice = xp.astype(choice, "float64")
         action = xp.minimum(xp.maximum(centre + half_range * choice, lowest), highest)
+        if self.rounded:
+            action = xp.where(np.array(self.rounded), xp.round(action), action)
         if self.served_dtype == "int64":
             action = xp.astype(xp.round(action), "int64") + anchor
         return xp.reshape(action, (-1, *self.shape))

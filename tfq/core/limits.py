@@ -7,6 +7,9 @@ MOST_VALUES = 1_000_000
 MOST_NUMBERS = 2**24
 """In one array of an observation."""
 MOST_ARRAYS = 2_000
+MOST_ITEMS, USUAL_ITEMS = 4_096, 64
+"""In a list: the highest `max_items`, and its default without `choose_from`."""
+MOST_AGENTS = 1_024
 MOST_ENVS = 65_536
 MOST_FRAMES = 4_096
 

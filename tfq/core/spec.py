@@ -1,11 +1,15 @@
 """The spaces of an environment."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
-from tfq.core.actions import ActionSpec, actions_from_json, actions_to_json
-from tfq.core.errors import UsageError
-from tfq.core.observations import MASK, ObservationSpec
+import gymnasium as gym
+
+from tfq.core.actions import ActionSpec, DiscreteActions, actions_from_json, actions_to_json, discrete_side
+from tfq.core.errors import UnfitEnvironment, UsageError
+from tfq.core.list_spaces import NO_LISTS, ListOptions
+from tfq.core.observations import MASK, MaskSource, ObservationSpec
 
 
 @dataclass(frozen=True)
@@ -15,6 +19,35 @@ class EnvSpec:
     observations: ObservationSpec
     actions: ActionSpec
     is_table: bool = False
+    agents: int = field(default=0, compare=False)  # that a team may have. A policy serves any number
+
+    @classmethod
+    def of(
+        cls,
+        space: gym.Space,
+        actions: ActionSpec,
+        frames: int = 1,
+        mask_source: MaskSource | None = None,
+        options: ListOptions = NO_LISTS,
+    ) -> Self:
+        if options.choose_from and actions.space != "Discrete":
+            raise UnfitEnvironment(f"choose_from needs a Discrete action, as an index. This one is a {actions.space}.")
+        picks = discrete_side(actions)
+        observations = ObservationSpec.of(space, frames, mask_source, sum(picks.sizes) if picks else 0, options)
+        return cls(replace(observations, parts=actions.parts) if mask_source else observations, actions)
+
+    @property
+    def is_flat(self) -> bool:
+        """Without lists, and with an action that is one array."""
+        return not (self.observations.lists or self.actions.parts)
+
+    def with_lengths(self, lengths: Mapping[str, int]) -> Self:
+        """With the named lists padded to other lengths, which an index into one follows."""
+        observations = self.observations.with_lengths(lengths)
+        if chosen := observations.chosen:
+            assert isinstance(self.actions, DiscreteActions)
+            return replace(self, observations=observations, actions=replace(self.actions, sizes=(chosen.length,)))
+        return replace(self, observations=observations)
 
     def has_spaces_of(self, other: "EnvSpec") -> bool:
         return self.observations == other.observations and self.actions.has_space_of(other.actions)

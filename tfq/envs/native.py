@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.core.actions import DiscreteActions, describe_actions
+from tfq.core.action_spaces import describe_actions
+from tfq.core.actions import DiscreteActions
 from tfq.core.errors import RunError, UnfitEnvironment, UsageError
 from tfq.core.observations import MASK, ObservationSpec
 from tfq.core.spec import EnvSpec

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import gymnasium as gym
 import numpy as np
 
-from tfq.core.actions import describe_actions
+from tfq.core.action_spaces import describe_actions
 from tfq.core.errors import UsageError
 from tfq.core.observations import Observation, ObservationSpec
 from tfq.core.processors import usable_cores

@@ -10,7 +10,8 @@ from weakref import WeakValueDictionary
 import gymnasium as gym
 import numpy as np
 
-from tfq.core.actions import DiscreteActions, describe_actions
+from tfq.core.action_spaces import describe_actions
+from tfq.core.actions import DiscreteActions
 from tfq.core.errors import RunError, TfqError, UnfitEnvironment
 from tfq.core.observations import MASK, MaskSource, Observation, ObservationSpec
 from tfq.core.spec import EnvSpec

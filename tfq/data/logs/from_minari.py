@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfq.core.actions import DiscreteActions, describe_actions
+from tfq.core.action_spaces import describe_actions
+from tfq.core.actions import DiscreteActions
 from tfq.core.errors import TfqError, UnfitData, import_extra
 from tfq.core.observations import MASK, Leaf, MaskSource, ObservationSpec
 from tfq.core.room import require_room
