@@ -11,7 +11,7 @@ from tfq.losses.objectives import mean_where, standardized, variance_where
 from tfq.losses.returns import generalized_advantages
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
-from tfq.nn.distributions import Gaussian
+from tfq.nn.distributions import Gaussian, Mixed
 from tfq.nn.heads import actor_critic_head
 from tfq.nn.policy import Decision, Policy
 
@@ -61,6 +61,6 @@ class ActorCriticLearner(Learner):
         return standardized(batch.real, advantage) if self.settings.normalize_advantage else advantage
 
     def _spread(self, decision: Decision, batch: Rows) -> dict[str, Array]:
-        if not isinstance(decision.distribution, Gaussian):
+        if not isinstance(decision.distribution, Gaussian | Mixed):
             return {}
         return {"std": mean_where(batch.real, tf.reduce_mean(tf.exp(decision.distribution.log_std), 1))}

@@ -13,6 +13,7 @@ from tfq.core.errors import UsageError
 from tfq.core.naming import is_users_code
 from tfq.core.spec import EnvSpec
 from tfq.envs.imports import import_callable
+from tfq.core.actions import MixedActions, discrete_side
 
 
 @functools.cache
@@ -45,9 +46,15 @@ def fitting(spec: EnvSpec, from_logs: bool = False) -> list[str]:
 def require_fit(name: str, spec: EnvSpec) -> None:
     if not (lack := find(name).refuses(spec)):
         return
-    unbounded = "unbounded " if isinstance(spec.actions, BoxActions) and not spec.actions.is_bounded else ""
-    cause = (
-        f"this environment: {lack.rstrip('.')}" if is_users_code(name) else f"{unbounded}{spec.actions.space} actions"
-    )
+    cause = f"this environment: {lack.rstrip('.')}" if is_users_code(name) else _kind_of(spec)
     others = fitting(spec, isinstance(find(name), LogAlgorithm))
     raise UsageError(f"{name} does not fit {cause}. These do: {', '.join(others)}.")
+
+
+def _kind_of(spec: EnvSpec) -> str:
+    actions = spec.actions
+    if spec.observations.chosen:
+        return "choose_from"
+    unbounded = "unbounded " * (isinstance(actions, BoxActions) and not actions.is_bounded)
+    leaves = " with discrete leaves" if actions.parts and discrete_side(actions) else ""
+    return f"{unbounded}{actions.space} actions{leaves}" + " and Boxes" * isinstance(actions, MixedActions)

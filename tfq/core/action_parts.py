@@ -72,6 +72,14 @@ def flattened(parts: Parts, action: Any, rows: tuple[int, ...] = ()) -> np.ndarr
     return np.concatenate(values, -1, dtype=np.float64)
 
 
+def split_by_leaf(parts: Parts, actions: np.ndarray) -> dict[str, np.ndarray]:
+    """A batch under the names of its leaves, as a table has it."""
+    return {
+        part.name: actions[:, part.columns].reshape(-1, *part.shape).astype(np.int64 if part.is_whole else np.float64)
+        for part in parts
+    }
+
+
 def joined_outputs(parts: Parts, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """An export's outputs, with one `action` in place of those of its leaves."""
     rest = dict(outputs)
@@ -89,11 +97,13 @@ def flat_mask(parts: Parts, mask: Any, join: Any) -> Any:
         known = ", ".join(part.name for part in masked)
         key = ".".join(map(str, ("action", *min(strangers, key=str))))
         raise RunError(f"the mask has an entry for {key}, and the discrete leaves of the action are {known}")
-    rows = [join(entries[part.path]) if part.path in entries else np.ones(part.options, np.int8) for part in masked]
+    given = {path: join(entry) for path, entry in entries.items()}
+    leading = next((each.shape[:-1] for each in given.values()), ())
+    rows = [given[part.path] if part.path in given else np.ones((*leading, part.options), np.int8) for part in masked]
     for part, row in zip(masked, rows, strict=True):
-        if len(row) != part.options:
-            raise RunError(f"the mask of {part.name} has {len(row)} entries, and it has {part.options} options")
-    return np.concatenate(rows)
+        if row.shape[-1] != part.options:
+            raise RunError(f"the mask of {part.name} has {row.shape[-1]} entries, and it has {part.options} options")
+    return np.concatenate(rows, -1)
 
 
 def _entries(mask: Any, path: Path, leaves: set[Path]) -> list[tuple[Path, Any]]:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.action_parts import Parts, summary_of
+from tfq.core.action_parts import Parts, summary_of, unflattened
 from tfq.core.box_actions import BoxActions
 from tfq.core.categories import NONE, Categories
 from tfq.core.observations import parts_from_json, with_tuples, without_empty
@@ -174,6 +174,11 @@ def actions_from_json(content: dict[str, Any]) -> ActionSpec:
     if "box" in content:
         return MixedActions(**fields | {side: actions_from_json(content[side]) for side in ("discrete", "box")})
     return BoxActions(**fields) if "low" in content else DiscreteActions(**fields)
+
+
+def for_env(actions: ActionSpec, action: Any) -> Any:
+    """From one action as a `Player` takes it, or a batch, to what `env.step` does."""
+    return unflattened(actions.parts, np.asarray(action)) if actions.parts else action
 
 
 def for_step(actions: ActionSpec, batch: np.ndarray) -> Any:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import DiscreteActions, MixedActions
 from tfq.core.categories import Categories
 from tfq.core.errors import UsageError
 from tfq.core.observations import MASK, Leaf, Observation
@@ -27,6 +27,8 @@ class Bridge:
 
     def __init__(self, table: EnvSpec, env: EnvSpec) -> None:
         self._table, self._env = table, env
+        if not env.is_flat:
+            raise _misfit("it has a list, or a Dict or Tuple action. Write the table as `tfq record` does")
         self.assumptions: list[str] = []
         self._links = [self._link(*place) for place in self._places()]
         self._actions = self._action_values()
@@ -67,6 +69,7 @@ class Bridge:
         span = (theirs.starts[0], theirs.sizes[0]) if isinstance(theirs, DiscreteActions) else None
         if theirs.width != 1 or (span and not isinstance(ours, DiscreteActions)):
             raise _misfit(f"its action, a {theirs.space} of shape {list(theirs.shape)}, cannot hold the table's")
+        assert not isinstance(ours, MixedActions)
         if isinstance(ours, DiscreteActions):
             values = reach = self._values_of(ours.categories, span, "the action")
         else:

@@ -16,7 +16,7 @@ def is_continuous(actions: ActionSpec) -> bool:
 
 
 def is_uniform(actions: ActionSpec) -> bool:
-    """Whether its components are all discrete, all floats or all whole numbers. Only then are two actions near or not."""
+    """All discrete, all floats or all whole numbers. Only then does `nearness` mean anything."""
     return not (isinstance(actions, MixedActions) or (isinstance(actions, BoxActions) and actions.rounded))
 
 

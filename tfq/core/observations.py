@@ -81,15 +81,26 @@ class ObservationSpec:
         return {each: [leaf for leaf in self.leaves if leaf.items == each.name] for each in self.lists}
 
     @cached_property
+    def along(self) -> dict[str, ItemList]:
+        """For each leaf whose first axis runs along a list, that list."""
+        members = {leaf.name: each for each, leaves in self.members.items() for leaf in leaves}
+        return members | ({MASK: self.chosen} if self.chosen else {})
+
+    @property
+    def options(self) -> ListOptions:
+        """Those that give these lists again."""
+        limits = {each.limit for each in self.lists}
+        return ListOptions(limits.pop() if len(limits) == 1 else None, self.chosen.name if self.chosen else None)
+
+    @cached_property
     def _unlisted(self) -> list[Leaf]:
         seen, is_masked_alone = {leaf.name for leaf in self.seen}, not self.chosen
         return [leaf for leaf in self.leaves if leaf.name in seen or (leaf.name == MASK and is_masked_alone)]
 
     def with_lengths(self, lengths: Mapping[str, int]) -> Self:
         """With the named lists padded to other lengths."""
-        along = {MASK: self.chosen.name} if self.chosen else {}
         leaves = tuple(
-            leaf.with_length(lengths[name]) if (name := along.get(leaf.name, leaf.items)) in lengths else leaf
+            leaf.with_length(lengths[each.name]) if (each := self.along.get(leaf.name)) and each.name in lengths else leaf
             for leaf in self.leaves
         )
         lists = tuple(replace(each, length=lengths.get(each.name, each.length)) for each in self.lists)

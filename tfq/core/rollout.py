@@ -40,3 +40,11 @@ class Episode(NamedTuple):
     length: int
     end_step: int
     info: dict[str, float]
+
+
+class Turn(NamedTuple):
+    """Whose decision is due, where a team plays one agent after another."""
+
+    seat: int  # the agent's place among `possible_agents`
+    is_first: bool  # since it has joined
+    opens_step: bool  # the environment has moved since the last decision

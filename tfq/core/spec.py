@@ -49,6 +49,11 @@ class EnvSpec:
             return replace(self, observations=observations, actions=replace(self.actions, sizes=(chosen.length,)))
         return replace(self, observations=observations)
 
+    def as_long_as(self, other: "EnvSpec") -> Self:
+        """One policy chooses from a list of any length, and so among as many actions as the other has."""
+        ours, theirs = self.observations.chosen, other.observations.chosen
+        return self.with_lengths({ours.name: theirs.length}) if ours and theirs else self
+
     def has_spaces_of(self, other: "EnvSpec") -> bool:
         return self.observations == other.observations and self.actions.has_space_of(other.actions)
 
@@ -58,12 +63,12 @@ class EnvSpec:
 
     def to_json(self) -> dict[str, Any]:
         spaces = {"observations": self.observations.to_json(), "actions": actions_to_json(self.actions)}
-        return spaces | ({"is_table": True} if self.is_table else {})
+        return spaces | {name: value for name in ("is_table", "agents") if (value := getattr(self, name))}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
         observations = ObservationSpec.from_json(content["observations"])
-        return cls(observations, actions_from_json(content["actions"]), content.get("is_table", False))
+        return cls(observations, actions_from_json(content["actions"]), content.get("is_table", False), content.get("agents", 0))
 
 
 def require_same_spaces(

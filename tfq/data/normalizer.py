@@ -1,12 +1,13 @@
 """Running statistics that bring observations and rewards to a size that networks can learn from."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from tfq.core.observations import Observation
 from tfq.core.rollout import Rollout
+from tfq.core.lists import ItemList
 
 Statistics = dict[str, tuple[Any, ...]]
 """For each normalised input: its mean, one over its standard deviation, and for int64 the origin of the mean."""
@@ -62,14 +63,14 @@ class RunningMoments:
 class ObservationNormalizer:
     """`pixels` names the images. Their shape is that of one frame, since the frames of a stack are alike.
 
-    `whole` names the int64 inputs.
+    `whole` names the int64 inputs. Those in `lists` have the shape of one item, and their padding does not count.
     """
 
     def __init__(
-        self, shapes: dict[str, tuple[int, ...]], pixels: Collection[str] = (), whole: Collection[str] = ()
+        self, shapes: dict[str, tuple[int, ...]], pixels: Collection[str] = (), whole: Collection[str] = (), lists: Mapping[str, ItemList] | None = None
     ) -> None:
         self.moments = {name: RunningMoments(shape, name in whole) for name, shape in shapes.items()}
-        self._pixels = pixels
+        self._pixels, self._lists = pixels, lists or {}
         self._publish()
 
     @property
@@ -79,14 +80,20 @@ class ObservationNormalizer:
     def observe(self, rollout: Rollout) -> None:
         for name, moments in self.moments.items():
             rows = rollout.observation[name][:-1]
-            is_stack = rows.ndim - 2 > moments.mean.ndim
-            moments.add((rows[:, :, -1] if is_stack else rows)[rollout.real])
+            if name in self._lists:
+                present = self._lists[name].present(rollout.observation, np.arange(rows.shape[2]))
+                moments.add(rows[present[:-1] & rollout.real[..., None]])
+            else:
+                moments.add((rows[:, :, -1] if rows.ndim - 2 > moments.mean.ndim else rows)[rollout.real])
         self._publish()
 
     def add(self, batch: Observation) -> None:
         for name, moments in self.moments.items():
             rows = batch[name]
-            moments.add(rows[:, -1] if rows.ndim - 1 > moments.mean.ndim else rows)
+            if name in self._lists:
+                moments.add(rows[self._lists[name].present(batch, np.arange(rows.shape[1]))])
+            else:
+                moments.add(rows[:, -1] if rows.ndim - 1 > moments.mean.ndim else rows)
         self._publish()
 
     def _publish(self) -> None:

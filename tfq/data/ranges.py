@@ -17,7 +17,7 @@ class Ranges:
         self._shapes = {
             leaf.name: leaf.frame_shape
             for leaf in spec.leaves
-            if leaf.name != MASK and not leaf.categories and math.prod(leaf.frame_shape) <= MOST_NUMBERS
+            if leaf.name != MASK and not (leaf.categories or leaf.items) and math.prod(leaf.frame_shape) <= MOST_NUMBERS
         }
         self._ends: dict[str, list[np.ndarray]] | None = {}
 

@@ -15,7 +15,7 @@ _REAL_CHANGE = 1e-12
 
 class RoundingWatch:
     def __init__(self, spec: ObservationSpec) -> None:
-        self._leaves = [leaf for leaf in spec.leaves if leaf.dtype == "float32"]
+        self._leaves = [leaf for leaf in spec.leaves if leaf.dtype == "float32" and not leaf.items]
         self._extremes: dict[str, tuple[np.ndarray, np.ndarray, np.ndarray]] = {}
         self.count = 0
 

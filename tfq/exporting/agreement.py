@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import BoxActions, DiscreteActions, sides_of
 from tfq.core.chances import is_allowed
 from tfq.core.errors import RunError
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.exporting.probes import probes
-from tfq.nn.distributions import KINDS
+from tfq.nn.distributions import KINDS, factors
 from tfq.nn.policy import Decision, Policy
 from tfq.serving.description import VALID, Description
 from tfq.serving.portable import PortableModel
 from tfq.serving.shown import details
+from tfq.core.action_parts import joined_outputs
 
 # Of a continuous action's range, and of the values among which a discrete one is the highest.
 _TOLERANCE = 1e-5
@@ -62,7 +63,7 @@ def _run(model: PortableModel, inputs: Observation) -> Observation:
         name: np.ascontiguousarray(inputs[name], "int64" if name in coded else dtype)
         for name, (_, dtype) in told.inputs.items()
     }
-    return model.raw(typed)
+    return joined_outputs(told.spec.actions.parts, model.raw(typed))
 
 
 def _require_legal(served: Observation, inputs: Observation, told: Description) -> None:
@@ -77,19 +78,24 @@ def _require_legal(served: Observation, inputs: Observation, told: Description) 
 
 
 def _is_same(action: np.ndarray, policy: Policy, live: Decision) -> np.ndarray:
-    actions, greedy = policy.spec.actions, live.distribution.greedy()
-    if isinstance(actions, DiscreteActions):
-        if not hasattr(live.distribution, "preference"):
-            return (actions.to_choice(action) == greedy).all(1)
+    columns = action.reshape(len(action), -1)
+    sides = zip(sides_of(policy.spec.actions), factors(live.distribution, live.distribution.greedy()), strict=True)
+    return np.all([_is_same_side(columns[:, at], side, *factor) for (side, at), factor in sides], 0)
+
+
+def _is_same_side(action: np.ndarray, side: DiscreteActions | BoxActions, distribution: Any, greedy: np.ndarray) -> Any:
+    if isinstance(side, DiscreteActions):
+        if not hasattr(distribution, "preference"):
+            return (side.to_choice(action) == greedy).all(1)
         # Rounding may break a tie either way, so the test is that the served action is as good.
-        best, taken = map(live.distribution.preference, (greedy, actions.to_choice(action)))
+        best, taken = map(distribution.preference, (greedy, side.to_choice(action)))
         return best - taken <= _TOLERANCE * np.maximum(1, np.abs(best))
     # Choices span 2. As bounds on the action, this also allows for a rounding to whole numbers that is a tie.
-    margin = 2 * _TOLERANCE * (1 if actions.is_bounded else np.maximum(1, np.abs(greedy)))
-    lowest, highest = policy.to_env(greedy - margin), policy.to_env(greedy + margin)
+    margin = 2 * _TOLERANCE * (1 if side.is_bounded else np.maximum(1, np.abs(greedy)))
+    lowest, highest = (side.to_env(each, np).reshape(action.shape) for each in (greedy - margin, greedy + margin))
     if action.dtype.kind == "f":
         lowest, highest = np.nextafter(lowest, -np.inf), np.nextafter(highest, np.inf)
-    return ((action >= lowest) & (action <= highest)).reshape(len(action), -1).all(1)
+    return ((action >= lowest) & (action <= highest)).all(1)
 
 
 def _require_close(
@@ -109,8 +115,12 @@ def _require_close(
 def _require_refusals(model: PortableModel, inputs: Observation) -> None:
     """An optimiser that takes every number for finite would remove the checks."""
     told = model.description
+    spec = told.spec.observations
+    # Padding may hold anything, so the first row is given an item.
+    inputs = inputs | {each.count: np.maximum(inputs[each.count], 1) for each in spec.lists if each.count}
+    inputs |= {MASK: np.ones_like(inputs[MASK])} if spec.chosen else {}
     floats = [name for name, (_, dtype) in told.inputs.items() if dtype == "float32"]
-    whole = [leaf.name for leaf in told.spec.observations.leaves if leaf.kind != "box" and not leaf.categories]
+    whole = [leaf.name for leaf in spec.leaves if leaf.kind != "box" and not leaf.categories and leaf.name in told.inputs]
     for names, bad in ((floats, np.float32("nan")), (whole, np.int64(-(2**62)))):
         if name := next((name for name in names if inputs[name].size), None):
             spoiled = inputs[name].astype(bad.dtype)

@@ -20,6 +20,7 @@ from tfq.nn.policy import Policy
 from tfq.serving.description import Description
 from tfq.serving.formats import FORMATS, LITERT
 from tfq.serving.portable import PortableModel, runtime_of
+from tfq.core.actions import box_side
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,8 @@ def staged_file(
 ) -> tuple[PortableModel, PortableModel | None]:
     """The model in `staged`, and if that is quantized, the float one."""
     runtime_of(format, f"--format {format}")
-    if format == LITERT and description.spec.actions.served_dtype == "float64" and not description.spec.is_table:
+    box = box_side(description.spec.actions)
+    if format == LITERT and box and box.served_dtype == "float64" and not description.spec.is_table:
         raise UsageError("LiteRT computes in float32, which cannot resolve these actions' bounds. Use --format onnx.")
     graph, path = portable_graph(policy, reward_scale, description, format), staged / FORMATS[format].file
     if description.can_sample and not graph.description.can_sample:

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions
-from tfq.core.chances import NEAR, is_continuous
+from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions, MixedActions
+from tfq.core.chances import NEAR, is_continuous, is_uniform
 from tfq.core.errors import UsageError
 from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import tf
@@ -17,6 +17,11 @@ _MOST_WHOLE_NUMBERS = 2**40
 
 
 def require_explorable(actions: ActionSpec) -> None:
+    if not is_uniform(actions):
+        raise UsageError(
+            f"--explore cannot be combined with a {actions.space} action that mixes whole numbers and floats. "
+            "The sample signature of a2c, ppo, sac and bc explores by itself."
+        )
     if isinstance(actions, BoxActions):
         if not actions.is_bounded:
             raise UsageError(
@@ -30,8 +35,10 @@ def explored(actions: ActionSpec, greedy: Array, mask: Array | None, epsilon: fl
     """An action, and the logarithm of what `exploring_chance` gives for it."""
     rows, xp = tf.shape(greedy)[0], namespace(greedy)
     departs = _uniform(rows, 1) < epsilon
+    assert not isinstance(actions, MixedActions)
     if isinstance(actions, DiscreteActions):
-        evenly = Categorical(tf.zeros((rows, sum(actions.sizes))), actions.sizes, mask)
+        logits = tf.zeros((rows, sum(actions.sizes)) if mask is None else tf.shape(mask))
+        evenly = Categorical(logits, actions.sizes, mask)
         random, log_anywhere = evenly.sample_with_log_prob(unseeded_noise())
         choice = tf.where(departs, random, greedy)
         action, is_near, log_near = actions.to_env(choice, xp), tf.reduce_all(choice == greedy, 1), 0.0

@@ -2,15 +2,19 @@
 
 import numpy as np
 
-from tfq.nn.arrays import Array
+from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import tf
 from tfq.serving.checks import checks_of, shape_rule
 from tfq.serving.description import Description
+from itertools import accumulate
+from typing import Any
+from tfq.core.list_rows import with_list_mask
+from tfq.core.lists import ItemList
 
 Inputs = dict[str, Array]
 
 # In a line of shapes.
-_ROWS, _END = -1, -2
+_ROWS, _END, _ITEMS = -1, -2, -3
 
 
 def guarded(inputs: Inputs, description: Description) -> Inputs:
@@ -20,8 +24,13 @@ def guarded(inputs: Inputs, description: Description) -> Inputs:
     than linear time to load a graph with many.
     """
     shapes = {name: shape for name, (shape, _) in description.inputs.items()}
-    inputs = indexed(after(inputs, [_have_shapes(inputs, shapes)]), description)
-    return after(inputs, [_all_of(*check) for check in checks_of(inputs, description)])
+    inputs = indexed(after(inputs, [_have_shapes(inputs, shapes, description.spec.observations.along)]), description)
+    inputs = after(inputs, [_all_of(*check) for check in checks_of(inputs, description)])
+    return completed(inputs, description)
+
+
+def completed(inputs: Inputs, description: Description) -> Inputs:
+    return with_list_mask(description.spec.observations, inputs, namespace(next(iter(inputs.values()))))
 
 
 def indexed(inputs: Inputs, description: Description) -> Inputs:
@@ -62,13 +71,21 @@ def _all_of(is_sound: Array, widths: dict[str, int], fault: str) -> tf.Operation
     return _require(by_column, tf.gather([f"{name} {fault}" for name in widths], culprit))
 
 
-def _have_shapes(inputs: Inputs, shapes: dict[str, tuple[int, ...]]) -> tf.Operation:
+def _have_shapes(inputs: Inputs, shapes: dict[str, tuple[Any, ...]], along: dict[str, ItemList]) -> tf.Operation:
     """Compares all shapes in one line, with an end mark after each, so that a wrong rank is a difference too."""
     end, lengths = tf.constant([_END]), [len(shape) + 2 for shape in shapes.values()]
-    line = [size for shape in shapes.values() for size in (_ROWS, *shape, _END)]
+    line = [_ITEMS if size is None else size for shape in shapes.values() for size in (_ROWS, *shape, _END)]
     found = tf.concat([*(part for name in shapes for part in (tf.shape(inputs[name]), end)), [_END] * len(line)], 0)
     rows = tf.maximum(found[0], 0)
-    is_same = found[: len(line)] == tf.where(np.equal(line, _ROWS), rows, line)
+    wanted = tf.where(np.equal(line, _ROWS), rows, line)
+    if along:
+        # The first array of each list sets its length.
+        places = {name: start + 1 for name, start in zip(shapes, accumulate([0, *lengths]), strict=False) if name in along}
+        firsts = {along[name]: place for name, place in reversed(places.items())}
+        sources = np.zeros(len(line), np.int32)
+        sources[list(places.values())] = [firsts[along[name]] for name in places]
+        wanted = tf.where(np.equal(line, _ITEMS), tf.maximum(tf.gather(found, sources), 1), wanted)
+    is_same = found[: len(line)] == wanted
     culprit = _culprit(is_same, lengths)
     rest = found[tf.gather(np.cumsum([0, *lengths], dtype=np.int32), culprit) :]
     messages = [shape_rule(name, shape) for name, shape in shapes.items()]

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from tfq.core.errors import UsageError
 from tfq.core.observations import STATE
 from tfq.core.rollout import CHOICE
-from tfq.exporting.guards import indexed
+from tfq.exporting.guards import completed, indexed
 from tfq.exporting.saved_model import served_action
 from tfq.nn.backend import keras, tf
 from tfq.nn.defaults import default_settings
@@ -50,12 +50,12 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
 
     def decide(raw: Arrays, outputs: Arrays) -> Arrays:
-        decision = policy.step(indexed(raw, description), raw.get(STATE), first(raw), network=lambda _: outputs)
+        decision = policy.step(completed(indexed(raw, description), description), raw.get(STATE), first(raw), network=lambda _: outputs)
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
         head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
         shown = details(decision.distribution, decision.value, reward_scale)
         shown.pop(CHOICE, None)
-        return head | shown | {"action": served_action(policy, decision.distribution.greedy())}
+        return head | shown | served_action(policy, decision.distribution.greedy())
 
     network = _with_weights(policy)
     taken = {"features", "decision", *(operation.name for operation in network.operations)}

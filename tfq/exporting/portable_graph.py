@@ -20,6 +20,8 @@ from tfq.nn.network import Arrays, Network
 from tfq.nn.policy import Policy
 from tfq.serving.checks import checks_of, finite
 from tfq.serving.description import VALID, Description, PortableFile
+from tfq.exporting.guards import completed
+from tfq.serving.shown import action_outputs
 
 
 class PortableGraph(NamedTuple):
@@ -51,15 +53,15 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
             head.update(network.run(list(map(tf.constant, weights)), features))
             return head
 
-        decision = policy.step(inputs, state, tf.zeros((1, 1), tf.bool), network=forward)
-        action = policy.to_env(decision.distribution.greedy())
+        decision = policy.step(completed(inputs, description), state, tf.zeros((1, 1), tf.bool), network=forward)
+        action = action_outputs(policy.spec.actions, decision.distribution.greedy())
         outputs = {
             name: head[name] * reward_scale if name == "q_values" else head[name] for name in policy.kind.outputs
         }
         outputs |= {} if state is None else {STATE: decision.state}
         flags = [*(check.is_sound for check in checks_of(inputs, description)), *map(finite, outputs.values())]
-        action = tf.gather(chosen.array, action) if _stands(chosen, file) else action
-        outputs = {"action": action, VALID: tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0, **outputs}
+        action = {"action": tf.gather(chosen.array, action["action"])} if _stands(chosen, file) else action
+        outputs = {**action, VALID: tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0, **outputs}
         for name, rows in outputs.items():
             # In ONNX, an input and an output cannot have the same name.
             free = name

@@ -5,9 +5,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import discrete_side
 from tfq.core.observations import MASK, Leaf, Observation
 from tfq.serving.description import Description
+from tfq.core.list_rows import with_list_mask
+from tfq.nn.arrays import NUMPY
 
 PROBES = 1000
 _MOST_NUMBERS_AT_ONCE = 2**22
@@ -15,7 +17,8 @@ _MOST_NUMBERS_AT_ONCE = 2**22
 
 def probes(real: Observation, description: Description) -> Iterator[Observation]:
     """Batches of one size, with at least `PROBES` rows in all. The first begins with the real ones."""
-    leaves, random = description.spec.observations.leaves, np.random.default_rng(0)
+    spec = description.spec.observations
+    leaves, random = spec.leaves, np.random.default_rng(0)
     count = len(real[leaves[0].name])
     rows = int(np.clip(_MOST_NUMBERS_AT_ONCE // max(1, sum(math.prod(leaf.shape) for leaf in leaves)), 2, 100))
     for start in range(0, PROBES, rows):
@@ -23,7 +26,10 @@ def probes(real: Observation, description: Description) -> Iterator[Observation]
         for name, values in batch.items():
             known = real[name][start : min(start + rows, count)]
             values[: len(known)] = known
-        yield batch
+        if (chosen := spec.chosen) and chosen.count:
+            # A drawn mask may allow only places past the end.
+            batch[MASK][:, 0] |= ~with_list_mask(spec, batch)[MASK].any(1)
+        yield with_list_mask(spec, batch)
 
 
 def _varied(
@@ -31,8 +37,8 @@ def _varied(
 ) -> np.ndarray:
     shape = (rows, *leaf.shape)
     if leaf.name == MASK:
-        actions = description.spec.actions
-        assert isinstance(actions, DiscreteActions)
+        actions = discrete_side(description.spec.actions)
+        assert actions
         mask = (random.random(shape) < 0.5).astype(leaf.dtype)
         np.put_along_axis(mask, actions.random_choice(rows, None, random) + actions.offsets, 1, 1)
         return mask

@@ -15,7 +15,7 @@ from tfq.nn.noise import unseeded_noise
 from tfq.nn.policy import Decision, Forward, Policy
 from tfq.serving.checks import OVERFLOW
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
-from tfq.serving.shown import details, served_log_prob
+from tfq.serving.shown import action_outputs, by_leaf, details, served_log_prob
 
 
 @quiet_logger("absl")
@@ -30,12 +30,14 @@ def save_model(policy: Policy, reward_scale: float, description: Description, fo
     tf.saved_model.save(graph.root, str(folder), signatures)
 
 
-def served_action(policy: Policy, choice: Array) -> Array:
-    return _as_logged(policy.to_env(choice), policy.spec.actions.categories)
+def served_action(policy: Policy, choice: Array) -> Arrays:
+    return _as_logged(action_outputs(policy.spec.actions, choice), policy.spec.actions.categories)
 
 
-def _as_logged(action: Array, categories: Categories) -> Array:
-    return tf.gather(tf.constant(categories.array, categories.dtype), action) if categories else action
+def _as_logged(outputs: Arrays, categories: Categories) -> Arrays:
+    if not categories:
+        return outputs
+    return {"action": tf.gather(tf.constant(categories.array, categories.dtype), outputs["action"])}
 
 
 class _Graph:
@@ -74,19 +76,19 @@ class _Graph:
         )
 
     def greedy(self, decision: Decision, inputs: Arrays) -> Arrays:
-        return {"action": served_action(self._policy, decision.distribution.greedy())}
+        return served_action(self._policy, decision.distribution.greedy())
 
     def sample(self, decision: Decision, inputs: Arrays) -> Arrays:
         choice, log_prob = decision.distribution.sample_with_log_prob(unseeded_noise())
         return {
-            "action": served_action(self._policy, choice),
+            **served_action(self._policy, choice),
             "log_prob": served_log_prob(self._policy.spec.actions, log_prob),
         }
 
     def explore(self, decision: Decision, inputs: Arrays) -> Arrays:
         actions, epsilon = self._policy.spec.actions, self._description.explore
         action, log_prob = explored(actions, decision.distribution.greedy(), inputs.get(MASK), epsilon)
-        return {"action": _as_logged(action, actions.categories), "log_prob": log_prob}
+        return {**_as_logged(by_leaf(actions, action), actions.categories), "log_prob": log_prob}
 
     def inspect(self, decision: Decision, inputs: Arrays) -> Arrays:
         if self._critic:

@@ -1,18 +1,18 @@
 """Every output of every signature, from a graph session, against the live policy."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from typing import Any
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import DiscreteActions, box_side, discrete_side, sides_of
 from tfq.core.chances import NEAR, exploring_chance, is_allowed, is_continuous
 from tfq.core.errors import RunError, TfqError
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.exporting.servable import unservable_parts
 from tfq.nn.backend import tf
-from tfq.nn.distributions import pick
+from tfq.nn.distributions import factors, pick
 from tfq.nn.network import Arrays
 from tfq.nn.policy import Decision, Policy
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
@@ -68,12 +68,7 @@ def _compare(signature: str, served: Arrays, expected: Arrays) -> None:
 
 
 def _greedy(served: Arrays, policy: Policy, live: Decision) -> tuple[Arrays, Arrays]:
-    choice, actions = live.distribution.greedy(), policy.spec.actions
-    if not isinstance(actions, DiscreteActions):
-        return served, {"action": policy.to_env(choice)}
-    # Rounding may break a tie either way, so the test is that the served action is as good.
-    rate = live.distribution.preference
-    return served | {"action": rate(_choice(actions, served, GREEDY))}, {"action": rate(choice)}
+    return _comparable(served, policy, live, live.distribution.greedy(), GREEDY, lambda side, at: side.preference(at))
 
 
 def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Decision) -> tuple[Arrays, Arrays]:
@@ -82,15 +77,35 @@ def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Dec
     choice, log_prob = live.distribution.sample_with_log_prob(noise)
     with closing(SessionModel(model.folder, meta_graph=noise.put_into(model.meta_graph))) as pinned:
         served = coded(pinned).run(SAMPLE, inputs)
-    if not isinstance(actions, DiscreteActions):
-        stretch = sum(np.log(half_range) for half_range in actions.scaling[1] if half_range > 0)
-        return served, {"action": policy.to_env(choice), "log_prob": log_prob - stretch}
+    if picks := discrete_side(actions):
+        side, drawn = factors(live.distribution, choice)[0]
+        log_prob = log_prob - side.log_prob(drawn) + side.log_prob(_choice(picks, served["action"], SAMPLE))
+    if box := box_side(actions):
+        log_prob = log_prob - sum(np.log(half_range) for half_range in box.scaling[1] if half_range > 0)
 
-    def rate(choice: np.ndarray) -> np.ndarray:
-        return live.distribution.log_prob(choice) + pick(noise.added, choice).sum(1)
+    def rate(side: Any, choice: np.ndarray) -> np.ndarray:
+        return side.log_prob(choice) + pick(noise.added, choice).sum(1)
 
-    taken = _choice(actions, served, SAMPLE)
-    return served | {"action": rate(taken)}, {"action": rate(choice), "log_prob": live.distribution.log_prob(taken)}
+    served, expected = _comparable(served, policy, live, choice, SAMPLE, rate)
+    return served, expected | {"log_prob": log_prob}
+
+
+def _comparable(
+    served: Arrays, policy: Policy, live: Decision, choice: np.ndarray, signature: str, rate: Callable[..., Any]
+) -> tuple[Arrays, Arrays]:
+    """Rounding may break a tie either way, so of a discrete action the test is that it rates as well as `choice`."""
+    result, expected = dict(served), {}
+    sides = zip(sides_of(policy.spec.actions), factors(live.distribution, choice), strict=True)
+    for (side, at), (distribution, own) in sides:
+        name = "continuous action" if at.start else "action"
+        if isinstance(side, DiscreteActions):
+            taken = _choice(side, served["action"], signature)
+            result[name], expected[name] = rate(distribution, taken), rate(distribution, own)
+        else:
+            given, expected[name] = served["action"][:, at] if at.start else served["action"], side.to_env(own, np)
+            is_tie = np.array(side.rounded or False) & (np.abs(given - expected[name]) == 1)
+            result[name] = np.where(is_tie, expected[name], given) if side.rounded else given
+    return result, expected
 
 
 def _explored(model: Model, inputs: Observation, description: Description) -> tuple[Arrays, Arrays]:
@@ -107,8 +122,8 @@ def _explored(model: Model, inputs: Observation, description: Description) -> tu
     return served, {"action": served["action"], "log_prob": expected}
 
 
-def _choice(actions: DiscreteActions, served: Arrays, signature: str) -> np.ndarray:
-    choice = actions.to_choice(served["action"])
+def _choice(actions: DiscreteActions, action: np.ndarray, signature: str) -> np.ndarray:
+    choice = actions.to_choice(action.reshape(len(action), -1)[:, : actions.width]).astype(np.int64)
     if ((choice < 0) | (choice >= actions.sizes)).any():
         raise RunError(f"in {signature}, its action lies outside the action space.")
     return choice
@@ -117,15 +132,16 @@ def _choice(actions: DiscreteActions, served: Arrays, signature: str) -> np.ndar
 class _KnownNoise:
     """The noise of one sample, which a graph can be made to repeat."""
 
+    def __init__(self) -> None:
+        self._drawn: dict[str, np.ndarray] = {}
+
     def normal(self, like: np.ndarray) -> np.ndarray:
-        self._operation = "RandomStandardNormal"
-        self.added = self._drawn = np.random.default_rng(0).standard_normal(like.shape, np.float32)
-        return self.added
+        drawn = self._drawn["RandomStandardNormal"] = np.random.default_rng(0).standard_normal(like.shape, np.float32)
+        return drawn
 
     def gumbel(self, like: np.ndarray) -> np.ndarray:
-        self._operation = "RandomUniform"
-        self._drawn = np.random.default_rng(0).uniform(0.001, 0.999, like.shape).astype(np.float32)
-        self.added = -np.log(-np.log(self._drawn))
+        drawn = self._drawn["RandomUniform"] = np.random.default_rng(0).uniform(0.001, 0.999, like.shape).astype(np.float32)
+        self.added = -np.log(-np.log(drawn))
         return self.added
 
     def put_into(self, original: Any) -> Any:
@@ -135,10 +151,10 @@ class _KnownNoise:
             del meta_graph.signature_def[name]
         for function in meta_graph.graph_def.library.function:
             for node in function.node_def:
-                if node.op == self._operation:
+                if (drawn := self._drawn.get(node.op)) is not None:
                     node.op = "Const"
                     node.ClearField("input")
                     node.ClearField("attr")
                     node.attr["dtype"].type = tf.float32.as_datatype_enum
-                    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(self._drawn))
+                    node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(drawn))
         return meta_graph

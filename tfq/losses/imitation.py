@@ -2,22 +2,26 @@
 
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
-from tfq.nn.distributions import ActionValues, Categorical, Distribution, Gaussian
+from tfq.nn.distributions import ActionValues, Categorical, Distribution, Gaussian, Mixed, factors
 
 
 def mismatch(distribution: Distribution, choice: Array) -> Array:
     """Of the greedy choice: 1 for another discrete one, and the squared distance for a continuous one."""
+    if isinstance(distribution, Mixed):
+        return sum(mismatch(*each) for each in factors(distribution, choice))
     greedy = distribution.greedy()
     if isinstance(distribution, ActionValues | Categorical):
         return tf.cast(tf.reduce_any(tf.not_equal(greedy, choice), 1), tf.float32)
     return tf.reduce_sum(tf.square(greedy - choice), 1)
 
 
-def imitation_loss(distribution: Categorical | Gaussian, choice: Array) -> Array:
+def imitation_loss(distribution: Categorical | Gaussian | Mixed, choice: Array) -> Array:
     """The negative log-likelihood. A Gaussian's mean is fitted by least squares, apart from its spread.
 
     The optimum is the same, but on a log without noise the likelihood's gradient would grow without end.
     """
+    if isinstance(distribution, Mixed):
+        return sum(imitation_loss(*each) for each in factors(distribution, choice))
     if isinstance(distribution, Categorical):
         return -distribution.log_prob(choice)
     variance = tf.stop_gradient(tf.square(distribution.mean - choice)) + 1e-6

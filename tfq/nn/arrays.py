@@ -19,10 +19,12 @@ NUMPY = SimpleNamespace(
     astype=lambda x, dtype: x.astype(dtype, copy=False),
     concat=lambda parts: np.concatenate(parts, -1),
     exp=np.exp,
+    length=lambda x, axis: x.shape[axis],
     log=np.log,
     max=lambda x: x.max(-1),
     maximum=np.maximum,
     minimum=np.minimum,
+    places=lambda x, axis: np.arange(x.shape[axis]),
     reshape=lambda x, shape: x.reshape(shape),
     round=np.round,
     sign=np.sign,
@@ -33,6 +35,7 @@ NUMPY = SimpleNamespace(
     tanh=np.tanh,
     transpose=np.transpose,
     where=np.where,
+    zeros_like=np.zeros_like,
 )
 
 
@@ -41,16 +44,24 @@ def _tensorflow() -> SimpleNamespace:
     """On demand, since a machine that only plays has none."""
     from tfq.nn.backend import tf
 
+    def length(x: Array, axis: int) -> Array:
+        return tf.shape(x)[axis] if x.shape[axis] is None else x.shape[axis]
+
+    def places(x: Array, axis: int) -> Array:
+        return tf.cast(tf.range(length(x, axis)), tf.int64) if x.shape[axis] is None else np.arange(x.shape[axis])
+
     return SimpleNamespace(
         abs=tf.abs,
         argmax=lambda x: tf.argmax(x, -1),
         astype=tf.cast,
         concat=lambda parts: tf.concat(parts, -1),
         exp=tf.exp,
+        length=length,
         log=tf.math.log,
         max=lambda x: tf.reduce_max(x, -1),
         maximum=tf.maximum,
         minimum=tf.minimum,
+        places=places,
         reshape=tf.reshape,
         round=tf.round,
         sign=tf.sign,
@@ -61,11 +72,12 @@ def _tensorflow() -> SimpleNamespace:
         tanh=tf.tanh,
         transpose=tf.transpose,
         where=tf.where,
+        zeros_like=tf.zeros_like,
     )
 
 
 def namespace(x: Array) -> SimpleNamespace:
-    """Reductions, `argmax` and `concat` work on the last axis."""
+    """Reductions, `argmax` and `concat` work on the last axis. `places` counts along an axis, from 0."""
     return NUMPY if isinstance(x, np.ndarray) else _tensorflow()
 
 

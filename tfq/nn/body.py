@@ -10,9 +10,11 @@ from tfq.data.normalizer import Statistics
 from tfq.nn.backend import keras
 from tfq.nn.dense import dense
 from tfq.nn.encoders import Symbol, encode, feature_inputs
-from tfq.nn.features import Features
+from tfq.nn.features import Features, present_in
 from tfq.nn.layers import slightly_leaky_relu
 from tfq.nn.network import Arrays
+from typing import Any
+from tfq.nn.attention import Items, attend, Size
 
 
 class Body:
@@ -26,13 +28,29 @@ class Body:
 
     def encode(self) -> tuple[dict[str, Symbol], Symbol]:
         """The inputs of a new Keras model, and the vector that a new encoder makes of them."""
-        inputs = feature_inputs(self.features)
-        return inputs, encode(inputs, self.features, self._settings.encoder)
+        return self._encode()[:2]
+
+    def _encode(self) -> tuple[dict[str, Symbol], Symbol, Items | None]:
+        """With the items of the list that the action chooses from."""
+        inputs, lists = feature_inputs(self.features), self.features.by_list
+        if not lists:
+            return inputs, encode(inputs, self.features, self._settings.encoder), None
+        rest = [encode(inputs, self.features, self._settings.encoder)] if self.features.by_input else []
+        rest += [Size(name=f"{name}_size")(inputs[present_in(name)]) for name in lists]
+        parts, chosen = [keras.layers.Concatenate(name="rest")(rest) if len(rest) > 1 else rest[0]], None
+        for name, each in lists.items():
+            items, pooled = attend(Items(inputs[name], inputs[present_in(name)]), parts[0], self._activation, name)
+            parts.append(pooled)
+            chosen = items if each.items.is_chosen_from else chosen
+        return inputs, keras.layers.Concatenate(name="with_lists")(parts), chosen
+
+    @property
+    def _activation(self) -> Any:
+        return slightly_leaky_relu if self._settings.activation == "leaky_relu_0.01" else self._settings.activation
 
     def tower(self, x: Symbol, tower: str, prefix: str = "", gain: float | None = None) -> Symbol:
         """The hidden layers of `net_arch`. They are named after `prefix`, or else after the tower."""
-        settings = self._settings
-        activation = slightly_leaky_relu if settings.activation == "leaky_relu_0.01" else settings.activation
+        settings, activation = self._settings, self._activation
         for index, width in enumerate(settings.widths(tower)):
             name = f"{prefix or tower}_{index}"
             x = dense(x, width, name, gain, None if settings.layer_norm else activation)

@@ -2,15 +2,20 @@
 
 from typing import Any
 
-from tfq.nn.arrays import Array
+from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import keras, tf
 from tfq.nn.gradients import product
 
 
 class Dense(keras.layers.Dense):
-    """Keras's layer, for `[N, width]` inputs, with a faster gradient."""
+    """Keras's layer, for `[N, width]` or `[N, items, width]` inputs, with a faster gradient."""
 
     def call(self, x: Array) -> Array:
+        if len(x.shape) == 2:
+            return self._of_rows(x)
+        return tf.reshape(self._of_rows(tf.reshape(x, (-1, x.shape[2]))), (-1, namespace(x).length(x, 1), self.units))
+
+    def _of_rows(self, x: Array) -> Array:
         return self.activation(tf.nn.bias_add(product(x, tf.convert_to_tensor(self.kernel)), self.bias))
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from tfq.core.actions import ActionSpec, DiscreteActions
+from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions, MixedActions
 from tfq.nn.arrays import Array, clip, log_softmax, namespace
 
 _ILLEGAL_LOGIT = np.float32(-1e9)
@@ -25,7 +25,7 @@ class Noise(Protocol):
 def pick(values: Array, index: Array) -> Array:
     """`values[..., index]`. A comparison fuses under XLA, where a gather's gradient would scatter."""
     xp = namespace(values)
-    return xp.sum(xp.where(index[..., None] == np.arange(values.shape[-1]), values, np.float32(0)))
+    return xp.sum(xp.where(index[..., None] == xp.places(values, -1), values, np.float32(0)))
 
 
 class Distribution(ABC):
@@ -39,7 +39,12 @@ class Distribution(ABC):
     @staticmethod
     def columns(actions: ActionSpec) -> int | None:
         """How wide each of `outputs` is for these actions, or None if it cannot stand for them."""
-        return None if isinstance(actions, DiscreteActions) else actions.width
+        return actions.width if isinstance(actions, BoxActions) else None
+
+    @classmethod
+    def _widths(cls, actions: ActionSpec) -> dict[str, int] | None:
+        columns = cls.columns(actions)
+        return None if columns is None else dict.fromkeys(cls.outputs, columns)
 
     @abstractmethod
     def greedy(self) -> Array: ...
@@ -97,7 +102,10 @@ class Categorical(Stochastic):
         self._sizes = sizes
         if mask is not None:
             logits = xp.where(mask > 0, logits, _ILLEGAL_LOGIT)
-        if len(set(sizes)) == 1:
+        if len(sizes) == 1:
+            # An index into a list has as many options as the list is long.
+            self._logits = logits[:, None]
+        elif len(set(sizes)) == 1:
             self._logits = xp.reshape(logits, (-1, len(sizes), sizes[0]))
         else:
             columns, exists = _padding(sizes)
@@ -131,6 +139,8 @@ class Categorical(Stochastic):
         return -xp.sum(xp.sum(xp.exp(log_probabilities) * log_probabilities))
 
     def probabilities(self) -> Array:
+        if len(self._sizes) == 1:
+            return self._xp.exp(log_softmax(self._logits))[:, 0]
         xp, (_, exists) = self._xp, _padding(self._sizes)
         return xp.take(xp.reshape(xp.exp(log_softmax(self._logits)), (-1, exists.size)), np.flatnonzero(exists))
 
@@ -162,6 +172,57 @@ class Gaussian(Stochastic):
 
     def entropy(self) -> Array:
         return self._xp.sum(self.log_std + 0.5 + _HALF_LOG_TWO_PI)
+
+
+class Mixed(Stochastic):
+    """A Categorical beside an independent Gaussian. A choice holds the indices first, as floats."""
+
+    outputs = (*Categorical.outputs, *Gaussian.outputs)
+
+    def __init__(self, picks: Categorical, amounts: Gaussian) -> None:
+        self.picks, self.amounts, self.log_std = picks, amounts, amounts.log_std
+        self._xp = namespace(amounts.mean)
+
+    @classmethod
+    def of(cls, outputs: Mapping[str, Array], mask: Array | None, actions: Any) -> Self:
+        return cls(Categorical.of(outputs, mask, actions.discrete), Gaussian.of(outputs, None, actions.box))
+
+    @classmethod
+    def _widths(cls, actions: ActionSpec) -> dict[str, int] | None:
+        if not isinstance(actions, MixedActions):
+            return None
+        return {"logits": sum(actions.discrete.sizes)} | dict.fromkeys(Gaussian.outputs, actions.box.width)
+
+    def split(self, choice: Array) -> tuple[Array, Array]:
+        width = self.amounts.mean.shape[1]
+        return self._xp.astype(choice[:, :-width], "int64"), choice[:, -width:]
+
+    def _joined(self, picks: Array, amounts: Array) -> Array:
+        return self._xp.concat([self._xp.astype(picks, "float32"), amounts])
+
+    def greedy(self) -> Array:
+        return self._joined(self.picks.greedy(), self.amounts.greedy())
+
+    def sample(self, noise: Noise) -> Array:
+        return self._joined(self.picks.sample(noise), self.amounts.sample(noise))
+
+    def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]:
+        (picks, of_picks), (amounts, of_amounts) = (each.sample_with_log_prob(noise) for each in (self.picks, self.amounts))
+        return self._joined(picks, amounts), of_picks + of_amounts
+
+    def log_prob(self, choice: Array) -> Array:
+        picks, amounts = self.split(choice)
+        return self.picks.log_prob(picks) + self.amounts.log_prob(amounts)
+
+    def entropy(self) -> Array:
+        return self.picks.entropy() + self.amounts.entropy()
+
+
+def factors(distribution: Any, choice: Array) -> list[tuple[Any, Array]]:
+    """The distribution and the choice of each of an action's `sides_of`."""
+    if isinstance(distribution, Mixed):
+        return list(zip((distribution.picks, distribution.amounts), distribution.split(choice), strict=True))
+    return [(distribution, choice)]
 
 
 def log_tanh_slope(x: Array) -> Array:
@@ -208,5 +269,6 @@ KINDS: dict[str, type[Distribution]] = {
     "gaussian": Gaussian,
     "squashed_gaussian": SquashedGaussian,
     "deterministic": Deterministic,
+    "mixed": Mixed,
 }
 """Under the names that stored exports know them by."""

@@ -37,7 +37,7 @@ _wants_spare_rows = ContextVar("wants_spare_rows", default=True)
 
 
 def feature_inputs(features: Features) -> dict[str, Symbol]:
-    return {name: keras.Input(feature.shape, name=name) for name, feature in features.by_input.items()}
+    return {name: keras.Input(shape, name=name) for name, shape in features.shapes.items()}
 
 
 @contextmanager

@@ -13,6 +13,13 @@ from tfq.nn.distributions import ActionValues, Categorical, Deterministic, Distr
 from tfq.nn.encoders import Symbol
 from tfq.nn.layers import Dueling, Expectation, FromEnvUnits, LearnedConstant, ValueOfChoice
 from tfq.nn.recurrent import RecurrentCore
+from tfq.core.actions import MixedActions, box_side, discrete_side
+from tfq.nn.distributions import Mixed
+from tfq.nn.attention import Beside, ByItem, DuelingItems, Items
+
+
+# These give the exact density of what was done, so their actions are clipped and not squashed.
+_WITH_A_DENSITY: dict[type, type[Distribution]] = {DiscreteActions: Categorical, BoxActions: Gaussian, MixedActions: Mixed}
 
 
 class Head(NamedTuple):
@@ -26,14 +33,24 @@ class Head(NamedTuple):
 def q_head(body: Body, dueling: bool, atoms: int = 0, support: np.ndarray | None = None) -> Head:
     """`atoms` are logits over `support`, or without one quantiles."""
     assert isinstance(body.spec.actions, DiscreteActions)
-    (inputs, encoded), columns = body.encode(), body.spec.actions.sizes[0] + dueling
-    x = dense(body.tower(encoded, "qf"), columns * (atoms or 1), "value_and_advantages" if dueling else "q_values")
-    if atoms:
-        x = keras.layers.Reshape((atoms, columns), name="by_atom")(x)
-    if dueling:
-        x = Dueling(name="dueling")(x)
+    (inputs, encoded, items), columns = body._encode(), body.spec.actions.sizes[0] + dueling
+    if items:
+        x = _item_values(body, items, encoded, dueling, atoms)
+    else:
+        name = "value_and_advantages" if dueling else "q_values"
+        x = dense(body.tower(encoded, "qf"), columns * (atoms or 1), name)
+        x = keras.layers.Reshape((atoms, columns), name="by_atom")(x) if atoms else x
+        x = Dueling(name="dueling")(x) if dueling else x
     outputs = {"q_values": Expectation(support, name="expectation")(x), "atoms": x} if atoms else {"q_values": x}
     return Head(keras.Model(inputs, outputs), ActionValues)
+
+
+def _item_values(body: Body, items: Items, encoded: Symbol, dueling: bool, atoms: int) -> Symbol:
+    x = dense(body.tower(Beside(name="candidates")(items.rows, encoded), "qf"), atoms or 1, "q_values")
+    if dueling:
+        value = dense(body.tower(encoded, "qf", prefix="vf"), atoms or 1, "state_value")
+        x = DuelingItems(name="dueling")(value, x, items.present)
+    return ByItem(bool(atoms), "by_item")(x)
 
 
 def q_ensemble_head(body: Body, members: int) -> Head:
@@ -50,7 +67,7 @@ def actor_critic_head(
     body: Body, *, recurrent: str, recurrent_size: int, ortho_init: bool, log_std_init: float, scale_actions: bool
 ) -> Head:
     """The policy and the value share the encoder and the core, and have a tower each."""
-    (inputs, x), outputs, actions = body.encode(), {}, body.spec.actions
+    (inputs, x, items), outputs = body._encode(), {}
     if recurrent != "none":
         core = RecurrentCore(recurrent, recurrent_size, name="core")
         inputs["state"] = keras.Input((core.state_size,), name="state")
@@ -58,14 +75,23 @@ def actor_critic_head(
         x, outputs["state"] = core(x, inputs["state"], inputs["first"])
     # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
     hidden_gain, policy_gain, value_gain = (math.sqrt(2), 0.01, 1.0) if ortho_init else (None, None, None)
-    hidden = body.tower(x, "pi", gain=hidden_gain)
-    if isinstance(actions, DiscreteActions):
-        outputs["logits"] = dense(hidden, sum(actions.sizes), "logits", policy_gain)
-    else:
-        outputs |= _gaussian(dense(hidden, actions.width, "mean", policy_gain), actions, log_std_init, scale_actions)
+    outputs |= _policy_outputs(body, x, items, (hidden_gain, policy_gain), log_std_init, scale_actions)
     outputs["value"] = dense(body.tower(x, "vf", gain=hidden_gain), 1, "value", value_gain)
-    # An actor-critic needs the exact density of what it did, so its actions are clipped and not squashed.
-    return Head(keras.Model(inputs, outputs), Categorical if isinstance(actions, DiscreteActions) else Gaussian)
+    return Head(keras.Model(inputs, outputs), _WITH_A_DENSITY[type(body.spec.actions)])
+
+
+def _policy_outputs(
+    body: Body, x: Symbol, items: Items | None, gains: tuple[float | None, ...], log_std: float, scale_actions: bool
+) -> dict[str, Symbol]:
+    (hidden_gain, gain), outputs = gains, {}
+    hidden = body.tower(Beside(name="candidates")(items.rows, x) if items else x, "pi", gain=hidden_gain)
+    if items:
+        return {"logits": ByItem(False, "by_item")(dense(hidden, 1, "logits", gain))}
+    if picks := discrete_side(body.spec.actions):
+        outputs["logits"] = dense(hidden, sum(picks.sizes), "logits", gain)
+    if box := box_side(body.spec.actions):
+        outputs |= _gaussian(dense(hidden, box.width, "mean", gain), box, log_std, scale_actions)
+    return outputs
 
 
 def _gaussian(mean: Symbol, actions: BoxActions, log_std: Any, scale_actions: bool) -> dict[str, Symbol]:
@@ -86,11 +112,9 @@ def actor_head(body: Body, distribution: type[SquashedGaussian | Deterministic])
 
 def imitating_head(body: Body) -> Head:
     """A policy that has a likelihood for any logged action, those on a bound included."""
-    (inputs, encoded), actions = body.encode(), body.spec.actions
-    hidden = body.tower(encoded, "pi")
-    if isinstance(actions, DiscreteActions):
-        return Head(keras.Model(inputs, {"logits": dense(hidden, sum(actions.sizes), "logits")}), Categorical)
-    return Head(keras.Model(inputs, _gaussian(dense(hidden, actions.width, "mean"), actions, -1.0, True)), Gaussian)
+    inputs, encoded, items = body._encode()
+    outputs = _policy_outputs(body, encoded, items, (None, None), -1.0, True)
+    return Head(keras.Model(inputs, outputs), _WITH_A_DENSITY[type(body.spec.actions)])
 
 
 def value_model(body: Body) -> keras.Model:

@@ -86,6 +86,9 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         kernel, bias, activation = views[id(layer.kernel)], views[id(layer.bias)], _ACTIVATIONS[layer.activation]
         # With the same rank as a row, the bias needs no broadcasting for a single environment.
         bias = bias[None]
+        if len(layer.input.shape) == 3:
+            # On more than two axes, `dot` would not use BLAS.
+            return lambda x: activation(x.reshape(-1, x.shape[2]).dot(kernel) + bias).reshape(*x.shape[:2], -1)
         if layer.activation is keras.activations.linear:
             return lambda x: x.dot(kernel) + bias
         return lambda x: activation(x.dot(kernel) + bias)

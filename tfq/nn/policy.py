@@ -107,11 +107,13 @@ class Policy:
 
 def _require_fitting(head: Head, spec: EnvSpec) -> None:
     """An output of another width would broadcast, or choose among other actions, without an error."""
-    kind, outputs, columns = head.distribution, head.model.output, head.distribution.columns(spec.actions)
-    if columns is None:
+    kind, outputs, widths = head.distribution, head.model.output, head.distribution._widths(spec.actions)
+    if widths is None:
         raise UsageError(f"{kind.__name__} cannot stand for {spec.actions.space} actions.")
     found = {name: list(each.shape[1:]) for name, each in outputs.items()} if isinstance(outputs, dict) else {}
-    for name, width in (dict.fromkeys(kind.outputs, columns) | ({"value": 1} if "value" in found else {})).items():
+    if spec.observations.chosen and any(found.get(name) != [None] for name in widths):
+        raise UsageError("choose_from needs a head that scores each item, as those of dqn, a2c, ppo and bc do.")
+    for name, width in (({} if spec.observations.chosen else widths) | ({"value": 1} if "value" in found else {})).items():
         if found.get(name) != [width]:
             raise UsageError(
                 f"A head with {kind.__name__} needs a dict of outputs whose {name!r} has rows of shape {[width]}. "

@@ -7,14 +7,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import discrete_side
 from tfq.core.errors import UsageError
-from tfq.core.observations import MASK
+from tfq.core.observations import MASK, ObservationSpec
 from tfq.nn.arrays import Array, namespace
 from tfq.serving.description import Description
+from tfq.core.list_rows import present_items, with_list_mask
+from tfq.core.lists import ItemList
 
 OVERFLOW = "the observation is so large that the network overflows"
 
+_NOT_FINITE, _OUTSIDE = "holds NaN or infinity", "holds a value outside its space"
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -31,20 +34,49 @@ def finite(x: Array) -> Array:
 
 def checks_of(inputs: Mapping[str, Array], description: Description) -> Iterator[Check]:
     """For inputs of the right shapes, with indices for categories."""
+    spec = description.spec.observations
     shapes = {name: shape for name, (shape, dtype) in description.inputs.items() if dtype == "float32"}
-    if floats := {name: math.prod(shape) for name, shape in shapes.items() if math.prod(shape)}:
-        yield Check(finite(_joined(inputs, floats)), floats, "holds NaN or infinity")
-    if leaves := [each for each in description.spec.observations.leaves if each.kind != "box" and 0 not in each.shape]:
+    if floats := {name: math.prod(shape) for name, shape in shapes.items() if all(shape)}:
+        yield Check(finite(_joined(inputs, floats)), floats, _NOT_FINITE)
+    if leaves := [each for each in spec.leaves if each.kind != "box" and all(each.shape) and each.name not in spec.along]:
         x = _joined(inputs, whole := {leaf.name: math.prod(leaf.shape) for leaf in leaves})
         lowest, highest = (
             np.concatenate([np.broadcast_to(leaf.limits[end], leaf.shape) for leaf in leaves], None) for end in (0, 1)
         )
-        yield Check((x >= lowest) & (x <= highest), whole, "holds a value outside its space")
-    if MASK in inputs:
-        assert isinstance(description.spec.actions, DiscreteActions)
-        sizes, xp = description.spec.actions.sizes, namespace(inputs[MASK])
-        most = [xp.max(inputs[MASK][:, start:end])[:, None] for start, end in pairwise((0, *accumulate(sizes)))]
-        yield Check(xp.concat(most) > 0, {MASK: len(sizes)}, "allows no action")
+        yield Check((x >= lowest) & (x <= highest), whole, _OUTSIDE)
+    for items in spec.lists:
+        yield from _of_list(items, inputs, spec)
+    if spec.mask_source and (picks := discrete_side(description.spec.actions)):
+        xp = namespace(inputs[MASK])
+        mask, ends = with_list_mask(spec, inputs, xp)[MASK], (0, None) if spec.chosen else (0, *accumulate(picks.sizes))
+        most = [xp.max(mask[:, start:end])[:, None] for start, end in pairwise(ends)]
+        yield Check(xp.concat(most) > 0, {MASK: picks.width}, "allows no action")
+
+
+def _of_list(items: ItemList, inputs: Mapping[str, Array], spec: ObservationSpec) -> Iterator[Check]:
+    """Its padding may hold anything."""
+    xp = namespace(first := inputs[spec.members[items][0].name])
+    present = present_items(spec, items, inputs, xp)
+    if items.count:
+        count, length = inputs[items.count][:, None], xp.sum(xp.astype(present, "int64"))[:, None]
+        yield Check(count == length, {items.count: 1}, f"must be from 0 to the length of {items.name}")
+    too_many = present & (xp.places(first, 1) >= items.limit)
+    yield Check(_nowhere(too_many), {items.name: 1}, f"has more items than max_items, which is {items.limit}")
+    for leaf in spec.members[items] + [spec.mask_leaf] * bool(items.is_chosen_from and spec.mask_source):
+        x = inputs[leaf.name]
+        if all(leaf.shape) and (leaf.dtype == "float32" or leaf.kind != "box"):
+            is_sound = finite(x) if leaf.kind == "box" else (x >= leaf.limits[0]) & (x <= leaf.limits[1])
+            counts = present[(..., *[None] * (len(leaf.shape) - 1))]
+            is_wrong = ~is_sound if leaf.name == MASK else ~is_sound & counts
+            yield Check(_nowhere(is_wrong), {leaf.name: 1}, _NOT_FINITE if leaf.kind == "box" else _OUTSIDE)
+
+
+def _nowhere(flags: Array) -> Array:
+    xp = namespace(flags)
+    found = xp.astype(flags, "float32")
+    while len(found.shape) > 1:
+        found = xp.max(found)
+    return found[:, None] < 1
 
 
 def _joined(inputs: Mapping[str, Array], widths: dict[str, int]) -> Array:
@@ -52,9 +84,11 @@ def _joined(inputs: Mapping[str, Array], widths: dict[str, int]) -> Array:
     return xp.concat([xp.reshape(inputs[name], (-1, width)) for name, width in widths.items()])
 
 
-def shape_rule(name: str, shape: tuple[int, ...]) -> str:
+def shape_rule(name: str, shape: tuple[int | None, ...]) -> str:
     """The shape that was given follows it."""
-    return f"{name} must have shape {['rows', *shape]}, with the same rows in every input, not ".replace("'", "")
+    sizes = ", ".join("items" if size is None else str(size) for size in ("rows", *shape))
+    along = " and the same items, at least 1, throughout its list" * (None in shape)
+    return f"{name} must have shape [{sizes}], with the same rows in every input{along}, not "
 
 
 def require_sound(inputs: Mapping[str, np.ndarray], description: Description) -> None:

@@ -11,7 +11,7 @@ from tfq.config.yaml_text import Document, dump
 from tfq.core.categories import Categories, numpy_dtype
 from tfq.core.errors import RunError
 from tfq.core.files import parse_versioned
-from tfq.core.observations import STATE
+from tfq.core.observations import MASK, STATE
 from tfq.core.spec import EnvSpec
 from tfq.core.version import VERSION
 from tfq.envs import atari
@@ -20,7 +20,7 @@ from tfq.serving.formats import FORMATS
 if TYPE_CHECKING:
     from tfq.config.settings import Settings
 
-# A SavedModel needs 2 only if it was learned from a table, so an earlier release still serves the others.
+# Each export states the lowest that it needs, so that an earlier release still serves it where it can.
 FORMAT = 3
 METADATA_KEY = "tfq"
 FILE = "assets.extra/tfq.json"
@@ -70,9 +70,14 @@ class Description:
         return cls(policy.spec, settings.algo, *recipe, policy.state_size, policy.can_sample, scores)
 
     @property
-    def inputs(self) -> dict[str, tuple[tuple[int, ...], str]]:
-        """The shape of one row and the dtype of each input."""
-        inputs = {leaf.name: (leaf.shape, leaf.served_dtype) for leaf in self.spec.observations.leaves}
+    def inputs(self) -> dict[str, tuple[tuple[Any, ...], str]]:
+        """The shape of one row and the dtype of each input. Along a list, the size is None."""
+        spec = self.spec.observations
+        inputs = {
+            leaf.name: ((None, *leaf.shape[1:]) if leaf.name in spec.along else leaf.shape, leaf.served_dtype)
+            for leaf in spec.leaves
+            if leaf.name != MASK or spec.mask_source
+        }
         return inputs | ({STATE: ((self.state_size,), "float32")} if self.state_size else {})
 
     def spoken(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -96,6 +101,11 @@ class Description:
                 f"Stack the last {self.frame_stack} observations on a new first axis, oldest first. "
                 "At the start of an episode, repeat its first. Do not stack the mask."
             )
+        for items in (each for each in self.spec.observations.lists if each.count):
+            duties.append(
+                f"Send {items.name} at any length from 1, with the number of its items in {items.count}. "
+                "What lies beyond them is ignored."
+            )
         if self.file:
             duties.append(f"Use a row's action only where {VALID} is true.")
         if self.state_size:
@@ -113,7 +123,7 @@ class Description:
         own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         own["file"] = self.file and asdict(self.file)
         content = {
-            "format": 3 if self.file else 2 if self.spec.is_table else 1,
+            "format": 3 if self.file or not self.spec.is_flat else 2 if self.spec.is_table else 1,
             "tfq": VERSION,
             **{name: value for name, value in own.items() if value or name not in _OPTIONAL},
             "inputs": self._declared_inputs(),

@@ -40,16 +40,16 @@ class _Call:
         runner = self._interpreter.get_signature_runner()
         self._inputs = {name: each["index"] for name, each in runner.get_input_details().items()}
         self._outputs = {name: each["index"] for name, each in runner.get_output_details().items()}
-        self._rows: int | None = 1
+        self._shapes: list[tuple[int, ...]] | None = None
 
     def __call__(self, inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> list[np.ndarray]:
-        interpreter, rows = self._interpreter, len(next(iter(inputs.values())))
-        if rows != self._rows:
-            self._rows = None
+        interpreter, shapes = self._interpreter, [each.shape for each in inputs.values()]
+        if shapes != self._shapes:
+            self._shapes = None
             for name, index in self._inputs.items():
                 interpreter.resize_tensor_input(index, inputs[name].shape)
             interpreter.allocate_tensors()
-            self._rows = rows
+            self._shapes = shapes
         for name, index in self._inputs.items():
             interpreter.set_tensor(index, inputs[name])
         interpreter.invoke()

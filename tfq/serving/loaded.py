@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfq.core.actions import for_step
+from tfq.core.actions import for_env, for_step
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.core.spec import EnvSpec
 from tfq.serving.description import GREEDY, INSPECT, SAMPLE
-from tfq.serving.rows import read_rows, read_starts
+from tfq.serving.rows import read_rows, read_starts, with_room_for
 from tfq.serving.translating import Bridged, Model
+from tfq.core.rollout import Turn
 
 
 class LoadedPolicy:
@@ -28,6 +29,7 @@ class LoadedPolicy:
         size = self._description.state_size
         self._state = {STATE: np.zeros((1, size), np.float32)} if size else {}
         self._stack: Observation | None = None
+        self._seat, self._by_seat = 0, dict[int, Observation]()
         # The stacks and the state of `act_batch`, which has episodes of its own.
         self._remembered: Observation = {}
 
@@ -41,13 +43,13 @@ class LoadedPolicy:
         if epsilon and self._random.random() < epsilon:
             actions = self._spec.actions
             choice = actions.random_choice(1, stacked[MASK][None] if MASK in stacked else None, self._random)
-            return self._for_caller(actions.to_env(choice, np))
-        return action
+            action = for_step(actions, actions.to_env(choice, np))[0]
+        return self._for_caller(action)
 
     def act_batch(
         self, observations: Any, *, action_mask: Any = None, stochastic: bool = False, episode_start: Any = None
-    ) -> np.ndarray:
-        """What `act` gives for each row, from one call of the model.
+    ) -> Any:
+        """What `act` gives for each row, from one call of the model. A Dict or Tuple action has rows in each leaf.
 
         A policy with a recurrent state or a frame stack needs `episode_start`, for all rows or for each. Where it is
         false, a row continues the episode of the same row in the last batch.
@@ -64,24 +66,37 @@ class LoadedPolicy:
         rows = len(frames[spec.leaves[0].name])
         starts = read_starts(True if episode_start is None else episode_start, rows)
         if not rows:
-            return self._as_logged(np.empty((0, *actions.shape), actions.dtype))
+            return for_env(actions, self._as_logged(np.empty((0, *actions.shape), actions.dtype)))
         memory = self._memory_for(frames, starts)
         outputs = self._model.run(signature, frames | memory)
         self._remembered = memory | ({STATE: np.asarray(outputs[STATE])} if self._state else {})
-        return self._as_logged(np.array(outputs["action"], actions.dtype))
+        return for_env(actions, self._as_logged(np.array(outputs["action"], actions.dtype)))
 
     def _as_logged(self, actions: np.ndarray) -> np.ndarray:
         categories = self._spec.actions.categories
         return categories.array[actions] if categories else actions
 
-    def _for_caller(self, actions: np.ndarray) -> Any:
-        """The first of a batch."""
-        return self._as_logged(actions).item(0) if self._spec.is_table else for_step(self._spec.actions, actions)[0]
+    def _for_caller(self, action: Any) -> Any:
+        """From one as a `Player` takes it."""
+        if self._spec.is_table:
+            return self._as_logged(np.array([action])).item(0)
+        return for_env(self._spec.actions, action)
 
     def _at(self, env: EnvSpec) -> "LoadedPolicy":
         """One that speaks a table's language needs an interpreter."""
-        frames = self._description.frame_stack
-        return LoadedPolicy(Bridged(self._model, env.with_frames(frames))) if self._spec.is_table else self
+        if self._spec.is_table:
+            return LoadedPolicy(Bridged(self._model, env.with_frames(self._description.frame_stack)))
+        if not self._spec.observations.chosen:
+            return self
+        fitted = LoadedPolicy(self._model)
+        fitted._spec = self._spec.as_long_as(env)
+        return fitted
+
+    def _turn_to(self, turn: Turn) -> None:
+        """Each agent of a team has a state of its own."""
+        self._by_seat[self._seat], self._seat = self._state, turn.seat
+        blank = {name: np.zeros_like(state) for name, state in self._state.items()}
+        self._state = blank if turn.is_first else self._by_seat[turn.seat]
 
     def _memory_for(self, frames: Observation, starts: np.ndarray) -> Observation:
         """Each row's frame stacks, with the new frame, and its recurrent state."""
@@ -125,7 +140,7 @@ class LoadedPolicy:
         spec = self._spec.observations
         self._require_fitting_mask(mask)
         try:
-            return spec.stack(self._stack, spec.flatten(observation, mask))
+            return spec.stack(self._stack, with_room_for(spec, [observation]).flatten(observation, mask))
         except RunError as error:
             is_pair = isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
             hint = " env.reset() returns (observation, info): pass the first." if is_pair else ""
@@ -138,7 +153,7 @@ class LoadedPolicy:
         return SAMPLE if stochastic else GREEDY
 
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
-        return self._for_caller(self._advance(self._signature(stochastic), stacked)["action"])
+        return for_step(self._spec.actions, self._advance(self._signature(stochastic), stacked)["action"])[0]
 
     def _advance(self, signature: str, stacked: Observation) -> dict[str, np.ndarray]:
         outputs = self._run(signature, stacked)

@@ -17,7 +17,10 @@ from tfq.nn.distributions import KINDS
 from tfq.serving.checks import OVERFLOW, require_sound, shape_rule
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
 from tfq.serving.formats import FORMATS, ONNX
-from tfq.serving.shown import details, served_log_prob
+from tfq.serving.shown import action_outputs, by_leaf, details, served_log_prob
+from tfq.core.action_parts import joined_outputs
+from tfq.core.list_rows import with_list_mask
+from tfq.nn.arrays import NUMPY
 
 Arrays = dict[str, np.ndarray]
 
@@ -59,9 +62,11 @@ class PortableModel:
         self._dtypes = {name: numpy_dtype(dtype) for name, (_, dtype) in sorted(told.inputs.items())}
         self._categories = {leaf.name: leaf.categories for leaf in told.spec.observations.leaves if leaf.categories}
         self._state = [STATE] if told.state_size else []
-        self._head = [name for name in told.file.outputs if name not in ("action", VALID, STATE)]
+        self._along = told.spec.observations.along
+        action = [part.name for part in told.spec.actions.parts] or ["action"]
+        self._head = [name for name in told.file.outputs if name not in (*action, VALID, STATE)]
         self._standing = {name: each.array for name, each in self._categories.items() if told.file.holds(each)}
-        fetched = list(told.file.outputs), ["action", VALID, *self._state]
+        fetched = list(told.file.outputs), [*action, VALID, *self._state]
         self._fetched = [(outputs, [told.file.outputs[name]["name"] for name in outputs]) for outputs in fetched]
         self._names = {GREEDY, INSPECT, DESCRIBE, *[SAMPLE] * told.can_sample}
 
@@ -85,7 +90,8 @@ class PortableModel:
             raise UsageError(OVERFLOW)
         if signature != GREEDY:
             answer = self._sampled if signature == SAMPLE else self._inspected
-            outputs = answer(outputs, rows.get(MASK)) | {name: outputs[name] for name in self._state}
+            mask = with_list_mask(self.description.spec.observations, rows).get(MASK)
+            outputs = answer(outputs, mask) | {name: outputs[name] for name in self._state}
         if "action" in outputs and (categories := self.description.spec.actions.categories):
             outputs["action"] = _as_served(categories)[outputs["action"]]
         return outputs
@@ -108,8 +114,12 @@ class PortableModel:
     def _indexed(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
         rows = {name: np.asarray(inputs[name], self._dtypes[name], order="C") for name in self._shapes}
         count = next(iter(rows.values())).shape[:1] or (1,)
+        lengths: dict[str, int] = {}
         for name, (shape, _) in self._shapes.items():
-            if rows[name].shape != count + shape:
+            wanted = shape
+            if items := self._along.get(name):
+                wanted = (lengths.setdefault(items.name, max((1, *rows[name].shape[1:2]))), *shape[1:])
+            if rows[name].shape != count + wanted:
                 raise UsageError(f"{shape_rule(name, shape)}[{' '.join(map(str, rows[name].shape))}]")
         try:
             for name, categories in self._categories.items():
@@ -129,14 +139,15 @@ class PortableModel:
     def _sampled(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
         actions, epsilon = self.description.spec.actions, self.description.explore
         if epsilon:
-            greedy = actions.to_choice(outputs["action"])
+            greedy = actions.to_choice(joined_outputs(actions.parts, outputs)["action"])
             action = actions.to_env(explored_choice(actions, greedy, mask, epsilon, self._random), np)
             with np.errstate(divide="ignore"):
                 log_prob = np.log(exploring_chance(actions, actions.to_choice(action), greedy, mask, epsilon))
+            drawn = by_leaf(actions, action)
         else:
             choice, log_prob = self._distribution(outputs, mask).sample_with_log_prob(NumpyNoise(self._random))
-            action, log_prob = actions.to_env(choice, np), served_log_prob(actions, log_prob)
-        return {"action": action, "log_prob": log_prob.astype(np.float32)}
+            drawn, log_prob = action_outputs(actions, choice), served_log_prob(actions, log_prob)
+        return drawn | {"log_prob": log_prob.astype(np.float32)}
 
     @cached_property
     def signatures(self) -> dict[str, Any]:
@@ -147,8 +158,9 @@ class PortableModel:
         row = observations.stack(None, observations.placeholder())
         row |= {name: np.zeros(self.description.state_size) for name in self._state}
         example = self.description.spoken({name: value[None] for name, value in row.items()})
+        open_ended = [*self._along], ["q_values", "probabilities"] * bool(observations.chosen)
         examples = dict.fromkeys(self._names, example) | {DESCRIBE: {DESCRIBE_INPUT: np.zeros(1, np.float32)}}
-        return {name: signature_def(inputs, self.run(name, inputs)) for name, inputs in examples.items()}
+        return {name: signature_def(inputs, self.run(name, inputs), open_ended) for name, inputs in examples.items()}
 
     def warm_up(self) -> None:
         _ = self.signatures

@@ -12,6 +12,7 @@ import requests
 from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError, UsageError
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
+from tfq.core.actions import box_side
 
 _URL = re.compile(r"(https?://[^/]+(?:/.*)?/v1/models/[^/:]+)(/versions/\d+|/labels/[^/:]+)?(?::predict|/)?")
 
@@ -52,10 +53,10 @@ class RestModel:
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self._predict(signature, {name: rows.tolist() for name, rows in inputs.items()})
-        action_dtype = numpy_dtype(self.description.spec.actions.served_dtype)
-        return {
-            name: np.array(rows, action_dtype if name == "action" else np.float32) for name, rows in outputs.items()
-        }
+        actions = self.description.spec.actions
+        floats = (box_side(actions) or actions).served_dtype
+        dtypes = {part.name: "int64" if part.is_whole else floats for part in actions.parts} | {"action": actions.served_dtype}
+        return {name: np.array(rows, numpy_dtype(dtypes.get(name, "float32"))) for name, rows in outputs.items()}
 
     def _predict(self, signature: str, inputs: dict[str, Any]) -> dict[str, Any]:
         reply = self._request(self._url, json.dumps({"signature_name": signature, "inputs": inputs}).encode())

@@ -1,14 +1,15 @@
 """A caller's batch of observations, as checked arrays with one row for each."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tfq.core.errors import RunError, UsageError
-from tfq.core.observations import MASK, Leaf, Observation, ObservationSpec
+from tfq.core.observations import MASK, Leaf, Observation, ObservationSpec, pick_list
+from tfq.core.paths import dotted, nested
 
 MOST_ROWS = 1_000_000
 MOST_NUMBERS = 2**28
@@ -23,15 +24,65 @@ _TUPLE_FORMS = (
 def read_rows(spec: ObservationSpec, observations: Any, mask: Any, state_size: int) -> Observation:
     """Each leaf as `[rows, *frame_shape]`."""
     try:
+        if spec.lists or spec.parts:
+            return _row_by_row(spec, observations, mask, state_size)
         columns = _columns(spec, observations, mask)
-        counts = {leaf.label: count_rows(columns[leaf.name], leaf.label) for leaf in spec.leaves}
-        rows = require_same_count(counts)
-        numbers = rows * (state_size + sum(math.prod(leaf.shape) for leaf in spec.leaves))
-        if numbers > MOST_NUMBERS:
-            raise UsageError(f"The batch has {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}. Split it.")
+        rows = require_same_count({leaf.label: count_rows(columns[leaf.name], leaf.label) for leaf in spec.leaves})
+        _require_room(spec, rows, state_size)
         return {leaf.name: _converted(leaf, columns[leaf.name], rows) for leaf in spec.leaves}
     except RunError as error:
         raise UsageError(f"The batch does not fit the policy: {error}.") from None
+
+
+def _require_room(spec: ObservationSpec, rows: int, state_size: int) -> None:
+    numbers = rows * (state_size + sum(math.prod(leaf.shape) for leaf in spec.leaves))
+    if numbers > MOST_NUMBERS:
+        raise UsageError(f"The batch has {numbers:,} numbers, and the limit is {MOST_NUMBERS:,}. Split it.")
+
+
+def with_room_for(spec: ObservationSpec, observations: Sequence[Any]) -> ObservationSpec:
+    """The list that is chosen from may be longer than any in training."""
+    if not (items := spec.chosen):
+        return spec
+    first = spec.members[items][:1]
+    longest = max((len(items.columns(pick_list(items, each), first)[0]) for each in observations), default=0)
+    return spec.with_lengths({items.name: min(longest, items.limit)}) if longest > items.length else spec
+
+
+def _row_by_row(spec: ObservationSpec, observations: Any, mask: Any, state_size: int) -> Observation:
+    """For parts that differ in their form from one row to the next."""
+    parts: list[Any] = [leaf for leaf in spec.seen if leaf.name != MASK]
+    parts += [part for items, leaves in spec.members.items() for part in ([items] if items.count else leaves)]
+    parts += [spec.mask_leaf] if mask is None and spec.mask_source else []
+    columns = dict(_branch(parts, observations, 0)) if parts else {}
+    masks = columns.pop(MASK, mask)
+    masks = None if masks is None else split_rows(masks, MASK) if spec.parts else mask_rows(masks)
+    by_path = {part.path: split_rows(columns[part.name], part.label, isinstance(part, Leaf)) for part in parts if part.name in columns}
+    counts = {repr(dotted(path)): len(column) for path, column in by_path.items()}
+    count = require_same_count(counts | ({} if masks is None else {repr(MASK): count_rows(masks, MASK)}))
+    rows = [nested({path: column[index] for path, column in by_path.items()}) for index in range(count)]
+    _require_room(spec := with_room_for(spec, rows), count, state_size)
+    batch = {leaf.name: np.empty((count, *leaf.frame_shape), leaf.dtype) for leaf in spec.leaves}
+    for index, row in enumerate(rows):
+        try:
+            for name, value in spec.flatten(row, None if masks is None else masks[index]).items():
+                batch[name][index] = value
+        except RunError as error:
+            raise RunError(f"in row {index}, {error}") from None
+    return batch
+
+
+def split_rows(batch: Any, label: str, by_parts: bool = True) -> list[Any]:
+    """With `by_parts`, a dict or a tuple holds a batch, or None, for each part of a row. Anything else holds rows."""
+    if not (by_parts and isinstance(batch, Mapping | tuple) and batch):
+        count_rows(batch, label)
+        # A table iterates over the names of its columns.
+        return list(batch if isinstance(batch, list | tuple) else np.asarray(batch))
+    named = batch if isinstance(batch, Mapping) else dict(enumerate(batch))
+    parts = {key: split_rows(part, f"{label}[{key!r}]") for key, part in named.items() if part is not None}
+    count = require_same_count({f"{label}[{key!r}]": len(part) for key, part in parts.items()} or {label: 0})
+    rows = [{key: parts[key][index] if key in parts else None for key in named} for index in range(count)]
+    return rows if isinstance(batch, Mapping) else [tuple(row.values()) for row in rows]
 
 
 def count_rows(column: Any, label: str) -> int:

@@ -13,6 +13,7 @@ from tfq.core.bridge import Bridge
 from tfq.core.observations import STATE
 from tfq.core.spec import EnvSpec
 from tfq.serving.description import Description
+from tfq.core.action_parts import joined_outputs
 
 log = logging.getLogger(__name__)
 
@@ -40,20 +41,20 @@ class Stored(Model, Protocol):
 
 
 class Coded:
-    """An export takes and gives categories as they stand. This takes and gives their indices."""
+    """An export takes and gives categories as they stand. This takes and gives their indices, and one joined action."""
 
     def __init__(self, model: Model) -> None:
         self._model, self.description, self.close = model, model.description, model.close
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        outputs = self._model.run(signature, self.description.spoken(inputs))
+        outputs = joined_outputs(self.description.spec.actions.parts, self._model.run(signature, self.description.spoken(inputs)))
         if "action" in outputs and (categories := self.description.spec.actions.categories):
             outputs["action"] = categories.codes(outputs["action"], "The model's action")
         return outputs
 
 
 def coded(model: Model) -> Model:
-    return Coded(model) if model.description.spec.is_table else model
+    return Coded(model) if model.description.spec.is_table or not model.description.spec.is_flat else model
 
 
 class Bridged:

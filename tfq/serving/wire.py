@@ -135,12 +135,13 @@ def predict_request(spec: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -
     return request
 
 
-def signature_def(inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray]) -> Any:
-    """Of a signature that takes and gives such arrays, with any number of rows."""
+def signature_def(inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], lists: tuple[list[str], list[str]]) -> Any:
+    """Of a signature that takes and gives such arrays. `lists` names those of each side with any number of items."""
 
-    def info(name: str, rows: np.ndarray) -> dict[str, Any]:
-        shape = {"dim": [{"size": size} for size in (-1, *rows.shape[1:])]}
+    def info(name: str, rows: np.ndarray, is_list: bool) -> dict[str, Any]:
+        sizes = (-1, -1, *rows.shape[2:]) if is_list else (-1, *rows.shape[1:])
+        shape = {"dim": [{"size": size} for size in sizes]}
         return {"name": f"{name}:0", "dtype": TYPES[rows.dtype][0], "tensor_shape": shape}
 
-    taken, given = ({name: info(name, rows) for name, rows in each.items()} for each in (inputs, outputs))
+    taken, given = ({name: info(name, rows, name in names) for name, rows in each.items()} for each, names in zip((inputs, outputs), lists, strict=True))
     return message("SignatureDef", inputs=taken, outputs=given, method_name="tensorflow/serving/predict")

@@ -24,6 +24,8 @@ from tfq.nn.distributions import ActionValues, Categorical, Gaussian, SquashedGa
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
 from tfq.training.pipeline import Pipeline
+from tfq.core.actions import sides_of
+from tfq.nn.distributions import Mixed, factors
 
 _ROUNDS = 4
 _BATCH, _BATCH_OF_IMAGES, _BLOCK = 256, 32, 10
@@ -71,6 +73,8 @@ class _Lessons:
         def act(observation: Observation) -> Any:
             nonlocal state
             index, actions, random = self.count, self._actions, self._random
+            if player.turn:
+                teacher._turn_to(player.turn)
             row = {name: value[None] for name, value in observation.items()}
             self._choice[index] = actions.to_choice(np.asarray(teacher._act_on(observation, False)))[0]
             for name, value in observation.items():
@@ -80,10 +84,12 @@ class _Lessons:
             if by_student:
                 distribution, _, following = self._student.decide(row, state, np.zeros(1, bool))
                 choice, state = distribution.greedy(), state if following is None else following
-            if not self._is_discrete:
-                choice = choice + _SLIP_SIZE * random.standard_normal(choice.shape, np.float32)
-            elif random.random() < _SLIP_CHANCE:
-                choice = actions.random_choice(1, row.get(MASK), random)
+            choice = choice.copy()
+            for side, at in sides_of(actions):
+                if not isinstance(side, DiscreteActions):
+                    choice[:, at] += _SLIP_SIZE * random.standard_normal((1, side.width), np.float32)
+                elif random.random() < _SLIP_CHANCE:
+                    choice[:, at] = side.random_choice(1, row.get(MASK), random)
             return for_step(actions, actions.to_env(choice, np))[0]
 
         while self.count < until:
@@ -138,6 +144,8 @@ class _Fitting:
 
 
 def _loss(distribution: Any, choice: Array) -> Array:
+    if isinstance(distribution, Mixed):
+        return sum(_loss(*each) for each in factors(distribution, choice))
     if isinstance(distribution, ActionValues):
         return conservative_gap(distribution, choice, _VALUE_UNIT)
     if isinstance(distribution, Categorical):

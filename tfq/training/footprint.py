@@ -13,6 +13,7 @@ from tfq.core.room import available_bytes, require_room
 from tfq.core.spec import EnvSpec
 from tfq.data.memory import Need, RowSizes
 from tfq.nn.features import Features
+from tfq.nn import attention
 
 # Online and target, two moments, a gradient, Keras's own, the copy for acting, the best and the one being saved.
 _COPIES_OF_A_WEIGHT = 9
@@ -40,6 +41,7 @@ def _network_size(settings: Settings, spec: EnvSpec, features: Features) -> tupl
     atoms = {"categorical": "n_atoms", "quantile": "n_quantiles"}.get(getattr(settings, "distributional", ""))
     outputs *= getattr(settings, atoms) if atoms else 1
     inputs = sum(math.prod(part.shape) for part in parts)
+    inputs += sum(each.items.length * (each.width + 2 * attention.WIDTH) for each in features.by_list.values())
     is_own = is_users_code(settings.encoder)
     dense_inputs = 0 if is_own else sum(math.prod(part.shape) for part in parts if not part.is_image)
     weights, columns = 0, inputs + outputs
@@ -49,5 +51,5 @@ def _network_size(settings: Settings, spec: EnvSpec, features: Features) -> tupl
     for index, tower in enumerate(settings.towers or ("",)):
         widths = settings.widths(tower)
         weights += sum(map(math.prod, itertools.pairwise([dense_inputs, *widths, 1 if index else outputs])))
-        columns += sum(widths)
+        columns += sum(widths) * (spec.observations.chosen.length if spec.observations.chosen and not index else 1)
     return weights, columns

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tfq.config.settings import Settings
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import discrete_side
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.core.seeding import NumpyNoise
@@ -51,8 +51,7 @@ class GuardedLiveModel(LiveModel):
             spec.observations.require_finite(Observation(inputs))
         except RunError as error:
             raise UsageError(f"The observation does not fit the policy: {error}.") from None
-        if MASK in inputs:
-            assert isinstance(spec.actions, DiscreteActions)
-            if not all(map(spec.actions.has_legal_option, inputs[MASK])):
-                raise UsageError(f"{MASK} allows no action.")
+        picks = discrete_side(spec.actions)
+        if picks and MASK in inputs and not all(map(picks.has_legal_option, inputs[MASK])):
+            raise UsageError(f"{MASK} allows no action.")
         return super().run(signature, inputs)

@@ -10,6 +10,7 @@ from tfq.nn.backend import tf
 from tfq.nn.heads import imitating_head
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
+from tfq.nn.distributions import Categorical, factors
 
 
 class BCLearner(LogLearner):
@@ -30,5 +31,7 @@ class BCLearner(LogLearner):
 
     def held_out_errors(self, batch: Batch, targets: Array) -> Array:
         distribution = self.policy.step(batch.observation).distribution
-        is_discrete = targets.dtype.kind == "i"
-        return imitation_loss(distribution, targets) if is_discrete else mismatch(distribution, targets)
+        return sum(
+            (imitation_loss if isinstance(side, Categorical) else mismatch)(side, choice)
+            for side, choice in factors(distribution, targets)
+        )

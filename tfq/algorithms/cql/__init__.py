@@ -33,4 +33,6 @@ class CQL(LogAlgorithm):
         return CQLLearner(settings, spec)
 
     def refuses(self, spec: EnvSpec) -> str | None:
+        if spec.observations.chosen:
+            return "it cannot choose from a list"
         return None if spec.actions.space == "Discrete" else "it needs Discrete actions"

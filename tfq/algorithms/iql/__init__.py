@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar
 from tfq.algorithms.algorithm import LogAlgorithm, SearchSpace
 from tfq.algorithms.iql.settings import IQLSettings
 from tfq.core.spec import EnvSpec
+from tfq.core.actions import MixedActions
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner
@@ -21,3 +22,8 @@ class IQL(LogAlgorithm):
         from tfq.algorithms.iql.learner import IQLLearner
 
         return IQLLearner(settings, spec)
+
+    def refuses(self, spec: EnvSpec) -> str | None:
+        if spec.observations.chosen:
+            return "it cannot choose from a list"
+        return "it needs leaves of one kind" if isinstance(spec.actions, MixedActions) else None

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import DiscreteActions, discrete_side
+from tfq.core.chances import is_allowed
+from tfq.core.list_rows import as_stored, with_list_mask
 from tfq.core.errors import UnfitData
 from tfq.core.observations import MASK, Observation
 from tfq.core.spec import EnvSpec
@@ -59,6 +61,7 @@ class _Checks:
 
 def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
     checks = _Checks(place)
+    _settle_lists(rows, checks)
     _require_whole_decisions(rows, checks)
     if rows.episode is None:
         checks.refuse(~rows.has_action, "action", "it is empty, and without episodes each row is a decision")
@@ -85,6 +88,14 @@ def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
     return log
 
 
+def _settle_lists(rows: Rows, checks: _Checks) -> None:
+    spec = rows.spec.observations
+    for items in (each for each in spec.lists if each.count):
+        count, most = rows.observation[items.count], min(items.length, items.limit)
+        checks.refuse((count < 0) | (count > most), items.count, f"it must be from 0 to {most:,}")
+    rows.observation |= as_stored(spec, with_list_mask(spec, rows.observation))
+
+
 def _require_whole_decisions(rows: Rows, checks: _Checks) -> None:
     acts, is_unpaid = rows.has_action, np.isnan(rows.reward)
     checks.refuse(acts & is_unpaid, "reward", "it is empty, though the row has an action")
@@ -95,8 +106,7 @@ def _require_whole_decisions(rows: Rows, checks: _Checks) -> None:
         checks.refuse(acts & ~is_sound, "probability", f"it must be above 0{', and at most 1' * is_discrete}")
     rows.choice[~acts], rows.reward[~acts] = 0, 0
     if MASK in rows.observation:
-        assert isinstance(actions, DiscreteActions)
-        is_legal = np.take_along_axis(rows.observation[MASK], rows.choice + actions.offsets, 1).all(1)
+        is_legal = is_allowed(actions, rows.choice, rows.observation[MASK])
         checks.refuse(acts & ~is_legal, "action", "the mask of this row forbids this action")
 
 
@@ -156,8 +166,8 @@ def _require_observations_in_space(rows: Rows, checks: _Checks) -> None:
             checks.refuse(is_outside & ~is_unused, leaf.key, "it holds a value outside its space")
             values[is_outside] = leaf.limits[0]
     if MASK in rows.observation:
-        actions = rows.spec.actions
-        assert isinstance(actions, DiscreteActions)
+        actions = discrete_side(rows.spec.actions)
+        assert actions
         mask, finals = rows.observation[MASK], np.flatnonzero(~rows.has_action)
         # As when playing: a final observation is valued over all actions, if its mask allows none.
         mask[finals[~np.maximum.reduceat(mask[finals], actions.offsets, 1).all(1)]] = 1

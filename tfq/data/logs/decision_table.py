@@ -19,6 +19,7 @@ from tfq.data.logs.log import Log
 from tfq.data.logs.order import order_of
 from tfq.data.logs.outcomes import ENDINGS, Cells, joined_outcomes, keep_with_outcomes
 from tfq.data.logs.table import Labels, Numbers, Table
+from tfq.data.logs.formats import action_columns
 
 
 def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, remarks: list[str]) -> Log:
@@ -29,18 +30,20 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
         )
     leaves, actions = spec.observations.leaves, spec.actions
     columns = [(f"inputs.{leaf.name}", leaf.categories, leaf.dtype, leaf.shape) for leaf in leaves]
-    columns.append(("action", actions.categories, "float64", actions.shape))
+    columns += [(name, actions.categories, "float64", shape) for name, shape in action_columns(actions).items()]
+    lists = {f"inputs.{name}" for name in spec.observations.along}
     numbers = [
-        Numbers(at, dtype, width=math.prod(shape) if shape else 0) for at, kinds, dtype, shape in columns if not kinds
+        Numbers(at, dtype, width=math.prod(shape) if shape else 0, is_list=at in lists) for at, kinds, dtype, shape in columns if not kinds
     ]
     cells = Cells(
         table, [*numbers, Numbers("probability", "float64")], ["time", *(at for at, kinds, *_ in columns if kinds)]
     )
-    *observed, action = (
+    found = [
         (_codes(table, cells.labels[at], kinds) if kinds else cells.numbers.pop(at)).reshape(-1, *shape)
         for at, kinds, _, shape in columns
-    )
-    choice, acts = choices_of(table, "action", action.reshape(-1, actions.width).astype(float), actions)
+    ]
+    observed, action = found[: len(leaves)], np.column_stack([each.reshape(len(each), -1) for each in found[len(leaves) :]])
+    choice, acts = choices_of(table, "action", action.astype(float), actions)
     order = order_of(table, cells.labels["time"]).argsort(kind="stable").argsort().astype(np.int32)
     facts, is_kept = cells.facts(), _last_of_each_id(table, cells.labels["id"], order, remarks)
     if outcomes is not None:
@@ -51,7 +54,7 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
     observation = {leaf.name: values for leaf, values in zip(leaves, observed, strict=True)}
     ends = {name: facts.get(name) for name in (*ENDINGS, "episode")}
     rows = Rows(spec, observation, choice, acts, facts["reward"], cells.numbers["probability"], order=order, **ends)
-    del observed, observation, action, choice
+    del found, observed, observation, action, choice
     unpaid = float((is_kept & ~is_paid)[order < order[is_paid].max()].sum() / is_kept.sum())
     if count := np.count_nonzero(is_kept & ~is_paid):
         first = table.place(int((is_kept & ~is_paid).argmax()))

@@ -18,6 +18,8 @@ from tfq.core.errors import RunError, UsageError
 from tfq.core.files import writing
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.formats import DECISIONS_FORMAT, format_of, spaces_file
+from tfq.core.action_parts import split_by_leaf
+from tfq.core.list_rows import as_stored
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,9 @@ def records(
 ) -> list[dict[str, Any]]:
     """From rows as the export takes and gives them. Of a stack, the newest frame is kept, as in any table."""
     now, leaves = datetime.now(UTC).isoformat(timespec="microseconds"), spec.observations.leaves
+    inputs = as_stored(spec.observations, inputs)
+    by_leaf = {name.removeprefix("action."): rows.tolist() for name, rows in split_by_leaf(spec.actions.parts, actions).items()}
+    taken = [dict(zip(by_leaf, row, strict=True)) for row in zip(*by_leaf.values(), strict=True)] or _plain(actions)
     columns = [_plain(inputs[leaf.name][:, -1] if leaf.frames > 1 else inputs[leaf.name]) for leaf in leaves]
     names = [leaf.name for leaf in leaves]
     return [
@@ -56,7 +61,7 @@ def records(
             "action": action,
             "probability": probability,
         }
-        for id_, action, probability, *row in zip(ids, _plain(actions), probabilities, *columns, strict=True)
+        for id_, action, probability, *row in zip(ids, taken, probabilities, *columns, strict=True)
     ]
 
 

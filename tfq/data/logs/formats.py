@@ -5,6 +5,8 @@ from pathlib import Path
 
 from tfq.core.errors import UnfitData
 from tfq.core.observations import Leaf
+from tfq.core.action_parts import in_columns
+from tfq.core.actions import ActionSpec
 
 CSV, PARQUET, JSON_LINES = "csv", "parquet", "jsonl"
 PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -19,9 +21,15 @@ _FORMATS = {".csv": CSV, ".tsv": CSV, ".parquet": PARQUET, ".pq": PARQUET, ".jso
 _OTHERS = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".7z", ".json", ".pkl", ".npz", ".h5", ".hdf5", ".feather")
 
 
-def column_of(leaf: Leaf) -> str:
+def column_of(leaf: Leaf, actions: ActionSpec) -> str:
     """An observation may well have a key such as `step`."""
-    return f"observation.{leaf.name}" if leaf.name.lower().strip("_") in ROLES.values() else leaf.name
+    taken = {*ROLES.values(), *(part.name.lower() for part in actions.parts)}
+    return f"observation.{leaf.name}" if leaf.name.lower().strip("_") in taken else leaf.name
+
+
+def action_columns(actions: ActionSpec) -> dict[str, tuple[int, ...]]:
+    """Each with its shape, in the order in which they are joined."""
+    return {part.name: part.shape for part in in_columns(actions.parts)} or {"action": actions.shape}
 
 
 def format_of(path: Path) -> str | None:

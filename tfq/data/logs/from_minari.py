@@ -8,13 +8,15 @@ import numpy as np
 from gymnasium import spaces
 
 from tfq.core.action_spaces import describe_actions
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import discrete_side
+from tfq.core.action_parts import flattened
 from tfq.core.errors import TfqError, UnfitData, import_extra
 from tfq.core.observations import MASK, Leaf, MaskSource, ObservationSpec
 from tfq.core.room import require_room
 from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.data.logs.assembling import Rows, assembled
 from tfq.data.logs.log import MOST_ROWS, Log
+from tfq.core.action_parts import flat_mask
 
 
 def read_minari(name: str, folder: Path, env: EnvSpec | None) -> Log:
@@ -51,8 +53,9 @@ def _read(name: str, dataset: Any, env: EnvSpec | None) -> Log:
         starts.append(end + 1)
         episode[start : end + 1], acts[start:end] = index, True
         for leaf in leaves:
-            observation[leaf.name][start : end + 1] = _frames(each, leaf, spec.observations.mask_source)
-        action[start:end], reward[start:end] = np.reshape(each.actions, (-1, actions.width)), each.rewards
+            observation[leaf.name][start : end + 1] = _frames(each, leaf, spec.observations)
+        taken = flattened(actions.parts, each.actions, (end - start,)) if actions.parts else each.actions
+        action[start:end], reward[start:end] = np.reshape(taken, (-1, actions.width)), each.rewards
         terminated[start:end], truncated[start:end] = each.terminations, each.truncations
     if starts[-1] != count:
         raise ValueError("it holds fewer steps than it states")
@@ -72,17 +75,18 @@ def _spec_of(name: str, dataset: Any, env: EnvSpec | None) -> EnvSpec:
     """Minari has no field for a mask, but it may have kept `info`."""
     space, actions = dataset.observation_space, describe_actions(dataset.action_space)
     source: MaskSource | None = None
-    if isinstance(actions, DiscreteActions) and dataset.total_episodes:
+    if discrete_side(actions) and dataset.total_episodes:
         is_observed = isinstance(space, spaces.Dict) and MASK in space.spaces
         source = "observation" if is_observed else "info" if MASK in (dataset[0].infos or {}) else None
-    size = sum(actions.sizes) if isinstance(actions, DiscreteActions) else 0
-    spec = EnvSpec(ObservationSpec.of(space, 1, source, size), actions)
+    spec = EnvSpec.of(space, actions, 1, source)
     if env:
         require_same_spaces(spec, env, name)
     return env or spec
 
 
-def _frames(episode: Any, leaf: Leaf, mask_source: MaskSource | None) -> np.ndarray:
-    is_in_info = leaf.name == MASK and mask_source != "observation"
+def _frames(episode: Any, leaf: Leaf, spec: ObservationSpec) -> np.ndarray:
+    is_in_info = leaf.name == MASK and spec.mask_source != "observation"
     frames = episode.infos[MASK] if is_in_info else leaf.pick(episode.observations)
+    if leaf.name == MASK and spec.parts and isinstance(frames, dict | tuple):
+        frames = flat_mask(spec.parts, frames, lambda rows: np.reshape(rows, (len(episode.rewards) + 1, -1)))
     return np.reshape(frames, (len(episode.rewards) + 1, *leaf.shape))

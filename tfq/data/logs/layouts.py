@@ -17,7 +17,7 @@ from tfq.core.files import parse_versioned
 from tfq.core.observations import MASK, ObservationSpec
 from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.data.logs.assembling import Rows, assembled
-from tfq.data.logs.formats import FORMAT, METADATA_KEY, ROLES, column_of
+from tfq.data.logs.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of
 from tfq.data.logs.labels import categories_of, episodes_of, flags_of, ranks, require_filled
 from tfq.data.logs.log import Log
 from tfq.data.logs.order import order_of
@@ -137,12 +137,13 @@ def read_recorded(data: Any, env: EnvSpec | None) -> Log:
     table = Table(data, ReadOptions(), ROLES.values())
     spec = _spaces_of(table, env)
     roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
-    leaves, width = spec.observations.leaves, spec.actions.width
-    numbers = [Numbers(column_of(leaf), leaf.dtype, width=_width(leaf.frame_shape)) for leaf in leaves]
-    cells = _Cells(table, roles, [*numbers, Numbers("action", "float64", True, _width(spec.actions.shape))], [])
-    observation = {leaf.name: cells.numbers.pop(column_of(leaf)).reshape(-1, *leaf.frame_shape) for leaf in leaves}
-    action = cells.numbers.pop("action").reshape(-1, width)
-    rows = cells.rows(spec, observation, *choices_of(table, "action", action, spec.actions))
+    leaves, taken = {column_of(leaf, spec.actions): leaf for leaf in spec.observations.leaves}, action_columns(spec.actions)
+    roles["action"] = next(iter(taken))
+    numbers = [Numbers(name, leaf.dtype, width=_width(leaf.frame_shape)) for name, leaf in leaves.items()]
+    cells = _Cells(table, roles, numbers + [Numbers(name, "float64", True, _width(shape)) for name, shape in taken.items()], [])
+    observation = {leaf.name: cells.numbers.pop(name).reshape(-1, *leaf.frame_shape) for name, leaf in leaves.items()}
+    action = np.column_stack([cells.numbers.pop(name) for name in taken])
+    rows = cells.rows(spec, observation, *choices_of(table, ", ".join(taken)[:200], action, spec.actions))
     _tell_recordings_apart(rows, np.diff(table.starts))
     return cells.log(rows)
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import DiscreteActions, box_side, discrete_side
+from tfq.core.components import components_of
 from tfq.core.observations import MASK, Leaf
 from tfq.data.logs.log import Log
 
@@ -43,28 +44,31 @@ def _described(log: Log, leaf: Leaf) -> str:
     return f"{leaf.key}: {kind}, from {values.min():.6g} to {values.max():.6g}"
 
 
+def _named(log: Log, index: int) -> str:
+    name = components_of(log.spec.actions)[index].name if log.spec.actions.parts else f"[{index}]"
+    return f"action{name} " * (log.spec.actions.width > 1)
+
+
 def _counts(log: Log, actions: DiscreteActions) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """For each component of the action: its name, and the names and counts of its values."""
     for index, (size, start) in enumerate(zip(actions.sizes, actions.starts, strict=True)):
         names = [f"{each!r:.40}" for each in actions.categories or range(start, start + size)]
-        counts = np.bincount(log.choice[log.has_action, index], minlength=size)
-        yield f"action[{index}] " * (actions.width > 1), names, counts
+        yield _named(log, index), names, np.bincount(log.choice[log.has_action, index].astype(int), minlength=size)
 
 
 def _coverage(log: Log) -> Iterator[str]:
     actions, decisions = log.spec.actions, np.count_nonzero(log.has_action)
-    if isinstance(actions, DiscreteActions):
-        for _, (component, names, counts) in zip(range(_SHOWN), _counts(log, actions), strict=False):
+    if picks := discrete_side(actions):
+        for _, (component, names, counts) in zip(range(_SHOWN), _counts(log, picks), strict=False):
             shown = range(len(counts)) if len(counts) <= _SHOWN else counts.argsort(kind="stable")[[-1, -2, 1, 0]]
             parts = [f"{names[each]} {counts[each]:,} ({counts[each] / decisions:.1%})" for each in shown]
             yield component + ", ".join(parts if len(counts) <= _SHOWN else [*parts[:2], "...", *parts[2:]])
-        return
-    for index in range(min(actions.width, _SHOWN)):
-        choices = log.choice[log.has_action, index]
-        span = (-1, 1) if actions.is_bounded else (choices.min(), choices.max())
-        shares = np.histogram(np.clip(choices, *span), 5, span)[0] / decisions
-        component = f"action[{index}] " * (actions.width > 1)
-        yield f"{component}{' '.join(f'{share:.0%}' for share in shares)} in the fifths of its range"
+    if box := box_side(actions):
+        for index in range(actions.width - box.width, actions.width)[:_SHOWN]:
+            choices = log.choice[log.has_action, index]
+            span = (-1, 1) if box.is_bounded else (choices.min(), choices.max())
+            shares = np.histogram(np.clip(choices, *span), 5, span)[0] / decisions
+            yield f"{_named(log, index)}{' '.join(f'{share:.0%}' for share in shares)} in the fifths of its range"
 
 
 def warnings_of(log: Log, uses_rewards: bool = True) -> list[str]:
@@ -76,12 +80,12 @@ def _of_actions(log: Log) -> Iterator[str]:
     actions, choices = log.spec.actions, log.choice[log.has_action]
     if (choices == choices[0]).all():
         yield "The log holds only one action, so it cannot show what any other would do."
-    if not isinstance(actions, DiscreteActions) and np.abs(choices).max() > _LARGEST_UNSCALED:
-        yield f"The actions have no bounds and reach {np.abs(choices).max():.3g}, which is slow to learn. Give bounds."
+    if (box := box_side(actions)) and (reach := np.abs(choices[:, -box.width :]).max()) > _LARGEST_UNSCALED:
+        yield f"The actions have no bounds and reach {reach:.3g}, which is slow to learn. Give bounds."
 
 
 def _of_coverage(log: Log) -> Iterator[str]:
-    if isinstance(actions := log.spec.actions, DiscreteActions):
+    if (actions := discrete_side(log.spec.actions)) and not log.spec.observations.chosen:
         rare = [
             f"{component}{names[each]} ({counts[each]})"
             for component, names, counts in _counts(log, actions)

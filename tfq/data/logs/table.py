@@ -31,6 +31,7 @@ class Numbers(NamedTuple):
     dtype: str = "float32"
     may_lack: bool = False  # an empty cell is NaN, and no error
     width: int = 0
+    is_list: bool = False  # a cell with fewer numbers is padded
 
 
 class Labels(NamedTuple):
@@ -129,16 +130,17 @@ class Table:
         return found
 
     def _numbers(self, column: pa.Array, name: str, wanted: Numbers, parts: int, before: int) -> np.ndarray:
-        width, rows = (wanted.width or 1) // parts, len(column)
+        width = (wanted.width or 1) // parts
         cells, is_present = column, column.is_valid().to_numpy(zero_copy_only=False)
         if wanted.width and parts == 1:
             cells, counts = _elements(column)
-            for row in np.flatnonzero(is_present & (counts != width))[:1]:
-                raise self.error(before + row, name, f"it holds {counts[row]:,} numbers, and its space has {width:,}.")
+            hint = " Give --env with room for the longest list." * wanted.is_list
+            for row in np.flatnonzero(is_present & (counts > width if wanted.is_list else counts != width))[:1]:
+                raise self.error(before + row, name, f"it holds {counts[row]:,} numbers, and its space has {width:,}.{hint}")
         values = as_numbers(cells, self.mark)
         if cells is not column:
-            values, found = np.full((rows, width), np.nan), values
-            values[is_present] = found.reshape(-1, width)
+            values, found = np.where(is_present[:, None], np.zeros(width), np.nan), values
+            values[is_present[:, None] & (np.arange(width) < counts[:, None])] = found
         is_sound = _is_sound(values, np.dtype(wanted.dtype)) | (wanted.may_lack and np.isnan(values))
         for place in np.argwhere(~is_sound)[:1]:
             cause = _fault(column[place[0]].as_py(), values[tuple(place)], wanted.dtype, self.mark)

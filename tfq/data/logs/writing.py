@@ -16,6 +16,7 @@ from tfq.core.files import atomic_file
 from tfq.core.observations import Observation
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.formats import CSV, FORMAT, METADATA_KEY, PACKINGS, PARQUET, column_of, format_of
+from tfq.core.action_parts import split_by_leaf
 
 MOST_CSV_COLUMNS = 10_000
 _NUMBERS_IN_A_BATCH = 2**20
@@ -70,13 +71,14 @@ def _arrow(rows: list[Row], spec: EnvSpec, is_flat: bool) -> pa.Table:
     columns = {"episode": pa.array(episode), "step": pa.array(step)}
     for leaf in spec.observations.leaves:
         values = np.array([each[leaf.name] for each in observation])
-        columns |= _columns(column_of(leaf), values, np.zeros(len(rows), bool), is_flat)
+        columns |= _columns(column_of(leaf, spec.actions), values, np.zeros(len(rows), bool), is_flat)
     dtype, nothing = (
         "int64" if spec.actions.served_dtype == "int64" else spec.actions.dtype,
         np.zeros(spec.actions.shape),
     )
     actions = np.array([nothing if each is None else each for each in action], np.promote_types(dtype, "int16"))
-    columns |= _columns("action", actions, np.array([each is None for each in action]), is_flat)
+    for name, values in (split_by_leaf(spec.actions.parts, actions) or {"action": actions}).items():
+        columns |= _columns(name, values, np.array([each is None for each in action]), is_flat)
     columns["reward"] = pa.array(reward, pa.float64())
     columns |= {"terminated": pa.array(terminated, pa.bool_()), "truncated": pa.array(truncated, pa.bool_())}
     return pa.table(columns | {"probability": pa.array(probability, pa.float64())})

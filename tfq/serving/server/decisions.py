@@ -11,6 +11,9 @@ from tfq.data.logs.decision_writer import DecisionWriter, records
 from tfq.serving.description import Description
 from tfq.serving.server.tally import Tally
 from tfq.serving.server.tensors import Tensors
+from tfq.core.action_parts import joined_outputs
+from tfq.core.list_rows import with_list_mask
+from tfq.nn.arrays import NUMPY
 
 
 class Origin(NamedTuple):
@@ -30,9 +33,9 @@ class Decisions:
         self, told: Description, requests: Sequence[tuple[Origin, int]], inputs: Tensors, outputs: Tensors
     ) -> None:
         """For requests that ran as one batch, each with its number of rows."""
-        if "action" not in outputs:
+        version, action = requests[0][0].version, joined_outputs(told.spec.actions.parts, outputs).get("action")
+        if action is None:
             return
-        version, action = requests[0][0].version, outputs["action"]
         with self.lock:
             # A number that was withdrawn may come back with another model.
             if self._described.get(version) is not told:
@@ -43,4 +46,5 @@ class Decisions:
             chances = np.exp(outputs["log_prob"], dtype=float).tolist() if "log_prob" in outputs else [1.0] * len(ids)
             if "log_prob" in outputs and is_continuous(told.spec.actions):
                 chances = list(map(as_density, chances))
-            self.writer.write(told.spec, records(told.spec, ids, version, inputs, action, chances))
+            rows = with_list_mask(told.spec.observations, inputs)
+            self.writer.write(told.spec, records(told.spec, ids, version, rows, action, chances))

@@ -11,6 +11,7 @@ from tfq.serving.server.refusals import UnknownSignature
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of
 from tfq.serving.wire import message
+from tfq.serving.server.ragged import served_lists
 
 METHODS = {
     "tensorflow.serving.PredictionService": ("Predict", "GetModelMetadata"),
@@ -50,7 +51,8 @@ async def _predict(parts: Parts, raw: bytes, hold: Hold, call: Call) -> bytes:
     if signature not in model.signatures:
         raise UnknownSignature(f'Serving signature key "{signature}" not found.')
     dtypes, names = model.input_dtypes(signature), sorted(model.signatures[signature].outputs)
-    inputs, wanted = await parts.workers.run(max(len(raw), head.values), proto_tensors.decode, raw, dtypes, names)
+    size, lists = max(len(raw), head.values), served_lists(model.description)
+    inputs, wanted = await parts.workers.run(size, proto_tensors.decode, raw, dtypes, names, lists)
     hold(size_of(inputs))
     outputs = await parts.batcher.run(model, signature, inputs, origin)
     outputs = {name: outputs[name] for name in wanted}

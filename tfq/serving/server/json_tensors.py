@@ -9,6 +9,9 @@ import numpy as np
 from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_DEPTH
 from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name
+from collections.abc import Sequence
+from tfq.serving.server.ragged import ServedList, padded
+from tfq.serving.server.tensors import without_absent
 
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 # A quote becomes 0.
@@ -22,12 +25,18 @@ class Request(NamedTuple):
     as_rows: bool
 
 
-def decode(raw: bytes, signatures: dict[str, Dtypes], default_signature: str) -> Request:
+def decode(raw: bytes, signatures: dict[str, Dtypes], default_signature: str, lists: Sequence[ServedList] = ()) -> Request:
     body = _parse(raw)
     signature = body.get("signature_name") or default_signature
     if signature not in signatures:
         raise UsageError(f'Serving signature name: "{signature[:200]}" not found in signature def')
-    return Request(signature, _inputs(body, signatures[signature]), "instances" in body)
+    dtypes = signatures[signature]
+    lists = [each for each in lists if each.members.keys() <= dtypes.keys()]
+    columns = _columns(body, dtypes, {each.count for each in lists})
+    for each in lists:
+        columns |= padded(columns, each)
+    inputs = {name: _tensor(columns[name], name, np.dtype(dtype)) for name, dtype in dtypes.items()}
+    return Request(signature, inputs, "instances" in body)
 
 
 def _depth(raw: bytes) -> int:
@@ -53,7 +62,9 @@ def _parse(raw: bytes) -> dict[str, Any]:
     return body
 
 
-def _inputs(body: dict[str, Any], dtypes: Dtypes) -> Tensors:
+def _columns(body: dict[str, Any], dtypes: Dtypes, optional: set[str]) -> dict[str, Any]:
+    first = body["inputs"] if "inputs" in body else body["instances"][0] if _has_rows(body["instances"]) else None
+    dtypes = without_absent(dtypes, optional, first if isinstance(first, dict) else ())
     if "inputs" in body:
         given = body["inputs"]
         # TF Serving passes over other keys here, though not in an instance.
@@ -61,16 +72,18 @@ def _inputs(body: dict[str, Any], dtypes: Dtypes) -> Tensors:
             given = {name: given[name] for name in dtypes}
         columns = _named(given, dtypes)
         require_rows(max(len(column) if isinstance(column, list) else 0 for column in columns.values()))
-    else:
-        instances = body["instances"]
-        if not isinstance(instances, list) or not instances:
-            raise UsageError("'instances' must be a list with at least one row.")
-        require_rows(len(instances))
-        if len({isinstance(instance, dict) for instance in instances}) > 1:
-            raise UsageError("Either every instance names its inputs, or none does.")
-        rows = [_named(instance, dtypes) for instance in instances]
-        columns = {name: [row[name] for row in rows] for name in dtypes}
-    return {name: _tensor(columns[name], name, np.dtype(dtype)) for name, dtype in dtypes.items()}
+        return columns
+    if not _has_rows(instances := body["instances"]):
+        raise UsageError("'instances' must be a list with at least one row.")
+    require_rows(len(instances))
+    if len({isinstance(instance, dict) for instance in instances}) > 1:
+        raise UsageError("Either every instance names its inputs, or none does.")
+    rows = [_named(instance, dtypes) for instance in instances]
+    return {name: [row[name] for row in rows] for name in dtypes}
+
+
+def _has_rows(instances: Any) -> bool:
+    return isinstance(instances, list) and bool(instances)
 
 
 def _named(value: Any, dtypes: Dtypes) -> dict[str, Any]:

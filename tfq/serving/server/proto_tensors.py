@@ -10,6 +10,9 @@ from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_PADDED_BYTES
 from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name
 from tfq.serving.wire import dtype_of, fill, message, parsed, to_array
+from collections.abc import Sequence
+from tfq.serving.server.ragged import ServedList
+from tfq.serving.server.tensors import without_absent
 
 
 class Head(NamedTuple):
@@ -43,10 +46,11 @@ def _shape(tensor: Any) -> list[int]:
     return [dimension.size for dimension in tensor.tensor_shape.dim[: MAX_DEPTH + 1]]
 
 
-def decode(raw: bytes, dtypes: Dtypes, outputs: list[str]) -> tuple[Tensors, list[str]]:
+def decode(raw: bytes, dtypes: Dtypes, outputs: list[str], lists: Sequence[ServedList] = ()) -> tuple[Tensors, list[str]]:
     """The inputs, and the outputs that are asked for."""
     request = _parse(raw, "Predict")
-    require_inputs(request.inputs, dtypes)
+    counted = {each.count: next(iter(each.members)) for each in lists if each.count in dtypes}
+    require_inputs(request.inputs, dtypes := without_absent(dtypes, counted, request.inputs))
     wanted: list[str] = []
     for name in request.output_filter:
         if name not in outputs:
@@ -58,7 +62,11 @@ def decode(raw: bytes, dtypes: Dtypes, outputs: list[str]) -> tuple[Tensors, lis
     # A tensor with few values is padded to its shape, so a tiny message could ask for any amount of memory.
     if sum(_checked_size(*each) for each in tensors) > MAX_PADDED_BYTES:
         raise UsageError(f"The inputs would take over {MAX_PADDED_BYTES} bytes.")
-    return {name: _array(tensor, name) for tensor, name, _ in tensors}, wanted or outputs
+    inputs = {name: _array(tensor, name) for tensor, name, _ in tensors}
+    for count, member in counted.items():
+        rows, length = (*inputs[member].shape, 1, 1)[:2]
+        inputs.setdefault(count, np.full(rows, length, np.int64))
+    return inputs, wanted or outputs
 
 
 def _checked_size(tensor: Any, name: str, dtype: np.dtype) -> int:

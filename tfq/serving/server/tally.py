@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import BoxActions, DiscreteActions
+from tfq.core.components import bin_counts, binned, components_of
 from tfq.serving.description import Description
 from tfq.serving.server.tensors import Tensors
 
@@ -27,8 +28,7 @@ class Tally:
         }
         self._outside = {name: np.zeros(len(low), int) for name, (low, _) in self._ranges.items()}
         self._rows_outside = dict.fromkeys(self._ranges, 0)
-        sizes = spec.actions.sizes if isinstance(spec.actions, DiscreteActions) else [_PARTS] * spec.actions.width
-        self._offsets = np.cumsum((0, *sizes))
+        self._offsets, self._components = np.cumsum((0, *bin_counts(spec.actions, _PARTS))), components_of(spec.actions)
         self._taken = np.zeros(self._offsets[-1], int)
 
     def add(self, inputs: Tensors, action: np.ndarray) -> None:
@@ -44,8 +44,7 @@ class Tally:
             return
         action, actions = np.concatenate([each[""] for each in waiting]), self._spec.actions
         choice = actions.to_choice(actions.categories.codes(action, "action") if actions.categories else action)
-        if not isinstance(actions, DiscreteActions):
-            choice = ((choice + 1) * _PARTS / 2).clip(0, _PARTS - 1).astype(int)
+        choice = np.minimum(binned(actions, choice, _PARTS), np.diff(self._offsets) - 1)
         np.add.at(self._taken, (choice + self._offsets[:-1]).ravel(), 1)
         for name, (low, high) in self._ranges.items():
             newest = np.concatenate([each[name] for each in waiting]).reshape(len(action), -1, len(low))[:, -1]
@@ -55,17 +54,19 @@ class Tally:
 
     def actions(self) -> Iterator[tuple[str, int]]:
         self._count()
-        actions, taken = self._spec.actions, self._taken.tolist()
+        taken = self._taken.tolist()
         for place, count in enumerate(taken[:MOST_ACTIONS]):
             component = int(self._offsets.searchsorted(place, "right")) - 1
             index = place - int(self._offsets[component])
-            yield f"[{component}] " * (actions.width > 1) + self._action_name(component, index), count
+            name, side, within = self._components[component]
+            yield f"{name} ".lstrip(". ") + self._action_name(side, within, index), count
         if len(taken) > MOST_ACTIONS:
             yield "(others)", sum(taken[MOST_ACTIONS:])
 
-    def _action_name(self, component: int, index: int) -> str:
-        if isinstance(actions := self._spec.actions, DiscreteActions):
-            return str(actions.categories[index] if actions.categories else actions.starts[component] + index)
+    def _action_name(self, actions: DiscreteActions | BoxActions, component: int, index: int) -> str:
+        if isinstance(actions, DiscreteActions):
+            is_open = bool(self._spec.observations.chosen) and index == actions.sizes[0] - 1
+            return str(actions.categories[index] if actions.categories else actions.starts[component] + index) + " or later" * is_open
         centre, half_range, _, _, anchor = (each[component] for each in actions.scaling)
         low, high = (anchor + centre + half_range * (2 * each / _PARTS - 1) for each in (index, index + 1))
         # The outer parts take in what a missing bound lets through.

@@ -17,6 +17,10 @@ def require_inputs(given: Collection[str], dtypes: Dtypes) -> None:
         raise UsageError(f"The inputs must be exactly {sorted(dtypes)}, not {str(sorted(islice(given, 50)))[:200]}.")
 
 
+def without_absent(dtypes: Dtypes, optional: Collection[str], given: Collection[str]) -> Dtypes:
+    return {name: dtype for name, dtype in dtypes.items() if name in given or name not in optional}
+
+
 def type_name(dtype: np.dtype) -> str:
     return "string" if dtype.kind == "O" else str(dtype)
 

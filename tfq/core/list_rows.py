@@ -1,0 +1,49 @@
+"""The lists in a batch of observations, between the forms in which callers, networks and logs have them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfq.core.lists import MASK, ItemList
+from tfq.core.observations import Observation, ObservationSpec
+from tfq.core.paths import nested
+
+
+def present_items(spec: ObservationSpec, items: ItemList, rows: Mapping[str, Any], xp: Any) -> Any:
+    return items.present(rows, xp.places(rows[spec.members[items][0].name], 1))
+
+
+def with_list_mask(spec: ObservationSpec, rows: Mapping[str, Any], xp: Any = None) -> dict[str, Any]:
+    """`ItemList.legal` for a batch. In a graph, `xp` has its array functions."""
+    chosen = spec.chosen
+    if not (chosen and chosen.count):
+        return dict(rows)
+    first, count = rows[spec.members[chosen][0].name], rows[chosen.count][:, None]
+    places = xp.places(first, 1) if xp else np.arange(first.shape[1])
+    legal = (count > places) & (rows[MASK] > 0) if spec.mask_source else count > places
+    return {**rows, MASK: (xp or np).astype(legal | ((count < 1) & (places < 1)), "int64")}
+
+
+def as_stored(spec: ObservationSpec, rows: Mapping[str, np.ndarray]) -> Observation:
+    """With blanks for whatever the padding held, and no shorter than the spec has it."""
+    result = dict(rows)
+    for leaf in spec.leaves:
+        if items := spec.along.get(leaf.name):
+            given = rows[leaf.name]
+            blank = leaf.with_length(max(items.length, given.shape[1])).blank() * (leaf.name != MASK)
+            result[leaf.name] = np.repeat(blank[None], len(given), 0)
+            present = items.present(rows, np.arange(given.shape[1])) | (leaf.name == MASK)
+            result[leaf.name][:, : given.shape[1]][present] = given[present]
+    return result
+
+
+def raw_parts(spec: ObservationSpec, row: Observation) -> dict[Any, Any]:
+    """Of one observation, each list as the environment has it, by its path."""
+    parts = {}
+    for items, leaves in spec.members.items():
+        count = int(row[items.count]) if items.count else None
+        columns = {leaf.path[len(items.path) :]: row[leaf.name][:count].copy() for leaf in leaves}
+        each = (nested(dict(zip(columns, item, strict=True))) for item in zip(*columns.values(), strict=True))
+        parts[items.path] = nested(columns) if items.is_stacked else tuple(each)
+    return parts
