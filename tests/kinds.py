@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from gymnasium import spaces
 from helpers import small
+from shapes import Queue, Workshop
 from toys import Masked, Meters, Spaces, Spot, box
 
 import tfq
@@ -16,6 +17,7 @@ EVERY_LEAF = spaces.Dict(
         "ram": box(0, 255, (3,), np.uint8),
     }
 )
+TWO_LISTS = spaces.Tuple([spaces.Sequence(EVERY_LEAF), spaces.Sequence(spaces.Discrete(3), stack=True)])
 COLUMNS = {
     "observation": {"Balance": "number"} | dict.fromkeys(["Plan", "Region", "Rate", "New"], "category"),
     "reward": "Margin",
@@ -46,6 +48,12 @@ KINDS = {
     "unbounded": ("ppo", Spaces(None, box(0, np.inf, (2, 2), np.float64)), {"encoder": "toys:encoder"}),
     "whole": ("td3", every_leaf(box(0, 9, (2,), np.int32)), {"activation": "elu"}),
     "scalar": ("sac", Spaces(spaces.Discrete(5), box(0, 500, ())), {}),
+    "mixed": ("ppo", Workshop(), {"recurrent": "gru", "recurrent_size": 4}),
+    "boxes": ("sac", Spaces(None, spaces.Tuple([box(0, 9, (), np.int32), spaces.Dict(push=box(-1, 2, (2,)))])), {}),
+    "chosen": ("dqn", Queue(), {"choose_from": "jobs", "dueling": True, "distributional": "quantile"}),
+    "chosen_masked": ("a2c", Queue(stack=True, masked=True), {"choose_from": "jobs", "layer_norm": True}),
+    "padded": ("ppo", Queue(padded=True), {"choose_from": "jobs"}),
+    "lists": ("td3", Spaces(TWO_LISTS, box(-1, 1, (2,))), {}),
     "text": ("iql", {"Offer": "category"}, {}),
     "numbered": ("cql", {"Price": "category"}, {}),
     "priced": ("bc", {"Price": [5, 20]}, {}),

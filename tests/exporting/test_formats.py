@@ -23,6 +23,12 @@ def run(request, tmp_path_factory):
 def rows_for(run, told):
     rows = next(probes(last_state(run.path)["observations"], told))
     count = len(next(iter(rows.values())))
+    # Lists are served at other lengths than in training. The first place is always one that may be chosen.
+    for name, items in told.spec.observations.along.items():
+        rows[name] = np.concatenate([rows[name], rows[name][:, :3]], 1)
+        rows |= {items.count: np.maximum(rows[items.count], 1)} if items.count else {}
+        if name == "action_mask":
+            rows[name][:, 0] = 1
     return told.spoken(rows | {"recurrent_state": np.random.default_rng(0).normal(size=(count, told.state_size))})
 
 

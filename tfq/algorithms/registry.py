@@ -8,12 +8,11 @@ from pathlib import Path
 from tfq.algorithms.algorithm import Algorithm, LogAlgorithm
 from tfq.algorithms.own import checked
 from tfq.config.zoo_entries import unknown_algo
-from tfq.core.actions import BoxActions
+from tfq.core.actions import BoxActions, MixedActions, discrete_side
 from tfq.core.errors import UsageError
 from tfq.core.naming import is_users_code
 from tfq.core.spec import EnvSpec
 from tfq.envs.imports import import_callable
-from tfq.core.actions import MixedActions, discrete_side
 
 
 @functools.cache

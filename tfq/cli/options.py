@@ -36,6 +36,10 @@ info = click.option(
 )
 jobs = click.option("--jobs", type=click.IntRange(1), metavar="N", help="Runs at once.  [default: one for each core]")
 ray = click.option("--ray", metavar="ADDRESS", help="A running Ray cluster to use: HOST:PORT, or auto.")
+choose_from = click.option(
+    "--choose-from", metavar="LIST", help="The list that the action indexes. A model knows its own."
+)
+max_items = click.option("--max-items", type=click.IntRange(1), help="The most items in a list. A model knows its own.")
 max_steps = click.option(
     "--max-steps", type=click.IntRange(1), help="Stop an episode here.  [default: 10000 without a time limit]"
 )

@@ -15,6 +15,8 @@ from tfq.cli import options
 @click.option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the one it was trained on]")
 @options.env_kwarg
 @options.wrapper
+@options.choose_from
+@options.max_items
 @click.option("--episodes", type=click.IntRange(1), help="[default: 10]")
 @click.option("--against", metavar="SOURCE", help="A rival on the same episodes. With --data, it may be: logged.")
 @options.info
@@ -39,7 +41,7 @@ from tfq.cli import options
 def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], as_json: bool, **given: Any) -> None:
     """Score a policy on fresh episodes, or estimate its score from a log.
 
-    SOURCE is a run folder, a SavedModel, a folder of versions, http://HOST:PORT/v1/models/NAME or
+    SOURCE is a run folder, an export in any format, a folder of versions, http://HOST:PORT/v1/models/NAME or
     grpc://HOST:PORT/NAME. With --env, it may also be random, or a rule as module:function.
     """
     from tfq.evaluation.judging import evaluate
@@ -62,6 +64,8 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
 @options.outcomes
 @options.env_kwarg
 @options.wrapper
+@options.choose_from
+@options.max_items
 def check(
     env: str | None, env_option: str | None, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **table: Any
 ) -> None:
@@ -83,6 +87,8 @@ def check(
 @click.option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the one it was trained on]")
 @options.env_kwarg
 @options.wrapper
+@options.choose_from
+@options.max_items
 @click.option("--episodes", type=click.IntRange(1), default=100, show_default=True)
 @click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The chance of a random legal action.")
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")

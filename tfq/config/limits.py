@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 from tfq.config.values import number
 from tfq.core.errors import UsageError
-from tfq.core.limits import MOST_ENVS, MOST_FRAMES
+from tfq.core.limits import MOST_ENVS, MOST_FRAMES, MOST_ITEMS
 
 MOST = {
     "n_envs": MOST_ENVS,
     "actors": 4_096,
     "threads": 1_024,
     "frame_stack": MOST_FRAMES,
+    "max_items": MOST_ITEMS,
     "eval_episodes": 100_000,
     "batch_size": 5_000_000,
     "n_steps": 1_000_000,

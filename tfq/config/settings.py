@@ -15,6 +15,7 @@ from tfq.config.values import (
     Encoder,
     Env,
     Fraction,
+    Key,
     Kwargs,
     Names,
     Number,
@@ -25,6 +26,7 @@ from tfq.config.values import (
     Word,
     Wrappers,
 )
+from tfq.core.list_spaces import ListOptions
 from tfq.envs.episodes import key_and_summary
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
@@ -43,6 +45,8 @@ class Settings(BaseModel):
     env_kwargs: Kwargs = {}
     wrappers: Wrappers = []
     frame_stack: Size = 1
+    max_items: Size | None = None
+    choose_from: Key | None = None
     atari: bool = False
     clip_rewards: bool = False
     terminal_on_life_loss: bool = False
@@ -122,6 +126,14 @@ class Settings(BaseModel):
     @property
     def all_envs(self) -> int:
         return self.n_envs * (self.actors or 1)
+
+    @property
+    def list_options(self) -> ListOptions:
+        return ListOptions(self.max_items, self.choose_from)
+
+    def by_seat(self, agents: int) -> Self:
+        """To all that collects and remembers, each agent of a team is an environment of its own."""
+        return self.model_copy(update={"n_envs": self.n_envs * agents}) if agents else self
 
     @classmethod
     def schedules(cls) -> list[str]:

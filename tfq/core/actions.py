@@ -170,9 +170,10 @@ def actions_to_json(actions: ActionSpec) -> dict[str, Any]:
 
 
 def actions_from_json(content: dict[str, Any]) -> ActionSpec:
-    fields = with_tuples(content) | {"parts": parts_from_json(content)}
+    fields: dict[str, Any] = with_tuples(content) | {"parts": parts_from_json(content)}
     if "box" in content:
-        return MixedActions(**fields | {side: actions_from_json(content[side]) for side in ("discrete", "box")})
+        fields |= {side: actions_from_json(content[side]) for side in ("discrete", "box")}
+        return MixedActions(**fields)
     return BoxActions(**fields) if "low" in content else DiscreteActions(**fields)
 
 

@@ -100,7 +100,9 @@ class ObservationSpec:
     def with_lengths(self, lengths: Mapping[str, int]) -> Self:
         """With the named lists padded to other lengths."""
         leaves = tuple(
-            leaf.with_length(lengths[each.name]) if (each := self.along.get(leaf.name)) and each.name in lengths else leaf
+            leaf.with_length(lengths[each.name])
+            if (each := self.along.get(leaf.name)) and each.name in lengths
+            else leaf
             for leaf in self.leaves
         )
         lists = tuple(replace(each, length=lengths.get(each.name, each.length)) for each in self.lists)

@@ -68,7 +68,12 @@ class EnvSpec:
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> Self:
         observations = ObservationSpec.from_json(content["observations"])
-        return cls(observations, actions_from_json(content["actions"]), content.get("is_table", False), content.get("agents", 0))
+        return cls(
+            observations,
+            actions_from_json(content["actions"]),
+            content.get("is_table", False),
+            content.get("agents", 0),
+        )
 
 
 def require_same_spaces(

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.lists import ItemList
 from tfq.core.observations import Observation
 from tfq.core.rollout import Rollout
-from tfq.core.lists import ItemList
 
 Statistics = dict[str, tuple[Any, ...]]
 """For each normalised input: its mean, one over its standard deviation, and for int64 the origin of the mean."""
@@ -67,7 +67,11 @@ class ObservationNormalizer:
     """
 
     def __init__(
-        self, shapes: dict[str, tuple[int, ...]], pixels: Collection[str] = (), whole: Collection[str] = (), lists: Mapping[str, ItemList] | None = None
+        self,
+        shapes: dict[str, tuple[int, ...]],
+        pixels: Collection[str] = (),
+        whole: Collection[str] = (),
+        lists: Mapping[str, ItemList] | None = None,
     ) -> None:
         self.moments = {name: RunningMoments(shape, name in whole) for name, shape in shapes.items()}
         self._pixels, self._lists = pixels, lists or {}

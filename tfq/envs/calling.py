@@ -53,8 +53,20 @@ def misfit(called: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str | No
     return f"needs {' and '.join(missing)}. Give {how}." if missing else None
 
 
+def is_team(env: Any) -> bool:
+    """By PettingZoo's interface, so that tfq need not import it."""
+    is_theirs = any(base.__module__.startswith("pettingzoo.") for base in type(env).__mro__)
+    return not isinstance(env, gym.Env) and (is_theirs or hasattr(env, "possible_agents"))
+
+
 def require_env(made: Any, name: str) -> gym.Env:
-    if isinstance(made, gym.Env):
+    if is_team(made) and (hasattr(type(made), "agent_iter") or type(made).__name__.startswith("turn_based")):
+        made.close()
+        raise UnfitEnvironment(
+            f"{name} gave a turn-based environment, and tfq trains teams whose agents act at the same time. "
+            "If these do, name its parallel_env."
+        )
+    if isinstance(made, gym.Env) or is_team(made):
         return made
     if isinstance(made, gym.vector.VectorEnv):
         made.close()

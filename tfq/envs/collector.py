@@ -82,7 +82,7 @@ class Collector:
         self._rows: list[_Row] = []
         self._places = zip(itertools.repeat(next(_stretches)), itertools.count())
         self._final = list(range(self._envs.n_envs))
-        self._step_envs(np.zeros(self._action_shape))
+        self._step_envs(np.zeros((self._envs.n_envs, *self._action_shape[1:])))
         if hasattr(self._policy, "reset"):
             self._policy.reset()
 
@@ -110,7 +110,7 @@ class Collector:
     def _add_row(self) -> None:
         observation, info, resetting = self._observation, self._info, self._final
         started = time.perf_counter()
-        outputs = self._ask_policy()
+        outputs = self._ask_policy(observation, self._first)
         decided = time.perf_counter()
         _, reward, terminated, truncated, infos = self._step_envs(outputs["action"])
         self._acting_seconds += decided - started
@@ -122,8 +122,12 @@ class Collector:
         for index in self._final:
             self._finished.append(self._open.finish(index, self.step, infos[index]))
 
-    def _ask_policy(self) -> dict[str, np.ndarray]:
-        returned = self._policy(self._observation, self._first, self.step)
+    def _latest(self) -> tuple[Observation, dict[str, np.ndarray]]:
+        """The observation and the info of the next row."""
+        return self._observation, self._info
+
+    def _ask_policy(self, observation: Observation, first: np.ndarray) -> dict[str, np.ndarray]:
+        returned = self._policy(observation, first, self.step)
         if not isinstance(returned, dict) or "action" not in returned:
             got = f"the keys {list(returned)}" if isinstance(returned, dict) else type(returned).__name__
             raise UsageError(f"The policy must return a dict with an 'action'. It returned {got}.")
@@ -153,18 +157,18 @@ class Collector:
 
     def _cut(self) -> Rollout:
         observations, infos, outputs, *columns = zip(*self._rows, strict=True)
-        self._rows = []
+        self._rows, (last_observation, last_info) = [], self._latest()
         extras = _stacked(outputs)
         reward, terminated, truncated, real = map(np.array, columns)
         rollout = Rollout(
-            observation=_stacked((*observations, self._observation)),
+            observation=_stacked((*observations, last_observation)),
             action=extras.pop("action"),
             reward=reward.astype(np.float32),
             terminated=terminated,
             truncated=truncated,
             real=real,
             extras=extras,
-            info=_stacked((*infos, self._info)),
+            info=_stacked((*infos, last_info)),
         )
         rollout = transformed(rollout, self._transforms)
         rollout._place = next(self._places)

@@ -52,8 +52,9 @@ def _holders_in(env: gym.Env) -> Iterator[Any]:
     for layer in layers_of(env):
         classes = type(layer).__mro__
         yield from (layer, *classes, *filter(None, (sys.modules.get(each.__module__) for each in classes)))
-        yield from _parts(layer.observation_space)
-        yield from _parts(layer.action_space)
+        for space in (layer.observation_space, layer.action_space):
+            # A team has methods under these names.
+            yield from _parts(space) if isinstance(space, gym.Space) else ()
 
 
 def _parts(space: gym.Space) -> Iterator[gym.Space]:

@@ -12,6 +12,7 @@ from gymnasium.utils import EzPickle
 from tfq.core.errors import UnfitEnvironment, UsageError
 from tfq.core.naming import Named, is_placeholder, label_of, placeholder, reference_to
 from tfq.core.snapshots import Snapshot, reduction
+from tfq.envs.calling import is_team
 from tfq.envs.surroundings import Surroundings
 
 log = logging.getLogger(__name__)
@@ -40,6 +41,7 @@ def named_env(env: Any) -> str:
         raise UnfitEnvironment(
             f"An environment must be an id, one gymnasium.Env, or a function that makes one, not a {kind}."
             + " tfq makes n_envs copies itself." * isinstance(env, gym.vector.VectorEnv)
+            + " For a team, pass the function that makes it." * is_team(env)
         )
     return Named(reference_to(env) or FUNCTION, env)
 

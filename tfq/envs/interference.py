@@ -17,6 +17,7 @@ from tfq.core.observations import MASK, Observation
 from tfq.core.spec import EnvSpec
 from tfq.envs.generators import generators_kept, holders_of_generators
 from tfq.envs.player import Outcome
+from tfq.envs.team import ACTS
 
 FEWEST_STEPS, MOST_STEPS, MOST_ROUNDS = 8, 1000, 12
 # Whether each further play is interrupted. The order has no period, so neither chance nor a cycle of episodes fits it.
@@ -134,5 +135,8 @@ def play_through(copy: Copy, trial: Trial, interrupt: Callable[[int], Any] | Non
 
 def _step(copy: Copy, observation: Observation, choosing: np.random.Generator) -> Outcome:
     actions = copy.spec.actions
+    if ACTS in observation:
+        choices = actions.random_choice(copy.spec.agents, observation.get(MASK), choosing)
+        return copy.step(for_step(actions, actions.to_env(choices, np)[None])[0])
     choice = actions.random_choice(1, observation[MASK][None] if MASK in observation else None, choosing)
     return copy.step(for_step(actions, actions.to_env(choice, np))[0])

@@ -30,6 +30,8 @@ class NativeEnvs:
             raise UsageError(f"{recipe.name} has no native vector environment. {_REMEDY}")
         if recipe.wrappers or recipe.frame_stack > 1:
             raise UsageError(f"vec_env=native takes no wrappers or frame_stack. {_REMEDY}")
+        if any(recipe.lists):
+            raise UsageError(f"vec_env=native takes no choose_from or max_items. {_REMEDY}")
         self.n_envs, self.hazards = n_envs, list[str]()
         self._surroundings = Surroundings(recipe.folder)
         with self._surroundings, explained(env_id):
@@ -46,6 +48,8 @@ class NativeEnvs:
         space, next_step = self._env.single_observation_space, gym.vector.AutoresetMode.NEXT_STEP
         if self._env.metadata.get("autoreset_mode", next_step) != next_step or space.shape is None:
             raise UsageError(f"vec_env=native needs next-step autoreset, and one array as the observation. {_REMEDY}")
+        if self._env.single_action_space.shape is None:
+            raise UsageError(f"vec_env=native needs one array as the action. {_REMEDY}")
         return EnvSpec(ObservationSpec.of(space), describe_actions(self._env.single_action_space))
 
     def _compare_with_single(self, recipe: EnvRecipe) -> None:

@@ -10,6 +10,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from tfq.core.errors import UsageError, suggestion
+from tfq.core.list_spaces import NO_LISTS, ListOptions
 from tfq.core.naming import is_placeholder, named
 from tfq.envs import atari
 from tfq.envs.calling import explained, require_env
@@ -39,6 +40,7 @@ class EnvRecipe:
     atari: bool = False
     # Whether a mask that turns up late is refused. A policy that has been trained without it can still be played.
     is_strict: bool = False
+    lists: ListOptions = NO_LISTS
 
     def __post_init__(self) -> None:
         # Two functions may have one placeholder, so a recipe holds and compares the functions themselves.

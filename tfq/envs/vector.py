@@ -17,6 +17,7 @@ from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, Copy, Sharing, Tria
 from tfq.envs.native import NativeEnvs
 from tfq.envs.player import Arrival, OpenEpisode, Outcome, Player, Steps
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.envs.turns import open_copy
 from tfq.envs.workers import RemotePlayer, Workers
 
 # With fewer, its threads gain less than it loses by loading the ROM again for each episode's seed.
@@ -59,6 +60,11 @@ def make_envs(
             raise UsageError(f"{name} must be at least 1 and at most {most:,}, not {value}.")
     recipe = EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack, is_strict=True)
     envs = vectorise(recipe, n_envs, vec_env)
+    if envs.spec.agents:
+        envs.close()
+        raise UsageError(
+            f"{recipe.name} is a team, which tfq.train takes. A Collector plays one agent in each environment."
+        )
     if sharing_among(envs, Trial(FEWEST_STEPS, MOST_ROUNDS * FEWEST_STEPS)) is Sharing.STATE:
         envs.close()
         raise UnfitEnvironment(shared_state(recipe.name, isinstance(envs, SyncEnvs)))
@@ -87,7 +93,7 @@ def sharing_among(envs: Envs, trial: Trial) -> Sharing:
 def further_copy(recipe: EnvRecipe) -> Player:
     """For when one of the same recipe is open already, so that a failure cannot lie in the recipe."""
     try:
-        return Player(recipe)
+        return open_copy(recipe)
     except TfqError:
         raise
     except Exception as error:
@@ -123,7 +129,7 @@ class SyncEnvs:
         self.copies: list[Player] = []
         with ExitStack() as opened:
             for index in range(n_envs):
-                self.copies.append(further_copy(recipe) if index else Player(recipe, watches=True))
+                self.copies.append(further_copy(recipe) if index else open_copy(recipe, watches=True))
                 opened.callback(self.copies[-1].close)
             self.spec = common_spec(recipe, (player.spec for player in self.copies))
             self._opened = opened.pop_all()

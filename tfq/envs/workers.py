@@ -20,9 +20,10 @@ import numpy as np
 from tfq.core.errors import RunError, TfqError, portable
 from tfq.core.spec import EnvSpec
 from tfq.core.watchdog import allow_forced_end, die_with_parent, force_end
-from tfq.envs.player import Outcome, Player
+from tfq.envs.player import Outcome
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.script import Script, adopt, from_script
+from tfq.envs.turns import open_copy
 
 log = logging.getLogger(__name__)
 
@@ -132,7 +133,7 @@ def _serve(pipe: Connection, script: Script, recipe: bytes, watches: bool, from_
     player = None
     try:
         adopt(script)
-        player = Player(cloudpickle.loads(recipe), watches)
+        player = open_copy(cloudpickle.loads(recipe), watches)
         pipe.send((player.spec, player.hazards))
         while (call := _next_call(pipe)) is not None:
             method, *arguments = call

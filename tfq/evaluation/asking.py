@@ -1,15 +1,19 @@
 """What a policy of any kind would do in situations that it did not play itself into."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tfq.core.action_parts import flattened
 from tfq.core.actions import ActionSpec
 from tfq.core.categories import Category
 from tfq.core.chances import is_allowed
 from tfq.core.errors import RunError, UsageError
+from tfq.core.list_rows import raw_parts
 from tfq.core.observations import MASK, Leaf, Observation, ObservationSpec
+from tfq.core.paths import nested
 from tfq.core.spec import EnvSpec
 from tfq.evaluation.baselines import Baseline
 
@@ -19,16 +23,23 @@ UNKNOWN = -1
 
 def rule_choices(rule: Baseline, spec: EnvSpec, rows: Observation, starts: np.ndarray) -> np.ndarray:
     """`rows` are single frames. `starts` flags those that begin an episode."""
-    leaves, masks, answers = spec.observations.seen, rows.get(MASK), []
+    observations, masks, answers = spec.observations, rows.get(MASK), []
+    leaves = [leaf for leaf in observations.seen if leaf.name != MASK]
     paths, columns = [leaf.path for leaf in leaves], [_values(leaf, rows[leaf.name], spec.is_table) for leaf in leaves]
     for index, (is_start, *values) in enumerate(zip(starts.tolist(), *columns, strict=True)):
         if is_start:
             rule.reset()
-        answer = rule.ask(
-            _nested(dict(zip(paths, values, strict=True))), None if masks is None else masks[index].copy()
+        parts, mask = (
+            dict(zip(paths, values, strict=True)),
+            observations.mask_for_rule(None if masks is None else masks[index]),
         )
+        if observations.mask_source == "observation":
+            parts[MASK,] = mask
+        if observations.lists:
+            parts |= raw_parts(observations, {name: each[index] for name, each in rows.items()})
+        answer = rule.ask(_nested(parts), mask)
         # A rule may write its next answer into the same array.
-        answers.append(answer.copy() if isinstance(answer, np.ndarray | list) else answer)
+        answers.append(copy.deepcopy(answer) if isinstance(answer, np.ndarray | list | dict | tuple) else answer)
     actions = np.array([_numbers(answer, spec.actions) for answer in answers])
     choices, is_inside = spec.actions.logged_choice(np.nan_to_num(actions))
     is_unknown = bool(spec.actions.categories) & (actions[:, 0] == UNKNOWN)
@@ -47,9 +58,11 @@ def _numbers(answer: Any, actions: ActionSpec) -> list[float]:
     try:
         if actions.categories:
             return [actions.categories.code(answer, "")]
+        if actions.parts:
+            return flattened(actions.parts, answer).tolist()
         return np.asarray(answer, float).reshape(actions.width).tolist()
     except RunError:
-        return [UNKNOWN if isinstance(answer, Category | np.generic) else np.nan]
+        return [UNKNOWN if actions.categories and isinstance(answer, Category | np.generic) else np.nan] * actions.width
     except (TypeError, ValueError):
         return [np.nan] * actions.width
 
@@ -63,15 +76,10 @@ def _values(leaf: Leaf, rows: np.ndarray, is_table: bool) -> list[Any]:
 
 
 def _nested(values: Mapping[tuple[str | int, ...], Any]) -> Any:
-    if () in values:
-        return values[()]
+    # The usual case of a table, which has millions of rows.
     if all(len(path) == 1 and isinstance(path[0], str) for path in values):
         return {path[0]: value for path, value in values.items()}
-    parts: dict[str | int, dict[tuple[str | int, ...], Any]] = {}
-    for (key, *rest), value in values.items():
-        parts.setdefault(key, {})[tuple(rest)] = value
-    nested = {key: _nested(part) for key, part in parts.items()}
-    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
+    return nested(values)
 
 
 def newest_frames(spec: ObservationSpec, rows: Observation) -> Observation:

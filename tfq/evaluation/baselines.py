@@ -9,15 +9,19 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfq.core.action_parts import flattened
 from tfq.core.actions import ActionSpec, DiscreteActions, for_step
-from tfq.core.errors import UsageError
+from tfq.core.chances import is_allowed
+from tfq.core.errors import RunError, UsageError
 from tfq.core.naming import reference_to
 from tfq.core.observations import MASK, Observation
+from tfq.core.rollout import Turn
 from tfq.envs.atari import is_atari
 from tfq.envs.imports import import_callable
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.surroundings import exited
+from tfq.envs.turns import player_for
 from tfq.evaluation.info import InfoTally
 from tfq.evaluation.playing import play
 from tfq.evaluation.results import Evaluation
@@ -78,7 +82,7 @@ class Baseline:
             raise UsageError(f"{self.name} is a rule, which has no distribution to sample. Leave out stochastic.")
 
     def score(self, recipe: EnvRecipe, seeds: list[int], cap: int | None, seed: int, tally: InfoTally) -> Evaluation:
-        with closing(Player(recipe)) as player:
+        with closing(player_for(recipe)) as player:
             return play(Seated(self, player, seed), player, seeds, cap, tally=tally)
 
     def ask(self, observation: Any, mask: Any) -> Any:
@@ -90,11 +94,13 @@ class Baseline:
             raise exited(error) from error
 
     def checked(self, action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray | None) -> Any:
-        """The rule's answer as `env.step` wants it."""
-        typed = _legal(action, actions, space, mask)
+        """The rule's answer as a `Player` takes it."""
+        typed = (_legal_leaves if actions.parts else _legal)(action, actions, space, mask)
         if typed is None:
             allowed = "" if mask is None else f" under the mask {np.array2string(mask, threshold=50)}"
             raise UsageError(f"{self.name} must return a legal action of {space}{allowed}, not {action!r:.200}.")
+        if actions.parts:
+            return typed
         # A rule's own floats keep their precision.
         is_exact = isinstance(action, np.ndarray) and action.dtype.kind == typed.dtype.kind == "f"
         return action if is_exact else for_step(actions, typed[None])[0]
@@ -106,6 +112,11 @@ class Seated:
     def __init__(self, baseline: Baseline, player: Player, seed: int) -> None:
         self._baseline, self._player, self._spec = baseline, player, player.spec
         self._random = np.random.default_rng(seed)
+        if player.spec.agents and baseline.has_state:
+            raise UsageError(f"{baseline.name} has a reset method, so it plays one agent at a time, and no team.")
+
+    def _turn_to(self, turn: Turn) -> None:
+        """It remembers nothing."""
 
     def reset(self) -> None:
         self._baseline.reset()
@@ -114,8 +125,8 @@ class Seated:
         baseline, actions, mask = self._baseline, self._spec.actions, stacked.get(MASK)
         if baseline.rule is None:
             return random_action(actions, mask, self._random)
-        action = baseline.ask(self._player.raw_observation, None if mask is None else mask.copy())
-        return baseline.checked(action, actions, self._player.env.action_space, mask)
+        action = baseline.ask(self._player.raw_observation, self._spec.observations.mask_for_rule(mask))
+        return baseline.checked(action, actions, self._player.action_space, mask)
 
 
 def random_action(actions: ActionSpec, mask: np.ndarray | None, random: np.random.Generator) -> Any:
@@ -139,6 +150,17 @@ def _wants_mask(rule: Rule, name: str) -> bool:
             f"{name} takes {signature}, and a rule takes (observation) or (observation, {MASK})."
         ) from None
     return wants_mask
+
+
+def _legal_leaves(action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray | None) -> np.ndarray | None:
+    try:
+        row = flattened(actions.parts, action)
+    except RunError:
+        return None
+    if not np.isfinite(row).all() or any(part.is_whole and (row[part.columns] % 1).any() for part in actions.parts):
+        return None
+    choice, is_inside = actions.logged_choice(row[None])
+    return row if is_inside[0] and is_allowed(actions, choice, None if mask is None else mask[None])[0] else None
 
 
 def _legal(action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray | None) -> np.ndarray | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfq.core.actions import ActionSpec, DiscreteActions, for_step
-from tfq.core.chances import as_density, chance_of_random_choice, is_continuous
+from tfq.core.chances import as_density, chance_of_random_choice, has_density, is_continuous
 from tfq.core.errors import UsageError
 from tfq.core.observations import Observation
 from tfq.serving.description import GREEDY, INSPECT, SAMPLE
@@ -37,7 +37,7 @@ def require_known_chances(policy: LoadedPolicy, stochastic: bool, epsilon: float
         raise UsageError(
             "This policy's sampled action has a known density only alone. Leave out stochastic, or epsilon."
         )
-    if not (explores or is_continuous(actions)):
+    if not (explores or has_density(actions)):
         raise UsageError(
             "A sampled action has no known density once it is rounded to whole numbers. Leave out stochastic."
         )

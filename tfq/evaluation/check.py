@@ -14,14 +14,17 @@ from tfq.config.columns import columns_of
 from tfq.config.values import table_named
 from tfq.core.actions import for_step
 from tfq.core.errors import RunError, UnfitEnvironment, UsageError
-from tfq.core.observations import MASK, Observation
+from tfq.core.observations import MASK, Leaf, Observation, ObservationSpec
+from tfq.core.paths import Path
 from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, has_time_limit
 from tfq.envs.rounding import RoundingWatch
+from tfq.envs.turns import one_by_one, player_for
 from tfq.envs.vector import common_spec, further_copy
 from tfq.evaluation.check_data import check_data
 from tfq.evaluation.findings import Findings
+from tfq.evaluation.loading import with_lists
 
 _EPISODES = 20
 _SECONDS = 5.0
@@ -49,11 +52,15 @@ def check(
     outcomes: Any = None,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperEntry] | None = None,
+    choose_from: str | None = None,
+    max_items: int | None = None,
 ) -> Findings:
     """Finds what is wrong with an environment, or with `data`, before training. Beside data, `env` gives the spaces."""
-    if env is None and (data is None or env_kwargs or wrappers):
+    if env is None and (data is None or env_kwargs or wrappers or choose_from or max_items):
         raise UsageError("Name an environment" + (", or give data." if data is None else " for its arguments."))
-    recipe = None if env is None else EnvRecipe(env, env_kwargs or {}, wrappers or ())
+    recipe = (
+        None if env is None else with_lists(EnvRecipe(env, env_kwargs or {}, wrappers or ()), choose_from, max_items)
+    )
     if data is None:
         if columns is not None or outcomes is not None or recipe is None:
             raise UsageError("columns and outcomes describe a table, so give that with --data.")
@@ -65,7 +72,7 @@ def check(
 def check_env(recipe: EnvRecipe) -> Findings:
     findings = Findings()
     try:
-        with closing(Player(replace(recipe, is_strict=True))) as player:
+        with closing(player_for(replace(recipe, is_strict=True))) as player:
             findings.problems += player.hazards
             speed = _examine(player, findings)
             _examine_copies(recipe, player, speed, findings)
@@ -77,12 +84,33 @@ def check_env(recipe: EnvRecipe) -> Findings:
 def _examine(player: Player, findings: Findings) -> float:
     """Returns the steps that it makes in a second."""
     spec, facts = player.spec, findings.facts
+    if spec.agents:
+        facts["team"] = (
+            f"up to {spec.agents:,} agents share one policy. Steps count their decisions, and a return is their sum"
+        )
     facts["observations"] = ", ".join(
-        f"{leaf.name} {list(leaf.shape)} {leaf.served_dtype}" for leaf in spec.observations.leaves
+        _as_input(leaf, spec.observations)
+        for leaf in spec.observations.leaves
+        if leaf.name != MASK or spec.observations.mask_source
     )
+    if lists := spec.observations.lists:
+        facts["lists"] = ", ".join(
+            f"{each.name} with up to {min(each.length, each.limit):,} items"
+            + ", which the action chooses from" * each.is_chosen_from
+            for each in lists
+        )
+    if (
+        (listed := next((each for each in lists if each.count), None))
+        and spec.actions.space == "Discrete"
+        and not spec.observations.chosen
+    ):
+        findings.warnings.append(
+            f"The policy will not see the order of {listed.label}. "
+            f"If the action is an index into it, set choose_from={listed.name}."
+        )
     if renamed := spec.observations.renamed:
         facts["in the export"] = renamed
-    facts["actions"] = " ".join(str(player.env.action_space).split())
+    facts["actions"] = " ".join(str(player.action_space).split())
     sources = {
         "observation": f'observation["{MASK}"]',
         "info": f'info["{MASK}"]',
@@ -110,7 +138,7 @@ def _examine(player: Player, findings: Findings) -> float:
         )
     else:
         facts["random return"] = f"{sum(episodes[0].rewards):.6g} after {steps:,} steps, and the episode had not ended"
-    stops_itself = any(each.truncated for each in ended) or hasattr(player.env.unwrapped, "ale")
+    stops_itself = any(each.truncated for each in ended) or (not spec.agents and hasattr(player.env.unwrapped, "ale"))
     is_fixed_length = len(ended) > 1 and len({len(each.rewards) for each in episodes}) == 1
     if not (has_time_limit(player.env) or stops_itself or is_fixed_length):
         findings.warnings.append(
@@ -124,7 +152,7 @@ def _examine(player: Player, findings: Findings) -> float:
 
 
 def _examine_copies(recipe: EnvRecipe, player: Player, speed: float, findings: Findings) -> None:
-    with closing(further_copy(recipe)) as other:
+    with closing(one_by_one(further_copy(recipe))) as other:
         common_spec(recipe, [player.spec, other.spec])
         longest = min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS)
         found = sharing(player, other, Trial(longest, MOST_ROUNDS * longest))
@@ -163,21 +191,34 @@ def _play(player: Player, seed: int, deadline: float, outside: dict[str, str], r
 
 
 def _note_out_of_bounds(player: Player, observation: Observation, outside: dict[str, str]) -> None:
-    for leaf in player.spec.observations.leaves:
+    spec = player.spec.observations
+    for leaf in (*spec.seen, *(leaf for leaf in spec.leaves if leaf.items)):
         if leaf.kind == "box" and leaf.name not in outside:
-            space = leaf.pick(player.env.observation_space)
-            assert isinstance(space, gym.spaces.Box)
-            value = observation[leaf.name]
+            space, value = _space_at(player.observation_space, leaf.path), observation[leaf.name]
             with np.errstate(over="ignore"):
-                wrong = np.argwhere(
-                    np.atleast_1d((value < space.low.astype(value.dtype)) | (value > space.high.astype(value.dtype)))
-                )
+                is_outside = (value < space.low.astype(value.dtype)) | (value > space.high.astype(value.dtype))
+            if items := spec.along.get(leaf.name):
+                is_outside[~items.present(observation, np.arange(items.length))] = False
+            wrong = np.argwhere(np.atleast_1d(is_outside))
             if len(wrong):
                 at = tuple(wrong[0].tolist())
-                found, low, high = (np.atleast_1d(array)[at] for array in (value, space.low, space.high))
+                found, low, high = (
+                    np.atleast_1d(np.broadcast_to(array, value.shape))[at] for array in (value, space.low, space.high)
+                )
                 outside[leaf.name] = (
                     f"{leaf.label} left its space: element {list(at)} was {found:g}, outside {low:g} to {high:g}."
                 )
+
+
+def _space_at(space: Any, path: Path) -> Any:
+    if isinstance(space, gym.spaces.Sequence):
+        return _space_at(space.feature_space, path)
+    return _space_at(space[path[0]], path[1:]) if path else space
+
+
+def _as_input(leaf: Leaf, spec: ObservationSpec) -> str:
+    sizes = ["items", *leaf.shape[1:]] if leaf.name in spec.along else leaf.shape
+    return f"{leaf.name} [{', '.join(map(str, sizes))}] {leaf.served_dtype}"
 
 
 def _seeding_problems(player: Player, episodes: list[_Episode]) -> Iterator[str]:

@@ -9,8 +9,8 @@ from tfq.core.bridge import Bridge
 from tfq.core.errors import RunError, UsageError
 from tfq.data.logs.opening import read_log
 from tfq.data.logs.survey import facts_of, warnings_of
-from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.turns import player_for
 from tfq.evaluation.findings import Findings
 
 
@@ -20,7 +20,7 @@ def check_data(
     findings, env = Findings(), None
     try:
         if recipe:
-            with closing(Player(recipe)) as player:
+            with closing(player_for(recipe)) as player:
                 env = player.spec
         log = read_log(data, columns, env, outcomes)
         findings.facts = facts_of(log)

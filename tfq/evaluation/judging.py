@@ -11,14 +11,14 @@ from typing import Any, overload
 from tfq.core.arguments import path_of
 from tfq.core.errors import UsageError
 from tfq.core.seeding import Stream
-from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.envs.turns import player_for
 from tfq.evaluation.baselines import Seated
 from tfq.evaluation.estimates.estimate import Estimate
 from tfq.evaluation.estimates.estimating import Evidence, estimate, require_evidence_for
 from tfq.evaluation.info import InfoTally, info_arguments, require_numbers
 from tfq.evaluation.loaded_baseline import LoadedBaseline
-from tfq.evaluation.loading import Loaded, Source, name_of, opened, recipe_for
+from tfq.evaluation.loading import Loaded, Source, name_of, opened, recipe_for, with_lists
 from tfq.evaluation.playing import Moment, Plays, episode_seeds, play, warn_of_cap
 from tfq.evaluation.report.watching import Watched
 from tfq.evaluation.results import Evaluation
@@ -55,6 +55,8 @@ def evaluate(  # type: ignore[misc]
     columns: Any = None,
     outcomes: Any = None,
     gamma: float | None = None,
+    choose_from: str | None = None,
+    max_items: int | None = None,
 ) -> Evaluation | Estimate:
     """Scores a loaded policy, or any source of `tfq.load`, on `episodes` (10) that training has never seen.
 
@@ -68,7 +70,7 @@ def evaluate(  # type: ignore[misc]
     require_evidence_for(against, evidence)
     if evidence:
         playing: dict[str, Any] = {"episodes": episodes, "max_steps": max_steps, "render": render, "video": video}
-        playing |= {"info": info, "report": report, "seed": seed}
+        playing |= {"choose_from": choose_from, "max_items": max_items, "info": info, "report": report, "seed": seed}
         playing |= {"env_kwargs": kwargs, "wrappers": wrappers} if env is None else {}
         for name in filter(playing.get, playing):
             raise UsageError(f"With --data nothing is played, so it cannot be combined with {name}.")
@@ -90,6 +92,7 @@ def evaluate(  # type: ignore[misc]
         # A rule has no environment of its own, but its rival may.
         is_homeless = isinstance(loaded, LoadedBaseline) and loaded._env is None and env is None
         recipe = recipe_for(*((rival, against) if rival and is_homeless else (loaded, policy)), env, kwargs, wrappers)
+        recipe = with_lists(recipe, choose_from, max_items, loaded, rival)
         table = _Table(recipe, episode_seeds(seed, Stream.EVALUATION, count), seed, max_steps, info, bool(page))
         result = table.play(loaded, name_of(policy, loaded), stochastic, render, recording)
         if rival:
@@ -135,7 +138,7 @@ class _Table:
         recipe, tally = self._recipe, InfoTally(self._info)
         if render or video:
             recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
-        with closing(Player(recipe, watches=True)) as player:
+        with closing(player_for(recipe, watches=True)) as player:
             for hazard in () if is_rival else player.hazards:
                 log.warning(hazard)
             plays: Plays
@@ -150,7 +153,7 @@ class _Table:
             def each_step(moment: Moment) -> None:
                 if watched:
                     watched.see(moment)
-                if video:
+                if video and (player.turn is None or player.turn.opens_step):
                     with player.surroundings:
                         video.add(player.env)
 

@@ -6,14 +6,14 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import discrete_side, for_env
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK
 from tfq.core.spec import EnvSpec
-from tfq.envs.player import Player
 from tfq.envs.recipe import EnvSource
+from tfq.envs.turns import player_for
 from tfq.evaluation.baselines import Baseline, random_action
-from tfq.serving.rows import count_rows, mask_rows, read_starts, require_same_count
+from tfq.serving.rows import count_rows, mask_rows, read_starts, require_same_count, split_rows
 
 
 class LoadedBaseline:
@@ -23,8 +23,8 @@ class LoadedBaseline:
         self._baseline, self._env, self._random = baseline, env, np.random.default_rng(seed)
         self._spec: EnvSpec | None = None
         if env is not None:
-            with closing(Player(baseline.recipe(env, {}, None))) as player:
-                self._spec, self._space = player.spec, player.env.action_space
+            with closing(player_for(baseline.recipe(env, {}, None))) as player:
+                self._spec, self._space = player.spec, player.action_space
 
     def __repr__(self) -> str:
         return f"<policy {self._baseline.name}>"
@@ -35,6 +35,10 @@ class LoadedBaseline:
 
     def act(self, observation: Any, *, action_mask: Any = None, stochastic: bool = False, epsilon: float = 0.0) -> Any:
         """The rule's action, or with probability `epsilon` a random legal one."""
+        action = self._act(observation, action_mask, stochastic, epsilon)
+        return action if self._spec is None else for_env(self._spec.actions, action)
+
+    def _act(self, observation: Any, action_mask: Any, stochastic: bool, epsilon: float = 0.0) -> Any:
         baseline, spec = self._baseline, self._spec
         if not 0 <= epsilon <= 1:
             raise UsageError(f"epsilon must be from 0 to 1, not {epsilon}.")
@@ -51,25 +55,28 @@ class LoadedBaseline:
         mask = _checked_mask(spec, observation, action_mask)
         if baseline.rule is None:
             return random_action(spec.actions, mask, self._random)
-        answer = baseline.ask(observation, None if mask is None else mask.copy())
+        answer = baseline.ask(observation, spec.observations.mask_for_rule(mask))
         action = baseline.checked(answer, spec.actions, self._space, mask)
         return random_action(spec.actions, mask, self._random) if self._random.random() < epsilon else action
 
     def act_batch(
         self, observations: Any, *, action_mask: Any = None, stochastic: bool = False, episode_start: Any = None
-    ) -> np.ndarray:
+    ) -> Any:
         """`act` for each row."""
         if self._baseline.has_state:
             raise UsageError(f"{self._baseline.name} has a reset method, so it plays one episode at a time. Use act.")
-        rows = _split(observations, "observations")
-        masks = [None] * len(rows) if action_mask is None else mask_rows(action_mask)
+        rows = split_rows(observations, "observations")
+        masks = [None] * len(rows)
+        if action_mask is not None:
+            masks = split_rows(action_mask, MASK) if self._spec and self._spec.actions.parts else mask_rows(action_mask)
         require_same_count({"observations": len(rows), MASK: count_rows(masks, MASK)})
         if episode_start is not None:
             read_starts(episode_start, len(rows))
-        chosen = [self.act(row, action_mask=mask, stochastic=stochastic) for row, mask in zip(rows, masks, strict=True)]
+        chosen = [self._act(row, mask, stochastic) for row, mask in zip(rows, masks, strict=True)]
         if self._spec is None:
             return np.array(chosen)
-        return np.array(chosen, self._spec.actions.dtype).reshape(len(rows), *self._spec.actions.shape)
+        actions = self._spec.actions
+        return for_env(actions, np.array(chosen, actions.dtype).reshape(len(rows), *actions.shape))
 
     def inspect(self, observation: Any, *, action_mask: Any = None) -> NoReturn:
         raise UsageError(f"{self._baseline.name} has no network, so there is nothing to inspect.")
@@ -94,19 +101,6 @@ def _checked_mask(spec: EnvSpec, observation: Any, given: Any) -> np.ndarray | N
         mask = spec.observations.flatten(observation, given).get(MASK)
     except RunError as error:
         raise UsageError(f"The observation does not fit the environment: {error}.") from None
-    if mask is not None and isinstance(spec.actions, DiscreteActions) and not spec.actions.has_legal_option(mask):
+    if mask is not None and (picks := discrete_side(spec.actions)) and not picks.has_legal_option(mask):
         raise UsageError(f"{MASK} allows no action.")
     return mask
-
-
-def _split(batch: Any, label: str) -> list[Any]:
-    """Single observations. A dict or a tuple holds the parts of each, and anything else holds rows."""
-    if not (isinstance(batch, Mapping | tuple) and batch):
-        count_rows(batch, label)
-        # A table iterates over the names of its columns.
-        return list(batch if isinstance(batch, list) else np.asarray(batch))
-    named = batch if isinstance(batch, Mapping) else dict(enumerate(batch))
-    parts = {key: _split(part, f"{label}[{key!r}]") for key, part in named.items()}
-    require_same_count({f"{label}[{key!r}]": len(part) for key, part in parts.items()})
-    rows = zip(*parts.values(), strict=True)
-    return [dict(zip(parts, row, strict=True)) for row in rows] if isinstance(batch, Mapping) else list(rows)

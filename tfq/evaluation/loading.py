@@ -3,10 +3,13 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, overload
 
 from tfq.core.arguments import Place, path_of, whole
 from tfq.core.errors import UsageError
+from tfq.core.limits import MOST_ITEMS
+from tfq.core.list_spaces import ListOptions
 from tfq.core.naming import target_of
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.evaluation.baselines import Baseline, Rule, is_baseline
@@ -86,3 +89,17 @@ def recipe_for(
     if isinstance(policy, LoadedBaseline):
         return policy._baseline.recipe(policy._env if env is None else env, kwargs, wrappers)
     return evaluation_recipe(policy, env, kwargs, wrappers, objects_held_by(source))
+
+
+def with_lists(recipe: EnvRecipe, choose_from: Any, max_items: Any, *policies: Loaded | None) -> EnvRecipe:
+    """A model knows how it reads lists. For a rule or random play, the caller says."""
+    if not isinstance(choose_from, str | None):
+        raise UsageError(f"choose_from must be the name of a list, not {choose_from!r:.80}.")
+    given = ListOptions(None if max_items is None else whole(max_items, "max_items"), choose_from)
+    if (given.max_items or 0) > MOST_ITEMS:
+        raise UsageError(f"max_items is {max_items:,}, and the limit is {MOST_ITEMS:,}.")
+    known = next((each._spec.observations.options for each in policies if isinstance(each, LoadedPolicy)), None)
+    for name, value in given._asdict().items():
+        if known and value is not None and value != getattr(known, name):
+            raise UsageError(f"{name} serves a rule or random. This model keeps its own, {getattr(known, name)!r}.")
+    return replace(recipe, lists=known or given)

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, Self
 
 import numpy as np
 
+from tfq.core.actions import for_env
 from tfq.core.errors import UsageError
 from tfq.core.observations import MASK
 from tfq.data.logs.decision_writer import DecisionWriter, new_id, records
@@ -52,7 +53,7 @@ class LoggingPolicy:
             inputs = policy._stacked(observation, action_mask)
             proposal, policy._stack = proposed(policy, inputs, stochastic, random), inputs
         else:
-            proposal = certain(policy.act(observation, action_mask=action_mask, stochastic=stochastic))
+            proposal = certain(policy._act(observation, action_mask, stochastic))
             inputs = self._spec.observations.flatten(observation, action_mask)
             if policy._baseline.rule is None:
                 proposal, epsilon = NOTHING, 1.0
@@ -66,7 +67,9 @@ class LoggingPolicy:
                 for leaf in self._spec.observations.leaves
                 if leaf.categories
             }
-            action, taken = policy._for_caller(taken), policy._as_logged(taken)
+            action, taken = policy._for_caller(action), policy._as_logged(taken)
+        else:
+            action = for_env(self._spec.actions, action)
         (record,) = records(self._spec, [self.decision_id], self._version, rows, taken, [probability])
         open_ends = {"reward": None, "terminated": False, "truncated": False}
         self._waiting.append(record | {"episode": self._episode, "step": self._step} | open_ends)

@@ -2,14 +2,13 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple, Protocol
 
-import gymnasium as gym
 import numpy as np
 
 from tfq.core.errors import UsageError
 from tfq.core.observations import Observation
+from tfq.core.rollout import Turn
 from tfq.core.seeding import Stream, episode_seed, generator
 from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.envs import atari
@@ -39,6 +38,8 @@ class Plays(Protocol):
     def reset(self) -> None: ...
 
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any: ...
+
+    def _turn_to(self, turn: Turn) -> None: ...
 
 
 class Moment(NamedTuple):
@@ -81,8 +82,13 @@ def play(
     """One episode after another. Taking the first to finish among several environments would favour short ones."""
     policy = policy._at(player.spec) if isinstance(policy, LoadedPolicy) else policy
     require_same_spaces(policy._spec, player.spec)
-    cap, act = max_steps or default_cap(player.env), partial(policy._act_on, stochastic=stochastic)
-    returns, tally = list[float](), tally or InfoTally()
+
+    def act(observation: Observation) -> Any:
+        if player.turn:
+            policy._turn_to(player.turn)
+        return policy._act_on(observation, stochastic)
+
+    cap, returns, tally = max_steps or default_cap(player), list[float](), tally or InfoTally()
     lengths, successes, capped = [], [], 0
     for seed in seeds:
         policy.reset()
@@ -110,7 +116,9 @@ def warn_of_cap(result: Evaluation, option: str) -> None:
         )
 
 
-def default_cap(env: gym.Env) -> int | None:
-    if has_time_limit(env):
+def default_cap(player: Player) -> int | None:
+    if player.spec.agents:
+        return DEFAULT_CAP * player.spec.agents
+    if has_time_limit(player.env):
         return None
-    return atari.MAX_GAME_STEPS if hasattr(env.unwrapped, "ale") else DEFAULT_CAP
+    return atari.MAX_GAME_STEPS if hasattr(player.env.unwrapped, "ale") else DEFAULT_CAP

@@ -19,11 +19,13 @@ from tfq.core.spec import require_same_spaces
 from tfq.data.logs.formats import PACKINGS, PARQUET, format_of
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvSource, WrapperEntry
+from tfq.envs.team import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
+from tfq.envs.turns import Turns, player_for
 from tfq.evaluation.baselines import Rule, Seated
 from tfq.evaluation.behaviour import NOTHING, certain, proposed, require_known_chances, with_epsilon
 from tfq.evaluation.loaded_baseline import LoadedBaseline
-from tfq.evaluation.loading import opened, recipe_for
-from tfq.evaluation.playing import default_cap, episode_seeds, moments, warn_of_cap
+from tfq.evaluation.loading import opened, recipe_for, with_lists
+from tfq.evaluation.playing import Moment, default_cap, episode_seeds, moments, warn_of_cap
 from tfq.evaluation.results import Evaluation
 from tfq.serving.loaded import LoadedPolicy
 
@@ -59,10 +61,12 @@ def record(
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperEntry] | None = None,
     max_steps: int | None = None,
+    choose_from: str | None = None,
+    max_items: int | None = None,
 ) -> Recording:
     """Plays any source of `tfq.load`, and writes a .csv, .parquet or .jsonl file that `train` takes as `data`.
 
-    With the chance `epsilon`, an action is a random legal one.
+    With the chance `epsilon`, an action is a random legal one. In a team, each stay of an agent is an episode.
     """
     if isinstance(epsilon, bool) or not (isinstance(epsilon, int | float | np.floating) and 0 <= epsilon <= 1):
         raise UsageError(f"epsilon must be from 0 to 1, not {epsilon!r:.80}.")
@@ -74,14 +78,14 @@ def record(
 
     with ExitStack() as stack:
         policy, absolute = stack.enter_context(opened(source)), path.absolute()
-        recipe = recipe_for(policy, source, env, env_kwargs or {}, wrappers)
-        player = stack.enter_context(closing(Player(recipe, watches=True)))
+        recipe = with_lists(recipe_for(policy, source, env, env_kwargs or {}, wrappers), choose_from, max_items, policy)
+        player = stack.enter_context(closing(player_for(recipe, watches=True)))
         for hazard in player.hazards:
             log.warning(hazard)
         recorder = _Recorder(policy, player, epsilon, stochastic, generator(seed, Stream.ACTING))
         with writing(path):
             absolute.parent.mkdir(parents=True, exist_ok=True)
-        write_table(absolute, player.spec.with_frames(1), recorder.rows(seeds, cap or default_cap(player.env)))
+        write_table(absolute, player.spec.with_frames(1), recorder.rows(seeds, cap or default_cap(player)))
     if cap is None:
         warn_of_cap(Evaluation(recorder.returns, recorder.lengths, recorder.capped), "--max-steps")
     return Recording(path, recorder.returns, recorder.lengths)
@@ -123,26 +127,29 @@ class _Recorder:
         require_known_chances(policy, stochastic, epsilon)
 
     def rows(self, seeds: list[int], cap: int | None) -> Iterator["Row"]:
-        from tfq.data.logs.writing import Row
+        from tfq.data.logs.trails import Trails
 
-        stacked = [leaf.name for leaf in self._player.spec.observations.stacked]
+        player, trails = self._player, Trails(self._player.spec.observations)
         for episode, seed in enumerate(seeds):
             self._policy.reset()
-            total, frame = 0.0, Observation()
-            for moment in moments(self._act, self._player, seed, cap, f"episode {episode + 1}"):
+            total, seat = 0.0, 0
+            for moment in moments(self._act, player, seed, cap, f"episode {episode + 1}"):
                 is_capped = moment.step == cap and not (moment.terminated or moment.truncated)
                 if moment.step:
-                    ending = moment.terminated, moment.truncated or is_capped
-                    yield Row(episode, moment.step - 1, frame, self._taken, moment.reward, *ending, self._probability)
-                frame = moment.observation | {name: moment.observation[name][-1] for name in stacked}
-                total += moment.reward
-            yield Row(episode, moment.step, frame)
+                    trails.decide(seat, self._taken, self._probability)
+                if player.turn is None or player.turn.opens_step:
+                    for arrival in _arrivals(player, moment):
+                        yield from trails.arrive(*arrival, is_capped)
+                seat, total = player.turn.seat if player.turn else 0, total + moment.reward
+            yield from trails.break_off()
             self.returns.append(total)
             self.lengths.append(moment.step)
             self.capped += is_capped
 
     def _act(self, observation: Observation) -> Any:
         policy, random = self._policy, self._random
+        if self._player.turn:
+            policy._turn_to(self._player.turn)
         if self._epsilon == 1:
             proposal = NOTHING
         elif isinstance(policy, LoadedPolicy):
@@ -153,3 +160,14 @@ class _Recorder:
         # A copy, since the environment may change the one that it gets.
         self._taken = np.array(action)
         return action
+
+
+def _arrivals(player: Player, moment: Moment) -> Iterator[tuple[int, Observation, float, bool, bool]]:
+    """For each agent that is or has just been present: its seat, and what the last step has given it."""
+    if not isinstance(player, Turns):
+        yield 0, moment.observation, moment.reward, moment.terminated, moment.truncated
+        return
+    joint = player.joint
+    for seat in np.flatnonzero(joint[ACTS] | joint[ACTED]).tolist():
+        own = {name: rows[seat] for name, rows in observed(joint).items()}
+        yield seat, own, joint[REWARD].item(seat), joint[TERMINATED].item(seat), joint[TRUNCATED].item(seat)

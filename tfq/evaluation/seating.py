@@ -10,6 +10,7 @@ from tfq.config.values import wrapper_list
 from tfq.core.actions import for_step
 from tfq.core.errors import UsageError
 from tfq.core.observations import Observation
+from tfq.core.rollout import Turn
 from tfq.core.spec import require_same_spaces
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
@@ -56,9 +57,16 @@ class _Restacked:
 
     def reset(self) -> None:
         self._policy.reset()
-        self._stack: Observation | None = None
+        self._stacks: dict[int, Observation] = {}
+        self._seat = 0
+
+    def _turn_to(self, turn: Turn) -> None:
+        self._policy._turn_to(turn)
+        self._seat = turn.seat
+        if turn.is_first:
+            self._stacks.pop(turn.seat, None)
 
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
         frame = stacked | {leaf.name: stacked[leaf.name][-1] for leaf in self._spec.observations.stacked}
-        self._stack = self._policy._spec.observations.stack(self._stack, frame)
-        return for_step(self._spec.actions, np.asarray(self._policy._act_on(self._stack, stochastic))[None])[0]
+        stack = self._stacks[self._seat] = self._policy._spec.observations.stack(self._stacks.get(self._seat), frame)
+        return for_step(self._spec.actions, np.asarray(self._policy._act_on(stack, stochastic))[None])[0]

@@ -14,8 +14,8 @@ from tfq.core.arguments import Place, one_by_one, path_of, whole
 from tfq.core.errors import UsageError
 from tfq.core.seeding import Stream
 from tfq.envs.imports import without_module
-from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
+from tfq.envs.turns import player_for
 from tfq.evaluation.baselines import Baseline, Rule, is_baseline
 from tfq.evaluation.info import InfoTally, info_arguments, require_numbers
 from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
@@ -109,7 +109,7 @@ def _recipes(
 def score(
     run: Path, recipe: EnvRecipe, seeds: list[int], cap: int | None, tally: InfoTally | None = None
 ) -> Evaluation:
-    with load_model(run) as policy, closing(Player(recipe)) as player:
+    with load_model(run) as policy, closing(player_for(recipe)) as player:
         result = play(policy, player, seeds, cap, tally=tally)
     warn_of_cap(result, "--max-steps")
     return result

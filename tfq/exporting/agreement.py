@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.action_parts import joined_outputs
 from tfq.core.actions import BoxActions, DiscreteActions, sides_of
 from tfq.core.chances import is_allowed
 from tfq.core.errors import RunError
@@ -14,7 +15,6 @@ from tfq.nn.policy import Decision, Policy
 from tfq.serving.description import VALID, Description
 from tfq.serving.portable import PortableModel
 from tfq.serving.shown import details
-from tfq.core.action_parts import joined_outputs
 
 # Of a continuous action's range, and of the values among which a discrete one is the highest.
 _TOLERANCE = 1e-5
@@ -120,7 +120,9 @@ def _require_refusals(model: PortableModel, inputs: Observation) -> None:
     inputs = inputs | {each.count: np.maximum(inputs[each.count], 1) for each in spec.lists if each.count}
     inputs |= {MASK: np.ones_like(inputs[MASK])} if spec.chosen else {}
     floats = [name for name, (_, dtype) in told.inputs.items() if dtype == "float32"]
-    whole = [leaf.name for leaf in spec.leaves if leaf.kind != "box" and not leaf.categories and leaf.name in told.inputs]
+    whole = [
+        leaf.name for leaf in spec.leaves if leaf.kind != "box" and not leaf.categories and leaf.name in told.inputs
+    ]
     for names, bad in ((floats, np.float32("nan")), (whole, np.int64(-(2**62)))):
         if name := next((name for name in names if inputs[name].size), None):
             spoiled = inputs[name].astype(bad.dtype)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 
+from tfq.core.actions import box_side
 from tfq.core.errors import RunError, UsageError
 from tfq.core.files import writing
 from tfq.core.observations import Observation
@@ -20,7 +21,6 @@ from tfq.nn.policy import Policy
 from tfq.serving.description import Description
 from tfq.serving.formats import FORMATS, LITERT
 from tfq.serving.portable import PortableModel, runtime_of
-from tfq.core.actions import box_side
 
 log = logging.getLogger(__name__)
 

@@ -1,15 +1,16 @@
 """Checks inside the exported graph. TF Serving compares nothing with the signature, and an argmax over NaN is 0."""
 
+from itertools import accumulate
+from typing import Any
+
 import numpy as np
 
+from tfq.core.list_rows import with_list_mask
+from tfq.core.lists import ItemList
 from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import tf
 from tfq.serving.checks import checks_of, shape_rule
 from tfq.serving.description import Description
-from itertools import accumulate
-from typing import Any
-from tfq.core.list_rows import with_list_mask
-from tfq.core.lists import ItemList
 
 Inputs = dict[str, Array]
 
@@ -80,7 +81,9 @@ def _have_shapes(inputs: Inputs, shapes: dict[str, tuple[Any, ...]], along: dict
     wanted = tf.where(np.equal(line, _ROWS), rows, line)
     if along:
         # The first array of each list sets its length.
-        places = {name: start + 1 for name, start in zip(shapes, accumulate([0, *lengths]), strict=False) if name in along}
+        places = {
+            name: start + 1 for name, start in zip(shapes, accumulate([0, *lengths]), strict=False) if name in along
+        }
         firsts = {along[name]: place for name, place in reversed(places.items())}
         sources = np.zeros(len(line), np.int32)
         sources[list(places.values())] = [firsts[along[name]] for name in places]

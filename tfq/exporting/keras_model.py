@@ -50,7 +50,9 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
 
     def decide(raw: Arrays, outputs: Arrays) -> Arrays:
-        decision = policy.step(completed(indexed(raw, description), description), raw.get(STATE), first(raw), network=lambda _: outputs)
+        decision = policy.step(
+            completed(indexed(raw, description), description), raw.get(STATE), first(raw), network=lambda _: outputs
+        )
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
         head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
         shown = details(decision.distribution, decision.value, reward_scale)

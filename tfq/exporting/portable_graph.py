@@ -10,6 +10,7 @@ import numpy as np
 
 from tfq.core.categories import Categories
 from tfq.core.observations import STATE
+from tfq.exporting.guards import completed
 from tfq.exporting.servable import layers_marked
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
@@ -20,7 +21,6 @@ from tfq.nn.network import Arrays, Network
 from tfq.nn.policy import Policy
 from tfq.serving.checks import checks_of, finite
 from tfq.serving.description import VALID, Description, PortableFile
-from tfq.exporting.guards import completed
 from tfq.serving.shown import action_outputs
 
 

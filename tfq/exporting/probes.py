@@ -6,10 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfq.core.actions import discrete_side
+from tfq.core.list_rows import with_list_mask
 from tfq.core.observations import MASK, Leaf, Observation
 from tfq.serving.description import Description
-from tfq.core.list_rows import with_list_mask
-from tfq.nn.arrays import NUMPY
 
 PROBES = 1000
 _MOST_NUMBERS_AT_ONCE = 2**22

@@ -140,7 +140,9 @@ class _KnownNoise:
         return drawn
 
     def gumbel(self, like: np.ndarray) -> np.ndarray:
-        drawn = self._drawn["RandomUniform"] = np.random.default_rng(0).uniform(0.001, 0.999, like.shape).astype(np.float32)
+        drawn = self._drawn["RandomUniform"] = (
+            np.random.default_rng(0).uniform(0.001, 0.999, like.shape).astype(np.float32)
+        )
         self.added = -np.log(-np.log(drawn))
         return self.added
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from tfq.config.settings import Settings
 from tfq.core.observations import Observation
 from tfq.core.spec import EnvSpec
 from tfq.data.normalizer import Statistics
+from tfq.nn.attention import Items, Size, attend
 from tfq.nn.backend import keras
 from tfq.nn.dense import dense
 from tfq.nn.encoders import Symbol, encode, feature_inputs
 from tfq.nn.features import Features, present_in
 from tfq.nn.layers import slightly_leaky_relu
 from tfq.nn.network import Arrays
-from typing import Any
-from tfq.nn.attention import Items, attend, Size
 
 
 class Body:

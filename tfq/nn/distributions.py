@@ -207,7 +207,9 @@ class Mixed(Stochastic):
         return self._joined(self.picks.sample(noise), self.amounts.sample(noise))
 
     def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]:
-        (picks, of_picks), (amounts, of_amounts) = (each.sample_with_log_prob(noise) for each in (self.picks, self.amounts))
+        (picks, of_picks), (amounts, of_amounts) = (
+            each.sample_with_log_prob(noise) for each in (self.picks, self.amounts)
+        )
         return self._joined(picks, amounts), of_picks + of_amounts
 
     def log_prob(self, choice: Array) -> Array:

@@ -8,12 +8,12 @@ import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
+from tfq.core.lists import ItemList
+from tfq.core.naming import is_users_code
 from tfq.core.observations import Leaf, Observation, ObservationSpec
 from tfq.data.normalizer import ObservationNormalizer, Statistics
 from tfq.nn.arrays import Array, clip, namespace
 from tfq.nn.compiling import elementwise
-from tfq.core.lists import ItemList
-from tfq.core.naming import is_users_code
 
 log = logging.getLogger(__name__)
 
@@ -101,7 +101,9 @@ class Features:
     def __init__(self, spec: ObservationSpec, settings: Settings) -> None:
         # Keras reserves some characters in names, and the network's own inputs must not clash with the user's keys.
         self.by_input = {f"feature_{index}": Feature(leaf, settings) for index, leaf in enumerate(spec.seen)}
-        self.by_list = {f"list_{index}": ListFeatures(*each, settings) for index, each in enumerate(spec.members.items())}
+        self.by_list = {
+            f"list_{index}": ListFeatures(*each, settings) for index, each in enumerate(spec.members.items())
+        }
         self._all = [*self.by_input.values(), *(part for each in self.by_list.values() for part in each.parts)]
         if spec.lists and is_users_code(settings.encoder):
             raise UsageError(f"An encoder of your own cannot be combined with the list {spec.lists[0].label}.")

@@ -5,21 +5,30 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.core.actions import BoxActions, DiscreteActions
+from tfq.core.actions import BoxActions, DiscreteActions, MixedActions, box_side, discrete_side
+from tfq.nn.attention import Beside, ByItem, DuelingItems, Items
 from tfq.nn.backend import keras
 from tfq.nn.body import Body
 from tfq.nn.dense import dense
-from tfq.nn.distributions import ActionValues, Categorical, Deterministic, Distribution, Gaussian, SquashedGaussian
+from tfq.nn.distributions import (
+    ActionValues,
+    Categorical,
+    Deterministic,
+    Distribution,
+    Gaussian,
+    Mixed,
+    SquashedGaussian,
+)
 from tfq.nn.encoders import Symbol
 from tfq.nn.layers import Dueling, Expectation, FromEnvUnits, LearnedConstant, ValueOfChoice
 from tfq.nn.recurrent import RecurrentCore
-from tfq.core.actions import MixedActions, box_side, discrete_side
-from tfq.nn.distributions import Mixed
-from tfq.nn.attention import Beside, ByItem, DuelingItems, Items
-
 
 # These give the exact density of what was done, so their actions are clipped and not squashed.
-_WITH_A_DENSITY: dict[type, type[Distribution]] = {DiscreteActions: Categorical, BoxActions: Gaussian, MixedActions: Mixed}
+_WITH_A_DENSITY: dict[type, type[Distribution]] = {
+    DiscreteActions: Categorical,
+    BoxActions: Gaussian,
+    MixedActions: Mixed,
+}
 
 
 class Head(NamedTuple):

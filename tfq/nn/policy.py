@@ -113,7 +113,9 @@ def _require_fitting(head: Head, spec: EnvSpec) -> None:
     found = {name: list(each.shape[1:]) for name, each in outputs.items()} if isinstance(outputs, dict) else {}
     if spec.observations.chosen and any(found.get(name) != [None] for name in widths):
         raise UsageError("choose_from needs a head that scores each item, as those of dqn, a2c, ppo and bc do.")
-    for name, width in (({} if spec.observations.chosen else widths) | ({"value": 1} if "value" in found else {})).items():
+    for name, width in (
+        ({} if spec.observations.chosen else widths) | ({"value": 1} if "value" in found else {})
+    ).items():
         if found.get(name) != [width]:
             raise UsageError(
                 f"A head with {kind.__name__} needs a dict of outputs whose {name!r} has rows of shape {[width]}. "

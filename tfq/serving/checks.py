@@ -9,11 +9,11 @@ import numpy as np
 
 from tfq.core.actions import discrete_side
 from tfq.core.errors import UsageError
+from tfq.core.list_rows import present_items, with_list_mask
+from tfq.core.lists import ItemList
 from tfq.core.observations import MASK, ObservationSpec
 from tfq.nn.arrays import Array, namespace
 from tfq.serving.description import Description
-from tfq.core.list_rows import present_items, with_list_mask
-from tfq.core.lists import ItemList
 
 OVERFLOW = "the observation is so large that the network overflows"
 
@@ -38,7 +38,9 @@ def checks_of(inputs: Mapping[str, Array], description: Description) -> Iterator
     shapes = {name: shape for name, (shape, dtype) in description.inputs.items() if dtype == "float32"}
     if floats := {name: math.prod(shape) for name, shape in shapes.items() if all(shape)}:
         yield Check(finite(_joined(inputs, floats)), floats, _NOT_FINITE)
-    if leaves := [each for each in spec.leaves if each.kind != "box" and all(each.shape) and each.name not in spec.along]:
+    if leaves := [
+        each for each in spec.leaves if each.kind != "box" and all(each.shape) and each.name not in spec.along
+    ]:
         x = _joined(inputs, whole := {leaf.name: math.prod(leaf.shape) for leaf in leaves})
         lowest, highest = (
             np.concatenate([np.broadcast_to(leaf.limits[end], leaf.shape) for leaf in leaves], None) for end in (0, 1)

@@ -8,11 +8,11 @@ import numpy as np
 from tfq.core.actions import for_env, for_step
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK, STATE, Observation
+from tfq.core.rollout import Turn
 from tfq.core.spec import EnvSpec
 from tfq.serving.description import GREEDY, INSPECT, SAMPLE
 from tfq.serving.rows import read_rows, read_starts, with_room_for
 from tfq.serving.translating import Bridged, Model
-from tfq.core.rollout import Turn
 
 
 class LoadedPolicy:

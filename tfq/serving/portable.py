@@ -8,9 +8,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tfq.core.action_parts import joined_outputs
 from tfq.core.categories import Categories, numpy_dtype
 from tfq.core.chances import explored_choice, exploring_chance
 from tfq.core.errors import RunError, TfqError, UsageError, import_extra
+from tfq.core.list_rows import with_list_mask
 from tfq.core.observations import MASK, STATE
 from tfq.core.seeding import NumpyNoise
 from tfq.nn.distributions import KINDS
@@ -18,9 +20,6 @@ from tfq.serving.checks import OVERFLOW, require_sound, shape_rule
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
 from tfq.serving.formats import FORMATS, ONNX
 from tfq.serving.shown import action_outputs, by_leaf, details, served_log_prob
-from tfq.core.action_parts import joined_outputs
-from tfq.core.list_rows import with_list_mask
-from tfq.nn.arrays import NUMPY
 
 Arrays = dict[str, np.ndarray]
 

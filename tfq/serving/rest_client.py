@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import requests
 
+from tfq.core.actions import box_side
 from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError, UsageError
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
-from tfq.core.actions import box_side
 
 _URL = re.compile(r"(https?://[^/]+(?:/.*)?/v1/models/[^/:]+)(/versions/\d+|/labels/[^/:]+)?(?::predict|/)?")
 
@@ -55,7 +55,9 @@ class RestModel:
         outputs = self._predict(signature, {name: rows.tolist() for name, rows in inputs.items()})
         actions = self.description.spec.actions
         floats = (box_side(actions) or actions).served_dtype
-        dtypes = {part.name: "int64" if part.is_whole else floats for part in actions.parts} | {"action": actions.served_dtype}
+        dtypes = {part.name: "int64" if part.is_whole else floats for part in actions.parts} | {
+            "action": actions.served_dtype
+        }
         return {name: np.array(rows, numpy_dtype(dtypes.get(name, "float32"))) for name, rows in outputs.items()}
 
     def _predict(self, signature: str, inputs: dict[str, Any]) -> dict[str, Any]:

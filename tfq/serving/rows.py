@@ -57,7 +57,11 @@ def _row_by_row(spec: ObservationSpec, observations: Any, mask: Any, state_size:
     columns = dict(_branch(parts, observations, 0)) if parts else {}
     masks = columns.pop(MASK, mask)
     masks = None if masks is None else split_rows(masks, MASK) if spec.parts else mask_rows(masks)
-    by_path = {part.path: split_rows(columns[part.name], part.label, isinstance(part, Leaf)) for part in parts if part.name in columns}
+    by_path = {
+        part.path: split_rows(columns[part.name], part.label, isinstance(part, Leaf))
+        for part in parts
+        if part.name in columns
+    }
     counts = {repr(dotted(path)): len(column) for path, column in by_path.items()}
     count = require_same_count(counts | ({} if masks is None else {repr(MASK): count_rows(masks, MASK)}))
     rows = [nested({path: column[index] for path, column in by_path.items()}) for index in range(count)]

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tfq.core.action_parts import joined_outputs
 from tfq.core.actions import DiscreteActions
 from tfq.core.bridge import Bridge
 from tfq.core.observations import STATE
 from tfq.core.spec import EnvSpec
 from tfq.serving.description import Description
-from tfq.core.action_parts import joined_outputs
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +47,9 @@ class Coded:
         self._model, self.description, self.close = model, model.description, model.close
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        outputs = joined_outputs(self.description.spec.actions.parts, self._model.run(signature, self.description.spoken(inputs)))
+        outputs = joined_outputs(
+            self.description.spec.actions.parts, self._model.run(signature, self.description.spoken(inputs))
+        )
         if "action" in outputs and (categories := self.description.spec.actions.categories):
             outputs["action"] = categories.codes(outputs["action"], "The model's action")
         return outputs

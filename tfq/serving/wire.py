@@ -135,7 +135,9 @@ def predict_request(spec: Mapping[str, Any], inputs: Mapping[str, np.ndarray]) -
     return request
 
 
-def signature_def(inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], lists: tuple[list[str], list[str]]) -> Any:
+def signature_def(
+    inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.ndarray], lists: tuple[list[str], list[str]]
+) -> Any:
     """Of a signature that takes and gives such arrays. `lists` names those of each side with any number of items."""
 
     def info(name: str, rows: np.ndarray, is_list: bool) -> dict[str, Any]:
@@ -143,5 +145,8 @@ def signature_def(inputs: Mapping[str, np.ndarray], outputs: Mapping[str, np.nda
         shape = {"dim": [{"size": size} for size in sizes]}
         return {"name": f"{name}:0", "dtype": TYPES[rows.dtype][0], "tensor_shape": shape}
 
-    taken, given = ({name: info(name, rows, name in names) for name, rows in each.items()} for each, names in zip((inputs, outputs), lists, strict=True))
+    taken, given = (
+        {name: info(name, rows, name in names) for name, rows in each.items()}
+        for each, names in zip((inputs, outputs), lists, strict=True)
+    )
     return message("SignatureDef", inputs=taken, outputs=given, method_name="tensorflow/serving/predict")

@@ -23,7 +23,7 @@ from tfq.core.version import VERSION
 
 FORMAT = 1
 GROUP_RECORD = "group.json"
-_OF_THE_ENV = ("algo", "env", "env_kwargs", "wrappers", "frame_stack", "atari")
+_OF_THE_ENV = ("algo", "env", "env_kwargs", "wrappers", "frame_stack", "atari", "max_items", "choose_from")
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,14 @@ def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvReci
         _require_named(settings.env)
         require_objects(settings, "this function", ["env"])
     source = settings.env if env is None else env
-    return EnvRecipe(source, settings.env_kwargs, settings.wrappers, settings.frame_stack, settings.atari)
+    return EnvRecipe(
+        source,
+        settings.env_kwargs,
+        settings.wrappers,
+        settings.frame_stack,
+        settings.atari,
+        lists=settings.list_options,
+    )
 
 
 def _require_named(env: str) -> None:
@@ -54,10 +61,11 @@ def evaluation_recipe(
     at_hand: Mapping[str, Any],
 ) -> EnvRecipe:
     """A run's `config.yaml` is the user's own and may import. A model may come from anyone, so it never does."""
-    told = policy._description
+    told, lists = policy._description, policy._spec.observations.options
     if policy._run_folder:
         held = {key: at_hand[key] for key in ("env", "wrappers") if key in at_hand and env is None}
-        return given_recipe(RunFolder(policy._run_folder).env_settings().model_copy(update=held), env, kwargs, wrappers)
+        settings = RunFolder(policy._run_folder).env_settings().model_copy(update=held)
+        return replace(given_recipe(settings, env, kwargs, wrappers), lists=lists)
     if env is None:
         _require_named(told.env)
     if env is None and is_placeholder(told.env):
@@ -65,7 +73,9 @@ def evaluation_recipe(
     never = "A model's own metadata never causes an import, so name"
     if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
         raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
-    trained = EnvRecipe(told.env if env is None else env, told.env_kwargs, (), told.frame_stack, told.atari)
+    trained = EnvRecipe(
+        told.env if env is None else env, told.env_kwargs, (), told.frame_stack, told.atari, lists=lists
+    )
     if told.wrappers and wrappers is None:
         if any(is_placeholder(parts_of(entry)[0]) for entry in told.wrappers):
             _go_without(told.wrappers, env, told.env)

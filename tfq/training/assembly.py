@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any
 
 from tfq.algorithms.registry import find
@@ -58,7 +59,7 @@ def assemble(
 
     features = Features(inputs.spec.observations, settings)
     features.warn_of_idle(settings)
-    require_memory(find(settings.algo), settings, inputs.spec, features)
+    require_memory(find(settings.algo), settings.by_seat(inputs.spec.agents), inputs.spec, features)
     state = load_checkpoint(folder, settings) or {}
     if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
         raise UsageError(
@@ -68,10 +69,12 @@ def assemble(
     # A stored policy keeps the mapping of actions that it was trained with.
     stored = state or (parent and parent.state)
     spec = EnvSpec.from_json(stored["spec"]) if stored else inputs.spec
-    if not spec.has_spaces_of(inputs.spec):
+    if not state:
+        spec = replace(spec.as_long_as(inputs.spec), agents=inputs.spec.agents)
+    if not spec.has_spaces_of(inputs.spec) or spec.agents != inputs.spec.agents:
         raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
     if environments and environments.judge:
-        require_same_spaces(environments.envs.spec, environments.judge.spec)
+        require_same_spaces(environments.envs.spec.as_long_as(environments.judge.spec), environments.judge.spec)
     threads = resources.enter_context(fitted_machine(settings, features.has_images, folder.status().get("threads")))
     resources.callback(inputs.close)
     loop = Loop(settings, spec, make_source, transforms, inputs.log)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tfq.config.settings import Settings
-from tfq.core.actions import DiscreteActions, for_step
+from tfq.core.actions import DiscreteActions, for_step, sides_of
 from tfq.core.errors import RunError
 from tfq.core.observations import MASK, Observation, is_finite
 from tfq.core.room import require_room
@@ -20,12 +20,10 @@ from tfq.losses.imitation import conservative_gap, mismatch
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.compiling import unfused
-from tfq.nn.distributions import ActionValues, Categorical, Gaussian, SquashedGaussian
+from tfq.nn.distributions import ActionValues, Categorical, Gaussian, Mixed, SquashedGaussian, factors
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
 from tfq.training.pipeline import Pipeline
-from tfq.core.actions import sides_of
-from tfq.nn.distributions import Mixed, factors
 
 _ROUNDS = 4
 _BATCH, _BATCH_OF_IMAGES, _BLOCK = 256, 32, 10
@@ -95,7 +93,7 @@ class _Lessons:
         while self.count < until:
             teacher.reset()
             state, seed = self._student.initial_state(1), episode_seed(self._random, Stream.TRAINING)
-            for moment in moments(act, player, seed, default_cap(player.env), "an episode for cloning"):
+            for moment in moments(act, player, seed, default_cap(player), "an episode for cloning"):
                 age = moment.step
                 if self.count == until:
                     break

@@ -19,6 +19,7 @@ from tfq.envs.interference import (
 )
 from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.turns import one_by_one, player_for
 from tfq.envs.vector import SyncEnvs, further_copy, sharing_among, vectorise
 from tfq.storage.recipes import selection_recipe
 from tfq.training.signals import watched_for_hanging
@@ -61,12 +62,12 @@ class Environments:
 
     def _open_judge(self, opened: ExitStack) -> Player:
         if self.judged_on == self.recipe:
-            judge = further_copy(self.recipe)
+            judge = one_by_one(further_copy(self.recipe))
             opened.callback(judge.close)
             return judge
         before = {play_through(copy, Trial()) for copy in [*self.envs.copies[:1]] * 2}
         try:
-            judge = Player(self.judged_on)
+            judge = player_for(self.judged_on)
         except Exception as error:
             if not isinstance(error, TfqError):
                 error.add_note("This is the environment for evaluation. If only one may exist, set eval_freq=0.")

@@ -12,8 +12,8 @@ from tfq.core.naming import is_users_code
 from tfq.core.room import available_bytes, require_room
 from tfq.core.spec import EnvSpec
 from tfq.data.memory import Need, RowSizes
-from tfq.nn.features import Features
 from tfq.nn import attention
+from tfq.nn.features import Features
 
 # Online and target, two moments, a gradient, Keras's own, the copy for acting, the best and the one being saved.
 _COPIES_OF_A_WEIGHT = 9

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tfq.core.errors import RunError
-from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.turns import player_for
 from tfq.evaluation.estimates.estimating import Evidence, estimate
 from tfq.evaluation.loading import name_of, opened
 from tfq.evaluation.playing import play, warn_of_cap
@@ -52,11 +52,11 @@ def _report_quantized(ours: float, theirs: float, interval: tuple[float, float] 
 def by_playing(
     bar: Bar, recipe: EnvRecipe, seeds: list[int], cap: int | None, model: Model, unquantized: Model | None
 ) -> None:
-    with closing(Player(recipe)) as player:
+    with closing(player_for(recipe)) as player:
         result = play(LoadedPolicy(model), player, seeds, cap)
     warn_of_cap(result, "eval_max_steps")
     if unquantized:
-        with closing(Player(recipe)) as player:
+        with closing(player_for(recipe)) as player:
             pair = replace(result, against=play(LoadedPolicy(unquantized), player, seeds, cap))
         assert pair.against
         _report_quantized(result.mean_return, pair.against.mean_return, pair.difference_ci95)
@@ -65,7 +65,7 @@ def by_playing(
         result.mean_return, f"The exported policy's mean return over {played} is {result.mean_return:.6g}"
     )
     if bar.beat is not None:
-        with opened(bar.beat) as rival, closing(Player(recipe)) as player:
+        with opened(bar.beat) as rival, closing(player_for(recipe)) as player:
             name = name_of(bar.beat, rival)
             result = replace(result, against=play(rival_at(rival, name, player, recipe), player, seeds, cap))
         bar.require_gain(name, result.difference, result.difference_ci95)

@@ -2,13 +2,16 @@
 
 import logging
 from contextlib import ExitStack
+from dataclasses import replace
 
 from tfq.algorithms.registry import require_fit
-from tfq.config.families import LogSettings
+from tfq.config.families import LogSettings, ReplaySettings
 from tfq.config.settings import Settings
 from tfq.core.bridge import Bridge
 from tfq.core.errors import UsageError
+from tfq.core.limits import MOST_ENVS, require_at_most
 from tfq.core.naming import is_placeholder, target_of
+from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log
 from tfq.data.logs.opening import read_log
 from tfq.data.logs.survey import warnings_of
@@ -36,6 +39,9 @@ class Inputs:
                 self._read(settings, is_offline, is_new)
             if is_new:
                 require_fit(settings.algo, self.spec)
+                _require_lists(settings, self.spec)
+                if self.spec.agents and not is_offline:
+                    _require_fit_for_team(settings, self.spec.agents)
             if is_new and settings.init:
                 self._find_parent(settings, is_offline)
             self.close = opened.pop_all().close
@@ -47,7 +53,9 @@ class Inputs:
             self.log = self.log.in_terms_of(env)
         elif env and self.log.spec.is_table:
             Bridge(self.log.spec, env.with_frames(1))
-        self.spec = self.log.spec.with_frames(settings.frame_stack)
+        if self.log.spec.observations.lists and settings.frame_stack > 1:
+            raise UsageError("frame_stack cannot be combined with a list.")
+        self.spec = replace(self.log.spec.with_frames(settings.frame_stack), agents=env.agents if env else 0)
         if is_new:
             # Play makes up for what a log lacks, but not for what the reader has assumed.
             spoilers = warnings_of(self.log, settings.uses_rewards) if isinstance(settings, LogSettings) else None
@@ -62,3 +70,21 @@ class Inputs:
             require_source(target_of(settings.init))
         if is_offline:
             self.parent.require_weights(settings)
+
+
+def _require_lists(settings: Settings, spec: EnvSpec) -> None:
+    """A log may bring its spaces along."""
+    for name, given in settings.list_options._asdict().items():
+        if given and given != (own := getattr(spec.observations.options, name)):
+            raise UsageError(f"{name} is {given!r}, and {settings.data} was recorded with {own or 'none'}.")
+
+
+def _require_fit_for_team(settings: Settings, agents: int) -> None:
+    seats = settings.all_envs * agents
+    require_at_most(settings.n_envs * agents, MOST_ENVS, "This run", "agents in its n_envs", "Lower n_envs.")
+    if settings.terminal_on_life_loss:
+        raise UsageError("terminal_on_life_loss cannot be combined with a team, whose agents end one by one.")
+    if isinstance(settings, ReplaySettings) and settings.buffer_size < (
+        least := seats * max(2, settings.actor_rows * bool(settings.actors))
+    ):
+        raise UsageError(f"With {agents} agents in each environment, buffer_size must be at least {least:,}.")

@@ -42,6 +42,7 @@ class Loop:
         transforms: Sequence[Transform] = (),
         log: Log | None = None,
     ) -> None:
+        settings = settings.by_seat(spec.agents)
         self._transforms, algorithm = transforms, find(settings.algo)
         self.learner = make_learner(settings, spec)
         self.policy = self.learner.policy

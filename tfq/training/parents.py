@@ -66,7 +66,7 @@ class Parent:
             return "it has no checkpoint"
         state = load_checkpoint(folder, theirs, only=_PARTS)
         assert state
-        if not (old := EnvSpec.from_json(state["spec"])).has_spaces_of(spec):
+        if not (old := EnvSpec.from_json(state["spec"]).as_long_as(spec)).has_spaces_of(spec):
             return difference(old, spec)
         if settings.env and theirs.env and theirs.wrappers != settings.wrappers:
             log.warning(

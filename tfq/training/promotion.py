@@ -103,7 +103,9 @@ def export(
     bar, kwargs = Bar(min_return, beat), env_kwargs or {}
     gate: Callable[..., None] | None = None
     if evidence:
-        gate = partial(from_a_log, bar, evidence, None if env is None else EnvRecipe(env, kwargs))
+        gate = partial(
+            from_a_log, bar, evidence, None if env is None else EnvRecipe(env, kwargs, lists=settings.list_options)
+        )
     elif is_gated:
         seeds = episode_seeds(settings.seed, Stream.RELEASE, count)
         gate = partial(by_playing, bar, _played(settings, env, kwargs), seeds, settings.eval_max_steps)

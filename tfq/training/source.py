@@ -11,6 +11,8 @@ from tfq.core.rollout import Episode, Rollout
 from tfq.data.memory import Segment
 from tfq.data.transitions import Transitions
 from tfq.envs.collector import Collector
+from tfq.envs.team import one_deciding
+from tfq.envs.team_collector import TeamCollector
 from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
 from tfq.envs.vector import Envs
 from tfq.nn.policy import Policy
@@ -48,11 +50,12 @@ class LocalSource:
     """From environments that this process steps."""
 
     def __init__(self, settings: Settings, policy: Policy, envs: Envs) -> None:
-        self.actor, info_keys = Actor(policy, settings), settings.last_info_keys
+        self.actor, info_keys = Actor(policy, settings.by_seat(envs.spec.agents)), settings.last_info_keys
         transforms: list[Transform] = [clip_rewards] if settings.clip_rewards else []
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
-        self.collector = Collector(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
+        kind = TeamCollector if envs.spec.agents else Collector
+        self.collector = kind(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
 
     @property
     def step(self) -> int:
@@ -70,7 +73,9 @@ class LocalSource:
 
     def playing_observation(self) -> Observation | None:
         playing = self.collector._playing()
-        return {name: rows[playing[0]] for name, rows in self.collector._observation.items()} if playing else None
+        if not playing:
+            return None
+        return one_deciding({name: rows[playing[0]] for name, rows in self.collector._observation.items()})
 
     def pop_seconds(self) -> dict[str, float]:
         return self.collector._pop_seconds()

@@ -9,6 +9,7 @@ from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.seeding import Stream
 from tfq.envs.player import Player
+from tfq.envs.turns import one_by_one
 from tfq.envs.vector import further_copy
 from tfq.evaluation.loading import opened
 from tfq.evaluation.playing import episode_seeds, play
@@ -65,7 +66,11 @@ def _clone(settings: Settings, loop: Loop, environments: Environments) -> dict[s
     with ExitStack() as stack:
         source, copies = stack.enter_context(opened(settings.init)), environments.envs.copies
         player = copies[0] if copies and isinstance(copies[0], Player) else None
-        player = player or stack.enter_context(closing(further_copy(environments.recipe)))
+        player = one_by_one(player or stack.enter_context(closing(further_copy(environments.recipe))))
+        if player.spec.agents and loop.policy.state_size:
+            raise UsageError(
+                "For a team, a recurrent policy can only start from a run with the same network. It cannot clone."
+            )
         teacher, found = rival_at(source, str(settings.init), player, environments.recipe), {}
         if judge := environments.judge:
             seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)

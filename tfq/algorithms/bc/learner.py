@@ -7,10 +7,10 @@ from tfq.data.buffer import Batch
 from tfq.losses.imitation import imitation_loss, mismatch
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
+from tfq.nn.distributions import Categorical, factors
 from tfq.nn.heads import imitating_head
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
-from tfq.nn.distributions import Categorical, factors
 
 
 class BCLearner(LogLearner):

@@ -7,8 +7,8 @@ import numpy as np
 
 from tfq.core.actions import DiscreteActions, discrete_side
 from tfq.core.chances import is_allowed
-from tfq.core.list_rows import as_stored, with_list_mask
 from tfq.core.errors import UnfitData
+from tfq.core.list_rows import as_stored, with_list_mask
 from tfq.core.observations import MASK, Observation
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log

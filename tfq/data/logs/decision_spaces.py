@@ -26,7 +26,10 @@ def spaces_of(files: list[Path], env: EnvSpec | None) -> EnvSpec:
             raise UnfitData(f"{path} is damaged: {error!r}.") from None
         if not specs[-1].is_table:
             require_same_spaces(
-                specs[-1].as_long_as(env or specs[0]), env or specs[0], str(owner), "this environment" if env else "an earlier file"
+                specs[-1].as_long_as(env or specs[0]),
+                env or specs[0],
+                str(owner),
+                "this environment" if env else "an earlier file",
             )
     if not any(each.is_table for each in specs):
         return env or specs[0]

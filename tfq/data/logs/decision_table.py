@@ -13,13 +13,13 @@ from tfq.core.errors import UnfitData
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.assembling import Rows, assembled
 from tfq.data.logs.decision_spaces import spaces_of
+from tfq.data.logs.formats import action_columns
 from tfq.data.logs.labels import require_filled
 from tfq.data.logs.layouts import choices_of
 from tfq.data.logs.log import Log
 from tfq.data.logs.order import order_of
 from tfq.data.logs.outcomes import ENDINGS, Cells, joined_outcomes, keep_with_outcomes
 from tfq.data.logs.table import Labels, Numbers, Table
-from tfq.data.logs.formats import action_columns
 
 
 def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, remarks: list[str]) -> Log:
@@ -33,7 +33,9 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
     columns += [(name, actions.categories, "float64", shape) for name, shape in action_columns(actions).items()]
     lists = {f"inputs.{name}" for name in spec.observations.along}
     numbers = [
-        Numbers(at, dtype, width=math.prod(shape) if shape else 0, is_list=at in lists) for at, kinds, dtype, shape in columns if not kinds
+        Numbers(at, dtype, width=math.prod(shape) if shape else 0, is_list=at in lists)
+        for at, kinds, dtype, shape in columns
+        if not kinds
     ]
     cells = Cells(
         table, [*numbers, Numbers("probability", "float64")], ["time", *(at for at, kinds, *_ in columns if kinds)]
@@ -42,7 +44,10 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
         (_codes(table, cells.labels[at], kinds) if kinds else cells.numbers.pop(at)).reshape(-1, *shape)
         for at, kinds, _, shape in columns
     ]
-    observed, action = found[: len(leaves)], np.column_stack([each.reshape(len(each), -1) for each in found[len(leaves) :]])
+    observed, action = (
+        found[: len(leaves)],
+        np.column_stack([each.reshape(len(each), -1) for each in found[len(leaves) :]]),
+    )
     choice, acts = choices_of(table, "action", action.astype(float), actions)
     order = order_of(table, cells.labels["time"]).argsort(kind="stable").argsort().astype(np.int32)
     facts, is_kept = cells.facts(), _last_of_each_id(table, cells.labels["id"], order, remarks)

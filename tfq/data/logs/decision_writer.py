@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.action_parts import split_by_leaf
 from tfq.core.errors import RunError, UsageError
 from tfq.core.files import writing
+from tfq.core.list_rows import as_stored
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.formats import DECISIONS_FORMAT, format_of, spaces_file
-from tfq.core.action_parts import split_by_leaf
-from tfq.core.list_rows import as_stored
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,9 @@ def records(
     """From rows as the export takes and gives them. Of a stack, the newest frame is kept, as in any table."""
     now, leaves = datetime.now(UTC).isoformat(timespec="microseconds"), spec.observations.leaves
     inputs = as_stored(spec.observations, inputs)
-    by_leaf = {name.removeprefix("action."): rows.tolist() for name, rows in split_by_leaf(spec.actions.parts, actions).items()}
+    by_leaf = {
+        name.removeprefix("action."): rows.tolist() for name, rows in split_by_leaf(spec.actions.parts, actions).items()
+    }
     taken = [dict(zip(by_leaf, row, strict=True)) for row in zip(*by_leaf.values(), strict=True)] or _plain(actions)
     columns = [_plain(inputs[leaf.name][:, -1] if leaf.frames > 1 else inputs[leaf.name]) for leaf in leaves]
     names = [leaf.name for leaf in leaves]

@@ -3,10 +3,10 @@
 import re
 from pathlib import Path
 
-from tfq.core.errors import UnfitData
-from tfq.core.observations import Leaf
 from tfq.core.action_parts import in_columns
 from tfq.core.actions import ActionSpec
+from tfq.core.errors import UnfitData
+from tfq.core.observations import Leaf
 
 CSV, PARQUET, JSON_LINES = "csv", "parquet", "jsonl"
 PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from tfq.core.action_parts import flat_mask, flattened
 from tfq.core.action_spaces import describe_actions
 from tfq.core.actions import discrete_side
-from tfq.core.action_parts import flattened
 from tfq.core.errors import TfqError, UnfitData, import_extra
 from tfq.core.observations import MASK, Leaf, MaskSource, ObservationSpec
 from tfq.core.room import require_room
 from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.data.logs.assembling import Rows, assembled
 from tfq.data.logs.log import MOST_ROWS, Log
-from tfq.core.action_parts import flat_mask
 
 
 def read_minari(name: str, folder: Path, env: EnvSpec | None) -> Log:

@@ -137,10 +137,15 @@ def read_recorded(data: Any, env: EnvSpec | None) -> Log:
     table = Table(data, ReadOptions(), ROLES.values())
     spec = _spaces_of(table, env)
     roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
-    leaves, taken = {column_of(leaf, spec.actions): leaf for leaf in spec.observations.leaves}, action_columns(spec.actions)
+    leaves, taken = (
+        {column_of(leaf, spec.actions): leaf for leaf in spec.observations.leaves},
+        action_columns(spec.actions),
+    )
     roles["action"] = next(iter(taken))
     numbers = [Numbers(name, leaf.dtype, width=_width(leaf.frame_shape)) for name, leaf in leaves.items()]
-    cells = _Cells(table, roles, numbers + [Numbers(name, "float64", True, _width(shape)) for name, shape in taken.items()], [])
+    cells = _Cells(
+        table, roles, numbers + [Numbers(name, "float64", True, _width(shape)) for name, shape in taken.items()], []
+    )
     observation = {leaf.name: cells.numbers.pop(name).reshape(-1, *leaf.frame_shape) for name, leaf in leaves.items()}
     action = np.column_stack([cells.numbers.pop(name) for name in taken])
     rows = cells.rows(spec, observation, *choices_of(table, ", ".join(taken)[:200], action, spec.actions))

@@ -136,7 +136,9 @@ class Table:
             cells, counts = _elements(column)
             hint = " Give --env with room for the longest list." * wanted.is_list
             for row in np.flatnonzero(is_present & (counts > width if wanted.is_list else counts != width))[:1]:
-                raise self.error(before + row, name, f"it holds {counts[row]:,} numbers, and its space has {width:,}.{hint}")
+                raise self.error(
+                    before + row, name, f"it holds {counts[row]:,} numbers, and its space has {width:,}.{hint}"
+                )
         values = as_numbers(cells, self.mark)
         if cells is not column:
             values, found = np.where(is_present[:, None], np.zeros(width), np.nan), values

@@ -11,12 +11,12 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
+from tfq.core.action_parts import split_by_leaf
 from tfq.core.errors import UsageError
 from tfq.core.files import atomic_file
 from tfq.core.observations import Observation
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.formats import CSV, FORMAT, METADATA_KEY, PACKINGS, PARQUET, column_of, format_of
-from tfq.core.action_parts import split_by_leaf
 
 MOST_CSV_COLUMNS = 10_000
 _NUMBERS_IN_A_BATCH = 2**20

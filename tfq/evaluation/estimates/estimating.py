@@ -11,13 +11,14 @@ import numpy as np
 
 from tfq.config.columns import columns_of
 from tfq.config.values import table_named
+from tfq.core.chances import is_uniform
 from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log
 from tfq.data.logs.marks import unseen_episodes
 from tfq.data.logs.opening import read_log
-from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.turns import player_for
 from tfq.evaluation.estimates.appraisal import Appraisal, discounted_returns
 from tfq.evaluation.estimates.estimate import Estimate
 from tfq.evaluation.estimates.figure import Figure
@@ -66,7 +67,9 @@ def estimate(
     with ExitStack() as stack:
         rival = None if against is None or is_logged(against) else stack.enter_context(opened(against, timeout))
         spaces = _spaces(env, [policy, *filter(None, [rival])])
+        _require_estimable(spaces)
         log = read_log(evidence.data, evidence.columns, spaces, evidence.outcomes)
+        _require_estimable(log.spec)
         if (longest := int(np.diff(log.starts).max()) - 1) > LONGEST_EPISODE:
             raise UsageError(f"{log.name} has an episode of {longest:,} steps, and the limit is {LONGEST_EPISODE:,}.")
         # A pair is judged on the same episodes.
@@ -103,9 +106,22 @@ def estimate(
     )
 
 
+def _require_estimable(spec: EnvSpec | None) -> None:
+    if spec and spec.agents:
+        raise UsageError(
+            "--data cannot estimate a team's return: a log of single agents does not show how the others would answer."
+        )
+    if spec and spec.observations.lists:
+        raise UsageError(f"--data cannot estimate a return from the list {spec.observations.lists[0].label}.")
+    if spec and not is_uniform(spec.actions):
+        raise UsageError(
+            f"--data cannot estimate a return for a {spec.actions.space} action that mixes whole numbers and floats."
+        )
+
+
 def _spaces(env: EnvRecipe | None, policies: list[Loaded]) -> EnvSpec | None:
     if env:
-        with closing(Player(env)) as player:
+        with closing(player_for(env)) as player:
             return player.spec
     return next((each._spec for each in policies if each._spec and not each._spec.is_table), None)
 

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfq.core.actions import ActionSpec, DiscreteActions
+from tfq.core.components import components_of
 from tfq.evaluation.curves import tidy
 from tfq.evaluation.fonts import save_figure
 from tfq.evaluation.report.watching import PARTS, Story
@@ -78,19 +79,19 @@ def actions_chart(actions: ActionSpec, counts: Sequence[list[np.ndarray]]) -> st
     components = len(counts[0])
     rows, columns = (components + 1) // 2, min(components, 2)
     figure = _figure(0.4 + 2.2 * rows)
-    for component in range(components):
-        axes, shares = figure.add_subplot(rows, columns, component + 1), np.array([each[component] for each in counts])
-        shares, name = shares / shares.sum(1, keepdims=True), "Action" + f" [{component}]" * (actions.width > 1)
-        if isinstance(actions, DiscreteActions):
+    for column, (key, side, component) in enumerate(components_of(actions)[:components]):
+        axes, shares = figure.add_subplot(rows, columns, column + 1), np.array([each[column] for each in counts])
+        shares, name = shares / shares.sum(1, keepdims=True), f"Action {key.lstrip('.')}".rstrip()
+        if isinstance(side, DiscreteActions):
             shown = np.sort(np.argsort(-shares.sum(0), kind="stable")[:_MOST_BARS])
             places, step = np.arange(len(shown), dtype=float), 1.0
-            axes.set_xticks(places, [str(actions.starts[component] + each) for each in shown])
+            axes.set_xticks(places, [str(side.starts[component] + each) for each in shown])
             name += f", the {_MOST_BARS} commonest" * (shares.shape[1] > _MOST_BARS)
         else:
-            centre, half_range, _, _, anchor = (float(each[component]) for each in actions.scaling)
+            centre, half_range, _, _, anchor = (float(each[component]) for each in side.scaling)
             shown, step = np.arange(PARTS), 2 * (half_range or 1) / PARTS
             places = anchor + centre - half_range + (shown + 0.5) * step
-            name += ". The outer bars take in all beyond them" * (not actions.is_bounded)
+            name += ". The outer bars take in all beyond them" * (not side.is_bounded)
         width = 0.8 * step / len(shares)
         for index, (own, colour, label) in enumerate(
             zip(shares, (OURS, THEIRS), ("This policy", "The rival"), strict=False)

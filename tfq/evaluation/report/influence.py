@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import DiscreteActions, sides_of
 from tfq.core.errors import TfqError
 from tfq.core.observations import Observation
 from tfq.evaluation.asking import in_pieces, newest_frames, rule_choices
@@ -26,12 +26,22 @@ def influences(watched: Watched) -> list[float]:
     own, found = _choices(watched, rows), []
     for column in watched.columns:
         change = np.abs(_choices(watched, _with_others(rows, column, others)) - own)
-        found.append(float(change.any(1).mean() if isinstance(actions, DiscreteActions) else change.mean() / 2))
+        shares = [
+            change[:, at].any(1).mean() if isinstance(side, DiscreteActions) else change[:, at].mean() / 2
+            for side, at in sides_of(actions)
+        ]
+        found.append(float(np.mean(shares)))
     return found
 
 
 def _with_others(rows: Observation, column: Column, others: np.ndarray) -> Observation:
     values = rows[column.leaf.name]
+    if column.items:
+        # Among the items of all moments, since those differ in how many they have.
+        mixed, present = values.reshape(*values.shape[:2], -1).copy(), column.present(rows)
+        at = (present, slice(None) if column.element is None else column.element)
+        mixed[at] = np.random.default_rng(0).permutation(mixed[at])
+        return rows | {column.leaf.name: mixed.reshape(values.shape)}
     if column.element is None:
         return rows | {column.leaf.name: values[others]}
     mixed = values.reshape(len(values), column.leaf.frames, -1).copy()

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.actions import DiscreteActions, MixedActions
 from tfq.core.files import write_text, writing
 from tfq.core.version import VERSION
 from tfq.evaluation.report import charts
@@ -34,6 +34,8 @@ def write_page(path: Path, result: Evaluation, watched: list[Watched], stochasti
         ranked = np.argsort(np.negative(shares), kind="stable").tolist()
         names, top = [ours.columns[each].name for each in ranked[:_MOST_RANKED]], sorted(shares)[::-1][:_MOST_RANKED]
         label = "Decisions that change" if is_discrete else "Mean change of the action, as a share of its range"
+        if isinstance(actions, MixedActions):
+            label = "Mean of two shares: discrete decisions that change, and the others' change of their range"
         influence = {"chart": charts.influence_chart(names, top, label), "shares": list(zip(names, top, strict=True))}
     except Unknowable as reason:
         ranked, influence = list(range(len(ours.columns))), {"reason": str(reason)}
@@ -70,7 +72,7 @@ def _told(title: str, story: Story, watched: Watched, ranked: list[int], is_disc
     seen = np.reshape(story.seen, (len(story.actions), -1))
 
     def columns(most: int) -> dict[str, np.ndarray]:
-        whole = {index: "mean of " * (watched.columns[index].element is None) for index in ranked[:most]}
+        whole = {index: "mean of " * watched.columns[index].is_mean for index in ranked[:most]}
         return {prefix + watched.columns[index].name: seen[:, index] for index, prefix in whole.items()}
 
     inputs, so_far = columns(_MOST_TABULATED), np.cumsum(story.rewards)

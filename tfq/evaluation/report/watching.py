@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.actions import DiscreteActions
+from tfq.core.components import bin_counts, binned
+from tfq.core.lists import ItemList
 from tfq.core.observations import MASK, Leaf, Observation
+from tfq.core.rollout import Turn
 from tfq.core.spec import EnvSpec
 from tfq.evaluation.asking import in_pieces
 from tfq.evaluation.playing import Moment, Plays
@@ -22,25 +24,45 @@ _MOST_SITUATIONS, _MOST_SITUATION_NUMBERS = 1000, 2**22
 
 @dataclass(frozen=True)
 class Column:
-    """One number of an observation, or with no `element` a large array as a whole."""
+    """One number of an observation, or with no `element` a large array as a whole. In a list, it is every item's."""
 
     leaf: Leaf
     element: int | None
+    items: ItemList | None = None
 
     @property
     def name(self) -> str:
-        return self.leaf.key + f"[{self.element}]" * (self.element is not None and math.prod(self.leaf.frame_shape) > 1)
+        has_several = math.prod(self.leaf.item.frame_shape) > 1
+        return self.leaf.key + f"[{':, ' * bool(self.items)}{self.element}]" * (
+            self.element is not None and has_several
+        )
+
+    @property
+    def is_mean(self) -> bool:
+        return self.element is None or bool(self.items)
+
+    def present(self, rows: Observation) -> np.ndarray:
+        assert self.items
+        return self.items.present(rows, np.arange(self.items.length))
 
     def value(self, observation: Observation) -> float:
+        if self.items:
+            values = observation[self.leaf.name].reshape(self.items.length, -1)[self.present(observation)]
+            return float((values if self.element is None else values[:, self.element]).mean()) if values.size else 0.0
         frame = observation[self.leaf.name][-1] if self.leaf.frames > 1 else observation[self.leaf.name]
         return float(frame.mean() if self.element is None else frame.flat[self.element])
 
 
 def columns_of(spec: EnvSpec) -> list[Column]:
-    columns = []
-    for leaf in (each for each in spec.observations.leaves if each.name != MASK):
-        size = math.prod(leaf.frame_shape)
-        columns += [Column(leaf, index) for index in range(size)] if size <= _MOST_ELEMENTS else [Column(leaf, None)]
+    columns: list[Column] = []
+    unshown = {MASK, *(each.count for each in spec.observations.lists)}
+    for leaf in (each for each in spec.observations.leaves if each.name not in unshown):
+        size, items = math.prod(leaf.item.frame_shape), spec.observations.along.get(leaf.name)
+        columns += (
+            [Column(leaf, index, items) for index in range(size)]
+            if size <= _MOST_ELEMENTS
+            else [Column(leaf, None, items)]
+        )
     return columns[:_MOST_COLUMNS]
 
 
@@ -64,8 +86,7 @@ class Watched:
     def __init__(self, policy: Plays, is_detailed: bool) -> None:
         self.policy, self._spec, self._is_detailed = policy, policy._spec, is_detailed
         self.columns, actions = columns_of(self._spec), self._spec.actions
-        sizes = actions.sizes if isinstance(actions, DiscreteActions) else [PARTS] * actions.width
-        self.counts = [np.zeros(size, int) for size in sizes[:MOST_COMPONENTS]]
+        self.counts = [np.zeros(size, int) for size in bin_counts(actions, PARTS)[:MOST_COMPONENTS]]
         self.situations: list[Observation] = []
         numbers = sum(math.prod(leaf.shape) for leaf in self._spec.observations.leaves)
         self._room, self._decisions = int(np.clip(_MOST_SITUATION_NUMBERS // numbers, 20, _MOST_SITUATIONS)), 0
@@ -76,11 +97,13 @@ class Watched:
         self.policy.reset()
         self._story = Story(self._story.number + 1)
 
+    def _turn_to(self, turn: Turn) -> None:
+        self.policy._turn_to(turn)
+
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
         inputs = stacked | (self.policy._state if isinstance(self.policy, LoadedPolicy) else {})
         action, actions = self.policy._act_on(stacked, stochastic), self._spec.actions
-        choice = actions.to_choice(np.asarray(action))[0]
-        parts = choice if isinstance(actions, DiscreteActions) else ((choice + 1) * PARTS / 2).clip(0, PARTS - 1)
+        parts = binned(actions, actions.to_choice(np.asarray(action)), PARTS)[0]
         for counts, part in zip(self.counts, parts, strict=False):
             counts[int(part)] += 1
         if self._is_detailed:

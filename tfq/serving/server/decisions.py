@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfq.core.action_parts import joined_outputs
 from tfq.core.chances import as_density, is_continuous
+from tfq.core.list_rows import with_list_mask
 from tfq.data.logs.decision_writer import DecisionWriter, records
 from tfq.serving.description import Description
 from tfq.serving.server.tally import Tally
 from tfq.serving.server.tensors import Tensors
-from tfq.core.action_parts import joined_outputs
-from tfq.core.list_rows import with_list_mask
-from tfq.nn.arrays import NUMPY
 
 
 class Origin(NamedTuple):

@@ -7,11 +7,11 @@ from tfq.serving.server import proto_tensors
 from tfq.serving.server.budget import Hold
 from tfq.serving.server.calls import GRPC, ID_HEADER, Call
 from tfq.serving.server.common import Parts
+from tfq.serving.server.ragged import served_lists
 from tfq.serving.server.refusals import UnknownSignature
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of
 from tfq.serving.wire import message
-from tfq.serving.server.ragged import served_lists
 
 METHODS = {
     "tensorflow.serving.PredictionService": ("Predict", "GetModelMetadata"),

@@ -1,6 +1,7 @@
 """TF Serving's JSON forms of a predict request and its reply, with its strictness about types."""
 
 import json
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -8,10 +9,8 @@ import numpy as np
 
 from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_DEPTH
-from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name
-from collections.abc import Sequence
 from tfq.serving.server.ragged import ServedList, padded
-from tfq.serving.server.tensors import without_absent
+from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name, without_absent
 
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 # A quote becomes 0.
@@ -25,14 +24,16 @@ class Request(NamedTuple):
     as_rows: bool
 
 
-def decode(raw: bytes, signatures: dict[str, Dtypes], default_signature: str, lists: Sequence[ServedList] = ()) -> Request:
+def decode(
+    raw: bytes, signatures: dict[str, Dtypes], default_signature: str, lists: Sequence[ServedList] = ()
+) -> Request:
     body = _parse(raw)
     signature = body.get("signature_name") or default_signature
     if signature not in signatures:
         raise UsageError(f'Serving signature name: "{signature[:200]}" not found in signature def')
     dtypes = signatures[signature]
     lists = [each for each in lists if each.members.keys() <= dtypes.keys()]
-    columns = _columns(body, dtypes, {each.count for each in lists})
+    columns = _columns(body, dtypes, {each.counter for each in lists})
     for each in lists:
         columns |= padded(columns, each)
     inputs = {name: _tensor(columns[name], name, np.dtype(dtype)) for name, dtype in dtypes.items()}

@@ -1,6 +1,7 @@
 """TF Serving's gRPC requests and the predict reply, from and to bytes."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +9,9 @@ from google.protobuf.message import DecodeError
 
 from tfq.core.errors import UsageError
 from tfq.serving.server.limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_PADDED_BYTES
-from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name
-from tfq.serving.wire import dtype_of, fill, message, parsed, to_array
-from collections.abc import Sequence
 from tfq.serving.server.ragged import ServedList
-from tfq.serving.server.tensors import without_absent
+from tfq.serving.server.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name, without_absent
+from tfq.serving.wire import dtype_of, fill, message, parsed, to_array
 
 
 class Head(NamedTuple):
@@ -46,10 +45,12 @@ def _shape(tensor: Any) -> list[int]:
     return [dimension.size for dimension in tensor.tensor_shape.dim[: MAX_DEPTH + 1]]
 
 
-def decode(raw: bytes, dtypes: Dtypes, outputs: list[str], lists: Sequence[ServedList] = ()) -> tuple[Tensors, list[str]]:
+def decode(
+    raw: bytes, dtypes: Dtypes, outputs: list[str], lists: Sequence[ServedList] = ()
+) -> tuple[Tensors, list[str]]:
     """The inputs, and the outputs that are asked for."""
     request = _parse(raw, "Predict")
-    counted = {each.count: next(iter(each.members)) for each in lists if each.count in dtypes}
+    counted = {each.counter: next(iter(each.members)) for each in lists if each.counter in dtypes}
     require_inputs(request.inputs, dtypes := without_absent(dtypes, counted, request.inputs))
     wanted: list[str] = []
     for name in request.output_filter:

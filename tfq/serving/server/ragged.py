@@ -10,7 +10,7 @@ from tfq.serving.server.limits import MAX_BODY_BYTES
 
 
 class ServedList(NamedTuple):
-    count: str  # the input, which a request may leave out
+    counter: str  # the input, which a request may leave out
     members: dict[str, tuple[int, ...]]  # the shape of one item in each. A mask comes last
 
 
@@ -19,7 +19,9 @@ def served_lists(description: Description) -> list[ServedList]:
         return []
     inputs = description.inputs
     return [
-        ServedList(items.count, {name: inputs[name][0][1:] for name in along if along[name] == items and name in inputs})
+        ServedList(
+            items.count, {name: inputs[name][0][1:] for name in along if along[name] == items and name in inputs}
+        )
         for items in description.spec.observations.lists
     ]
 
@@ -33,17 +35,19 @@ def padded(columns: dict[str, Any], served: ServedList) -> dict[str, Any]:
     """The list's inputs, from JSON with one value for each row."""
     lengths = {name: _lengths(columns[name], name) for name in served.members}
     first = next(iter(lengths))
-    given = columns.get(served.count)
+    given = columns.get(served.counter)
     counts = lengths[first] if given is None else given
     if not (isinstance(counts, list) and all(type(count) is int for count in counts)):
-        raise UsageError(f"{served.count} must hold a whole number for each row.")
+        raise UsageError(f"{served.counter} must hold a whole number for each row.")
     for name, own in lengths.items():
-        may_be_longer = given is not None or (name == MASK and served.count)
+        may_be_longer = given is not None or (name == MASK and served.counter)
         if len(own) != len(counts):
             raise UsageError("Every input needs a leading batch dimension of the same size, at least 1.")
         for length, count in zip(own, counts, strict=True):
             if length < count or (length > count and not may_be_longer):
-                raise UsageError(f"{name} has {length} items where {first if given is None else served.count} has {count}.")
+                raise UsageError(
+                    f"{name} has {length} items where {first if given is None else served.counter} has {count}."
+                )
     longest = max(1, *(length for own in lengths.values() for length in own))
     if longest * len(counts) * sum(map(math.prod, served.members.values())) > MAX_BODY_BYTES:
         raise UsageError(f"Padded to its longest row, {first} would hold over {MAX_BODY_BYTES} numbers.")
@@ -51,7 +55,7 @@ def padded(columns: dict[str, Any], served: ServedList) -> dict[str, Any]:
         name: [row + [_zeros(shape)] * (longest - len(row)) for row in columns[name]]
         for name, shape in served.members.items()
     }
-    return result | ({served.count: counts} if served.count else {})
+    return result | ({served.counter: counts} if served.counter else {})
 
 
 def _lengths(rows: Any, name: str) -> list[int]:

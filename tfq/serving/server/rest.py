@@ -21,10 +21,10 @@ from tfq.serving.server.common import Parts
 from tfq.serving.server.connections import Connection
 from tfq.serving.server.json_tensors import decode, encode
 from tfq.serving.server.limits import MAX_BODY_BYTES
+from tfq.serving.server.ragged import padded_size, served_lists
 from tfq.serving.server.refusals import NotFound, TooLarge, codes, message
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of
-from tfq.serving.server.ragged import padded_size, served_lists
 
 _ROUTE = re.compile(r"/v1/models/([^/:]+)(?:/versions/([0-9]{1,18})|/labels/([^/:]+))?(|/metadata|:predict)")
 _PIECE_BYTES = 64 * 2**10
@@ -97,7 +97,9 @@ async def _predict(parts: Parts, target: Target, request: web.Request, hold: Hol
         number, model = parts.repository.find(target)
         origin, signatures = call.answered_by(number), {name: model.input_dtypes(name) for name in model.signatures}
         lists = served_lists(model.description)
-        signature, inputs, as_rows = await parts.workers.run(padded_size(raw, lists), decode, raw, signatures, GREEDY, lists)
+        signature, inputs, as_rows = await parts.workers.run(
+            padded_size(raw, lists), decode, raw, signatures, GREEDY, lists
+        )
         hold(size_of(inputs))
         outputs = await parts.batcher.run(model, signature, inputs, origin)
         hold(size := _TEXT_PER_BYTE * size_of(outputs))

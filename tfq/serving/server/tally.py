@@ -66,7 +66,10 @@ class Tally:
     def _action_name(self, actions: DiscreteActions | BoxActions, component: int, index: int) -> str:
         if isinstance(actions, DiscreteActions):
             is_open = bool(self._spec.observations.chosen) and index == actions.sizes[0] - 1
-            return str(actions.categories[index] if actions.categories else actions.starts[component] + index) + " or later" * is_open
+            return (
+                str(actions.categories[index] if actions.categories else actions.starts[component] + index)
+                + " or later" * is_open
+            )
         centre, half_range, _, _, anchor = (each[component] for each in actions.scaling)
         low, high = (anchor + centre + half_range * (2 * each / _PARTS - 1) for each in (index, index + 1))
         # The outer parts take in what a missing bound lets through.

@@ -20,6 +20,7 @@ from tfq.core.rollout import Episode, Rollout
 from tfq.data.memory import Segment
 from tfq.envs.player import blamed
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.team import one_deciding
 from tfq.envs.vector import Envs
 from tfq.training.cluster.connection import Cluster
 from tfq.training.cluster.host import ActorHost
@@ -42,7 +43,11 @@ class RaySource:
     is_between_segments = True
 
     def __init__(self, settings: Settings, loop: Loop, recipe: EnvRecipe, envs: Envs, cluster: Cluster) -> None:
-        self._settings, self._policy, self._variables = settings, loop.policy, loop.updater.variables
+        self._settings, self._policy, self._variables = (
+            settings.by_seat(envs.spec.agents),
+            loop.policy,
+            loop.updater.variables,
+        )
         self._reward_scale, self._cluster, self._ray = loop.memory.reward_scale, cluster, cluster.ray
         # As bytes, since a worker can only unpickle it once the user's modules have arrived.
         self._task = cluster.ray.cloudpickle.dumps((settings, recipe, loop.policy.spec))
@@ -53,7 +58,7 @@ class RaySource:
         except Exception as error:
             raise blamed(error, "its first reset") from error.__cause__
         envs.close()
-        self._observation: Observation = {name: rows[0] for name, rows in first.items()}
+        self._observation: Observation = one_deciding({name: rows[0] for name, rows in first.items()})
         self.step, self._waited, self._silent_since = 0, 0.0, time.monotonic()
         self._episodes: list[Episode] = []
         self._pending: deque[_Pending] = deque()

@@ -71,7 +71,7 @@ class RemoteActor:
 
     def _td_errors(self, rollout: Rollout, reward_scale: float) -> np.ndarray:
         settings, errors = self._settings, np.zeros(rollout.real.shape, np.float32)
-        buffer = ReplayBuffer(errors.size, settings.n_envs, gamma=settings.gamma, n_steps=settings.n_steps)
+        buffer = ReplayBuffer(errors.size, rollout.real.shape[1], gamma=settings.gamma, n_steps=settings.n_steps)
         slots = buffer.add(replace(rollout, action=rollout.extras[CHOICE]))
         if len(slots):
             errors[rollout.real] = errors_of(buffer, slots, errors.size, reward_scale, self._score)

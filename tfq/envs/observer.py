@@ -1,0 +1,91 @@
+"""One agent's observations: flattened, checked, masked and stacked."""
+
+import logging
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tfq.core.actions import discrete_side
+from tfq.core.errors import RunError, UnfitEnvironment
+from tfq.core.observations import MASK, Observation
+from tfq.core.spec import EnvSpec
+from tfq.envs.rounding import RoundingWatch
+
+log = logging.getLogger(__name__)
+
+# After how many observations their rounding is judged. Watching for longer would only cost time.
+_VERDICTS = (24, 128, 2048)
+MASK_METHOD = "action_masks"
+_LATE_MASK = (
+    f'info["{MASK}"] turned up, though the first reset() gave none, so the policy would take illegal actions. '
+    f"Return it from every reset() and step(), or define {MASK_METHOD}()."
+)
+
+
+class Observer:
+    """With `watches`, it warns of a late mask, and of features that float32 cannot carry. One copy is enough."""
+
+    def __init__(
+        self, spec: EnvSpec, is_strict: bool, watches: bool, ask_mask: Callable[[], Any] | None = None
+    ) -> None:
+        self._observations, self._picks, self._ask_mask = spec.observations, discrete_side(spec.actions), ask_mask
+        self._is_strict, self._warns, self._awaits_mask = is_strict, watches, bool(self._picks)
+        self._rounding = RoundingWatch(self._observations) if watches else None
+        self._previous: Observation | None = None
+        self.raw: Any = None
+
+    def begin(self, raw: Any, info: Mapping[str, Any]) -> Observation:
+        self._previous = None
+        return self.see(raw, info, False, False)
+
+    def see(self, raw: Any, info: Mapping[str, Any], terminated: bool, truncated: bool) -> Observation:
+        spec, self.raw = self._observations, raw
+        if raw is None:
+            observation = self._missing_observation(terminated, truncated)
+        elif spec.mask_source is not None:
+            observation = self._with_mask(raw, info, terminated, terminated or truncated)
+        else:
+            if self._awaits_mask and info.get(MASK) is not None:
+                self._note_late_mask()
+            observation = spec.flatten(raw, None, terminated)
+        if self._rounding and not terminated:
+            self._watch(self._rounding, raw)
+        if spec.stacked:
+            observation = self._previous = spec.stack(self._previous, observation)
+        return observation
+
+    def _note_late_mask(self) -> None:
+        if self._is_strict:
+            raise UnfitEnvironment(_LATE_MASK)
+        self._awaits_mask = False
+        if self._warns:
+            log.warning(_LATE_MASK)
+
+    def _missing_observation(self, terminated: bool, truncated: bool) -> Observation:
+        if not terminated:
+            use = "A truncated episode is valued from its final observation, so return that" if truncated else ""
+            raise RunError(f"the observation is None, which only a terminated step may give. {use}".rstrip(". "))
+        return self._observations.placeholder()
+
+    def _watch(self, watch: RoundingWatch, raw: Any) -> None:
+        watch.see(raw)
+        for finding in watch.findings() if watch.count in _VERDICTS else ():
+            log.warning(finding)
+        if watch.count == _VERDICTS[-1]:
+            self._rounding = None
+
+    def _with_mask(self, raw: Any, info: Mapping[str, Any], terminated: bool, final: bool) -> Observation:
+        spec, picks, mask = self._observations, self._picks, None
+        assert picks
+        if spec.mask_source == "method" and self._ask_mask:
+            mask = self._ask_mask()
+        elif spec.mask_source == "info":
+            mask = info.get(MASK)
+        if mask is None and final and spec.mask_source != "observation":
+            mask = [1] * sum(picks.sizes)
+        observation = spec.flatten(raw, mask, terminated)
+        if not picks.has_legal_option(observation[MASK]):
+            if not final:
+                raise RunError(f"{MASK!r} allows no action, though the episode goes on")
+            chosen = spec.chosen
+            observation[MASK][: observation[chosen.count] if chosen and chosen.count else None] = 1
+        return observation
