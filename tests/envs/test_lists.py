@@ -1,6 +1,8 @@
 """Lists in an observation, and choosing from one."""
 
+import json
 from contextlib import closing
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -102,13 +104,13 @@ def test_bc_learns_to_choose_from_a_table(name):
 
 def test_weights_go_on_to_longer_lists_and_are_judged_on_others(run):
     settings = small("ppo", init=run.path, choose_from="jobs", eval_freq=32, eval_env_kwargs={"most": 12})
-    without_export(training := tfq.start("ppo", "shapes:Queue", env_kwargs={"most": 8}, out="longer", **settings))
-    assert training.path.joinpath("run.json").read_text().count('"how": "weights"')
+    without_export(tfq.start("ppo", "shapes:Queue", env_kwargs={"most": 8}, out="longer", **settings))
+    assert json.loads(Path("longer/run.json").read_text())["parent"]["how"] == "weights"
 
 
 def test_a_rule_sees_the_list_as_the_environment_has_it():
     tfq.evaluate(largest_job, Queue, choose_from="jobs", report="page.html")
-    page = open("page.html", encoding="utf-8").read()  # noqa: SIM115
+    page = Path("page.html").read_text("utf-8")
     assert "jobs.size" in page
     assert "This rule fails" not in page
 

@@ -117,7 +117,7 @@ def test_those_that_need_a_box_take_only_boxes():
 
 
 def test_what_does_not_combine_is_refused_by_name(run):
-    assert "--explore cannot be combined" in cli("export", run.path, "--explore", 0.1).stderr
+    assert "--explore cannot be combined" in cli("export", run.path, "--to=base", "--explore", 0.1).stderr
     tfq.record(run, out="log.parquet", episodes=2)
     with pytest.raises(tfq.UsageError, match="--data cannot estimate"):
         tfq.evaluate(run, data="log.parquet")

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from helpers import cli, episodes_of, make_loop, run_loop, small
-from mpe2 import simple_adversary_v3, simple_spread_v3
+from mpe2 import simple_adversary_v3, simple_spread_v4
 from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 from shapes import Relay, follow_cue
 
@@ -80,18 +80,18 @@ def test_a_rule_is_cloned():
 
 
 def test_check_and_evaluate_agree_with_pettingzoo():
-    checked = cli("check", "mpe2.simple_spread_v3:parallel_env")
+    checked = cli("check", "mpe2.simple_spread_v4:parallel_env")
     assert checked.exit_code == 0
     assert "up to 3 agents" in checked.output
     seeds, rewards = [], []
 
     def noted():
-        env = simple_spread_v3.parallel_env()
+        env = simple_spread_v4.parallel_env()
         reset = env.reset
         env.reset = lambda seed=None, options=None: (seeds.append(seed), reset(seed))[1]
         return env
 
-    result, env = tfq.evaluate(lambda observation: 1, noted, episodes=1), simple_spread_v3.parallel_env()
+    result, env = tfq.evaluate(lambda observation: 1, noted, episodes=1), simple_spread_v4.parallel_env()
     env.reset(seeds[-1])
     while env.agents:
         rewards += env.step(dict.fromkeys(env.agents, 1))[1].values()
@@ -114,8 +114,8 @@ class Unpaid(Relay):
     ("env", "cause"),
     [
         (simple_adversary_v3.parallel_env, "differ in their observation spaces"),
-        (simple_spread_v3.env, "turn-based"),
-        (lambda: turn_based_aec_to_parallel(simple_spread_v3.env()), "turn-based"),
+        (simple_spread_v4.env, "turn-based"),
+        (lambda: turn_based_aec_to_parallel(simple_spread_v4.env()), "turn-based"),
         (Lingering, "'ann' has ended, and must leave env.agents"),
         (Unpaid, "for 'ann', rewards has no entry"),
     ],

@@ -76,6 +76,24 @@ def test_a_run_of_format_1_with_an_order_under_way_ends_as_it_did_under_its_own_
     assert_ends_as("run", json.loads((TESTS / f"stored/format_1_actors/{name}.json").read_text()))
 
 
+@pytest.mark.parametrize(
+    ("algo", "env", "changes"),
+    [
+        ("dqn", "Relay", {"actor_rows": 8}),
+        ("ppo", "Workshop", {"recurrent": "gru", "recurrent_size": 4}),
+        ("a2c", "Queue", {"choose_from": "jobs"}),
+    ],
+)
+def test_teams_lists_and_nested_actions_resume_exactly_on_actors(address, algo, env, changes):
+    settings = small(algo, steps=200, actors=1, env=f"shapes:{env}", ray=address, **changes)
+    without_export(tfq.start(algo, out="whole", **settings))
+    with tfq.start(algo, out="broken", **settings) as training:
+        next(report for report in training if report.step > 60)
+    without_export(reopen("broken", None, ray=address))
+    assert_same_run("whole", "broken")
+    assert episodes_of("whole")
+
+
 def test_ppo_on_actors_is_synchronous_and_their_errors_keep_the_traceback(address):
     settings = small(
         "ppo", steps=200, actors=2, xla=False, n_epochs=1, batch_size=None, recurrent="gru", normalize=False

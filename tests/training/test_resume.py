@@ -35,6 +35,7 @@ from toys import Counter, Faulty, Spaces, Unseeded, box
 from worker_toys import freeze_while_saving
 
 import tfq
+from tfq.training.launch import reopen
 
 COMMON = {"steps": 2400, "checkpoint_freq": 100, "eval_freq": 800, "eval_episodes": 2}
 CASES = {
@@ -379,3 +380,25 @@ def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_
         said = process.communicate(timeout=40)[1]
         assert (process.returncode != 0, saved_step(tmp_path / name / "run")) == (True, 0 if name == "trial" else 80)
         assert name == "orphan" or ("quirks.py" in said and "The last checkpoint is intact" in said), said
+
+
+@pytest.mark.parametrize(
+    ("algo", "env", "changes"),
+    [
+        ("dqn", "Relay", {"n_envs": 2, "frame_stack": 2, "per_alpha": 0.5, "initial_priority": "td_error"}),
+        ("sac", "Relay", {"env_kwargs": {"continuous": True}, "noise_type": "ornstein-uhlenbeck"}),
+        ("ppo", "Relay", {"recurrent": "lstm", "recurrent_size": 4, "info_keys": ["cost"]}),
+        ("ppo", "Workshop", {"vec_env": "subprocess"}),
+        ("dqn", "Queue", {"choose_from": "jobs", "noisy": True, "distributional": "categorical"}),
+        ("ppo", "Queue", {"choose_from": "jobs", "recurrent": "gru", "recurrent_size": 4, "xla": True}),
+    ],
+)
+def test_teams_lists_and_nested_actions_resume_exactly(algo, env, changes, caplog):
+    settings = small(algo, steps=300, eval_freq=100, eval_episodes=2, env=f"shapes:{env}", **changes)
+    without_export(tfq.start(algo, out="whole", **settings))
+    with tfq.start(algo, out="broken", **settings) as training:
+        stop = next(report for report in training if report.step > 120)
+    without_export(reopen("broken", None))
+    assert stop.step < 300
+    assert_same_run("whole", "broken")
+    assert "Replaying did not" not in caplog.text

@@ -19,6 +19,7 @@ NUMPY = SimpleNamespace(
     astype=lambda x, dtype: x.astype(dtype, copy=False),
     concat=lambda parts: np.concatenate(parts, -1),
     exp=np.exp,
+    expand=lambda x, axis: x[..., None] if axis == -1 else x[:, None],
     length=lambda x, axis: x.shape[axis],
     log=np.log,
     max=lambda x: x.max(-1),
@@ -56,6 +57,7 @@ def _tensorflow() -> SimpleNamespace:
         astype=tf.cast,
         concat=lambda parts: tf.concat(parts, -1),
         exp=tf.exp,
+        expand=tf.expand_dims,
         length=length,
         log=tf.math.log,
         max=lambda x: tf.reduce_max(x, -1),
@@ -77,7 +79,10 @@ def _tensorflow() -> SimpleNamespace:
 
 
 def namespace(x: Array) -> SimpleNamespace:
-    """Reductions, `argmax` and `concat` work on the last axis. `places` counts along an axis, from 0."""
+    """Reductions, `argmax` and `concat` work on the last axis. `places` counts along an axis, from 0.
+
+    `expand` adds axis 1 or -1. LiteRT cannot convert indexing with None where two sizes are unknown.
+    """
     return NUMPY if isinstance(x, np.ndarray) else _tensorflow()
 
 
@@ -88,8 +93,8 @@ def clip(x: Array, low: Any, high: Any) -> Array:
 
 def log_softmax(logits: Array) -> Array:
     xp = namespace(logits)
-    shifted = logits - xp.max(logits)[..., None]
-    return shifted - xp.log(xp.sum(xp.exp(shifted)))[..., None]
+    shifted = logits - xp.expand(xp.max(logits), -1)
+    return shifted - xp.expand(xp.log(xp.sum(xp.exp(shifted))), -1)
 
 
 def assert_shapes_match(rank: int, *arrays: Array) -> None:

@@ -40,10 +40,11 @@ class Pooled(Portable):
     """Each head takes a softmax of its scores, and with it the mean of its share of the values. No item gives 0."""
 
     def call(self, values: Array, scores: Array, present: Array) -> Array:
-        xp, is_present, share = namespace(values), present[:, None] > 0, values.shape[2] // scores.shape[2]
-        scores = xp.where(is_present, xp.transpose(scores, (0, 2, 1)), _ABSENT)
-        weights = xp.exp(scores - xp.max(scores)[..., None])
-        weights = weights / xp.sum(weights)[..., None] * present[:, None]
+        xp, share = namespace(values), values.shape[2] // scores.shape[2]
+        present = xp.expand(present, 1)
+        scores = xp.where(present > 0, xp.transpose(scores, (0, 2, 1)), _ABSENT)
+        weights = xp.exp(scores - xp.expand(xp.max(scores), -1))
+        weights = weights / xp.expand(xp.sum(weights), -1) * present
         # One product gives every head's mean of all the values, of which each keeps its own.
         is_own = np.eye(scores.shape[1], dtype=np.float32).repeat(share, 1)
         return xp.sum(xp.transpose((weights @ values) * is_own, (0, 2, 1)))
@@ -66,7 +67,7 @@ class DuelingItems(Portable):
     def call(self, value: Array, advantages: Array, present: Array) -> Array:
         xp = namespace(value)
         weights = present / xp.maximum(xp.sum(present), np.float32(1))[:, None]
-        return value[:, None] + advantages - weights[:, None] @ advantages
+        return value[:, None] + advantages - xp.expand(weights, 1) @ advantages
 
 
 def attend(items: Items, rest: Array, activation: Any, name: str) -> tuple[Items, Array]:

@@ -104,7 +104,7 @@ class Categorical(Stochastic):
             logits = xp.where(mask > 0, logits, _ILLEGAL_LOGIT)
         if len(sizes) == 1:
             # An index into a list has as many options as the list is long.
-            self._logits = logits[:, None]
+            self._logits = xp.expand(logits, 1)
         elif len(set(sizes)) == 1:
             self._logits = xp.reshape(logits, (-1, len(sizes), sizes[0]))
         else:

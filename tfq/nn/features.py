@@ -90,7 +90,7 @@ class ListFeatures:
             seen = part(xp.reshape(observation[part.leaf.name], (-1, *part.leaf.shape)), statistics)
             columns.append(xp.reshape(seen, (-1, xp.length(first, 1), math.prod(part.shape))))
         present = self.items.present(observation, xp.places(first, 1))
-        return xp.where(present[..., None], xp.concat(columns), np.float32(0)), xp.astype(present, "float32")
+        return xp.where(xp.expand(present, -1), xp.concat(columns), np.float32(0)), xp.astype(present, "float32")
 
 
 def present_in(name: str) -> str:

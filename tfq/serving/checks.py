@@ -62,23 +62,30 @@ def _of_list(items: ItemList, inputs: Mapping[str, Array], spec: ObservationSpec
     if items.count:
         count, length = inputs[items.count][:, None], xp.sum(xp.astype(present, "int64"))[:, None]
         yield Check(count == length, {items.count: 1}, f"must be from 0 to the length of {items.name}")
-    too_many = present & (xp.places(first, 1) >= items.limit)
-    yield Check(_nowhere(too_many), {items.name: 1}, f"has more items than max_items, which is {items.limit}")
+    yield Check(
+        _throughout(~present | (xp.places(first, 1) < items.limit)),
+        {items.name: 1},
+        f"has more items than max_items, which is {items.limit}",
+    )
     for leaf in spec.members[items] + [spec.mask_leaf] * bool(items.is_chosen_from and spec.mask_source):
         x = inputs[leaf.name]
         if all(leaf.shape) and (leaf.dtype == "float32" or leaf.kind != "box"):
             is_sound = finite(x) if leaf.kind == "box" else (x >= leaf.limits[0]) & (x <= leaf.limits[1])
-            counts = present[(..., *[None] * (len(leaf.shape) - 1))]
-            is_wrong = ~is_sound if leaf.name == MASK else ~is_sound & counts
-            yield Check(_nowhere(is_wrong), {leaf.name: 1}, _NOT_FINITE if leaf.kind == "box" else _OUTSIDE)
+            is_sound = is_sound if leaf.name == MASK else _by_item(is_sound) | ~present
+            yield Check(_throughout(is_sound), {leaf.name: 1}, _NOT_FINITE if leaf.kind == "box" else _OUTSIDE)
 
 
-def _nowhere(flags: Array) -> Array:
+def _by_item(flags: Array, axes: int = 2) -> Array:
+    """Without a negation, which TensorFlow would fold into the comparison, and so let NaN pass."""
     xp = namespace(flags)
-    found = xp.astype(flags, "float32")
-    while len(found.shape) > 1:
-        found = xp.max(found)
-    return found[:, None] < 1
+    faults = 1 - xp.astype(flags, "float32")
+    while len(faults.shape) > axes:
+        faults = xp.max(faults)
+    return faults < 1
+
+
+def _throughout(flags: Array) -> Array:
+    return _by_item(flags, 1)[:, None]
 
 
 def _joined(inputs: Mapping[str, Array], widths: dict[str, int]) -> Array:
