@@ -16,6 +16,7 @@ SLOWEST = [
     "training/test_cluster.py",
     "training/test_resume.py",
     "algorithms/test_learning.py",
+    "exporting/test_formats.py",
     "algorithms/test_from_logs.py",
     "cli/test_runs.py",
     "experiments/test_groups.py",
@@ -23,6 +24,10 @@ SLOWEST = [
     "algorithms/test_rainbow.py",
     "envs/test_environments.py",
     "core/test_spaces.py",
+    "envs/test_lists.py",
+    "envs/test_teams.py",
+    "envs/test_nested_actions.py",
+    "exporting/test_converting.py",
     "training/test_warm_start.py",
     "storage/test_stored.py",
     "experiments/test_functions.py",
@@ -34,6 +39,8 @@ SLOWEST = [
     "serving/test_production.py",
     "serving/test_server.py",
     "serving/test_server_load.py",
+    "serving/test_without_tensorflow.py",
+    "serving/test_shapes.py",
     "nn/test_internals.py",
 ]
 

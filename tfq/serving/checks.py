@@ -67,7 +67,7 @@ def _of_list(items: ItemList, inputs: Mapping[str, Array], spec: ObservationSpec
         {items.name: 1},
         f"has more items than max_items, which is {items.limit}",
     )
-    for leaf in spec.members[items] + [spec.mask_leaf] * bool(items.is_chosen_from and spec.mask_source):
+    for leaf in spec.members[items] + ([spec.mask_leaf] if items.is_chosen_from and spec.mask_source else []):
         x = inputs[leaf.name]
         if all(leaf.shape) and (leaf.dtype == "float32" or leaf.kind != "box"):
             is_sound = finite(x) if leaf.kind == "box" else (x >= leaf.limits[0]) & (x <= leaf.limits[1])

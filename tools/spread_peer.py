@@ -1,0 +1,34 @@
+"""Stable-Baselines3's PPO on simple_spread, set up as in PettingZoo's tutorials. `tools/example_scores.py` runs it."""
+
+import json
+import sys
+import time
+
+import numpy as np
+import supersuit
+from mpe2 import simple_spread_v4
+from stable_baselines3 import PPO
+
+
+def score(model: PPO, seeds: list[int]) -> float:
+    env, total = simple_spread_v4.parallel_env(), 0.0
+    for seed in seeds:
+        observations, _ = env.reset(seed)
+        while env.agents:
+            actions, _ = model.predict(np.array([observations[agent] for agent in env.agents]), deterministic=True)
+            observations, rewards, *_ = env.step(dict(zip(env.agents, actions, strict=True)))
+            total += sum(rewards.values())
+    return total / len(seeds)
+
+
+if __name__ == "__main__":
+    seed, steps, episodes, started = json.loads(sys.argv[1])
+    one = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread_v4.parallel_env())
+    envs = supersuit.concat_vec_envs_v1(one, 8, num_cpus=1, base_class="stable_baselines3")
+    # SuperSuit's wrapper has no `seed` method, which PPO would call.
+    from stable_baselines3.common.utils import set_random_seed
+
+    set_random_seed(seed)
+    model = PPO("MlpPolicy", envs, learning_rate=1e-3, batch_size=256).learn(steps)
+    seconds = time.time() - started
+    print("Stable-Baselines3", seed, f"{seconds:.0f} s", score(model, episodes), model.num_timesteps, flush=True)
