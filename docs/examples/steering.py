@@ -1,5 +1,7 @@
 """A cart that has to stop on a mark. Its action mixes a gear, an angle and a switch."""
 
+from typing import Any
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -16,17 +18,17 @@ class Steering(gym.Env):
         }
     )
 
-    def reset(self, *, seed=None, options=None):
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         self.mark, self.speed, self.steps = complex(*self.np_random.uniform(-8, 8, 2)), 0.0, 0
         return self.observe(), {}
 
-    def step(self, action):
+    def step(self, action: dict) -> tuple[Any, float, bool, bool, dict]:
         self.speed = (0.9 * self.speed + 0.15 * action["gear"]) * (0.3 if action["brake"][0] else 1)
         self.mark = (self.mark - self.speed) * np.exp(-1j * self.speed * np.radians(action["wheel"][0]))
         self.steps += 1
         is_parked = abs(self.mark) < 0.5 and abs(self.speed) < 0.2
         return self.observe(), 10 * is_parked - abs(self.mark) / 10, is_parked, self.steps == 60, {}
 
-    def observe(self):
+    def observe(self) -> Any:
         return np.float32([self.mark.real, self.mark.imag, self.speed])

@@ -250,3 +250,11 @@ def test_training_and_evaluation_never_share_an_environment():
 def test_life_loss_without_lives_is_not_ignored():
     with pytest.raises(tfq.RunError, match="needs info"):
         tfq.train("dqn", Counter, **small("dqn", terminal_on_life_loss=True))
+
+
+def test_the_examples_of_mixed_actions_lists_and_teams_run(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs/examples")
+    for line in re.findall(r"(?m)^tfq (.*)", (ROOT / "docs/shapes.md").read_text()):
+        shorter = set_flags(small("ppo")) if line.startswith("train") else []
+        result = cli(*re.sub(r"--steps \S+", "", line).split(), *shorter)
+        assert result.exit_code == 0, result.output
