@@ -126,6 +126,15 @@ def test_the_layer_that_does_not_convert_is_named(capfd):
     assert capfd.readouterr() == ("", "")
 
 
+def test_a_recurrent_layer_that_litert_refuses_is_named():
+    encoder = keras.Sequential(
+        [keras.layers.Dense(4), keras.layers.Reshape((2, 2)), keras.layers.GRU(2, name="memory")]
+    )
+    run = tfq.train("dqn", Spaces(), encoder=encoder, **small("dqn"))
+    with pytest.raises(tfq.RunError, match=r"layer 'memory' \(GRU\) cannot be converted.*unroll=True\.$"):
+        tfq.export(run, "base", format="litert")
+
+
 def test_actions_that_need_float64():
     env = Spaces(None, box(1e9, 1e9 + 1, dtype=np.float64))
     run = tfq.train("td3", env, **small("td3"))

@@ -37,6 +37,9 @@ def convert(graph: PortableGraph) -> bytes:
             if found := re.search(r"'tf\.(\w+)' op is neither a custom op", str(error)):
                 at = _place_of(found[1], graph)
                 raise NotImplementedError(f"LiteRT has no built-in operation for {found[1]}{at}.") from None
+            if "'tf.TensorListReserve' op" in str(error):
+                at = _place_of("TensorListReserve", graph)
+                raise NotImplementedError(f"It holds a loop{at}. Give a recurrent layer unroll=True.") from None
             raise
 
 
