@@ -11,7 +11,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from helpers import cli, small
-from kinds import table, trained
+from kinds import COLUMNS, table, trained
 from toys import Spaces, box
 
 import tfq
@@ -158,3 +158,12 @@ def test_a_quantized_file_is_reported_and_gated():
     with pytest.raises(tfq.UsageError, match="--quantize only serves --format litert"):
         tfq.export(run, "base", format="onnx", quantize=True)
     assert "several formats" in cli("export", run.path, "--to", "base").stderr
+
+
+def test_an_untrusted_estimate_stops_a_quantized_file_only_with_a_bar(runs, caplog):
+    given = {"format": "litert", "quantize": True, "data": table()}
+    given["columns"] = COLUMNS | {"action": {"Offer": "category"}}
+    assert tfq.export(runs["text"], "base", **given).name == "1"
+    assert "nothing can check it" in caplog.text
+    with pytest.raises(tfq.RunError, match="is not trusted"):
+        tfq.export(runs["text"], "base", min_return=-1, **given)

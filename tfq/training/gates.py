@@ -77,7 +77,7 @@ def from_a_log(bar: Bar, evidence: Evidence, spaces: EnvRecipe | None, model: Mo
         assert pair.against
         _report_quantized(pair.estimate, pair.against["estimate"], pair.difference_ci95)
     result = estimate(LoadedPolicy(model), evidence, spaces, False, bar.beat)
-    if not result.trusted:
+    if not result.trusted and (bar.min_return is not None or bar.beat is not None):
         causes = "".join(f"\n  {each}" for each in result.warnings)
         raise RunError(f"The estimate from {evidence.data} is not trusted, so nothing was published.{causes}")
     for warning in result.warnings:
