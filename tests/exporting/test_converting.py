@@ -93,7 +93,7 @@ def test_a_file_alone_is_a_source_and_a_damaged_one_is_named(runs, format):
 def test_samples_follow_the_saved_models_distribution(runs, explore):
     formats = ("savedmodel", "onnx")
     models = [tfq.load(tfq.export(runs["scalar"], each, format=each, explore=explore))._model for each in formats]
-    wanted, given = (model.run("sample", {"observation": np.full(40_000, 2)}) for model in models)
+    wanted, given = (model.run("sample", {"observation": np.full(400_000, 2)}) for model in models)
     for name, close in (("action", 8), ("log_prob", 0.05)):
         found, expected = (np.percentile(each[name], [10, 50, 90]) for each in (given, wanted))
         np.testing.assert_allclose(found, expected, atol=close)
