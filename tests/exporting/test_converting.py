@@ -167,3 +167,21 @@ def test_an_untrusted_estimate_stops_a_quantized_file_only_with_a_bar(runs, capl
     assert "nothing can check it" in caplog.text
     with pytest.raises(tfq.RunError, match="is not trusted"):
         tfq.export(runs["text"], "base", min_return=-1, **given)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_row_that_overflows_a_layer_norm_is_not_valid(format):
+    version = tfq.export(
+        tfq.train("dqn", Spaces(), **small("dqn", normalize=False, layer_norm=True)), "base", format=format
+    )
+    rows = np.float32([[1], [1e9], [1e22], [1e30]]) * np.ones(Spaces().observation_space.shape, np.float32)
+    assert in_its_runtime(version, {"observation": rows})["valid"].tolist() == [True, True, False, False]
+
+
+def test_a_layer_that_litert_folds_away_is_named():
+    encoder = keras.Sequential(
+        [keras.layers.Dense(4), keras.layers.Lambda(lambda x: tf.math.lgamma(x * x + 1), name="odd")]
+    )
+    run = tfq.train("dqn", Spaces(), encoder=lambda: encoder, **small("dqn"))
+    with pytest.raises(tfq.RunError, match="layer 'odd'"):
+        tfq.export(run, "base", format="litert")

@@ -1,7 +1,7 @@
 """The errors that tfq expects. Each names its cause, and the command line shows it without a traceback."""
 
 import difflib
-import importlib
+import importlib.util
 import traceback
 from collections.abc import Iterable
 from types import ModuleType
@@ -50,7 +50,17 @@ def portable(error: Exception, who: str) -> TfqError:
     return RunError(f"{who} raised:\n{''.join(traceback.format_exception(error)).rstrip()}")
 
 
+# On a machine that only plays, installing an extra would bring TensorFlow along.
+_FOR_PLAYING = {
+    "onnx": "onnxruntime",
+    "litert": "ai-edge-litert",
+    "serve": "aiohttp grpcio prometheus-client && pip install --no-deps tensorflow-serving-api",
+}
+
+
 def missing_extra(extra: str, purpose: str) -> UsageError:
+    if extra in _FOR_PLAYING and importlib.util.find_spec("tensorflow") is None:
+        return UsageError(f"{purpose} needs more packages. Install them with: pip install {_FOR_PLAYING[extra]}")
     return UsageError(f'{purpose} needs the {extra} extra. Install it with: pip install "tfq[{extra}]"')
 
 

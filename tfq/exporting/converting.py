@@ -53,10 +53,12 @@ def staged_file(
     small = _written(graph._replace(description=told), policy, path, format)
     with verifying():
         share = agreement(small, policy, reward_scale, real)
-    log.info(
-        f"The quantized file takes {path.stat().st_size / 1e3:,.1f} kB, and the float one {before / 1e3:,.1f} kB. "
-        f"Their actions are the same on {share:.1%} of {PROBES:,} observations."
-    )
+    after = path.stat().st_size
+    # Continuous actions always differ a little, so only the returns say whether that matters.
+    same = "" if box else f" Their actions are the same on {share:.1%} of {PROBES:,} observations."
+    log.info(f"The quantized file takes {after / 1e3:,.1f} kB, and the float one {before / 1e3:,.1f} kB.{same}")
+    if after >= before:
+        log.warning("Quantizing has saved nothing. It leaves out each layer of under 1,024 weights.")
     return small, exact
 
 

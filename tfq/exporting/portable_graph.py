@@ -19,9 +19,12 @@ from tfq.nn.encoders import without_spare_rows
 from tfq.nn.lowering import is_plain_layer_norm
 from tfq.nn.network import Arrays, Network
 from tfq.nn.policy import Policy
-from tfq.serving.checks import checks_of, finite
+from tfq.serving.checks import checks_of, finite, throughout
 from tfq.serving.description import VALID, Description, PortableFile
 from tfq.serving.shown import action_outputs
+
+# Beyond this, a layer normalisation's variance may overflow, which gives a finite output that means nothing.
+_LARGEST_NORMALISED = 1e17
 
 
 class PortableGraph(NamedTuple):
@@ -44,10 +47,13 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
     chosen, network = description.spec.actions.categories, policy.network
     weights = network.split(network.weights.numpy())
 
+    normalised: list[Array] = []
+
     def step(*tensors: Array) -> list[Array]:
         inputs = dict(zip(description.inputs, tensors, strict=True))
         inputs |= {name: _index(inputs[name], categories) for name, categories in standing.items()}
         state, head = inputs.get(STATE), {}
+        normalised.clear()
 
         def forward(features: Arrays) -> Arrays:
             head.update(network.run(list(map(tf.constant, weights)), features))
@@ -60,6 +66,7 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
         }
         outputs |= {} if state is None else {STATE: decision.state}
         flags = [*(check.is_sound for check in checks_of(inputs, description)), *map(finite, outputs.values())]
+        flags += [throughout(tf.abs(x) < _LARGEST_NORMALISED) for x in normalised if policy.features.has_raw_numbers]
         action = {"action": tf.gather(chosen.array, action["action"])} if _stands(chosen, file) else action
         outputs = {**action, VALID: tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0, **outputs}
         for name, rows in outputs.items():
@@ -80,7 +87,7 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
         for name, (mean, inverse_deviation, *origin) in policy.normalizer.statistics.items()
     }
     with (
-        _plain_layer_norms(network),
+        _plain_layer_norms(network, normalised),
         layers_marked(network),
         without_spare_rows(),
         policy.body.tracing_with(statistics),
@@ -94,10 +101,11 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
 
 
 @contextmanager
-def _plain_layer_norms(network: Network) -> Iterator[None]:
+def _plain_layer_norms(network: Network, seen: list[Array]) -> Iterator[None]:
     """In the textbook's form, which onnxruntime turns into one operation. Keras's has 13, and rounds more."""
 
     def normalised(layer: Any, x: Array) -> Array:
+        seen.append(x)
         centred = x - tf.reduce_mean(x, -1, keepdims=True)
         variance = tf.reduce_mean(centred**2, -1, keepdims=True)
         return centred / tf.sqrt(variance + layer.epsilon) * layer.gamma + layer.beta

@@ -54,6 +54,11 @@ def _described(content: bytes, graph: PortableGraph) -> bytes:
     """With the names of the description on its tensors and in a signature, and the description in its metadata."""
     model = schema.ModelT.InitFromPackedBuf(content)
     main, signature = model.subgraphs[0], schema.SignatureDefT()
+    for tensor in main.tensors:
+        if b"tfq_layer_" in tensor.name and tensor.shape is not None and 0 in tensor.shape[:1]:
+            raise NotImplementedError(
+                f"The converter has made a constant without rows of it (at {tensor.name.decode()})."
+            )
 
     def named(indices: np.ndarray, names: list[str]) -> list[object]:
         for index, name in zip(indices, names, strict=True):

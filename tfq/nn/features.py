@@ -122,6 +122,13 @@ class Features:
     def has_images(self) -> bool:
         return any(feature.is_image for feature in self.by_input.values())
 
+    @property
+    def has_raw_numbers(self) -> bool:
+        """Which nothing keeps within bounds."""
+        return any(
+            each.leaf.kind == "box" and each.leaf.dtype != "uint8" and not each.is_normalized for each in self._all
+        )
+
     def warn_of_idle(self, settings: Settings) -> None:
         if settings.normalize_pixels and not any(feature.is_pixels for feature in self._all):
             log.warning("normalize_pixels has no effect, because the observation holds no uint8 image.")

@@ -63,7 +63,7 @@ def _of_list(items: ItemList, inputs: Mapping[str, Array], spec: ObservationSpec
         count, length = inputs[items.count][:, None], xp.sum(xp.astype(present, "int64"))[:, None]
         yield Check(count == length, {items.count: 1}, f"must be from 0 to the length of {items.name}")
     yield Check(
-        _throughout(~present | (xp.places(first, 1) < items.limit)),
+        throughout(~present | (xp.places(first, 1) < items.limit)),
         {items.name: 1},
         f"has more items than max_items, which is {items.limit}",
     )
@@ -72,7 +72,7 @@ def _of_list(items: ItemList, inputs: Mapping[str, Array], spec: ObservationSpec
         if all(leaf.shape) and (leaf.dtype == "float32" or leaf.kind != "box"):
             is_sound = finite(x) if leaf.kind == "box" else (x >= leaf.limits[0]) & (x <= leaf.limits[1])
             is_sound = is_sound if leaf.name == MASK else _by_item(is_sound) | ~present
-            yield Check(_throughout(is_sound), {leaf.name: 1}, _NOT_FINITE if leaf.kind == "box" else _OUTSIDE)
+            yield Check(throughout(is_sound), {leaf.name: 1}, _NOT_FINITE if leaf.kind == "box" else _OUTSIDE)
 
 
 def _by_item(flags: Array, axes: int = 2) -> Array:
@@ -84,7 +84,7 @@ def _by_item(flags: Array, axes: int = 2) -> Array:
     return faults < 1
 
 
-def _throughout(flags: Array) -> Array:
+def throughout(flags: Array) -> Array:
     return _by_item(flags, 1)[:, None]
 
 
