@@ -85,3 +85,13 @@ def test_each_leaf_of_an_action_is_an_output():
         assert (
             'action="tool 3"' in requests.get(server.rest.partition("/v1")[0] + "/monitoring/prometheus/metrics").text
         )
+
+
+@embedded_only
+def test_a_callers_padding_stays_out_of_the_decision_log(queue):
+    with serving(queue.export_dir, "--decision-log=log") as server:
+        body = {"instances": [row([110, 190, *[7] * 30], **{"jobs.count": 2})]}
+        requests.post(f"{server.rest}:predict", json=body, headers={"x-request-id": "a"})
+    with open("outcomes.csv", "w") as file:
+        file.write("id,reward\na,1\n")
+    assert read_log("log", None, None, "outcomes.csv").observation["jobs.size"].tolist() == [[110, 190, 0, 0, 0]]

@@ -26,14 +26,15 @@ def with_list_mask(spec: ObservationSpec, rows: Mapping[str, Any], xp: Any = Non
 
 
 def as_stored(spec: ObservationSpec, rows: Mapping[str, np.ndarray]) -> Observation:
-    """With blanks for whatever the padding held, and no shorter than the spec has it."""
+    """With blanks for whatever the padding held, and as long as the spec has it, or as the longest list."""
     result = dict(rows)
     for leaf in spec.leaves:
         if items := spec.along.get(leaf.name):
-            given = rows[leaf.name]
-            blank = leaf.with_length(max(items.length, given.shape[1])).blank() * (leaf.name != MASK)
+            present = items.present(rows, np.arange(rows[leaf.name].shape[1]))
+            length = max(items.length, int(np.flatnonzero(present.any(0)).max(initial=0)) + 1)
+            given, present = rows[leaf.name][:, :length], present[:, :length] | (leaf.name == MASK)
+            blank = leaf.with_length(length).blank() * (leaf.name != MASK)
             result[leaf.name] = np.repeat(blank[None], len(given), 0)
-            present = items.present(rows, np.arange(given.shape[1])) | (leaf.name == MASK)
             result[leaf.name][:, : given.shape[1]][present] = given[present]
     return result
 
