@@ -139,3 +139,10 @@ def test_check_tells_of_lists():
 def test_what_does_not_fit_is_refused_by_name(env, settings, cause):
     with pytest.raises(tfq.UsageError, match=cause):
         tfq.train("ppo", env, **small("ppo", **settings))
+
+
+def test_a_policy_from_a_table_remembers_its_list_when_compared_and_gated():
+    tfq.record(largest_job, Queue, out="log.parquet", episodes=5, choose_from="jobs")
+    run = tfq.train("bc", data="log.parquet", **small("bc"))
+    assert len(tfq.compare([run.path, "random"], env=Queue, episodes=2).groups) == 2
+    assert tfq.export(run, "base", env=Queue, min_return=0, episodes=2).name == "1"

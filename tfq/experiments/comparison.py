@@ -103,7 +103,15 @@ def _recipes(
     group: Place, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
 ) -> dict[Path, EnvRecipe]:
     runs = _exported(path_of(group, "A group that is no rule"))
-    return {run: given_recipe(RunFolder(run).env_settings(), env, kwargs, wrappers) for run in runs}
+    recipes = {}
+    for run in runs:
+        settings = RunFolder(run).env_settings()
+        recipes[run] = given_recipe(settings, env, kwargs, wrappers)
+        if not settings.env:
+            # It reads lists as its log had them, which no setting says.
+            with load_model(run) as policy:
+                recipes[run] = replace(recipes[run], lists=policy._spec.observations.options)
+    return recipes
 
 
 def score(

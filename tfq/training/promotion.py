@@ -13,6 +13,7 @@ from tfq.config.settings import Settings
 from tfq.core.arguments import Place, path_of, require_one_of, whole
 from tfq.core.errors import RunError, UsageError
 from tfq.core.seeding import Stream
+from tfq.core.spec import EnvSpec
 from tfq.envs.recipe import EnvRecipe, EnvSource
 from tfq.evaluation.estimates.estimating import Evidence, is_logged, require_evidence_for
 from tfq.evaluation.judging import FEWEST_PAIRED_EPISODES
@@ -106,9 +107,7 @@ def export(
         gate = partial(
             from_a_log, bar, evidence, None if env is None else EnvRecipe(env, kwargs, lists=settings.list_options)
         )
-    elif is_gated:
-        seeds = episode_seeds(settings.seed, Stream.RELEASE, count)
-        gate = partial(by_playing, bar, _played(settings, env, kwargs), seeds, settings.eval_max_steps)
+    played = _played(settings, env, kwargs) if is_gated and not evidence else None
     state = load_checkpoint(folder, settings, only=NEEDED)
     if state is None:
         raise RunError(
@@ -116,6 +115,11 @@ def export(
         )
     if checkpoint == "best" and state["selection"]["best"] is None:
         raise UsageError(f"{folder.path} has not been evaluated, so it has no best policy. Use --checkpoint last.")
+    if played:
+        # A policy that was learned from a log reads lists as that had them, which no setting says.
+        played = replace(played, lists=EnvSpec.from_json(state["spec"]).observations.options)
+        seeds = episode_seeds(settings.seed, Stream.RELEASE, count)
+        gate = partial(by_playing, bar, played, seeds, settings.eval_max_steps)
     # The environment may change the working folder while it is played.
     base = Path(to).absolute() if gate else Path(to)
     return Path(to) / export_state(settings, state, base, checkpoint, gate, float(explore or 0), format, quantize).name
