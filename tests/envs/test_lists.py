@@ -146,3 +146,9 @@ def test_a_policy_from_a_table_remembers_its_list_when_compared_and_gated():
     run = tfq.train("bc", data="log.parquet", **small("bc"))
     assert len(tfq.compare([run.path, "random"], env=Queue, episodes=2).groups) == 2
     assert tfq.export(run, "base", env=Queue, min_return=0, episodes=2).name == "1"
+
+
+@pytest.mark.parametrize(("name", "value"), [("choose_from", "jobs"), ("max_items", 7)])
+def test_a_table_names_the_setting_that_it_was_recorded_with(name, value):
+    tfq.record(largest_job, Queue, out="log.parquet", episodes=1, **{name: value})
+    assert f"It needs {name}={value}." in str(tfq.check(Queue, data="log.parquet"))

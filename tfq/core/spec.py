@@ -91,7 +91,15 @@ def require_same_spaces(
         if wanted.get(name) != given.get(name):
             raise UsageError(
                 f"{owner} observes {name!r} as {wanted.get(name, 'nothing')}, but {other} gives "
-                f"{given.get(name, 'none')}. Check the environment, its arguments and its wrappers."
+                f"{given.get(name, 'none')}. {_remedy(ours.observations, offered.observations)}"
             )
     if not ours.actions.has_space_of(offered.actions):
         raise UsageError(f"{owner} acts in {ours.actions.summary}, but {other} takes {offered.actions.summary}.")
+
+
+def _remedy(ours: ObservationSpec, offered: ObservationSpec) -> str:
+    if ours.options.choose_from and not offered.chosen:
+        return f"It needs choose_from={ours.options.choose_from}."
+    if ours.options.max_items and offered.options.max_items not in (None, ours.options.max_items):
+        return f"It needs max_items={ours.options.max_items}."
+    return "Check the environment, its arguments and its wrappers."
