@@ -124,3 +124,17 @@ def test_a_team_that_does_not_fit_is_refused_by_its_cause(env, cause):
     assert cause in str(tfq.check(env))
     with pytest.raises(tfq.TfqError, match=cause):
         tfq.train("ppo", env, **small("ppo"))
+
+
+class PaidLate(Relay):
+    def step(self, actions):
+        observations, rewards, *rest = super().step(actions)
+        return observations, rewards | ({} if self.agents else {"cy": 10.0}), *rest
+
+
+def test_a_reward_that_follows_no_decision_is_warned_of(caplog):
+    cause = "'cy' got a reward on a step in which it did not act"
+    assert cause in str(tfq.check(PaidLate))
+    assert "did not act" not in str(tfq.check(Relay))
+    assert tfq.record(follow_cue, PaidLate, out="log.csv", episodes=2).returns == [Relay.DECISIONS + 10] * 2
+    assert caplog.text.count(cause) == 1

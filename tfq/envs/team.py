@@ -4,6 +4,7 @@ A seat is an agent's place among `possible_agents`. The outcome is the team's: t
 once nobody is left. What each agent has of it travels in the observation, under names that no input can have.
 """
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Real
@@ -24,6 +25,8 @@ from tfq.envs.opened import Opened
 from tfq.envs.outcomes import as_flag, as_info, as_reward
 from tfq.envs.player import Outcome, Player, holds_mask
 from tfq.envs.recipe import EnvRecipe
+
+log = logging.getLogger(__name__)
 
 ACTS, ACTED = "seat acts", "seat acted"
 """Whether its agent decides on this observation, and whether it did on the last."""
@@ -50,6 +53,7 @@ class Team(Player):
         spec = self.spec.observations
         self._absent = spec.stack(None, spec.placeholder())
         self._acting: list[int] = []
+        self._warns, self.stray_reward = watches, ""
 
     def _inspect(self, recipe: EnvRecipe) -> EnvSpec:
         self.agents = list(getattr(self.env, "possible_agents", ()))
@@ -115,6 +119,8 @@ class Team(Player):
         acts, has_acted, terminated, truncated = flags
         paid[self._seats_of(result[1], "rewards")] = list(map(as_reward, result[1].values()))
         acts[present], has_acted[acted] = True, True
+        if not self.stray_reward and paid[~has_acted].any():
+            self._note_stray_reward(self.agents[np.flatnonzero(paid * ~has_acted)[0]])
         infos = [as_info(result[4].get(agent)) for agent in self.agents]
         for seat in np.flatnonzero(acts | has_acted).tolist():
             agent, observer = self.agents[seat], self.observers[seat]
@@ -135,6 +141,14 @@ class Team(Player):
         joint |= dict(zip(_OF_SEATS, (acts, has_acted, paid, terminated, truncated), strict=True))
         is_cut = not self._acting and bool(truncated.any())
         return joint, float(paid.sum()), not (self._acting or is_cut), is_cut, _merged(infos)
+
+    def _note_stray_reward(self, agent: Any) -> None:
+        self.stray_reward = (
+            f"{agent!r} got a reward on a step in which it did not act. That counts in the return, but is neither "
+            "learned from nor recorded. Pay it to an agent that has acted."
+        )
+        if self._warns:
+            log.warning(self.stray_reward)
 
     def _seats_of(self, agents: Any, owner: str) -> list[int]:
         try:

@@ -20,7 +20,7 @@ from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNING
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, has_time_limit
 from tfq.envs.rounding import RoundingWatch
-from tfq.envs.turns import one_by_one, player_for
+from tfq.envs.turns import Turns, one_by_one, player_for
 from tfq.envs.vector import common_spec, further_copy
 from tfq.evaluation.check_data import check_data
 from tfq.evaluation.findings import Findings
@@ -75,6 +75,8 @@ def check_env(recipe: EnvRecipe) -> Findings:
         with closing(player_for(replace(recipe, is_strict=True))) as player:
             findings.problems += player.hazards
             speed = _examine(player, findings)
+            if isinstance(player, Turns) and player.team.stray_reward:
+                findings.warnings.append(player.team.stray_reward)
             _examine_copies(recipe, player, speed, findings)
     except (RunError, UnfitEnvironment) as error:
         findings.problems.append(str(error))
