@@ -110,6 +110,11 @@ class Unpaid(Relay):
         return observations, {}, *rest
 
 
+class MaskedByMethod(Relay):
+    def action_masks(self):
+        return dict.fromkeys(self.agents, (1, 1, 0))
+
+
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
@@ -117,6 +122,7 @@ class Unpaid(Relay):
         (simple_spread_v4.env, "turn-based"),
         (lambda: turn_based_aec_to_parallel(simple_spread_v4.env()), "turn-based"),
         (Lingering, "'ann' has ended, and must leave env.agents"),
+        (MaskedByMethod, "is not read. Give each mask as"),
         (Unpaid, "for 'ann', rewards has no entry"),
     ],
 )
@@ -138,3 +144,8 @@ def test_a_reward_that_follows_no_decision_is_warned_of(caplog):
     assert "did not act" not in str(tfq.check(Relay))
     assert tfq.record(follow_cue, PaidLate, out="log.csv", episodes=2).returns == [Relay.DECISIONS + 10] * 2
     assert caplog.text.count(cause) == 1
+
+
+def test_a_gymnasium_wrapper_is_refused():
+    with pytest.raises(tfq.UsageError, match="A team needs one of PettingZoo's kind"):
+        tfq.evaluate("random", Relay, wrappers=["gymnasium.wrappers:RecordEpisodeStatistics"])

@@ -13,7 +13,7 @@ from tfq.core.errors import UsageError, suggestion
 from tfq.core.list_spaces import NO_LISTS, ListOptions
 from tfq.core.naming import is_placeholder, named
 from tfq.envs import atari
-from tfq.envs.calling import explained, require_env
+from tfq.envs.calling import explained, is_team, require_env
 from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
 from tfq.envs.instances import env_source, layers_of
 from tfq.envs.surroundings import own_copy
@@ -76,6 +76,8 @@ class EnvRecipe:
                 reference, arguments = parts_of(entry)
                 with explained(reference):
                     wrap = import_callable(reference)
+                if is_team(env) and isinstance(wrap, type) and issubclass(wrap, gym.Wrapper):
+                    raise UsageError(f"{reference} is a Gymnasium wrapper. A team needs one of PettingZoo's kind.")
                 with explained(reference, wrap, env, **arguments):
                     env = require_env(wrap(env, **own_copy(dict(arguments))), reference)
             unless_wrapped.pop_all()

@@ -20,7 +20,7 @@ from tfq.core.limits import MOST_AGENTS, require_at_most
 from tfq.core.observations import MASK, MaskSource, Observation
 from tfq.core.spec import EnvSpec
 from tfq.envs.episodes import SUCCESS
-from tfq.envs.observer import Observer
+from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.envs.opened import Opened
 from tfq.envs.outcomes import as_flag, as_info, as_reward
 from tfq.envs.player import Outcome, Player, holds_mask
@@ -90,7 +90,14 @@ class Team(Player):
         if holds_mask(self.observation_space):
             return "observation"
         infos = self._opened.reset(0)[1]
-        return "info" if any(as_info(infos.get(agent)).get(MASK) is not None for agent in self.agents) else None
+        if any(as_info(infos.get(agent)).get(MASK) is not None for agent in self.agents):
+            return "info"
+        if hasattr(getattr(self.env, "unwrapped", self.env), MASK_METHOD):
+            raise UnfitEnvironment(
+                f'A team\'s {MASK_METHOD}() is not read. Give each mask as observation["{MASK}"] or '
+                f'infos[agent]["{MASK}"].'
+            )
+        return None
 
     def reset(self, seed: int) -> Outcome:
         observations, infos = self._opened.reset(seed)
