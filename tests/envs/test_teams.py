@@ -1,5 +1,7 @@
 """PettingZoo's parallel environments, with one policy for all agents."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import cli, episodes_of, make_loop, run_loop, small
@@ -53,6 +55,7 @@ def test_one_policy_learns_for_all(algo, kwargs, settings):
     assert sum(int(length) for _, length in episodes_of(run.path)) == pytest.approx(run.steps, abs=2 * Relay.DECISIONS)
     result = tfq.evaluate(run, against=run, report="page.html")
     assert (result.mean_return, result.mean_length, result.difference) == (Relay.DECISIONS, Relay.DECISIONS, 0)
+    assert "A step here is one agent's decision" in Path("page.html").read_text()
 
 
 def test_numbers_in_info_are_summed_over_agents():

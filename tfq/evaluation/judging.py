@@ -101,7 +101,7 @@ def evaluate(  # type: ignore[misc]
         if page:
             from tfq.evaluation.report.page import write_page
 
-            write_page(page, result, table.watched, stochastic)
+            write_page(page, result, table.watched, stochastic, table.is_team)
     return result
 
 
@@ -123,7 +123,7 @@ class _Table:
         self, recipe: EnvRecipe, seeds: list[int], seed: int, cap: int | None, info: list[str], is_watched: bool
     ) -> None:
         self._recipe, self._seeds, self._seed, self._cap = recipe, seeds, seed, cap
-        self._info, self._is_watched = info, is_watched
+        self._info, self._is_watched, self.is_team = info, is_watched, False
         self.tallies, self.watched = list[InfoTally](), list[Watched]()
 
     def play(
@@ -141,6 +141,7 @@ class _Table:
         with closing(player_for(recipe, watches=True)) as player:
             for hazard in () if is_rival else player.hazards:
                 log.warning(hazard)
+            self.is_team = bool(player.spec.agents)
             plays: Plays
             if isinstance(policy, LoadedBaseline):
                 plays = Seated(policy._baseline, player, self._seed)

@@ -115,10 +115,10 @@ def influence_chart(names: Sequence[str], shares: Sequence[float], label: str) -
     return _address(figure)
 
 
-def story_chart(story: Story, inputs: dict[str, np.ndarray], is_discrete: bool) -> str:
+def story_chart(story: Story, inputs: dict[str, np.ndarray], actions: Sequence[str], is_discrete: bool) -> str:
     lines = [(_plain(name), values, GREY) for name, values in inputs.items()]
     taken = np.transpose(story.actions)[:3]
-    lines += [("action" + f"[{index}]" * (len(taken) > 1), values, OURS) for index, values in enumerate(taken)]
+    lines += [(_plain(name), values, OURS) for name, values in zip(actions, taken, strict=False)]
     lines.append(("reward", np.array(story.rewards), "#009e73"))
     lines += [("value", np.array(story.values), THEIRS)] * bool(story.values)
     figure = _figure(0.5 + 0.72 * len(lines))

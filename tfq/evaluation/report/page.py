@@ -8,6 +8,7 @@ import numpy as np
 from jinja2 import Environment, StrictUndefined
 
 from tfq.core.actions import DiscreteActions, MixedActions
+from tfq.core.components import components_of
 from tfq.core.files import write_text, writing
 from tfq.core.version import VERSION
 from tfq.evaluation.report import charts
@@ -26,7 +27,7 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
 
 
-def write_page(path: Path, result: Evaluation, watched: list[Watched], stochastic: bool) -> None:
+def write_page(path: Path, result: Evaluation, watched: list[Watched], stochastic: bool, is_team: bool) -> None:
     ours, actions = watched[0], watched[0]._spec.actions
     is_discrete, influence = isinstance(actions, DiscreteActions), dict[str, Any]()
     try:
@@ -54,6 +55,7 @@ def write_page(path: Path, result: Evaluation, watched: list[Watched], stochasti
         returns_chart=charts.returns_chart(result),
         actions_chart=charts.actions_chart(actions, [each.counts for each in watched]),
         influence=influence,
+        is_team=is_team,
         inputs=len(ours.columns),
         moments=len(ours.situations),
         stories=[
@@ -76,6 +78,9 @@ def _told(title: str, story: Story, watched: Watched, ranked: list[int], is_disc
         return {prefix + watched.columns[index].name: seen[:, index] for index, prefix in whole.items()}
 
     inputs, so_far = columns(_MOST_TABULATED), np.cumsum(story.rewards)
+    actions = watched._spec.actions
+    names = [f"action{each.name}" for each in components_of(actions)]
+    leaves = f": {', '.join(name.removeprefix('action.') for name in names):.200}" * bool(actions.parts)
     rows = [
         [
             f"{step + 1:,}",
@@ -89,7 +94,8 @@ def _told(title: str, story: Story, watched: Watched, ranked: list[int], is_disc
         "title": title,
         "story": story,
         "drawn": min(story.length, LONGEST_STORY),
-        "chart": story.length >= _FEWEST_DRAWN_STEPS and charts.story_chart(story, columns(_MOST_DRAWN), is_discrete),
-        "head": ["Step", *inputs, "Action", "Reward", "Return so far", *["Value"] * bool(story.values)],
+        "chart": story.length >= _FEWEST_DRAWN_STEPS
+        and charts.story_chart(story, columns(_MOST_DRAWN), names, is_discrete),
+        "head": ["Step", *inputs, f"Action{leaves}", "Reward", "Return so far", *["Value"] * bool(story.values)],
         "rows": rows,
     }
