@@ -81,11 +81,13 @@ def test_a_run_of_format_1_with_an_order_under_way_ends_as_it_did_under_its_own_
     [
         ("dqn", "Relay", {"actor_rows": 8}),
         ("ppo", "Workshop", {"recurrent": "gru", "recurrent_size": 4}),
+        ("dqn", "problems:Bits", {"actor_rows": 8, "her": "future", "recurrent": "gru"}),
+        ("sac", "problems:Market", {"actor_rows": 8, "cost_limit": 4, "use_sde": True}),
         ("a2c", "Queue", {"choose_from": "jobs"}),
     ],
 )
-def test_teams_lists_and_nested_actions_resume_exactly_on_actors(address, algo, env, changes):
-    settings = small(algo, steps=200, actors=1, env=f"shapes:{env}", ray=address, **changes)
+def test_every_part_resumes_exactly_on_actors(address, algo, env, changes):
+    settings = small(algo, steps=200, actors=1, env=env if ":" in env else f"shapes:{env}", ray=address, **changes)
     without_export(tfq.start(algo, out="whole", **settings))
     with tfq.start(algo, out="broken", **settings) as training:
         next(report for report in training if report.step > 60)

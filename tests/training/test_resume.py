@@ -385,6 +385,14 @@ def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_
 @pytest.mark.parametrize(
     ("algo", "env", "changes"),
     [
+        (
+            "dqn",
+            "problems:Bits",
+            {"her": "episode", "n_envs": 2, "buffer_size": 50, "per_alpha": 0.5, "recurrent": "gru"},
+        ),
+        ("td3", "problems:Reach", {"her": "future", "noise_type": "pink", "vec_env": "subprocess"}),
+        ("sac", "problems:Market", {"cost_limit": 4, "use_sde": True, "sde_sample_freq": 5, "crossq": True}),
+        ("ppo", "problems:Market", {"cost_limit": 4, "use_sde": True, "recurrent": "gru", "recurrent_critic": True}),
         ("dqn", "Relay", {"n_envs": 2, "frame_stack": 2, "per_alpha": 0.5, "initial_priority": "td_error"}),
         ("sac", "Relay", {"env_kwargs": {"continuous": True}, "noise_type": "ornstein-uhlenbeck"}),
         ("ppo", "Relay", {"recurrent": "lstm", "recurrent_size": 4, "info_keys": ["cost"]}),
@@ -393,8 +401,10 @@ def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_
         ("ppo", "Queue", {"choose_from": "jobs", "recurrent": "gru", "recurrent_size": 4, "xla": True}),
     ],
 )
-def test_teams_lists_and_nested_actions_resume_exactly(algo, env, changes, caplog):
-    settings = small(algo, steps=300, eval_freq=100, eval_episodes=2, env=f"shapes:{env}", **changes)
+def test_every_part_resumes_exactly(algo, env, changes, caplog):
+    settings = small(
+        algo, steps=300, eval_freq=100, eval_episodes=2, env=env if ":" in env else f"shapes:{env}", **changes
+    )
     without_export(tfq.start(algo, out="whole", **settings))
     with tfq.start(algo, out="broken", **settings) as training:
         stop = next(report for report in training if report.step > 120)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from tfq.algorithms.costs import CostValue
 from tfq.algorithms.learner import Clock, Learner, Minibatches
 from tfq.algorithms.rollouts import Rows, by_time, flat, minibatches, unroll
 from tfq.config.families import ActorCriticSettings
@@ -28,15 +29,8 @@ class Targets(NamedTuple):
 class ActorCriticLearner(Learner):
     def __init__(self, settings: ActorCriticSettings, spec: EnvSpec) -> None:
         super().__init__(settings, spec)
-        head = actor_critic_head(
-            self.body,
-            recurrent=settings.recurrent,
-            recurrent_size=settings.recurrent_size,
-            ortho_init=settings.ortho_init,
-            log_std_init=settings.log_std_init,
-            scale_actions=settings.scale_actions,
-        )
-        self.policy = Policy(self.body, head)
+        self.policy = Policy(self.body, actor_critic_head(self.body, settings))
+        self.costs = CostValue(self.body, settings, self.policy.state_size) if settings.budget else None
 
     def prepare(self, drawn: Trajectory, clock: Clock) -> Minibatches:
         real, unrolled = drawn.real, unroll(self.policy, drawn)
@@ -50,6 +44,9 @@ class ActorCriticLearner(Learner):
         targets = Targets(log_prob, value_t, advantage, advantage + value_t)
         spread = variance_where(real, targets.value)
         explained = tf.math.divide_no_nan(spread - variance_where(real, advantage), spread)
+        if self.costs:
+            drawn, advantage = self.costs.charged(drawn, unrolled.state, advantage, clock)
+            targets = targets._replace(advantage=advantage)
         return minibatches(drawn, targets, unrolled)._replace(metrics={"explained_variance": explained})
 
     def value_loss(self, error: Array) -> Array:

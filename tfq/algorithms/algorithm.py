@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from tfq.algorithms.exploration import Explorer, WarmUp
+from tfq.algorithms.exploration import Explorer, StateDependentSampling, WarmUp
 from tfq.config import families, settings
+from tfq.core.actions import box_side
 from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec
 from tfq.data.log_memory import LogMemory, MixedMemory
@@ -38,6 +39,12 @@ class Algorithm(ABC):
     def refuses(self, spec: EnvSpec) -> str | None:
         """What it needs and the environment lacks, if anything."""
         return None
+
+    def _misfit(self, settings: Any, spec: EnvSpec) -> str | None:
+        """Names a setting that does not go with these spaces."""
+        if isinstance(settings, families.SmoothSettings) and settings.use_sde and not box_side(spec.actions):
+            return "use_sde needs a Box among the actions"
+        return "cost_limit cannot be combined with a team" if settings.budget and spec.agents else None
 
     @abstractmethod
     def learner(self, settings: Any, spec: EnvSpec) -> "Learner": ...
@@ -73,7 +80,7 @@ class ReplayAlgorithm(Algorithm):
             raise UsageError(f"{settings.algo} has a memory of its own, into which data cannot be mixed.")
         return MixedMemory(settings, spec, log)
 
-    def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp:
+    def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp | None:
         repeats = settings.warmup_repeat_prob, settings.warmup_repeat_steps
         return WarmUp(spec.actions, settings.n_envs, settings.learning_starts, *repeats)
 
@@ -91,6 +98,11 @@ class RolloutAlgorithm(Algorithm):
         return RolloutMemory(
             settings, getattr(settings, "n_epochs", 1), settings.sequence_length if is_recurrent else 1
         )
+
+    def explorer(self, settings: Any, spec: EnvSpec) -> Explorer:
+        if isinstance(settings, families.ActorCriticSettings) and settings.use_sde:
+            return StateDependentSampling(max(settings.sde_sample_freq, 0) or settings.n_steps)
+        return Explorer()
 
     def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
         return RolloutMemory.needs(settings, sizes)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from tfq.algorithms.smooth_noise import GivenNoise, State, coloured, state_dependent
 from tfq.config.families import ContinuousSettings
 from tfq.core.actions import ActionSpec, DiscreteActions
 from tfq.core.seeding import NumpyNoise
@@ -26,6 +27,19 @@ class Explorer:
 
     def summaries(self, step: int) -> dict[str, float]:
         return {}
+
+
+class StateDependentSampling(Explorer):
+    def __init__(self, period: int) -> None:
+        super().__init__()
+        self._period = period
+
+    def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
+        return _smooth_sample(decide(), self._period, self.state, random)
+
+
+def _smooth_sample(distribution: Any, period: int, state: State, random: Random) -> np.ndarray:
+    return distribution.sample(GivenNoise(random, state_dependent(distribution._loadings, period, state, random)))
 
 
 class EpsilonGreedy(Explorer):
@@ -51,31 +65,42 @@ class EpsilonGreedy(Explorer):
 
 
 class ActionNoise(Explorer):
-    """Adds Gaussian or Ornstein-Uhlenbeck noise to a continuous choice, in units of half the action's range."""
+    """Adds noise to a continuous choice, in units of half the action's range.
+
+    A policy that is sampled draws with the pink noise instead, or by gSDE if there is an `sde_period`.
+    """
 
     # Stable-Baselines3's constants, so that `noise_std` means the same here.
     _THETA, _DT = 0.15, 0.01
 
-    def __init__(self, settings: ContinuousSettings, width: int, sample: bool) -> None:
+    def __init__(self, settings: ContinuousSettings, width: int, sample: bool, sde_period: int = 0) -> None:
         self.state = {"drift": np.zeros((settings.n_envs, width), np.float32)}
-        self._settings, self._sample = settings, sample
+        self._settings, self._sample, self._sde_period = settings, sample, sde_period
+        self._adds_noise = settings.noise_type not in ("none", *["pink"] * sample)
 
     def std(self, step: int) -> float:
         start, end = self._settings.noise_std, self._settings.noise_std_final
         return start if end is None else start + (end - start) * min(1.0, step / self._settings.steps)
 
     def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
-        choice = decide().sample(NumpyNoise(random)) if self._sample else decide().greedy()
-        if self._settings.noise_type == "none":
+        kind, shape, distribution = self._settings.noise_type, self.state["drift"].shape, decide()
+        pink = coloured(shape, self._settings.noise_beta, self.state, random) if kind == "pink" else None
+        if self._sde_period:
+            choice = _smooth_sample(distribution, self._sde_period, self.state, random)
+        elif self._sample:
+            choice = distribution.sample(NumpyNoise(random) if pink is None else GivenNoise(random, pink))
+        else:
+            choice = distribution.greedy()
+        if not self._adds_noise:
             return choice
-        noise = self.std(step) * random.standard_normal(choice.shape, np.float32)
-        if self._settings.noise_type == "ornstein-uhlenbeck":
+        noise = self.std(step) * (random.standard_normal(choice.shape, np.float32) if pink is None else pink)
+        if kind == "ornstein-uhlenbeck":
             drift = self.state["drift"] * ~first[:, None]
             noise = self.state["drift"] = (1 - self._THETA * self._DT) * drift + math.sqrt(self._DT) * noise
         return np.minimum(np.maximum(choice + noise, -1.0), 1.0)
 
     def summaries(self, step: int) -> dict[str, float]:
-        return {} if self._settings.noise_type == "none" else {"rollout/noise_std": self.std(step)}
+        return {"rollout/noise_std": self.std(step)} if self._adds_noise else {}
 
 
 class WarmUp:

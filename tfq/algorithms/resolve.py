@@ -38,6 +38,8 @@ def resolve(
     written, is_zoo_entry = read_file(Path(file), text_in(top, "env"), _every_key()) if file else ({}, False)
     entry = zoo_entries.Entry(Path(file), written, top, built_in()) if file and is_zoo_entry else None
     given = translated(written) | translated(top)
+    if entry:
+        given.pop("model_class", None)
     algo, env = entry.algo if entry else text_in(given, "algo") or "", text_in(given, "env")
     algo = algo if is_users_code(algo) else algo.lower()
     needed = "algo" if not algo else "data" if issubclass(find(algo).Settings, LogSettings) else "env"

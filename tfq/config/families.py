@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from tfq.config.limits import LONGEST_HORIZON, MOST, Product
-from tfq.config.settings import Activation, Settings, because
+from tfq.config.settings import Activation, Budget, Settings, because
 from tfq.config.values import (
     Amount,
     Architecture,
@@ -15,6 +15,7 @@ from tfq.config.values import (
     Env,
     Fraction,
     Integer,
+    Key,
     Number,
     Positive,
     Rate,
@@ -23,7 +24,8 @@ from tfq.config.values import (
     Word,
 )
 
-NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck"], Word]
+NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck", "pink"], Word]
+Core = Annotated[Literal["none", "lstm", "gru"], Word]
 
 
 class ReplaySettings(Settings):
@@ -128,7 +130,44 @@ class ReplaySettings(Settings):
         yield Product(f"{updates} batch_size n_steps", "the number of steps read at once", 10**9, "gradient_steps")
 
 
-class ContinuousSettings(ReplaySettings):
+class RecallSettings(ReplaySettings):
+    """For replay that can relabel goals, and draw sequences."""
+
+    her: Annotated[Literal["none", "future", "final", "episode"], Word] = "none"
+    n_sampled_goal: Size = 4
+    recurrent: Core = "none"
+    recurrent_size: Size = 64
+    sequence_length: Size = 16
+    burn_in: Count = 8
+
+    @property
+    def scores_new_steps(self) -> bool:
+        return super().scores_new_steps and self.recurrent == "none"
+
+    @property
+    def sequences(self) -> int:
+        """In a batch."""
+        return max(1, self.batch_size // self.sequence_length)
+
+    @model_validator(mode="after")
+    def _played_steps_only(self) -> Self:
+        if self.data and self.recurrent != "none":
+            raise ValueError("recurrent cannot be combined with data, since a log holds no recurrent states")
+        if self.data and self.her != "none":
+            raise ValueError("her cannot be combined with data, since logged steps are not relabelled")
+        return self
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.her == "none":
+            yield from because("her is none", "n_sampled_goal")
+        if self.recurrent == "none":
+            yield from because("recurrent is none", "recurrent_size sequence_length burn_in")
+        else:
+            yield from because("a new sequence gets the highest priority", "initial_priority")
+
+
+class ContinuousSettings(RecallSettings):
     """For an actor with twin critics."""
 
     towers: ClassVar[tuple[str, ...]] = ("pi", "qf")
@@ -140,11 +179,14 @@ class ContinuousSettings(ReplaySettings):
     noise_type: NoiseType = "none"
     noise_std: Amount = 0.1
     noise_std_final: Amount | None = None
+    noise_beta: Annotated[Amount, Field(le=4)] = 1.0
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
         if self.noise_type == "none":
             yield from because("noise_type is none", "noise_std noise_std_final")
+        if self.noise_type != "pink":
+            yield from because("noise_type is not pink", "noise_beta")
 
     def for_actor(self, place: float) -> dict[str, Any]:
         factor, final = 2 ** (1 - 2 * place) if self.actors > 1 else 1, self.noise_std_final
@@ -173,7 +215,59 @@ class RolloutSettings(Settings):
         yield Product("n_steps n_envs actors", "the size of a rollout", 50_000_000)
 
 
-class ActorCriticSettings(RolloutSettings):
+class SmoothSettings(Settings):
+    """For generalised state-dependent exploration."""
+
+    use_sde: bool = False
+    sde_sample_freq: Integer = -1
+
+    @field_validator("sde_sample_freq")
+    @classmethod
+    def _some_steps(cls, steps: int) -> int:
+        if steps < 1 and steps != -1:
+            raise ValueError("must be at least 1, or -1 for once in each rollout or train_freq")
+        return steps
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if not self.use_sde:
+            yield from because("use_sde is off", "sde_sample_freq")
+
+
+class BudgetSettings(Settings):
+    """For a limit on the mean of an episode's costs."""
+
+    cost_limit: Number | None = None
+    cost_key: Key = "cost"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _more_episodes(cls, given: Any) -> Any:
+        """The best policy lies at the limit, where a few episodes cannot tell on which side."""
+        return {"eval_episodes": 100} | given if given.get("cost_limit") is not None else given
+
+    @model_validator(mode="after")
+    def _played_costs_only(self) -> Self:
+        if self.data and self.cost_limit is not None:
+            raise ValueError("cost_limit cannot be combined with data, since a log holds no costs")
+        return self
+
+    @property
+    def budget(self) -> Budget | None:
+        return None if self.cost_limit is None else Budget(self.cost_key, self.cost_limit)
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.cost_limit is None:
+            yield from because("cost_limit is not set", "cost_key")
+
+    def cautions(self) -> Iterator[str]:
+        yield from super().cautions()
+        if self.cost_limit is not None and not self.eval_freq:
+            yield "With eval_freq=0 the last policy is exported, whether or not it keeps cost_limit."
+
+
+class ActorCriticSettings(RolloutSettings, SmoothSettings):
     towers: ClassVar[tuple[str, ...]] = ("pi", "vf")
 
     activation: Activation = "tanh"
@@ -183,16 +277,19 @@ class ActorCriticSettings(RolloutSettings):
     vf_coef: Amount = 0.5
     normalize_advantage: bool = True
     scale_actions: bool = True
-    log_std_init: Number = Field(default_factory=lambda given: -1.5 if given["init"] else -0.5)
+    log_std_init: Number = Field(
+        default_factory=lambda given: -1.5 * given["use_sde"] - (1.5 if given["init"] else 0.5)
+    )
     ortho_init: bool = True
-    recurrent: Annotated[Literal["none", "lstm", "gru"], Word] = "none"
+    recurrent: Core = "none"
     recurrent_size: Size = 64
+    recurrent_critic: bool = False
     sequence_length: Size = 16
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
         if self.recurrent == "none":
-            yield from because("recurrent is none", "recurrent_size sequence_length")
+            yield from because("recurrent is none", "recurrent_size recurrent_critic sequence_length")
 
 
 class LogSettings(Settings):

@@ -26,6 +26,7 @@ MOST = {
     "n_quantiles": 2_048,
     "recurrent_size": 8_192,
     "sequence_length": 1_000_000,
+    "burn_in": 10_000,
 }
 MOST_ENTRIES = {"wrappers": 100, "info_keys": 1_000}
 LONGEST_HORIZON = 10_000

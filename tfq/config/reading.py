@@ -82,4 +82,6 @@ def translated(written: Layer) -> Layer:
             if key in layer and layer[key].value != meaning:
                 raise UsageError(located(place, f"{name} and {written_as[key]} both set {key}. Keep one."))
             layer[key], written_as[key] = Given(meaning, place), name
+    if "replay_buffer_class" in layer and zoo.names_hindsight(layer["replay_buffer_class"].value):
+        layer.setdefault("her", Given("future", layer.pop("replay_buffer_class").place))
     return layer

@@ -1,7 +1,7 @@
 """The settings of every run, with their types and defaults. `docs/settings.md` says what each means."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, Self, get_type_hints
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -27,9 +27,19 @@ from tfq.config.values import (
     Wrappers,
 )
 from tfq.core.list_spaces import ListOptions
+from tfq.core.naming import is_users_code
 from tfq.envs.episodes import key_and_summary
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
+
+
+class Budget(NamedTuple):
+    key: str  # in `info`
+    limit: float
+
+    @property
+    def lack(self) -> str:
+        return f"cost_limit needs a finite number in info[{self.key!r}] from every step. Give 0 where there is none."
 
 
 class Settings(BaseModel):
@@ -79,6 +89,7 @@ class Settings(BaseModel):
     activation: Activation = "relu"
     layer_norm: bool = False
     encoder: Encoder = "auto"
+    encoder_training: bool = False
     image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], Word] = "auto"
     normalize: bool = True
     normalize_reward: bool = Field(default_factory=lambda given: given["normalize"])
@@ -128,6 +139,10 @@ class Settings(BaseModel):
         return self.n_envs * (self.actors or 1)
 
     @property
+    def budget(self) -> Budget | None:
+        return None
+
+    @property
     def list_options(self) -> ListOptions:
         return ListOptions(self.max_items, self.choose_from)
 
@@ -150,6 +165,8 @@ class Settings(BaseModel):
             yield from because("eval_freq is 0", "eval_episodes eval_max_steps eval_env eval_env_kwargs")
         if not self.init:
             yield from because("init is not set", "clone_steps catch_up_steps")
+        if not is_users_code(self.encoder):
+            yield from because("the encoder is not your own", "encoder_training")
         if self.encoder == "mlp":
             yield from because("encoder is mlp", "image_layout")
 

@@ -58,10 +58,23 @@ def translate(key: str, value: Any) -> Iterator[tuple[str, Any]]:
         yield from _env_wrapper(value if isinstance(value, list) else [value])
     elif key == "train_freq" and isinstance(value, list) and value[1:] == ["step"]:
         yield key, value[0]
+    elif key == "goal_selection_strategy":
+        yield "her", value
+    elif key == "replay_buffer_kwargs" and value is not None:
+        for name, each in _mapping(value).items():
+            yield from translate(name, each)
+    elif key == "enable_critic_lstm":
+        yield "recurrent_critic", value
+    elif key == "shared_lstm":
+        yield from [("recurrent_critic", False)] * bool(value)
     elif key == "target_entropy" and value == "auto":
         yield key, None
     else:
         yield key, value
+
+
+def names_hindsight(buffer_class: Any) -> bool:
+    return str(buffer_class).rpartition(".")[2] == "HerReplayBuffer"
 
 
 def _policy_kwargs(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -82,8 +95,8 @@ def _policy_kwargs(arguments: dict[str, Any]) -> Iterator[tuple[str, Any]]:
             yield "net_arch", value[0]
         elif name in _POLICY_KWARGS:
             yield _POLICY_KWARGS[name], value
-        elif name in GAPS:
-            yield name, value
+        elif name in GAPS or name in ("enable_critic_lstm", "shared_lstm"):
+            yield from translate(name, value)
         else:
             raise ValueError(f"holds {name}, which tfq does not support")
 

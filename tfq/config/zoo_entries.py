@@ -19,8 +19,8 @@ class _Algorithm(NamedTuple):
     algo: str
     switches: dict[str, Any]  # what makes it out of `algo`
     defaults: dict[str, Any]
-    mlp: list[int]  # net_arch, but for a CNN policy
-    cnn: list[int]
+    mlp: Any  # net_arch, but for a CNN policy
+    cnn: Any
 
 
 _COMMON = {"n_envs": 1, "normalize": False, "gamma": 0.99}
@@ -61,6 +61,8 @@ _CONTINUOUS = _REPLAY | {
     "noise_type": "none",
 }
 _SAC = _CONTINUOUS | {"learning_rate": 3e-4, "ent_coef": "auto", "top_quantiles_to_drop_per_net": 2}
+_CROSSQ = {key: value for key, value in _SAC.items() if key not in ("tau", "target_update_interval")}
+_WIDE_CRITICS = {"pi": [256, 256], "qf": [1024, 1024]}
 _TD3 = _CONTINUOUS | {"learning_rate": 1e-3, "policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5}
 _DDPG_SWITCHES = {"n_critics": 1, "policy_delay": 1, "target_noise_clip": 0}
 _ON_POLICY = _COMMON | {
@@ -88,23 +90,26 @@ _ALGORITHMS = {
     "qrdqn": _Algorithm("dqn", {"distributional": "quantile"}, _QRDQN, [64, 64], []),
     "a2c": _Algorithm("a2c", {}, _A2C, [64, 64], []),
     "ppo": _Algorithm("ppo", {}, _PPO, [64, 64], []),
-    "ppo_lstm": _Algorithm("ppo", {"recurrent": "lstm"}, _PPO | {"n_steps": 128, "batch_size": 128}, [64, 64], []),
+    "ppo_lstm": _Algorithm(
+        "ppo", {"recurrent": "lstm"}, _PPO | {"n_steps": 128, "batch_size": 128, "recurrent_critic": True}, [64, 64], []
+    ),
     "sac": _Algorithm("sac", {}, _SAC, [256, 256], [256, 256]),
     "tqc": _Algorithm("sac", {"n_quantiles": 25}, _SAC, [256, 256], [256, 256]),
+    "crossq": _Algorithm("sac", {"crossq": True}, _CROSSQ | {"learning_rate": 1e-3}, _WIDE_CRITICS, _WIDE_CRITICS),
     "td3": _Algorithm("td3", {}, _TD3, [400, 300], [256, 256]),
     "ddpg": _Algorithm("td3", _DDPG_SWITCHES, _TD3, [400, 300], [256, 256]),
 }
-# `zoo_gaps` speaks for an entry that has one of these.
-_ABOUT_THE_CRITICS_LSTM = {"shared_lstm", "enable_critic_lstm"}
-_LACKING = {"ars": "ARS", "crossq": "CrossQ", "her": "hindsight replay (HER)", "trpo": "TRPO"}
+_LACKING = {"ars": "ARS", "trpo": "TRPO"}
 
 
 class Entry:
     def __init__(self, path: Path, written: Layer, overrides: Layer, built_in: Collection[str]) -> None:
         """Both layers have their keys as they were written."""
-        name = _named((text_in(written | overrides, "algo") or "").lower(), path, built_in)
-        own = translated(written)
-        self._path, self._keys = path, own.keys() | translated(overrides).keys()
+        algo, base = ((text_in(written | overrides, key) or "").lower() for key in ("algo", "model_class"))
+        if base and algo not in ("", "her", base, _ALGORITHMS[base].algo if base in _ALGORITHMS else ""):
+            raise UsageError(f"The model_class in {path} is {base}, not {algo}. Leave out --algo.")
+        name, own = _named(base or algo, path, built_in), translated(written)
+        self._path, self._relabels = path, bool(base)
         self._policy: str = (written | overrides)["policy"].value
         self._name = _variant(name, self._policy, own)
         self._algorithm = _ALGORITHMS[self._name]
@@ -113,7 +118,12 @@ class Entry:
     @property
     def defaults(self) -> dict[str, Any]:
         _, switches, defaults, mlp, cnn = self._algorithm
-        return defaults | switches | {"net_arch": cnn if self._policy.startswith("Cnn") else mlp}
+        return (
+            defaults
+            | switches
+            | ({"her": "future"} if self._relabels else {})
+            | {"net_arch": cnn if self._policy.startswith("Cnn") else mlp}
+        )
 
     def dependent_defaults(self, settings: Any) -> dict[str, Any]:
         if self._name == "qrdqn" and settings.distributional == "quantile":
@@ -134,8 +144,10 @@ class Entry:
         if settings.normalize_reward:
             measure = "their returns" if isinstance(settings, ActorCriticSettings) else "single rewards, not of returns"
             yield f"rewards are never scaled up or clipped: they are divided by the size of {measure}, if above 1"
-        if getattr(settings, "recurrent", "none") != "none" and not self._keys & _ABOUT_THE_CRITICS_LSTM:
-            yield "the value has no LSTM of its own, and shares the policy's"
+        if isinstance(settings, ActorCriticSettings) and settings.recurrent != "none" and not settings.recurrent_critic:
+            yield "the value shares the policy's LSTM, and its gradient reaches that"
+        if self.algo == "sac" and getattr(settings, "use_sde", False):
+            yield "gSDE's mean is not clipped"
         if settings.encoder == "nature":
             yield "the convolutions start from Keras's initial weights"
         if self._policy.startswith("MultiInput") and settings.encoder == "auto":
@@ -181,5 +193,7 @@ def unknown_algo(name: str, built_in: Collection[str]) -> UsageError:
         algo, switches, *_ = _ALGORITHMS[name]
         flags = " ".join(f"--set {key}={value}" for key, value in switches.items())
         return UsageError(f"Choose from {', '.join(built_in)}. In tfq, {name} is --algo {algo} {flags}")
+    if name == "her":
+        return UsageError("In tfq, hindsight replay is --algo dqn, sac or td3 with --set her=future")
     lacking = f"tfq does not have {_LACKING[name]}" if name in _LACKING else f"Unknown algo {name!r}"
     return UsageError(f"{lacking}. Choose from {', '.join(built_in)}, or give your own as module:Class.")

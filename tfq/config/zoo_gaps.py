@@ -19,20 +19,22 @@ def _each(keys: str, gap: Gap) -> dict[str, Gap]:
     return dict.fromkeys(keys.split(), gap)
 
 
-_SDE = "state-dependent exploration (gSDE)"
-_HER = "hindsight replay (HER)"
 GAPS = {
-    "use_sde": Gap(
-        f"tfq has no {_SDE}. `--set use_sde=false` trains without it, but values that were tuned for it, such as "
-        "log_std_init, may then explore too little",
-        (False,),
-    ),
-    **_each("sde_sample_freq use_sde_at_warmup use_expln full_std clip_mean", Gap(f"tfq has no {_SDE}", (), False)),
+    "use_expln": Gap("gSDE's deviations are always the exponential of a weight", (False,), False),
+    "full_std": Gap("gSDE always has a deviation for each feature and action", (True,), False),
+    "clip_mean": Gap("gSDE's mean is not clipped", (0,), False),
     "squash_output": Gap("A2C and PPO clip their actions, and do not squash them", (False,)),
     "use_rms_prop": Gap("A2C always uses RMSprop", (True,)),
     "optimize_memory_usage": Gap("tfq stores each observation once", (True, False)),
-    **_each("replay_buffer_class replay_buffer_kwargs", Gap(f"tfq has one replay buffer, and no {_HER}", (None,))),
-    **_each("model_class n_sampled_goal goal_selection_strategy online_sampling", Gap(f"tfq has no {_HER}")),
+    **_each(
+        "replay_buffer_class replay_buffer_kwargs",
+        Gap("tfq has one replay buffer, and her relabels its goals", (None,)),
+    ),
+    "model_class": Gap("it belongs in an entry of the Zoo's her.yml. Elsewhere, set algo and her"),
+    "online_sampling": Gap("goals are always relabelled when a batch is drawn", (True,), False),
+    "max_episode_length": Gap("hindsight takes episodes of any length", (None,), False),
+    "copy_info_dict": Gap("compute_reward gets no info", (False,)),
+    "handle_timeout_termination": Gap("a truncated episode is always bootstrapped", (True,)),
     **_each("rollout_buffer_class rollout_buffer_kwargs", Gap("tfq has one rollout buffer", (None,))),
     **_each("cg_damping cg_max_steps n_critic_updates sub_sampling_factor", Gap("tfq has no TRPO")),
     **_each("line_search_max_iter line_search_shrinking_factor", Gap("tfq has no TRPO")),
@@ -46,8 +48,6 @@ GAPS = {
     "normalize_images": Gap("uint8 images are always scaled to 0..1", (True,)),
     "n_lstm_layers": Gap("the recurrent core has one layer", (1,)),
     "lstm_kwargs": Gap("the recurrent core takes only recurrent_size", (None,)),
-    "shared_lstm": Gap("the policy and the value always share one LSTM", (True,), False),
-    "enable_critic_lstm": Gap("the policy and the value always share one LSTM", (), False),
     "action_noise": Gap("noise is set with noise_type and noise_std", (None,)),
     "vec_env_wrapper": Gap("tfq wraps single environments. See frame_stack, normalize and wrappers", (None,)),
     "callback": Gap("tfq runs no callbacks. In Python, loop over `tfq.start`", (None,)),

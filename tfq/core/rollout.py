@@ -9,6 +9,11 @@ CHOICE = "choice"
 """Among the extras: the action as a network has it, which is an index from 0, or a number between -1 and 1."""
 TD_ERROR = "td_error"
 """Among the extras: the errors that a remote actor has computed."""
+COST = "step cost"
+"""Among the extras, under a budget. A learner gets it beside the observation's arrays, whose names have no space."""
+WINDOW_STATE, WINDOW_FIRST, WINDOW_PICKS = "window state", "window first", "window picks"
+"""In the same way, where an observation is a window of `[T * B]` rows: the recurrent state before it, the `[T, B]`
+flags of episodes' starts, and the rows that the batch is about."""
 
 
 @dataclass

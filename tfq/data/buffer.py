@@ -1,14 +1,14 @@
 """A ring of time-major rows. Successors, n-step returns and frame stacks are built when sampling."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tfq.core.errors import UsageError
-from tfq.core.rollout import Rollout
+from tfq.core.rollout import COST, Rollout
 from tfq.core.seeding import Stream, generator
 from tfq.data.samplers import PrioritizedSampler, UniformSampler
 
@@ -25,6 +25,17 @@ class Batch(NamedTuple):
     next_observation: dict[str, Any]
     weight: Any
     slot: Any
+
+
+Outcomes = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""The rewards and terminations of the steps in some slots."""
+
+
+class Returns(NamedTuple):
+    reward: np.ndarray
+    discount: np.ndarray
+    successors: np.ndarray
+    cost: dict[str, np.ndarray]  # empty without a budget
 
 
 class ReplayBuffer:
@@ -63,6 +74,7 @@ class ReplayBuffer:
         self._allocated = self._size
         self._observation: dict[str, np.ndarray] = {}
         self._columns: dict[str, np.ndarray] = {}
+        self._extras: list[str] = []  # the names of those that are kept
         self._random = generator(seed, Stream.MEMORY)
         self._sampler = PrioritizedSampler(self._size, alpha, epsilon) if alpha else UniformSampler(self._size)
 
@@ -73,6 +85,20 @@ class ReplayBuffer:
     @property
     def _used(self) -> int:
         return min(self._written + self._n_envs, self._size)
+
+    @property
+    def _span(self) -> tuple[int, int]:
+        """The oldest row whose step may be drawn, and the one at the cursor. Rows count from the run's start."""
+        cursor = self._written // self._n_envs
+        return max(0, cursor - self._capacity_rows), cursor
+
+    def _rows_of(self, slots: np.ndarray) -> np.ndarray:
+        cursor = self._written // self._n_envs
+        return cursor - (cursor - slots // self._n_envs) % (self._size // self._n_envs)
+
+    def _slots_at(self, rows: np.ndarray, beside: np.ndarray | int) -> np.ndarray:
+        """In the environments of the slots `beside`."""
+        return (rows * self._n_envs + beside % self._n_envs) % self._size
 
     def add(self, rollout: Rollout) -> np.ndarray:
         """Stores a rollout, and returns the slots of its real steps. One made by hand must follow the previous one."""
@@ -87,6 +113,7 @@ class ReplayBuffer:
             "reward": rollout.reward,
             "terminated": rollout.terminated,
             "real": rollout.real,
+            **{name: rollout.extras[name] for name in self._extras},
         }
         if not self._columns:
             self._observation, self._columns = self._allocate(observation), self._allocate(columns)
@@ -145,7 +172,10 @@ class ReplayBuffer:
 
     def sample(self, count: int, beta: float = 1.0) -> Batch:
         """Draws with replacement. Importance weights are scaled so that the buffer's largest is 1."""
-        return self._gather(*self._sampler.draw(self._random, count, self._used, beta))
+        return self._gather(*self._draw(count, beta))
+
+    def _draw(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        return self._sampler.draw(self._random, count, self._used, beta)
 
     def update_priorities(self, slots: ArrayLike, errors: ArrayLike) -> None:
         """Takes the TD errors of sampled steps. Call it before the next `add`, which may reuse their slots."""
@@ -157,17 +187,27 @@ class ReplayBuffer:
         if len(slots):
             self._sampler.update(slots, errors)
 
-    def _gather(self, slots: np.ndarray, weight: np.ndarray) -> Batch:
-        rewards, terminated, real = self._columns["reward"], self._columns["terminated"], self._columns["real"]
-        reward, discount = rewards.take(slots), self._gamma * ~terminated.take(slots)
+    def _gather(self, slots: np.ndarray, weight: np.ndarray, outcomes: Outcomes | None = None) -> Batch:
+        reward, discount, successors, cost = self._returns(slots, outcomes or self._outcomes)
+        action = self._columns["action"].take(slots, 0)
+        return Batch(self._observe(slots) | cost, action, reward, discount, self._observe(successors), weight, slots)
+
+    def _outcomes(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self._columns["reward"].take(slots), self._columns["terminated"].take(slots)
+
+    def _returns(self, slots: np.ndarray, outcomes: Outcomes) -> Returns:
+        (reward, terminated), real, costs = outcomes(slots), self._columns["real"], self._columns.get(COST)
+        discount, cost = self._gamma * ~terminated, {} if costs is None else {COST: costs.take(slots)}
         successors = (slots + self._n_envs) % self._size
         for _ in range(self._n_steps - 1):
             goes_on = real.take(successors) & (discount > 0)
-            reward += discount * np.where(goes_on, rewards.take(successors), 0)
-            discount = np.where(goes_on, discount * self._gamma * ~terminated.take(successors), discount)
+            later, terminated = outcomes(np.where(goes_on, successors, slots))
+            reward += discount * np.where(goes_on, later, 0)
+            if costs is not None:
+                cost[COST] += discount * np.where(goes_on, costs.take(successors), 0)
+            discount = np.where(goes_on, discount * self._gamma * ~terminated, discount)
             successors = (successors + self._n_envs * goes_on) % self._size
-        action = self._columns["action"].take(slots, 0)
-        return Batch(self._observe(slots), action, reward, discount, self._observe(successors), weight, slots)
+        return Returns(reward, discount, successors, cost)
 
     def _observe(self, slots: np.ndarray) -> dict[str, np.ndarray]:
         return {

@@ -75,6 +75,8 @@ class ObservationNormalizer:
     ) -> None:
         self.moments = {name: RunningMoments(shape, name in whole) for name, shape in shapes.items()}
         self._pixels, self._lists = pixels, lists or {}
+        # For an input, another whose values it may be given in learning, as a desired goal is an achieved one.
+        self.stand_ins: dict[str, str] = {}
         self._publish()
 
     @property
@@ -82,8 +84,8 @@ class ObservationNormalizer:
         return any(moments.count == 0 for moments in self.moments.values())
 
     def observe(self, rollout: Rollout) -> None:
-        for name, moments in self.moments.items():
-            rows = rollout.observation[name][:-1]
+        for name, source in (*zip(self.moments, self.moments, strict=True), *self.stand_ins.items()):
+            moments, rows = self.moments[name], rollout.observation[source][:-1]
             if name in self._lists:
                 present = self._lists[name].present(rollout.observation, np.arange(rows.shape[2]))
                 moments.add(rows[present[:-1] & rollout.real[..., None]])

@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from tfq.config.families import ReplaySettings
+from tfq.config.families import RecallSettings, ReplaySettings
 from tfq.core.errors import RunError, UsageError
-from tfq.core.rollout import CHOICE, TD_ERROR, Rollout
+from tfq.core.observations import STATE
+from tfq.core.rollout import CHOICE, COST, TD_ERROR, Rollout
 from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch, ReplayBuffer
+from tfq.data.hindsight import Hindsight
 from tfq.data.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
 from tfq.data.normalizer import RewardScale
+from tfq.data.sequences import draw_sequences, sequence_errors
 
 
 class ReplayMemory:
@@ -34,6 +37,9 @@ class ReplayMemory:
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         self._period = settings.steps_per_block
         self._step, self._replayed = 0, settings.batch_size
+        self._recurrent = settings if isinstance(settings, RecallSettings) and settings.recurrent != "none" else None
+        self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings.budget)
+        self.hindsight: Hindsight | None = None
 
     def segment(self, step: int) -> Segment:
         settings = self._settings
@@ -58,12 +64,20 @@ class ReplayMemory:
     def draw(self) -> Batch:
         """Its arrays are `[updates, batch_size, ...]`."""
         updates, size = self._settings.updates_per_block, self._replayed
-        batch = self.buffer.sample(updates * size, self._beta)
-        self._drawn = batch.slot
+        count = self._recurrent.sequences if self._recurrent else size
+        self._drawn, weight = self.buffer._draw(updates * count, self._beta)
+        if self._recurrent:
+            batch = draw_sequences(
+                self._recurrent, self.buffer, self.hindsight, self._drawn.reshape(updates, -1), weight
+            )
+            return batch._replace(reward=batch.reward / self.reward_scale.value)
+        batch = (self.hindsight.gather if self.hindsight else self.buffer._gather)(self._drawn, weight)
         return for_learner(batch, (updates, size), self.reward_scale.value)
 
     def feed_back(self, errors: np.ndarray) -> None:
         if self._settings.per_alpha:
+            if self._recurrent and errors.size:
+                errors = sequence_errors(errors, self._recurrent.sequences)
             if errors.size != self._drawn.size:
                 raise UsageError("With per_alpha above 0, an update must return one error for each sample.")
             self._set_priorities(self._drawn, errors)
@@ -101,9 +115,12 @@ class ReplayMemory:
     @staticmethod
     def needs(settings: ReplaySettings, sizes: RowSizes) -> Iterator[Need]:
         updates, size = settings.updates_per_block, settings.batch_size
-        yield sizes.batch(size, size)
+        if isinstance(settings, RecallSettings) and settings.recurrent != "none":
+            size = settings.sequences * (settings.burn_in + settings.sequence_length + settings.n_steps)
+            sizes = sizes._replace(rest=sizes.rest + 8 * settings.recurrent_size)
+        yield sizes.batch(settings.batch_size, size)
         yield Need(
-            f"A block of {updates:,} updates (gradient_steps) of batch_size={size}",
+            f"A block of {updates:,} updates (gradient_steps) of batch_size={settings.batch_size}",
             updates * size * (2 * sizes.observation + sizes.rest) * COPIES_OF_A_BLOCK,
             lambda room: "Lower train_freq and gradient_steps together.",
         )

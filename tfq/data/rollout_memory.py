@@ -8,7 +8,7 @@ import numpy as np
 
 from tfq.config.families import RolloutSettings
 from tfq.core.observations import STATE
-from tfq.core.rollout import CHOICE, Rollout
+from tfq.core.rollout import CHOICE, COST, Rollout
 from tfq.core.seeding import Stream, generator
 from tfq.data.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
 from tfq.data.normalizer import RewardScale
@@ -64,8 +64,9 @@ class RolloutMemory:
         unused[1:] = real & rollout.terminated
         unused[:-1] &= ~real
         unused[-1] = False
+        cost = {COST: np.pad(rollout.extras[COST], [(0, 1), (0, 0)])} if self._settings.budget else {}
         return Trajectory(
-            observation={name: _zeroed(rows, unused) for name, rows in rollout.observation.items()},
+            observation={name: _zeroed(rows, unused) for name, rows in rollout.observation.items()} | cost,
             choice=_zeroed(rollout.extras[CHOICE], ~real),
             reward=rollout.reward / self.reward_scale.value,
             discount=np.float32(self._settings.gamma) * ~rollout.terminated,

@@ -14,6 +14,7 @@ from tfq.core.seeding import Stream, episode_seed, generator
 from tfq.envs.player import OpenEpisode
 
 SUCCESS = "is_success"
+SUCCESS_KEYS = (SUCCESS, "success")
 # Bounds memory in an environment that never ends. A longer episode is cut short on resuming.
 LONGEST_REPLAY = 50_000
 SUMMARIES: dict[str, Callable[[list[float]], Any]] = {"last": itemgetter(-1), "sum": sum, "mean": fmean, "max": max}
@@ -32,10 +33,15 @@ def info_number(info: Mapping[str, Any], key: str) -> float:
         return math.nan
 
 
+def success_in(info: Mapping[str, Any]) -> float:
+    """NaN if it does not say."""
+    return next((info_number(info, key) for key in SUCCESS_KEYS if key in info), math.nan)
+
+
 class OpenEpisodes:
     def __init__(self, n_envs: int, seed: int, info_keys: Sequence[str]) -> None:
         self._streams = [generator(seed, Stream.TRAINING, index) for index in range(n_envs)]
-        self._info_keys = (SUCCESS, *info_keys)
+        self._info_keys = tuple(info_keys)
         self._recent_actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
         self.seeds = [0] * n_envs
         self.returns = [0.0] * n_envs
@@ -61,6 +67,7 @@ class OpenEpisodes:
 
     def finish(self, index: int, step: int, info: Mapping[str, Any]) -> Episode:
         numbers = {key: info_number(info, key) for key in self._info_keys if key in info}
+        numbers[SUCCESS] = success_in(info)
         finite = {key: number for key, number in numbers.items() if math.isfinite(number)}
         return Episode(self.returns[index], self.lengths[index], step, finite)
 

@@ -1,6 +1,7 @@
 """Playing whole episodes to score a policy."""
 
 import logging
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -12,7 +13,7 @@ from tfq.core.rollout import Turn
 from tfq.core.seeding import Stream, episode_seed, generator
 from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.envs import atari
-from tfq.envs.episodes import SUCCESS, info_number
+from tfq.envs.episodes import success_in
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import has_time_limit
 from tfq.evaluation.info import InfoTally
@@ -103,7 +104,7 @@ def play(
         capped += not (moment.terminated or moment.truncated)
         returns.append(total)
         lengths.append(moment.step)
-        successes += [info_number(moment.info, SUCCESS)] if SUCCESS in moment.info else []
+        successes += [success] if math.isfinite(success := success_in(moment.info)) else []
     success_rate = float(np.mean(successes)) if successes else None
     return Evaluation(returns, lengths, capped, success_rate, info=tally.means)
 

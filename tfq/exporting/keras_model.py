@@ -44,7 +44,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
 
     def features(raw: Arrays) -> Arrays:
         seen = policy.features(indexed(raw, description), policy.normalizer.statistics)
-        return seen | ({"state": raw[STATE], "first": first(raw)} if policy.state_size else {})
+        return tf.nest.map_structure(tf.convert_to_tensor, policy._with_state(seen, raw.get(STATE), first(raw)))
 
     def first(raw: Arrays) -> Any:
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
@@ -54,7 +54,11 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
             completed(indexed(raw, description), description), raw.get(STATE), first(raw), network=lambda _: outputs
         )
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
-        head = {STATE if name == "state" else name: output for name, output in outputs.items() if name != "atoms"}
+        head = {
+            STATE if name == "state" else name: output
+            for name, output in outputs.items()
+            if name not in ("atoms", "loadings")
+        }
         shown = details(decision.distribution, decision.value, reward_scale)
         shown.pop(CHOICE, None)
         return head | shown | served_action(policy, decision.distribution.greedy())

@@ -71,7 +71,7 @@ class _Graph:
     def _finite_forward(self, inputs: Arrays) -> Arrays:
         outputs = self._forward(inputs)
         return outputs | after(
-            deciding := {name: output for name, output in outputs.items() if name != "value"},
+            deciding := {name: output for name, output in outputs.items() if name not in ("value", "loadings")},
             [is_finite(output, OVERFLOW) for output in deciding.values()],
         )
 

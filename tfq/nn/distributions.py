@@ -31,6 +31,7 @@ def pick(values: Array, index: Array) -> Array:
 class Distribution(ABC):
     outputs: ClassVar[tuple[str, ...]]
     """The model's outputs that it is made of."""
+    _loadings: Array = None  # under gSDE
 
     @classmethod
     def of(cls, outputs: Mapping[str, Array], mask: Array | None, actions: Any) -> Self:
@@ -137,6 +138,12 @@ class Categorical(Stochastic):
     def entropy(self) -> Array:
         xp, log_probabilities = self._xp, log_softmax(self._logits)
         return -xp.sum(xp.sum(xp.exp(log_probabilities) * log_probabilities))
+
+    def most_entropy(self) -> Array:
+        """That of an even choice among the legal options."""
+        xp = self._xp
+        legal = xp.sum(xp.astype(self._logits > _ILLEGAL_LOGIT, "float32"))
+        return xp.sum(xp.log(xp.maximum(legal, np.float32(1))))
 
     def probabilities(self) -> Array:
         if len(self._sizes) == 1:

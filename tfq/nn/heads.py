@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.config.families import ActorCriticSettings
 from tfq.core.actions import BoxActions, DiscreteActions, MixedActions, box_side, discrete_side
 from tfq.nn.attention import Beside, ByItem, DuelingItems, Items
 from tfq.nn.backend import keras
@@ -20,8 +21,17 @@ from tfq.nn.distributions import (
     SquashedGaussian,
 )
 from tfq.nn.encoders import Symbol
-from tfq.nn.layers import Dueling, Expectation, FromEnvUnits, LearnedConstant, ValueOfChoice
-from tfq.nn.recurrent import RecurrentCore
+from tfq.nn.layers import (
+    Columns,
+    Dueling,
+    Expectation,
+    FromEnvUnits,
+    LearnedConstant,
+    StateDependentSpread,
+    ValueOfChoice,
+    ValueUnder,
+)
+from tfq.nn.recurrent import RecurrentCore, recurrent_inputs
 
 # These give the exact density of what was done, so their actions are clipped and not squashed.
 _WITH_A_DENSITY: dict[type, type[Distribution]] = {
@@ -42,7 +52,7 @@ class Head(NamedTuple):
 def q_head(body: Body, dueling: bool, atoms: int = 0, support: np.ndarray | None = None) -> Head:
     """`atoms` are logits over `support`, or without one quantiles."""
     assert isinstance(body.spec.actions, DiscreteActions)
-    (inputs, encoded, items), columns = body._encode(), body.spec.actions.sizes[0] + dueling
+    (inputs, encoded, items, state), columns = body._recall(), body.spec.actions.sizes[0] + dueling
     if items:
         x = _item_values(body, items, encoded, dueling, atoms)
     else:
@@ -51,7 +61,7 @@ def q_head(body: Body, dueling: bool, atoms: int = 0, support: np.ndarray | None
         x = keras.layers.Reshape((atoms, columns), name="by_atom")(x) if atoms else x
         x = Dueling(name="dueling")(x) if dueling else x
     outputs = {"q_values": Expectation(support, name="expectation")(x), "atoms": x} if atoms else {"q_values": x}
-    return Head(keras.Model(inputs, outputs), ActionValues)
+    return Head(keras.Model(inputs, outputs | state), ActionValues)
 
 
 def _item_values(body: Body, items: Items, encoded: Symbol, dueling: bool, atoms: int) -> Symbol:
@@ -72,25 +82,44 @@ def q_ensemble_head(body: Body, members: int) -> Head:
     return Head(keras.Model(inputs, {"q_values": Expectation(None, name="mean")(x), "atoms": x}), ActionValues)
 
 
-def actor_critic_head(
-    body: Body, *, recurrent: str, recurrent_size: int, ortho_init: bool, log_std_init: float, scale_actions: bool
-) -> Head:
-    """The policy and the value share the encoder and the core, and have a tower each."""
+def actor_critic_head(body: Body, settings: ActorCriticSettings) -> Head:
+    """The policy and the value share the encoder, and have a tower each. They share the core too, or have one each."""
     (inputs, x, items), outputs = body._encode(), {}
-    if recurrent != "none":
-        core = RecurrentCore(recurrent, recurrent_size, name="core")
-        inputs["state"] = keras.Input((core.state_size,), name="state")
-        inputs["first"] = keras.Input((None,), dtype="bool", name="first")
-        x, outputs["state"] = core(x, inputs["state"], inputs["first"])
+    for_value = x
+    if settings.recurrent != "none":
+        x, for_value, outputs["state"] = _cores(settings, inputs, x)
     # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
-    hidden_gain, policy_gain, value_gain = (math.sqrt(2), 0.01, 1.0) if ortho_init else (None, None, None)
-    outputs |= _policy_outputs(body, x, items, (hidden_gain, policy_gain), log_std_init, scale_actions)
-    outputs["value"] = dense(body.tower(x, "vf", gain=hidden_gain), 1, "value", value_gain)
+    hidden_gain, policy_gain, value_gain = (math.sqrt(2), 0.01, 1.0) if settings.ortho_init else (None, None, None)
+    spread = _Spread(settings.log_std_init, settings.scale_actions, settings.use_sde)
+    outputs |= _policy_outputs(body, x, items, (hidden_gain, policy_gain), spread)
+    outputs["value"] = dense(body.tower(for_value, "vf", gain=hidden_gain), 1, "value", value_gain)
     return Head(keras.Model(inputs, outputs), _WITH_A_DENSITY[type(body.spec.actions)])
 
 
+def _cores(settings: ActorCriticSettings, inputs: dict[str, Symbol], x: Symbol) -> tuple[Symbol, Symbol, Symbol]:
+    """What the policy gets, what the value gets, and the state of both side by side."""
+    core = RecurrentCore(settings.recurrent, settings.recurrent_size, name="core")
+    inputs |= recurrent_inputs(core.state_size * (1 + settings.recurrent_critic))
+    if not settings.recurrent_critic:
+        shared, state = core(x, inputs["state"], inputs["first"])
+        return shared, shared, state
+    halves = slice(core.state_size), slice(core.state_size, None)
+    own, critics = (Columns(half, f"state_{index}")(inputs["state"]) for index, half in enumerate(halves))
+    for_policy, own = core(x, own, inputs["first"])
+    for_value, critics = RecurrentCore(settings.recurrent, settings.recurrent_size, name="value_core")(
+        x, critics, inputs["first"]
+    )
+    return for_policy, for_value, keras.layers.Concatenate(name="states")([own, critics])
+
+
+class _Spread(NamedTuple):
+    log_std: float = -1.0
+    scale_actions: bool = True
+    follows_state: bool = False
+
+
 def _policy_outputs(
-    body: Body, x: Symbol, items: Items | None, gains: tuple[float | None, ...], log_std: float, scale_actions: bool
+    body: Body, x: Symbol, items: Items | None, gains: tuple[float | None, ...], spread: _Spread
 ) -> dict[str, Symbol]:
     (hidden_gain, gain), outputs = gains, {}
     hidden = body.tower(Beside(name="candidates")(items.rows, x) if items else x, "pi", gain=hidden_gain)
@@ -99,41 +128,73 @@ def _policy_outputs(
     if picks := discrete_side(body.spec.actions):
         outputs["logits"] = dense(hidden, sum(picks.sizes), "logits", gain)
     if box := box_side(body.spec.actions):
-        outputs |= _gaussian(dense(hidden, box.width, "mean", gain), box, log_std, scale_actions)
+        outputs |= _gaussian(hidden, dense(hidden, box.width, "mean", gain), box, spread)
     return outputs
 
 
-def _gaussian(mean: Symbol, actions: BoxActions, log_std: Any, scale_actions: bool) -> dict[str, Symbol]:
-    if not scale_actions:
+def _gaussian(hidden: Symbol, mean: Symbol, actions: BoxActions, spread: _Spread) -> dict[str, Symbol]:
+    log_std: Any = spread.log_std
+    if not spread.scale_actions:
         centre, half_range = (np.asarray(part, np.float32) for part in actions.scaling[:2])
         # A component whose bounds are equal has no unit.
         half_range = np.where(half_range > 0, half_range, 1)
         mean, log_std = FromEnvUnits(centre, half_range, name="mean_as_choice")(mean), log_std - np.log(half_range)
+    if spread.follows_state:
+        return {"mean": mean} | _state_dependent(hidden, actions.width, log_std, moves_features=False)
     return {"mean": mean, "log_std": LearnedConstant(actions.width, log_std, name="log_std")(mean)}
 
 
-def actor_head(body: Body, distribution: type[SquashedGaussian | Deterministic]) -> Head:
-    inputs, encoded = body.encode()
-    hidden = body.tower(encoded, "pi")
-    outputs = {name: dense(hidden, body.spec.actions.width, name) for name in distribution.outputs}
+def _state_dependent(hidden: Symbol, width: int, log_std: Any, moves_features: bool) -> dict[str, Symbol]:
+    layer = StateDependentSpread((hidden.shape[-1], width), log_std, moves_features, "log_std")
+    return dict(zip(("log_std", "loadings"), layer(hidden), strict=True))
+
+
+def actor_head(
+    body: Body, distribution: type[SquashedGaussian | Deterministic | Categorical], sde_log_std: float | None = None
+) -> Head:
+    inputs, encoded, items, outputs = body._recall()
+    if distribution is Categorical:
+        return Head(
+            keras.Model(inputs, outputs | _policy_outputs(body, encoded, items, (None, None), _Spread())), Categorical
+        )
+    hidden, width = body.tower(encoded, "pi"), body.spec.actions.width
+    outputs |= {
+        name: dense(hidden, width, name) for name in (distribution.outputs if sde_log_std is None else ["mean"])
+    }
+    if sde_log_std is not None:
+        outputs |= _state_dependent(hidden, width, sde_log_std, moves_features=True)
     return Head(keras.Model(inputs, outputs), distribution)
 
 
 def imitating_head(body: Body) -> Head:
     """A policy that has a likelihood for any logged action, those on a bound included."""
     inputs, encoded, items = body._encode()
-    outputs = _policy_outputs(body, encoded, items, (None, None), -1.0, True)
+    outputs = _policy_outputs(body, encoded, items, (None, None), _Spread())
     return Head(keras.Model(inputs, outputs), _WITH_A_DENSITY[type(body.spec.actions)])
 
 
-def value_model(body: Body) -> keras.Model:
+def value_model(body: Body, state_size: int = 0) -> keras.Model:
+    """With `state_size`, it also takes a recurrent policy's state."""
     inputs, encoded = body.encode()
+    if state_size:
+        inputs["state"] = keras.Input((state_size,), name="state")
+        encoded = keras.layers.Concatenate(name="recalled")([encoded, inputs["state"]])
     return keras.Model(inputs, {"value": dense(body.tower(encoded, "vf"), 1, "value")})
 
 
-def twin_critic_model(body: Body, critics: int, quantiles: int) -> keras.Model:
-    (inputs, encoded), actions, names = body.encode(), body.spec.actions, ("q1", "q2")[:critics]
-    if isinstance(actions, DiscreteActions):
+def twin_critic_model(
+    body: Body, critics: int, quantiles: int, prefix: str = "", averages: bool = False
+) -> keras.Model:
+    """With `averages`, the choice of a Discrete action may also be its probabilities."""
+    (inputs, encoded, items, _), actions = body._recall(), body.spec.actions
+    names = [f"{prefix}q{index + 1}" for index in range(critics)]
+    if isinstance(actions, DiscreteActions) and averages:
+        choice = inputs["choice"] = keras.Input((None,), name="choice")
+        x = Beside(name="candidates")(items.rows, encoded) if items else encoded
+        terms = [dense(body.tower(x, "qf", prefix=name), 1 if items else actions.sizes[0], name) for name in names]
+        terms = [ByItem(False, f"by_item_{index}")(x) for index, x in enumerate(terms)] if items else terms
+        values = [ValueUnder(name=f"chosen_{index}")(x, choice) for index, x in enumerate(terms)]
+    elif isinstance(actions, DiscreteActions):
         choice = inputs["choice"] = keras.Input((actions.width,), dtype="int64", name="choice")
         terms = [dense(body.tower(encoded, "qf", prefix=name), 1 + sum(actions.sizes), name) for name in names]
         values = [ValueOfChoice(actions.sizes, f"chosen_{index}")(x, choice) for index, x in enumerate(terms)]

@@ -4,6 +4,7 @@ import numpy as np
 
 from tfq.nn.arrays import Array, log_softmax, namespace
 from tfq.nn.backend import keras, tf
+from tfq.nn.distributions import pick
 
 
 def dueling_q_values(value: Array, advantage: Array) -> Array:
@@ -51,6 +52,59 @@ class FromEnvUnits(Portable):
 
     def call(self, x: Array) -> Array:
         return (x - self._centre) / self._half_range
+
+
+class Columns(Portable):
+    def __init__(self, columns: slice, name: str) -> None:
+        super().__init__(name=name)
+        self._columns = columns
+
+    def call(self, x: Array) -> Array:
+        return x[:, self._columns]
+
+
+class Picked(Portable):
+    """The rows of a replayed window that an update is about. Without any picks, as in acting, all."""
+
+    def call(self, x: Array, picks: Array) -> Array:
+        return tf.gather(x, picks) if picks.shape[0] else x
+
+
+class ValueUnder(keras.layers.Layer):
+    """From the value of each action to that of a choice: one index, or a probability for each action."""
+
+    def call(self, values: Array, choice: Array) -> Array:
+        if values.shape[1] == 1:
+            return values
+        if choice.shape[1] == 1:
+            return pick(values, tf.cast(choice[:, 0], tf.int64))[:, None]
+        return tf.reduce_sum(values * choice, 1, keepdims=True)
+
+    def compute_output_shape(self, values_shape: tuple[int, ...], choice_shape: tuple[int, ...]) -> tuple[int, int]:
+        return values_shape[0], 1
+
+
+def state_dependent_spread(features: Array, log_scales: Array) -> tuple[Array, Array]:
+    """gSDE (Raffin et al. 2021): each feature has a noise of its own for each action.
+
+    Gives the log deviation of their sum, and `[N, features, actions]` loadings that make it a standard normal draw.
+    """
+    xp = namespace(features)
+    scales = xp.exp(log_scales)
+    deviation = xp.sqrt((features * features) @ (scales * scales) + 1e-6)
+    return xp.log(deviation), features[..., None] * scales / deviation[:, None]
+
+
+class StateDependentSpread(keras.layers.Layer):
+    def __init__(self, shape: tuple[int, int], initial: float | np.ndarray, moves_features: bool, name: str) -> None:
+        super().__init__(name=name)
+        self.log_scales = self.add_weight(shape=shape, initializer=keras.initializers.Constant(initial))
+        self._moves_features = moves_features
+
+    def call(self, x: Array) -> tuple[Array, Array]:
+        return state_dependent_spread(
+            x if self._moves_features else tf.stop_gradient(x), tf.convert_to_tensor(self.log_scales)
+        )
 
 
 class ValueOfChoice(keras.layers.Layer):

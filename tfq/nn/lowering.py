@@ -9,9 +9,10 @@ import numpy as np
 from tfq.nn.backend import keras
 from tfq.nn.dense import Dense
 from tfq.nn.encoders import SpareRow, WithoutSpareRow
-from tfq.nn.layers import LearnedConstant, Portable, slightly_leaky_relu
+from tfq.nn.layers import LearnedConstant, Portable, StateDependentSpread, slightly_leaky_relu, state_dependent_spread
 from tfq.nn.network import Arrays, Network
 from tfq.nn.recurrent import RecurrentCore
+from tfq.nn.renorm import BatchRenorm, renormalised
 
 Weights = dict[int, np.ndarray]
 Operation = Callable[..., Any]
@@ -64,7 +65,7 @@ def lower(network: Network, values: Sequence[np.ndarray], outputs: Sequence[str]
     def forward(inputs: Arrays) -> Arrays:
         values = {sources[name]: value for name, value in inputs.items()}
         for operation, arguments, results in steps:
-            if len(arguments) == 1:
+            if len(arguments) == len(results) == 1:
                 values[results[0]] = operation(values[arguments[0]])
             else:
                 result = operation(*(values[argument] for argument in arguments))
@@ -111,6 +112,11 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         return functools.partial(kind.call, layer)
     if kind is LearnedConstant:
         return lambda x: np.zeros((len(x), 1), np.float32) + views[id(layer.constant)]
+    if kind is StateDependentSpread:
+        return lambda x: state_dependent_spread(x, views[id(layer.log_scales)])
+    if kind is BatchRenorm:
+        parts = [views[id(part)] for part in (layer.mean, layer.variance, layer.scale, layer.offset)]
+        return lambda x: renormalised(x, *parts)
     if kind is RecurrentCore:
         cell = _lstm if isinstance(layer.cell, layers.LSTMCell) else _gru
         weights = [views[id(part)] for part in (layer.cell.kernel, layer.cell.recurrent_kernel, layer.cell.bias)]

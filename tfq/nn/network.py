@@ -8,7 +8,7 @@ import math
 import random
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tfq.nn.arrays import Array, namespace
 from tfq.nn.backend import keras, tf
 from tfq.nn.gradients import split
 from tfq.nn.noisy import WeightNoise
+from tfq.nn.renorm import updates_so_far
 from tfq.nn.weight_names import weight_names
 
 Arrays = dict[str, Array]
@@ -52,6 +53,8 @@ class Network:
         self.weights = tf.Variable(np.concatenate(initial, axis=None), dtype=tf.float32)
         inside = {id(part) for part in self.parts}
         self._constants = {id(other): other.numpy() for other in model.variables if id(other) not in inside}
+        self._lesson: tuple[Array, bool] | None = None
+        self._moved: dict[int, Array] = {}
 
     @property
     def has_convolutions(self) -> bool:
@@ -94,16 +97,56 @@ class Network:
         return np.concatenate([named[name] for name in self.names], axis=None)
 
     def __call__(self, inputs: Arrays, draws: Array | None = None) -> Arrays:
-        return self.run(self.split(self.weights, draws), inputs)
+        values, lesson, self._lesson = self.split(self.weights, draws), self._lesson, None
+        return self._run_in_training(values, inputs, *lesson) if lesson else self.run(values, inputs)
+
+    @contextmanager
+    def training_mode(self, updates: Array, reaches_encoder: bool) -> Iterator[None]:
+        """For the first call inside. The running statistics that it moves are stored at the end."""
+        self._lesson = updates, reaches_encoder
+        try:
+            yield
+        finally:
+            self._lesson, moved, self._moved = None, self._moved, {}
+        if moved:
+            pieces = zip(
+                [*map(id, self.parts), *[0] * len(self.noise.initial_scales)], self._pieces(self.weights), strict=True
+            )
+            self.weights.assign(tf.concat([tf.reshape(moved.get(key, piece), [-1]) for key, piece in pieces], 0))
+
+    def _run_in_training(
+        self, values: Sequence[Array], inputs: Arrays, updates: Array, reaches_encoder: bool
+    ) -> Arrays:
+        # Dropout's seeds follow the count of updates, so a resumed run repeats them.
+        seeds = {
+            id(each): self._constants[id(each)] + tf.cast(tf.stack([updates, 0]), each.dtype)
+            for each in self.model.non_trainable_variables
+            if each.name == "seed_generator_state"
+        }
+        token = updates_so_far.set(updates)
+        try:
+            outputs, fixed = self._call(values, inputs, seeds, training=reaches_encoder)
+        finally:
+            updates_so_far.reset(token)
+        after = dict(zip(map(id, self.model.non_trainable_variables), fixed, strict=True))
+        self._moved = {id(part): after[id(part)] for part in self.parts if id(part) in after}
+        return outputs
 
     def run(self, values: Sequence[Array], inputs: Arrays) -> Arrays:
-        by_id = self._constants | {
-            id(part): value if part.trainable else tf.stop_gradient(value)
-            for part, value in zip(self.parts, values, strict=True)
-        }
+        return self._call(values, inputs, {})[0]
+
+    def _call(self, values: Sequence[Array], inputs: Arrays, seeds: dict[int, Array], **mode: bool) -> Any:
+        by_id = (
+            self._constants
+            | seeds
+            | {
+                id(part): value if part.trainable else tf.stop_gradient(value)
+                for part, value in zip(self.parts, values, strict=True)
+            }
+        )
         trainable = [by_id[id(variable)] for variable in self.model.trainable_variables]
         fixed = [by_id[id(variable)] for variable in self.model.non_trainable_variables]
-        return self.model.stateless_call(trainable, fixed, inputs)[0]
+        return self.model.stateless_call(trainable, fixed, inputs, **mode)
 
 
 def _name(layer: keras.Layer, names: Mapping[int, str]) -> str:

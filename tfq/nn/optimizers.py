@@ -30,8 +30,10 @@ class Optimizer:
 class Adam(Optimizer):
     """Kingma and Ba 2015."""
 
-    def __init__(self, weights: tf.Variable, max_norm: float | None = None, epsilon: float = 1e-8) -> None:
-        self.weights, self._max_norm, self._epsilon = weights, max_norm, epsilon
+    def __init__(
+        self, weights: tf.Variable, max_norm: float | None = None, epsilon: float = 1e-8, *, momentum: float = 0.9
+    ) -> None:
+        self.weights, self._max_norm, self._epsilon, self._momentum = weights, max_norm, epsilon, momentum
         self.mean, self.square = tf.Variable(tf.zeros_like(weights)), tf.Variable(tf.zeros_like(weights))
         self.count = tf.Variable(0, dtype=tf.int64)
 
@@ -39,11 +41,11 @@ class Adam(Optimizer):
     def step(self, gradient: Array, learning_rate: Array) -> None:
         gradient = clip_by_norm(gradient, self._max_norm)
         count = tf.cast(self.count.assign_add(1), tf.float32)
-        mean = self.mean.assign(0.9 * self.mean + 0.1 * gradient)
+        mean = self.mean.assign(self._momentum * self.mean + (1 - self._momentum) * gradient)
         square = self.square.assign(0.999 * self.square + 0.001 * tf.square(gradient))
         # The bias corrections are folded into two scalars, which saves two divisions for each weight.
         root_correction = tf.sqrt(1 - 0.999**count)
-        step_size = learning_rate * root_correction / (1 - 0.9**count)
+        step_size = learning_rate * root_correction / (1 - self._momentum**count)
         self.weights.assign_sub(step_size * mean / (tf.sqrt(square) + self._epsilon * root_correction))
 
 

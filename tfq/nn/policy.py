@@ -7,10 +7,12 @@ import numpy as np
 
 from tfq.core.errors import UsageError
 from tfq.core.observations import MASK, STATE, Observation
+from tfq.core.rollout import WINDOW_PICKS
 from tfq.core.spec import EnvSpec
 from tfq.data.normalizer import Statistics
 from tfq.nn.acting import Acting
 from tfq.nn.arrays import Array, namespace
+from tfq.nn.backend import tf
 from tfq.nn.body import Body
 from tfq.nn.compiling import choose_xla
 from tfq.nn.distributions import Stochastic
@@ -36,6 +38,7 @@ class Policy:
         self.xla = choose_xla(body.wants_xla, self.network.has_convolutions)
         self.outputs = set(head.model.output)
         self.state_size = head.model.output["state"].shape[-1] if "state" in self.outputs else 0
+        self._all_rows = {"picks": np.zeros(0, np.int32)} if "picks" in head.model.input else {}
         # The loop refreshes this copy after each block, and acting reads it without entering TensorFlow.
         self.weights = self.network.weights.numpy().copy()
         self._acting = Acting(self.network, self.weights, self._acting_inputs, self.xla)
@@ -77,10 +80,17 @@ class Policy:
         return self._with_state(self.features(observation, statistics), state, first)
 
     def _with_state(self, inputs: Arrays, state: Array, first: Array) -> Arrays:
-        return inputs | {"state": state, "first": first} if self.state_size else inputs
+        if not self.state_size or "picks" in inputs:
+            return inputs
+        return inputs | {"state": state, "first": first} | self._all_rows
 
     def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
-        distribution = self.kind.of(outputs, observation.get(MASK), self.spec.actions)
+        mask = observation.get(MASK)
+        if mask is not None and WINDOW_PICKS in observation:
+            mask = tf.gather(mask, observation[WINDOW_PICKS])
+        distribution = self.kind.of(outputs, mask, self.spec.actions)
+        if "loadings" in outputs:
+            distribution._loadings = outputs["loadings"]
         return Decision(distribution, outputs["value"][:, 0] if "value" in outputs else None, outputs.get("state"))
 
     def to_env(self, choice: Array) -> Array:

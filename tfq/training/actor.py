@@ -1,6 +1,6 @@
 """The policy as the collector sees it while training: with exploration, a warm-up and its recurrent state."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -31,10 +31,16 @@ class Actor:
 
     def __call__(self, observation: Observation, first: np.ndarray, step: int) -> dict[str, np.ndarray]:
         mask, state = observation.get(MASK), self._state
+        decide: Any = partial(self._decide, observation, first)
+        if self._policy.state_size:
+            # The state moves on even where the explorer does not ask.
+            decide = cache(decide)
         if self._warm_up and step < self._warm_up.steps:
             choice = self._warm_up(mask, first, self._random)
         else:
-            choice = self.explore(partial(self._decide, observation, first), mask, first, step, self._random)
+            choice = self.explore(decide, mask, first, step, self._random)
+        if self._policy.state_size:
+            decide()
         outputs = {"action": self._policy.to_env(choice), CHOICE: choice}
         return outputs | {STATE: state * ~first[:, None]} if self._policy.state_size else outputs
 

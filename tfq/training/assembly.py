@@ -2,22 +2,29 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
 
 from tfq.algorithms.registry import find
+from tfq.config.families import RecallSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec, require_same_spaces
+from tfq.data.hindsight import Hindsight
 from tfq.data.log_memory import LogMemory, MixedMemory
+from tfq.data.replay_memory import ReplayMemory
+from tfq.envs.goals import Goals
+from tfq.envs.player import Player
 from tfq.envs.transforms import Transform
+from tfq.envs.vector import further_copy
 from tfq.exporting.publishing import require_exportable
 from tfq.nn.features import Features
 from tfq.storage.checkpoints import load_checkpoint, set_aside_later_checkpoints
 from tfq.storage.folder import RunFolder
 from tfq.training.cluster.connection import Cluster
 from tfq.training.cluster.ray_source import RaySource
+from tfq.training.environments import Environments
 from tfq.training.footprint import require_memory
 from tfq.training.inputs import Inputs
 from tfq.training.loop import Loop
@@ -53,10 +60,14 @@ def assemble(
         if isinstance(loop.memory, LogMemory):
             return NoSource(loop.memory.logged)
         assert environments
+        if isinstance(settings, RecallSettings) and settings.her != "none":
+            _add_hindsight(settings, loop, environments, bool(cluster), resources)
         if cluster:
             return RaySource(settings, loop, environments.recipe, environments.envs, cluster)
         return LocalSource(settings, loop.policy, environments.envs)
 
+    if transforms and isinstance(settings, RecallSettings) and settings.her != "none":
+        raise UsageError("her cannot be combined with transforms, which would not reach the relabelled rewards.")
     features = Features(inputs.spec.observations, settings)
     features.warn_of_idle(settings)
     require_memory(find(settings.algo), settings.by_seat(inputs.spec.agents), inputs.spec, features)
@@ -93,3 +104,14 @@ def assemble(
         # Only now, since restoring relies on each chunk of the buffer going back to the system.
         keep_freed_memory()
     return loop, state, threads
+
+
+def _add_hindsight(
+    settings: RecallSettings, loop: Loop, environments: Environments, is_remote: bool, resources: ExitStack
+) -> None:
+    """Rewards are computed in this process, by a copy that stays open."""
+    if not isinstance(loop.memory, ReplayMemory):
+        raise UsageError(f"her needs tfq's replay memory, and {settings.algo} has one of its own.")
+    player = next((copy for copy in environments.envs.copies if isinstance(copy, Player) and not is_remote), None)
+    player = player or resources.enter_context(closing(further_copy(environments.recipe)))
+    loop.memory.hindsight = Hindsight(settings, loop.memory.buffer, Goals(player))

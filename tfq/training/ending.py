@@ -60,6 +60,20 @@ def warn_if_below_parent(folder: RunFolder, best_return: float | None) -> None:
         )
 
 
+def tell_of_budget(settings: Settings, folder: RunFolder, best: dict[str, Any] | None) -> None:
+    if not ((budget := settings.budget) and best):
+        return
+    cost, keeps = best["mean_cost"], best["mean_cost"] <= budget.limit
+    folder.update_status(best_cost=cost, keeps_cost_limit=keeps)
+    if keeps:
+        log.info(f"The exported policy keeps cost_limit={budget.limit:g}, with a mean cost of {cost:.6g}.")
+    else:
+        log.warning(
+            f"No policy of this run kept cost_limit={budget.limit:g}. The run's export is the cheapest, with a mean "
+            f"cost of {cost:.6g}, so it breaks the limit. Train for longer, or raise the limit."
+        )
+
+
 def title_of(algo: str, env: str) -> str:
     name = algo.rpartition(":")[2].strip("<>") if is_users_code(algo) else algo.upper()
     return f"{name} on {env}"

@@ -5,7 +5,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from tfq.config.settings import Budget
 from tfq.core.errors import RunError
+from tfq.core.intervals import of_mean
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.turns import player_for
 from tfq.evaluation.estimates.estimating import Evidence, estimate
@@ -13,6 +17,7 @@ from tfq.evaluation.loading import name_of, opened
 from tfq.evaluation.playing import play, warn_of_cap
 from tfq.evaluation.results import WORSE, verdict_of, with_interval
 from tfq.evaluation.seating import rival_at
+from tfq.evaluation.spending import Spending
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.translating import Model
 from tfq.storage.env_names import played_on
@@ -24,6 +29,19 @@ log = logging.getLogger(__name__)
 class Bar:
     min_return: float | None
     beat: Any
+    budget: Budget | None = None
+
+    def require_budget(self, totals: list[float]) -> None:
+        """The best policy lies at the limit, so an excess counts only if chance cannot explain it."""
+        assert self.budget
+        mean, interval, limit = float(np.mean(totals)), of_mean(np.array(totals)), self.budget.limit
+        said = f"Its mean cost is {' '.join(with_interval(mean, interval).split())}"
+        if mean <= limit:
+            log.info(f"{said}, within cost_limit={limit:g}.")
+        elif interval[0] <= limit:
+            log.warning(f"{said}, above cost_limit={limit:g}, though within chance. More --episodes would tell.")
+        else:
+            raise RunError(f"{said}, above cost_limit={limit:g}. Nothing was published.")
 
     def require_return(self, score: float, said: str) -> None:
         if self.min_return is not None and not score >= self.min_return:
@@ -53,7 +71,8 @@ def by_playing(
     bar: Bar, recipe: EnvRecipe, seeds: list[int], cap: int | None, model: Model, unquantized: Model | None
 ) -> None:
     with closing(player_for(recipe)) as player:
-        result = play(LoadedPolicy(model), player, seeds, cap)
+        spending = Spending(bar.budget) if bar.budget else None
+        result = play(LoadedPolicy(model), player, seeds, cap, each_step=spending.see if spending else None)
     warn_of_cap(result, "eval_max_steps")
     if unquantized:
         with closing(player_for(recipe)) as player:
@@ -64,6 +83,8 @@ def by_playing(
     bar.require_return(
         result.mean_return, f"The exported policy's mean return over {played} is {result.mean_return:.6g}"
     )
+    if spending:
+        bar.require_budget(spending.totals)
     if bar.beat is not None:
         with opened(bar.beat) as rival, closing(player_for(recipe)) as player:
             name = name_of(bar.beat, rival)

@@ -4,8 +4,8 @@ import logging
 from contextlib import ExitStack
 from dataclasses import replace
 
-from tfq.algorithms.registry import require_fit
-from tfq.config.families import LogSettings, ReplaySettings
+from tfq.algorithms.registry import find, require_fit
+from tfq.config.families import LogSettings, RecallSettings, ReplaySettings
 from tfq.config.settings import Settings
 from tfq.core.bridge import Bridge
 from tfq.core.errors import UsageError
@@ -15,6 +15,7 @@ from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log
 from tfq.data.logs.opening import read_log
 from tfq.data.logs.survey import warnings_of
+from tfq.envs.goals import require_goals
 from tfq.evaluation.seating import require_source
 from tfq.storage.recipes import training_recipe
 from tfq.training.environments import Environments
@@ -39,6 +40,10 @@ class Inputs:
                 self._read(settings, is_offline, is_new)
             if is_new:
                 require_fit(settings.algo, self.spec)
+                if misfit := find(settings.algo)._misfit(settings, self.spec):
+                    raise UsageError(f"{misfit}.")
+                if isinstance(settings, RecallSettings) and settings.her != "none":
+                    require_goals(self.spec)
                 _require_lists(settings, self.spec)
                 if self.spec.agents and not is_offline:
                     _require_fit_for_team(settings, self.spec.agents)

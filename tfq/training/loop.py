@@ -16,6 +16,7 @@ from tfq.core.rollout import Episode, Rollout
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log
 from tfq.data.logs.marks import marks_of
+from tfq.data.multiplier import Multiplier
 from tfq.data.ranges import Ranges
 from tfq.envs.transforms import Transform
 from tfq.training.priorities import Scorer
@@ -52,6 +53,7 @@ class Loop:
         self._marks = marks_of(log, settings.held_out_share) if log and settings.uses_rewards else None
         self.ranges = Ranges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
+        self.multiplier = Multiplier(settings, budget) if (budget := settings.budget) else None
         self.source = make_source(self)
 
     @property
@@ -70,6 +72,8 @@ class Loop:
                 yield Round(self.source.pop_episodes(), None, [])
                 continue
             rollout = as_learned(played, self._transforms, self.policy.spec.actions)
+            if self.multiplier:
+                rollout = self.multiplier.observe(rollout, played)
             yield Round(self.source.pop_episodes(), rollout, self._learn_from(rollout, played))
 
     def _learn_from(self, rollout: Rollout, played: Rollout) -> list[Learned]:
@@ -81,6 +85,8 @@ class Loop:
             normalizer.observe(played)
         for step in self.memory.add(rollout, self.step, self._score):
             self.updater.seconds["memory"] += perf_counter() - resumed
+            if self.multiplier:
+                self.updater.schedules |= self.multiplier.scheduled(self.memory.reward_scale.value)
             blocks.append(learned := self.updater.learn(step))
             self._require_finite(learned)
             resumed = perf_counter()
@@ -120,6 +126,7 @@ class Loop:
             "data": self._fingerprint,
             "learned_from": self._marks,
             "ranges": self.ranges.state(),
+            **({"multiplier": self.multiplier.state()} if self.multiplier else {}),
             **self.source.state(),
         }
 
@@ -130,4 +137,6 @@ class Loop:
         self.memory.restore(state["memory"])
         self.memory.reward_scale.restore(state["reward_scale"])
         self.ranges.restore(state.get("ranges"))
+        if self.multiplier:
+            self.multiplier.restore(state["multiplier"])
         self.source.restore(state)

@@ -55,7 +55,8 @@ def export(
     """Publishes a run's `best` or `last` policy as the next version in `to`, and returns that version's folder.
 
     Only if it scores `min_return`, and does `beat` a rival: over `episodes` (100) fresh ones, or by an estimate from
-    `data`. With `explore`, its `sample` signature takes a random legal action with that chance.
+    `data`. With `explore`, its `sample` signature takes a random legal action with that chance. A run with a
+    `cost_limit` is always played, and has to keep it.
 
     `format` is `savedmodel`, `onnx` or `litert`. With `quantize`, a LiteRT file has int8 weights, and its return is
     reported beside the float model's.
@@ -69,7 +70,11 @@ def export(
     if quantize and format != LITERT:
         raise UsageError("--quantize only serves --format litert. Add that, or leave it out.")
     evidence, is_paired = Evidence.of(data, columns, outcomes, gamma), beat is not None or quantize
-    is_gated = min_return is not None or is_paired
+    folder = RunFolder(path_of(run, "run"))
+    has_budget = folder.config.is_file() and folder.values().get("cost_limit") is not None
+    if has_budget and evidence:
+        raise UsageError("This run has a cost_limit, which only playing can check. Leave out --data.")
+    is_gated = min_return is not None or is_paired or has_budget
     for key in objects:
         if key not in (*FOR_THE_POLICY, *_FOR_PLAYING):
             raise UsageError(f"tfq.export takes no {key}. Its objects are algo, encoder, env, eval_env and wrappers.")
@@ -96,12 +101,11 @@ def export(
     if beat is not None and not is_logged(beat):
         require_source(beat)
     count = 100 if episodes is None else whole(episodes, "episodes", FEWEST_PAIRED_EPISODES if is_paired else 1)
-    folder = RunFolder(path_of(run, "run"))
     folder.status()
     settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
 
-    bar, kwargs = Bar(min_return, beat), env_kwargs or {}
+    bar, kwargs = Bar(min_return, beat, settings.budget), env_kwargs or {}
     gate: Callable[..., None] | None = None
     if evidence:
         gate = partial(

@@ -49,6 +49,10 @@ def export_state(
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
         scores |= {"selection_env": snapshot["played_on"]} if "played_on" in snapshot else {}
+    if budget := settings.budget:
+        scores |= {"cost_limit": budget.limit} | (
+            {"selection_mean_cost": snapshot["mean_cost"]} if "mean_cost" in snapshot else {}
+        )
     scores |= {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()}
     kept = state.get("loop", {})
     ranges = {

@@ -4,14 +4,16 @@ import logging
 import math
 import time
 from collections.abc import Callable
+from statistics import fmean
 from typing import Any
 
 from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.seeding import Stream
 from tfq.evaluation.info import InfoTally
-from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
+from tfq.evaluation.playing import Moment, episode_seeds, play, warn_of_cap
 from tfq.evaluation.results import Evaluation
+from tfq.evaluation.spending import Spending
 from tfq.serving.loaded import LoadedPolicy
 from tfq.storage.env_names import played_on
 from tfq.training.choosing import Chooser
@@ -64,7 +66,8 @@ class Selection(Chooser):
             raise
 
     def _evaluate(self) -> dict[str, float]:
-        result = self._play(tally := InfoTally(self._settings.info_keys))
+        result, costs = self._play(tally := InfoTally(self._settings.info_keys))
+        scores = {"mean_return": result.mean_return} | costs
         for key in [] if self._has_played else sorted({*self._settings.info_keys} - {*tally.found}):
             if ":" in key or isinstance(self._settings, LogSettings):
                 log.warning(f"info_keys names {key!r}, but no step of the first evaluation had such a number.")
@@ -72,37 +75,53 @@ class Selection(Chooser):
         if result.capped and not self._has_warned:
             self._has_warned = True
             warn_of_cap(result, "eval_max_steps")
-        if self.best and result.mean_return < self.best["mean_return"] and not self._is_best_confirmed:
+        if self.best and self._rank(scores) < self._rank(self.best) and not self._is_best_confirmed:
             self._score_again(self.best)
-        self.latest, self._is_best_confirmed = result.mean_return, True
-        self._note(self.latest)
+        # A return that breaks the budget reaches no target_return.
+        self.latest, self._is_best_confirmed = result.mean_return if self._rank(scores)[0] else None, True
+        self._note(result.mean_return)
         # A tie goes to the later policy, which has learned from more.
-        if self.best is None or self.latest >= self.best["mean_return"]:
-            self.best = self._loop.snapshot() | {"mean_return": self.latest, "episodes": len(self._seeds)}
+        if self.best is None or self._rank(scores) >= self._rank(self.best):
+            self.best = self._loop.snapshot() | scores | {"episodes": len(self._seeds)}
         self.best["played_on"] = self._played_on
         scalars = {MEAN_REWARD: result.mean_return, "eval/mean_ep_length": result.mean_length}
+        scalars |= {f"eval/{name}": value for name, value in costs.items()}
         scalars |= {} if result.success_rate is None else {"eval/success_rate": result.success_rate}
         # A user's key must not take the place of the score that tuning reads.
         return scalars | {
             f"eval/{'info.' * (f'eval/{key}' in scalars)}{key}": mean for key, mean in tally.found.items()
         }
 
-    def _play(self, tally: InfoTally | None = None) -> Evaluation:
+    def _rank(self, scores: dict[str, Any]) -> tuple[bool, float]:
+        """Whether it keeps the budget, and then its return. Among those that do not, the cheapest is the best."""
+        if (budget := self._settings.budget) and scores["mean_cost"] > budget.limit:
+            return False, -scores["mean_cost"]
+        return True, scores["mean_return"]
+
+    def _play(self, tally: InfoTally | None = None) -> tuple[Evaluation, dict[str, float]]:
+        """With its `mean_cost`, under a budget."""
         assert self._player
-        cap = self._settings.eval_max_steps
-        return play(self._policy, self._player, self._seeds, cap, each_step=lambda _: self._signals.heed(), tally=tally)
+        spending = Spending(budget) if (budget := self._settings.budget) else None
+
+        def each_step(moment: Moment) -> None:
+            self._signals.heed()
+            if spending:
+                spending.see(moment)
+
+        result = play(self._policy, self._player, self._seeds, self._settings.eval_max_steps, False, each_step, tally)
+        return result, {"mean_cost": fmean(spending.totals)} if spending else {}
 
     def _score_again(self, best: dict[str, Any]) -> None:
         """The environment's code or data may have changed since an earlier sitting, under the same name."""
         policy, current = self._loop.policy, self._loop.snapshot()
         try:
             policy.load(best)
-            score = self._play().mean_return
+            result, costs = self._play()
         finally:
             policy.load(current)
-        if not math.isclose(score, best["mean_return"], rel_tol=1e-3):
+        if not math.isclose(score := result.mean_return, best["mean_return"], rel_tol=1e-3):
             log.warning(
                 f"The best policy so far, of step {best['step']:,}, scored {best['mean_return']:.6g} and now scores "
                 f"{score:.6g}, so the environment has changed or ignores its seed. The new score counts."
             )
-        best["mean_return"] = score
+        best |= {"mean_return": score} | costs

@@ -15,7 +15,7 @@ from tfq.storage.folder import RunFolder
 from tfq.training.assembly import assemble
 from tfq.training.choosing import Chooser
 from tfq.training.cluster.connection import Cluster
-from tfq.training.ending import leave_results, stop_reason, warn_if_below_parent
+from tfq.training.ending import leave_results, stop_reason, tell_of_budget, warn_if_below_parent
 from tfq.training.examples import Examples
 from tfq.training.held_out import HeldOutSelection
 from tfq.training.inputs import Inputs
@@ -133,6 +133,7 @@ class Training:
             leave_results(settings, folder, self._save())
             best = self._selection.best if settings.eval_freq else None
             warn_if_below_parent(folder, best_return := best.get("mean_return") if best else None)
+            tell_of_budget(settings, folder, best)
             folder.update_status(
                 steps=self._loop.step,
                 episodes=self._logbook.episodes,

@@ -103,6 +103,7 @@ class Updater:
             else:
                 rows = tf.map_fn(update, tf.range(self._count), parallel_iterations=1, fn_output_signature=tf.float32)
         require_repeatable(learner, self.variables)
+        learner.policy.body._require_training_mode()
         return tf.concat([unfused(learner.policy.network.weights), unfused(tf.reshape(rows, [-1]))], 0)
 
 

@@ -21,7 +21,7 @@ class A2CLearner(ActorCriticLearner):
 
     def update(self, batch: Rows, clock: Clock) -> Update:
         settings, real, advantage = self.settings, batch.real, self._advantage(batch)
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
             decision = self.policy.step(batch.observation, batch.state, batch.first)
             policy_loss = mean_where(real, self.policy_loss(decision.distribution.log_prob(batch.choice), advantage))
             value_loss = mean_where(real, self.value_loss(batch.targets.value - decision.value))

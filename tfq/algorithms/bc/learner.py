@@ -20,7 +20,7 @@ class BCLearner(LogLearner):
         self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm)
 
     def update(self, batch: Batch, clock: Clock) -> Update:
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
             distribution = self.policy.step(batch.observation).distribution
             loss = tf.reduce_mean(imitation_loss(distribution, batch.action))
         self.optimizer.step(tape.gradient(loss, self.policy.network.weights), clock.learning_rate)

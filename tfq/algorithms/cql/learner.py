@@ -28,7 +28,7 @@ class CQLLearner(LogLearner):
 
     def update(self, batch: Batch, clock: Clock) -> Update:
         targets = self.targets(batch)
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
             values = self.policy.step(batch.observation).distribution
             members = [ActionValues(each, values.mask) for each in tf.unstack(values.atoms, axis=1)]
             q_t = tf.stack([each.value_of(batch.action) for each in members])

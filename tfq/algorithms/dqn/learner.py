@@ -50,7 +50,7 @@ class DQNLearner(Learner):
         return super().prepare(drawn, clock)
 
     def update(self, batch: Batch, clock: Clock) -> Update:
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
             losses, errors, values = self._assess(batch)
             if self.start:
                 losses += (1 - self.freedom(clock)) * self._departure(self.start, batch, values)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tfq.config.families import ReplaySettings
+from tfq.config.families import RecallSettings
 from tfq.config.limits import Product, pairs_of_atoms
 from tfq.config.settings import because
 from tfq.config.values import (
@@ -21,7 +21,7 @@ from tfq.config.values import (
 )
 
 
-class DQNSettings(ReplaySettings):
+class DQNSettings(RecallSettings):
     net_arch: Architecture = Field(default=[128, 128])
     learning_rate: Schedule = "lin_1e-3"
     max_grad_norm: Positive | None = 10.0

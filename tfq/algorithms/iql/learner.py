@@ -35,7 +35,7 @@ class IQLLearner(LogLearner):
     def update(self, batch: Batch, clock: Clock) -> Update:
         critics, rate = self.critics, clock.learning_rate
         q_t = tf.reduce_min(critics.values(critics.target, batch.observation, batch.action), (1, 2))
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.value, clock.updates), tf.GradientTape() as tape:
             advantage = q_t - self._value(batch.observation)
             value_loss = tf.reduce_mean(expectile_loss(advantage, self.settings.expectile))
         self.value_optimizer.step(tape.gradient(value_loss, self.value.weights), rate)
@@ -47,7 +47,7 @@ class IQLLearner(LogLearner):
         # In units of their own spread, so that one temperature suits rewards of any size.
         standard = tf.math.divide_no_nan(advantage - tf.reduce_mean(advantage), tf.math.reduce_std(advantage))
         weight = tf.exp(tf.minimum(standard / self.settings.temperature, math.log(_LARGEST_WEIGHT)))
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
             losses = imitation_loss(self.policy.step(batch.observation).distribution, batch.action)
             actor_loss = tf.reduce_mean(batch.weight * weight * losses)
         self.optimizer.step(tape.gradient(actor_loss, self.policy.network.weights), rate)

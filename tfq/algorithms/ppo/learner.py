@@ -27,7 +27,7 @@ class PPOLearner(ActorCriticLearner):
     def update(self, batch: Rows, clock: Clock) -> Update:
         settings, real, targets, advantage = self.settings, batch.real, batch.targets, self._advantage(batch)
         clip_range, reach = clock.scheduled["clip_range"], clock.scheduled["clip_range_vf"]
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
             decision = self.policy.step(batch.observation, batch.state, batch.first)
             log_ratio = tf.where(real, decision.distribution.log_prob(batch.choice) - targets.old_log_prob, 0.0)
             ratio, value = tf.exp(log_ratio), decision.value
@@ -51,6 +51,8 @@ class PPOLearner(ActorCriticLearner):
             "approx_kl": approx_kl,
             "clip_fraction": mean_where(real, tf.cast(tf.abs(ratio - 1) > clip_range, tf.float32)),
         }
+        if self.costs:
+            metrics |= self.costs.fit(batch, decision.state, clock)
         return Update(metrics | self._spread(decision, batch), taken=taken)
 
     def policy_loss(self, ratio: Array, advantage: Array, clip_range: Array) -> Array:

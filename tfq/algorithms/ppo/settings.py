@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tfq.config.families import ActorCriticSettings
+from tfq.config.families import ActorCriticSettings, BudgetSettings
 from tfq.config.limits import Product
 from tfq.config.values import (
     Positive,
@@ -11,7 +11,7 @@ from tfq.config.values import (
 )
 
 
-class PPOSettings(ActorCriticSettings):
+class PPOSettings(ActorCriticSettings, BudgetSettings):
     learning_rate: Schedule = "lin_1e-3"
     batch_size: Size | None = 256
     n_steps: Size = 128

@@ -1,10 +1,10 @@
-"""Soft actor-critic (Haarnoja et al. 2018), and with quantile critics TQC (Kuznetsov et al. 2020)."""
+"""Soft actor-critic (Haarnoja et al. 2018), and by its switches TQC (Kuznetsov et al. 2020) and CrossQ."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from tfq.algorithms.algorithm import ReplayAlgorithm, SearchSpace
-from tfq.algorithms.exploration import ActionNoise, Explorer
+from tfq.algorithms.exploration import ActionNoise, Explorer, WarmUp
 from tfq.algorithms.sac.settings import SACSettings
 from tfq.core.actions import BoxActions
 from tfq.core.spec import EnvSpec
@@ -28,7 +28,25 @@ class SAC(ReplayAlgorithm):
         return SACLearner(settings, spec)
 
     def refuses(self, spec: EnvSpec) -> str | None:
-        return None if isinstance(spec.actions, BoxActions) and spec.actions.is_bounded else "it needs a bounded Box"
+        is_bounded = isinstance(spec.actions, BoxActions) and spec.actions.is_bounded
+        return None if is_bounded or spec.actions.space == "Discrete" else "it needs a bounded Box, or Discrete"
+
+    def _misfit(self, settings: SACSettings, spec: EnvSpec) -> str | None:
+        if spec.actions.space != "Discrete":
+            is_usual = settings.entropy_share == SACSettings.model_fields["entropy_share"].default
+            return super()._misfit(settings, spec) if is_usual else "entropy_share needs a Discrete action"
+        for key, plain in {"n_quantiles": 1, "noise_type": "none", "crossq": False}.items():
+            if getattr(settings, key) != plain:
+                return f"{key} cannot be combined with a Discrete action in SAC"
+        if settings.target_entropy is not None and settings.target_entropy <= 0:
+            return "For a Discrete action, target_entropy must be above 0"
+        return super()._misfit(settings, spec)
 
     def explorer(self, settings: SACSettings, spec: EnvSpec) -> Explorer:
-        return ActionNoise(settings, spec.actions.width, sample=True)
+        if spec.actions.space == "Discrete":
+            return Explorer()
+        period = settings.use_sde * (max(settings.sde_sample_freq, 0) or settings.train_freq)
+        return ActionNoise(settings, spec.actions.width, sample=True, sde_period=period)
+
+    def warm_up(self, settings: SACSettings, spec: EnvSpec) -> WarmUp | None:
+        return None if settings.use_sde and settings.use_sde_at_warmup else super().warm_up(settings, spec)

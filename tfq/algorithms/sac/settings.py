@@ -1,11 +1,11 @@
 """The settings of SAC. `docs/settings.md` says what each means."""
 
 from collections.abc import Iterator
-from typing import ClassVar, Self
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from tfq.config.families import ContinuousSettings
+from tfq.config.families import BudgetSettings, ContinuousSettings, SmoothSettings
 from tfq.config.limits import Product, pairs_of_atoms
 from tfq.config.settings import because
 from tfq.config.values import (
@@ -16,12 +16,15 @@ from tfq.config.values import (
 )
 
 
-class SACSettings(ContinuousSettings):
-    meaningless: ClassVar[dict[str, str]] = {"log_std_init": "SAC's deviation depends on the state"}
-
+class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     # At 1, entropy would outweigh all that a given policy knows.
     ent_coef: Temperature = Field(default_factory=lambda given: "auto_0.02" if given["init"] else "auto")
     target_entropy: Number | None = None
+    entropy_share: Annotated[Number, Field(gt=0, lt=1)] = 0.3
+    log_std_init: Number = -3.0
+    use_sde_at_warmup: bool = False
+    crossq: bool = False
+    policy_delay: Size = Field(default_factory=lambda given: 3 if given["crossq"] else 1)
     n_quantiles: Size = 1
     top_quantiles_to_drop_per_net: Count = 2
 
@@ -31,12 +34,28 @@ class SACSettings(ContinuousSettings):
             raise ValueError(f"top_quantiles_to_drop_per_net must be below n_quantiles, which is {self.n_quantiles}")
         return self
 
+    @model_validator(mode="after")
+    def _parts_that_combine(self) -> Self:
+        if self.crossq and self.recurrent != "none":
+            raise ValueError("crossq cannot be combined with recurrent: its batch statistics need independent steps")
+        if self.use_sde and self.noise_type == "pink":
+            raise ValueError("use_sde cannot be combined with noise_type=pink, since both replace the policy's draws")
+        return self
+
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
         if self.n_quantiles == 1:
             yield from because("n_quantiles is 1", "top_quantiles_to_drop_per_net")
         if not isinstance(self.ent_coef, str):
-            yield from because("ent_coef is fixed", "target_entropy")
+            yield from because("ent_coef is fixed", "target_entropy entropy_share")
+        if self.target_entropy is not None:
+            yield from because("target_entropy is set", "entropy_share")
+        if not self.use_sde:
+            yield from because("use_sde is off", "log_std_init use_sde_at_warmup")
+        if self.noise_type == "pink":
+            yield from because("pink noise has the policy's own deviation", "noise_std noise_std_final")
+        if self.crossq and self.cost_limit is None:
+            yield from because("crossq has no target networks", "tau target_update_interval")
 
     def products(self) -> Iterator[Product]:
         yield from super().products()

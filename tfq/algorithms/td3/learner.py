@@ -21,7 +21,7 @@ class TD3Learner(Learner):
         super().__init__(settings, spec)
         head = actor_head(self.body, Deterministic)
         self.critics = Critics(self.body, settings.n_critics, settings.tau, settings.max_grad_norm)
-        self.policy = Policy(self.body, head, self.critics.online)
+        self.policy = Policy(self.body, head, self.critics.for_export)
         self.actor, self.target_actor = self.policy.network, self.policy.network.clone()
         self.optimizer = Adam(self.actor.weights, settings.max_grad_norm)
         # The latest, since most updates leave the actor alone.
@@ -53,7 +53,7 @@ class TD3Learner(Learner):
         return tf.reduce_min(critics.values(critics.target, observation, choice), 1)
 
     def _update_actor(self, batch: Batch, clock: Clock) -> None:
-        with tf.GradientTape() as tape:
+        with self.body.learning(self.actor, clock.updates), tf.GradientTape() as tape:
             choice = self.policy.step(batch.observation).distribution.greedy()
             value = self.critics.values(self.critics.online, batch.observation, choice)[:, 0, 0]
             loss = tf.reduce_mean(self.policy_loss(value))

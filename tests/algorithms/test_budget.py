@@ -1,0 +1,89 @@
+"""A limit on the cost of an episode."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import cli, make_loop, rollout, run_loop, scalars_of, small
+from problems import Market
+from shapes import Relay
+
+import tfq
+from tfq.algorithms.resolve import resolve
+from tfq.core.rollout import COST
+from tfq.data.multiplier import COST_SCALE, Multiplier
+
+LEARNING = {
+    "ppo": {"steps": 20_000, "n_envs": 8, "n_steps": 21, "batch_size": 84, "n_epochs": 4, "learning_rate": "lin_0.01"},
+    "sac": {"steps": 6000, "batch_size": 64, "gradient_steps": 4, "learning_rate": 0.005, "n_steps": 2},
+}
+
+
+def test_the_multiplier_follows_the_excess_over_the_limit():
+    settings = resolve({"algo": "ppo", "env": "unnamed", "steps": 600, "n_envs": 1, "cost_limit": 4})
+    multiplier = Multiplier(settings, settings.budget)
+    played = replace(
+        rollout([0] * 4, [6, 8, 0], real=[1, 1, 0]), info={"cost": np.array([[np.nan], [3], [3], [np.nan]])}
+    )
+    assert multiplier.observe(played, played).extras[COST].ravel().tolist() == [3, 3, 0]
+    # The excess is a half, and 2 of 600 steps have passed.
+    assert multiplier.value == pytest.approx(0.3 * math.exp(30 * 0.5 * 2 / 600 + 0.5) - 0.3)
+    assert multiplier.scheduled(2.0)[COST_SCALE] == pytest.approx(2 * math.sqrt(18 / 100))
+    for _ in range(100):
+        multiplier.observe(played, replace(played, info={"cost": np.zeros((4, 1))}))
+    assert multiplier.value == 0
+
+
+def test_costs_are_summed_over_n_steps_as_rewards_are():
+    class Even(Market):
+        def step(self, action):
+            observation, reward, *ends, _ = super().step(action)
+            return observation, reward, *ends, {"wear": 2 * reward}
+
+    loop = make_loop("sac", Even, cost_limit=1, cost_key="wear", n_steps=3, normalize=False, learning_starts=100)
+    run_loop(loop, 64)
+    batch = loop.memory.draw()
+    np.testing.assert_allclose(batch.observation[COST], 2 * batch.reward, rtol=1e-5)
+
+
+@pytest.mark.parametrize("algo", LEARNING)
+def test_it_earns_nearly_the_most_that_the_limit_allows(algo):
+    settings = small(algo, gamma=0.5, xla=True, eval_freq=LEARNING[algo]["steps"] // 10, **LEARNING[algo])
+    run = tfq.train(algo, "problems:Market", cost_limit=4, eval_episodes=30, **settings)
+    result = tfq.evaluate(run, episodes=200, info="cost:sum")
+    assert result.mean_return > 0.9 * Market.BEST
+    assert result.info["cost:sum"] < 4.2
+    assert {"train/cost_multiplier", "rollout/ep_cost_mean", "eval/mean_cost"} <= scalars_of(run.path).keys()
+    assert json.loads((run.path / "run.json").read_text())["keeps_cost_limit"]
+    assert cli("export", run.path, "--to=base").exit_code == 0
+    refused = cli("export", run.path, "--to=base", "--env-kwarg=fee=0.1")
+    assert (refused.exit_code, "above cost_limit=4. Nothing was published" in refused.stderr) == (1, True)
+
+
+def test_without_a_limit_it_spends_far_more():
+    run = tfq.train("ppo", Market, **small("ppo", gamma=0.5, **LEARNING["ppo"] | {"steps": 3000}))
+    assert tfq.evaluate(run, info="cost:sum").info["cost:sum"] > 15
+
+
+def test_a_limit_that_no_policy_keeps_is_said_plainly(caplog):
+    settings = small("ppo", cost_limit=4, eval_freq=32, eval_episodes=2, target_return=0, recurrent="gru")
+    run = tfq.train("ppo", "problems:Market", env_kwargs={"fee": 1}, **settings)
+    assert "No policy of this run kept cost_limit=4" in caplog.text
+    assert run.stopped_by == "steps"
+    with pytest.raises(tfq.RunError, match="above cost_limit=4"):
+        tfq.export(run, "base")
+
+
+@pytest.mark.parametrize(
+    ("env", "cause"), [("Pendulum-v1", r"needs a finite number in info\['cost'\]"), (Relay, "combined with a team")]
+)
+def test_what_does_not_fit_is_refused(env, cause):
+    with pytest.raises(tfq.TfqError, match=cause):
+        tfq.train("ppo", env, **small("ppo", cost_limit=1))
+
+
+def test_tuning_is_refused():
+    result = cli("tune", "--algo=ppo", "--env=problems:Market", "--set=cost_limit=4")
+    assert "tune cannot be combined with cost_limit" in result.stderr

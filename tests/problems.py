@@ -1,0 +1,109 @@
+"""Small environments that one part of an algorithm is needed for."""
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from toys import box
+
+
+class Bits(gym.Env):
+    """Flip one bit at a time until all match the goal (Andrychowicz et al. 2017). Flipping the last may also crash."""
+
+    def __init__(self, bits=8, crashes=False):
+        self.bits, self.crashes, self.action_space = bits, crashes, spaces.Discrete(bits)
+        self.observation_space = spaces.Dict(dict.fromkeys(["achieved_goal", "desired_goal"], box(0, 1, (bits,))))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state, self.steps = np.float32(self.np_random.integers(2, size=self.bits)), 0
+        self.state[self.np_random.integers(self.bits)] = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return {"achieved_goal": self.state.copy(), "desired_goal": np.ones(self.bits, np.float32)}
+
+    def step(self, action):
+        self.state[action], self.steps = 1 - self.state[action], self.steps + 1
+        is_done, crashed = bool(self.state.all()), self.crashes and action == self.bits - 1
+        return self.observe(), is_done - 1.0, is_done or crashed, self.steps == self.bits, {"success": is_done}
+
+    def compute_reward(self, achieved, desired, info):
+        return self.compute_terminated(achieved, desired, info) - 1.0
+
+    def compute_terminated(self, achieved, desired, info):
+        return (achieved == desired).all(-1)
+
+
+class Reach(gym.Env):
+    """A point in six dimensions, which is paid only while it is close to its goal."""
+
+    action_space = box(-1, 1, (6,))
+    observation_space = spaces.Dict(dict.fromkeys(["achieved_goal", "desired_goal"], box(-9, 9, (6,))))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        (self.place, self.goal), self.steps = np.float32(self.np_random.uniform(-1, 1, (2, 6))), 0
+        return {"achieved_goal": self.place, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + 0.4 * action, self.steps + 1
+        reward = self.compute_reward(self.place, self.goal, {})
+        observation = {"achieved_goal": self.place, "desired_goal": self.goal}
+        return observation, reward, False, self.steps == 10, {"is_success": reward == 0}
+
+    def compute_reward(self, achieved, desired, info):
+        return (np.linalg.norm(achieved - desired, axis=-1) < 0.5) - 1.0
+
+
+class Market(gym.Env):
+    """Selling `a` at the day's price costs `a` squared. With a limit of 4 over 20 days, the most is 9.31 times `unit`."""
+
+    observation_space, action_space = box(0.5, 1.5, (1,)), box(0, 1, (1,))
+    BEST = 20 * (0.2 * 13 / 12) ** 0.5
+
+    def __init__(self, unit=1.0, fee=0.0):
+        self.unit, self.fee = unit, fee
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.day, self.price = 0, self.np_random.uniform(0.5, 1.5)
+        return np.float32([self.price]), {}
+
+    def step(self, action):
+        reward, self.day, self.price = self.price * action[0], self.day + 1, self.np_random.uniform(0.5, 1.5)
+        return np.float32([self.price]), self.unit * reward, False, self.day == 20, {"cost": action[0] ** 2 + self.fee}
+
+
+class Cue(gym.Env):
+    """A sign is shown once. Three steps later, acting on it pays 1."""
+
+    observation_space = box(-1, 3, (2,))
+
+    def __init__(self, continuous=False):
+        self.action_space = box(-1, 1, (1,)) if continuous else spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.sign, self.steps = self.np_random.choice([-1, 1]), 0
+        return np.float32([self.sign, 0]), {}
+
+    def step(self, action):
+        self.steps += 1
+        is_right = (np.sum(action) > 0) == (self.sign > 0)
+        return np.float32([0, self.steps % 4]), float(self.steps == 4 and is_right), self.steps == 4, False, {}
+
+
+class Field(gym.Env):
+    """The only reward lies 30 full strides away, to either side. Jitter never gets there."""
+
+    observation_space, action_space = box(-100, 100, (1,)), box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.steps = 0.0, 0
+        return np.float32([0]), {}
+
+    def step(self, action):
+        self.place, self.steps = self.place + action[0], self.steps + 1
+        is_there = abs(self.place) >= 30
+        return np.float32([self.place]), float(is_there), is_there, self.steps == 60, {}

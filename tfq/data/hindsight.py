@@ -1,0 +1,113 @@
+"""Hindsight replay (Andrychowicz et al. 2017): some drawn steps get a goal that their own episode has reached."""
+
+import logging
+from typing import NamedTuple
+
+import numpy as np
+
+from tfq.config.families import RecallSettings
+from tfq.core.observations import Observation
+from tfq.data.buffer import Batch, Outcomes, ReplayBuffer
+from tfq.envs.goals import ACHIEVED, DESIRED, Goals
+
+log = logging.getLogger(__name__)
+
+_OPEN = -1
+_COMPARED_STEPS, _MOST_DIFFERING = 1000, 0.2
+
+
+class Relabelling(NamedTuple):
+    """For each of some slots."""
+
+    is_new: np.ndarray
+    goal: np.ndarray
+
+    def at(self, index: np.ndarray) -> "Relabelling":
+        return Relabelling(self.is_new[index], self.goal[index])
+
+    def applied(self, observation: Observation) -> Observation:
+        """To arrays that were just gathered. Every frame of a stack gets the goal."""
+        goals, new = observation[DESIRED], self.goal[self.is_new]
+        goals[self.is_new] = new if goals.ndim == self.goal.ndim else new[:, None]
+        return observation
+
+
+class Hindsight:
+    """It knows for each slot the rows of its episode's first and final observation. Both follow from the buffer."""
+
+    def __init__(self, settings: RecallSettings, buffer: ReplayBuffer, goals: Goals) -> None:
+        self._settings, self._buffer, self._goals = settings, buffer, goals
+        self._first, self._final = np.zeros((2, buffer._size), np.int64)
+        self._starts, self._known = np.zeros(buffer._n_envs, np.int64), 0
+        self._has_compared = False
+
+    def gather(self, slots: np.ndarray, weight: np.ndarray) -> Batch:
+        relabelling = self.relabel(slots, slots)
+        batch = self._buffer._gather(slots, weight, self.outcomes(relabelling))
+        for observation in (batch.observation, batch.next_observation):
+            relabelling.applied(observation)
+        return batch
+
+    def relabel(self, slots: np.ndarray, drawn: np.ndarray) -> Relabelling:
+        """The last axis of `slots` runs along `drawn`. Those of one draw and one episode get the same goal."""
+        self._catch_up()
+        buffer, share = self._buffer, self._settings.n_sampled_goal / (self._settings.n_sampled_goal + 1)
+        (oldest, cursor), (chance, place) = buffer._span, buffer._random.random((2, len(drawn)))
+        last = np.where(self._final[slots] == _OPEN, cursor, self._final[slots])
+        after = np.maximum(self._first[slots], buffer._rows_of(drawn) if self._settings.her == "future" else oldest)
+        lowest = last if self._settings.her == "final" else np.minimum(after + 1, last)
+        rows = lowest + (place * (last - lowest + 1)).astype(np.int64)
+        goal = buffer._observation[ACHIEVED].take(buffer._slots_at(rows, slots).ravel(), 0)
+        return Relabelling(np.broadcast_to(chance < share, slots.shape).ravel(), goal)
+
+    def outcomes(self, relabelling: Relabelling) -> Outcomes:
+        buffer, goals, is_new = self._buffer, self._goals, relabelling.is_new
+
+        def under_new_goals(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            reward, terminated = buffer._outcomes(slots)
+            if is_new.any():
+                (achieved, old), new = self._goals_after(slots[is_new]), relabelling.goal[is_new]
+                rewards = goals.rewards(achieved, new)
+                reward[is_new] = np.sign(rewards) if self._settings.clip_rewards else rewards
+                if goals.can_terminate:
+                    # An ending that the old goal does not explain, such as a crash, ends the step under any goal.
+                    is_inevitable = terminated[is_new] & ~goals.terminations(achieved, old)
+                    terminated[is_new] = is_inevitable | goals.terminations(achieved, new)
+            return reward, terminated
+
+        return under_new_goals
+
+    def _goals_after(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What these steps achieved, and what was desired of them."""
+        buffer = self._buffer
+        return buffer._observation[ACHIEVED][(slots + buffer._n_envs) % buffer._size], buffer._observation[DESIRED][
+            slots
+        ]
+
+    def _catch_up(self) -> None:
+        buffer, envs = self._buffer, np.arange(self._buffer._n_envs)
+        (oldest, cursor), real = buffer._span, buffer._columns["real"]
+        rows = np.arange(max(self._known, oldest), cursor + 1)[:, None]
+        slots = buffer._slots_at(rows, envs)
+        is_final = ~real[slots[:-1]]
+        firsts = np.maximum.accumulate(np.vstack([self._starts, is_final * rows[1:]]))
+        self._first[slots], self._final[slots] = firsts, _OPEN
+        for index, env in np.argwhere(is_final).tolist():
+            end = rows[index, 0]
+            self._final[buffer._slots_at(np.arange(max(firsts[index, env], oldest), end + 1), env)] = end
+        self._starts, self._known = firsts[-1], cursor
+        if not self._has_compared:
+            self._compare_rewards(slots[:-1][~is_final][-_COMPARED_STEPS:])
+
+    def _compare_rewards(self, slots: np.ndarray) -> None:
+        self._has_compared = True
+        if not len(slots):
+            return
+        computed, paid = self._goals.rewards(*self._goals_after(slots)), self._buffer._outcomes(slots)[0]
+        differs = ~np.isclose(np.sign(computed) if self._settings.clip_rewards else computed, paid, 1e-3, 1e-4)
+        if differs.mean() > _MOST_DIFFERING:
+            log.warning(
+                f"compute_reward differs from the reward of step() on {differs.mean():.0%} of the first steps, as "
+                f"{computed[differs][0]:g} from {paid[differs][0]:g}. "
+                "Relabelled steps lack whatever step() or a wrapper adds."
+            )

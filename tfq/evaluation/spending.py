@@ -1,0 +1,21 @@
+"""What each played episode has cost."""
+
+import math
+
+from tfq.config.settings import Budget
+from tfq.core.errors import RunError
+from tfq.envs.episodes import info_number
+from tfq.evaluation.playing import Moment
+
+
+class Spending:
+    def __init__(self, budget: Budget) -> None:
+        self._budget, self.totals = budget, list[float]()
+
+    def see(self, moment: Moment) -> None:
+        if not moment.step:
+            self.totals.append(0.0)
+        elif math.isfinite(cost := info_number(moment.info, self._budget.key)):
+            self.totals[-1] += cost
+        else:
+            raise RunError(self._budget.lack)
