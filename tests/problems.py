@@ -56,7 +56,7 @@ class Reach(gym.Env):
 
 
 class Market(gym.Env):
-    """Selling `a` at the day's price costs `a` squared. With a limit of 4 over 20 days, the most is 9.31 times `unit`."""
+    """Selling `a` at the day's price costs `a` squared. `BEST` is the most that a limit of 4 allows."""
 
     observation_space, action_space = box(0.5, 1.5, (1,)), box(0, 1, (1,))
     BEST = 20 * (0.2 * 13 / 12) ** 0.5

@@ -44,6 +44,9 @@ def test_it_chooses_from_longer_lists_than_it_has_seen(run):
     with tfq.load(run.path) as policy:
         assert policy.act(jobs(*[120] * 70, 190, *[130] * 20)) == 70
         assert policy.act(jobs()) == 0
+        assert policy.inspect(jobs(110, 190))["probabilities"].shape == (2,)
+        rule = tfq.load("random", env=Queue, choose_from="jobs", seed=0)
+        assert {rule.act(jobs(110, 190)) for _ in range(30)} == {0, 1}
         assert policy.act_batch([jobs(110, 180), jobs(), jobs(*[120] * 8, 170)]).tolist() == [1, 0, 8]
     assert tfq.evaluate(run, env_kwargs={"most": 20, "fewest": 20}, report="page.html").mean_return > 2
 
@@ -98,6 +101,7 @@ def test_bc_learns_to_choose_from_a_table(name):
     assert cli("record", "shapes:largest_job", "--env=shapes:Queue", "--choose-from=jobs", "--out", name).exit_code == 0
     settings = small("bc", steps=200, learning_rate=0.01, batch_size=64, choose_from="jobs")
     assert tfq.evaluate(tfq.train("bc", Queue, data=name, **settings)).mean_return > 4.5
+    assert "choose_from" in tfq.check(Queue, data=name).problems[0]
     with pytest.raises(tfq.UsageError, match="iql does not fit choose_from"):
         tfq.train("iql", Queue, data=name, choose_from="jobs")
 

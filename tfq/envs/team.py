@@ -19,8 +19,8 @@ from tfq.core.errors import RunError, UnfitEnvironment
 from tfq.core.limits import MOST_AGENTS, require_at_most
 from tfq.core.observations import MASK, MaskSource, Observation
 from tfq.core.spec import EnvSpec
-from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.envs.episodes import SUCCESS_KEYS
+from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.envs.opened import Opened
 from tfq.envs.outcomes import as_flag, as_info, as_reward
 from tfq.envs.player import Outcome, Player, holds_mask

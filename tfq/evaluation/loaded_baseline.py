@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import closing
+from dataclasses import replace
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from tfq.core.actions import discrete_side, for_env
 from tfq.core.errors import RunError, UsageError
+from tfq.core.list_spaces import NO_LISTS, ListOptions
 from tfq.core.observations import MASK
 from tfq.core.spec import EnvSpec
 from tfq.envs.recipe import EnvSource
@@ -19,11 +21,14 @@ from tfq.serving.rows import count_rows, mask_rows, read_starts, require_same_co
 class LoadedBaseline:
     """Without `env` it knows no spaces, so it cannot draw an action, and does not check a rule's."""
 
-    def __init__(self, baseline: Baseline, env: EnvSource | None, seed: int | None) -> None:
+    def __init__(
+        self, baseline: Baseline, env: EnvSource | None, seed: int | None, lists: ListOptions = NO_LISTS
+    ) -> None:
         self._baseline, self._env, self._random = baseline, env, np.random.default_rng(seed)
         self._spec: EnvSpec | None = None
+        self._lists = lists
         if env is not None:
-            with closing(player_for(baseline.recipe(env, {}, None))) as player:
+            with closing(player_for(replace(baseline.recipe(env, {}, None), lists=lists))) as player:
                 self._spec, self._space = player.spec, player.action_space
 
     def __repr__(self) -> str:

@@ -27,7 +27,9 @@ def load(source: Place | Rule, *, log: str | os.PathLike[str], **others: Any) ->
 @overload
 def load(source: Place, *, timeout: float = ...) -> LoadedPolicy: ...  # type: ignore[overload-overlap]
 @overload
-def load(source: str | Rule, *, env: EnvSource | None = ..., seed: int | None = ...) -> LoadedBaseline: ...
+def load(
+    source: str | Rule, *, env: EnvSource | None = ..., seed: int | None = ..., **lists: Any
+) -> LoadedBaseline: ...
 def load(  # type: ignore[misc]
     source: Any,
     *,
@@ -35,6 +37,8 @@ def load(  # type: ignore[misc]
     env: EnvSource | None = None,
     seed: int | None = None,
     log: str | os.PathLike[str] | None = None,
+    choose_from: str | None = None,
+    max_items: int | None = None,
 ) -> Loaded | LoggingPolicy:
     """Loads a run, an export in any format, the highest version in a base folder, a served model, a rule, or `random`.
 
@@ -42,13 +46,16 @@ def load(  # type: ignore[misc]
     `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.
 
     A rule is a function of the observation, or its `module:function`. A rule and `random` take their spaces from
-    `env`, and their random actions from `seed`.
+    `env`, with `choose_from` and `max_items`, and their random actions from `seed`.
 
     With `log`, each decision and its `outcome` are written to that folder, which `train` takes as `data`.
     """
     policy: Loaded
+    lists = _list_options(choose_from, max_items)
+    if any(lists) and env is None:
+        raise UsageError("choose_from and max_items describe the env of a rule or random. A model knows its own.")
     if is_baseline(source):
-        policy = LoadedBaseline(Baseline(source), env, None if seed is None else whole(seed, "seed", 0))
+        policy = LoadedBaseline(Baseline(source), env, None if seed is None else whole(seed, "seed", 0), lists)
     elif env is not None or seed is not None:
         raise UsageError("env and seed serve a rule or random. A model knows its spaces, and draws unseeded.")
     else:
@@ -91,13 +98,20 @@ def recipe_for(
     return evaluation_recipe(policy, env, kwargs, wrappers, objects_held_by(source))
 
 
-def with_lists(recipe: EnvRecipe, choose_from: Any, max_items: Any, *policies: Loaded | None) -> EnvRecipe:
-    """A model knows how it reads lists. For a rule or random play, the caller says."""
+def _list_options(choose_from: Any, max_items: Any) -> ListOptions:
     if not isinstance(choose_from, str | None):
         raise UsageError(f"choose_from must be the name of a list, not {choose_from!r:.80}.")
     given = ListOptions(None if max_items is None else whole(max_items, "max_items"), choose_from)
     if (given.max_items or 0) > MOST_ITEMS:
         raise UsageError(f"max_items is {max_items:,}, and the limit is {MOST_ITEMS:,}.")
+    return given
+
+
+def with_lists(recipe: EnvRecipe, choose_from: Any, max_items: Any, *policies: Loaded | None) -> EnvRecipe:
+    """A model knows how it reads lists. For a rule or random play, the caller says, here or when loading it."""
+    given = _list_options(choose_from, max_items)
+    if not any(given):
+        given = next((each._lists for each in policies if isinstance(each, LoadedBaseline)), given)
     known = next((each._spec.observations.options for each in policies if isinstance(each, LoadedPolicy)), None)
     for name, value in given._asdict().items():
         if known and value is not None and value != getattr(known, name):

@@ -122,7 +122,7 @@ def _require_fitting(head: Head, spec: EnvSpec) -> None:
         raise UsageError(f"{kind.__name__} cannot stand for {spec.actions.space} actions.")
     found = {name: list(each.shape[1:]) for name, each in outputs.items()} if isinstance(outputs, dict) else {}
     if spec.observations.chosen and any(found.get(name) != [None] for name in widths):
-        raise UsageError("choose_from needs a head that scores each item, as those of dqn, a2c, ppo and bc do.")
+        raise UsageError("choose_from needs a head that scores each item, as those of dqn, a2c, ppo, sac and bc do.")
     for name, width in (
         ({} if spec.observations.chosen else widths) | ({"value": 1} if "value" in found else {})
     ).items():

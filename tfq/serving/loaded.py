@@ -117,8 +117,10 @@ class LoadedPolicy:
 
     def inspect(self, observation: Any, *, action_mask: Any = None) -> dict[str, np.ndarray]:
         """What the policy has of `q_values`, `probabilities` and `value`. Its state does not advance."""
-        outputs = self._run(INSPECT, self._stacked(observation, action_mask))
-        return {name: rows[0] for name, rows in outputs.items() if name != STATE}
+        outputs = self._run(INSPECT, stacked := self._stacked(observation, action_mask))
+        chosen = self._spec.observations.chosen
+        items = int(stacked[chosen.count]) if chosen and chosen.count else None
+        return {name: rows[0, :items] if rows.ndim > 1 else rows[0] for name, rows in outputs.items() if name != STATE}
 
     def close(self) -> None:
         self._model.close()

@@ -136,6 +136,7 @@ def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec)
 def read_recorded(data: Any, env: EnvSpec | None) -> Log:
     table = Table(data, ReadOptions(), ROLES.values())
     spec = _spaces_of(table, env)
+    _require_list_lengths(table, spec)
     roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
     leaves, taken = (
         {column_of(leaf, spec.actions): leaf for leaf in spec.observations.leaves},
@@ -151,6 +152,16 @@ def read_recorded(data: Any, env: EnvSpec | None) -> Log:
     rows = cells.rows(spec, observation, *choices_of(table, ", ".join(taken)[:200], action, spec.actions))
     _tell_recordings_apart(rows, np.diff(table.starts))
     return cells.log(rows)
+
+
+def _require_list_lengths(table: Table, spec: EnvSpec) -> None:
+    for leaf in (each for each in spec.observations.leaves if each.items):
+        name, width = column_of(leaf, spec.actions), math.prod(leaf.shape)
+        if table.has(f"{name}[0]") and (table.has(f"{name}[{width}]") or not table.has(f"{name}[{width - 1}]")):
+            raise UnfitData(
+                f"{table.name} does not pad {leaf.items!r} to {leaf.shape[0]:,} items. Give the max_items, choose_from "
+                "and action space that it was recorded with."
+            )
 
 
 def _width(shape: tuple[int, ...]) -> int:
