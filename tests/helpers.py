@@ -51,7 +51,7 @@ def make_loop(algo, env, **changes):
     from tfq.training.source import LocalSource
 
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
-    recipe = EnvRecipe(env, settings.env_kwargs, frame_stack=settings.frame_stack)
+    recipe = EnvRecipe(env, settings.env_kwargs, frame_stack=settings.frame_stack, lists=settings.list_options)
     envs = vectorise(recipe, settings.n_envs, settings.vec_env)
     return Loop(settings, envs.spec, lambda loop: LocalSource(settings, loop.policy, envs))
 

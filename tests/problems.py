@@ -7,25 +7,27 @@ from toys import box
 
 
 class Bits(gym.Env):
-    """Flip one bit at a time until all match the goal (Andrychowicz et al. 2017). Flipping the last may also crash."""
+    """Flip one bit at a time until all match the goal (Andrychowicz et al. 2017). As in Stable-Baselines3, that is all ones."""
 
-    def __init__(self, bits=8, crashes=False):
-        self.bits, self.crashes, self.action_space = bits, crashes, spaces.Discrete(bits)
+    def __init__(self, bits=8, any_goal=False):
+        self.bits, self.any_goal, self.action_space = bits, any_goal, spaces.Discrete(bits)
         self.observation_space = spaces.Dict(dict.fromkeys(["achieved_goal", "desired_goal"], box(0, 1, (bits,))))
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.state, self.steps = np.float32(self.np_random.integers(2, size=self.bits)), 0
-        self.state[self.np_random.integers(self.bits)] = 0
+        self.goal = np.float32(self.np_random.integers(not self.any_goal, 2, self.bits))
+        wrong = self.np_random.integers(self.bits)
+        self.state[wrong] = 1 - self.goal[wrong]
         return self.observe(), {}
 
     def observe(self):
-        return {"achieved_goal": self.state.copy(), "desired_goal": np.ones(self.bits, np.float32)}
+        return {"achieved_goal": self.state.copy(), "desired_goal": self.goal}
 
     def step(self, action):
         self.state[action], self.steps = 1 - self.state[action], self.steps + 1
-        is_done, crashed = bool(self.state.all()), self.crashes and action == self.bits - 1
-        return self.observe(), is_done - 1.0, is_done or crashed, self.steps == self.bits, {"success": is_done}
+        is_done = bool((self.state == self.goal).all())
+        return self.observe(), is_done - 1.0, is_done, self.steps == self.bits, {"success": is_done}
 
     def compute_reward(self, achieved, desired, info):
         return self.compute_terminated(achieved, desired, info) - 1.0

@@ -87,7 +87,7 @@ def test_a_stack_and_a_sequence_have_one_goal_in_each_episode():
 @pytest.mark.parametrize(
     ("algo", "env", "settings"),
     [
-        ("dqn", Bits(12), {"steps": 6000, "gradient_steps": 4, "per_alpha": 0.3}),
+        ("dqn", Bits(12, any_goal=True), {"steps": 6000, "gradient_steps": 4, "per_alpha": 0.3}),
         ("sac", Reach, {"steps": 4000, "gradient_steps": 8, "tau": 0.05, "ent_coef": "auto_0.1"}),
     ],
 )
@@ -99,6 +99,12 @@ def test_it_learns_what_plain_replay_does_not(algo, env, settings):
         rates[her] = scalars_of(her)["eval/success_rate"][-1][1]
     assert rates["future"] > 0.8 > 0.4 > rates["none"], rates
     assert "rollout/success_rate" in scalars_of("future")
+
+
+def test_a_constant_goal_is_normalised_so_that_others_can_be_told_from_it():
+    loop = make_loop("dqn", Bits, her="future", learning_starts=100)
+    run_loop(loop, 64)
+    assert loop.policy.normalizer.statistics["desired_goal"][1].min() > 1
 
 
 class OneAnswer(Bits):

@@ -11,7 +11,7 @@ from tfq.nn.layers import state_dependent_spread
 
 
 def test_the_deviation_is_that_of_the_sum_over_features():
-    log_std, loadings = state_dependent_spread(np.float32([[3, 2]]), np.log(np.float32([[1, 0.5], [2, 1]])))
+    log_std, loadings = state_dependent_spread(np.float32([[3]]), np.log(np.float32([[1, 0.5], [4, 2]])))
     np.testing.assert_allclose(np.exp(log_std), [[5, 2.5]], rtol=1e-6)
     np.testing.assert_allclose(loadings, [[[0.6, 0.6], [0.8, 0.8]]], rtol=1e-6)
     state, random = {}, np.random.default_rng(0)

@@ -44,7 +44,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
 
     def features(raw: Arrays) -> Arrays:
         seen = policy.features(indexed(raw, description), policy.normalizer.statistics)
-        return tf.nest.map_structure(tf.convert_to_tensor, policy._with_state(seen, raw.get(STATE), first(raw)))
+        return policy._with_state(seen, raw.get(STATE), first(raw))
 
     def first(raw: Arrays) -> Any:
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None

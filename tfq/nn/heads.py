@@ -145,7 +145,7 @@ def _gaussian(hidden: Symbol, mean: Symbol, actions: BoxActions, spread: _Spread
 
 
 def _state_dependent(hidden: Symbol, width: int, log_std: Any, moves_features: bool) -> dict[str, Symbol]:
-    layer = StateDependentSpread((hidden.shape[-1], width), log_std, moves_features, "log_std")
+    layer = StateDependentSpread((hidden.shape[-1] + 1, width), log_std, moves_features, "log_std")
     return dict(zip(("log_std", "loadings"), layer(hidden), strict=True))
 
 

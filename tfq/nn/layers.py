@@ -90,8 +90,10 @@ def state_dependent_spread(features: Array, log_scales: Array) -> tuple[Array, A
     Gives the log deviation of their sum, and `[N, features, actions]` loadings that make it a standard normal draw.
     """
     xp = namespace(features)
+    # Without a constant among them, there would be no noise where all features are 0, as at many a start.
+    features = xp.concat([features, xp.zeros_like(features[:, :1]) + 1])
     scales = xp.exp(log_scales)
-    deviation = xp.sqrt((features * features) @ (scales * scales) + 1e-6)
+    deviation = xp.sqrt((features * features) @ (scales * scales) + 1e-12)
     return xp.log(deviation), features[..., None] * scales / deviation[:, None]
 
 

@@ -38,7 +38,7 @@ class Policy:
         self.xla = choose_xla(body.wants_xla, self.network.has_convolutions)
         self.outputs = set(head.model.output)
         self.state_size = head.model.output["state"].shape[-1] if "state" in self.outputs else 0
-        self._all_rows = {"picks": np.zeros(0, np.int32)} if "picks" in head.model.input else {}
+        self._replays = "picks" in head.model.input
         # The loop refreshes this copy after each block, and acting reads it without entering TensorFlow.
         self.weights = self.network.weights.numpy().copy()
         self._acting = Acting(self.network, self.weights, self._acting_inputs, self.xla)
@@ -82,7 +82,9 @@ class Policy:
     def _with_state(self, inputs: Arrays, state: Array, first: Array) -> Arrays:
         if not self.state_size or "picks" in inputs:
             return inputs
-        return inputs | {"state": state, "first": first} | self._all_rows
+        # Keras takes tensors or arrays, and no mixture.
+        picks = {"picks": (np if isinstance(state, np.ndarray) else tf).zeros(0, "int32")} if self._replays else {}
+        return inputs | {"state": state, "first": first} | picks
 
     def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
         mask = observation.get(MASK)

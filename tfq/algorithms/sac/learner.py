@@ -13,7 +13,7 @@ from tfq.data.buffer import Batch
 from tfq.losses.returns import lowest_quantiles
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
-from tfq.nn.distributions import Categorical, SquashedGaussian
+from tfq.nn.distributions import Categorical, Noise, SquashedGaussian
 from tfq.nn.heads import actor_head
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
@@ -58,7 +58,7 @@ class SACLearner(Learner):
 
     def update(self, batch: Batch, clock: Clock) -> Update:
         critics, temperature, count = self.critics, self.temperature.value(), self.critics.optimizer.count.read_value()
-        choice, log_prob = self._sample(self.policy.step(batch.next_observation).distribution, 2 * count)
+        choice, log_prob = self._sample(self.policy.step(batch.next_observation).distribution, self.noise(2 * count))
         worth = partial(self._soft_value, log_prob=log_prob)
         if self.settings.crossq:
             fitted = critics.fit_jointly(batch, choice, worth, self.value_loss, clock.learning_rate)
@@ -69,7 +69,7 @@ class SACLearner(Learner):
             self.costs.fit(batch, choice, clock) if self.costs else {}
         )
 
-        update_actor = partial(self._update_actor, batch, clock, temperature, 2 * count + 1)
+        update_actor = partial(self._update_actor, batch, clock, temperature, self.noise(2 * count + 1))
         if self.of_actor:
             is_due = every(self.settings.policy_delay, count + 1)
             when(is_due, lambda: [self.of_actor[name].assign(value) for name, value in update_actor().items()])
@@ -82,7 +82,7 @@ class SACLearner(Learner):
     def td_errors(self, batch: Batch) -> Array:
         critics = self.critics
         choice, log_prob = self._sample(
-            self.policy.step(batch.next_observation).distribution, 2 * critics.optimizer.count
+            self.policy.step(batch.next_observation).distribution, self.noise(2 * critics.optimizer.count)
         )
         return critics.errors(
             batch, self._soft_value(critics.values(critics.target, batch.next_observation, choice), log_prob)
@@ -95,10 +95,10 @@ class SACLearner(Learner):
     def policy_loss(self, value: Array, log_prob: Array, temperature: Array) -> Array:
         return temperature * log_prob - value
 
-    def _update_actor(self, batch: Batch, clock: Clock, temperature: Array, draw: Array) -> dict[str, Array]:
+    def _update_actor(self, batch: Batch, clock: Clock, temperature: Array, noise: Noise) -> dict[str, Array]:
         with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
             distribution = self.policy.step(batch.observation).distribution
-            choice, log_prob = self._sample(distribution, draw)
+            choice, log_prob = self._sample(distribution, noise)
             q = self.critics.values(self.critics.online, batch.observation, choice)
             value = tf.reduce_min(q, (1, 2)) if self.settings.n_quantiles == 1 else tf.reduce_mean(q, (1, 2))
             if self.costs:
@@ -132,8 +132,8 @@ class SACLearner(Learner):
             cautious = lowest_quantiles(q, self.settings.top_quantiles_to_drop_per_net)
         return cautious - self.temperature.value() * log_prob[:, None]
 
-    def _sample(self, distribution: SquashedGaussian | Categorical, draw: Array) -> tuple[Array, Array]:
+    def _sample(self, distribution: SquashedGaussian | Categorical, noise: Noise) -> tuple[Array, Array]:
         """Discrete actions need no draw: the critics average over their probabilities (Christodoulou 2019)."""
         if isinstance(distribution, Categorical):
             return distribution.probabilities(), -distribution.entropy()
-        return distribution.sample_with_log_prob(self.noise(draw))
+        return distribution.sample_with_log_prob(noise)
