@@ -7,7 +7,7 @@ from toys import box
 
 
 class Bits(gym.Env):
-    """Flip one bit at a time until all match the goal (Andrychowicz et al. 2017). As in Stable-Baselines3, that is all ones."""
+    """Flip one bit at a time until all match the goal (Andrychowicz et al. 2017), by default all ones."""
 
     def __init__(self, bits=8, any_goal=False):
         self.bits, self.any_goal, self.action_space = bits, any_goal, spaces.Discrete(bits)

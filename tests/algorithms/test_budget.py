@@ -85,5 +85,5 @@ def test_what_does_not_fit_is_refused(env, cause):
 
 
 def test_tuning_is_refused():
-    result = cli("tune", "--algo=ppo", "--trials=2", "--env=problems:Market", "--set=cost_limit=4")
+    result = cli("tune", "--algo=ppo", "--trials=2", "--out=study", "--env=problems:Market", "--set=cost_limit=4")
     assert "tune cannot be combined with cost_limit" in result.stderr
