@@ -148,14 +148,29 @@ def test_it_loads_with_tensorflow_alone(runs):
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_warm_up_records_are_those_of_stored_exports_byte_for_byte(algo):
-    stored = TESTS / "stored/format_1" / algo / "export/1/assets.extra/tf_serving_warmup_requests"
-    records = [record.numpy() for record in tf.data.TFRecordDataset(str(stored))]
-    requests = [prediction_log_pb2.PredictionLog.FromString(record).predict_log.request for record in records]
-    names = json.loads(stored.with_name("tfq.json").read_text())["inputs"]
-    inputs = {name: tf.make_ndarray(requests[0].inputs[name]) for name in names}
-    write_warmup(Path("records"), [request.model_spec.signature_name for request in requests], inputs)
-    assert Path("records").read_bytes() == stored.read_bytes()
+def test_warm_up_records_say_what_those_of_stored_exports_do(algo):
+    """To the official protos. The bytes may differ, since a map has no order and a tensor has two encodings."""
+
+    def read(path):
+        logs = [
+            prediction_log_pb2.PredictionLog.FromString(each.numpy()) for each in tf.data.TFRecordDataset(str(path))
+        ]
+        return [
+            (
+                request.model_spec.signature_name,
+                {name: (each.dtype, tf.make_ndarray(each)) for name, each in request.inputs.items()},
+            )
+            for request in (log.predict_log.request for log in logs)
+        ]
+
+    stored = read(TESTS / "stored/format_1" / algo / "export/1/assets.extra/tf_serving_warmup_requests")
+    write_warmup(
+        Path("records"), [name for name, _ in stored], {name: rows for name, (_, rows) in stored[0][1].items()}
+    )
+    np.testing.assert_equal(read("records"), stored)
+    assert [[rows.shape for _, (_, rows) in sorted(inputs.items())] for _, inputs in read("records")] == [
+        [rows.shape for _, (_, rows) in sorted(inputs.items())] for _, inputs in stored
+    ]
 
 
 def test_the_graph_grows_no_faster_than_the_keys_of_a_dict():
