@@ -171,7 +171,7 @@ atari:
   n_timesteps: !!float 1e7
 Pendulum-v1:
   policy: 'MlpPolicy'
-  use_sde: True
+  cg_damping: 0.1
 HalfCheetah-v4: &mujoco
   normalize: "{'norm_obs': True, 'norm_reward': False}"
   policy: 'MlpPolicy'
@@ -211,7 +211,7 @@ def test_zoo_entries_are_translated():
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ("Pendulum-v1", "line 10: use_sde is not a setting"),
+        ("Pendulum-v1", "line 10: cg_damping is not a setting"),
         ("Evil-v0", "policy_kwargs may hold only"),
         ("Hopper-v5", "Did you mean Hopper-v4"),
     ],

@@ -96,15 +96,14 @@ def test_tfqs_own_files_keep_the_preset_whatever_their_name(text, warns, caplog)
 @pytest.mark.parametrize(
     ("name", "lines", "algo", "message"),
     [
-        ("crossq", "", "sac", "settings for CrossQ, which tfq does not have"),
         ("trpo", "", "ppo", "settings for TRPO"),
         ("ars", "policy_kwargs: 'dict(with_bias=True)'", "ppo", "settings for ARS"),
-        ("her", "", "sac", "hindsight replay"),
+        ("her", "model_class: tqc", "td3", "model_class in her.yml is tqc, not td3"),
         ("mine", "", "trpo", "tfq does not have TRPO"),
         ("tqc", "", "td3", "for tqc, not for td3. Use --algo tqc"),
         ("a2c", "", "ppo", "for a2c, not for ppo"),
-        ("sac", "use_sde: True, sde_sample_freq: 4", "sac", "line 1: use_sde .* no state-dependent exploration"),
-        ("tqc", "replay_buffer_class: HerReplayBuffer", "sac", "no hindsight replay"),
+        ("td3", "use_sde: True", "td3", "line 1: use_sde .* only a2c, ppo and sac"),
+        ("tqc", "replay_buffer_class: Mine", "sac", "one replay buffer"),
         ("td3", "train_freq: [1, episode]", "td3", "train_freq counts steps"),
         ("ppo", "callback: [m.Callback]", "ppo", "runs no callbacks"),
         ("ppo", "policy_kwargs: 'dict(features_extractor_class=Mine)'", "ppo", "encoder=module:function"),
@@ -113,6 +112,24 @@ def test_tfqs_own_files_keep_the_preset_whatever_their_name(text, warns, caplog)
 def test_what_tfq_lacks_is_refused_with_the_cause(name, lines, algo, message):
     with pytest.raises(UsageError, match=message):
         entry(name, lines, algo=algo)
+
+
+def test_the_zoos_names_for_parts_become_their_settings():
+    assert_has(
+        entry("crossq"), algo="sac", crossq=True, policy_delay=3, net_arch={"pi": [256, 256], "qf": [1024, 1024]}
+    )
+    assert_has(
+        entry("her", "model_class: tqc, goal_selection_strategy: final"), algo="sac", n_quantiles=25, her="final"
+    )
+    assert_has(entry("her", algo="td3"), her="future")
+    assert_has(entry("sac", "replay_buffer_class: HerReplayBuffer"), her="future")
+    kwargs = "replay_buffer_kwargs: 'dict(goal_selection_strategy=\"episode\", n_sampled_goal=2)'"
+    assert_has(entry("dqn", f"replay_buffer_class: HerReplayBuffer, {kwargs}"), her="episode", n_sampled_goal=2)
+    assert_has(entry("ppo", "use_sde: True, sde_sample_freq: 4"), use_sde=True, sde_sample_freq=4, log_std_init=0)
+    assert_has(entry("ppo_lstm"), recurrent_critic=True)
+    assert_has(
+        entry("ppo_lstm", "policy_kwargs: 'dict(shared_lstm=True, enable_critic_lstm=False)'"), recurrent_critic=False
+    )
 
 
 def test_a_variant_without_a_zoo_entry_names_its_switch():
@@ -125,8 +142,8 @@ def test_a_variant_without_a_zoo_entry_names_its_switch():
     [
         ("sac", "use_sde: True, sde_sample_freq: 4", {"use_sde": False}, "sde_sample_freq has no effect"),
         ("ppo", "normalize: true", {}, "rewards are never scaled up"),
-        ("ppo_lstm", "", {}, "no LSTM of its own"),
-        ("ppo_lstm", "policy_kwargs: 'dict(enable_critic_lstm=True)'", {}, "always share one LSTM"),
+        ("td3", "use_sde: False, sde_sample_freq: 4", {}, "sde_sample_freq has no effect"),
+        ("ppo_lstm", "policy_kwargs: 'dict(enable_critic_lstm=False)'", {}, "shares the policy's LSTM"),
         ("dqn", ATARI, {"env": "ALE/Pong-v5"}, "an action lasts 4 frames"),
         ("dqn", ATARI, {"env": PONG, "policy": "CnnPolicy"}, "Keras's initial weights"),
     ],

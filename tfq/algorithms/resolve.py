@@ -51,7 +51,7 @@ def resolve(
     )
     # What `init` switches on is usual with it.
     base |= {key: given[key] for key in ("init",) if key in given}
-    layer = base | without_gaps(given) | layer_of({"algo": algo})
+    layer = base | without_gaps(given, find(algo).Settings.model_fields) | layer_of({"algo": algo})
     for key, reason in find(algo).Settings.meaningless.items():
         if layer.pop(key, None):
             log.warning(f"{key} has no effect, because {reason}.")
@@ -84,7 +84,7 @@ def read_stored(path: Path, own_algo: str | None = None) -> Settings:
             f"{path.parent} was trained by {algo}, which is needed to resume it or to export it anew. {error} "
             "An export that it has already can be loaded, scored and served without it."
         ) from None
-    return _validated(algo, without_gaps(layer))
+    return _validated(algo, without_gaps(layer, find(algo).Settings.model_fields))
 
 
 def stored_values(path: Path) -> dict[str, Any]:

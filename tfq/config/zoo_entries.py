@@ -109,7 +109,7 @@ class Entry:
         if base and algo not in ("", "her", base, _ALGORITHMS[base].algo if base in _ALGORITHMS else ""):
             raise UsageError(f"The model_class in {path} is {base}, not {algo}. Leave out --algo.")
         name, own = _named(base or algo, path, built_in), translated(written)
-        self._path, self._relabels = path, bool(base)
+        self._path, self._relabels = path, bool(base) or "her" in _words_of(path)
         self._policy: str = (written | overrides)["policy"].value
         self._name = _variant(name, self._policy, own)
         self._algorithm = _ALGORITHMS[self._name]
@@ -158,10 +158,13 @@ class Entry:
             yield "max_grad_norm limits the gradient of the mean over quantiles, not of the sum"
 
 
+def _words_of(path: Path) -> set[str]:
+    return {*re.findall(r"ppo_lstm|[a-z0-9]+", path.stem.lower().replace("qr_dqn", "qrdqn"))}
+
+
 def _named(algo: str, path: Path, built_in: Collection[str]) -> str:
     """The Zoo's name for the algorithm. The Zoo keeps one file for each, so the file's name counts as well."""
-    words = {*re.findall(r"ppo_lstm|[a-z0-9]+", path.stem.lower().replace("qr_dqn", "qrdqn"))}
-    names = words & {*_ALGORITHMS, *_LACKING}
+    names = _words_of(path) & {*_ALGORITHMS, *_LACKING}
     in_name = names.pop() if len(names) == 1 else ""
     if in_name in _LACKING:
         raise UsageError(f"By its name, {path} holds settings for {_LACKING[in_name]}, which tfq does not have.")

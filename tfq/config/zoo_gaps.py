@@ -1,6 +1,7 @@
 """The keys of Stable-Baselines3 and its Zoo that tfq has no setting for, and why."""
 
 import logging
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from tfq.config.layering import Layer, located
@@ -56,12 +57,26 @@ GAPS = {
 }
 
 
-def without_gaps(layer: Layer) -> Layer:
+# For the algorithms that do not have these settings.
+_OF_OTHERS = {
+    "use_sde": Gap("only a2c, ppo and sac have gSDE", (False,)),
+    "sde_sample_freq": Gap("only a2c, ppo and sac have gSDE", (), False),
+    "use_sde_at_warmup": Gap("only sac has gSDE and a warm-up", (), False),
+}
+
+
+def without_gaps(layer: Layer, own_keys: Collection[str]) -> Layer:
     """Raises if a key asks for something that tfq lacks and that the run cannot do without."""
-    unmet = {key: GAPS[key] for key, given in layer.items() if key in GAPS and given.value not in GAPS[key].already_so}
+    gaps = GAPS | {key: gap for key, gap in _OF_OTHERS.items() if key not in own_keys}
+    unmet = {key: gaps[key] for key, given in layer.items() if key in gaps and given.value not in gaps[key].already_so}
     for key, gap in unmet.items():
         if gap.is_refused:
-            raise UsageError(located(layer[key].place, f"{key} is not a setting that tfq supports: {gap.cause}."))
+            raise UsageError(
+                located(
+                    layer[key].place,
+                    f"{key} is not a setting that tfq supports{' here' * (key in _OF_OTHERS)}: {gap.cause}.",
+                )
+            )
     for key, gap in unmet.items():
         log.warning(f"{key} has no effect, because {gap.cause}.")
-    return {key: given for key, given in layer.items() if key not in GAPS}
+    return {key: given for key, given in layer.items() if key not in gaps}
