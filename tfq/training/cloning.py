@@ -4,6 +4,7 @@ The teacher plays the first round, and the student the others, so that it also l
 """
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from tfq.nn.compiling import unfused
 from tfq.nn.distributions import ActionValues, Categorical, Gaussian, Mixed, SquashedGaussian, factors
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
+from tfq.nn.renorm import BatchRenorm
 from tfq.training.pipeline import Pipeline
 
 _ROUNDS = 4
@@ -126,12 +128,19 @@ class _Fitting:
         student.set_weights(student.network.weights.numpy())
         return float(mismatches.mean())
 
+    def _mode(self) -> AbstractContextManager[None]:
+        """A copy that was made without batch statistics would fall apart at the first update with them."""
+        network = self._student.network
+        if any(isinstance(layer, BatchRenorm) for layer in network.model.layers):
+            return network.training_mode(self._optimizer.count.read_value(), reaches_encoder=False)
+        return nullcontext()
+
     def _run_block(self, block: Any) -> Array:
         drawn, statistics, rate = block
 
         def update(k: Array) -> Array:
             observation, choice, recurrence = tf.nest.map_structure(lambda each: each[k], drawn)
-            with tf.GradientTape() as tape:
+            with self._mode(), tf.GradientTape() as tape:
                 distribution = self._student.step(observation, *recurrence).distribution
                 loss = tf.reduce_mean(_loss(distribution, choice))
             self._optimizer.step(tape.gradient(loss, self._student.network.weights), rate)
