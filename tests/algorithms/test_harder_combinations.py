@@ -1,9 +1,12 @@
 """The parts for harder problems, beside a policy to start from and a learner of the user's."""
 
+import pytest
 from helpers import last_state, small, without_export
 from problems import Market
 
 import tfq
+from tfq import parts
+from tfq.nn.backend import keras
 
 
 def half(observation):
@@ -23,3 +26,25 @@ def test_a_clone_outlasts_the_batch_statistics_of_crossq():
     without_export(tfq.start("sac", Copying, out="run", crossq=True, learning_rate=1e-9, **start, **settings))
     (_, first), (_, last) = last_state("run")["selection"]["history"]
     assert min(first, last) > -0.5
+
+
+class OwnLearner(parts.Learner):
+    def __init__(self, settings, spec):
+        super().__init__(settings, spec)
+        inputs, x = self.body.encode()
+        model = keras.Model(inputs, {name: keras.layers.Dense(1)(x) for name in ("mean", "log_std")})
+        self.policy = parts.Policy(self.body, parts.Head(model, parts.SquashedGaussian))
+
+    def update(self, batch, clock):
+        return parts.Update({})
+
+
+class OwnSAC(parts.SAC):
+    def learner(self, settings, spec):
+        return OwnLearner(settings, spec)
+
+
+@pytest.mark.parametrize("key, value", [("recurrent", "gru"), ("use_sde", True), ("cost_limit", 4), ("crossq", True)])
+def test_a_part_that_a_users_learner_lacks_is_refused(key, value):
+    with pytest.raises(tfq.UsageError, match=f"{key} needs the networks of the built-in learner"):
+        tfq.train(OwnSAC, Market, **small("sac", **{key: value}))

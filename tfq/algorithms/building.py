@@ -2,6 +2,9 @@
 
 from tfq.algorithms.learner import Learner
 from tfq.algorithms.registry import find
+from tfq.algorithms.sac.learner import SACLearner
+from tfq.algorithms.sac.settings import SACSettings
+from tfq.config.families import RecallSettings, SmoothSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.naming import is_users_code
@@ -30,3 +33,17 @@ def make_learner(settings: Settings, spec: EnvSpec) -> Learner:
     if not (isinstance(learner, Learner) and isinstance(getattr(learner, "policy", None), Policy)):
         raise UsageError(f"The learner of {settings.algo} must be a tfq.parts.Learner with a Policy as self.policy.")
     return learner
+
+
+def require_parts(settings: Settings, learner: Learner) -> None:
+    """A user's learner may inherit the settings of parts that only the built-in one makes."""
+    policy = learner.policy
+    lacks = {
+        "recurrent": isinstance(settings, RecallSettings) and settings.recurrent != "none" and not policy._replays,
+        "use_sde": isinstance(settings, SmoothSettings) and settings.use_sde and "loadings" not in policy.outputs,
+        "cost_limit": settings.budget and not getattr(learner, "costs", None),
+        "crossq": isinstance(settings, SACSettings) and settings.crossq and not isinstance(learner, SACLearner),
+    }
+    for key, is_lacking in lacks.items():
+        if is_lacking:
+            raise UsageError(f"{key} needs the networks of the built-in learner, and {settings.algo} has its own.")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.algorithms.building import make_learner
+from tfq.algorithms.building import make_learner, require_parts
 from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError
@@ -46,6 +46,7 @@ class Loop:
         settings = settings.by_seat(spec.agents)
         self._transforms, algorithm = transforms, find(settings.algo)
         self.learner = make_learner(settings, spec)
+        require_parts(settings, self.learner)
         self.policy = self.learner.policy
         self.memory = algorithm.memory_with(settings, spec, log) if log else algorithm.memory(settings, spec)
         self._held_until = settings.held_until if self.learner.is_held else -1
