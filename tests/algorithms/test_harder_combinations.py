@@ -48,3 +48,14 @@ class OwnSAC(parts.SAC):
 def test_a_part_that_a_users_learner_lacks_is_refused(key, value):
     with pytest.raises(tfq.UsageError, match=f"{key} needs the networks of the built-in learner"):
         tfq.train(OwnSAC, Market, **small("sac", **{key: value}))
+
+
+def spendthrift(observation):
+    return observation * 0 + 1
+
+
+def test_a_run_with_a_budget_is_not_told_to_match_a_rule_that_breaks_it(caplog):
+    settings = small("ppo", eval_freq=64, eval_episodes=2, clone_steps=40)
+    tfq.train("ppo", Market, init=f"{__name__}:spendthrift", cost_limit=4, **settings)
+    assert "cost_limit=4" in caplog.text
+    assert "is below that of" not in caplog.text
