@@ -59,3 +59,9 @@ def test_a_run_with_a_budget_is_not_told_to_match_a_rule_that_breaks_it(caplog):
     tfq.train("ppo", Market, init=f"{__name__}:spendthrift", cost_limit=4, **settings)
     assert "cost_limit=4" in caplog.text
     assert "is below that of" not in caplog.text
+
+
+def test_held_actions_are_idle_in_a_warm_up_by_gsde(caplog):
+    settings = small("sac", steps=16, use_sde=True, use_sde_at_warmup=True, warmup_repeat_prob=0.5)
+    without_export(tfq.start("sac", Market, **settings))
+    assert "use_sde_at_warmup is on" in caplog.text

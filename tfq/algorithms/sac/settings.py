@@ -52,6 +52,8 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
             yield from because("target_entropy is set", "entropy_share")
         if not self.use_sde:
             yield from because("use_sde is off", "log_std_init use_sde_at_warmup")
+        elif self.use_sde_at_warmup:
+            yield from because("use_sde_at_warmup is on", "warmup_repeat_prob warmup_repeat_steps")
         if self.noise_type == "pink":
             yield from because("pink noise has the policy's own deviation", "noise_std noise_std_final")
         if self.crossq and self.cost_limit is None:
