@@ -11,6 +11,7 @@ from problems import Market
 from shapes import Relay
 
 import tfq
+from tfq import parts
 from tfq.algorithms.resolve import resolve
 from tfq.core.rollout import COST
 from tfq.data.multiplier import COST_SCALE, Multiplier
@@ -23,7 +24,7 @@ LEARNING = {
 
 def test_the_multiplier_follows_the_excess_over_the_limit():
     settings = resolve({"algo": "ppo", "env": "unnamed", "steps": 600, "n_envs": 1, "cost_limit": 4})
-    multiplier = Multiplier(settings, settings.budget)
+    multiplier = Multiplier(settings, settings._budget)
     played = replace(
         rollout([0] * 4, [6, 8, 0], real=[1, 1, 0]), info={"cost": np.array([[np.nan], [3], [3], [np.nan]])}
     )
@@ -87,3 +88,14 @@ def test_what_does_not_fit_is_refused(env, cause):
 def test_tuning_is_refused():
     result = cli("tune", "--algo=ppo", "--trials=2", "--out=study", "--env=problems:Market", "--set=cost_limit=4")
     assert "tune cannot be combined with cost_limit" in result.stderr
+
+
+def test_an_algorithm_that_declares_cost_limit_keeps_it_to_itself():
+    class Own(parts.PPO):
+        class Settings(parts.PPO.Settings):
+            cost_limit: float = 25.0
+            budget: int = 3
+
+    loop = make_loop(Own, "Pendulum-v1", n_envs=2, n_steps=8, cost_limit=1)
+    run_loop(loop, 16)
+    assert (loop.multiplier, loop.learner.settings.budget, loop.learner.settings.eval_episodes) == (None, 3, 10)

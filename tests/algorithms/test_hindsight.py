@@ -112,6 +112,11 @@ class OneAnswer(Bits):
         return float((achieved == desired).all()) - 1
 
 
+class NoEnding(Bits):
+    def step(self, action):
+        return None, -1.0, True, False, {}
+
+
 class OneEnding(Bits):
     def compute_terminated(self, achieved, desired, info):
         return (achieved == desired).all()
@@ -126,6 +131,7 @@ class OneEnding(Bits):
         ("CartPole-v1", {}, "achieved_goal and desired_goal"),
         (Spaces(Bits().observation_space), {}, "compute_reward"),
         (OneAnswer, {}, "compute_reward must give one finite value for each row"),
+        (NoEnding, {}, "her needs the goal that a terminated step"),
         (OneEnding, {}, "compute_terminated must give one"),
         (Bits, {"transforms": [lambda rollout: rollout]}, "her cannot be combined with transforms"),
         (Bits, {"data": "log.csv"}, "her cannot be combined with data"),

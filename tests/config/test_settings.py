@@ -80,7 +80,7 @@ def test_a_mistake_names_its_line_and_cause(line, message):
 def test_settings_are_refused_before_tensorflow_loads():
     program = (
         "import sys, tfq.cli\n"
-        "for extra in (['--set', 'gamma=1.5'], ['--env', 'Nope-v0'], ['--algo', 'sac'], ['--help']):\n"
+        "for extra in (['--set', 'gamma=1.5'], ['--env', 'Nope-v0'], ['--algo', 'td3'], ['--help']):\n"
         "    print(tfq.cli.main(['train', '--algo', 'dqn', '--env', 'CartPole-v1', *extra], standalone_mode=False))\n"
         "print('tensorflow' in sys.modules)"
     )

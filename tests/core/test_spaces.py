@@ -110,7 +110,7 @@ def test_running_variance_survives_a_large_offset():
         ("sac", box(), "sac does not fit unbounded Box actions. These do: a2c, ppo."),
         ("td3", box(0), "td3 does not fit unbounded Box actions. These do: a2c, ppo."),
         ("dqn", box(0, 1), "These do: a2c, ppo, sac, td3."),
-        ("sac", spaces.Discrete(2), "These do: dqn, a2c, ppo."),
+        ("td3", spaces.Discrete(2), "These do: dqn, a2c, ppo, sac."),
         ("dqn", spaces.MultiBinary(2), "These do: a2c, ppo."),
         ("ppo", spaces.Dict({"a": box()}), "The action space is a Dict"),
     ],

@@ -44,7 +44,7 @@ class Algorithm(ABC):
         """Names a setting that does not go with these spaces."""
         if isinstance(settings, families.SmoothSettings) and settings.use_sde and not box_side(spec.actions):
             return "use_sde needs a Box among the actions"
-        return "cost_limit cannot be combined with a team" if settings.budget and spec.agents else None
+        return "cost_limit cannot be combined with a team" if settings._budget and spec.agents else None
 
     @abstractmethod
     def learner(self, settings: Any, spec: EnvSpec) -> "Learner": ...

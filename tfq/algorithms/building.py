@@ -41,7 +41,7 @@ def require_parts(settings: Settings, learner: Learner) -> None:
     lacks = {
         "recurrent": isinstance(settings, RecallSettings) and settings.recurrent != "none" and not policy._replays,
         "use_sde": isinstance(settings, SmoothSettings) and settings.use_sde and "loadings" not in policy.outputs,
-        "cost_limit": settings.budget and not getattr(learner, "costs", None),
+        "cost_limit": settings._budget and not getattr(learner, "costs", None),
         "crossq": isinstance(settings, SACSettings) and settings.crossq and not isinstance(learner, SACLearner),
     }
     for key, is_lacking in lacks.items():

@@ -1,5 +1,6 @@
 """The settings that several algorithms share."""
 
+import inspect
 import os
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -244,17 +245,28 @@ class BudgetSettings(Settings):
     @classmethod
     def _more_episodes(cls, given: Any) -> Any:
         """The best policy lies at the limit, where a few episodes cannot tell on which side."""
-        return {"eval_episodes": 100} | given if given.get("cost_limit") is not None else given
+        return (
+            {"eval_episodes": 100} | given
+            if given.get("cost_limit") is not None and not cls._has_own_limit()
+            else given
+        )
+
+    @classmethod
+    def _has_own_limit(cls) -> bool:
+        """A user's algorithm that declares this key enforces it itself."""
+        return any(
+            "cost_limit" in inspect.get_annotations(each) for each in cls.__mro__[: cls.__mro__.index(BudgetSettings)]
+        )
 
     @model_validator(mode="after")
     def _played_costs_only(self) -> Self:
-        if self.data and self.cost_limit is not None:
+        if self.data and self._budget:
             raise ValueError("cost_limit cannot be combined with data, since a log holds no costs")
         return self
 
     @property
-    def budget(self) -> Budget | None:
-        return None if self.cost_limit is None else Budget(self.cost_key, self.cost_limit)
+    def _budget(self) -> Budget | None:
+        return None if self.cost_limit is None or self._has_own_limit() else Budget(self.cost_key, self.cost_limit)
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
@@ -263,7 +275,7 @@ class BudgetSettings(Settings):
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
-        if self.cost_limit is not None and not self.eval_freq:
+        if self._budget and not self.eval_freq:
             yield "With eval_freq=0 the last policy is exported, whether or not it keeps cost_limit."
 
 

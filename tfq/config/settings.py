@@ -139,7 +139,7 @@ class Settings(BaseModel):
         return self.n_envs * (self.actors or 1)
 
     @property
-    def budget(self) -> Budget | None:
+    def _budget(self) -> Budget | None:
         return None
 
     @property

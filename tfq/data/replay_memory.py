@@ -38,7 +38,7 @@ class ReplayMemory:
         self._period = settings.steps_per_block
         self._step, self._replayed = 0, settings.batch_size
         self._recurrent = settings if isinstance(settings, RecallSettings) and settings.recurrent != "none" else None
-        self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings.budget)
+        self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings._budget)
         self.hindsight: Hindsight | None = None
 
     def segment(self, step: int) -> Segment:

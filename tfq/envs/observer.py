@@ -8,6 +8,7 @@ from tfq.core.actions import discrete_side
 from tfq.core.errors import RunError, UnfitEnvironment
 from tfq.core.observations import MASK, Observation
 from tfq.core.spec import EnvSpec
+from tfq.envs.recipe import EnvRecipe
 from tfq.envs.rounding import RoundingWatch
 
 log = logging.getLogger(__name__)
@@ -25,10 +26,11 @@ class Observer:
     """With `watches`, it warns of a late mask, and of features that float32 cannot carry. One copy is enough."""
 
     def __init__(
-        self, spec: EnvSpec, is_strict: bool, watches: bool, ask_mask: Callable[[], Any] | None = None
+        self, spec: EnvSpec, recipe: EnvRecipe, watches: bool, ask_mask: Callable[[], Any] | None = None
     ) -> None:
         self._observations, self._picks, self._ask_mask = spec.observations, discrete_side(spec.actions), ask_mask
-        self._is_strict, self._warns, self._awaits_mask = is_strict, watches, bool(self._picks)
+        self._is_strict, self._warns, self._awaits_mask = recipe.is_strict, watches, bool(self._picks)
+        self._needs_final = recipe.needs_final
         self._rounding = RoundingWatch(self._observations) if watches else None
         self._previous: Observation | None = None
         self.raw: Any = None
@@ -64,6 +66,8 @@ class Observer:
         if not terminated:
             use = "A truncated episode is valued from its final observation, so return that" if truncated else ""
             raise RunError(f"the observation is None, which only a terminated step may give. {use}".rstrip(". "))
+        if self._needs_final:
+            raise RunError("the observation is None, and her needs the goal that a terminated step has achieved")
         return self._observations.placeholder()
 
     def _watch(self, watch: RoundingWatch, raw: Any) -> None:

@@ -53,7 +53,7 @@ class Player:
         except BaseException:
             self.close()
             raise
-        self._observer = Observer(self.spec, recipe.is_strict, watches, self._ask_mask)
+        self._observer = Observer(self.spec, recipe, watches, self._ask_mask)
 
     def _inspect(self, recipe: EnvRecipe) -> EnvSpec:
         for name in ("observation_space", "action_space"):

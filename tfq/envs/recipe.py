@@ -40,6 +40,8 @@ class EnvRecipe:
     atari: bool = False
     # Whether a mask that turns up late is refused. A policy that has been trained without it can still be played.
     is_strict: bool = False
+    # Whether a terminated step has to give its observation too.
+    needs_final: bool = field(default=False, compare=False)
     lists: ListOptions = NO_LISTS
 
     def __post_init__(self) -> None:

@@ -49,7 +49,7 @@ def one_deciding(observation: Observation) -> Observation:
 class Team(Player):
     def __init__(self, recipe: EnvRecipe, watches: bool, opened: Opened) -> None:
         super().__init__(recipe, watches, opened)
-        self.observers = [self._observer, *(Observer(self.spec, recipe.is_strict, False) for _ in self.agents[1:])]
+        self.observers = [self._observer, *(Observer(self.spec, recipe, False) for _ in self.agents[1:])]
         spec = self.spec.observations
         self._absent = spec.stack(None, spec.placeholder())
         self._acting: list[int] = []

@@ -80,7 +80,7 @@ class Search:
         import_extra("optuna", "tune", "tfq tune")
         if not self.settings.eval_freq:
             raise UsageError("A trial is scored by its evaluations, so eval_freq must be above 0.")
-        if self.settings.budget:
+        if self.settings._budget:
             raise UsageError("tune cannot be combined with cost_limit: it ranks by return, which favours breaking it.")
         if not self.space:
             raise UsageError("Every setting of the search is fixed by --set, so there is nothing to tune.")

@@ -27,13 +27,9 @@ def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvReci
         _require_named(settings.env)
         require_objects(settings, "this function", ["env"])
     source = settings.env if env is None else env
+    parts = settings.env_kwargs, settings.wrappers, settings.frame_stack, settings.atari
     return EnvRecipe(
-        source,
-        settings.env_kwargs,
-        settings.wrappers,
-        settings.frame_stack,
-        settings.atari,
-        lists=settings.list_options,
+        source, *parts, needs_final=getattr(settings, "her", "none") != "none", lists=settings.list_options
     )
 
 

@@ -61,7 +61,7 @@ def warn_if_below_parent(folder: RunFolder, best_return: float | None) -> None:
 
 
 def tell_of_budget(settings: Settings, folder: RunFolder, best: dict[str, Any] | None) -> None:
-    if not ((budget := settings.budget) and best):
+    if not ((budget := settings._budget) and best):
         return
     cost, keeps = best["mean_cost"], best["mean_cost"] <= budget.limit
     folder.update_status(best_cost=cost, keeps_cost_limit=keeps)

@@ -54,7 +54,7 @@ class Loop:
         self._marks = marks_of(log, settings.held_out_share) if log and settings.uses_rewards else None
         self.ranges = Ranges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
-        self.multiplier = Multiplier(settings, budget) if (budget := settings.budget) else None
+        self.multiplier = Multiplier(settings, budget) if (budget := settings._budget) else None
         self.source = make_source(self)
 
     @property

@@ -94,14 +94,14 @@ class Selection(Chooser):
 
     def _rank(self, scores: dict[str, Any]) -> tuple[bool, float]:
         """Whether it keeps the budget, and then its return. Among those that do not, the cheapest is the best."""
-        if (budget := self._settings.budget) and scores["mean_cost"] > budget.limit:
+        if (budget := self._settings._budget) and scores["mean_cost"] > budget.limit:
             return False, -scores["mean_cost"]
         return True, scores["mean_return"]
 
     def _play(self, tally: InfoTally | None = None) -> tuple[Evaluation, dict[str, float]]:
         """With its `mean_cost`, under a budget."""
         assert self._player
-        spending = Spending(budget) if (budget := self._settings.budget) else None
+        spending = Spending(budget) if (budget := self._settings._budget) else None
 
         def each_step(moment: Moment) -> None:
             self._signals.heed()

@@ -134,7 +134,7 @@ class Training:
             best = self._selection.best if settings.eval_freq else None
             best_return = best.get("mean_return") if best else None
             # Keeping a limit may well cost return.
-            warn_if_below_parent(folder, None if settings.budget else best_return)
+            warn_if_below_parent(folder, None if settings._budget else best_return)
             tell_of_budget(settings, folder, best)
             folder.update_status(
                 steps=self._loop.step,
