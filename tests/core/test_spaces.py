@@ -112,7 +112,7 @@ def test_running_variance_survives_a_large_offset():
         ("dqn", box(0, 1), "These do: a2c, ppo, sac, td3."),
         ("td3", spaces.Discrete(2), "These do: dqn, a2c, ppo, sac."),
         ("dqn", spaces.MultiBinary(2), "These do: a2c, ppo."),
-        ("ppo", spaces.Dict({"a": box()}), "The action space is a Dict"),
+        ("ppo", spaces.Sequence(box()), "The action space is a Sequence"),
     ],
 )
 def test_a_misfit_names_the_algorithms_that_fit(algo, space, message, tmp_path):
