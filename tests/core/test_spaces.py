@@ -56,7 +56,7 @@ def test_feature_widths(space, width, lit):
     assert lit in (None, flat.sum())
 
 
-@pytest.mark.parametrize("space", [spaces.Text(3), spaces.Graph(box(), None), spaces.Sequence(box())])
+@pytest.mark.parametrize("space", [spaces.Text(3), spaces.Graph(box(), None), spaces.OneOf([box()])])
 def test_other_spaces_are_refused_by_name(space):
     with pytest.raises(tfq.UsageError, match=f"'notes' is a {type(space).__name__}"):
         ObservationSpec.of(spaces.Dict({"notes": space}))

@@ -86,7 +86,7 @@ def test_every_output_of_every_signature_is_compared(exported, kind, monkeypatch
 
 
 def test_a_density_that_is_not_in_the_environments_units(monkeypatch):
-    monkeypatch.setattr(saved_model, "BoxActions", type(None))
+    monkeypatch.setattr(saved_model, "served_log_prob", lambda actions, log_prob: log_prob)
     with pytest.raises(tfq.RunError, match="in sample, its log_prob differs"):
         publishing.export(*untrained("squashed"), OBSERVATIONS, Path("base"))
 

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from tfq.cli import options
-from tfq.serving.formats import FORMATS, SAVED_MODEL
+from tfq.serving.export_formats import FORMATS, SAVED_MODEL
 
 
 def _typed(given: dict[str, Any]) -> dict[str, Any]:

@@ -16,8 +16,8 @@ from tfq.core.spec import EnvSpec
 from tfq.envs.hazards import hazards_of
 from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.envs.opened import Opened
-from tfq.envs.outcomes import as_flag, as_info, as_reward
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.step_values import as_flag, as_info, as_reward
 from tfq.envs.surroundings import exited
 
 Outcome = tuple[Observation, float, bool, bool, Mapping[str, Any]]

@@ -22,9 +22,9 @@ from tfq.core.spec import EnvSpec
 from tfq.envs.episodes import SUCCESS_KEYS
 from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.envs.opened import Opened
-from tfq.envs.outcomes import as_flag, as_info, as_reward
 from tfq.envs.player import Outcome, Player, holds_mask
 from tfq.envs.recipe import EnvRecipe
+from tfq.envs.step_values import as_flag, as_info, as_reward
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,7 @@ from tfq.envs.recipe import EnvRecipe
 from tfq.evaluation.baselines import Baseline, Seated, is_baseline
 from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.playing import Plays
-from tfq.serving.formats import format_of
+from tfq.serving.export_formats import format_of
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.sources import base_of
 

@@ -19,7 +19,7 @@ from tfq.nn.defaults import default_settings
 from tfq.nn.encoders import users_encoder
 from tfq.nn.policy import Policy
 from tfq.serving.description import Description
-from tfq.serving.formats import FORMATS, LITERT
+from tfq.serving.export_formats import FORMATS, LITERT
 from tfq.serving.portable import PortableModel, runtime_of
 
 log = logging.getLogger(__name__)

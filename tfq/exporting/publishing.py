@@ -26,7 +26,7 @@ from tfq.nn.defaults import default_settings
 from tfq.nn.encoders import users_encoder
 from tfq.nn.policy import Policy
 from tfq.serving.description import EXAMPLE_REQUEST, FILE, GREEDY, INSPECT, SAMPLE, WARMUP_REQUESTS, Description
-from tfq.serving.formats import SAVED_MODEL, format_of
+from tfq.serving.export_formats import SAVED_MODEL, format_of
 from tfq.serving.session import SessionModel
 from tfq.serving.translating import Model, Stored, coded
 from tfq.serving.versions import publish, versions

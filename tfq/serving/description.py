@@ -15,7 +15,7 @@ from tfq.core.observations import MASK, STATE
 from tfq.core.spec import EnvSpec
 from tfq.core.version import VERSION
 from tfq.envs import atari
-from tfq.serving.formats import FORMATS
+from tfq.serving.export_formats import FORMATS
 
 if TYPE_CHECKING:
     from tfq.config.settings import Settings

@@ -18,7 +18,7 @@ from tfq.core.seeding import NumpyNoise
 from tfq.nn.distributions import KINDS
 from tfq.serving.checks import OVERFLOW, require_sound, shape_rule
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
-from tfq.serving.formats import FORMATS, ONNX
+from tfq.serving.export_formats import FORMATS, ONNX
 from tfq.serving.shown import action_outputs, by_leaf, details, served_log_prob
 
 Arrays = dict[str, np.ndarray]

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from tfq.core.errors import RunError, UsageError, import_extra
-from tfq.serving.formats import FORMATS, SAVED_MODEL, format_of
+from tfq.serving.export_formats import FORMATS, SAVED_MODEL, format_of
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.translating import Stored, coded
 from tfq.serving.versions import versions

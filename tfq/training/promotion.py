@@ -20,7 +20,7 @@ from tfq.evaluation.judging import FEWEST_PAIRED_EPISODES
 from tfq.evaluation.loading import Source
 from tfq.evaluation.playing import episode_seeds
 from tfq.evaluation.seating import require_source
-from tfq.serving.formats import FORMATS, LITERT, SAVED_MODEL
+from tfq.serving.export_formats import FORMATS, LITERT, SAVED_MODEL
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import FOR_THE_POLICY, objects_held_by, require_objects, restored

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from tfq.config.settings import Settings
 from tfq.core.spec import EnvSpec
 from tfq.serving.description import Description
-from tfq.serving.formats import SAVED_MODEL
+from tfq.serving.export_formats import SAVED_MODEL
 from tfq.storage.objects import FOR_THE_POLICY, require_objects
 
 if TYPE_CHECKING:

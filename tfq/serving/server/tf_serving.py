@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tfq.core.errors import UsageError, import_extra
-from tfq.serving.formats import FORMATS, SAVED_MODEL, format_of
+from tfq.serving.export_formats import FORMATS, SAVED_MODEL, format_of
 from tfq.serving.server.choices import ServerOptions
 from tfq.serving.server.greeting import greeting
 from tfq.serving.versions import versions
