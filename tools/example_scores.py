@@ -23,6 +23,8 @@ from scheduling import Scheduling, best_rate
 from steering import Steering
 
 SPREAD = "mpe2.simple_spread_v4:parallel_env"
+SPREAD_SETTINGS = "gamma=0.8 n_steps=52 batch_size=312 learning_rate=lin_3e-3 eval_freq=50000"
+SCRATCH = tempfile.TemporaryDirectory()
 EPISODES, LONG = 200, {"fewest": 40, "most": 40}
 
 
@@ -63,7 +65,7 @@ def earliest_deadline(observation: Any) -> int:
 
 
 def trained(env: Any, seed: int, **settings: Any) -> Any:
-    return tfq.train("ppo", env, seed=seed, out=Path(tempfile.mkdtemp(), "run"), **settings)
+    return tfq.train("ppo", env, seed=seed, out=Path(tempfile.mkdtemp(dir=SCRATCH.name), "run"), **settings)
 
 
 def show(name: str, scores: list[float]) -> None:
@@ -97,6 +99,7 @@ def spread(seeds: range, options: Any) -> None:
         with tempfile.TemporaryDirectory() as out:
             started = time.time()
             flags = [f"--env={SPREAD}", f"--steps={options.steps}", f"--seed={seed}", f"--out={out}/run"]
+            flags += [f"--set={each}" for each in SPREAD_SETTINGS.split()]
             subprocess.run(
                 [sys.executable, "-m", "tfq", "train", "--algo=ppo", *flags], check=True, capture_output=True
             )
@@ -105,7 +108,7 @@ def spread(seeds: range, options: Any) -> None:
                 "tfq", seed, f"{seconds:.0f} s", tfq.evaluate(f"{out}/run", episodes=EPISODES).mean_return, flush=True
             )
         if options.peers:
-            task = json.dumps([seed, options.peer_steps, episode_seeds(0, Stream.EVALUATION, EPISODES), time.time()])
+            task = json.dumps([seed, options.steps, episode_seeds(0, Stream.EVALUATION, EPISODES), time.time()])
             subprocess.run([options.peers, Path(__file__).with_name("spread_peer.py"), task], check=True)
 
 
@@ -114,8 +117,7 @@ if __name__ == "__main__":
     parser.add_argument("tasks", nargs="+", choices=["steering", "scheduling", "spread"])
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--peers", help="the Python that has the peer")
-    parser.add_argument("--steps", type=int, default=300_000, help="tfq's on spread")
-    parser.add_argument("--peer-steps", type=int, default=600_000)
+    parser.add_argument("--steps", type=int, default=250_000, help="of each library on spread")
     arguments = parser.parse_args()
     for task in arguments.tasks:
         globals()[task](range(arguments.seeds), arguments)

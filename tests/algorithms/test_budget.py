@@ -96,6 +96,6 @@ def test_an_algorithm_that_declares_cost_limit_keeps_it_to_itself():
             cost_limit: float = 25.0
             budget: int = 3
 
-    loop = make_loop(Own, "Pendulum-v1", n_envs=2, n_steps=8, cost_limit=1)
-    run_loop(loop, 16)
-    assert (loop.multiplier, loop.learner.settings.budget, loop.learner.settings.eval_episodes) == (None, 3, 10)
+    run = tfq.train(Own, "Pendulum-v1", cost_limit=1, **small("ppo"))
+    assert "train/cost_multiplier" not in scalars_of(run.path)
+    assert tfq.export(run, "base").name == "1"
