@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO on simple_spread through SuperSuit, with tfq's settings and on one thread. `tools/example_scores.py` runs it."""
+"""Stable-Baselines3's PPO on simple_spread, through SuperSuit and on one thread, for `tools/example_scores.py`."""
 
 import json
 import sys
