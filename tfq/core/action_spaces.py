@@ -10,13 +10,10 @@ from gymnasium import spaces
 
 from tfq.core.action_parts import Part
 from tfq.core.actions import ActionSpec, DiscreteActions, MixedActions
-from tfq.core.box_actions import BoxActions
+from tfq.core.box_actions import LARGEST_EXACT, BoxActions
 from tfq.core.errors import UnfitEnvironment
 from tfq.core.limits import MOST_ARRAYS, MOST_VALUES, require_at_most
 from tfq.core.paths import Path, dotted, follow, take_name, walk
-
-# float32 holds every whole number up to here, and the halves between them.
-_LARGEST_WHOLE = 2**22
 
 
 def describe_actions(space: spaces.Space) -> ActionSpec:
@@ -60,9 +57,9 @@ def _joined_boxes(leaves: dict[Path, BoxActions]) -> BoxActions:
     rounded, low, high, origins = list[bool](), list[Any](), list[Any](), list[float]()
     for path, leaf in leaves.items():
         is_whole = leaf.served_dtype == "int64"
-        if is_whole and max(abs(bound or 0) for bound in leaf.low + leaf.high) > _LARGEST_WHOLE:
+        if is_whole and max(abs(bound or 0) for bound in leaf.low + leaf.high) > LARGEST_EXACT:
             raise UnfitEnvironment(
-                f"{dotted(('action', *path))} is a Box of integers beyond {_LARGEST_WHOLE:,}, which is the limit "
+                f"{dotted(('action', *path))} is a Box of integers beyond {LARGEST_EXACT:,}, which is the limit "
                 "within a Dict or Tuple. Shift or scale it in a wrapper."
             )
         rounded, low, high = rounded + [is_whole] * leaf.width, low + list(leaf.low), high + list(leaf.high)

@@ -16,7 +16,7 @@ _FLOAT32 = np.dtype("float32")
 # Between a component's bounds. Where float32 has fewer, actions are computed and served as float64.
 _FEWEST_LEVELS = 256
 # Below this, float32 holds every whole number and the halves between them.
-_EXACT = 2**22
+LARGEST_EXACT = 2**22
 _MOST_INT64 = 2**63 - 1
 
 
@@ -124,7 +124,7 @@ class BoxActions:
         origins = self.origins or (0,) * self.width
         for low, high, origin, (least, most) in zip(self.low, self.high, origins, self._limits, strict=True):
             start, end = (origin - 1, origin + 1) if low is None or high is None else (low, high)
-            is_far_out = self.served_dtype == "int64" and abs(start + end) > max(end - start, _EXACT)
+            is_far_out = self.served_dtype == "int64" and abs(start + end) > max(end - start, LARGEST_EXACT)
             anchor = int((start + end) // 2) if is_far_out else 0
             start, end = (start - anchor) / 2, (end - anchor) / 2
             inside = _inwards(least - anchor, dtype, np.inf), _inwards(most - anchor, dtype, -np.inf)

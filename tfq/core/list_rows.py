@@ -5,13 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.lists import MASK, ItemList
+from tfq.core.lists import MASK
 from tfq.core.observations import Observation, ObservationSpec
 from tfq.core.paths import nested
-
-
-def present_items(spec: ObservationSpec, items: ItemList, rows: Mapping[str, Any], xp: Any) -> Any:
-    return items.present(rows, xp.places(rows[spec.members[items][0].name], 1))
 
 
 def with_list_mask(spec: ObservationSpec, rows: Mapping[str, Any], xp: Any = None) -> dict[str, Any]:

@@ -39,8 +39,7 @@ class Goals:
     def _ask(self, method: str, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
         rows = len(achieved)
         try:
-            with self._player.surroundings:
-                answer: Any = self._player.env.get_wrapper_attr(method)(achieved, desired, np.full(rows, {}))
+            answer = self._call(method, achieved, desired)
         except Exception as error:
             error.add_note(f"For her, {method} gets goals with {rows:,} rows, and an empty info for each.")
             raise
@@ -56,7 +55,8 @@ class Goals:
 
     def _ever_ends(self, goals: np.ndarray) -> bool:
         """A lone False may also come from a reduction over all rows. That one changes where each goal is reached."""
+        return bool(np.any(self._call("compute_terminated", goals, goals)))
+
+    def _call(self, method: str, achieved: np.ndarray, desired: np.ndarray) -> Any:
         with self._player.surroundings:
-            return bool(
-                np.any(self._player.env.get_wrapper_attr("compute_terminated")(goals, goals, np.full(len(goals), {})))
-            )
+            return self._player.env.get_wrapper_attr(method)(achieved, desired, np.full(len(achieved), {}))

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfq.core.actions import discrete_side
 from tfq.core.errors import UsageError
-from tfq.core.list_rows import present_items, with_list_mask
+from tfq.core.list_rows import with_list_mask
 from tfq.core.lists import ItemList
 from tfq.core.observations import MASK, ObservationSpec
 from tfq.nn.arrays import Array, namespace
@@ -58,12 +58,13 @@ def checks_of(inputs: Mapping[str, Array], description: Description) -> Iterator
 def _of_list(items: ItemList, inputs: Mapping[str, Array], spec: ObservationSpec) -> Iterator[Check]:
     """Its padding may hold anything."""
     xp = namespace(first := inputs[spec.members[items][0].name])
-    present = present_items(spec, items, inputs, xp)
+    places = xp.places(first, 1)
+    present = items.present(inputs, places)
     if items.count:
         count, length = inputs[items.count][:, None], xp.sum(xp.astype(present, "int64"))[:, None]
         yield Check(count == length, {items.count: 1}, f"must be from 0 to the length of {items.name}")
     yield Check(
-        throughout(~present | (xp.places(first, 1) < items.limit)),
+        throughout(~present | (places < items.limit)),
         {items.name: 1},
         f"has more items than max_items, which is {items.limit}",
     )

@@ -44,16 +44,18 @@ def _described(log: Log, leaf: Leaf) -> str:
     return f"{leaf.key}: {kind}, from {values.min():.6g} to {values.max():.6g}"
 
 
-def _named(log: Log, index: int) -> str:
-    name = components_of(log.spec.actions)[index].name if log.spec.actions.parts else f"[{index}]"
-    return f"action{name} " * (log.spec.actions.width > 1)
+def _labels(log: Log) -> list[str]:
+    """What stands before each component's figures. An action with one component needs none."""
+    actions = log.spec.actions
+    return [f"action{each.name} " * (actions.width > 1) for each in components_of(actions)]
 
 
 def _counts(log: Log, actions: DiscreteActions) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """For each component of the action: its name, and the names and counts of its values."""
+    labels = _labels(log)
     for index, (size, start) in enumerate(zip(actions.sizes, actions.starts, strict=True)):
         names = [f"{each!r:.40}" for each in actions.categories or range(start, start + size)]
-        yield _named(log, index), names, np.bincount(log.choice[log.has_action, index].astype(int), minlength=size)
+        yield labels[index], names, np.bincount(log.choice[log.has_action, index].astype(int), minlength=size)
 
 
 def _coverage(log: Log) -> Iterator[str]:
@@ -64,11 +66,12 @@ def _coverage(log: Log) -> Iterator[str]:
             parts = [f"{names[each]} {counts[each]:,} ({counts[each] / decisions:.1%})" for each in shown]
             yield component + ", ".join(parts if len(counts) <= _SHOWN else [*parts[:2], "...", *parts[2:]])
     if box := box_side(actions):
+        labels = _labels(log)
         for index in range(actions.width - box.width, actions.width)[:_SHOWN]:
             choices = log.choice[log.has_action, index]
             span = (-1, 1) if box.is_bounded else (choices.min(), choices.max())
             shares = np.histogram(np.clip(choices, *span), 5, span)[0] / decisions
-            yield f"{_named(log, index)}{' '.join(f'{share:.0%}' for share in shares)} in the fifths of its range"
+            yield f"{labels[index]}{' '.join(f'{share:.0%}' for share in shares)} in the fifths of its range"
 
 
 def warnings_of(log: Log, uses_rewards: bool = True) -> list[str]:
