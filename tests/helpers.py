@@ -51,9 +51,11 @@ def make_loop(algo, env, **changes):
     from tfq.training.source import LocalSource
 
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
+    # Most tests of a loop look at a block's results in the round that began it.
+    settings = settings if "overlap" in changes else settings.model_copy(update={"overlap": False})
     recipe = EnvRecipe(env, settings.env_kwargs, frame_stack=settings.frame_stack, lists=settings.list_options)
     envs = vectorise(recipe, settings.n_envs, settings.vec_env)
-    return Loop(settings, envs.spec, lambda loop: LocalSource(settings, loop.policy, envs))
+    return Loop(settings, envs.spec, lambda loop: LocalSource(settings, loop.acting, envs))
 
 
 def run_loop(loop, steps):

@@ -17,6 +17,7 @@ from tfq.nn.backend import keras, tf
 
 MODULES = [
     "tensorflow.python.eager.context",
+    "tensorflow.python.eager.executor",
     "tensorflow.python.framework.ops",
     "tensorflow.python.framework.config",
     "tensorflow.compiler.tf2xla.ops.gen_xla_ops",

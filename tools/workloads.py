@@ -4,9 +4,12 @@ It runs in the peers' virtual environment too, so it imports tfq only when asked
 """
 
 import argparse
+import contextlib
 import importlib
+import itertools
 import json
 import os
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -15,6 +18,7 @@ from typing import Any
 _DQN = {"batch_size": 64, "buffer_size": 100_000, "learning_starts": 500, "learning_rate": 5e-4}
 _DQN |= {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.1, "target_update_interval": 250}
 _SAC = {"batch_size": 256, "buffer_size": 100_000, "learning_starts": 100, "learning_rate": 3e-4}
+_SMALL_SAC = _SAC | {"batch_size": 100, "learning_rate": 1e-3}
 _PIXELS = {"batch_size": 32, "buffer_size": 10_000, "learning_starts": 100, "train_freq": 4, "gradient_steps": 1}
 PONG = "PongNoFrameskip-v4"
 _STEADY = ("dqn", "LunarLander-v3", 1, 64, _DQN | {"train_freq": 4, "gradient_steps": 1})
@@ -29,6 +33,8 @@ WORKLOADS: dict[str, tuple[str, str, int, int, dict[str, Any]]] = {
     "ppo": ("ppo", "CartPole-v1", 8, 64, {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 3e-4}),
     "sac-steady": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 1, "gradient_steps": 1}),
     "sac-burst": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 16, "gradient_steps": 16}),
+    "sac-small": ("sac", "Pendulum-v1", 1, 64, _SMALL_SAC | {"train_freq": 1, "gradient_steps": 1}),
+    "sac-small-burst": ("sac", "Pendulum-v1", 1, 64, _SMALL_SAC | {"train_freq": 16, "gradient_steps": 16}),
     "dqn-pixels": ("dqn", PONG, 1, 0, _DQN | _PIXELS),
 }
 # What replay costs. These run on tfq alone, with the buffer full before the clock starts.
@@ -72,17 +78,17 @@ def tfq_settings(name: str, threads: int) -> dict[str, Any]:
     if algo == "dqn":
         settings |= {"double": False, "dueling": False, "n_steps": 1, "per_alpha": 0}
     if algo == "sac":
-        settings["n_steps"] = 1
+        settings |= {"n_steps": 1, "policy_delay": 1}
     if variant := REPLAY_VARIANTS.get(name):
         settings |= variant | {"learning_starts": variant["buffer_size"], "checkpoint_freq": 0}
     return settings
 
 
-def time_tfq(name: str, threads: int, seconds: float) -> tuple[float, dict[str, float]]:
+def time_tfq(name: str, threads: int, seconds: float, overlap: bool) -> tuple[float, dict[str, float]]:
     """The speed, and the microseconds for each step that each part of the loop took."""
     import tfq
 
-    settings = tfq_settings(name, threads)
+    settings = tfq_settings(name, threads) | {"overlap": overlap}
     watch = Stopwatch(settings.get("learning_starts", 0), seconds)
     parts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder, tfq.start(out=folder, **settings) as training:
@@ -133,9 +139,44 @@ def time_peer(library: str, name: str, threads: int, seconds: float) -> float | 
     return watch.speed
 
 
+def time_rltools(name: str, threads: int, seconds: float) -> float | None:
+    """It has no blocks, so a burst workload meets its run with an update for each step. It takes only Box actions."""
+    algo, env, _, width, shared = WORKLOADS[name]
+    if algo != "sac":
+        return None
+    os.environ["MKL_NUM_THREADS"] = str(threads)
+    import gymnasium as gym
+    import rltools
+
+    def make_env() -> gym.Env:
+        made = gym.wrappers.RescaleAction(gym.make(env), -1, 1)
+        made.reset(seed=0)
+        return made
+
+    sizes = {f"{part}_BATCH_SIZE": shared["batch_size"] for part in ("ACTOR", "CRITIC")}
+    sizes |= {f"{part}_HIDDEN_DIM": width for part in ("ACTOR", "CRITIC")}
+    # It tells of its compiling on the stream that carries the results.
+    with contextlib.redirect_stdout(sys.stderr):
+        state = rltools.SAC(
+            make_env,
+            interface_name=f"width_{width}",
+            enable_evaluation=False,
+            STEP_LIMIT=shared["buffer_size"],
+            OPTIMIZER_ALPHA=shared["learning_rate"],
+            **sizes,
+        ).State(0)
+    watch = Stopwatch(shared["batch_size"], seconds)
+    for step in itertools.count(1):
+        state.step()
+        watch.note(step, True)
+        if watch.speed:
+            break
+    return watch.speed
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=["tfq", "sb3", "sbx"])
+    parser.add_argument("library", choices=["tfq", "tfq-serial", "sb3", "sbx", "rltools"])
     parser.add_argument("names", nargs="+", choices=[*WORKLOADS, *REPLAY_VARIANTS])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3.0)
@@ -145,9 +186,11 @@ def main() -> None:
         # JAX has no thread setting. It sizes its pool by the cores that it may use.
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     for name in arguments.names:
-        if library == "tfq":
-            speed, parts = time_tfq(name, threads, seconds)
+        if library.startswith("tfq"):
+            speed, parts = time_tfq(name, threads, seconds, overlap=library == "tfq")
             print(json.dumps({"name": name, "speed": speed, "parts": parts}), flush=True)
+        elif library == "rltools":
+            print(json.dumps({"name": name, "speed": time_rltools(name, threads, seconds)}), flush=True)
         else:
             print(json.dumps({"name": name, "speed": time_peer(library, name, threads, seconds)}), flush=True)
 

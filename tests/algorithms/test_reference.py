@@ -55,8 +55,8 @@ class Recording:
     def __init__(self, algo, actions, **changes):
         changes = COMMON | {"learning_rate": f"lin_{RATE}", "normalize": True, "normalize_reward": True} | changes
         self.loop = loop = make_loop(algo, partial(Eventful, actions), xla=True, **changes)
-        self._draw, self._learn, self._update = loop.memory.draw, loop.updater.learn, loop.learner.update
-        loop.memory.draw, loop.updater.learn, loop.learner.update = self.draw, self.learn, self.update
+        self._draw, self._learn, self._update = loop.memory.draw, loop.updater.begin, loop.learner.update
+        loop.memory.draw, loop.updater.begin, loop.learner.update = self.draw, self.learn, self.update
         self._compiled_normal = tf.function(self._normal, jit_compile=True, autograph=False)
         self.blocks = []
         for each in loop:
@@ -77,9 +77,9 @@ class Recording:
         block.statistics = widened(loop.policy.normalizer.statistics["observation"])
         block.before = widened(loop.updater.variables.state())
         self.blocks.append(block)
-        block.learned = self._learn(step)
+        block.learned = loop.updater.finish(begun := self._learn(step))
         block.after = widened(loop.updater.variables.state())
-        return block.learned
+        return begun
 
     def update(self, batch, clock):
         """XLA makes other random numbers from a seed than TensorFlow's kernels do, so a draw tells which ran."""

@@ -49,7 +49,10 @@ class OneByOne(Updater):
         with self._learner.body.tracing_with(statistics):
             return self._learner.update(batch, clock._replace(scheduled=clock.scheduled | self._fixed))
 
-    def learn(self, step):
+    def finish(self, learned):
+        return learned
+
+    def begin(self, step):
         policy, progress = self._learner.policy, step / self._steps
         rates = {key: tf.constant(scheduled(each, progress), tf.float32) for key, each in self.schedules.items()}
         clock = Clock(tf.constant(step, tf.int64), (), (), rates)

@@ -16,14 +16,18 @@ from tfq.nn.distributions import Gaussian, Mixed
 from tfq.nn.heads import actor_critic_head
 from tfq.nn.policy import Decision, Policy
 
+# No single step may outweigh its minibatch.
+_LARGEST_LOG_WEIGHT = 1.0
+
 
 class Targets(NamedTuple):
-    """What the policy made of each row when it collected it."""
+    """What the policy made of each row before it learned from this rollout."""
 
     old_log_prob: Array
     old_value: Array
     advantage: Array
     value: Array
+    lag_weight: Array = 1.0  # how much likelier the choice was to this policy than to the one that acted
 
 
 class ActorCriticLearner(Learner):
@@ -31,6 +35,7 @@ class ActorCriticLearner(Learner):
         super().__init__(settings, spec)
         self.policy = Policy(self.body, actor_critic_head(self.body, settings))
         self.costs = CostValue(self.body, settings, self.policy.state_size) if settings._budget else None
+        self.acted = self.policy.network.clone() if settings._overlaps else None
 
     def prepare(self, drawn: Trajectory, clock: Clock) -> Minibatches:
         real, unrolled = drawn.real, unroll(self.policy, drawn)
@@ -41,7 +46,7 @@ class ActorCriticLearner(Learner):
         # The last observations have no choice.
         choice = tf.pad(flat(drawn.choice), [(0, real.shape[1]), (0, 0)])
         log_prob, _ = by_time(unrolled.distribution.log_prob(choice), drawn)
-        targets = Targets(log_prob, value_t, advantage, advantage + value_t)
+        targets = Targets(log_prob, value_t, advantage, advantage + value_t, self._lag_weight(drawn, choice, log_prob))
         spread = variance_where(real, targets.value)
         explained = tf.math.divide_no_nan(spread - variance_where(real, advantage), spread)
         if self.costs:
@@ -55,7 +60,17 @@ class ActorCriticLearner(Learner):
 
     def _advantage(self, batch: Rows) -> Array:
         advantage = batch.targets.advantage
-        return standardized(batch.real, advantage) if self.settings.normalize_advantage else advantage
+        advantage = standardized(batch.real, advantage) if self.settings.normalize_advantage else advantage
+        return advantage * batch.targets.lag_weight if self.acted else advantage
+
+    def _lag_weight(self, drawn: Trajectory, choice: Array, log_prob: Array) -> Array:
+        """Corrects for the weights that acted, while PPO still clips around the newest (Hilton et al. 2022)."""
+        if not self.acted:
+            return tf.ones_like(log_prob)
+        acted, _ = by_time(unroll(self.policy, drawn, self.acted).distribution.log_prob(choice), drawn)
+        # The weights from before this block play the next rollout.
+        self.acted.weights.assign(self.policy.network.weights)
+        return tf.where(drawn.real, tf.exp(tf.minimum(log_prob - acted, _LARGEST_LOG_WEIGHT)), 0.0)
 
     def _spread(self, decision: Decision, batch: Rows) -> dict[str, Array]:
         if not isinstance(decision.distribution, Gaussian | Mixed):

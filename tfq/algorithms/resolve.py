@@ -84,7 +84,8 @@ def read_stored(path: Path, own_algo: str | None = None) -> Settings:
             f"{path.parent} was trained by {algo}, which is needed to resume it or to export it anew. {error} "
             "An export that it has already can be loaded, scored and served without it."
         ) from None
-    return _validated(algo, without_gaps(layer, find(algo).Settings.model_fields))
+    kind = find(algo).Settings
+    return _validated(algo, layer_of(kind._before_the_key) | without_gaps(layer, kind.model_fields))
 
 
 def stored_values(path: Path) -> dict[str, Any]:

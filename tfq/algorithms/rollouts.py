@@ -6,7 +6,7 @@ from tfq.algorithms.learner import Minibatches
 from tfq.data.rollout_memory import Trajectory
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
-from tfq.nn.policy import Decision, Policy
+from tfq.nn.policy import Decision, Forward, Policy
 
 
 class Rows(NamedTuple):
@@ -20,9 +20,10 @@ class Rows(NamedTuple):
     first: Array | None
 
 
-def unroll(policy: Policy, trajectory: Trajectory) -> Decision:
+def unroll(policy: Policy, trajectory: Trajectory, network: Forward | None = None) -> Decision:
     """The policy on all `(T + 1) * B` observations at once, which spares acting the values and probabilities."""
-    return policy.step(tf.nest.map_structure(flat, trajectory.observation), trajectory.state, _first(trajectory))
+    observation = tf.nest.map_structure(flat, trajectory.observation)
+    return policy.step(observation, trajectory.state, _first(trajectory), network=network)
 
 
 def by_time(values: Array, trajectory: Trajectory) -> tuple[Array, Array]:

@@ -1,6 +1,5 @@
 """The settings that several algorithms share."""
 
-import inspect
 import os
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -29,7 +28,24 @@ NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck", "pink"], W
 Core = Annotated[Literal["none", "lstm", "gru"], Word]
 
 
-class ReplaySettings(Settings):
+class OverlapSettings(Settings):
+    """For algorithms that can learn from steps which slightly older weights have played."""
+
+    _before_the_key: ClassVar[dict[str, Any]] = {"overlap": False}
+
+    overlap: bool = True
+
+    @property
+    def _overlaps(self) -> bool:
+        return not self._redeclares("overlap", OverlapSettings) and self.overlap and not self.actors
+
+    def idle(self) -> Iterator[tuple[str, str]]:
+        yield from super().idle()
+        if self.actors and not self._redeclares("overlap", OverlapSettings):
+            yield from because("the actors play in processes of their own", "overlap")
+
+
+class ReplaySettings(OverlapSettings):
     """For learning from a replay buffer."""
 
     most: ClassVar[dict[str, int]] = MOST | {"n_steps": LONGEST_HORIZON}
@@ -253,10 +269,7 @@ class BudgetSettings(Settings):
 
     @classmethod
     def _has_own_limit(cls) -> bool:
-        """A user's algorithm that declares this key enforces it itself."""
-        return any(
-            "cost_limit" in inspect.get_annotations(each) for each in cls.__mro__[: cls.__mro__.index(BudgetSettings)]
-        )
+        return cls._redeclares("cost_limit", BudgetSettings)
 
     @model_validator(mode="after")
     def _played_costs_only(self) -> Self:
@@ -279,7 +292,7 @@ class BudgetSettings(Settings):
             yield "With eval_freq=0 the last policy is exported, whether or not it keeps cost_limit."
 
 
-class ActorCriticSettings(RolloutSettings, SmoothSettings):
+class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
     towers: ClassVar[tuple[str, ...]] = ("pi", "vf")
 
     activation: Activation = "tanh"

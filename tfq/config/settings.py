@@ -1,5 +1,6 @@
 """The settings of every run, with their types and defaults. `docs/settings.md` says what each means."""
 
+import inspect
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_type_hints
 
@@ -49,6 +50,8 @@ class Settings(BaseModel):
     meaningless: ClassVar[dict[str, str]] = {}
     most: ClassVar[dict[str, int]] = MOST
     uses_rewards: ClassVar[bool] = True
+    # What a stored run had, if its settings are older than the key.
+    _before_the_key: ClassVar[dict[str, Any]] = {}
 
     algo: Algo
     env: Env
@@ -141,6 +144,15 @@ class Settings(BaseModel):
     @property
     def _budget(self) -> Budget | None:
         return None
+
+    @property
+    def _overlaps(self) -> bool:
+        return False
+
+    @classmethod
+    def _redeclares(cls, key: str, owner: type) -> bool:
+        """A user's algorithm that has a key of this name gives it its own meaning."""
+        return any(key in inspect.get_annotations(each) for each in cls.__mro__[: cls.__mro__.index(owner)])
 
     @property
     def list_options(self) -> ListOptions:

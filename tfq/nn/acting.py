@@ -21,7 +21,7 @@ class Acting:
         self._plain = lower(network, network.split(weights), outputs)
         self._noisy_values = network.split(weights.copy()) if network.noise.size else []
         self._noisy = lower(network, self._noisy_values, outputs) if network.noise.size else None
-        self._xla = xla
+        self._xla, self._is_network_stale = xla, False
         self._by_shapes: dict[tuple[Any, ...], tuple[FlatCall, Any]] = {}
 
     def __call__(self, raw: tuple[Any, ...], draws: np.ndarray | None) -> Arrays:
@@ -33,7 +33,14 @@ class Acting:
             return self._noisy(self._to_inputs(*raw))
         return self._in_graph((raw, draws))
 
+    def follow(self, weights: np.ndarray) -> None:
+        """Most networks never act in a graph, so the variable is only written when it is needed."""
+        self._weights[:], self._is_network_stale = weights, True
+
     def _in_graph(self, arguments: tuple[Any, ...]) -> Arrays:
+        if self._is_network_stale:
+            self._network.weights.assign(self._weights)
+            self._is_network_stale = False
         leaves = [None if leaf is None else np.asarray(leaf) for leaf in tf.nest.flatten(arguments)]
         shapes = tuple(None if leaf is None else (leaf.shape, leaf.dtype) for leaf in leaves)
         if shapes not in self._by_shapes:

@@ -35,6 +35,7 @@ def _module(path: str, *names: str) -> ModuleType | None:
 
 
 _eager = _module("tensorflow.python.eager.context", "context")
+_executors = _module("tensorflow.python.eager.executor", "new_executor")
 _ops = _module("tensorflow.python.framework.ops", "PromoMode", "_dtype_conversion_mode", "_numpy_style_slicing")
 _config = _module("tensorflow.python.framework.config", "is_op_determinism_enabled", "disable_op_determinism")
 _xla = _module("tensorflow.compiler.tf2xla.ops.gen_xla_ops", "xla_optimization_barrier")
@@ -73,6 +74,33 @@ def add_function(definition: Any) -> None:
     """Only for the `register` of `call_by_name`."""
     if not _context().has_function(definition.signature.name):
         _context().add_function_def(definition)
+
+
+class Background:
+    """Calls return at once, and run in their order on a thread of TensorFlow's. Reading a result waits for it.
+
+    A thread of Python's would wait for the interpreter lock twice in each call. In public, a call returns when it is
+    done: the results are the same, and a core stays idle.
+    """
+
+    def __init__(self) -> None:
+        is_possible = _executors and _has(_context(), "executor")
+        self._executor = _executors.new_executor(enable_async=True) if _executors and is_possible else None
+
+    def run(self, call: FlatCall, arguments: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+        if self._executor is None:
+            return call(arguments)
+        context = _context()
+        before, context.executor = context.executor, self._executor
+        try:
+            return call(arguments)
+        finally:
+            context.executor = before
+
+    def wait(self) -> None:
+        """For all calls so far, without holding the interpreter lock."""
+        if self._executor:
+            self._executor.wait()
 
 
 def as_argument(value: int) -> tf.Tensor:

@@ -1,7 +1,8 @@
 """The one policy: normalise, encode, recur, apply the head, mask. Acting, learning and export all take this step."""
 
+import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -105,6 +106,13 @@ class Policy:
         critic = self.critic.named(self.critic.weights.numpy()) if self.critic else None
         weights = self.network.named(self.weights.copy())
         return {"weights": weights, "critic": critic, "normalizer": self.normalizer.state()}
+
+    def _understudy(self) -> Self:
+        """Acts with weights of its own, while this one learns. They share the normaliser."""
+        twin = copy.copy(self)
+        twin.network, twin.weights = self.network.clone(), self.weights.copy()
+        twin._acting = Acting(twin.network, twin.weights, twin._acting_inputs, self.xla)
+        return twin
 
     def set_weights(self, weights: np.ndarray) -> None:
         self.network.weights.assign(weights)

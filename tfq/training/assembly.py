@@ -64,7 +64,7 @@ def assemble(
             _add_hindsight(settings, loop, environments, bool(cluster), resources)
         if cluster:
             return RaySource(settings, loop, environments.recipe, environments.envs, cluster)
-        return LocalSource(settings, loop.policy, environments.envs)
+        return LocalSource(settings, loop.acting, environments.envs)
 
     if transforms and isinstance(settings, RecallSettings) and settings.her != "none":
         raise UsageError("her cannot be combined with transforms, which would not reach the relabelled rewards.")
@@ -89,7 +89,7 @@ def assemble(
     threads = resources.enter_context(fitted_machine(settings, features.has_images, folder.status().get("threads")))
     resources.callback(inputs.close)
     loop = Loop(settings, spec, make_source, transforms, inputs.log)
-    resources.callback(loop.source.close)
+    resources.callback(loop.close)
     first = loop.source.playing_observation()
     assert first
     features.warn_of_size(first)

@@ -124,9 +124,9 @@ class _Fitting:
             if self._pipeline is None:
                 self._pipeline = Pipeline(lambda: (self._lessons.draw(), student.normalizer.statistics, self._rate))
                 self._run = self._pipeline.compile(self._run_block, student.xla)
-            mismatches = self._run(next(self._pipeline))
+            [mismatches] = self._run(next(self._pipeline))
         student.set_weights(student.network.weights.numpy())
-        return float(mismatches.mean())
+        return float(mismatches.numpy().mean())
 
     def _mode(self) -> AbstractContextManager[None]:
         """A copy that was made without batch statistics would fall apart at the first update with them."""

@@ -20,10 +20,12 @@ class LiveModel:
 
     def __init__(self, settings: Settings, loop: Loop) -> None:
         self._policy, self._reward_scale = loop.policy, loop.memory.reward_scale
+        self._settle = loop.settle
         self.description = Description.of(settings, loop.policy, {})
         self._noise = NumpyNoise(np.random.default_rng())
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, Any]:
+        self._settle()
         policy, rows = self._policy, dict(inputs)
         if signature == INSPECT:
             decision = policy.assess(rows)

@@ -66,7 +66,9 @@ class Logbook(Listener):
         return self.report({}) if self.is_due else None
 
     def at_end(self) -> Report | None:
-        return self.report({}) if self.has_news else None
+        self._loop.settle()
+        self._learned += self._loop.pop_learned()
+        return self.report({}) if self.has_news or self._learned else None
 
     @property
     def has_news(self) -> bool:
@@ -80,7 +82,8 @@ class Logbook(Listener):
 
     def report(self, evaluation: dict[str, float]) -> Report:
         step, now, scalars = self._loop.step, time.monotonic(), dict(evaluation)
-        if self.has_news:
+        self._learned += self._loop.pop_learned()
+        if self.has_news or self._learned:
             scalars |= self._scalars | self._episode_scalars() | self._training_scalars()
             scalars |= self._loop.source.summaries() | self._loop.memory.summaries()
             if step > self._speed_from:

@@ -1,4 +1,7 @@
-"""The one training loop: collect a segment, remember it, learn from a block, hand the priorities back."""
+"""The one training loop: collect a segment, remember it, learn from a block, hand the priorities back.
+
+With `overlap`, a block runs while the next segment is played, by the weights from before that block.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -14,15 +17,18 @@ from tfq.core.errors import RunError
 from tfq.core.observations import is_finite
 from tfq.core.rollout import Episode, Rollout
 from tfq.core.spec import EnvSpec
+from tfq.data.log_memory import MixedMemory
 from tfq.data.logs.log import Log
 from tfq.data.logs.marks import marks_of
 from tfq.data.multiplier import Multiplier
 from tfq.data.ranges import Ranges
+from tfq.data.replay_memory import ReplayMemory
+from tfq.data.rollout_memory import RolloutMemory
 from tfq.envs.transforms import Transform
 from tfq.training.priorities import Scorer
 from tfq.training.source import Source
 from tfq.training.transforming import as_learned
-from tfq.training.updater import Learned, Updater
+from tfq.training.updater import Begun, Learned, Updater
 
 # A slow environment must not hold up the logs, the progress bar or a signal until its rollout is full.
 _SECONDS_BETWEEN_ROUNDS = 0.25
@@ -31,7 +37,7 @@ _SECONDS_BETWEEN_ROUNDS = 0.25
 class Round(NamedTuple):
     episodes: list[Episode]
     rollout: Rollout | None  # None while a segment is still being collected
-    learned: list[Learned]  # one for each block
+    learned: list[Learned]  # one for each block that has ended
 
 
 class Loop:
@@ -55,7 +61,16 @@ class Loop:
         self.ranges = Ranges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
         self.multiplier = Multiplier(settings, budget) if (budget := settings._budget) else None
+        self._overlaps = settings._overlaps
+        self.acting = self.policy._understudy() if self._overlaps else self.policy
+        # Where errors are of no use, a block is drawn and queued while the one before it still runs.
+        self._needs_errors = type(self.memory) not in (ReplayMemory, MixedMemory, RolloutMemory) or bool(
+            getattr(settings, "per_alpha", 0)
+        )
+        self._running: Begun | None = None
+        self._learned: list[Learned] = []
         self.source = make_source(self)
+        self._hand_over(self.policy.weights)
 
     @property
     def step(self) -> int:
@@ -75,28 +90,62 @@ class Loop:
             rollout = as_learned(played, self._transforms, self.policy.spec.actions)
             if self.multiplier:
                 rollout = self.multiplier.observe(rollout, played)
-            yield Round(self.source.pop_episodes(), rollout, self._learn_from(rollout, played))
+            self._learn_from(rollout, played)
+            yield Round(self.source.pop_episodes(), rollout, self.pop_learned())
 
-    def _learn_from(self, rollout: Rollout, played: Rollout) -> list[Learned]:
+    def _learn_from(self, rollout: Rollout, played: Rollout) -> None:
         # The learner should see observations as the actor did, so the statistics move afterwards.
         # Only the first segment goes ahead, since there are no statistics yet.
-        normalizer, blocks, resumed = self.policy.normalizer, [], perf_counter()
+        normalizer, seconds, started = self.policy.normalizer, self.updater.seconds, perf_counter()
+        counted = sum(seconds.values())
         self.ranges.observe(played)
         if was_blank := normalizer.is_blank:
             normalizer.observe(played)
+        self._feed_back_in_time()
         for step in self.memory.add(rollout, self.step, self._score):
-            self.updater.seconds["memory"] += perf_counter() - resumed
-            if self.multiplier:
-                self.updater.schedules |= self.multiplier.scheduled(self.memory.reward_scale.value)
-            blocks.append(learned := self.updater.learn(step))
-            self._require_finite(learned)
-            resumed = perf_counter()
-            self.memory.feed_back(learned.errors)
+            self._feed_back_in_time()
+            self._begin_block(step)
         # New statistics would move a policy that is being held.
         if not was_blank and self.step > self._held_until:
             normalizer.observe(played)
-        self.updater.seconds["memory"] += perf_counter() - resumed
-        return blocks
+        seconds["memory"] += perf_counter() - started - (sum(seconds.values()) - counted)
+
+    def _feed_back_in_time(self) -> None:
+        """Before slots are written over or drawn again."""
+        if self._needs_errors:
+            self.settle()
+
+    def _begin_block(self, step: int) -> None:
+        if self.multiplier:
+            self.updater.schedules |= self.multiplier.scheduled(self.memory.reward_scale.value)
+        begun = self.updater.begin(step)
+        self.settle()
+        self._hand_over(self.policy.weights)
+        self._running = begun
+        if not self._overlaps:
+            self.settle()
+
+    def _hand_over(self, weights: np.ndarray) -> None:
+        if self._overlaps:
+            self.acting._acting.follow(weights)
+
+    def settle(self) -> None:
+        """Waits for the block that is running, so that `policy` is the newest. This never changes a run's result."""
+        if self._running:
+            learned = self.updater.finish(self._running)
+            # A block that has diverged stays, and fails every attempt to save what it left.
+            self._require_finite(learned)
+            self.memory.feed_back(learned.errors)
+            self._running = None
+            self._learned.append(learned)
+
+    def pop_learned(self) -> list[Learned]:
+        learned, self._learned = self._learned, []
+        return learned
+
+    def close(self) -> None:
+        self.updater.close()
+        self.source.close()
 
     def _require_finite(self, learned: Learned) -> None:
         if np.isfinite(learned.metrics).all() and is_finite(self.policy.weights):
@@ -116,9 +165,11 @@ class Loop:
 
     def snapshot(self) -> dict[str, Any]:
         """What an export needs of the policy as it is now."""
+        self.settle()
         return {**self.policy.snapshot(), "reward_scale": self.memory.reward_scale.value, "step": self.step}
 
     def state(self) -> dict[str, Any]:
+        self.settle()
         return {
             "learner": self.updater.variables.state(),
             "updates": self.updater.updates,
@@ -128,11 +179,13 @@ class Loop:
             "learned_from": self._marks,
             "ranges": self.ranges.state(),
             **({"multiplier": self.multiplier.state()} if self.multiplier else {}),
+            **({"acting": self.policy.network.named(self.acting.weights)} if self._overlaps else {}),
             **self.source.state(),
         }
 
     def restore(self, state: dict[str, Any], snapshot: dict[str, Any]) -> None:
         self.policy.load(snapshot)
+        self._hand_over(self.policy.network.joined(state.get("acting", snapshot["weights"])))
         self.updater.variables.restore(state["learner"])
         self.updater.updates = state["updates"]
         self.memory.restore(state["memory"])

@@ -8,6 +8,7 @@ import numpy as np
 from tfq.nn.backend import tf
 from tfq.nn.compiling import Xla, compiled
 from tfq.nn.defaults import default_settings
+from tfq.nn.internals import FlatCall
 
 _FLOAT, _LONG, _SMALL, _PIXELS = map(np.dtype, ("float32", "int64", "int32", "uint8"))
 
@@ -71,11 +72,9 @@ class Pipeline:
             raise failure
         return packed if isinstance(packed, tuple) else (packed,)
 
-    def compile(self, step: Callable[[Any], tf.Tensor], xla: Xla) -> Callable[[tuple[tf.Tensor, ...]], np.ndarray]:
+    def compile(self, step: Callable[[Any], tf.Tensor], xla: Xla) -> FlatCall:
         """`step` takes a block in its own structure. The result takes an element from here, and never retraces."""
-        call, _ = compiled(lambda *packed: step(self._packing.unpack(packed)), xla, *self._signature)
-        # `numpy()` would copy the result, which holds every weight.
-        return lambda packed: np.asarray(call(packed)[0])
+        return compiled(lambda *packed: step(self._packing.unpack(packed)), xla, *self._signature)[0]
 
     def _draw_packed(self) -> list[np.ndarray]:
         try:

@@ -22,7 +22,7 @@ class Scorer:
         if self._pipeline is None:
             self._pipeline = Pipeline(lambda: self._block)
             self._score = self._pipeline.compile(self._errors, self._learner.policy.xla)
-        return self._score(next(self._pipeline))
+        return np.asarray(self._score(next(self._pipeline))[0])
 
     def _errors(self, block: Any) -> Array:
         batch, statistics = block

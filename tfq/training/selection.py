@@ -50,6 +50,7 @@ class Selection(Chooser):
         self._is_best_confirmed = self._has_warned = self._has_played = False
 
     def _report(self) -> Report:
+        self._loop.settle()
         try:
             started = time.monotonic()
             with self._signals.in_environment():

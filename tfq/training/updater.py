@@ -1,6 +1,6 @@
 """Turns a learner's single update into one compiled call for a whole block of them."""
 
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from tfq.data.normalizer import Statistics
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.compiling import unfused
+from tfq.nn.internals import Background
 from tfq.training.holding import Hold
 from tfq.training.pipeline import Pipeline
 from tfq.training.repeatable import require_repeatable
@@ -28,6 +29,13 @@ class Block(NamedTuple):
     statistics: Statistics
     reward_scale: float
     drawn: Any
+
+
+class Begun(NamedTuple):
+    """A block that may still be running."""
+
+    results: tf.Tensor
+    learning_rate: float
 
 
 class Learned(NamedTuple):
@@ -44,6 +52,7 @@ class Updater:
         self.variables, self.updates = Variables(learner), 0
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
+        self._background = Background() if settings._overlaps else None
         self._around_update: Any = Hold(learner).around_update if Hold.suits(learner) else nullcontext
         schedules = {key: getattr(settings, key) for key in settings.schedules()}
         # The rate is always an argument, since it may be set while the run goes on.
@@ -52,26 +61,38 @@ class Updater:
         }
         self.schedules = {key: value for key, value in schedules.items() if key not in self._fixed}
 
-    def learn(self, step: int) -> Learned:
-        """Draws a block, applies its updates, and hands the new weights to the acting policy."""
+    def begin(self, step: int) -> Begun:
+        """Draws a block and starts its updates, which follow those of earlier blocks."""
         progress = min(1.0, step / self._steps)
         rates = {key: scheduled(schedule, np.float32(progress)) for key, schedule in self.schedules.items()}
         self._clock = Clock(step, self.updates, progress, rates)
         if self._pipeline is None:
             self._pipeline = Pipeline(self._draw)
             self._run = self._pipeline.compile(self._run_block, self._learner.policy.xla)
-        weights, count = self._learner.policy.weights, len(self._names)
         started = perf_counter()
         packed = next(self._pipeline)
         arrived = perf_counter()
-        results = self._run(packed)
+        [results] = self._background.run(self._run, packed) if self._background else self._run(packed)
         self.seconds["pipeline"] += arrived - started
         self.seconds["update"] += perf_counter() - arrived
-        weights[:] = results[: len(weights)]
         self.updates += self._count
+        return Begun(results, float(rates["learning_rate"]))
+
+    def finish(self, begun: Begun) -> Learned:
+        """Waits for a block, and hands its weights to the policy."""
+        weights, count, started = self._learner.policy.weights, len(self._names), perf_counter()
+        # `numpy()` would copy the result, which holds every weight.
+        results = np.asarray(begun.results)
+        weights[:] = results[: len(weights)]
+        self.seconds["update"] += perf_counter() - started
         rows = results[len(weights) :].reshape(self._count, -1).copy()
-        rate = float(rates["learning_rate"])
-        return Learned(self._names, rows[:, :count], rows[:, count], rows[:, count + 1 :], rate)
+        return Learned(self._names, rows[:, :count], rows[:, count], rows[:, count + 1 :], begun.learning_rate)
+
+    def close(self) -> None:
+        """A failure of the last block is of no interest to a run that is ending without it."""
+        if self._background:
+            with suppress(tf.errors.OpError):
+                self._background.wait()
 
     def _draw(self) -> Block:
         started, memory = perf_counter(), self._memory
