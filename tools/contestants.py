@@ -12,6 +12,7 @@ import time
 from typing import Any, NamedTuple
 
 EPISODES = 10
+EPISODES_WITHOUT_A_GOAL = 100
 
 
 class Race(NamedTuple):
@@ -22,8 +23,6 @@ class Race(NamedTuple):
     eval_freq: int
     n_envs: int = 1
     peer_settings: tuple[tuple[str, Any], ...] = ()
-    # For a task where the starts decide the score: from some ten, the best policy would miss the goal.
-    shares_episodes: bool = False
 
 
 def _zoo(**settings: Any) -> tuple[tuple[str, Any], ...]:
@@ -45,7 +44,7 @@ RACES = {
         target_update_interval=600, train_freq=16, gradient_steps=8, exploration_fraction=0.2,
         exploration_final_eps=0.07, policy_kwargs=_WIDE,
     )),
-    "pendulum": Race("sac", "Pendulum-v1", -170, 20_000, 1_000, 1, _zoo(learning_rate=1e-3), shares_episodes=True),
+    "pendulum": Race("sac", "Pendulum-v1", -170, 20_000, 1_000, 1, _zoo(learning_rate=1e-3)),
 }  # fmt: skip
 # Without a goal, each library plays out its own defaults on an environment for which tfq has no preset.
 DEFAULTS = {
@@ -60,6 +59,7 @@ def tell(**result: float | None) -> None:
 
 
 def run_tfq(race: Race, seed: int) -> None:
+    """It plays the episodes that follow from `seed`, which `race.py` hands to the peers."""
     import tfq
 
     settings: dict[str, Any] = {"steps": race.steps}
@@ -67,7 +67,7 @@ def run_tfq(race: Race, seed: int) -> None:
         settings = {"target_return": race.goal, "eval_freq": race.eval_freq, "eval_episodes": EPISODES}
     with tempfile.TemporaryDirectory() as folder:
         run = tfq.train(race.algo, race.env, out=folder, seed=seed, **settings)
-        score = run.best_return if race.goal else tfq.evaluate(run.path, episodes=100).mean_return
+        score = run.best_return if race.goal else tfq.evaluate(run.path, episodes=EPISODES_WITHOUT_A_GOAL).mean_return
         tell(step=run.steps, score=score, evaluating=0.0)
 
 
@@ -76,7 +76,6 @@ def run_peer(library: str, race: Race, seed: int, episode_seeds: list[int]) -> N
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
     from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.evaluation import evaluate_policy
 
     torch.set_num_threads(1)
     algorithm = getattr(importlib.import_module(library), race.algo.upper())
@@ -91,22 +90,26 @@ def run_peer(library: str, race: Race, seed: int, episode_seeds: list[int]) -> N
                 total, is_over = total + float(reward), any(endings)
         return total
 
-    def evaluate(episodes: int) -> float:
+    def evaluate() -> float:
         started = time.monotonic()
-        if episode_seeds:
-            score = statistics.mean(map(play, episode_seeds))
-        else:
-            score = float(evaluate_policy(model, make_vec_env(race.env, 10, seed + 1000), episodes)[0])
+        score = statistics.mean(map(play, episode_seeds))
         tell(step=model.num_timesteps, score=score, evaluating=time.monotonic() - started)
         return score
 
     class UntilGood(BaseCallback):
-        def _on_step(self) -> bool:
-            return race.goal is None or self.num_timesteps % race.eval_freq > 0 or evaluate(EPISODES) < race.goal
+        looks, is_good = 0, False
 
-    model.learn(race.steps, callback=UntilGood())
-    if race.goal is None:
-        evaluate(100)
+        def _on_rollout_start(self) -> None:
+            """Here it has learned from every step so far."""
+            if race.goal is not None and model.num_timesteps // race.eval_freq > self.looks:
+                self.looks, self.is_good = model.num_timesteps // race.eval_freq, evaluate() >= race.goal
+
+        def _on_step(self) -> bool:
+            return not self.is_good
+
+    model.learn(race.steps, callback=(watch := UntilGood()))
+    if not watch.is_good:
+        evaluate()
 
 
 def main() -> None:

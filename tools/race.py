@@ -3,15 +3,13 @@
 python tools/race.py --peers .venv-peers/bin/python               # benchmark.py --help shows how to install the peers
 python tools/race.py --peers .venv-peers/bin/python --defaults    # scores where tfq has no preset
 
-tfq's time includes its evaluations and its verified export. The peers' evaluations are not counted.
+All play the same episodes, and each runs until it reaches the goal or the end of its own steps. tfq's time includes its
+evaluations and its verified export. The peers' evaluations are not counted.
 """
 
 import argparse
 import json
-import math
 import os
-import signal
-import statistics
 import subprocess
 import sys
 import time
@@ -20,10 +18,12 @@ from pathlib import Path
 from queue import Queue
 from typing import NamedTuple
 
-from contestants import DEFAULTS, EPISODES, RACES
+from contestants import DEFAULTS, EPISODES, EPISODES_WITHOUT_A_GOAL, RACES
 
 from tfq.core.seeding import Stream
 from tfq.evaluation.playing import episode_seeds
+
+_LIBRARIES = ("tfq", "stable_baselines3", "sbx")
 
 
 class Finish(NamedTuple):
@@ -32,83 +32,77 @@ class Finish(NamedTuple):
     is_good: bool
 
     def __str__(self) -> str:
-        return f"{'' if self.is_good else '>'}{self.seconds:.0f}"
+        return f"{self.seconds:.0f}" if self.is_good else f"({self.score:.0f} at {self.seconds:.0f})"
 
 
 class Track:
-    def __init__(self, peers: str) -> None:
-        self._peers = peers
+    def __init__(self, peers: str, kept: Path | None) -> None:
+        self._peers, self._kept = peers, kept
         self._free_cores: Queue[int] = Queue()
         for core in os.sched_getaffinity(0):
             self._free_cores.put(core)
-        self.pool = ThreadPoolExecutor(self._free_cores.qsize())
 
-    def run(self, library: str, name: str, seed: int, patience: float = math.inf) -> Finish:
-        """A peer is stopped at its first evaluation after `patience` seconds."""
-        python, case = sys.executable if library == "tfq" else self._peers, (RACES | DEFAULTS)[name]
-        episodes = episode_seeds(seed, Stream.SELECTION, EPISODES) if case.shares_episodes else []
-        arguments, goal = [library, name, *map(str, (seed, *episodes))], case.goal
+    def run_all(self, names: list[str], libraries: list[str], seeds: list[int]) -> dict[tuple[str, str], list[Finish]]:
+        with ThreadPoolExecutor(self._free_cores.qsize()) as pool:
+            runs = {
+                (name, library): [pool.submit(self._finish, library, name, seed) for seed in seeds]
+                for name in names
+                for library in libraries
+            }
+        return {key: [each.result() for each in futures] for key, futures in runs.items()}
+
+    def _finish(self, library: str, name: str, seed: int) -> Finish:
+        file = self._kept and self._kept / f"{name} {library} {seed}.json"
+        if file and file.exists():
+            return Finish(*json.loads(file.read_text()))
+        finish = self._run(library, name, seed)
+        if file:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(finish))
+        return finish
+
+    def _run(self, library: str, name: str, seed: int) -> Finish:
+        python, goal = sys.executable if library == "tfq" else self._peers, (RACES | DEFAULTS)[name].goal
+        if goal is None:
+            episodes = episode_seeds(0, Stream.EVALUATION, EPISODES_WITHOUT_A_GOAL)
+        else:
+            episodes = episode_seeds(seed, Stream.SELECTION, EPISODES)
         core, started = self._free_cores.get(), time.monotonic()
-        command = ["taskset", "-c", str(core), python, str(Path(__file__).with_name("contestants.py"))]
-        with subprocess.Popen([*command, *arguments], stdout=subprocess.PIPE, text=True) as process:
+        command = ["taskset", "-c", str(core), python, str(Path(__file__).with_name("contestants.py")), library, name]
+        with subprocess.Popen([*command, *map(str, (seed, *episodes))], stdout=subprocess.PIPE, text=True) as process:
             for result in map(json.loads, process.stdout or ()):
                 started += result["evaluating"]
                 finish = Finish(time.monotonic() - started, result["score"], goal is None or result["score"] >= goal)
-                if finish.seconds > patience:
-                    process.terminate()
-                    break
         self._free_cores.put(core)
         # A crash must not pass for a slow run.
-        if process.returncode not in (0, -signal.SIGTERM):
+        if process.returncode:
             raise subprocess.CalledProcessError(process.returncode, process.args)
         print(library, name, seed, finish, result, file=sys.stderr, flush=True)
         return finish
 
 
-def race(track: Track, names: list[str], seeds: list[int], patience: dict[str, float]) -> None:
-    ours = {name: [track.pool.submit(track.run, "tfq", name, seed) for seed in seeds] for name in names}
-    medians = {name: statistics.median(each.result().seconds for each in ours[name]) for name in names}
-    theirs = {
-        (name, peer): [track.pool.submit(track.run, peer, name, seed, times * medians[name]) for seed in seeds]
-        for name in names
-        for peer, times in patience.items()
-    }
-    print("| Race | tfq | Stable-Baselines3 | SBX | Times sooner than each |\n|---|---|---|---|---|")
-    ratios = []
-    for name in names:
-        finishes = [
-            [each.result() for each in runs] for runs in (ours[name], *(theirs[name, peer] for peer in patience))
-        ]
-        own, *others = (median_finish(each) for each in finishes)
-        ratios.append(others[0].seconds / own.seconds)
-        sooner = [
-            f"{'' if other.is_good else '>'}{other.seconds / own.seconds:.1f}" if own.is_good else "missed"
-            for other in others
-        ]
-        print(f"| {name} | {' | '.join(', '.join(map(str, each)) for each in finishes)} | {', '.join(sooner)} |")
-    print(f"\nGeometric mean against Stable-Baselines3: {statistics.geometric_mean(ratios):.1f}")
-
-
 def median_finish(finishes: list[Finish]) -> Finish:
-    """A run that never got there counts with the time that it had, so the median may be only a lower bound."""
-    middle = sorted(finishes)[len(finishes) // 2]
-    return middle._replace(is_good=all(each.is_good for each in finishes if each.seconds <= middle.seconds))
+    """A run that ended short of the goal comes behind all that reached it."""
+    return sorted(finishes, key=lambda each: (not each.is_good, each.seconds))[len(finishes) // 2]
 
 
-def defaults(track: Track, names: list[str], seeds: list[int]) -> None:
-    libraries = ("tfq", "stable_baselines3")
-    runs = {
-        (name, library): [track.pool.submit(track.run, library, name, seed) for seed in seeds]
-        for name in names
-        for library in libraries
-    }
-    print("| Case | tfq | Seconds | Stable-Baselines3 | Seconds |\n|---|---|--:|---|--:|")
+def race(track: Track, names: list[str], libraries: list[str], seeds: list[int]) -> None:
+    finishes = track.run_all(names, libraries, seeds)
+    print(f"| Race | {' | '.join(libraries)} | Times sooner than each |\n|{'---|' * (len(libraries) + 2)}")
     for name in names:
-        cells = []
-        for library in libraries:
-            finishes = [each.result() for each in runs[name, library]]
-            cells += [", ".join(f"{each.score:.4g}" for each in finishes), str(median_finish(finishes))]
-        print(f"| {name} | {' | '.join(cells)} |", flush=True)
+        first, *others = (median_finish(finishes[name, library]) for library in libraries)
+        sooner = [f"{each.seconds / first.seconds:.1f}" if each.is_good else "it missed" for each in others]
+        cells = " | ".join(", ".join(map(str, finishes[name, library])) for library in libraries)
+        print(f"| {name} | {cells} | {', '.join(sooner) if first.is_good else 'missed'} |")
+
+
+def defaults(track: Track, names: list[str], libraries: list[str], seeds: list[int]) -> None:
+    finishes = track.run_all(names, libraries, seeds)
+    print(f"| Case | {' | '.join(f'{each} | Seconds' for each in libraries)} |\n|---|{'---|--:|' * len(libraries)}")
+    for name in names:
+        runs = [finishes[name, library] for library in libraries]
+        cells = [f"{', '.join(f'{one.score:.4g}' for one in each)} | {median_finish(each)}" for each in runs]
+        print(f"| {name} | {' | '.join(cells)} |")
 
 
 def main() -> None:
@@ -117,21 +111,14 @@ def main() -> None:
     parser.add_argument("--peers", required=True, help="the Python of the peers' virtual environment")
     parser.add_argument("--defaults", action="store_true")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument(
-        "--patience",
-        type=float,
-        nargs=2,
-        default=[math.inf] * 2,
-        metavar=("SB3", "SBX"),
-        help="stop a peer at this many times tfq's median",
-    )
+    parser.add_argument("--libraries", nargs="+", choices=_LIBRARIES)
+    parser.add_argument("--keep", type=Path, help="a folder of finishes. Those that it holds are not run again")
     arguments = parser.parse_args()
-    track = Track(arguments.peers)
+    track, names, libraries = Track(arguments.peers, arguments.keep), arguments.names, arguments.libraries
     if arguments.defaults:
-        defaults(track, arguments.names or list(DEFAULTS), arguments.seeds)
+        defaults(track, names or list(DEFAULTS), libraries or list(_LIBRARIES[:2]), arguments.seeds)
     else:
-        patience = dict(zip(("stable_baselines3", "sbx"), arguments.patience, strict=True))
-        race(track, arguments.names or list(RACES), arguments.seeds, patience)
+        race(track, names or list(RACES), libraries or list(_LIBRARIES), arguments.seeds)
 
 
 if __name__ == "__main__":
