@@ -84,6 +84,8 @@ class ObservationNormalizer:
         return any(moments.count == 0 for moments in self.moments.values())
 
     def observe(self, rollout: Rollout) -> None:
+        if not self.moments:
+            return
         for name, source in (*zip(self.moments, self.moments, strict=True), *self.stand_ins.items()):
             moments, rows = self.moments[name], rollout.observation[source][:-1]
             if name in self._lists:

@@ -10,6 +10,8 @@ from tfq.core.rollout import Rollout
 
 # Beyond this lie images, whose range says little and would cost much.
 MOST_NUMBERS = 1024
+# A look at a few rows costs as much as one at this many.
+_ROWS_AT_ONCE = 256
 
 
 class Ranges:
@@ -20,9 +22,20 @@ class Ranges:
             if leaf.name != MASK and not (leaf.categories or leaf.items) and math.prod(leaf.frame_shape) <= MOST_NUMBERS
         }
         self._ends: dict[str, list[np.ndarray]] | None = {}
+        self._waiting: list[tuple[Observation, np.ndarray]] = []
+        self._rows_waiting = 0
 
     def observe(self, rollout: Rollout) -> None:
-        self.add({name: rollout.observation[name][:-1][rollout.real] for name in self._shapes})
+        self._waiting.append(({name: rollout.observation[name][:-1] for name in self._shapes}, rollout.real))
+        self._rows_waiting += rollout.real.size
+        if self._rows_waiting >= _ROWS_AT_ONCE:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        waiting, self._waiting, self._rows_waiting = self._waiting, [], 0
+        if waiting:
+            real = np.concatenate([real for _, real in waiting])
+            self.add({name: np.concatenate([rows[name] for rows, _ in waiting])[real] for name in self._shapes})
 
     def add(self, batch: Observation) -> None:
         for name, shape in self._shapes.items():
@@ -32,6 +45,7 @@ class Ranges:
                 self._ends[name] = [np.minimum(before[0], low), np.maximum(before[1], high)] if before else [low, high]
 
     def state(self) -> dict[str, Any] | None:
+        self._catch_up()
         return None if self._ends is None else dict(self._ends)
 
     def restore(self, state: dict[str, Any] | None) -> None:

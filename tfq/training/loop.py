@@ -148,7 +148,7 @@ class Loop:
         self.source.close()
 
     def _require_finite(self, learned: Learned) -> None:
-        if np.isfinite(learned.metrics).all() and is_finite(self.policy.weights):
+        if is_finite(learned.metrics) and is_finite(self.policy.weights):
             return
         broken = [
             name for name, values in zip(learned.names, learned.metrics.T, strict=True) if not np.isfinite(values).all()

@@ -1,6 +1,7 @@
 """The tf.data pipeline from memory to the learner. One element is a whole block of minibatches."""
 
-from collections.abc import Callable, Iterator
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -63,14 +64,14 @@ class Pipeline:
         self._packing = _Packing(block)
         self._first: list[np.ndarray] | None = self._packing.pack(block)
         self._signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in self._first)
-        self._iterator = self._iterate()
+        self._next = self._iterate()
 
-    def __next__(self) -> tuple[tf.Tensor, ...]:
-        packed = next(self._iterator)
+    def __next__(self) -> list[tf.Tensor]:
+        packed = self._next()
         if self._failure:
             failure, self._failure = self._failure, None
             raise failure
-        return packed if isinstance(packed, tuple) else (packed,)
+        return packed
 
     def compile(self, step: Callable[[Any], tf.Tensor], xla: Xla) -> FlatCall:
         """`step` takes a block in its own structure. The result takes an element from here, and never retraces."""
@@ -86,8 +87,9 @@ class Pipeline:
         return packed
 
     @default_settings()
-    def _iterate(self) -> Iterator[Any]:
+    def _iterate(self) -> Callable[[], list[tf.Tensor]]:
         dtypes = [spec.dtype for spec in self._signature]
+        element = {"output_types": dtypes, "output_shapes": [spec.shape.as_list() for spec in self._signature]}
         fetch = tf.function(lambda _: tf.numpy_function(self._draw_packed, [], dtypes), autograph=False)
         # The raw operation does not keep its function alive.
         self._fetch = fetch.get_concrete_function(tf.TensorSpec([], tf.int32))
@@ -96,13 +98,16 @@ class Pipeline:
             input_dataset=tf.data.experimental.to_variant(tf.data.Dataset.from_tensors(0).repeat()),
             other_arguments=[],
             f=self._fetch,
-            output_types=dtypes,
-            output_shapes=[spec.shape for spec in self._signature],
             use_inter_op_parallelism=False,
+            **element,
         )
         options = tf.data.Options()
         # Autotuning reads ahead, which would draw from stale priorities and spoil the seeds.
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        element = self._signature if len(dtypes) > 1 else self._signature[0]
-        return iter(tf.data.experimental.from_variant(mapped, element).with_options(options))
+        dataset = tf.data.experimental.from_variant(mapped, self._signature).with_options(options)
+        # This is `iter(dataset)`, whose `next` spends a third of its time in Python, on structure and executors.
+        with tf.device("CPU"):
+            iterator = tf.raw_ops.AnonymousIteratorV3(**element)
+            tf.raw_ops.MakeIterator(dataset=tf.data.experimental.to_variant(dataset), iterator=iterator)
+        return functools.partial(tf.raw_ops.IteratorGetNext, iterator=iterator, **element)
