@@ -88,7 +88,7 @@ def time_tfq(name: str, threads: int, seconds: float, overlap: bool) -> tuple[fl
     """The speed, and the microseconds for each step that each part of the loop took."""
     import tfq
 
-    settings = tfq_settings(name, threads) | {"overlap": overlap}
+    settings: dict[str, Any] = tfq_settings(name, threads) | {"overlap": overlap}
     watch = Stopwatch(settings.get("learning_starts", 0), seconds)
     parts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder, tfq.start(out=folder, **settings) as training:
@@ -146,10 +146,11 @@ def time_rltools(name: str, threads: int, seconds: float) -> float | None:
         return None
     os.environ["MKL_NUM_THREADS"] = str(threads)
     import gymnasium as gym
+    import numpy as np
     import rltools
 
     def make_env() -> gym.Env:
-        made = gym.wrappers.RescaleAction(gym.make(env), -1, 1)
+        made = gym.wrappers.RescaleAction(gym.make(env), np.float32(-1), np.float32(1))
         made.reset(seed=0)
         return made
 

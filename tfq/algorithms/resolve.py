@@ -85,7 +85,7 @@ def read_stored(path: Path, own_algo: str | None = None) -> Settings:
             "An export that it has already can be loaded, scored and served without it."
         ) from None
     kind = find(algo).Settings
-    return _validated(algo, layer_of(kind._before_the_key) | without_gaps(layer, kind.model_fields))
+    return _validated(algo, layer_of(kind._in_older_runs()) | without_gaps(layer, kind.model_fields))
 
 
 def stored_values(path: Path) -> dict[str, Any]:

@@ -95,6 +95,8 @@ def _summarise(training: "Training", run: "Run") -> None:
     click.echo(f"Exported {_exported(training)} to {run.export_dir}.{curves}")
     if renamed := training._loop.policy.spec.observations.renamed:
         click.echo(f"In requests to a server, {renamed}. tfq.load takes your own keys.")
+    if advice := training._logbook.stopwatch.advice():
+        click.echo(advice)
     held_out = options.env_flags(settings.eval_env, settings.eval_env_kwargs)
     commands = [f"tfq evaluate {path} {held_out}{' ' * bool(held_out)}--episodes 100"] if settings.env else []
     commands += [f"tensorboard --logdir {path}", f"tfq serve {options.quoted(run.export_dir)}"]

@@ -354,7 +354,7 @@ class LogSettings(Settings):
             yield from because("the best policy is chosen by playing", "held_out")
         else:
             keys = "env_kwargs wrappers atari info_keys target_return eval_episodes eval_max_steps eval_env_kwargs"
-            yield from because("there is no env", keys)
+            yield from because("there is no env", f"{keys} eval_share")
 
 
 class CriticLogSettings(LogSettings):

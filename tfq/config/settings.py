@@ -21,6 +21,7 @@ from tfq.config.values import (
     Names,
     Number,
     Positive,
+    Rate,
     Schedule,
     Size,
     Source,
@@ -44,14 +45,14 @@ class Budget(NamedTuple):
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
     towers: ClassVar[tuple[str, ...]] = ()
     # Keys of Stable-Baselines3 that are accepted with a warning, each with the reason.
     meaningless: ClassVar[dict[str, str]] = {}
     most: ClassVar[dict[str, int]] = MOST
     uses_rewards: ClassVar[bool] = True
-    # What a stored run had, if its settings are older than the key.
-    _before_the_key: ClassVar[dict[str, Any]] = {}
+    # What a stored run had, if its settings are older than the key. Each class names its own keys.
+    _before_the_key: ClassVar[dict[str, Any]] = {"eval_share": None}
 
     algo: Algo
     env: Env
@@ -77,6 +78,7 @@ class Settings(BaseModel):
     target_return: Number | None = None
     max_episodes: Size | None = None
     eval_freq: Count = Field(default_factory=lambda given: max(1, given["steps"] // 20))
+    eval_share: Rate | None = 0.1
     eval_episodes: Size = 10
     eval_max_steps: Size | None = None
     eval_env: Env | None = None
@@ -100,6 +102,13 @@ class Settings(BaseModel):
     gamma: Fraction = 0.99
     learning_rate: Schedule = 3e-4
     max_grad_norm: Positive | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keeps_a_given_schedule(cls, given: Any) -> Any:
+        """No evaluation is left out where one has been asked for, or decides on the run's end or its budget."""
+        is_needed = any(given.get(key) is not None for key in ("eval_freq", "target_return", "cost_limit"))
+        return {"eval_share": None} | given if is_needed and not cls._redeclares("eval_share", Settings) else given
 
     @field_validator("net_arch")
     @classmethod
@@ -149,6 +158,19 @@ class Settings(BaseModel):
     def _overlaps(self) -> bool:
         return False
 
+    @property
+    def _eval_share(self) -> float | None:
+        return None if self._redeclares("eval_share", Settings) else self.eval_share
+
+    @classmethod
+    def _in_older_runs(cls) -> dict[str, Any]:
+        return {
+            key: value
+            for owner in cls.__mro__
+            for key, value in vars(owner).get("_before_the_key", {}).items()
+            if not cls._redeclares(key, owner)
+        }
+
     @classmethod
     def _redeclares(cls, key: str, owner: type) -> bool:
         """A user's algorithm that has a key of this name gives it its own meaning."""
@@ -174,7 +196,7 @@ class Settings(BaseModel):
     def idle(self) -> Iterator[tuple[str, str]]:
         """The keys that another setting switches off, each with the reason."""
         if not self.eval_freq:
-            yield from because("eval_freq is 0", "eval_episodes eval_max_steps eval_env eval_env_kwargs")
+            yield from because("eval_freq is 0", "eval_share eval_episodes eval_max_steps eval_env eval_env_kwargs")
         if not self.init:
             yield from because("init is not set", "clone_steps catch_up_steps")
         if not is_users_code(self.encoder):

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import own_keys
+from tfq.algorithms.resolve import changed, own_keys
 from tfq.config.settings import Settings
 from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
 from tfq.core.errors import UsageError
 from tfq.envs.recipe import EnvSource
 from tfq.experiments.following import followed
 from tfq.experiments.spaces import built_in_space, read_space
+from tfq.experiments.study import as_begun
 from tfq.experiments.tuning import Finalist, Search
 from tfq.experiments.wording import aligned, within
 from tfq.storage.env_names import played_on, stored_name
@@ -86,6 +87,9 @@ def search(
     **plan: Any,
 ) -> Tuning:
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
+    if "eval_share" in fixed and settings._eval_share:
+        raise UsageError("Trials are compared at the same steps, so eval_share cannot leave evaluations out.")
+    settings = as_begun(out, changed(settings, {"eval_share": None}) if settings._eval_share else settings, fixed)
     study = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in followed(study.run(), "The same command continues the study.", progress):
         pass

@@ -28,6 +28,7 @@ _FIXED: tuple[str, ...] = (
     "steps",
     "actors",
     "eval_freq",
+    "eval_share",
     "eval_episodes",
     "eval_env",
     "eval_env_kwargs",

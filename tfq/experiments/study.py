@@ -3,16 +3,22 @@
 import csv
 import io
 import json
+import logging
 import statistics
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from tfq.algorithms.resolve import changed
 from tfq.config.settings import Settings
+from tfq.config.yaml_text import parse_assignment
 from tfq.core.errors import UsageError, import_extra
 from tfq.core.files import parse_versioned, write_text
 from tfq.experiments.spaces import Space, describe
 from tfq.storage.checkpoints import settings_fingerprint
+
+log = logging.getLogger(__name__)
 
 FORMAT = 1
 RECORD = "study.json"
@@ -125,6 +131,22 @@ class Study:
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that looks like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def as_begun(folder: Path, settings: Settings, given: Collection[str]) -> Settings:
+    """A study from before a release that changed defaults keeps its own, for the keys that are not `given`."""
+    if not (record := folder / RECORD).is_file():
+        return settings
+    stored, now = parse_versioned(record.read_bytes(), str(record), FORMAT)["settings"], settings_fingerprint(settings)
+    if not (lacking := {key: value for key, value in settings._in_older_runs().items() if key not in stored}):
+        return settings
+    own = {key: text for key, text in stored.items() if key not in (*given, "algo", "env") and now.get(key) != text}
+    if own:
+        log.warning(f"{folder} goes on with its own {', '.join(f'{key}={text}' for key, text in own.items())}.")
+    values = {
+        key: None if text == "None" else parse_assignment(f"{key}={text}", RECORD)[1] for key, text in own.items()
+    }
+    return changed(settings, dict(settings) | {key: lacking[key] for key in lacking if key not in given} | values)
 
 
 def _require_same_search(record: Path, settings: Settings, space: Space) -> None:

@@ -23,7 +23,6 @@ from tfq.exporting.verification import verify, verifying
 from tfq.exporting.warmup import write_warmup
 from tfq.nn.backend import tf
 from tfq.nn.defaults import default_settings
-from tfq.nn.encoders import users_encoder
 from tfq.nn.policy import Policy
 from tfq.serving.description import EXAMPLE_REQUEST, FILE, GREEDY, INSPECT, SAMPLE, WARMUP_REQUESTS, Description
 from tfq.serving.export_formats import SAVED_MODEL, format_of
@@ -39,8 +38,6 @@ Gate = Callable[[Model, Model | None], None]
 
 def require_exportable(settings: Settings, policy: Policy, observation: Observation) -> None:
     """Before the first step, exports a policy with the user's own encoder on trial. `observation` is one real one."""
-    if users_encoder(policy.network.model) is None:
-        return
     rows = {name: np.stack([value, value]) for name, value in observation.items()}
     with tempfile.TemporaryDirectory() as scratch:
         try:

@@ -19,13 +19,17 @@ __all__ = ["has_gpu", "hparams", "keras", "quiet_logger", "session_config", "tf"
 def _garbage_collection_paused() -> Iterator[None]:
     """The import makes 670,000 objects that never die, and would scan them again and again.
 
-    `gc.freeze` would save more, but it would also keep the caller's objects, such as an emulator, for ever.
+    Leaving them frozen would save more, but it would also keep the caller's objects, such as an emulator, for ever.
     """
     was_enabled = gc.isenabled()
     gc.disable()
     try:
         yield
     finally:
+        if not gc.get_freeze_count():
+            # This puts them straight into the oldest generation, which saves the two scans on the way there.
+            gc.freeze()
+            gc.unfreeze()
         if was_enabled:
             gc.enable()
 

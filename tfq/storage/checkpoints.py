@@ -22,6 +22,7 @@ CHANGEABLE = (
     "target_return",
     "max_episodes",
     "eval_freq",
+    "eval_share",
     "eval_env",
     "eval_env_kwargs",
     "checkpoint_freq",

@@ -18,7 +18,7 @@ from tfq.envs.goals import Goals
 from tfq.envs.player import Player
 from tfq.envs.transforms import Transform
 from tfq.envs.vector import further_copy
-from tfq.exporting.publishing import require_exportable
+from tfq.nn.encoders import users_encoder
 from tfq.nn.features import Features
 from tfq.storage.checkpoints import load_checkpoint, set_aside_later_checkpoints
 from tfq.storage.folder import RunFolder
@@ -98,7 +98,9 @@ def assemble(
         leave_behind(state, state["env"], settings.env)
         loop.restore(state["loop"], state["last"])
         set_aside_later_checkpoints(folder, loop.step)
-    else:
+    elif users_encoder(loop.policy.network.model):
+        from tfq.exporting.publishing import require_exportable
+
         require_exportable(settings, loop.policy, first)
     if features.has_images:
         # Only now, since restoring relies on each chunk of the buffer going back to the system.

@@ -21,10 +21,14 @@ class Chooser(Listener, ABC):
 
     def between_segments(self) -> Report | None:
         every = self._settings.eval_freq
-        return self._report() if every and self._loop.step // every > self._step // every else None
+        is_due = every and self._loop.step // every > self._step // every
+        return self._report() if is_due and self._can_afford() else None
 
     def at_end(self) -> Report | None:
         return self._report() if self._settings.eval_freq and self._loop.step > self._step else None
+
+    def _can_afford(self) -> bool:
+        return True
 
     @abstractmethod
     def _report(self) -> Report: ...

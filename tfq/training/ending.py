@@ -10,7 +10,6 @@ from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError
 from tfq.core.naming import is_users_code
-from tfq.evaluation.curves import NO_SCORES, Scores, draw_curves, draw_scores
 from tfq.serving.description import FILE, Description
 from tfq.serving.versions import versions
 from tfq.storage.folder import RunFolder
@@ -37,6 +36,8 @@ def leave_results(settings: Settings, folder: RunFolder, state: dict[str, Any]) 
     if not _is_exported(folder, state["step"]):
         export_state(settings, state, folder.export)
     try:
+        from tfq.evaluation.curves import NO_SCORES, Scores, draw_curves, draw_scores
+
         title, selection = title_of(settings.algo, settings.subject), state["selection"]
         best = selection["best"] if settings.eval_freq else None
         scores = Scores(np.array(selection["history"] or NO_SCORES.points), best and best["step"])

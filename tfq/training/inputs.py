@@ -1,7 +1,7 @@
 """What a run learns from, opened and vetted before TensorFlow loads: its environments, its log and its parent."""
 
 import logging
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from tfq.algorithms.registry import find, require_fit
@@ -19,13 +19,15 @@ from tfq.envs.goals import require_goals
 from tfq.evaluation.seating import require_source
 from tfq.storage.recipes import training_recipe
 from tfq.training.environments import Environments
+from tfq.training.head_start import importing_tensorflow
 from tfq.training.parents import Parent
 
 log = logging.getLogger(__name__)
 
 
 class Inputs:
-    def __init__(self, settings: Settings, n_envs: int, kind: str, is_new: bool) -> None:
+    def __init__(self, settings: Settings, n_envs: int, kind: str, is_new: bool, will_train: bool = True) -> None:
+        self._will_train = will_train
         self.environments: Environments | None = None
         self.log: Log | None = None
         self.parent: Parent | None = None
@@ -53,7 +55,8 @@ class Inputs:
 
     def _read(self, settings: Settings, is_offline: bool, is_new: bool) -> None:
         env = self.environments.envs.spec if self.environments else None
-        self.log = read_log(settings.data, settings.columns, env, settings.outcomes)
+        with importing_tensorflow() if self._will_train else nullcontext():
+            self.log = read_log(settings.data, settings.columns, env, settings.outcomes)
         if env and not is_offline:
             self.log = self.log.in_terms_of(env)
         elif env and self.log.spec.is_table:

@@ -157,7 +157,7 @@ def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
     settings, n_envs = with_schedules_tried(settings), min(settings.n_envs, 2)
-    Inputs(settings, n_envs, _kind_of_envs(settings, n_envs), is_new).close()
+    Inputs(settings, n_envs, _kind_of_envs(settings, n_envs), is_new, will_train=False).close()
 
 
 def _kind_of_envs(settings: Settings, n_envs: int) -> str:

@@ -15,6 +15,7 @@ from tfq.storage.monitor import Monitor
 from tfq.training.listener import Listener
 from tfq.training.loop import Loop, Round
 from tfq.training.report import Report
+from tfq.training.stopwatch import Stopwatch
 from tfq.training.summaries import Summaries
 from tfq.training.updater import Learned
 
@@ -26,9 +27,11 @@ _FEWEST_REPORTS = 100
 
 
 class Logbook(Listener):
-    def __init__(self, folder: RunFolder, settings: Settings, loop: Loop, state: dict[str, Any] | None) -> None:
+    def __init__(
+        self, folder: RunFolder, settings: Settings, loop: Loop, stopwatch: Stopwatch, state: dict[str, Any] | None
+    ) -> None:
         state = state or {"events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
-        self._settings, self._loop = settings, loop
+        self._settings, self._loop, self.stopwatch = settings, loop, stopwatch
         self._monitor = Monitor(folder.monitor, settings.env, state["episodes"], state["seconds"])
         self.summaries = Summaries(folder.tensorboard, state["events"], settings, loop.step)
         self.recent = deque((Episode(*fields) for fields in state["recent"]), maxlen=WINDOW)
@@ -49,6 +52,10 @@ class Logbook(Listener):
     @property
     def mean_return(self) -> float:
         return sum(episode.total_reward for episode in self.recent) / len(self.recent)
+
+    @property
+    def mean_length(self) -> float:
+        return sum(episode.length for episode in self.recent) / len(self.recent)
 
     def after_round(self, round_: Round) -> None:
         self._learned += round_.learned
@@ -91,6 +98,9 @@ class Logbook(Listener):
                 scalars |= self._time_scalars(now - self._reported_at, step - self._speed_from)
             self._reported_step, self._speed_from, self._reported_at = step, step, now
             self._learned, self._scalars = [], {}
+        elif self.evaluation_seconds:
+            self.stopwatch.add({"evaluation": self.evaluation_seconds}, 0, has_learned=False)
+            self._reported_at, self.evaluation_seconds = self._reported_at + self.evaluation_seconds, 0.0
         self.summaries.add(step, scalars)
         return Report(step, self._settings.steps, self.episodes, self.seconds, scalars)
 
@@ -98,6 +108,7 @@ class Logbook(Listener):
         """Microseconds for each step, which add up to the whole."""
         parts, self.evaluation_seconds = self._loop.pop_seconds() | {"evaluation": self.evaluation_seconds}, 0.0
         parts["bookkeeping"] = max(0.0, seconds - sum(parts.values()))
+        self.stopwatch.add(parts, steps, has_learned=bool(self._learned))
         return {f"time/{name}_us": 1e6 * spent / steps for name, spent in parts.items()}
 
     def _episode_scalars(self) -> dict[str, float]:
@@ -105,7 +116,7 @@ class Logbook(Listener):
             return {}
         scalars = {
             "rollout/ep_rew_mean": self.mean_return,
-            "rollout/ep_len_mean": sum(episode.length for episode in self.recent) / len(self.recent),
+            "rollout/ep_len_mean": self.mean_length,
         }
         for key, tag in {
             SUCCESS: "rollout/success_rate",

@@ -27,6 +27,11 @@ from tfq.training.source import LocalSource
 
 log = logging.getLogger(__name__)
 
+# Evaluation plays one step at a time. A batch of environments makes a cheap step up to this many times cheaper.
+_MOST_SAVED = 4
+# An update from a log takes at least as long as this many cheap steps.
+_STEPS_FOR_AN_UPDATE = 4
+
 
 class Selection(Chooser):
     def __init__(
@@ -48,6 +53,25 @@ class Selection(Chooser):
         # The same episodes each time, so that two policies' scores differ by the policies alone.
         self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
         self._is_best_confirmed = self._has_warned = self._has_played = False
+        # The steps of all evaluations so far, and of the last one.
+        self._spent, self._last_cost = (state or {}).get("steps_played", (0, 0))
+
+    def _can_afford(self) -> bool:
+        """Whether `eval_share` has room for this evaluation, and for the one that ends the run."""
+        settings, share = self._settings, self._settings._eval_share
+        if share is None or self._step < 0:
+            return True
+        worth = _STEPS_FOR_AN_UPDATE if isinstance(settings, LogSettings) else 1 / min(settings.all_envs, _MOST_SAVED)
+        room = (share * worth * self._loop.step - self._spent) / 2
+        if room < self._last_cost:
+            return False
+        # Episodes may have grown since then. Before any has ended, they are as long as the open ones.
+        open_length = 0 if isinstance(settings, LogSettings) else self._loop.step / settings.all_envs
+        length = self._logbook.mean_length if self._logbook.recent else open_length
+        return room >= len(self._seeds) * min(length, settings.eval_max_steps or math.inf)
+
+    def state(self) -> dict[str, Any]:
+        return {"selection": super().state()["selection"] | {"steps_played": [self._spent, self._last_cost]}}
 
     def _report(self) -> Report:
         self._loop.settle()
@@ -68,6 +92,8 @@ class Selection(Chooser):
 
     def _evaluate(self) -> dict[str, float]:
         result, costs = self._play(tally := InfoTally(self._settings.info_keys))
+        self._last_cost = sum(result.lengths)
+        self._spent += self._last_cost
         scores = {"mean_return": result.mean_return} | costs
         for key in [] if self._has_played else sorted({*self._settings.info_keys} - {*tally.found}):
             if ":" in key or isinstance(self._settings, LogSettings):

@@ -27,6 +27,8 @@ from tfq.training.saving import Saver
 from tfq.training.schedules import with_schedules_tried
 from tfq.training.selection import Selection
 from tfq.training.signals import HeldSignals, SignalReceived
+from tfq.training.source import LocalSource
+from tfq.training.stopwatch import Stopwatch
 from tfq.training.trained import TrainedRun
 
 
@@ -47,7 +49,10 @@ class Training:
             # Signals are held from the end of the start, but until everything else is closed.
             held = resources.enter_context(ExitStack())
             loop, state, threads = assemble(settings, folder, inputs, transforms, cluster, resources)
-            logbook = resources.enter_context(closing(Logbook(folder, settings, loop, state.get("logbook"))))
+            stopwatch = Stopwatch(
+                settings, isinstance(loop.source, LocalSource) and folder.status()["vec_env"] == "sync"
+            )
+            logbook = resources.enter_context(closing(Logbook(folder, settings, loop, stopwatch, state.get("logbook"))))
             selection = self._chooser(loop, logbook, state.get("selection"))
             listeners = [selection, Examples(loop.source, logbook, state.get("observations")), logbook]
             self._saver = Saver(settings, folder, loop, listeners)

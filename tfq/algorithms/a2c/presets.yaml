@@ -1,7 +1,6 @@
 # By environment id. `atari` is for every other game. An absent key keeps its default.
 CartPole-v1:
   steps: 500_000
-  eval_freq: 50_000
 Acrobot-v1:
   steps: 500_000
 atari:

@@ -2,11 +2,7 @@
 CartPole-v1:
   steps: 50_000
   layer_norm: true
-  eval_freq: 5_000
-  eval_episodes: 20
 Acrobot-v1:
-  eval_freq: 10_000
-  eval_episodes: 40
   normalize: false
   net_arch: [128, 128, 128]
   gamma: 0.98
@@ -15,8 +11,6 @@ Acrobot-v1:
   exploration_fraction: 0.1
 MountainCar-v0:
   steps: 120_000
-  eval_freq: 8_000
-  eval_episodes: 30
   net_arch: [64, 64]
   gamma: 0.98
   n_steps: 5

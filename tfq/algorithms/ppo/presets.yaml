@@ -1,8 +1,6 @@
 # By environment id. `atari` is for every other game. An absent key keeps its default.
 CartPole-v1:
   steps: 100_000
-  eval_freq: 10_000
-  eval_episodes: 20
   n_steps: 32
   n_epochs: 20
   normalize: false
@@ -11,7 +9,6 @@ CartPole-v1:
   clip_range: lin_0.2
 LunarLander-v3:
   steps: 1_000_000
-  eval_freq: 100_000
   n_envs: 16
   n_steps: 256
   batch_size: 128
@@ -21,8 +18,6 @@ LunarLander-v3:
   ent_coef: 0.01
 HalfCheetah-v5:
   steps: 1_000_000
-  eval_freq: 200_000
-  eval_episodes: 3
   net_arch: [128, 128]
   activation: relu
   ortho_init: false

@@ -1,8 +1,6 @@
 # By environment id. An absent key keeps its default.
 Pendulum-v1:
   steps: 20_000
-  eval_freq: 4_000
-  eval_episodes: 50
   learning_rate: lin_2e-3
   batch_size: 128
   tau: 0.02
@@ -22,11 +20,8 @@ MountainCarContinuous-v0:
   noise_type: ornstein-uhlenbeck
   noise_std: 0.5
   noise_std_final: 0
-  eval_episodes: 5
 HalfCheetah-v5:
   steps: 1_000_000
-  eval_freq: 100_000
-  eval_episodes: 5
   net_arch: [256, 256]
   gamma: 0.98
   learning_rate: lin_1e-3

@@ -1,8 +1,6 @@
 # By environment id. An absent key keeps its default.
 Pendulum-v1:
   steps: 20_000
-  eval_freq: 4_000
-  eval_episodes: 50
   learning_rate: lin_2e-3
   batch_size: 128
   tau: 0.02
