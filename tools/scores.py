@@ -17,16 +17,21 @@ import tfq
 from tfq.config.yaml_text import parse_assignment
 
 
-def score(case: str, seed: int, keep: Path | None) -> tuple[float, int, float]:
+def score(case: str, seed: int, keep: Path | None) -> tuple[float, int, float, float]:
     name, *changes = case.split()
     algo, env = name.split(":", 1)
     settings = dict(parse_assignment(change, "a change") for change in changes)
     with tempfile.TemporaryDirectory() as scratch:
         folder = keep / re.sub(r"\W+", "_", case) / f"seed_{seed}" if keep else scratch
         started = time.monotonic()
-        run = tfq.train(algo, env, out=folder, seed=seed, **settings)
+        evaluating, step = 0.0, 0
+        with tfq.start(algo, env, out=folder, seed=seed, **settings) as training:
+            for report in training:
+                evaluating += 1e-6 * report.scalars.get("time/evaluation_us", 0) * (report.step - step)
+                step = report.step
+            run = training.finish()
         seconds = time.monotonic() - started
-        return tfq.evaluate(run.path, episodes=100, seed=seed).mean_return, run.steps, seconds
+        return tfq.evaluate(run.path, episodes=100, seed=seed).mean_return, run.steps, seconds, evaluating / seconds
 
 
 def main() -> None:
@@ -36,17 +41,17 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a folder for the runs, for `curves.py`")
     arguments = parser.parse_args()
-    print("| Case | Steps | Mean | Each seed | Seconds per run |\n|---|--:|--:|---|--:|")
+    print("| Case | Steps | Mean | Each seed | Seconds per run | Evaluating |\n|---|--:|--:|---|--:|--:|")
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
         pending = {
             case: [pool.submit(score, case, seed, arguments.keep) for seed in arguments.seeds]
             for case in arguments.cases
         }
         for case, futures in pending.items():
-            returns, steps, seconds = zip(*(future.result() for future in futures), strict=True)
+            returns, steps, seconds, shares = zip(*(future.result() for future in futures), strict=True)
             each = ", ".join(f"{value:.1f}" for value in returns)
             mean, duration = statistics.mean(returns), statistics.median(seconds)
-            print(f"| {case} | {max(steps):,} | {mean:.1f} | {each} | {duration:.0f} |", flush=True)
+            print(f"| {case} | {max(steps):,} | {mean:.1f} | {each} | {duration:.0f} | {max(shares):.0%} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ def tfq_settings(name: str, threads: int) -> dict[str, Any]:
     if algo == "dqn":
         settings |= {"double": False, "dueling": False, "n_steps": 1, "per_alpha": 0}
     if algo == "sac":
-        settings |= {"n_steps": 1, "policy_delay": 1}
+        settings |= {"n_steps": 1, "policy_delay": 1, "tau": 0.005}
     if variant := REPLAY_VARIANTS.get(name):
         settings |= variant | {"learning_starts": variant["buffer_size"], "checkpoint_freq": 0}
     return settings

@@ -1,7 +1,7 @@
 """The settings of SAC. `docs/settings.md` says what each means."""
 
 from collections.abc import Iterator
-from typing import Annotated, Self
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
@@ -10,13 +10,24 @@ from tfq.config.limits import Product, pairs_of_atoms
 from tfq.config.settings import because
 from tfq.config.values import (
     Count,
+    Integer,
     Number,
+    Rate,
+    Schedule,
     Size,
     Temperature,
 )
 
 
 class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
+    _before_the_key: ClassVar[dict[str, Any]] = {"policy_delay": 1}
+
+    # On a CPU a step is cheaper than an update. Longer returns and a faster target make up for fewer updates.
+    train_freq: Size = 32
+    gradient_steps: Integer = Field(default_factory=lambda given: max(1, given["train_freq"] * given["n_envs"] // 2))
+    n_steps: Size = 3
+    tau: Rate = 0.01
+    learning_rate: Schedule = "lin_1e-3"
     # At 1, entropy would outweigh all that a given policy knows.
     ent_coef: Temperature = Field(default_factory=lambda given: "auto_0.02" if given["init"] else "auto")
     target_entropy: Number | None = None
@@ -24,7 +35,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     log_std_init: Number = -3.0
     use_sde_at_warmup: bool = False
     crossq: bool = False
-    policy_delay: Size = Field(default_factory=lambda given: 3 if given["crossq"] else 1)
+    policy_delay: Size = Field(default_factory=lambda given: 3 if given["crossq"] else 2)
     n_quantiles: Size = 1
     top_quantiles_to_drop_per_net: Count = 2
 
