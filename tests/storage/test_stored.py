@@ -70,6 +70,10 @@ def test_a_group_is_compared_plotted_and_extended(forked_workers):
 
 def test_a_study_goes_on(forked_workers):
     shutil.copytree(STORED / "format_1_experiments/study", "study")
+    # As if this had been the default then.
+    record = json.loads(Path("study/study.json").read_text())
+    record["settings"]["gae_lambda"] = "0.5"
+    Path("study/study.json").write_text(json.dumps(record))
     before = Path("study/trials.csv").read_text().splitlines()
     Path("space.yaml").write_text("gamma: [0.5, 0.9]")
     settings = {"n_envs": 2, "net_arch": [4], "xla": False, "eval_freq": 16, "eval_episodes": 1, "checkpoint_freq": 0}
@@ -77,3 +81,5 @@ def test_a_study_goes_on(forked_workers):
     result = cli("tune", *flags, "--trials=3", "--finalists=1", "--final-seeds=1", "--out=study")
     assert result.exit_code == 0, result.stderr
     assert Path("study/trials.csv").read_text().splitlines()[:-1] == before
+    assert "its own gae_lambda=0.5" in result.stderr
+    assert {"gae_lambda: 0.5", "overlap: false"} <= set(Path("study/best.yaml").read_text().splitlines())

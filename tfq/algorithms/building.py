@@ -4,7 +4,7 @@ from tfq.algorithms.learner import Learner
 from tfq.algorithms.registry import find
 from tfq.algorithms.sac.learner import SACLearner
 from tfq.algorithms.sac.settings import SACSettings
-from tfq.config.families import RecallSettings, SmoothSettings
+from tfq.config.families import SmoothSettings, replays_sequences
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.naming import is_users_code
@@ -39,7 +39,7 @@ def require_parts(settings: Settings, learner: Learner) -> None:
     """A user's learner may inherit the settings of parts that only the built-in one makes."""
     policy = learner.policy
     lacks = {
-        "recurrent": isinstance(settings, RecallSettings) and settings.recurrent != "none" and not policy._replays,
+        "recurrent": replays_sequences(settings) and not policy._replays,
         "use_sde": isinstance(settings, SmoothSettings) and settings.use_sde and "loadings" not in policy.outputs,
         "cost_limit": settings._budget and not getattr(learner, "costs", None),
         "crossq": isinstance(settings, SACSettings) and settings.crossq and not isinstance(learner, SACLearner),

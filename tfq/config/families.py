@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, TypeGuard
 
 from pydantic import Field, field_validator, model_validator
 
@@ -182,6 +182,14 @@ class RecallSettings(ReplaySettings):
             yield from because("recurrent is none", "recurrent_size sequence_length burn_in")
         else:
             yield from because("a new sequence gets the highest priority", "initial_priority")
+
+
+def relabels(settings: Settings) -> TypeGuard[RecallSettings]:
+    return isinstance(settings, RecallSettings) and settings.her != "none"
+
+
+def replays_sequences(settings: Settings) -> TypeGuard[RecallSettings]:
+    return isinstance(settings, RecallSettings) and settings.recurrent != "none"
 
 
 class ContinuousSettings(RecallSettings):

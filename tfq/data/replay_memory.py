@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.config.families import RecallSettings, ReplaySettings
+from tfq.config.families import ReplaySettings, replays_sequences
 from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import STATE
 from tfq.core.rollout import CHOICE, COST, TD_ERROR, Rollout
@@ -37,7 +37,7 @@ class ReplayMemory:
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         self._period = settings.steps_per_block
         self._step, self._replayed = 0, settings.batch_size
-        self._recurrent = settings if isinstance(settings, RecallSettings) and settings.recurrent != "none" else None
+        self._recurrent = settings if replays_sequences(settings) else None
         self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings._budget)
         self.hindsight: Hindsight | None = None
 
@@ -115,7 +115,7 @@ class ReplayMemory:
     @staticmethod
     def needs(settings: ReplaySettings, sizes: RowSizes) -> Iterator[Need]:
         updates, size = settings.updates_per_block, settings.batch_size
-        if isinstance(settings, RecallSettings) and settings.recurrent != "none":
+        if replays_sequences(settings):
             size = settings.sequences * (settings.burn_in + settings.sequence_length + settings.n_steps)
             sizes = sizes._replace(rest=sizes.rest + 8 * settings.recurrent_size)
         yield sizes.batch(settings.batch_size, size)

@@ -60,6 +60,9 @@ class Player:
             if not isinstance(getattr(self.env, name, None), gym.Space):
                 raise UnfitEnvironment(f"{recipe.name} needs an {name} from gymnasium.spaces.")
         self.observation_space, self.action_space = self.env.observation_space, self.env.action_space
+        return self._describe(recipe)
+
+    def _describe(self, recipe: EnvRecipe) -> EnvSpec:
         actions = describe_actions(self.action_space)
         source = self._find_mask() if discrete_side(actions) else None
         return EnvSpec.of(self.observation_space, actions, recipe.frame_stack, source, recipe.lists)

@@ -13,8 +13,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.core.action_spaces import describe_actions
-from tfq.core.actions import discrete_side, for_env
+from tfq.core.actions import for_env
 from tfq.core.errors import RunError, UnfitEnvironment
 from tfq.core.limits import MOST_AGENTS, require_at_most
 from tfq.core.observations import MASK, MaskSource, Observation
@@ -64,10 +63,7 @@ class Team(Player):
         )
         self._seats = {agent: seat for seat, agent in enumerate(self.agents)}
         self.observation_space, self.action_space = (self._shared(recipe, kind) for kind in ("observation", "action"))
-        actions = describe_actions(self.action_space)
-        source = self._find_mask() if discrete_side(actions) else None
-        spec = EnvSpec.of(self.observation_space, actions, recipe.frame_stack, source, recipe.lists)
-        return replace(spec, agents=len(self.agents))
+        return replace(self._describe(recipe), agents=len(self.agents))
 
     def _shared(self, recipe: EnvRecipe, kind: str) -> gym.Space:
         ask = getattr(self.env, f"{kind}_space", None)

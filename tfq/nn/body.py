@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from tfq.config.families import RecallSettings
+from tfq.config.families import replays_sequences
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.naming import is_users_code
@@ -59,7 +59,7 @@ class Body:
     def _recall(self) -> tuple[dict[str, Symbol], Symbol, Items | None, dict[str, Symbol]]:
         """`_encode`, and for recurrent replay a core beside the encoder's vector, with its state as an output."""
         (inputs, x, items), settings = self._encode(), self._settings
-        if not (isinstance(settings, RecallSettings) and settings.recurrent != "none"):
+        if not replays_sequences(settings):
             return inputs, x, items, {}
         core = RecurrentCore(settings.recurrent, settings.recurrent_size, "core", settings.burn_in)
         inputs |= recurrent_inputs(core.state_size) | {"picks": keras.Input((), dtype="int32", name="picks")}

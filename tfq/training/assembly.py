@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfq.algorithms.registry import find
-from tfq.config.families import RecallSettings
+from tfq.config.families import RecallSettings, relabels
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec, require_same_spaces
@@ -60,13 +60,13 @@ def assemble(
         if isinstance(loop.memory, LogMemory):
             return NoSource(loop.memory.logged)
         assert environments
-        if isinstance(settings, RecallSettings) and settings.her != "none":
+        if relabels(settings):
             _add_hindsight(settings, loop, environments, bool(cluster), resources)
         if cluster:
             return RaySource(settings, loop, environments.recipe, environments.envs, cluster)
         return LocalSource(settings, loop.acting, environments.envs)
 
-    if transforms and isinstance(settings, RecallSettings) and settings.her != "none":
+    if transforms and relabels(settings):
         raise UsageError("her cannot be combined with transforms, which would not reach the relabelled rewards.")
     features = Features(inputs.spec.observations, settings)
     features.warn_of_idle(settings)

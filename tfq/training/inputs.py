@@ -5,7 +5,7 @@ from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 
 from tfq.algorithms.registry import find, require_fit
-from tfq.config.families import LogSettings, RecallSettings, ReplaySettings
+from tfq.config.families import LogSettings, ReplaySettings, relabels
 from tfq.config.settings import Settings
 from tfq.core.bridge import Bridge
 from tfq.core.errors import UsageError
@@ -44,7 +44,7 @@ class Inputs:
                 require_fit(settings.algo, self.spec)
                 if misfit := find(settings.algo)._misfit(settings, self.spec):
                     raise UsageError(f"{misfit}.")
-                if isinstance(settings, RecallSettings) and settings.her != "none":
+                if relabels(settings):
                     require_goals(self.spec)
                 _require_lists(settings, self.spec)
                 if self.spec.agents and not is_offline:

@@ -2,6 +2,9 @@
 CartPole-v1:
   steps: 50_000
   layer_norm: true
+  # Its policy comes and goes, so it needs several looks. The steps are cheap beside the updates.
+  eval_episodes: 5
+  eval_share: 0.35
 Acrobot-v1:
   normalize: false
   net_arch: [128, 128, 128]

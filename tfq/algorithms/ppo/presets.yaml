@@ -18,6 +18,8 @@ LunarLander-v3:
   ent_coef: 0.01
 HalfCheetah-v5:
   steps: 1_000_000
+  eval_freq: 200_000
+  eval_episodes: 3
   net_arch: [128, 128]
   activation: relu
   ortho_init: false

@@ -29,6 +29,8 @@ MountainCarContinuous-v0:
   noise_std_final: 0
 HalfCheetah-v5:
   steps: 1_000_000
+  eval_freq: 100_000
+  eval_episodes: 5
   net_arch: [256, 256]
   gamma: 0.98
   learning_rate: lin_1e-3
