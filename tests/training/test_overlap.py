@@ -1,10 +1,11 @@
 import numpy as np
 import pytest
-from helpers import assert_same_run, last_state, make_loop, run_loop, small, without_export
+from helpers import assert_same_run, last_state, make_loop, rollout, run_loop, small, without_export
 
 import tfq
 from tfq.core.errors import RunError
 from tfq.nn import internals
+from tfq.training.launch import reopen
 
 pytestmark = pytest.mark.quick
 
@@ -75,3 +76,29 @@ def test_an_update_may_call_python():
     run_loop(loop, 64)
     loop.settle()
     assert len(calls) == loop.updater.updates > 0
+
+
+@pytest.mark.parametrize("changes", [{}, {"recurrent": "gru", "recurrent_size": 4, "sequence_length": 4}])
+def test_late_priorities_survive_a_resume(changes):
+    settings = small("dqn", steps=400, per_alpha=0.6, buffer_size=60, **changes)
+    without_export(tfq.start("dqn", "CartPole-v1", out="whole", **settings))
+    with tfq.start("dqn", "CartPole-v1", out="cut", **settings) as training:
+        next(report for report in training if report.step > 200)
+    without_export(reopen("cut", None))
+    assert_same_run("whole", "cut")
+
+
+def test_a_late_error_does_not_reach_the_step_that_took_its_slot():
+    settings = {"buffer_size": 4, "per_alpha": 1, "per_epsilon": 1e-9, "batch_size": 64, "gradient_steps": 1}
+    memory = make_loop("dqn", "CartPole-v1", overlap=True, n_steps=1, **settings).memory
+
+    def add(rows):
+        return memory.buffer.add(rollout(np.zeros(rows + 1), np.zeros(rows)))
+
+    add(4)
+    memory.draw()
+    memory.feed_back(np.full(64, 0.25))
+    assert memory.buffer._sampler.tree[:5].tolist() == [1, 1, 1, 1, 0]
+    assert add(2).tolist() == [4, 0]
+    memory.draw()
+    assert memory.buffer._sampler.tree[:5] == pytest.approx([1, 0, 0.25, 0.25, 1])

@@ -40,6 +40,9 @@ class ReplayMemory:
         self._recurrent = settings if replays_sequences(settings) else None
         self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings._budget)
         self.hindsight: Hindsight | None = None
+        # With overlap, the next block is drawn while this one runs, so its errors count from the block after that.
+        self._feeds_back_late = settings._overlaps and bool(settings.per_alpha) and not settings.scores_new_steps
+        self._open_draws: list[dict[str, Any]] = []
 
     def segment(self, step: int) -> Segment:
         settings = self._settings
@@ -66,6 +69,9 @@ class ReplayMemory:
         updates, size = self._settings.updates_per_block, self._replayed
         count = self._recurrent.sequences if self._recurrent else size
         self._drawn, weight = self.buffer._draw(updates * count, self._beta)
+        if self._feeds_back_late:
+            self._open_draws.append({"slots": self._drawn, "cursor": self.buffer._span[1]})
+            self._set_late_priorities()
         if self._recurrent:
             batch = draw_sequences(
                 self._recurrent, self.buffer, self.hindsight, self._drawn.reshape(updates, -1), weight
@@ -80,7 +86,18 @@ class ReplayMemory:
                 errors = sequence_errors(errors, self._recurrent.sequences)
             if errors.size != self._drawn.size:
                 raise UsageError("With per_alpha above 0, an update must return one error for each sample.")
-            self._set_priorities(self._drawn, errors)
+            if self._feeds_back_late:
+                self._open_draws[0]["errors"] = errors.ravel()
+                self._set_late_priorities()
+            else:
+                self._set_priorities(self._drawn, errors)
+
+    def _set_late_priorities(self) -> None:
+        """Always between the next draw and the next `add`, however soon the errors came."""
+        if len(self._open_draws) > 1 and "errors" in self._open_draws[0]:
+            draw = self._open_draws.pop(0)
+            is_same_step = self.buffer._rows_of(draw["slots"]) < draw["cursor"]
+            self._set_priorities(draw["slots"][is_same_step], draw["errors"][is_same_step])
 
     def summaries(self) -> dict[str, float]:
         beta = {"replay/beta": self._beta} if self._settings.per_alpha else {}
@@ -105,10 +122,10 @@ class ReplayMemory:
         return errors_of(self.buffer, slots, most, self.reward_scale.value, score)
 
     def state(self) -> dict[str, Any]:
-        return {"step": self._step, "buffer": self.buffer._state()}
+        return {"step": self._step, "buffer": self.buffer._state(), "open_draws": list(self._open_draws)}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._step = state["step"]
+        self._step, self._open_draws = state["step"], list(state.get("open_draws", ()))
         if "buffer" in state:
             self.buffer._restore(state["buffer"])
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from tfq.algorithms.building import make_learner, require_parts
 from tfq.algorithms.registry import find
+from tfq.config.families import ReplaySettings
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError
 from tfq.core.observations import is_finite
@@ -63,9 +64,9 @@ class Loop:
         self.multiplier = Multiplier(settings, budget) if (budget := settings._budget) else None
         self._overlaps = settings._overlaps
         self.acting = self.policy._understudy() if self._overlaps else self.policy
-        # Where errors are of no use, a block is drawn and queued while the one before it still runs.
-        self._needs_errors = type(self.memory) not in (ReplayMemory, MixedMemory, RolloutMemory) or bool(
-            getattr(settings, "per_alpha", 0)
+        # Otherwise, a block is drawn and queued while the one before it still runs.
+        self._needs_errors = type(self.memory) not in (ReplayMemory, MixedMemory, RolloutMemory) or (
+            isinstance(settings, ReplaySettings) and settings.scores_new_steps
         )
         self._running: Begun | None = None
         self._learned: list[Learned] = []
@@ -111,7 +112,7 @@ class Loop:
         seconds["memory"] += perf_counter() - started - (sum(seconds.values()) - counted)
 
     def _feed_back_in_time(self) -> None:
-        """Before slots are written over or drawn again."""
+        """For a memory that needs a block's errors, or its weights, before it goes on."""
         if self._needs_errors:
             self.settle()
 

@@ -42,8 +42,7 @@ atari: &atari
   exploration_final_eps: 0.01
 PongNoFrameskip-v4: &pong
   <<: *atari
-  steps: 360_000
-  eval_freq: 30_000
+  steps: 300_000
   encoder: tiny
   double: false
   n_steps: 10
@@ -59,3 +58,4 @@ ALE/Pong-v5:
   <<: *pong
   # Sticky actions make the game much slower to learn.
   steps: 1_000_000
+  eval_freq: 100_000
