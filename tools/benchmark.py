@@ -1,8 +1,9 @@
-"""Steady environment steps per second, beside Stable-Baselines3 and SBX. Run nothing else meanwhile.
+"""Steady environment steps per second, beside Stable-Baselines3, SBX and RLtools. Run nothing else meanwhile.
 
 python -m venv .venv-peers
 .venv-peers/bin/pip install torch==2.13.0
 .venv-peers/bin/pip install stable-baselines3 sbx-rl "gymnasium[box2d,mujoco]" imageio ale-py opencv-python-headless
+.venv-peers/bin/pip install "rltools[mkl]"    # needs g++
 python tools/benchmark.py --peers .venv-peers/bin/python
 python tools/benchmark.py --replay
 python tools/benchmark.py --pair dqn-burst ppo
@@ -62,19 +63,22 @@ def best(results: Results, name: str, library: str) -> Result:
 
 
 def beside_peers(peers: str, names: list[str], repeats: int, seconds: float) -> None:
-    pythons = {"tfq": sys.executable, "sb3": peers, "sbx": peers}
+    pythons = dict.fromkeys(("tfq", "tfq-serial"), sys.executable) | dict.fromkeys(("sb3", "sbx", "rltools"), peers)
     results = measure(pythons, names, [1, 2], repeats, seconds)
-    print("| Workload | tfq | Stable-Baselines3 | SBX | Ratio to the faster |\n|---|--:|--:|--:|--:|")
+    print("| Workload | tfq | Without overlap | Stable-Baselines3 | SBX | RLtools | Ratio | Ratio without |")
+    print(f"|---|{'--:|' * 7}")
     for name in names:
-        ours, *theirs = runs = [best(results, name, library) for library in pythons]
+        runs = [best(results, name, library) for library in pythons]
         cells = " | ".join(f"{run['speed']:,.0f} ({run['threads']})" if run["speed"] else "none" for run in runs)
-        print(f"| {name} | {cells} | {ours['speed'] / max(run['speed'] for run in theirs):.2f} |")
+        fastest = max(run["speed"] for run in runs[2:])
+        print(f"| {name} | {cells} | {runs[0]['speed'] / fastest:.2f} | {runs[1]['speed'] / fastest:.2f} |")
     rate = limits.multiplications_per_second()
     print(f"\nMicroseconds for each step. One core reaches {2 * rate / 1e9:.0f} GFLOP/s.\n")
     print(f"| Workload | {' | '.join(_PARTS)} | Limit | Share of the limit |\n|---|{'--:|' * (len(_PARTS) + 2)}")
     for name in names:
         run = best(results, name, "tfq")
-        limit = limits.environment_seconds(name) + limits.multiplications(name) / rate / run["threads"]
+        stepping, multiplying = limits.environment_seconds(name), limits.multiplications(name) / rate
+        limit = max(stepping, (stepping + multiplying) / 2)
         cells = " | ".join(f"{run['parts'][part]:,.0f}" for part in _PARTS)
         print(f"| {name} | {cells} | {1e6 * limit:,.0f} | {limit * run['speed']:.0%} |")
 
@@ -88,7 +92,7 @@ def replay_costs(names: list[str], repeats: int, seconds: float) -> None:
 
 def two_at_once(names: list[str], repeats: int, seconds: float) -> None:
     def total_speed(name: str, copies: int) -> float:
-        processes = [launch(sys.executable, "tfq", [name], 1, seconds) for _ in range(copies)]
+        processes = [launch(sys.executable, "tfq-serial", [name], 1, seconds) for _ in range(copies)]
         return sum(results_of(process)[0]["speed"] for process in processes)
 
     for name in names:
@@ -102,7 +106,9 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--peers", help="the Python of the peers' virtual environment")
     mode.add_argument("--replay", action="store_true", help="what priorities and a large buffer cost on dqn-steady")
-    mode.add_argument("--pair", action="store_true", help="two runs at once against one, with a thread each")
+    mode.add_argument(
+        "--pair", action="store_true", help="two runs at once against one, with a thread each and no overlap"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3.0)
     arguments = parser.parse_args()

@@ -15,8 +15,9 @@ from matplotlib.patches import Patch
 from race import Finish, median_finish
 
 DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = {"tfq": "#0072b2", "SBX": "#e69f00", "Stable-Baselines3": "#999999"}
-_BAR = 0.27
+COLOURS = {"tfq": "#0072b2", "RLtools": "#009e73", "SBX": "#e69f00", "Stable-Baselines3": "#999999"}
+_BAR = 0.22
+_MISSED = ", missed"
 
 Row = dict[str, str]
 Bar = tuple[float, str]
@@ -32,32 +33,34 @@ def first_table(page: str, corner: str) -> dict[str, Row]:
 
 def speed(row: Row, library: str) -> Bar:
     own, base = (float(re.sub(r",| .*|none", "", row[name]) or 0) for name in (library, "Stable-Baselines3"))
-    return own / base, f"{own / base:.1f}" if own else "none"
+    return own / base, f"{own / base:.1f}" if own else ""
 
 
 def seconds(row: Row, library: str) -> Bar:
+    if library not in row:
+        return 0, ""
     cells = row[library].split(", ")
-    middle = median_finish([Finish(int(cell.lstrip(">")), math.nan, not cell.startswith(">")) for cell in cells])
-    return middle.seconds, str(middle)
+    middle = median_finish([Finish(int(cell.strip(")").split()[-1]), math.nan, cell.isdigit()) for cell in cells])
+    return middle.seconds, f"{middle.seconds}{'' if middle.is_good else _MISSED}"
 
 
 def draw(axes: Axes, title: str, names: list[str], bars: dict[str, list[Bar]]) -> None:
-    for place, (library, colour) in enumerate(COLOURS.items(), -1):
+    for place, (library, colour) in enumerate(COLOURS.items()):
         lengths, labels = zip(*bars[library], strict=True)
-        drawn = axes.barh(np.arange(len(names)) + place * _BAR, lengths, _BAR, color=colour)
+        drawn = axes.barh(np.arange(len(names)) + (place - 1.5) * _BAR, lengths, _BAR, color=colour)
         for bar, label in zip(drawn, labels, strict=True):
-            if label.startswith(">"):
+            if label.endswith(_MISSED):
                 bar.set(facecolor="white", edgecolor=colour, hatch="////")
         axes.bar_label(drawn, labels, padding=2, fontsize=8)
     axes.set_title(title, loc="left", fontsize=11)
     axes.set(yticks=range(len(names)), yticklabels=names, xticks=[], ylim=(len(names) - 0.5, -0.5))
-    axes.margins(x=0.1)
+    axes.margins(x=0.17)
     axes.spines[["top", "right", "bottom"]].set_visible(False)
 
 
 def main() -> None:
     page = (DOCS / "benchmarks.md").read_text()
-    figure = Figure(figsize=(10, 4.4), dpi=100, layout="constrained")
+    figure = Figure(figsize=(10, 6.4), dpi=100, layout="constrained")
     panels = [
         ("Workload", "Steps per second, with Stable-Baselines3 as 1", speed),
         ("Race", "Seconds to a good policy (shorter is better)", seconds),
@@ -66,7 +69,7 @@ def main() -> None:
         rows = first_table(page, corner)
         draw(axes, title, list(rows), {library: [bar(row, library) for row in rows.values()] for library in COLOURS})
     key = [Patch(color=colour, label=library) for library, colour in COLOURS.items()]
-    key.append(Patch(facecolor="white", edgecolor="#555555", hatch="////", label="stopped here, short of the goal"))
+    key.append(Patch(facecolor="white", edgecolor="#555555", hatch="////", label="out of steps, short of the goal"))
     figure.legend(handles=key, loc="outside lower center", ncols=len(key), frameon=False)
     figure.savefig(DOCS / "images" / "headline.png")
 

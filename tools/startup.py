@@ -1,4 +1,4 @@
-"""Seconds from the command to the first update, and from the last update to the process's end. The median of five.
+"""A run of 256 steps as a process, export included, beside one that only imports TensorFlow and Keras.
 
 python tools/startup.py dqn CartPole-v1
 """
@@ -9,26 +9,26 @@ import sys
 import tempfile
 import time
 
-_RUN = """
-import sys, time, tfq
-with tfq.start(*sys.argv[1:3], out=sys.argv[3], steps=2000, eval_freq=0) as training:
-    print(time.time())
-    next(report for report in training if "train/learning_rate" in report.scalars)
-    print(time.time())
-    list(training)
-    print(time.time())
-    training.finish()
-"""
+_REPEATS = 3
 
 
-def measure(algo: str, env: str) -> tuple[float, float, float]:
+def seconds_of(*arguments: str) -> float:
+    started = time.monotonic()
+    subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
+    return time.monotonic() - started
+
+
+def measure(algo: str, env: str) -> tuple[float, float]:
+    flags = [
+        f"--algo={algo}",
+        f"--env={env}",
+        "--steps=256",
+        *["--set=learning_starts=64"] * (algo not in ("a2c", "ppo")),
+    ]
     with tempfile.TemporaryDirectory() as folder:
-        started = time.time()
-        output = subprocess.check_output([sys.executable, "-c", _RUN, algo, env, folder])
-        ready, first, last = map(float, output.split())
-        return ready - started, first - started, time.time() - last
+        return seconds_of("-c", "import tensorflow, keras"), seconds_of("-m", "tfq", "train", *flags, f"--out={folder}")
 
 
 if __name__ == "__main__":
-    ready, first, last = map(statistics.median, zip(*(measure(*sys.argv[1:]) for _ in range(5)), strict=True))
-    print(f"First step after {ready:.1f} s, first update after {first:.1f} s, {last:.1f} s from the last to the end")
+    bare, run = map(statistics.median, zip(*(measure(*sys.argv[1:]) for _ in range(_REPEATS)), strict=True))
+    print(f"The import takes {bare:.1f} s, and the run {run:.1f} s: {run / bare:.2f} times as long")
