@@ -106,9 +106,7 @@ def main() -> None:
     mode = parser.add_mutually_exclusive_group(required=True)
     mode.add_argument("--peers", help="the Python of the peers' virtual environment")
     mode.add_argument("--replay", action="store_true", help="what priorities and a large buffer cost on dqn-steady")
-    mode.add_argument(
-        "--pair", action="store_true", help="two runs at once against one, with a thread each and no overlap"
-    )
+    mode.add_argument("--pair", action="store_true", help="two runs at once against one, on a core each")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=3.0)
     arguments = parser.parse_args()
