@@ -34,7 +34,7 @@ def settings(algo, **changes):
         ("a2c", {"n_envs": 4096, "n_steps": "1e5"}, "n_steps x n_envs, the size of a rollout, is 409,600,000"),
         ("ppo", {"n_envs": 4096, "n_steps": 4096, "n_epochs": 100}, "n_steps x n_envs x n_epochs"),
         ("dqn", {"n_envs": 4096, "train_freq": "1e6"}, "train_freq x n_envs, the number of steps"),
-        ("sac", {"n_envs": 4096, "train_freq": 1000}, "gradient_steps=-1, is 4,096,000"),
+        ("sac", {"n_envs": 4096, "train_freq": 1000}, "gradient_steps=-2, is 4,096,000"),
         ("sac", {"gradient_steps": "1e5", "batch_size": 65536}, "gradient_steps x batch_size"),
         ("sac", {"n_quantiles": 2000}, "batch_size x n_quantiles x n_quantiles"),
         ("dqn", {"distributional": "categorical", "n_atoms": 1000, "batch_size": 4096}, "batch_size x n_atoms"),

@@ -4,14 +4,15 @@ import logging
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import CHILD_ENV, assert_same_run, cli, last_state, scalars_of, set_flags, small, without_export
+from helpers import CHILD_ENV, TESTS, assert_same_run, cli, last_state, scalars_of, set_flags, small, without_export
 
 import tfq
-from tfq.algorithms.resolve import resolve
+from tfq.algorithms.resolve import resolve, to_yaml
 from tfq.training import head_start, stopwatch
 from tfq.training.launch import reopen
 from tfq.training.stopwatch import Stopwatch
@@ -64,10 +65,29 @@ def test_the_count_goes_on_after_a_resume():
         ({"target_return": 5}, None),
         ({"cost_limit": 1}, None),
         ({"eval_freq": 100, "eval_share": 0.5}, 0.5),
+        ({"algo": "dqn", "env": "CartPole-v1"}, 0.35),
+        ({"algo": "dqn", "env": "CartPole-v1", "eval_freq": 100}, None),
+        ({"algo": "dqn", "env": "CartPole-v1", "target_return": 5}, None),
+        ({"env": "HalfCheetah-v5"}, None),
     ],
 )
 def test_evaluations_that_are_needed_are_not_left_out(given, share):
-    assert resolve({"algo": "ppo", "env": "unnamed", **given}).eval_share == share
+    assert resolve({"algo": "ppo", "env": "unnamed", **given})._eval_share == share
+
+
+def test_a_stored_file_keeps_its_share_until_a_schedule_is_given():
+    (file := Path("config.yaml")).write_text(to_yaml(resolve({"algo": "ppo", "env": "unnamed"})))
+    assert [resolve(given, file).eval_share for given in ({}, {"eval_freq": 5})] == [0.1, None]
+
+
+def test_the_file_of_an_older_run_repeats_that_run():
+    settings = resolve({}, TESTS / "stored/format_1/sac/config.yaml")
+    assert (settings.overlap, settings.eval_share, settings.policy_delay) == (False, None, 1)
+
+
+def test_a_run_says_when_it_had_no_choice():
+    result = cli("train", "--algo=dqn", "--env=CartPole-v1", *set_flags(unscheduled() | {"steps": 64}))
+    assert "Exported the last policy, since eval_share" in result.stdout
 
 
 def test_tune_refuses_a_share():

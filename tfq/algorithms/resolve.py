@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 _ATARI = Path(__file__).with_name("atari.yaml")
 _INCIDENTAL = ("seed", "checkpoint_freq", "threads", "device")
+# A file with all of these was written by tfq, so a key that it lacks is newer than the file.
+_IN_A_STORED_FILE = {"algo", "terminal_on_life_loss", "image_layout", "eval_env_kwargs", "max_episodes"}
 _NAMES_ELSEWHERE = {"lr": "learning_rate", "total_timesteps": "steps", "timesteps": "steps", "num_envs": "n_envs"}
 
 
@@ -46,13 +48,16 @@ def resolve(
     if not algo or needed not in given or (isinstance(value := given[needed].value, str | None) and not value):
         hint = " Without one, bc, iql and cql learn from data." * (needed == "env" and "data" in given)
         raise UsageError(f"No {needed} is set. Give --{needed}, or a settings file with the key {needed}.{hint}")
-    base = (layer_of(entry.defaults) if entry else _preset(algo, env or "")) | layer_of(
-        {"algo": algo, "env": env or ""}
-    )
+    kind, preset = find(algo).Settings, layer_of(entry.defaults) if entry else _preset(algo, env or "")
+    base = preset | layer_of({"algo": algo, "env": env or ""})
+    if written.keys() >= _IN_A_STORED_FILE:
+        base |= layer_of(kind._in_older_runs())
     # What `init` switches on is usual with it.
     base |= {key: given[key] for key in ("init",) if key in given}
-    layer = base | without_gaps(given, find(algo).Settings.model_fields) | layer_of({"algo": algo})
-    for key, reason in find(algo).Settings.meaningless.items():
+    layer = base | without_gaps(given, kind.model_fields) | layer_of({"algo": algo})
+    if _asks_for_every_evaluation(kind, [preset, translated(written), translated(top)]):
+        layer |= layer_of({"eval_share": None})
+    for key, reason in kind.meaningless.items():
         if layer.pop(key, None):
             log.warning(f"{key} has no effect, because {reason}.")
     settings = _validated(algo, layer, limited=layer)
@@ -67,6 +72,14 @@ def resolve(
         if key in given and getattr(settings, key) != getattr(usual, key):
             log.warning(f"{key} has no effect, because {reason}.")
     return settings
+
+
+def _asks_for_every_evaluation(kind: type[Settings], layers: list[Layer]) -> bool:
+    """Whether `eval_freq` has been set later than `eval_share`."""
+    if kind._redeclares("eval_share", Settings):
+        return False
+    last = next((layer for layer in reversed(layers) if layer.keys() & {"eval_freq", "eval_share"}), None)
+    return kind._redeclares("eval_freq", Settings) if last is None else "eval_share" not in last
 
 
 def read_stored(path: Path, own_algo: str | None = None) -> Settings:

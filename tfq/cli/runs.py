@@ -113,4 +113,6 @@ def _exported(training: "Training") -> str:
         return f"{which} (update {best['step']:,}, chosen on {best['held_out']['steps']:,} held-out steps)"
     judged_on = training._environments.judged_on
     played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
+    if len(training._selection._history) == 1 and training._settings._eval_share:
+        which = "the last policy, since eval_share left room for no other evaluation"
     return f"{which} (evaluation return {best['mean_return']:.6g} on {played})"

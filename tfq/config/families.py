@@ -87,7 +87,7 @@ class ReplaySettings(OverlapSettings):
 
     @property
     def updates_per_block(self) -> int:
-        return self.steps_per_block if self.gradient_steps == -1 else self.gradient_steps
+        return max(1, self.steps_per_block // -self.gradient_steps) if self.gradient_steps < 0 else self.gradient_steps
 
     @field_validator("train_freq", mode="before")
     @classmethod
@@ -99,8 +99,8 @@ class ReplaySettings(OverlapSettings):
     @field_validator("gradient_steps")
     @classmethod
     def _some_updates(cls, gradient_steps: int) -> int:
-        if gradient_steps < 1 and gradient_steps != -1:
-            raise ValueError("must be at least 1, or -1 for one update per step")
+        if gradient_steps < 1 and gradient_steps not in (-1, -2):
+            raise ValueError("must be at least 1, or -1 for one update per step, or -2 for one in two steps")
         return gradient_steps
 
     @model_validator(mode="after")
@@ -142,8 +142,9 @@ class ReplaySettings(OverlapSettings):
     def products(self) -> Iterator[Product]:
         yield from super().products()
         yield Product("train_freq n_envs", "the number of steps between blocks of updates", 50_000_000)
-        updates = "train_freq n_envs" if self.gradient_steps == -1 else "gradient_steps"
-        yield Product(updates, "the number of updates with gradient_steps=-1", MOST["gradient_steps"], "gradient_steps")
+        updates = "train_freq n_envs" if self.gradient_steps < 0 else "gradient_steps"
+        meaning = f"the number of steps in a block with gradient_steps={self.gradient_steps}"
+        yield Product(updates, meaning, MOST["gradient_steps"], "gradient_steps")
         yield Product(f"{updates} batch_size n_steps", "the number of steps read at once", 10**9, "gradient_steps")
 
 

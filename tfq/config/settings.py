@@ -103,13 +103,6 @@ class Settings(BaseModel):
     learning_rate: Schedule = 3e-4
     max_grad_norm: Positive | None = None
 
-    @model_validator(mode="before")
-    @classmethod
-    def _keeps_a_given_schedule(cls, given: Any) -> Any:
-        """No evaluation is left out where one has been asked for, or decides on the run's end or its budget."""
-        is_needed = any(given.get(key) is not None for key in ("eval_freq", "target_return", "cost_limit"))
-        return {"eval_share": None} | given if is_needed and not cls._redeclares("eval_share", Settings) else given
-
     @field_validator("net_arch")
     @classmethod
     def _known_towers(cls, net_arch: Architecture) -> Architecture:
@@ -160,7 +153,9 @@ class Settings(BaseModel):
 
     @property
     def _eval_share(self) -> float | None:
-        return None if self._redeclares("eval_share", Settings) else self.eval_share
+        """No evaluation is left out where it decides on the run's end or on its budget."""
+        is_off = self.target_return is not None or self._budget or self._redeclares("eval_share", Settings)
+        return None if is_off else self.eval_share
 
     @classmethod
     def _in_older_runs(cls) -> dict[str, Any]:
@@ -197,6 +192,8 @@ class Settings(BaseModel):
         """The keys that another setting switches off, each with the reason."""
         if not self.eval_freq:
             yield from because("eval_freq is 0", "eval_share eval_episodes eval_max_steps eval_env eval_env_kwargs")
+        elif self.target_return is not None or self._budget:
+            yield from because("target_return and cost_limit need every evaluation", "eval_share")
         if not self.init:
             yield from because("init is not set", "clone_steps catch_up_steps")
         if not is_users_code(self.encoder):

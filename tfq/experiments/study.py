@@ -24,6 +24,8 @@ FORMAT = 1
 RECORD = "study.json"
 _CHANGES, _FAILURE = "changes", "failure"
 _TRIALS_BEFORE_PRUNING = 4
+# Some default or preset for these is not what it was before there was an `eval_share`.
+_NEW_DEFAULTS = {"eval_freq", "eval_episodes", "gradient_steps", "n_steps", "tau", "learning_rate", "policy_delay"}
 
 
 class _HeldAlready:
@@ -140,7 +142,7 @@ def as_begun(folder: Path, settings: Settings, given: Collection[str]) -> Settin
     stored, now = parse_versioned(record.read_bytes(), str(record), FORMAT)["settings"], settings_fingerprint(settings)
     if not (lacking := {key: value for key, value in settings._in_older_runs().items() if key not in stored}):
         return settings
-    own = {key: text for key, text in stored.items() if key not in (*given, "algo", "env") and now.get(key) != text}
+    own = {key: text for key, text in stored.items() if key in _NEW_DEFAULTS - {*given} and now.get(key) != text}
     if own:
         log.warning(f"{folder} goes on with its own {', '.join(f'{key}={text}' for key, text in own.items())}.")
     values = {

@@ -100,7 +100,11 @@ class Background:
     def wait(self) -> None:
         """For all calls so far, without holding the interpreter lock."""
         if self._executor:
-            self._executor.wait()
+            try:
+                self._executor.wait()
+            finally:
+                # It would raise a failure once more when it is deleted.
+                self._executor.clear_error()
 
 
 def as_argument(value: int) -> tf.Tensor:

@@ -1,5 +1,6 @@
 """Putting a run's loop together on its environments, new or from its checkpoint."""
 
+import logging
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -33,6 +34,8 @@ from tfq.training.migration import migrate
 from tfq.training.moves import leave_behind
 from tfq.training.source import LocalSource, NoSource, Source
 from tfq.training.warm_start import warm_start
+
+log = logging.getLogger(__name__)
 
 
 def assemble(
@@ -72,6 +75,8 @@ def assemble(
     features.warn_of_idle(settings)
     require_memory(find(settings.algo), settings.by_seat(inputs.spec.agents), inputs.spec, features)
     state = load_checkpoint(folder, settings) or {}
+    if state and settings._eval_share and state["settings"]["eval_freq"] != repr(settings.eval_freq):
+        log.warning(f"eval_share still leaves evaluations out. For all of them, set it to null in {folder.config}.")
     if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
         raise UsageError(
             f"{settings.data} has changed since this run was saved, so it cannot go on. Give the old data with --data, "

@@ -62,7 +62,7 @@ class Stopwatch:
             if (longer := _STEPS_IN_A_LONG_BLOCK // self._settings.steps_per_block) >= 4:
                 part = "Preparing each block of updates"
                 savings[part] = self._seconds["memory"] + self._seconds["pipeline"]
-                same_ratio = "" if updates == -1 else f" with gradient_steps={updates * longer}"
+                same_ratio = "" if updates < 0 else f" with gradient_steps={updates * longer}"
                 remedies[part] = f"train_freq={steps * longer}{same_ratio} would save most of that."
         part = max(savings, key=savings.__getitem__)
         if savings[part] < max(_SECONDS_WORTH_SAVING, _SHARE_WORTH_SAVING * self._seconds.total()):

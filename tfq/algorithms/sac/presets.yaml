@@ -6,9 +6,7 @@ Pendulum-v1:
   tau: 0.02
   gamma: 0.98
   n_steps: 1
-  train_freq: 8
   gradient_steps: -1
-  policy_delay: 1
 MountainCarContinuous-v0:
   net_arch: [64, 64]
   # With the usual 0.9999, the policy reaches the goal and then stops going there.
@@ -16,7 +14,6 @@ MountainCarContinuous-v0:
   n_steps: 5
   train_freq: 32
   gradient_steps: 16
-  policy_delay: 1
   learning_rate: 1e-3
   tau: 0.005
   ent_coef: 0.01
@@ -40,4 +37,3 @@ HalfCheetah-v5:
   train_freq: 64
   gradient_steps: 28
   n_steps: 1
-  policy_delay: 1

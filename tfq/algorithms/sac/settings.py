@@ -23,8 +23,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     _before_the_key: ClassVar[dict[str, Any]] = {"policy_delay": 1}
 
     # On a CPU a step is cheaper than an update. Longer returns and a faster target make up for fewer updates.
-    train_freq: Size = 32
-    gradient_steps: Integer = Field(default_factory=lambda given: max(1, given["train_freq"] * given["n_envs"] // 2))
+    gradient_steps: Integer = -2
     n_steps: Size = 3
     tau: Rate = 0.01
     learning_rate: Schedule = "lin_1e-3"
@@ -35,7 +34,9 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     log_std_init: Number = -3.0
     use_sde_at_warmup: bool = False
     crossq: bool = False
-    policy_delay: Size = Field(default_factory=lambda given: 3 if given["crossq"] else 2)
+    policy_delay: Size = Field(
+        default_factory=lambda given: 3 if given["crossq"] else 1 + (given["gradient_steps"] == -2)
+    )
     n_quantiles: Size = 1
     top_quantiles_to_drop_per_net: Count = 2
 
