@@ -58,7 +58,7 @@ def test_renormalising_uses_the_batch_at_first_and_then_the_running_statistics()
 def test_crossq_learns_values_that_slow_targets_hold_back():
     """Selling everything earns 1 a day, so with this discount a state is worth 10."""
     values = {}
-    for out, changes in (("crossq", {"crossq": True}), ("plain", {})):
+    for out, changes in (("crossq", {"crossq": True}), ("plain", {"tau": 0.005, "n_steps": 1})):
         settings = small("sac", steps=1600, batch_size=64, gradient_steps=4, learning_rate=0.01, gamma=0.9, xla=True)
         without_export(tfq.start("sac", Market, out=out, ent_coef=0.01, **settings | changes))
         values[out] = scalars_of(out)["train/q_mean"][-1][1]

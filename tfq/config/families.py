@@ -145,7 +145,8 @@ class ReplaySettings(OverlapSettings):
         updates = "train_freq n_envs" if self.gradient_steps < 0 else "gradient_steps"
         meaning = f"the number of steps in a block with gradient_steps={self.gradient_steps}"
         yield Product(updates, meaning, MOST["gradient_steps"], "gradient_steps")
-        yield Product(f"{updates} batch_size n_steps", "the number of steps read at once", 10**9, "gradient_steps")
+        most = 10**9 * max(1, -self.gradient_steps)
+        yield Product(f"{updates} batch_size n_steps", "the number of steps read at once", most, "gradient_steps")
 
 
 class RecallSettings(ReplaySettings):

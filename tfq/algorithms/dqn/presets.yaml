@@ -48,7 +48,10 @@ atari: &atari
   exploration_final_eps: 0.01
 PongNoFrameskip-v4: &pong
   <<: *atari
-  steps: 300_000
+  steps: 340_000
+  # One core plays and one learns. On two cores, more threads only get in each other's way.
+  threads: 1
+  vec_env: sync
   encoder: tiny
   double: false
   n_steps: 10
