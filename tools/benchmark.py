@@ -10,6 +10,7 @@ python tools/benchmark.py --pair dqn-burst ppo
 """
 
 import argparse
+import itertools
 import json
 import statistics
 import subprocess
@@ -41,14 +42,19 @@ def results_of(process: subprocess.Popen[str]) -> list[Result]:
 
 
 def measure(pythons: dict[str, str], names: list[str], threads: list[int], repeats: int, seconds: float) -> Results:
-    """The libraries take turns, so that a slow minute of the machine falls on all of them."""
+    """The libraries take turns, so that a slow minute of the machine falls on all of them.
+
+    The first turn tries each number of threads, and the later ones only the better.
+    """
     results: Results = defaultdict(list)
-    for _ in range(repeats):
-        for count in threads:
-            for library, python in pythons.items():
-                for result in results_of(launch(python, library, names, count, seconds)):
-                    results[result["name"], library, count].append(result)
-                    print(f"{library} {count} {result['name']} {result['speed']:.0f}", file=sys.stderr, flush=True)
+    for turn in range(repeats):
+        for count, (library, python) in itertools.product(threads, pythons.items()):
+            due = [name for name in names if not turn or (name, library, count) in results]
+            for result in results_of(launch(python, library, due, count, seconds)) if due else ():
+                results[result["name"], library, count].append(result)
+                print(f"{library} {count} {result['name']} {result['speed']:.0f}", file=sys.stderr, flush=True)
+        for slower in [key for key in results if key[2] != best(results, *key[:2])["threads"]]:
+            del results[slower]
     return results
 
 
