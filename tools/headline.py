@@ -15,7 +15,7 @@ from matplotlib.patches import Patch
 from race import Finish, median_finish
 
 DOCS = Path(__file__).parent.parent / "docs"
-COLOURS = {"tfq": "#0072b2", "RLtools": "#009e73", "SBX": "#e69f00", "Stable-Baselines3": "#999999"}
+COLOURS = {"tfq": "#0072b2", "Stable-Baselines3": "#999999", "SBX": "#e69f00", "RLtools": "#009e73"}
 _BAR = 0.22
 _MISSED = ", missed"
 
