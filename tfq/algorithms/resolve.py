@@ -39,7 +39,8 @@ def resolve(
     top = layer_of(overrides)
     written, is_zoo_entry = read_file(Path(file), text_in(top, "env"), _every_key()) if file else ({}, False)
     entry = zoo_entries.Entry(Path(file), written, top, built_in()) if file and is_zoo_entry else None
-    given = translated(written) | translated(top)
+    in_file, on_top = translated(written), translated(top)
+    given = in_file | on_top
     if entry:
         given.pop("model_class", None)
     algo, env = entry.algo if entry else text_in(given, "algo") or "", text_in(given, "env")
@@ -55,7 +56,7 @@ def resolve(
     # What `init` switches on is usual with it.
     base |= {key: given[key] for key in ("init",) if key in given}
     layer = base | without_gaps(given, kind.model_fields) | layer_of({"algo": algo})
-    if _asks_for_every_evaluation(kind, [preset, translated(written), translated(top)]):
+    if _asks_for_every_evaluation(kind, [preset, in_file, on_top]):
         layer |= layer_of({"eval_share": None})
     for key, reason in kind.meaningless.items():
         if layer.pop(key, None):

@@ -18,15 +18,12 @@ class UniformSampler:
         self.ready[slots] = ready
 
     def draw(self, random: np.random.Generator, count: int, used: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        def some() -> np.ndarray:
-            candidates = (random.random(count + count // 4 + 8) * used).astype(np.int64)
-            return candidates[self.ready.take(candidates)]
-
-        slots = some()
+        slots = np.empty(0, np.int64)
         while len(slots) < count:
+            candidates = (random.random(count + count // 4 + 8) * used).astype(np.int64)
+            slots = np.concatenate([slots, candidates[self.ready[candidates]]])
             if not len(slots) and not self.ready.any():
                 raise UsageError("The replay buffer holds no step yet.")
-            slots = np.concatenate([slots, some()])
         return slots[:count], np.ones(count, np.float32)
 
     def state(self, used: int) -> dict[str, Any]:

@@ -145,9 +145,7 @@ def as_begun(folder: Path, settings: Settings, given: Collection[str]) -> Settin
     own = {key: text for key, text in stored.items() if key in _NEW_DEFAULTS - {*given} and now.get(key) != text}
     if own:
         log.warning(f"{folder} goes on with its own {', '.join(f'{key}={text}' for key, text in own.items())}.")
-    values = {
-        key: None if text == "None" else parse_assignment(f"{key}={text}", RECORD)[1] for key, text in own.items()
-    }
+    values = dict(parse_assignment(f"{key}={text}", RECORD) for key, text in own.items())
     return changed(settings, dict(settings) | {key: lacking[key] for key in lacking if key not in given} | values)
 
 

@@ -84,8 +84,8 @@ class Background:
     """
 
     def __init__(self) -> None:
-        is_possible = _executors and _has(_context(), "executor")
-        self._executor = _executors.new_executor(enable_async=True) if _executors and is_possible else None
+        can_swap = _has(_context(), "executor")
+        self._executor = _executors.new_executor(enable_async=True) if _executors and can_swap else None
 
     def run(self, call: FlatCall, arguments: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
         if self._executor is None:
