@@ -161,7 +161,11 @@ def test_the_guide_from_an_exploring_policy_to_a_true_gain_runs():
         eventually(lambda: get(server, "/healthz").json()["versions"] == [2])
         true = json.loads(cli("evaluate", server.rest, *measure[2:], "--json").stdout)
     assert (found["trusted"], found["episodes"]) == (True, 1000), found
-    assert (found["difference"], true["difference"]) == pytest.approx((8, 8), abs=1.5)
+    assert true["difference"] == pytest.approx(8, abs=1.5)
+    # The server's draws have no seed, and the log is worth about 40 episodes. One in twenty intervals misses.
+    low, high = found["difference_ci95"]
+    assert found["difference"] == pytest.approx(true["difference"], abs=1 + high - low)
+    assert found["estimators"]["fqe"]["estimate"] == pytest.approx(true["mean_return"], abs=1.5)
     scope = {"tfq": tfq, "env": offers.Offers()}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace('"decisions"', '"log"'), scope)
     assert [(each["version"], each["reward"]) for each in lines()] == [(2, scope["reward"])]
