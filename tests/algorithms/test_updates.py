@@ -1,3 +1,4 @@
+import itertools
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -162,6 +163,25 @@ def test_the_pipeline_keeps_types_copies_arrays_and_raises_errors_as_they_are():
         np.testing.assert_array_equal(block[name], expected, strict=True)
     with pytest.raises(ZeroDivisionError):
         next(pipeline)
+
+
+def test_a_block_stays_as_it_is_while_later_ones_pass():
+    counts = itertools.count()
+    pipeline = Pipeline(lambda: {"p": np.full(3, n := next(counts), np.uint8), "f": np.float32(n), "l": n << 40})
+    blocks = map(pipeline._packing.unpack, [next(pipeline) for _ in range(4)])
+    numbers = [{int(each["p"][2]), int(each["f"]), int(each["l"]) >> 40} for each in blocks]
+    assert numbers == [{0}, {1}, {2}, {3}]
+
+
+@pytest.mark.parametrize("fault", ["copies_once", "never_copies"])
+def test_a_tensorflow_that_copies_at_another_moment_is_refused(monkeypatch, fault):
+    if fault == "copies_once":
+        share = tf.experimental.dlpack.from_dlpack
+        monkeypatch.setattr(tf.experimental.dlpack, "from_dlpack", lambda capsule: share(capsule) + 0)
+    else:
+        monkeypatch.setattr(tf.data.Dataset, "batch", lambda self, *_, **__: self.map(lambda x: (x[None],)))
+    with pytest.raises(RunError, match="does not deliver blocks"):
+        Pipeline(lambda: np.zeros(16, np.float32))
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac", "td3"])

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.errors import RunError
 from tfq.nn.backend import tf
 from tfq.nn.compiling import Xla, compiled
 from tfq.nn.defaults import default_settings
 from tfq.nn.internals import FlatCall
 
 _FLOAT, _LONG, _SMALL, _PIXELS = map(np.dtype, ("float32", "int64", "int32", "uint8"))
+# TensorFlow's kernels need this of a tensor's address.
+_ALIGNMENT = 64
 
 
 class _Packing:
@@ -29,18 +32,23 @@ class _Packing:
         self._groups: dict[np.dtype, list[int]] = {}
         for index, (_, _, dtype) in enumerate(self._layout):
             self._groups.setdefault(dtype if dtype in (_FLOAT, _LONG, _PIXELS) else _SMALL, []).append(index)
+        sizes = {dtype: sum(arrays[index].size for index in members) for dtype, members in self._groups.items()}
+        words = {dtype: size * dtype.itemsize // 4 for dtype, size in sizes.items() if dtype != _PIXELS}
+        self.packed = [_aligned(sum(words.values()), _SMALL)]
+        pieces = np.split(self.packed[0], np.cumsum([*words.values()])[:-1])
+        self._places = {dtype: piece.view(dtype) for dtype, piece in zip(words, pieces, strict=True)}
+        if _PIXELS in sizes:
+            self._places[_PIXELS] = _aligned(sizes[_PIXELS], _PIXELS)
+            self.packed.append(self._places[_PIXELS])
 
-    def pack(self, block: Any) -> list[np.ndarray]:
-        """Always new arrays: tf.data may keep the memory that it is handed."""
+    def pack(self, block: Any) -> None:
+        """Overwrites `packed`."""
         leaves = tf.nest.flatten(block)
-        words, pixels = [], []
         for dtype, members in self._groups.items():
-            flat = np.concatenate([leaves[index] for index in members], axis=None, dtype=dtype)
-            pixels.append(flat) if dtype == _PIXELS else words.append(flat.view(_SMALL))
-        return [np.concatenate(words), *pixels]
+            np.concatenate([leaves[index] for index in members], axis=None, out=self._places[dtype])
 
-    def unpack(self, packed: tuple[tf.Tensor, ...]) -> Any:
-        leaves, start = {}, 0
+    def unpack(self, element: tuple[tf.Tensor, ...]) -> Any:
+        leaves, start, packed = {}, 0, [tf.reshape(each, [-1]) for each in element]
         for dtype, members in self._groups.items():
             sizes = [self._layout[index][1] for index in members]
             if dtype == _PIXELS:
@@ -54,60 +62,57 @@ class _Packing:
         return tf.nest.pack_sequence_as(self._structure, [leaves[index] for index in sorted(leaves)])
 
 
+def _aligned(size: int, dtype: np.dtype) -> np.ndarray:
+    memory = np.zeros(size * dtype.itemsize + _ALIGNMENT, np.uint8)
+    return memory[-memory.ctypes.data % _ALIGNMENT :][: size * dtype.itemsize].view(dtype)
+
+
 class Pipeline:
-    """Yields what `draw` returns, drawn at the moment that it is asked for. Every draw must have the same shapes."""
+    """Yields what `draw` returns, drawn at the moment that it is asked for. Every draw must have the same shapes.
+
+    The dataset reads memory that it shares with NumPy. A call back into Python would take over twice as long.
+    """
 
     def __init__(self, draw: Callable[[], Any]) -> None:
-        self._draw = draw
-        self._failure: BaseException | None = None
-        block = draw()
-        self._packing = _Packing(block)
-        self._first: list[np.ndarray] | None = self._packing.pack(block)
-        self._signature = tuple(tf.TensorSpec(array.shape, array.dtype) for array in self._first)
+        self._draw, self._drawn = draw, [draw()]
+        self._packing = _Packing(self._drawn[0])
+        self._signature = [tf.TensorSpec((1, len(array)), array.dtype) for array in self._packing.packed]
         self._next = self._iterate()
+        self._require_fresh_copies()
 
     def __next__(self) -> list[tf.Tensor]:
-        packed = self._next()
-        if self._failure:
-            failure, self._failure = self._failure, None
-            raise failure
-        return packed
+        self._packing.pack(self._drawn.pop() if self._drawn else self._draw())
+        return self._next()
 
     def compile(self, step: Callable[[Any], tf.Tensor], xla: Xla) -> FlatCall:
         """`step` takes a block in its own structure. The result takes an element from here, and never retraces."""
-        return compiled(lambda *packed: step(self._packing.unpack(packed)), xla, *self._signature)[0]
-
-    def _draw_packed(self) -> list[np.ndarray]:
-        try:
-            packed, self._first = self._first or self._packing.pack(self._draw()), None
-        except BaseException as error:
-            # tf.data would bury the error in an UnknownError, so `__next__` raises it as it is.
-            self._failure = error
-            return [np.zeros(spec.shape, spec.dtype.as_numpy_dtype) for spec in self._signature]
-        return packed
+        return compiled(lambda *element: step(self._packing.unpack(element)), xla, *self._signature)[0]
 
     @default_settings()
     def _iterate(self) -> Callable[[], list[tf.Tensor]]:
-        dtypes = [spec.dtype for spec in self._signature]
-        element = {"output_types": dtypes, "output_shapes": [spec.shape.as_list() for spec in self._signature]}
-        fetch = tf.function(lambda _: tf.numpy_function(self._draw_packed, [], dtypes), autograph=False)
-        # The raw operation does not keep its function alive.
-        self._fetch = fetch.get_concrete_function(tf.TensorSpec([], tf.int32))
-        # This is `Dataset.map`, but run on the caller's thread, which saves two thread wake-ups for each block.
-        mapped = tf.raw_ops.MapDataset(
-            input_dataset=tf.data.experimental.to_variant(tf.data.Dataset.from_tensors(0).repeat()),
-            other_arguments=[],
-            f=self._fetch,
-            use_inter_op_parallelism=False,
-            **element,
-        )
+        element = {
+            "output_types": [spec.dtype for spec in self._signature],
+            "output_shapes": [spec.shape.as_list() for spec in self._signature],
+        }
         options = tf.data.Options()
-        # Autotuning reads ahead, which would draw from stale priorities and spoil the seeds.
+        # Reading ahead would repeat a block, and a rewritten dataset may hold a copy of the shared memory.
         options.autotune.enabled = False
         options.experimental_optimization.apply_default_optimizations = False
-        dataset = tf.data.experimental.from_variant(mapped, self._signature).with_options(options)
-        # This is `iter(dataset)`, whose `next` spends a third of its time in Python, on structure and executors.
         with tf.device("CPU"):
+            shared = tuple(tf.experimental.dlpack.from_dlpack(array.__dlpack__()) for array in self._packing.packed)
+            # Batching copies, so a block that is running stays as it is while the next one is packed.
+            dataset = tf.data.Dataset.from_tensors(shared).repeat().batch(1, drop_remainder=True).with_options(options)
+            # This is `iter(dataset)`, whose `next` spends half of its time in Python, on structure and executors.
             iterator = tf.raw_ops.AnonymousIteratorV3(**element)
             tf.raw_ops.MakeIterator(dataset=tf.data.experimental.to_variant(dataset), iterator=iterator)
         return functools.partial(tf.raw_ops.IteratorGetNext, iterator=iterator, **element)
+
+    def _require_fresh_copies(self) -> None:
+        """TensorFlow does not promise when it copies. Too early or too late, training would go wrong in silence."""
+        elements = []
+        for mark in (1, 2):
+            for array in self._packing.packed:
+                array.fill(mark)
+            elements.append(self._next())
+        if not all((np.asarray(each) == mark).all() for mark, element in enumerate(elements, 1) for each in element):
+            raise RunError(f"tf.data in TensorFlow {tf.__version__} does not deliver blocks as tfq hands them over.")
