@@ -103,6 +103,22 @@ def test_running_variance_survives_a_large_offset():
     assert normalizer.moments["observation"].variance == pytest.approx(0.01, rel=0.05)
 
 
+@pytest.mark.parametrize(("unit", "offset"), [(1.0, 0.0), (2**-20, 0.0), (8.0, 1000.0), (1, 2**60)])
+def test_a_rare_event_is_scaled_by_its_own_size_and_a_stored_normaliser_keeps_its_way(unit, offset):
+    # A force of 3 either way in two rows of a hundred, a count, and a constant.
+    rows = np.zeros((100, 3), np.int64)
+    rows[[10, 60], 0], rows[:, 1] = (3, -3), np.arange(100)
+    whole = {"x"} if isinstance(offset, int) else ()
+    sparing, plain, resumed = (ObservationNormalizer({"x": (3,)}, whole=whole, spares_rare=on) for on in (1, 0, 1))
+    first, second = np.split(rows * unit + offset, 2)
+    for each in (sparing, plain):
+        each.add({"x": first})
+    for stored, expected in ((sparing, [1 / 3, 0.03447, 0]), (plain, [2.357, 0.03464, 0])):
+        resumed.restore(stored.state())
+        resumed.add({"x": second})
+        assert resumed.statistics["x"][1] * unit == pytest.approx(expected, rel=1e-3)
+
+
 @pytest.mark.quick
 @pytest.mark.parametrize(
     ("algo", "space", "message"),

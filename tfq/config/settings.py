@@ -51,6 +51,8 @@ class Settings(BaseModel):
     meaningless: ClassVar[dict[str, str]] = {}
     most: ClassVar[dict[str, int]] = MOST
     uses_rewards: ClassVar[bool] = True
+    # See `RunningMoments`. An algorithm's presets have to be tuned with it.
+    _spares_rare_features: ClassVar[bool] = False
     # What a stored run had, if its settings are older than the key. Each class names its own keys.
     _before_the_key: ClassVar[dict[str, Any]] = {"eval_share": None}
 

@@ -20,14 +20,18 @@ class RunningMoments:
     """Mean and variance, merged batch by batch (Chan et al. 1979), which stays exact under a large offset.
 
     Whole numbers can be too large even for float64, so they are counted from an `origin`: the first that was seen.
+    With `spares_rare`, the deviation is over the rows in which a feature has left its `resting` value, its first.
+    Over all rows, a rare event would be as many deviations out as it is rare, and drown the other features.
     """
 
-    def __init__(self, shape: tuple[int, ...], has_origin: bool = False) -> None:
+    def __init__(self, shape: tuple[int, ...], has_origin: bool = False, spares_rare: bool = False) -> None:
         self.count = 0
         self.mean = np.zeros(shape)
         self.variance = np.ones(shape)
         self.origin = np.zeros(shape, np.int64) if has_origin else None
         self.epsilon = 0.0
+        self.resting = np.zeros(shape) if spares_rare else None
+        self.rows_at_rest = np.zeros(shape, np.int64) if spares_rare else None
 
     def add(self, batch: np.ndarray) -> None:
         added = len(batch)
@@ -36,6 +40,9 @@ class RunningMoments:
         if self.origin is not None:
             self.origin = self.origin if self.count else np.array(batch[0])
             batch = batch - self.origin
+        if self.resting is not None:
+            self.resting = self.resting if self.count else np.array(batch[0])
+            self.rows_at_rest = self.rows_at_rest + (batch == self.resting).sum(0)
         self.count += added
         share = added / self.count
         batch_mean = batch.sum(0, dtype=np.float64) / added
@@ -48,16 +55,20 @@ class RunningMoments:
     def inverse_deviation(self) -> np.ndarray:
         """An epsilon would be a hidden unit. A feature that has never changed gets 0, since nothing is known of it."""
         variance = self.variance + self.epsilon
+        if self.rows_at_rest is not None and self.count:
+            variance = variance * self.count / np.maximum(self.count - self.rows_at_rest, 1)
         return np.minimum(np.where(variance > 0, variance, np.inf) ** -0.5, _LARGEST_FLOAT32)
 
     def state(self) -> dict[str, Any]:
         moments = {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}
-        return moments | {"origin": self.origin, "epsilon": self.epsilon}
+        rest = {} if self.resting is None else {"resting": self.resting, "rows_at_rest": np.array(self.rows_at_rest)}
+        return moments | rest | {"origin": self.origin, "epsilon": self.epsilon}
 
     def restore(self, state: dict[str, Any]) -> None:
-        """A run of format 1 keeps the arithmetic that its weights were trained with."""
+        """A stored run keeps the arithmetic that its weights were trained with."""
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
         self.origin, self.epsilon = state.get("origin"), state.get("epsilon", _FORMAT_1_EPSILON)
+        self.resting, self.rows_at_rest = state.get("resting"), state.get("rows_at_rest")
 
 
 class ObservationNormalizer:
@@ -72,8 +83,12 @@ class ObservationNormalizer:
         pixels: Collection[str] = (),
         whole: Collection[str] = (),
         lists: Mapping[str, ItemList] | None = None,
+        spares_rare: bool = False,
     ) -> None:
-        self.moments = {name: RunningMoments(shape, name in whole) for name, shape in shapes.items()}
+        self.moments = {
+            name: RunningMoments(shape, name in whole, spares_rare and name not in pixels)
+            for name, shape in shapes.items()
+        }
         self._pixels, self._lists = pixels, lists or {}
         # For an input, another whose values it may be given in learning, as a desired goal is an achieved one.
         self.stand_ins: dict[str, str] = {}

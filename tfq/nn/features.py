@@ -144,13 +144,14 @@ class Features:
                     "numbers, and float32 rounds their changes away. Set normalize=true."
                 )
 
-    def normalizer(self) -> ObservationNormalizer:
+    def normalizer(self, spares_rare: bool = False) -> ObservationNormalizer:
         normalized = [each for each in self._all if each.is_normalized]
         return ObservationNormalizer(
             {each.leaf.name: each.leaf.frame_shape if each.is_pixels else each.leaf.shape for each in normalized},
             pixels={each.leaf.name for each in normalized if each.is_pixels},
             whole={each.leaf.name for each in normalized if each.leaf.dtype == "int64"},
             lists={part.leaf.name: each.items for each in self.by_list.values() for part in each.parts},
+            spares_rare=spares_rare,
         )
 
     def __call__(self, observation: Observation | Mapping[str, Array], statistics: Statistics) -> dict[str, Array]:

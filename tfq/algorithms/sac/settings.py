@@ -21,6 +21,7 @@ from tfq.config.values import (
 
 class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     _before_the_key: ClassVar[dict[str, Any]] = {"policy_delay": 1}
+    _spares_rare_features: ClassVar[bool] = True
 
     # On a CPU a step is cheaper than an update. Longer returns and a faster target make up for fewer updates.
     gradient_steps: Integer = -2
