@@ -54,17 +54,18 @@ def test_a_rate_that_is_set_applies_at_once_and_survives_a_resume():
         with tfq.start("a2c", "CartPole-v1", out=out, **small("a2c", steps=200, learning_rate=0.01)) as training:
             next(report for report in training if report.step > 100)
             training._loop.settle()
+            # A block that was already running has used the old rate.
+            training._logbook.report({})
             before = training._loop.policy.weights.copy()
             for changes, message in (({"gamma": 0.5}, "not gamma"), ({"learning_rate": -1}, "learning_rate must")):
                 with pytest.raises(tfq.UsageError, match=message):
                     training.set(**changes)
             training.set(learning_rate=1e-7)
-            rates = [] if stop else [report.scalars["train/learning_rate"] for report in training]
+            rates = [] if stop else [report.scalars.get("train/learning_rate") for report in training]
             return rates, np.abs(training._loop.policy.weights - before).max()
 
     rates, moved = set_at_half("whole", stop=False)
-    # The first report is of the block that was already running.
-    assert (set(rates[1:]), 0 < moved < 1e-4) == ({1e-7}, True)
+    assert (set(rates) - {None}, 0 < moved < 1e-4) == ({1e-7}, True)
     set_at_half("stopped", stop=True)
     without_export(reopen("stopped", None))
     assert_same_run("whole", "stopped")

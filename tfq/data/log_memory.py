@@ -29,6 +29,8 @@ class LogMemory:
     A step's `weight` says how much its action is worth imitating. It must not reach values, which luck would inflate.
     """
 
+    draws_ahead = True
+
     def __init__(self, settings: LogSettings, log: Log) -> None:
         self._settings, self._random = settings, generator(settings.seed, Stream.MEMORY)
         is_held_out = held_out_rows(log, settings.held_out_share)

@@ -27,6 +27,8 @@ class Segment(NamedTuple):
 
 class Memory(Protocol):
     reward_scale: RewardScale
+    draws_ahead: bool
+    """Whether it can add and draw while a block still runs, without that block's errors or weights."""
 
     def segment(self, step: int) -> Segment: ...
 

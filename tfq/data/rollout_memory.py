@@ -34,6 +34,8 @@ class Trajectory(NamedTuple):
 
 
 class RolloutMemory:
+    draws_ahead = True
+
     def __init__(self, settings: RolloutSettings, epochs: int, sequence_length: int) -> None:
         self._settings, self._epochs = settings, epochs
         self._random = generator(settings.seed, Stream.MEMORY)

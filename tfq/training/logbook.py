@@ -90,26 +90,24 @@ class Logbook(Listener):
     def report(self, evaluation: dict[str, float]) -> Report:
         step, now, scalars = self._loop.step, time.monotonic(), dict(evaluation)
         self._learned += self._loop.pop_learned()
+        timings = self._time_scalars(now)
         if self.has_news or self._learned:
             scalars |= self._scalars | self._episode_scalars() | self._training_scalars()
-            scalars |= self._loop.source.summaries() | self._loop.memory.summaries()
-            if step > self._speed_from:
-                scalars["time/fps"] = (step - self._speed_from) / (now - self._reported_at)
-                scalars |= self._time_scalars(now - self._reported_at, step - self._speed_from)
-            self._reported_step, self._speed_from, self._reported_at = step, step, now
-            self._learned, self._scalars = [], {}
-        elif self.evaluation_seconds:
-            self.stopwatch.add({"evaluation": self.evaluation_seconds}, 0, has_learned=False)
-            self._reported_at, self.evaluation_seconds = self._reported_at + self.evaluation_seconds, 0.0
+            scalars |= self._loop.source.summaries() | self._loop.memory.summaries() | timings
+            self._reported_step, self._learned, self._scalars = step, [], {}
         self.summaries.add(step, scalars)
         return Report(step, self._settings.steps, self.episodes, self.seconds, scalars)
 
-    def _time_scalars(self, seconds: float, steps: int) -> dict[str, float]:
-        """Microseconds for each step, which add up to the whole."""
-        parts, self.evaluation_seconds = self._loop.pop_seconds() | {"evaluation": self.evaluation_seconds}, 0.0
+    def _time_scalars(self, now: float) -> dict[str, float]:
+        """Since the last report. The microseconds for each step add up to the whole."""
+        seconds, steps = now - self._reported_at, self._loop.step - self._speed_from
+        parts = self._loop.pop_seconds() | {"evaluation": self.evaluation_seconds}
         parts["bookkeeping"] = max(0.0, seconds - sum(parts.values()))
+        self._reported_at, self._speed_from, self.evaluation_seconds = now, self._loop.step, 0.0
         self.stopwatch.add(parts, steps, has_learned=bool(self._learned))
-        return {f"time/{name}_us": 1e6 * spent / steps for name, spent in parts.items()}
+        if not steps:
+            return {}
+        return {"time/fps": steps / seconds} | {f"time/{name}_us": 1e6 * spent / steps for name, spent in parts.items()}
 
     def _episode_scalars(self) -> dict[str, float]:
         if not self.recent:

@@ -12,19 +12,15 @@ import numpy as np
 
 from tfq.algorithms.building import make_learner, require_parts
 from tfq.algorithms.registry import find
-from tfq.config.families import ReplaySettings
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError
 from tfq.core.observations import is_finite
 from tfq.core.rollout import Episode, Rollout
 from tfq.core.spec import EnvSpec
-from tfq.data.log_memory import MixedMemory
 from tfq.data.logs.log import Log
 from tfq.data.logs.marks import marks_of
 from tfq.data.multiplier import Multiplier
 from tfq.data.ranges import Ranges
-from tfq.data.replay_memory import ReplayMemory
-from tfq.data.rollout_memory import RolloutMemory
 from tfq.envs.transforms import Transform
 from tfq.training.priorities import Scorer
 from tfq.training.source import Source
@@ -64,10 +60,6 @@ class Loop:
         self.multiplier = Multiplier(settings, budget) if (budget := settings._budget) else None
         self._overlaps = settings._overlaps
         self.acting = self.policy._understudy() if self._overlaps else self.policy
-        # Otherwise, a block is drawn and queued while the one before it still runs.
-        self._needs_errors = type(self.memory) not in (ReplayMemory, MixedMemory, RolloutMemory) or (
-            isinstance(settings, ReplaySettings) and settings.scores_new_steps
-        )
         self._running: Begun | None = None
         self._learned: list[Learned] = []
         self.source = make_source(self)
@@ -113,7 +105,8 @@ class Loop:
 
     def _feed_back_in_time(self) -> None:
         """For a memory that needs a block's errors, or its weights, before it goes on."""
-        if self._needs_errors:
+        # A user's own memory may not say.
+        if not getattr(self.memory, "draws_ahead", False):
             self.settle()
 
     def _begin_block(self, step: int) -> None:
