@@ -2,7 +2,6 @@
 Pendulum-v1:
   steps: 20_000
   learning_rate: lin_2e-3
-  batch_size: 128
   tau: 0.02
   gamma: 0.98
   n_steps: 1
@@ -14,6 +13,7 @@ MountainCarContinuous-v0:
   n_steps: 5
   train_freq: 32
   gradient_steps: 16
+  batch_size: 256
   learning_rate: 1e-3
   tau: 0.005
   ent_coef: 0.01
@@ -30,9 +30,6 @@ HalfCheetah-v5:
   eval_episodes: 5
   net_arch: [256, 256]
   gamma: 0.98
-  learning_rate: lin_1e-3
-  batch_size: 128
-  tau: 0.01
   learning_starts: 10_000
   train_freq: 64
   gradient_steps: 28

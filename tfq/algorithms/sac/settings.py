@@ -25,11 +25,12 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
 
     # On a CPU a step is cheaper than an update. Longer returns and a faster target make up for fewer updates.
     gradient_steps: Integer = -2
+    batch_size: Size = 128
     n_steps: Size = 3
     tau: Rate = 0.01
     learning_rate: Schedule = "lin_1e-3"
-    # At 1, entropy would outweigh all that a given policy knows.
-    ent_coef: Temperature = Field(default_factory=lambda given: "auto_0.02" if given["init"] else "auto")
+    # From 1, the first policy is so wild that Ant learns to end its episodes. A given policy needs even less.
+    ent_coef: Temperature = Field(default_factory=lambda given: "auto_0.02" if given["init"] else "auto_0.1")
     target_entropy: Number | None = None
     entropy_share: Annotated[Number, Field(gt=0, lt=1)] = 0.3
     log_std_init: Number = -3.0
