@@ -26,6 +26,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     # On a CPU a step is cheaper than an update. Longer returns and a faster target make up for fewer updates.
     gradient_steps: Integer = -2
     batch_size: Size = 128
+    learning_starts: Count = Field(default_factory=lambda given: min(max(given["steps"] // 100, 1_000), 5_000))
     n_steps: Size = 3
     tau: Rate = 0.01
     learning_rate: Schedule = "lin_1e-3"
