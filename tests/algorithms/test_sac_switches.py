@@ -1,5 +1,8 @@
 """Discrete SAC, CrossQ, and the training mode that encoders can share."""
 
+import copy
+
+import gymnasium as gym
 import numpy as np
 import pytest
 from helpers import assert_same_run, last_state, make_loop, run_loop, scalars_of, small, without_export
@@ -8,6 +11,7 @@ from shapes import Queue
 from toys import Masked
 
 import tfq
+from tfq.algorithms.resolve import resolve
 from tfq.nn.backend import keras, tf
 from tfq.nn.distributions import Categorical
 from tfq.nn.layers import ValueUnder
@@ -97,3 +101,22 @@ def test_dropout_differs_between_updates_and_repeats_on_resuming():
         next(report for report in training if report.step > 80)
     without_export(reopen("broken", None))
     assert_same_run(whole.path, "broken")
+
+
+@pytest.mark.parametrize(("steps", "warm_up"), [(20_000, 1_000), (300_000, 3_000), (10**7, 5_000)])
+def test_the_warm_up_grows_with_the_run(steps, warm_up):
+    assert resolve({"algo": "sac", "env": "unnamed", "steps": steps}).learning_starts == warm_up
+
+
+@pytest.mark.parametrize(("algo", "is_spared"), [("sac", True), ("td3", False)])
+def test_a_rare_feature_keeps_its_size_in_sac_and_in_its_export(algo, is_spared):
+    def touching(observation):
+        return np.float32([observation[0], observation[2] > 3])
+
+    env = gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), touching, gym.spaces.Box(-1, 1, (2,)))
+    with tfq.start(algo, lambda: copy.deepcopy(env), out="run", **small(algo, steps=600, learning_starts=500)) as live:
+        list(live)
+        scale, trained = live._loop.policy.normalizer.statistics["observation"][1][1], live.policy.act([0.5, 1])
+        run = live.finish()
+    assert (scale < 1.5) == is_spared
+    assert tfq.load(run).act([0.5, 1]) == pytest.approx(trained, abs=1e-5)

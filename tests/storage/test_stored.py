@@ -70,9 +70,9 @@ def test_a_group_is_compared_plotted_and_extended(forked_workers):
 
 def test_a_study_goes_on(forked_workers):
     shutil.copytree(STORED / "format_1_experiments/study", "study")
-    # As if this had been the default then.
+    # As if these had been the defaults then.
     record = json.loads(Path("study/study.json").read_text())
-    record["settings"]["learning_rate"] = "0.5"
+    record["settings"] |= {"learning_rate": "0.5", "vec_env": "'sync'"}
     Path("study/study.json").write_text(json.dumps(record))
     before = Path("study/trials.csv").read_text().splitlines()
     Path("space.yaml").write_text("gamma: [0.5, 0.9]")
@@ -81,5 +81,7 @@ def test_a_study_goes_on(forked_workers):
     result = cli("tune", *flags, "--trials=3", "--finalists=1", "--final-seeds=1", "--out=study")
     assert result.exit_code == 0, result.stderr
     assert Path("study/trials.csv").read_text().splitlines()[:-1] == before
-    assert "its own learning_rate=0.5" in result.stderr
-    assert {"learning_rate: 0.5", "overlap: false"} <= set(Path("study/best.yaml").read_text().splitlines())
+    assert "learning_rate=0.5" in result.stderr
+    assert {"learning_rate: 0.5", "vec_env: sync", "overlap: false"} <= set(
+        Path("study/best.yaml").read_text().splitlines()
+    )

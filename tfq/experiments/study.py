@@ -25,7 +25,10 @@ RECORD = "study.json"
 _CHANGES, _FAILURE = "changes", "failure"
 _TRIALS_BEFORE_PRUNING = 4
 # Some default or preset for these is not what it was before there was an `eval_share`.
-_NEW_DEFAULTS = {"eval_freq", "eval_episodes", "gradient_steps", "n_steps", "tau", "learning_rate", "policy_delay"}
+_NEW_DEFAULTS = {
+    *("steps", "threads", "vec_env", "eval_freq", "eval_episodes", "checkpoint_freq", "learning_starts"),
+    *("gradient_steps", "batch_size", "n_steps", "tau", "learning_rate", "policy_delay", "ent_coef"),
+}
 
 
 class _HeldAlready:
