@@ -6,7 +6,7 @@ cd "$1"
 
 train() {
     tfq train --algo dqn --env LunarLander-v3 --steps 60_000 --seeds 1-5 --set eval_freq=10_000 --out "$1" \
-        --set "double=$2" --set "dueling=$3" --set "per_alpha=$4" --set "n_steps=$5"
+        --set overlap=false --set "double=$2" --set "dueling=$3" --set "per_alpha=$4" --set "n_steps=$5"
 }
 train all on on 0.6 5
 train no-double off on 0.6 5

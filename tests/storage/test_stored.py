@@ -82,6 +82,5 @@ def test_a_study_goes_on(forked_workers):
     assert result.exit_code == 0, result.stderr
     assert Path("study/trials.csv").read_text().splitlines()[:-1] == before
     assert "learning_rate=0.5" in result.stderr
-    assert {"learning_rate: 0.5", "vec_env: sync", "overlap: false"} <= set(
-        Path("study/best.yaml").read_text().splitlines()
-    )
+    best = Path("study/best.yaml").read_text().splitlines()
+    assert {"learning_rate: 0.5", "vec_env: sync", "overlap: false"} <= set(best)

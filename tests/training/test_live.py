@@ -55,7 +55,7 @@ def test_a_rate_that_is_set_applies_at_once_and_survives_a_resume():
             next(report for report in training if report.step > 100)
             training._loop.settle()
             # A block that was already running has used the old rate.
-            training._logbook.report({})
+            training._loop.pop_learned()
             before = training._loop.policy.weights.copy()
             for changes, message in (({"gamma": 0.5}, "not gamma"), ({"learning_rate": -1}, "learning_rate must")):
                 with pytest.raises(tfq.UsageError, match=message):

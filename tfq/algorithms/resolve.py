@@ -58,9 +58,6 @@ def resolve(
     layer = base | without_gaps(given, kind.model_fields) | layer_of({"algo": algo})
     if _asks_for_every_evaluation(kind, [preset, in_file, on_top]):
         layer |= layer_of({"eval_share": None})
-    for key, reason in kind.meaningless.items():
-        if layer.pop(key, None):
-            log.warning(f"{key} has no effect, because {reason}.")
     settings = _validated(algo, layer, limited=layer)
     if entry:
         layer = layer_of(entry.dependent_defaults(settings)) | layer

@@ -47,8 +47,6 @@ class Budget(NamedTuple):
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
     towers: ClassVar[tuple[str, ...]] = ()
-    # Keys of Stable-Baselines3 that are accepted with a warning, each with the reason.
-    meaningless: ClassVar[dict[str, str]] = {}
     most: ClassVar[dict[str, int]] = MOST
     uses_rewards: ClassVar[bool] = True
     # See `RunningMoments`. An algorithm's presets have to be tuned with it.

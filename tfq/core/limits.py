@@ -1,5 +1,7 @@
 """The largest environments that tfq takes. `docs/settings.md` lists them."""
 
+import numpy as np
+
 from tfq.core.errors import UnfitEnvironment
 
 MOST_VALUES = 1_000_000
@@ -12,6 +14,7 @@ MOST_ITEMS, USUAL_ITEMS = 4_096, 64
 MOST_AGENTS = 1_024
 MOST_ENVS = 65_536
 MOST_FRAMES = 4_096
+LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 def require_at_most(count: int, limit: int, what: str, unit: str, remedy: str) -> None:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tfq.core.limits import LARGEST_FLOAT32
 from tfq.core.lists import ItemList
 from tfq.core.observations import Observation
 from tfq.core.rollout import Rollout
@@ -13,7 +14,6 @@ Statistics = dict[str, tuple[Any, ...]]
 """For each normalised input: its mean, one over its standard deviation, and for int64 the origin of the mean."""
 
 _FORMAT_1_EPSILON = 1e-8
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 
 
 class RunningMoments:
@@ -57,7 +57,7 @@ class RunningMoments:
         variance = self.variance + self.epsilon
         if self.rows_at_rest is not None and self.count:
             variance = variance * self.count / np.maximum(self.count - self.rows_at_rest, 1)
-        return np.minimum(np.where(variance > 0, variance, np.inf) ** -0.5, _LARGEST_FLOAT32)
+        return np.minimum(np.where(variance > 0, variance, np.inf) ** -0.5, LARGEST_FLOAT32)
 
     def state(self) -> dict[str, Any]:
         moments = {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}

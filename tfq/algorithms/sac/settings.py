@@ -18,6 +18,8 @@ from tfq.config.values import (
     Temperature,
 )
 
+AFTER_INIT = "auto_0.02"
+
 
 class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     _before_the_key: ClassVar[dict[str, Any]] = {"policy_delay": 1}
@@ -31,7 +33,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     tau: Rate = 0.01
     learning_rate: Schedule = "lin_1e-3"
     # From 1, the first policy is so wild that Ant learns to end its episodes. A given policy needs even less.
-    ent_coef: Temperature = Field(default_factory=lambda given: "auto_0.02" if given["init"] else "auto_0.1")
+    ent_coef: Temperature = Field(default_factory=lambda given: AFTER_INIT if given["init"] else "auto_0.1")
     target_entropy: Number | None = None
     entropy_share: Annotated[Number, Field(gt=0, lt=1)] = 0.3
     log_std_init: Number = -3.0

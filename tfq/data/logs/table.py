@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 
 from tfq.config.columns import ReadOptions
 from tfq.core.errors import UnfitData
+from tfq.core.limits import LARGEST_FLOAT32
 from tfq.core.room import require_room
 from tfq.data.logs.csv_sheet import CsvSheet
 from tfq.data.logs.formats import CSV, JSON_LINES, PARQUET, files_in, format_of
@@ -19,7 +20,6 @@ from tfq.data.logs.log import MOST_ROWS
 from tfq.data.logs.numbers import Doubt, as_numbers, decimal_mark, is_text
 from tfq.data.logs.sheets import FrameSheet, GrowingSheet, JsonLinesSheet, ParquetSheet, Sheet
 
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 # Whole numbers pass through float64.
 _LARGEST_WHOLE = 2**53
 
@@ -184,7 +184,7 @@ def _elements(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 
 def _is_sound(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "f":
-        return np.abs(values) <= _LARGEST_FLOAT32
+        return np.abs(values) <= LARGEST_FLOAT32
     lowest, highest = max(np.iinfo(dtype).min, 1 - _LARGEST_WHOLE), min(np.iinfo(dtype).max, _LARGEST_WHOLE - 1)
     return (values >= lowest) & (values <= highest) & (values == np.floor(values))
 
