@@ -106,6 +106,7 @@ def test_dropout_differs_between_updates_and_repeats_on_resuming():
 @pytest.mark.parametrize(("steps", "warm_up"), [(20_000, 1_000), (300_000, 3_000), (10**7, 5_000)])
 def test_the_warm_up_grows_with_the_run(steps, warm_up):
     assert resolve({"algo": "sac", "env": "unnamed", "steps": steps}).learning_starts == warm_up
+    assert resolve({"algo": "sac", "env": "unnamed", "steps": steps, "max_episodes": 9}).learning_starts == 1_000
 
 
 @pytest.mark.parametrize(("algo", "is_spared"), [("sac", True), ("td3", False)])

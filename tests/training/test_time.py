@@ -83,6 +83,13 @@ def test_a_stored_file_keeps_its_share_until_a_schedule_is_given():
 def test_the_file_of_an_older_run_repeats_that_run():
     settings = resolve({}, TESTS / "stored/format_1/sac/config.yaml")
     assert (settings.overlap, settings.eval_share, settings.policy_delay) == (False, None, 1)
+    assert not settings.spare_rare_features
+
+
+@pytest.mark.parametrize(("learning_starts", "is_told"), [(500, True), (100, False)])
+def test_a_run_that_stops_before_its_first_update_says_so(caplog, learning_starts, is_told):
+    tfq.train("sac", "Pendulum-v1", **small("sac", steps=1000, max_episodes=1, learning_starts=learning_starts))
+    assert ("before its first update" in caplog.text) == is_told
 
 
 def test_a_run_says_when_it_had_no_choice():

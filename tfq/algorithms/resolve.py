@@ -125,6 +125,11 @@ def own_keys(overrides: Mapping[str, Any]) -> set[str]:
     return set(translated(layer_of(overrides)))
 
 
+def keys_in(file: str | Path | None, env: str) -> set[str]:
+    """The settings that a file sets, under tfq's names."""
+    return set(translated(read_file(Path(file), env, _every_key())[0])) if file else set()
+
+
 def to_yaml(settings: Settings) -> str:
     return dump({"format": FORMAT, **dict(settings)})
 

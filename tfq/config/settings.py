@@ -49,8 +49,6 @@ class Settings(BaseModel):
     towers: ClassVar[tuple[str, ...]] = ()
     most: ClassVar[dict[str, int]] = MOST
     uses_rewards: ClassVar[bool] = True
-    # See `RunningMoments`. An algorithm's presets have to be tuned with it.
-    _spares_rare_features: ClassVar[bool] = False
     # What a stored run had, if its settings are older than the key. Each class names its own keys.
     _before_the_key: ClassVar[dict[str, Any]] = {"eval_share": None}
 
@@ -146,6 +144,10 @@ class Settings(BaseModel):
     @property
     def _budget(self) -> Budget | None:
         return None
+
+    @property
+    def _spares_rare_features(self) -> bool:
+        return False
 
     @property
     def _overlaps(self) -> bool:

@@ -60,7 +60,12 @@ _CONTINUOUS = _REPLAY | {
     "target_update_interval": 1,
     "noise_type": "none",
 }
-_SAC = _CONTINUOUS | {"learning_rate": 3e-4, "ent_coef": "auto", "top_quantiles_to_drop_per_net": 2}
+_SAC = _CONTINUOUS | {
+    "learning_rate": 3e-4,
+    "ent_coef": "auto",
+    "top_quantiles_to_drop_per_net": 2,
+    "spare_rare_features": False,
+}
 _CROSSQ = {key: value for key, value in _SAC.items() if key not in ("tau", "target_update_interval")}
 _WIDE_CRITICS = {"pi": [256, 256], "qf": [1024, 1024]}
 _TD3 = _CONTINUOUS | {"learning_rate": 1e-3, "policy_delay": 2, "target_policy_noise": 0.2, "target_noise_clip": 0.5}

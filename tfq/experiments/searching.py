@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import changed, own_keys
+from tfq.algorithms.resolve import changed, keys_in, own_keys
 from tfq.config.settings import Settings
 from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
 from tfq.core.errors import UsageError
@@ -75,12 +75,13 @@ def tune(
     resolved, fixed = settings_for(algo, env, config, settings), own_keys(settings)
     require_objects(resolved, "tfq.tune")
     folder, file = path_of(out, "out"), None if space is None else Path(space)
-    return search(resolved, fixed, file, folder, progress and is_watched(), jobs=jobs, ray=ray, **plan)
+    return search(resolved, fixed, config, file, folder, progress and is_watched(), jobs=jobs, ray=ray, **plan)
 
 
 def search(
     settings: Settings,
     fixed: Collection[str],
+    config: str | Path | None,
     space: Path | None,
     out: Path,
     progress: bool,
@@ -89,7 +90,8 @@ def search(
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
     if "eval_share" in fixed and settings._eval_share:
         raise UsageError("Trials are compared at the same steps, so eval_share cannot leave evaluations out.")
-    settings = as_begun(out, changed(settings, {"eval_share": None}) if settings._eval_share else settings, fixed)
+    given = {*fixed, *keys_in(config, settings.env)}
+    settings = as_begun(out, changed(settings, {"eval_share": None}) if settings._eval_share else settings, given)
     study = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in followed(study.run(), "The same command continues the study.", progress):
         pass

@@ -1,5 +1,6 @@
 """A run in progress: the loop and its listeners, and the handle that `tfq.start` returns."""
 
+import logging
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -30,6 +31,8 @@ from tfq.training.signals import HeldSignals, SignalReceived
 from tfq.training.source import LocalSource
 from tfq.training.stopwatch import Stopwatch
 from tfq.training.trained import TrainedRun
+
+log = logging.getLogger(__name__)
 
 
 class Training:
@@ -141,6 +144,8 @@ class Training:
             # Keeping a limit may well cost return.
             warn_if_below_parent(folder, None if settings._budget else best_return)
             tell_of_budget(settings, folder, best)
+            if not self._loop.updater.updates and self._loop.step < settings.steps:
+                log.warning(f"The run ended at step {self._loop.step:,}, before its first update.")
             folder.update_status(
                 steps=self._loop.step,
                 episodes=self._logbook.episodes,

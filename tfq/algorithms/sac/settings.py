@@ -21,14 +21,18 @@ from tfq.config.values import (
 AFTER_INIT = "auto_0.02"
 
 
+def _warm_up(given: dict[str, Any]) -> int:
+    """Beside `max_episodes`, `steps` is only a ceiling."""
+    return 1_000 if given["max_episodes"] else min(max(given["steps"] // 100, 1_000), 5_000)
+
+
 class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
-    _before_the_key: ClassVar[dict[str, Any]] = {"policy_delay": 1}
-    _spares_rare_features: ClassVar[bool] = True
+    _before_the_key: ClassVar[dict[str, Any]] = {"policy_delay": 1, "spare_rare_features": False}
 
     # On a CPU a step is cheaper than an update. Longer returns and a faster target make up for fewer updates.
     gradient_steps: Integer = -2
     batch_size: Size = 128
-    learning_starts: Count = Field(default_factory=lambda given: min(max(given["steps"] // 100, 1_000), 5_000))
+    learning_starts: Count = Field(default_factory=_warm_up)
     n_steps: Size = 3
     tau: Rate = 0.01
     learning_rate: Schedule = "lin_1e-3"
@@ -44,6 +48,11 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     )
     n_quantiles: Size = 1
     top_quantiles_to_drop_per_net: Count = 2
+    spare_rare_features: bool = True
+
+    @property
+    def _spares_rare_features(self) -> bool:
+        return not self._redeclares("spare_rare_features", SACSettings) and self.spare_rare_features
 
     @model_validator(mode="after")
     def _some_quantiles_stay(self) -> Self:
@@ -61,6 +70,8 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
+        if not self.normalize and self._spares_rare_features:
+            yield from because("normalize is off", "spare_rare_features")
         if self.n_quantiles == 1:
             yield from because("n_quantiles is 1", "top_quantiles_to_drop_per_net")
         if not isinstance(self.ent_coef, str):
