@@ -94,5 +94,5 @@ def tune(space: Path | None, out: Path, **given: Any) -> None:
     settings, fixed = options.resolved(**given)
     from tfq.experiments.searching import search
 
-    click.echo(search(settings, fixed, given["config"], space, out, progress=True, **plan))
+    click.echo(search(settings, fixed, given["file"], space, out, progress=True, **plan))
     click.echo(f"\nNext:\n  tfq train --config {options.quoted(out / 'best.yaml')}")
