@@ -103,10 +103,18 @@ def test_dropout_differs_between_updates_and_repeats_on_resuming():
     assert_same_run(whole.path, "broken")
 
 
-@pytest.mark.parametrize(("steps", "warm_up"), [(20_000, 1_000), (300_000, 3_000), (10**7, 5_000)])
-def test_the_warm_up_grows_with_the_run(steps, warm_up):
-    assert resolve({"algo": "sac", "env": "unnamed", "steps": steps}).learning_starts == warm_up
-    assert resolve({"algo": "sac", "env": "unnamed", "steps": steps, "max_episodes": 9}).learning_starts == 1_000
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ({"steps": 100_000}, (1_000, "auto")),
+        ({"steps": 300_000}, (3_000, "auto_0.1")),
+        ({"steps": 10**7}, (5_000, "auto_0.1")),
+        ({"steps": 10**7, "max_episodes": 9}, (1_000, "auto")),
+    ],
+)
+def test_a_long_run_starts_otherwise(given, expected):
+    settings = resolve({"algo": "sac", "env": "unnamed", **given})
+    assert (settings.learning_starts, settings.ent_coef) == expected
 
 
 @pytest.mark.parametrize(("algo", "is_spared"), [("sac", True), ("td3", False)])

@@ -18,12 +18,22 @@ from tfq.config.values import (
     Temperature,
 )
 
+# At 1, entropy would outweigh all that a given policy knows.
 AFTER_INIT = "auto_0.02"
 
 
-def _warm_up(given: dict[str, Any]) -> int:
+def _is_long(given: dict[str, Any]) -> bool:
     """Beside `max_episodes`, `steps` is only a ceiling."""
-    return 1_000 if given["max_episodes"] else min(max(given["steps"] // 100, 1_000), 5_000)
+    return given["steps"] > 100_000 and not given["max_episodes"]
+
+
+def _warm_up(given: dict[str, Any]) -> int:
+    return min(given["steps"] // 100, 5_000) if _is_long(given) else 1_000
+
+
+def _first_temperature(given: dict[str, Any]) -> str:
+    """From 1, Ant learns to end its episodes. From 0.1, actions overshoot to their bounds for thousands of steps."""
+    return AFTER_INIT if given["init"] else "auto_0.1" if _is_long(given) else "auto"
 
 
 class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
@@ -36,8 +46,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     n_steps: Size = 3
     tau: Rate = 0.01
     learning_rate: Schedule = "lin_1e-3"
-    # From 1, the first policy is so wild that Ant learns to end its episodes. A given policy needs even less.
-    ent_coef: Temperature = Field(default_factory=lambda given: AFTER_INIT if given["init"] else "auto_0.1")
+    ent_coef: Temperature = Field(default_factory=_first_temperature)
     target_entropy: Number | None = None
     entropy_share: Annotated[Number, Field(gt=0, lt=1)] = 0.3
     log_std_init: Number = -3.0
