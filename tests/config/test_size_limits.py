@@ -36,7 +36,7 @@ def settings(algo, **changes):
         ("dqn", {"n_envs": 4096, "train_freq": "1e6"}, "train_freq x n_envs, the number of steps"),
         ("sac", {"n_envs": 4096, "train_freq": 1000}, "gradient_steps=-2, is 4,096,000"),
         ("sac", {"gradient_steps": "1e5", "batch_size": 65536}, "gradient_steps x batch_size"),
-        ("sac", {"n_quantiles": 2000}, "batch_size x n_quantiles x n_quantiles"),
+        ("sac", {"n_quantiles": 2000, "batch_size": 256}, "batch_size x n_quantiles x n_quantiles"),
         ("dqn", {"distributional": "categorical", "n_atoms": 1000, "batch_size": 4096}, "batch_size x n_atoms"),
     ],
 )
