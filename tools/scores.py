@@ -1,4 +1,4 @@
-"""Trains a preset on several seeds, and scores each exported policy on greedy episodes that it has never seen.
+"""Trains a preset on several seeds, and scores each exported policy on 100 greedy episodes that it has never seen.
 
 python tools/scores.py dqn:CartPole-v1 sac:Pendulum-v1 --seeds 1 2 3 4 5
 python tools/scores.py "dqn:Acrobot-v1 n_steps=1" --seeds 101 102     # an experiment, on seeds kept for tuning
@@ -17,7 +17,7 @@ import tfq
 from tfq.config.yaml_text import parse_assignment
 
 
-def score(case: str, seed: int, keep: Path | None, episodes: int) -> tuple[float, int, float, float]:
+def score(case: str, seed: int, keep: Path | None) -> tuple[float, int, float, float]:
     name, *changes = case.split()
     algo, env = name.split(":", 1)
     settings = dict(parse_assignment(change, "a change") for change in changes)
@@ -31,22 +31,20 @@ def score(case: str, seed: int, keep: Path | None, episodes: int) -> tuple[float
                 step = report.step
             run = training.finish()
         seconds = time.monotonic() - started
-        played = tfq.evaluate(run.path, episodes=episodes, seed=seed)
-        return played.mean_return, run.steps, seconds, evaluating / seconds
+        return tfq.evaluate(run.path, episodes=100, seed=seed).mean_return, run.steps, seconds, evaluating / seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="+", help="ALGO:ENV, optionally followed by KEY=VALUE changes")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
-    parser.add_argument("--episodes", type=int, default=100)
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a folder for the runs, for `curves.py`")
     arguments = parser.parse_args()
     print("| Case | Steps | Mean | Each seed | Seconds per run | Evaluating |\n|---|--:|--:|---|--:|--:|")
     with ProcessPoolExecutor(arguments.jobs, multiprocessing.get_context("spawn")) as pool:
         pending = {
-            case: [pool.submit(score, case, seed, arguments.keep, arguments.episodes) for seed in arguments.seeds]
+            case: [pool.submit(score, case, seed, arguments.keep) for seed in arguments.seeds]
             for case in arguments.cases
         }
         for case, futures in pending.items():

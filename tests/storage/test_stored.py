@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -83,6 +84,6 @@ def test_a_study_goes_on(forked_workers):
     result = cli("tune", *flags, "--trials=3", "--finalists=1", "--final-seeds=1", "--out=study")
     assert result.exit_code == 0, result.stderr
     assert Path("study/trials.csv").read_text().splitlines()[:-1] == before
-    assert "learning_rate=0.5" in result.stderr
+    assert re.search(r"its own .*learning_rate=0\.5", result.stderr)
     best = Path("study/best.yaml").read_text().splitlines()
     assert {"learning_rate: 0.5", "vec_env: sync", "overlap: false"} <= set(best)

@@ -65,7 +65,9 @@ def test_a_rate_that_is_set_applies_at_once_and_survives_a_resume():
             return rates, np.abs(training._loop.policy.weights - before).max()
 
     rates, moved = set_at_half("whole", stop=False)
-    assert (set(rates) - {None}, 0 < moved < 1e-4) == ({1e-7}, True)
+    # The first report may come before a block has ended.
+    assert rates[0] in (None, 1e-7)
+    assert (set(rates[1:]), 0 < moved < 1e-4) == ({1e-7}, True)
     set_at_half("stopped", stop=True)
     without_export(reopen("stopped", None))
     assert_same_run("whole", "stopped")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import changed, keys_in, own_keys
+from tfq.algorithms.resolve import changed, own_keys
 from tfq.config.settings import Settings
 from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
 from tfq.core.errors import UsageError
@@ -90,8 +90,8 @@ def search(
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
     if "eval_share" in fixed and settings._eval_share:
         raise UsageError("Trials are compared at the same steps, so eval_share cannot leave evaluations out.")
-    given = {*fixed, *keys_in(config, settings.env)}
-    settings = as_begun(out, changed(settings, {"eval_share": None}) if settings._eval_share else settings, given)
+    settings = changed(settings, {"eval_share": None}) if settings._eval_share else settings
+    settings = as_begun(out, settings, fixed, config)
     study = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in followed(study.run(), "The same command continues the study.", progress):
         pass
