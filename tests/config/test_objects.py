@@ -19,7 +19,7 @@ from tfq.envs.recipe import EnvRecipe
 from tfq.nn.backend import keras
 from tfq.storage.objects import missing_keys, unnamed_keys, with_objects
 from tfq.storage.recipes import selection_recipe, training_recipe
-from tfq.training.launch import settings_for
+from tfq.training.launch import request_for
 
 
 def cosine(progress):
@@ -114,12 +114,14 @@ def test_what_is_no_schedule_is_refused():
 
 
 def test_an_unchanged_instance_gets_the_preset_of_its_id():
-    assert settings_for("dqn", gym.make("CartPole-v1"), None, {}) == resolve({"algo": "dqn", "env": "CartPole-v1"})
+    assert request_for("dqn", gym.make("CartPole-v1"), None, {}).settings == resolve(
+        {"algo": "dqn", "env": "CartPole-v1"}
+    )
 
 
 def test_the_environment_for_evaluation_is_not_taken_for_the_training_one():
     def judge_of(env, **overrides):
-        settings = settings_for("ppo", env, None, overrides)
+        settings = request_for("ppo", env, None, overrides).settings
         return selection_recipe(settings, training_recipe(settings)).make().unwrapped
 
     assert judge_of(lambda length: Counter(length), env_kwargs={"length": 5}, eval_env=lambda: Counter(9)).length == 9

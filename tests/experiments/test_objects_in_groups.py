@@ -16,7 +16,7 @@ import tfq
 from tfq.experiments.jobs import Job
 from tfq.nn.backend import keras, tf
 from tfq.storage.recipes import selection_recipe, training_recipe
-from tfq.training.launch import settings_for
+from tfq.training.launch import request_for
 
 pytestmark = pytest.mark.usefixtures("forked_workers")
 SETTINGS = small("a2c", steps=32, eval_freq=16, eval_episodes=1)
@@ -85,7 +85,7 @@ def test_one_function_for_both_environments_is_still_one_in_a_worker():
     def make(length):
         return Counter(length)
 
-    settings = settings_for("a2c", make, None, {"env_kwargs": {"length": 5}, "eval_env": make})
+    settings = request_for("a2c", make, None, {"env_kwargs": {"length": 5}, "eval_env": make}).settings
     received, _ = pickle.loads(pickle.dumps(Job("job", settings, Path("job")))).contents.value
     assert selection_recipe(received, training_recipe(received)).make().length == 5
 

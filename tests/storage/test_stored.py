@@ -79,8 +79,13 @@ def test_a_study_goes_on(forked_workers):
     Path("space.yaml").write_text("gamma: [0.5, 0.9]")
     settings = {"n_envs": 2, "net_arch": [4], "xla": False, "eval_freq": 16, "eval_episodes": 1, "checkpoint_freq": 0}
     flags = ["--algo=a2c", "--env=toys:Pays", "--steps=32", "--space=space.yaml", "--jobs=1", *set_flags(settings)]
-    Path("edited.yaml").write_text("learning_rate: 0.25")
-    assert "another learning_rate" in cli("tune", *flags, "--config=edited.yaml", "--trials=3", "--out=study").stderr
+    # A pipe can be read only once.
+    reading, writing = os.pipe()
+    os.write(writing, b"learning_rate: 0.25")
+    os.close(writing)
+    edited = cli("tune", *flags, f"--config=/dev/fd/{reading}", "--trials=3", "--out=study")
+    os.close(reading)
+    assert "another learning_rate" in edited.stderr
     result = cli("tune", *flags, "--trials=3", "--finalists=1", "--final-seeds=1", "--out=study")
     assert result.exit_code == 0, result.stderr
     assert Path("study/trials.csv").read_text().splitlines()[:-1] == before

@@ -16,7 +16,7 @@ from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe
 from tfq.nn.backend import keras, tf
 from tfq.nn.encoders import users_encoder
-from tfq.training.launch import settings_for
+from tfq.training.launch import request_for
 
 layers = keras.layers
 
@@ -90,7 +90,7 @@ def test_an_unchanged_instance_resumes_by_name():
 
 
 def agent_of(algo, env, **settings):
-    settings = settings_for(algo, env, None, small(algo, **settings))
+    settings = request_for(algo, env, None, small(algo, **settings)).settings
     return make_learner(settings, Player(EnvRecipe(env)).spec)
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -30,11 +30,21 @@ _IN_A_STORED_FILE = {"algo", "terminal_on_life_loss", "image_layout", "eval_env_
 _NAMES_ELSEWHERE = {"lr": "learning_rate", "total_timesteps": "steps", "timesteps": "steps", "num_envs": "n_envs"}
 
 
-def resolve(
-    overrides: Mapping[str, Any],
-    file: str | Path | None = None,
-    env_kwargs: Mapping[str, Any] | None = None,
-) -> Settings:
+class Request(NamedTuple):
+    """Settings, and the keys among them that the user has set, under tfq's names."""
+
+    settings: Settings
+    overridden: set[str]
+    in_file: set[str]
+
+
+def resolve(overrides: Mapping[str, Any], file: str | Path | None = None) -> Settings:
+    return request_of(overrides, file).settings
+
+
+def request_of(
+    overrides: Mapping[str, Any], file: str | Path | None, env_kwargs: Mapping[str, Any] | None = None
+) -> Request:
     """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
     top = layer_of(overrides)
     written, is_zoo_entry = read_file(Path(file), text_in(top, "env"), _every_key()) if file else ({}, False)
@@ -69,7 +79,7 @@ def resolve(
     for key, reason in settings.idle():
         if key in given and getattr(settings, key) != getattr(usual, key):
             log.warning(f"{key} has no effect, because {reason}.")
-    return settings
+    return Request(settings, set(on_top), set(in_file))
 
 
 def _asks_for_every_evaluation(kind: type[Settings], layers: list[Layer]) -> bool:
@@ -118,16 +128,6 @@ def differences(one: Iterable[tuple[str, Any]], other: Iterable[tuple[str, Any]]
     """The keys in which two runs differ, but for their seeds and how they are carried out."""
     theirs = dict(other)
     return [key for key, value in one if value != theirs.get(key) and key not in _INCIDENTAL]
-
-
-def own_keys(overrides: Mapping[str, Any]) -> set[str]:
-    """The settings that `overrides` set, under tfq's names."""
-    return set(translated(layer_of(overrides)))
-
-
-def keys_in(file: str | Path | None, env: str) -> set[str]:
-    """The settings that a file sets, under tfq's names."""
-    return set(translated(read_file(Path(file), env, _every_key())[0])) if file else set()
 
 
 def to_yaml(settings: Settings) -> str:

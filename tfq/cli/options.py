@@ -15,7 +15,7 @@ from tfq.core.arguments import MOST_RUNS
 from tfq.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from tfq.config.settings import Settings
+    from tfq.algorithms.resolve import Request
 
 ENV_HELP = "A Gymnasium id, module:Id-v0 or module:factory."
 
@@ -81,11 +81,11 @@ def settings(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def resolved(
+def requested(
     file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **flags: Any
-) -> tuple["Settings", set[str]]:
-    """What the `settings` options say, and the keys that the command line itself sets."""
-    from tfq.algorithms.resolve import own_keys, resolve
+) -> "Request":
+    """What the `settings` options say."""
+    from tfq.algorithms.resolve import request_of
 
     overrides = assignments(changes, "--set")
     flags = {key: value for key, value in flags.items() if value is not None}
@@ -93,7 +93,7 @@ def resolved(
         flags["wrappers"] = wrapper_entries(wrappers)
     for key in flags.keys() & overrides.keys():
         raise UsageError(f"--{'wrapper' if key == 'wrappers' else key} and --set both give {key}. Keep one.")
-    return resolve(overrides | flags, file, assignments(env_kwargs, "--env-kwarg")), own_keys(overrides | flags)
+    return request_of(overrides | flags, file, assignments(env_kwargs, "--env-kwarg"))
 
 
 def seed_list(text: str) -> list[int]:

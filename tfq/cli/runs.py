@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @click.option("--actors", metavar="N", help="Collect on this many workers of the Ray cluster.")
 def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any) -> None:
     """Train a policy and export it as a SavedModel."""
-    settings, keys = options.resolved(**given)
+    settings, keys, _ = options.requested(**given)
     from tfq.experiments.seeds import Sitting, refuse_jobs
     from tfq.training.launch import begin
 
@@ -63,7 +63,7 @@ def config(**given: Any) -> None:
     from tfq.envs.atari import is_atari
     from tfq.envs.recipe import EnvRecipe
 
-    settings, _ = options.resolved(**given)
+    settings = options.requested(**given).settings
     # A misspelt id would otherwise lose its preset without a word.
     if settings.env and ":" not in settings.env and not is_atari(settings.env):
         EnvRecipe(settings.env).resolve()

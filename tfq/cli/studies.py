@@ -91,8 +91,8 @@ def plot(sources: tuple[Path, ...], **given: Any) -> None:
 def tune(space: Path | None, out: Path, **given: Any) -> None:
     """Search for better settings, and write the best to DIR/best.yaml."""
     plan = {key: given.pop(key) for key in ("trials", "finalists", "final_seeds", "jobs", "ray")}
-    settings, fixed = options.resolved(**given)
+    request = options.requested(**given)
     from tfq.experiments.searching import search
 
-    click.echo(search(settings, fixed, given["file"], space, out, progress=True, **plan))
+    click.echo(search(request, space, out, progress=True, **plan))
     click.echo(f"\nNext:\n  tfq train --config {options.quoted(out / 'best.yaml')}")

@@ -210,6 +210,11 @@ class Settings(BaseModel):
         if self.init and not self.eval_freq:
             yield "With eval_freq=0 the last policy is exported, even if it is worse than the one that init gives."
 
+    def _cautions_with_weights(self) -> Iterator[str]:
+        """What it is warned of besides, once `init` turns out to have weights that fit."""
+        if self.clone_steps != type(self).model_fields["clone_steps"].default:
+            yield "clone_steps has no effect, because the weights were taken as they are."
+
     def products(self) -> Iterator[Product]:
         yield Product("n_envs actors", "the number of environments", 1_000_000)
         if self.vec_env == "subprocess":

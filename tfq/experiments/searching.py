@@ -1,13 +1,12 @@
 """`tfq.tune`, and what it returns."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import changed, own_keys
-from tfq.config.settings import Settings
+from tfq.algorithms.resolve import Request, changed
 from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
 from tfq.core.errors import UsageError
 from tfq.envs.recipe import EnvSource
@@ -19,7 +18,7 @@ from tfq.experiments.wording import aligned, within
 from tfq.storage.env_names import played_on, stored_name
 from tfq.storage.objects import require_objects
 from tfq.storage.recipes import selection_recipe, training_recipe
-from tfq.training.launch import settings_for
+from tfq.training.launch import request_for
 from tfq.training.progress import is_watched
 
 
@@ -72,26 +71,19 @@ def tune(
     }
     if not isinstance(space, str | os.PathLike | None):
         raise UsageError(f"space must be the path of a YAML file, not a {type(space).__name__}.")
-    resolved, fixed = settings_for(algo, env, config, settings), own_keys(settings)
-    require_objects(resolved, "tfq.tune")
+    request = request_for(algo, env, config, settings)
+    require_objects(request.settings, "tfq.tune")
     folder, file = path_of(out, "out"), None if space is None else Path(space)
-    return search(resolved, fixed, config, file, folder, progress and is_watched(), jobs=jobs, ray=ray, **plan)
+    return search(request, file, folder, progress and is_watched(), jobs=jobs, ray=ray, **plan)
 
 
-def search(
-    settings: Settings,
-    fixed: Collection[str],
-    config: str | Path | None,
-    space: Path | None,
-    out: Path,
-    progress: bool,
-    **plan: Any,
-) -> Tuning:
+def search(request: Request, space: Path | None, out: Path, progress: bool, **plan: Any) -> Tuning:
+    settings, fixed, in_file = request
     dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
     if "eval_share" in fixed and settings._eval_share:
         raise UsageError("Trials are compared at the same steps, so eval_share cannot leave evaluations out.")
     settings = changed(settings, {"eval_share": None}) if settings._eval_share else settings
-    settings = as_begun(out, settings, fixed, config)
+    settings = as_begun(out, settings, fixed | in_file)
     study = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in followed(study.run(), "The same command continues the study.", progress):
         pass

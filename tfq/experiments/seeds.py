@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, overload
 
-from tfq.algorithms.resolve import own_keys
 from tfq.config.settings import Settings
 from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
 from tfq.core.errors import RunError, UsageError
@@ -21,7 +20,7 @@ from tfq.experiments.jobs import Pool
 from tfq.experiments.pools import checked_pool
 from tfq.storage.folder import Run, RunFolder
 from tfq.storage.objects import objects_held_by, restored
-from tfq.training.launch import begin, reopen, settings_for
+from tfq.training.launch import begin, reopen, request_for
 from tfq.training.progress import Display, is_watched
 from tfq.training.trained import TrainedRun
 
@@ -72,11 +71,11 @@ def train(
 
     `algo` is a name or a class. `env` is an id, an environment, or a function that makes one.
     """
-    resolved = settings_for(algo, env, config, settings)
+    resolved, keys, _ = request_for(algo, env, config, settings)
     if seeds is None:
         refuse_jobs(jobs)
         return _complete(begin(resolved, out, transforms, ray), progress)
-    return Sitting.begin(resolved, own_keys(settings), seeds, out, jobs, ray, transforms).complete(progress)
+    return Sitting.begin(resolved, keys, seeds, out, jobs, ray, transforms).complete(progress)
 
 
 def resume(

@@ -6,11 +6,10 @@ import json
 import logging
 import statistics
 import warnings
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import changed, keys_in
+from tfq.algorithms.resolve import changed
 from tfq.config.settings import Settings
 from tfq.config.yaml_text import parse_assignment
 from tfq.core.errors import UsageError, import_extra
@@ -138,14 +137,13 @@ def _cell(value: Any) -> Any:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
 
 
-def as_begun(folder: Path, settings: Settings, fixed: Collection[str], config: str | Path | None) -> Settings:
+def as_begun(folder: Path, settings: Settings, given: set[str]) -> Settings:
     """A study from before a release that changed defaults keeps its own, for the keys that the user has not set."""
     if not (record := folder / RECORD).is_file():
         return settings
     stored, now = parse_versioned(record.read_bytes(), str(record), FORMAT)["settings"], settings_fingerprint(settings)
     if not (lacking := {key: value for key, value in settings._in_older_runs().items() if key not in stored}):
         return settings
-    given = {*fixed, *keys_in(config, settings.env)}
     own = {key: text for key, text in stored.items() if key in _NEW_DEFAULTS - given and now.get(key) != text}
     if own:
         log.warning(f"{folder} goes on with its own {', '.join(f'{key}={text}' for key, text in own.items())}.")

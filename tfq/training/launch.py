@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfq.algorithms.resolve import changed, resolve
+from tfq.algorithms.resolve import Request, changed, request_of
 from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
@@ -44,22 +44,22 @@ def start(
     **settings: Any,
 ) -> "Training":
     """Takes the settings of `train`, and returns one run as an iterator of reports. Use it in `with`."""
-    return begin(settings_for(algo, env, config, settings), out, transforms=transforms, ray=ray)
+    return begin(request_for(algo, env, config, settings).settings, out, transforms=transforms, ray=ray)
 
 
-def settings_for(
+def request_for(
     algo: str | type | None, env: EnvSource | None, config: str | Path | None, overrides: Mapping[str, Any]
-) -> Settings:
+) -> Request:
     """From the arguments of a Python call, in which an object may stand for a name."""
     if not (algo is None or isinstance(algo, str | type)):
         raise UsageError(f"algo must be a name or a class, not {algo!r:.80}.")
     names = {"algo": algo and named(algo), "env": None if env is None else named_env(env)}
-    settings = resolve({key: name for key, name in names.items() if name} | dict(overrides), config)
-    judge = overrides.get("eval_env")
+    request = request_of({key: name for key, name in names.items() if name} | dict(overrides), config)
+    settings, judge = request.settings, overrides.get("eval_env")
     if isinstance(judge, gym.Env) and settings.env_kwargs and not is_placeholder(settings.eval_env):
         # Under its id, it would inherit the arguments of the training environment.
-        return changed(settings, {"eval_env": Copies(judge)})
-    return settings
+        return request._replace(settings=changed(settings, {"eval_env": Copies(judge)}))
+    return request
 
 
 def begin(

@@ -4,7 +4,6 @@ import logging
 from contextlib import ExitStack, closing
 from typing import Any
 
-from tfq.algorithms.sac.settings import AFTER_INIT, SACSettings
 from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
@@ -41,10 +40,8 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
     else:
         record |= {"how": "weights", "step": parent.snapshot["step"]}
         log.info(f"Starting from the weights and the normaliser of {parent.source}, at its step {record['step']:,}.")
-        if settings.clone_steps != type(settings).model_fields["clone_steps"].default:
-            log.warning("clone_steps has no effect, because the weights were taken as they are.")
-        if isinstance(settings, SACSettings) and "_" in str(settings.ent_coef) and settings.ent_coef != AFTER_INIT:
-            log.warning(f"ent_coef={settings.ent_coef} sets no start, because the old run's temperature was taken.")
+        for caution in settings._cautions_with_weights():
+            log.warning(caution)
     for network in (loop.policy.network, loop.policy.critic):
         if network:
             loop.updater.variables.copy_to_clones(network)

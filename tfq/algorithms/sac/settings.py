@@ -19,7 +19,7 @@ from tfq.config.values import (
 )
 
 # At 1, entropy would outweigh all that a given policy knows.
-AFTER_INIT = "auto_0.02"
+_AFTER_INIT = "auto_0.02"
 
 
 def _is_long(given: dict[str, Any]) -> bool:
@@ -33,7 +33,7 @@ def _warm_up(given: dict[str, Any]) -> int:
 
 def _first_temperature(given: dict[str, Any]) -> str:
     """From 1, Ant learns to end its episodes. From 0.1, actions overshoot to their bounds for thousands of steps."""
-    return AFTER_INIT if given["init"] else "auto_0.1" if _is_long(given) else "auto"
+    return _AFTER_INIT if given["init"] else "auto_0.1" if _is_long(given) else "auto"
 
 
 class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
@@ -95,6 +95,11 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
             yield from because("pink noise has the policy's own deviation", "noise_std noise_std_final")
         if self.crossq and self.cost_limit is None:
             yield from because("crossq has no target networks", "tau target_update_interval")
+
+    def _cautions_with_weights(self) -> Iterator[str]:
+        yield from super()._cautions_with_weights()
+        if "_" in str(self.ent_coef) and self.ent_coef != _AFTER_INIT:
+            yield f"ent_coef={self.ent_coef} sets no start, because the old run's temperature was taken."
 
     def products(self) -> Iterator[Product]:
         yield from super().products()
