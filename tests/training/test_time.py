@@ -94,7 +94,7 @@ def test_a_run_that_stops_before_its_first_update_says_so(caplog, learning_start
 
 def test_a_run_says_when_it_had_no_choice():
     result = cli("train", "--algo=dqn", "--env=CartPole-v1", *set_flags(unscheduled() | {"steps": 64}))
-    assert "Exported the last policy, since eval_share" in result.stdout
+    assert "Exported the last policy, the only one evaluated" in result.stdout
 
 
 def test_tune_refuses_a_share():

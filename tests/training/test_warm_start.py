@@ -188,4 +188,4 @@ def test_a_first_temperature_that_the_old_run_overrides_is_named(caplog, ent_coe
     without_export(tfq.start("sac", "Pendulum-v1", out="old", **small("sac")))
     given = {"ent_coef": ent_coef} if ent_coef else {}
     with tfq.start("sac", "Pendulum-v1", init="old", out="new", **small("sac", **given)):
-        assert ("sets no start" in caplog.text) == is_told
+        assert ("goes on from the old run" in caplog.text) == is_told

@@ -114,5 +114,5 @@ def _exported(training: "Training") -> str:
     judged_on = training._environments.judged_on
     played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
     if len(training._selection._history) == 1 and training._settings._eval_share:
-        which = "the last policy, since eval_share left room for no other evaluation"
+        which = "the last policy, the only one evaluated in so few steps unless you set eval_freq"
     return f"{which} (evaluation return {best['mean_return']:.6g} on {played})"

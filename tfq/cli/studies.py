@@ -89,7 +89,10 @@ def plot(sources: tuple[Path, ...], **given: Any) -> None:
 @options.ray
 @click.option("--out", type=Path, required=True, metavar="DIR", help="The study's folder.")
 def tune(space: Path | None, out: Path, **given: Any) -> None:
-    """Search for better settings, and write the best to DIR/best.yaml."""
+    """Search for better settings, and write the best to DIR/best.yaml.
+
+    A key given with --set stays fixed. One in the --config file may be searched.
+    """
     plan = {key: given.pop(key) for key in ("trials", "finalists", "final_seeds", "jobs", "ray")}
     request = options.requested(**given)
     from tfq.experiments.searching import search

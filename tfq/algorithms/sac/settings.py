@@ -99,7 +99,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     def _cautions_with_weights(self) -> Iterator[str]:
         yield from super()._cautions_with_weights()
         if "_" in str(self.ent_coef) and self.ent_coef != _AFTER_INIT:
-            yield f"ent_coef={self.ent_coef} sets no start, because the old run's temperature was taken."
+            yield f"The number in ent_coef={self.ent_coef} has no effect, because it goes on from the old run's value."
 
     def products(self) -> Iterator[Product]:
         yield from super().products()
