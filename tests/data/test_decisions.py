@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -133,3 +134,62 @@ def test_versions_with_other_categories_share_a_log():
     log = joined("id,reward\nbasic,1\nprö,2\n")
     assert log.spec == log_of(saved(orders())).spec
     assert (log.observation["Plan"].tolist(), log.choice.tolist()) == ([2, 0], [[2], [2]])
+
+
+def all_paid(ids):
+    return joined("id,reward\n" + "".join(f"{each},1\n" for each in ids))
+
+
+@pytest.mark.parametrize(("suffix", "content"), [("", b""), ("", b'{"id": "f", "ti'), ("", b"\0" * 99), (".gz", b"")])
+def test_a_file_without_a_whole_line_is_skipped(suffix, content):
+    Path("log").mkdir()
+    Path(f"log/decisions-20260101T000000-00000000-00000000.jsonl{suffix}").write_bytes(content)
+    with pytest.raises(tfq.UsageError, match="log holds no decision yet"):
+        all_paid("ab")
+    served(*"ab")
+    Path("log/other.csv").touch()
+    log = all_paid("ab")
+    assert (log.observation["observation"].ravel().tolist(), log.remarks) == ([0, 1], [])
+
+
+@pytest.mark.parametrize("ending", [".jsonl.1", ".jsonl.2.gz", ".jsonl-20260301", "-2026-03-01.jsonl", ".1.jsonl.gz"])
+def test_rotation_by_copy_and_truncate(ending):
+    spec, writer = tfq.make_envs(Counter).spec, DecisionWriter(Path("log"))
+    for index, each in enumerate("abcd"):
+        writer.write(spec, records(spec, [each], 1, {"observation": np.float32([[index]])}, np.array([1]), [0.5]))
+        if each == "b":
+            (live,) = Path("log").glob("*.jsonl")
+            copied = live.read_bytes()
+            Path("log", live.stem + ending).write_bytes(gzip.compress(copied) if ending.endswith(".gz") else copied)
+            live.write_bytes(b"")
+            assert len(all_paid("ab").reward) == 2
+    writer.close()
+    assert live.read_bytes().startswith(b'{"id": "c"')
+    # A writer that does not append leaves a hole of zeros.
+    for hole in (b"", b"\0" * len(copied)):
+        live.write_bytes(hole + live.read_bytes())
+        log = all_paid("abcd")
+        assert (log.observation["observation"].ravel().tolist(), log.remarks) == ([0, 1, 2, 3], [])
+
+
+def test_outcomes_that_may_be_cut_off_are_said():
+    served(*"ab")
+    assert joined("id,reward\na,1\nb,99\n").remarks == []
+    log = joined("id,reward\na,1\nb,9")
+    assert log.reward.tolist() == [1, 9]
+    assert [each.partition(". ")[0] for each in log.remarks] == [
+        "outcomes.csv, row 3 has no line end, so its last cell may be cut off"
+    ]
+
+
+@pytest.mark.parametrize(("separator", "mark", "unit"), [(",", ",", ""), (";", ",", " €"), (";", ".", "")])
+def test_the_remedy_for_an_unclear_reward_works(separator, mark, unit):
+    def outcomes(first):
+        return joined(f'id{separator}reward\na{separator}"{first}"\nb{separator}"2{mark}500{unit}"\n')
+
+    served(*"ab")
+    with pytest.raises(tfq.UsageError, match=r"row 2, column 'reward'.* thousands or decimals") as refusal:
+        outcomes(f"1{mark}234{unit}")
+    thousands, decimals = re.search(r"cell as '(.*)' or as '(.*)'\.$", str(refusal.value)).groups()
+    assert outcomes(thousands).reward.tolist() == [1234, 2500]
+    assert outcomes(decimals).reward.tolist() == pytest.approx([1.234, 2.5])

@@ -22,8 +22,9 @@ _LINES_ABOVE_A_HEADER = 100
 
 
 class CsvSheet(Sheet):
-    def __init__(self, path: Path, options: ReadOptions, expected: Collection[str]) -> None:
+    def __init__(self, path: Path, options: ReadOptions, expected: Collection[str], has_columns_file: bool) -> None:
         self.name, self._path = str(path), path
+        self._has_columns_file = has_columns_file
         with open_text(path, options.encoding) as text:
             self._encoding = text.encoding
             lines = io.StringIO(text.read(BATCH_BYTES // 4), newline="").readlines()
@@ -60,6 +61,13 @@ class CsvSheet(Sheet):
 
     def row_number(self, index: int) -> int:
         return next(islice(self._records(), index, None), (0,))[0]
+
+    def ends_within_a_line(self) -> bool:
+        last = "\n"
+        with open_text(self._path, self._encoding) as text:
+            while piece := text.read(BATCH_BYTES):
+                last = piece[-1]
+        return last not in "\r\n"
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         before = 0
@@ -118,10 +126,10 @@ class CsvSheet(Sheet):
         except pa.ArrowInvalid:
             cells = batch[position].fill_null(b"").to_pylist()
             index = next(index for index, cell in enumerate(cells) if cell.decode(errors="ignore").encode() != cell)
+            or_else = ", or add to the columns file, say, read: {encoding: cp1252}" if self._has_columns_file else "."
             raise UnfitData(
                 f"{self.name}, row {self.row_number(before + index):,}, column {self.columns[position]!r}: "
-                f"{cells[index]!r:.80} is not UTF-8. Save the file as UTF-8, or add to the columns file, say, "
-                "read: {encoding: cp1252}"
+                f"{cells[index]!r:.80} is not UTF-8. Save the file as UTF-8{or_else}"
             ) from None
 
 

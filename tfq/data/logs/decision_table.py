@@ -23,7 +23,10 @@ from tfq.data.logs.table import Labels, Numbers, Table
 
 
 def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, remarks: list[str]) -> Log:
-    spec, table = spaces_of(files, env), Table.of_growing_files(name, files)
+    table = Table.of_growing_files(name, files)
+    if not table.sheets:
+        raise UnfitData(f"{name} holds no decision yet.")
+    spec = spaces_of([Path(sheet.name) for sheet in table.sheets], env)
     if outcomes is None and not table.has("reward"):
         raise UnfitData(
             f"{name} holds decisions without rewards. Give those with --outcomes: a table of id and reward."

@@ -70,11 +70,9 @@ def records(
 class _File:
     def __init__(self, folder: Path, description: str) -> None:
         now, mark = datetime.now(UTC), hashlib.sha256(description.encode()).hexdigest()[:8]
-        self.path, self.day, self.size = (
-            folder / f"decisions-{now:%Y%m%dT%H%M%S}-{new_id()[:8]}-{mark}.jsonl",
-            now.date(),
-            0,
-        )
+        self.path = folder / f"decisions-{now:%Y%m%dT%H%M%S}-{new_id()[:8]}-{mark}.jsonl"
+        self.day = now.date()
+        self.size = 0
         folder.mkdir(parents=True, exist_ok=True)
         # Under a name of its own first, since several servers may share the folder.
         partial = folder / f".{new_id()}"
@@ -83,19 +81,20 @@ class _File:
             partial.replace(spaces_file(self.path))
         finally:
             partial.unlink(missing_ok=True)
-        self._file = self.path.open("xb", buffering=0)
+        # In append mode, each line lands at the end even after a rotation has truncated the file.
+        self._file = self.path.open("ab", buffering=0)
 
     def append(self, lines: bytes) -> None:
         """All or nothing, so that a full disk leaves no half line."""
+        rest = memoryview(lines)
         try:
-            rest = memoryview(lines)
             while rest:
                 rest = rest[self._file.write(rest) :]
         except OSError:
-            self._file.seek(self.size)
-            self._file.truncate()
+            written = len(lines) - len(rest)
+            self._file.truncate(max(self._file.seek(0, os.SEEK_END) - written, 0))
             raise
-        self.size += len(lines)
+        self.size = self._file.tell()
 
     def sync(self) -> None:
         # Another thread may have just closed it.

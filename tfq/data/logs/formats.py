@@ -18,6 +18,12 @@ ROLES = {role: role for role in ("episode", "action", "reward", "terminated", "t
 ROLES["order"] = "step"
 
 _FORMATS = {".csv": CSV, ".tsv": CSV, ".parquet": PARQUET, ".pq": PARQUET, ".jsonl": JSON_LINES, ".ndjson": JSON_LINES}
+# A tool such as logrotate numbers or dates its copy, before the suffix or after it.
+_ROTATION = r"([-._]\d[-._\d]*)?"
+_DECISIONS = re.compile(
+    rf"decisions-\d{{8}}T\d{{6}}-[0-9a-f]{{8}}-(?P<spaces>[0-9a-f]{{8}}){_ROTATION}\.jsonl{_ROTATION}"
+    rf"({'|'.join(map(re.escape, PACKINGS))})?"
+)
 _OTHERS = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".7z", ".json", ".pkl", ".npz", ".h5", ".hdf5", ".feather")
 
 
@@ -33,17 +39,21 @@ def action_columns(actions: ActionSpec) -> dict[str, tuple[int, ...]]:
 
 
 def format_of(path: Path) -> str | None:
+    if is_of_decisions(path):
+        return JSON_LINES
     unpacked = path.with_suffix("") if path.suffix in PACKINGS else path
     return _FORMATS.get(unpacked.suffix.lower())
 
 
 def spaces_file(decisions: Path) -> Path:
     """The description that lies beside a file of a decision log."""
-    return decisions.with_name(f"_spaces-{decisions.name.partition('.')[0][-8:]}.json")
+    name = _DECISIONS.fullmatch(decisions.name)
+    assert name
+    return decisions.with_name(f"_spaces-{name['spaces']}.json")
 
 
 def is_of_decisions(path: Path) -> bool:
-    return bool(re.fullmatch(r"decisions-\d{8}T\d{6}(-[0-9a-f]{8}){2}\.jsonl(\.\w+)?", path.name))
+    return bool(_DECISIONS.fullmatch(path.name))
 
 
 def files_in(path: Path, remarks: list[str]) -> list[Path]:
@@ -63,4 +73,5 @@ def files_in(path: Path, remarks: list[str]) -> list[Path]:
         raise UnfitData(f"{path} holds no .csv, .parquet or .jsonl file, and no Minari data set.")
     if others := sorted(each for each in others if each.suffix.lower() not in (".yaml", ".yml", ".md")):
         remarks.append(f"{len(others):,} of the files in {path} are no tables and were not read, such as {others[0]}.")
-    return sorted(found)
+    # A rotation or a full disk leaves empty files. Where all are, their reader says so.
+    return sorted([each for each in found if each.stat().st_size] or found)

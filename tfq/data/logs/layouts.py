@@ -134,7 +134,7 @@ def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec)
 
 
 def read_recorded(data: Any, env: EnvSpec | None) -> Log:
-    table = Table(data, ReadOptions(), ROLES.values())
+    table = Table(data, ReadOptions(), ROLES.values(), has_columns_file=False)
     spec = _spaces_of(table, env)
     _require_list_lengths(table, spec)
     roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}

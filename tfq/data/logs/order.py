@@ -82,7 +82,7 @@ def _without_separators(texts: pa.Array) -> dict[str, np.ndarray]:
 def _numbers(table: Table, labels: Labels) -> np.ndarray:
     mark = table.options.decimal or decimal_mark([[labels.values]], table.sheets[0].separator)
     if isinstance(mark, Doubt):
-        raise table.error(int((labels.codes == mark.row).argmax()), labels.name, unclear(mark))
+        raise table.error(int((labels.codes == mark.row).argmax()), labels.name, unclear(mark, table.has_columns_file))
     return as_numbers(labels.values, mark)
 
 

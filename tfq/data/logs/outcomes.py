@@ -1,5 +1,6 @@
 """What followed the decisions of a decision log, which may have arrived later, or not at all."""
 
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pyarrow.compute as pc
 from tfq.config.columns import ReadOptions
 from tfq.core.errors import UnfitData
 from tfq.data.logs.assembling import Rows
+from tfq.data.logs.csv_sheet import CsvSheet
 from tfq.data.logs.labels import episodes_of, flags_of, ranks, require_filled
 from tfq.data.logs.table import Labels, Numbers, Table
 
@@ -40,11 +42,11 @@ def joined_outcomes(
     source: Any, ids: Labels, known: np.ndarray | None, is_kept: np.ndarray, remarks: list[str]
 ) -> dict[str, np.ndarray]:
     """What the outcomes say, for each decision."""
-    table = Table(source, ReadOptions(), ("id", "reward"))
+    table = Table(source, ReadOptions(letter_case="keep"), ("id", "reward"), has_columns_file=False)
     table.sheets[0].position("reward")
     cells = Cells(table, [], [])
     facts, theirs = cells.facts(), cells.labels["id"]
-    remarks += table.remarks
+    remarks += table.remarks + _open_ends(table)
     is_repeated = np.ones(len(theirs.codes), bool)
     is_repeated[np.unique(theirs.codes, return_index=True)[1]] = False
     for row in np.flatnonzero(is_repeated)[:1]:
@@ -69,6 +71,16 @@ def joined_outcomes(
             raise table.error(row, "reward", "the log has another reward for this decision.")
         joined["reward"] = np.where(np.isnan(known), joined["reward"], known)
     return joined
+
+
+def _open_ends(table: Table) -> list[str]:
+    """A program may still be writing the file, and what it has written of 99 is a number too."""
+    return [
+        f"{table.place(end - 1)} has no line end, so its last cell may be cut off. It is taken as it stands. "
+        "If it is whole, end the file with a newline."
+        for sheet, (start, end) in zip(table.sheets, pairwise(table.starts), strict=True)
+        if end > start and isinstance(sheet, CsvSheet) and sheet.ends_within_a_line()
+    ]
 
 
 def keep_with_outcomes(

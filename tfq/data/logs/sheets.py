@@ -130,15 +130,17 @@ class FrameSheet(Sheet):
 class JsonLinesSheet(Sheet):
     """Nested objects give columns such as `customer.plan`. The first lines say which columns there are."""
 
+    _may_be_empty = False
+
     def __init__(self, path: Path, encoding: str | None) -> None:
         self.name, self._path, self._encoding = str(path), path, encoding
         self.columns = next((table.column_names for table in self._tables()), [])
-        if not self.columns:
+        if not (self.columns or self._may_be_empty):
             raise UnfitData(f"{path} has no rows.")
 
     def row_number(self, index: int) -> int:
         with open_text(self._path, self._encoding) as text:
-            return next(islice((number for number, line in enumerate(text, 1) if line.strip()), index, None), 0)
+            return next(islice((number for number, line in enumerate(text, 1) if self._row(line)), index, None), 0)
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         names = [self.columns[position] for position in positions]
@@ -146,15 +148,16 @@ class JsonLinesSheet(Sheet):
             present = set(table.column_names)
             yield [table[name].combine_chunks() if name in present else pa.nulls(len(table)) for name in names]
 
-    def _counts(self, line: str) -> bool:
-        return bool(line.strip())
+    def _row(self, line: str) -> str:
+        """The part of a line that is a row, which is empty if there is none."""
+        return line if line.strip() else ""
 
     def _tables(self) -> Iterator[pa.Table]:
         """Types are inferred for each batch, so a column may begin with whole numbers, or with none."""
         with open_text(self._path, self._encoding) as text:
             before = 0
             while lines := text.readlines(BATCH_BYTES):
-                if lines := list(filter(self._counts, lines)):
+                if lines := list(filter(None, map(self._row, lines))):
                     table = self._parsed(lines, before)
                     # Text that looks like a date has to stay as it stands.
                     if dates := _dates_as_text(table.schema):
@@ -187,10 +190,13 @@ def _dates_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
 
 
 class GrowingSheet(JsonLinesSheet):
-    """Its last line may not be whole yet."""
+    """Its last line may not be whole yet, and it may have no other."""
 
-    def _counts(self, line: str) -> bool:
-        return line.endswith("\n") and super()._counts(line)
+    _may_be_empty = True
+
+    def _row(self, line: str) -> str:
+        # A file that was truncated under its writer has zeros up to the place at which that went on.
+        return super()._row(line.lstrip("\0")) if line.endswith("\n") else ""
 
 
 def _table_or_fault(lines: list[str], schema: pa.Schema | None) -> Any:

@@ -1,5 +1,6 @@
 """Reading chosen columns of a file, a folder or a frame into arrays, and naming the cell that is wrong."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -48,8 +49,11 @@ class Labels(NamedTuple):
 
 
 class Table:
-    def __init__(self, data: Any, options: ReadOptions, expected: Collection[str]) -> None:
-        """`expected` are names by which a header is known."""
+    def __init__(
+        self, data: Any, options: ReadOptions, expected: Collection[str], has_columns_file: bool = True
+    ) -> None:
+        """`expected` are names by which a header is known. Only a columns file lets the user set the options."""
+        self.has_columns_file = has_columns_file
         self.options, self.remarks = options, list[str]()
         self.mark: str = options.decimal or "."
         self.name = str(data) if isinstance(data, Path) else "the frame"
@@ -63,16 +67,19 @@ class Table:
 
     @classmethod
     def of_growing_files(cls, name: str, paths: list[Path]) -> Self:
-        """JSON Lines that tfq may still be writing."""
+        """JSON Lines that tfq may still be writing. A column that only some files have is empty in the others."""
         with _reading(name):
             sheets = [sheet for path in paths if (sheet := GrowingSheet(path, "utf-8")).columns]
-        table = cls(sheets, ReadOptions(decimal="."), ())
+        columns = list(dict.fromkeys(column for sheet in sheets for column in sheet.columns))
+        for sheet in sheets:
+            sheet.columns = columns
+        table = cls(sheets, ReadOptions(decimal=".", letter_case="keep"), (), has_columns_file=False)
         table.name = name
         return table
 
     def _open(self, path: Path, expected: Collection[str]) -> Sheet:
         return {
-            CSV: lambda: CsvSheet(path, self.options, expected),
+            CSV: lambda: CsvSheet(path, self.options, expected, self.has_columns_file),
             JSON_LINES: lambda: JsonLinesSheet(path, self.options.encoding),
             PARQUET: lambda: ParquetSheet(path),
         }[format_of(path) or CSV]()
@@ -126,7 +133,8 @@ class Table:
             return "."
         found = decimal_mark(sheet.batches(positions), sheet.separator)
         if isinstance(found, Doubt):
-            raise self.error(before + found.row, sheet.columns[positions[found.column]], unclear(found))
+            column = sheet.columns[positions[found.column]]
+            raise self.error(before + found.row, column, unclear(found, self.has_columns_file))
         return found
 
     def _numbers(self, column: pa.Array, name: str, wanted: Numbers, parts: int, before: int) -> np.ndarray:
@@ -151,11 +159,14 @@ class Table:
         return (values + 0.0).astype(wanted.dtype)
 
 
-def unclear(doubt: Doubt) -> str:
-    return (
-        f"in {doubt.text!r}, the mark could part thousands or decimals. "
-        'Add read: {decimal: "."} or read: {decimal: ","} to the columns file.'
-    )
+def unclear(doubt: Doubt, has_columns_file: bool) -> str:
+    problem = f"in {doubt.text!r}, the mark could part thousands or decimals"
+    if has_columns_file:
+        return f'{problem}. Add read: {{decimal: "."}} or read: {{decimal: ","}} to the columns file.'
+    # One cell that only one mark can read decides for its file.
+    other_mark = "." if "," in doubt.text else ","
+    thousands, decimals = (re.sub(r"[.,]\d{3}", rf"\g<0>{end}", doubt.text) for end in (f"{other_mark}0", "0"))
+    return f"{problem}, so settle it for the file by writing this cell as {thousands!r} or as {decimals!r}."
 
 
 @contextmanager
