@@ -1,0 +1,10 @@
+episode: Customer
+order: Date
+observation:
+  Balance: number
+  Plan: category
+action:
+  Offer: category
+reward: Margin
+terminated: Churned
+probability: Chance

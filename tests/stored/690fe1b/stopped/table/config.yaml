@@ -1,0 +1,61 @@
+format: 1
+algo: iql
+env: ''
+env_kwargs: {}
+wrappers: []
+frame_stack: 1
+max_items: null
+choose_from: null
+atari: false
+clip_rewards: false
+terminal_on_life_loss: false
+info_keys: []
+n_envs: 1
+actors: 0
+vec_env: auto
+data: orders.csv
+columns:
+  episode: Customer
+  order: Date
+  observation: {Balance: number, Plan: category}
+  action: {Offer: category}
+  reward: Margin
+  terminated: Churned
+  probability: Chance
+outcomes: null
+init: null
+steps: 192
+seed: 0
+target_return: null
+max_episodes: null
+eval_freq: 64
+eval_share: null
+eval_episodes: 10
+eval_max_steps: null
+eval_env: null
+eval_env_kwargs: {}
+checkpoint_freq: 38
+clone_steps: 10000
+catch_up_steps: 0
+threads: 1
+device: auto
+xla: false
+net_arch: [4]
+activation: relu
+layer_norm: false
+encoder: auto
+encoder_training: false
+image_layout: auto
+normalize: true
+normalize_reward: true
+normalize_pixels: false
+gamma: 0.99
+learning_rate: lin_1e-3
+max_grad_norm: null
+batch_size: 16
+held_out: 0.1
+tau: 0.02
+return_weighting: 2.0
+n_steps: 1
+expectile: 0.9
+temperature: 0.3
