@@ -3,10 +3,11 @@
 import json
 import math
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import cli, make_loop, rollout, run_loop, scalars_of, small
+from helpers import cli, last_state, make_loop, rollout, run_loop, scalars_of, small
 from problems import Market
 from shapes import Relay
 
@@ -68,13 +69,26 @@ def test_without_a_limit_it_spends_far_more():
     assert tfq.evaluate(run, info="cost:sum").info["cost:sum"] > 15
 
 
-def test_a_limit_that_no_policy_keeps_is_said_plainly(caplog):
-    settings = small("ppo", cost_limit=4, eval_freq=32, eval_episodes=2, target_return=0, recurrent="gru")
-    run = tfq.train("ppo", "problems:Market", env_kwargs={"fee": 1}, **settings)
-    assert "No policy of this run kept cost_limit=4" in caplog.text
-    assert run.stopped_by == "steps"
+UNKEPT = small("ppo", cost_limit=4, eval_freq=32, eval_episodes=2, env_kwargs={"fee": 1})
+
+
+def test_a_limit_that_no_policy_keeps_fails_the_run_and_leaves_its_checkpoint_but_no_export():
+    with pytest.raises(tfq.RunError, match="No policy of this run kept cost_limit=4, so none was exported"):
+        tfq.train("ppo", "problems:Market", out="run", target_return=0, recurrent="gru", **UNKEPT)
+    status = json.loads(Path("run/run.json").read_text())
+    assert (status["status"], status["keeps_cost_limit"], status["checkpoint_step"] >= 64) == ("failed", False, True)
+    for flags in ([], ["--steps=128"]):
+        result = cli("resume", "run", *flags)
+        assert (result.exit_code, "none was exported" in result.stderr, "Next" in result.output) == (1, True, False)
+    assert (last_state("run")["step"] >= 128, Path("run/export").exists()) == (True, False)
     with pytest.raises(tfq.RunError, match="above cost_limit=4"):
-        tfq.export(run, "base")
+        tfq.export("run", "base")
+
+
+def test_a_seed_that_breaks_the_limit_fails_its_group(forked_workers):
+    with pytest.raises(tfq.RunError, match=r"(?s)1 of 1 seeds failed.*none was exported"):
+        tfq.train("ppo", "problems:Market", out="group", seeds=[0], **UNKEPT)
+    assert (cli("resume", "group").exit_code, Path("group/seed_0/export").exists()) == (1, False)
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,8 @@ def spendthrift(observation):
 
 def test_a_run_with_a_budget_is_not_told_to_match_a_rule_that_breaks_it(caplog):
     settings = small("ppo", eval_freq=64, eval_episodes=2, clone_steps=40)
-    tfq.train("ppo", Market, init=f"{__name__}:spendthrift", cost_limit=4, **settings)
-    assert "cost_limit=4" in caplog.text
+    with pytest.raises(tfq.RunError, match="No policy of this run kept cost_limit=4"):
+        tfq.train("ppo", Market, init=f"{__name__}:spendthrift", cost_limit=4, **settings)
     assert "is below that of" not in caplog.text
 
 

@@ -125,6 +125,7 @@ def test_bad_usage_is_refused_before_any_folder_is_made(flags, words):
 def test_jobs_share_the_cores(monkeypatch):
     monkeypatch.setenv("TFQ_JOBS", "1")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
+    monkeypatch.setattr("tfq.core.processors.cpu_quota", lambda: 8)
     shares = [share_machine(jobs) or usable_cores() for jobs in (1, 3, 16)]
     assert shares == [8, 2, 1]
 

@@ -246,7 +246,18 @@ def test_each_actor_explores_at_its_own_rate():
     assert (settings.per_alpha, settings.initial_priority) == (0.6, "td_error")
 
 
-def test_an_absent_cluster_is_reported_at_once():
+def test_more_threads_than_a_node_has_are_refused_and_so_is_a_second_cluster(address):
+    with pytest.raises(tfq.UsageError, match="threads=3 needs that many CPUs on one node"):
+        tfq.train("a2c", "CartPole-v1", seeds=[0], threads=3, ray=address)
+    with (
+        socket.create_server(("127.0.0.1", 0)) as other,
+        pytest.raises(tfq.UsageError, match=f"already joined the Ray cluster at {address}"),
+    ):
+        tfq.train("a2c", "CartPole-v1", seeds=[0], ray=f"127.0.0.1:{other.getsockname()[1]}")
+
+
+def test_an_absent_cluster_is_reported_at_once(monkeypatch):
+    monkeypatch.setattr("ray.is_initialized", lambda: False)
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         result = cli(

@@ -1,5 +1,6 @@
 """Writing files so that a crash leaves the old content or the new, and reading versioned JSON."""
 
+import errno
 import json
 import os
 from collections.abc import Iterator
@@ -12,6 +13,8 @@ from filelock import FileLock, Timeout
 from tfq.core.errors import RunError, UsageError
 
 PARTIAL_SUFFIX = ".partial"
+# How a file system says that it has no such operation. Some network mounts have none for folders.
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
             with partial.open("wb") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                sync_descriptor(file.fileno())
             partial.replace(path)
             sync(path.parent)
     finally:
@@ -72,9 +75,18 @@ def sync(path: Path) -> None:
     if os.name == "posix":
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            sync_descriptor(descriptor)
         finally:
             os.close(descriptor)
+
+
+def sync_descriptor(descriptor: int) -> None:
+    """Syncs as far as the file system can. An error that means lost data, such as a full disk, is raised."""
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
 
 
 class NewerFormatError(RunError):

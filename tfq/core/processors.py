@@ -1,6 +1,9 @@
 """This process's share of the machine."""
 
+import math
 import os
+
+from tfq.core.cgroups import cpu_quota
 
 # Set for a job that runs beside others. Its own subprocesses inherit it.
 _JOBS = "TFQ_JOBS"
@@ -23,5 +26,10 @@ def machine_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def allowed_cores() -> int:
+    """A container sees all of its host's cores, and may keep only its quota of them busy."""
+    return math.ceil(min(machine_cores(), cpu_quota()))
+
+
 def usable_cores() -> int:
-    return max(1, machine_cores() // jobs_on_machine())
+    return max(1, allowed_cores() // jobs_on_machine())

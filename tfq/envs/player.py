@@ -17,7 +17,7 @@ from tfq.envs.hazards import hazards_of
 from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.envs.opened import Opened
 from tfq.envs.recipe import EnvRecipe
-from tfq.envs.step_values import as_flag, as_info, as_reward
+from tfq.envs.step_values import as_flag, as_info, as_reward, why_not_five
 from tfq.envs.surroundings import exited
 
 Outcome = tuple[Observation, float, bool, bool, Mapping[str, Any]]
@@ -103,7 +103,7 @@ class Player:
             observation, reward, terminated, truncated, info = result
         except (TypeError, ValueError):
             raise RunError(
-                "step() must return (observation, reward, terminated, truncated, info). The old gym API had four values"
+                f"step() must return (observation, reward, terminated, truncated, info). {why_not_five(result)}"
             ) from None
         if type(reward) is not float or not math.isfinite(reward):
             reward = as_reward(reward)

@@ -9,6 +9,17 @@ import numpy as np
 from tfq.core.errors import RunError
 
 
+def why_not_five(result: Any) -> str:
+    """What to add when `step` has not returned the five values that it must."""
+    if not isinstance(result, tuple | list):
+        return f"It returned {result!r:.80}"
+    if len(result) == 4:
+        return "The old gym API had four values"
+    if len(result) == 6:
+        return 'It returned six values. A cost goes into info, as info["cost"], where cost_limit finds it'
+    return f"It returned {len(result)} values"
+
+
 def as_reward(value: Any) -> float:
     reward = float(value) if isinstance(value, float | int | np.floating) else _one_number(value, "the reward")
     if not math.isfinite(reward):

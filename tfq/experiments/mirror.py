@@ -1,14 +1,14 @@
 """Keeping the command's copy of a run folder in step with the one that a Ray worker trains in."""
 
-import os
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from tfq.core.files import PARTIAL_SUFFIX, sync, writing
+from tfq.core.files import PARTIAL_SUFFIX, sync, sync_descriptor, writing
 from tfq.storage.folder import RunFolder
+from tfq.storage.log_files import dispensable
 from tfq.training.cluster.parcels import Piece, append, files_in, pieces_from
 
 
@@ -99,14 +99,21 @@ class Copy:
             files_in(arrived.path), key=lambda path: (path == arrived.record, path.parent == arrived.checkpoints)
         ):
             target = folder.path / path.relative_to(arrived.path)
-            target.parent.mkdir(parents=True, exist_ok=True)
-            if path.parent == arrived.tensorboard and target.is_file():
-                _overwrite(target, path.read_bytes())
-            else:
-                path.replace(target)
+            with self._changing(target):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if path.parent == arrived.tensorboard and target.is_file():
+                    _overwrite(target, path.read_bytes())
+                else:
+                    path.replace(target)
         for path in [*files_in(folder.checkpoints), *files_in(folder.tensorboard)]:
             if path.relative_to(folder.path).as_posix() not in names:
-                path.unlink()
+                with self._changing(path):
+                    path.unlink()
+
+    def _changing(self, path: Path) -> AbstractContextManager[None]:
+        folder = self._folder
+        is_for_reading = path in (folder.monitor, folder.curves) or path.parent == folder.tensorboard
+        return dispensable(path) if is_for_reading else writing(path)
 
 
 def _overwrite(path: Path, content: bytes) -> None:
@@ -114,4 +121,4 @@ def _overwrite(path: Path, content: bytes) -> None:
     with path.open("r+b") as file:
         file.write(content)
         file.truncate()
-        os.fsync(file.fileno())
+        sync_descriptor(file.fileno())

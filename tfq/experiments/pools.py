@@ -7,6 +7,7 @@ from tfq.config.settings import Settings
 from tfq.core.arguments import whole
 from tfq.core.errors import UsageError
 from tfq.core.processors import usable_cores
+from tfq.core.room import jobs_with_room
 from tfq.envs.surroundings import Surroundings
 from tfq.envs.transforms import Transform
 from tfq.experiments.jobs import Pool
@@ -50,14 +51,14 @@ def _open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None
             if jobs and jobs > most:
                 log.warning(f"The cluster has CPUs for the actors of {most} runs, so no more than that run at once.")
             return _local_pool(settings, min(count, most, jobs or 1))
-        cpus = min(threads, cluster.cpus)
-        most, has_gpu = int(cluster.cpus // cpus), settings.device == "gpu"
+        most = cluster.places_for(threads)
+        has_gpu = settings.device == "gpu"
         if has_gpu:
             if cluster.gpus < 1:
                 raise UsageError(f"device is gpu, and the Ray cluster at {ray} offers no GPU. Use device=auto or cpu.")
             most = min(most, int(cluster.gpus))
-        return RayPool(cluster, min(count, jobs or most), cpus, has_gpu)
-    capacity = min(count, jobs or max(1, usable_cores() // threads))
+        return RayPool(cluster, min(count, jobs or most), threads, has_gpu)
+    capacity = min(count, jobs or max(1, min(usable_cores() // threads, jobs_with_room())))
     if capacity * threads > usable_cores():
         log.warning(f"{capacity} jobs of {threads} threads each are more than this machine's {usable_cores()} cores.")
     return _local_pool(settings, capacity)

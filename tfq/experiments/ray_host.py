@@ -12,7 +12,7 @@ from logging.handlers import BufferingHandler
 from pathlib import Path
 
 from tfq.core.errors import TfqError
-from tfq.core.processors import machine_cores
+from tfq.core.processors import allowed_cores
 from tfq.experiments.jobs import Ended, Job, Message
 from tfq.experiments.local_pool import LocalPool
 from tfq.experiments.mirror import Listing, Original
@@ -28,9 +28,11 @@ _SECONDS_TO_ANSWER = 0.2
 class JobHost:
     """Each call but `cancel` and `close` returns the job's next item."""
 
-    def __init__(self, code: Parcel, cpus: float, has_gpu: bool) -> None:
+    def __init__(self, code: Parcel, cpus: float, has_gpu: bool, most_jobs: int) -> None:
         self._code, self._is_installed = code, False
-        self._pool = LocalPool(1, Setup(int(machine_cores() / cpus), has_gpu, code.script))
+        # As many as Ray may put on this node.
+        jobs = min(most_jobs, int(allowed_cores() / cpus))
+        self._pool = LocalPool(1, Setup(jobs, has_gpu, code.script))
         self._scratch = Path(tempfile.mkdtemp(prefix="tfq-run-"))
         self._items: Iterator[Item] = iter(())
 

@@ -32,7 +32,7 @@ class _Task:
 class RayPool:
     def __init__(self, cluster: Cluster, capacity: int, cpus_each: float, has_gpu: bool) -> None:
         self.capacity, self._ray = capacity, cluster.ray
-        self._arguments = cluster.ray.put(cluster.code), cpus_each, has_gpu
+        self._arguments = cluster.ray.put(cluster.code), cpus_each, has_gpu, capacity
         self._hosts = cluster.ray.remote(num_cpus=cpus_each, num_gpus=int(has_gpu))(JobHost)
         self._tasks: list[_Task] = []
         self._idle: list[Any] = []

@@ -16,6 +16,7 @@ from tfq.core.errors import UsageError, import_extra
 from tfq.core.files import parse_versioned, write_text
 from tfq.experiments.spaces import Space, describe
 from tfq.storage.checkpoints import settings_fingerprint
+from tfq.storage.log_files import dispensable
 
 log = logging.getLogger(__name__)
 
@@ -107,7 +108,7 @@ class Study:
         else:
             # The best evaluation alone would reward luck, and could not tell a quick learner from a slow one.
             self._study.tell(trial, score := statistics.fmean(scores[len(scores) // 2 :]))
-        self._write_table()
+        self.write_table()
         return "pruned" if pruned else f"failed. {failure}" if failure else f"scored {score:.6g}"
 
     def best(self, count: int) -> dict[int, dict[str, Any]]:
@@ -118,7 +119,7 @@ class Study:
                 best[trial.number] = trial.user_attrs[_CHANGES]
         return best
 
-    def _write_table(self) -> None:
+    def write_table(self) -> None:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
         table.writerow(["trial", "state", "score", *self._space, "failure"])
@@ -129,7 +130,8 @@ class Study:
             table.writerow(
                 map(_cell, [trial.number, state, trial.value, *(values[key] for key in self._space), failure])
             )
-        write_text(self._folder / "trials.csv", text.getvalue())
+        with dispensable(path := self._folder / "trials.csv"):
+            write_text(path, text.getvalue())
 
 
 def _cell(value: Any) -> Any:

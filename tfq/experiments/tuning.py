@@ -74,6 +74,8 @@ class Search:
             with FolderLock(self.out):
                 study = Study(self.out, self.settings, self.space, self.starts_unchanged)
                 yield from self._run_trials(study, pool)
+                # It may have been open in a spreadsheet when the last trial ended, in this sitting or an earlier one.
+                study.write_table()
                 yield from self._run_final(study.best(self.finalists), pool)
 
     def _require_fit(self) -> None:

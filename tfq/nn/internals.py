@@ -215,6 +215,16 @@ def op_determinism_off() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def op_determinism_on() -> Iterator[None]:
+    """A GPU's usual kernels add in any order. Where this could not be undone for `sample`, they stay in use."""
+    with ExitStack() as restore:
+        if _config and not _config.is_op_determinism_enabled():
+            tf.config.experimental.enable_op_determinism()
+            restore.callback(_config.disable_op_determinism)
+        yield
+
+
 def as_record(content: bytes) -> bytes:
     """With the length and checksums of a TFRecord. The public writer takes only a path, so it costs a file."""
     if _records:

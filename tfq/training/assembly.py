@@ -29,7 +29,7 @@ from tfq.training.environments import Environments
 from tfq.training.footprint import require_memory
 from tfq.training.inputs import Inputs
 from tfq.training.loop import Loop
-from tfq.training.machine import fitted_machine, keep_freed_memory
+from tfq.training.machine import Machine, fitted_machine, keep_freed_memory
 from tfq.training.migration import migrate
 from tfq.training.moves import leave_behind
 from tfq.training.source import LocalSource, NoSource, Source
@@ -45,8 +45,8 @@ def assemble(
     transforms: Sequence[Transform],
     cluster: Cluster | None,
     resources: ExitStack,
-) -> tuple[Loop, dict[str, Any], int]:
-    """The loop, the checkpoint's state if there is one, and the number of threads. `resources` gets what to close.
+) -> tuple[Loop, dict[str, Any], Machine]:
+    """The loop, the checkpoint's state if there is one, and what it computes on. `resources` gets what to close.
 
     With a cluster, its actors collect, and the environments here only show the spaces and evaluate.
     """
@@ -91,7 +91,10 @@ def assemble(
         raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
     if environments and environments.judge:
         require_same_spaces(environments.envs.spec.as_long_as(environments.judge.spec), environments.judge.spec)
-    threads = resources.enter_context(fitted_machine(settings, features.has_images, folder.status().get("threads")))
+    status = folder.status()
+    machine = resources.enter_context(
+        fitted_machine(settings, features.has_images, status.get("threads"), status.get("device"))
+    )
     resources.callback(inputs.close)
     loop = Loop(settings, spec, make_source, transforms, inputs.log)
     resources.callback(loop.close)
@@ -110,7 +113,7 @@ def assemble(
     if features.has_images:
         # Only now, since restoring relies on each chunk of the buffer going back to the system.
         keep_freed_memory()
-    return loop, state, threads
+    return loop, state, machine
 
 
 def _add_hindsight(

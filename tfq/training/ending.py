@@ -1,6 +1,7 @@
 """When a run ends, and what it leaves: its export and its curves."""
 
 import logging
+import shlex
 from contextlib import suppress
 from typing import Any
 
@@ -33,7 +34,7 @@ def stop_reason(settings: Settings, step: int, logbook: Logbook, evaluation_retu
 
 
 def leave_results(settings: Settings, folder: RunFolder, state: dict[str, Any]) -> None:
-    if not _is_exported(folder, state["step"]):
+    if not (_breaks_budget(settings, state["selection"]["best"]) or _is_exported(folder, state["step"])):
         export_state(settings, state, folder.export)
     try:
         from tfq.evaluation.curves import NO_SCORES, Scores, draw_curves, draw_scores
@@ -46,7 +47,7 @@ def leave_results(settings: Settings, folder: RunFolder, state: dict[str, Any]) 
         elif len(scores.points):
             label = f"Return on {settings.env}" if settings.env else "Error on held-out steps"
             draw_scores(scores, label, title, folder.curves)
-    # Whatever is wrong with a log or a picture, the run has its export.
+    # Whatever is wrong with a log or a picture, the run keeps its result.
     except Exception as error:
         log.warning(f"{folder.curves} was not drawn: {error}")
 
@@ -61,18 +62,23 @@ def warn_if_below_parent(folder: RunFolder, best_return: float | None) -> None:
         )
 
 
-def tell_of_budget(settings: Settings, folder: RunFolder, best: dict[str, Any] | None) -> None:
+def _breaks_budget(settings: Settings, best: dict[str, Any] | None) -> bool:
+    budget = settings._budget
+    return bool(budget and settings.eval_freq and best and best["mean_cost"] > budget.limit)
+
+
+def require_budget_kept(settings: Settings, folder: RunFolder, best: dict[str, Any] | None) -> None:
     if not ((budget := settings._budget) and best):
         return
-    cost, keeps = best["mean_cost"], best["mean_cost"] <= budget.limit
+    cost, keeps = best["mean_cost"], not _breaks_budget(settings, best)
     folder.update_status(best_cost=cost, keeps_cost_limit=keeps)
-    if keeps:
-        log.info(f"The exported policy keeps cost_limit={budget.limit:g}, with a mean cost of {cost:.6g}.")
-    else:
-        log.warning(
-            f"No policy of this run kept cost_limit={budget.limit:g}. The run's export is the cheapest, with a mean "
-            f"cost of {cost:.6g}, so it breaks the limit. Train for longer, or raise the limit."
+    if not keeps:
+        raise RunError(
+            f"No policy of this run kept cost_limit={budget.limit:g}, so none was exported. The cheapest has a mean "
+            f"cost of {cost:.6g}. Its checkpoint stays: train for longer with `tfq resume "
+            f"{shlex.quote(str(folder.path))} --steps {2 * settings.steps}`, or start a run with a higher limit."
         )
+    log.info(f"The exported policy keeps cost_limit={budget.limit:g}, with a mean cost of {cost:.6g}.")
 
 
 def title_of(algo: str, env: str) -> str:

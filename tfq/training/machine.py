@@ -5,13 +5,16 @@ import itertools
 import logging
 import platform
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
+from typing import NamedTuple
 
 from threadpoolctl import threadpool_limits
 
 from tfq.config.settings import Settings
+from tfq.core.errors import UsageError
 from tfq.core.processors import machine_cores, usable_cores
-from tfq.nn.backend import use_device, use_threads
+from tfq.nn.backend import has_gpu, tf, use_device, use_threads
+from tfq.nn.internals import op_determinism_on
 
 log = logging.getLogger(__name__)
 
@@ -21,18 +24,44 @@ _PRODUCT_FOR_TWO_THREADS = 256**3
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
+class Machine(NamedTuple):
+    threads: int
+    device: str  # `cpu`, or `gpu` and its model
+
+
 @contextmanager
-def fitted_machine(settings: Settings, has_images: bool, before: int | None) -> Iterator[int]:
-    """Yields the number of threads in force. `before` is that of the run's last sitting."""
-    use_device(settings.device)
+def fitted_machine(
+    settings: Settings, has_images: bool, before: int | None, device_before: str | None
+) -> Iterator[Machine]:
+    """Yields what is in force. `before` and `device_before` are the threads and device of the run's last sitting."""
+    device = _fitted_device(settings.device, device_before)
     wanted = _chosen_threads(settings, has_images, before)
     threads = use_threads(wanted)
     if threads != wanted and (settings.threads or before):
         lost = f"threads={wanted} has no effect" if settings.threads else f"The run cannot keep its threads={wanted}"
         log.warning(f"{lost}, because TensorFlow has already started in this process, with {threads}.")
     # Acting has no large product, and NumPy's idle threads would spin on TensorFlow's cores.
-    with threadpool_limits(1, "blas"):
-        yield threads
+    with threadpool_limits(1, "blas"), op_determinism_on() if has_gpu() else nullcontext():
+        yield Machine(threads, device)
+
+
+def _fitted_device(wanted: str, before: str | None) -> str:
+    """Another device rounds differently, so with `auto` a run that was on the CPU stays there."""
+    if wanted == "auto" and before == "cpu":
+        # It is too late if TensorFlow has started on a GPU.
+        with suppress(UsageError):
+            use_device("cpu")
+    else:
+        use_device(wanted)
+    device = f"gpu {gpu_model()}" if has_gpu() else "cpu"
+    if before and device != before:
+        log.warning(f"The run moves from {before} to {device}, so it will differ from an uninterrupted one.")
+    return device
+
+
+def gpu_model() -> str:
+    details = tf.config.experimental.get_device_details(tf.config.get_visible_devices("GPU")[0])
+    return details.get("device_name", "unnamed")
 
 
 def _chosen_threads(settings: Settings, has_images: bool, before: int | None) -> int:

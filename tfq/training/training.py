@@ -16,7 +16,7 @@ from tfq.storage.folder import RunFolder
 from tfq.training.assembly import assemble
 from tfq.training.choosing import Chooser
 from tfq.training.cluster.connection import Cluster
-from tfq.training.ending import leave_results, stop_reason, tell_of_budget, warn_if_below_parent
+from tfq.training.ending import leave_results, require_budget_kept, stop_reason, warn_if_below_parent
 from tfq.training.examples import Examples
 from tfq.training.held_out import HeldOutSelection
 from tfq.training.inputs import Inputs
@@ -51,7 +51,7 @@ class Training:
         with ExitStack() as resources:
             # Signals are held from the end of the start, but until everything else is closed.
             held = resources.enter_context(ExitStack())
-            loop, state, threads = assemble(settings, folder, inputs, transforms, cluster, resources)
+            loop, state, machine = assemble(settings, folder, inputs, transforms, cluster, resources)
             stopwatch = Stopwatch(
                 settings, isinstance(loop.source, LocalSource) and folder.status()["vec_env"] == "sync"
             )
@@ -59,7 +59,7 @@ class Training:
             selection = self._chooser(loop, logbook, state.get("selection"))
             listeners = [selection, Examples(loop.source, logbook, state.get("observations")), logbook]
             self._saver = Saver(settings, folder, loop, listeners)
-            folder.update_status(status="running", threads=threads)
+            folder.update_status(status="running", threads=machine.threads, device=machine.device)
             held.enter_context(self._signals)
             resources.callback(folder.unlock)
             self._resources = resources.pop_all()
@@ -130,7 +130,10 @@ class Training:
         self._settings, self._loop.updater.schedules["learning_rate"] = settings, settings.learning_rate
 
     def finish(self) -> TrainedRun:
-        """Ends the run where it stands: evaluates, saves, draws the curves and exports."""
+        """Ends the run where it stands: evaluates, saves, draws the curves and exports.
+
+        If no policy has kept `cost_limit`, it exports none and raises `RunError`.
+        """
         self._require_open()
         self._reports = self._wrap_up()
         for _ in self:
@@ -143,7 +146,7 @@ class Training:
             best_return = best.get("mean_return") if best else None
             # Keeping a limit may well cost return.
             warn_if_below_parent(folder, None if settings._budget else best_return)
-            tell_of_budget(settings, folder, best)
+            require_budget_kept(settings, folder, best)
             if not self._loop.updater.updates and self._loop.step < settings.steps:
                 log.warning(f"The run ended at step {self._loop.step:,}, before its first update.")
             folder.update_status(

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfq.algorithms.registry import start_backend
 from tfq.core.errors import portable
-from tfq.core.processors import hide_gpus, machine_cores, share_machine
+from tfq.core.processors import allowed_cores, hide_gpus, share_machine
 from tfq.envs.script import adopt
 from tfq.training.cluster.parcels import Parcel, install
 
@@ -30,7 +30,7 @@ class ActorHost:
                 if self._code.has_algorithm:
                     start_backend()
                 adopt(self._code.script)
-                share_machine(machine_cores())
+                share_machine(allowed_cores())
                 from tfq.training.cluster.remote_actor import RemoteActor
 
                 self._actor = RemoteActor(*self._arguments)
