@@ -18,10 +18,10 @@ from tfq.data.logs.opening import read_log
 pytestmark = pytest.mark.quick
 
 
-def served(*ids):
-    """As a server logs them. The observation counts the decisions."""
+def served(*ids, inputs=None):
+    """As a server logs them. Without `inputs`, the observation counts the decisions."""
     spec, writer = tfq.make_envs(Counter).spec, DecisionWriter(Path("log"))
-    for index, each in enumerate(ids):
+    for index, each in zip(inputs or range(len(ids)), ids, strict=True):
         writer.write(spec, records(spec, [each], 1, {"observation": np.float32([[index]])}, np.array([1]), [0.5]))
     writer.close()
 
@@ -69,7 +69,7 @@ def test_a_clients_outcome_may_arrive_later_and_an_open_decision_is_a_successor(
 
 
 def test_outcomes_are_joined_by_id_and_nothing_is_left_out_unsaid():
-    served("007", "b", "c", "b", "d", "e")
+    served("007", "b", "c", "b", "d", "e", inputs=[0, 3, 2, 3, 4, 5])
     log = joined("Rewards\n\nID;Reward\nd;4,5\n007;1\nz;9\nb;2\n")
     assert ([each.tolist() for each in seen(log)], log.reward.tolist()) == ([[0], [3], [4]], [1, 2, 4.5])
     assert (log.terminated.all(), log.unpaid) == (True, 0.2)
@@ -193,3 +193,43 @@ def test_the_remedy_for_an_unclear_reward_works(separator, mark, unit):
     thousands, decimals = re.search(r"cell as '(.*)' or as '(.*)'\.$", str(refusal.value)).groups()
     assert outcomes(thousands).reward.tolist() == [1234, 2500]
     assert outcomes(decimals).reward.tolist() == pytest.approx([1.234, 2.5])
+
+
+def test_an_id_that_recurs_with_other_inputs_takes_no_outcome():
+    served("1", "2", "3", "1", "2", "4", inputs=[0, 1, 2, 5, 1, 6])
+    with pytest.raises(tfq.UsageError, match=r"row 1, column 'id': '1' also names a decision with other .* row 4, so"):
+        all_paid("1234")
+    log = all_paid("234")
+    assert log.observation["observation"].ravel().tolist() == [2, 1, 6]
+    assert [each[:22] for each in log.remarks] == ["1 decisions have the i", "2 of 5 decisions have "]
+
+
+def test_a_request_of_one_row_joins_under_both_its_names():
+    served("a", "b", "c/0", "c/1")
+    log = joined("id,reward\na/0,1\nb,2\nc/0,3\nc/1,4\n")
+    assert (log.reward.tolist(), log.remarks) == ([1, 2, 3, 4], [])
+    assert joined("id,reward\na,1\nc,7\nb/1,8\n").reward.tolist() == [1]
+    with pytest.raises(tfq.UsageError, match="row 3, column 'id': an earlier row has it too"):
+        joined("id,reward\na,1\na/0,1\n")
+    served("c")
+    with pytest.raises(tfq.UsageError, match="'c/0' also names a request of another size"):
+        all_paid(["c/0"])
+    assert joined("id,reward\nc,1\nc/0,2\n").reward.tolist() == [2, 1]
+
+
+def test_a_server_and_a_client_share_a_folder():
+    served(*"abc")
+    with tfq.load("random", env=Counter, log="log") as policy:
+        for step in (7, 8):
+            policy.act([step])
+            policy.outcome(step, terminated=step == 8)
+    log = read_log("log", None, None)
+    assert (log.reward.tolist(), log.remarks[0][:32]) == ([7, 8], "3 of 5 decisions have no outcome")
+    log = joined("id,reward\na,1\nb,2\nc,3\n")
+    assert [each.tolist() for each in seen(log)] == [[0], [1], [2], [7, 8]]
+    assert (log.reward.tolist(), log.terminated.tolist(), log.remarks) == ([1, 2, 3, 7, 8], [1, 1, 1, 0, 1], [])
+    log = joined("id,reward,episode,terminated\na,1,x,0\nb,2,x,1\nc,3,y,1\n")
+    assert [each.tolist() for each in seen(log)] == [[0, 1], [2], [7, 8]]
+    assert log.terminated.tolist() == [0, 1, 1, 0, 1]
+    with pytest.raises(tfq.UsageError, match="row 2, column 'id': its episode goes on"):
+        joined("id,reward,terminated\na,1,0\nb,2,1\n")

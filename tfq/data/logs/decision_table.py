@@ -12,13 +12,14 @@ from tfq.core.categories import Categories
 from tfq.core.errors import UnfitData
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.assembling import Rows, assembled
+from tfq.data.logs.decision_ids import decision_ids
 from tfq.data.logs.decision_spaces import spaces_of
 from tfq.data.logs.formats import action_columns
 from tfq.data.logs.labels import require_filled
 from tfq.data.logs.layouts import choices_of
 from tfq.data.logs.log import Log
 from tfq.data.logs.order import order_of
-from tfq.data.logs.outcomes import ENDINGS, Cells, joined_outcomes, keep_with_outcomes
+from tfq.data.logs.outcomes import ENDINGS, Cells, keep_with_outcomes, with_outcomes
 from tfq.data.logs.table import Labels, Numbers, Table
 
 
@@ -40,9 +41,8 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
         for at, kinds, dtype, shape in columns
         if not kinds
     ]
-    cells = Cells(
-        table, [*numbers, Numbers("probability", "float64")], ["time", *(at for at, kinds, *_ in columns if kinds)]
-    )
+    numbers.append(Numbers("probability", "float64", may_lack=True))
+    cells = Cells(table, numbers, ["time", *(at for at, kinds, *_ in columns if kinds)])
     found = [
         (_codes(table, cells.labels[at], kinds) if kinds else cells.numbers.pop(at)).reshape(-1, *shape)
         for at, kinds, _, shape in columns
@@ -53,15 +53,19 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
     )
     choice, acts = choices_of(table, "action", action.astype(float), actions)
     order = order_of(table, cells.labels["time"]).argsort(kind="stable").argsort().astype(np.int32)
-    facts, is_kept = cells.facts(), _last_of_each_id(table, cells.labels["id"], order, remarks)
+    facts = cells.facts()
+    is_from_client = facts["episode"] >= 0 if "episode" in facts else np.zeros(len(order), bool)
+    ids = decision_ids(table, cells.labels["id"], observed, order, is_from_client, remarks)
+    is_kept = ids.is_kept
     if outcomes is not None:
-        facts |= joined_outcomes(outcomes, cells.labels["id"], facts.get("reward"), is_kept, remarks)
+        facts = with_outcomes(facts, outcomes, ids, remarks)
     is_paid = ~np.isnan(facts["reward"]) & is_kept
     if not is_paid.any():
         raise UnfitData(f"No decision in {name} has an outcome. Call the policy's outcome(), or give --outcomes.")
     observation = {leaf.name: values for leaf, values in zip(leaves, observed, strict=True)}
     ends = {name: facts.get(name) for name in (*ENDINGS, "episode")}
-    rows = Rows(spec, observation, choice, acts, facts["reward"], cells.numbers["probability"], order=order, **ends)
+    probability = _known_probabilities(table, cells.numbers["probability"], is_kept, remarks)
+    rows = Rows(spec, observation, choice, acts, facts["reward"], probability, order=order, **ends)
     del found, observed, observation, action, choice
     unpaid = float((is_kept & ~is_paid)[order < order[is_paid].max()].sum() / is_kept.sum())
     if count := np.count_nonzero(is_kept & ~is_paid):
@@ -74,6 +78,19 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
     return replace(log, unpaid=unpaid)
 
 
+def _known_probabilities(
+    table: Table, logged: np.ndarray, is_kept: np.ndarray, remarks: list[str]
+) -> np.ndarray | None:
+    """None if any is unknown, since a rule's noise may have shown only after its first lines were written."""
+    if not (is_unknown := np.isnan(logged) & is_kept).any():
+        return logged
+    remarks.append(
+        f"{is_unknown.sum():,} decisions come from a rule that adds noise of its own, so the log's probabilities are "
+        f"unknown. The first is {table.place(int(is_unknown.argmax()))}."
+    )
+    return None
+
+
 def _codes(table: Table, labels: Labels, categories: Categories) -> np.ndarray:
     require_filled(table, labels)
     texts, places = labels.values.to_pylist(), {value: place for place, value in enumerate(categories)}
@@ -84,16 +101,3 @@ def _codes(table: Table, labels: Labels, categories: Categories) -> np.ndarray:
     if (codes < 0).any():
         raise table.error(labels.first_row(codes < 0), labels.name, f"it is none of its categories, {categories}.")
     return codes[labels.codes]
-
-
-def _last_of_each_id(table: Table, ids: Labels, order: np.ndarray, remarks: list[str]) -> np.ndarray:
-    """A client that asks again has not had the first answer."""
-    latest = np.zeros(len(ids.values), order.dtype)
-    np.maximum.at(latest, ids.codes, order)
-    is_last = order == latest[ids.codes]
-    if count := np.count_nonzero(~is_last):
-        first = table.place(int(is_last.argmin()))
-        remarks.append(
-            f"{count:,} decisions have the id of a later one, and are left out as retried. The first is {first}."
-        )
-    return is_last

@@ -4,16 +4,20 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 
 from tfq.config.columns import ReadOptions
 from tfq.core.errors import UnfitData
 from tfq.data.logs.assembling import Rows
 from tfq.data.logs.csv_sheet import CsvSheet
+from tfq.data.logs.decision_ids import DecisionIds
 from tfq.data.logs.labels import episodes_of, flags_of, ranks, require_filled
 from tfq.data.logs.table import Labels, Numbers, Table
 
 ENDINGS = ("terminated", "truncated")
+_BLANKS = {"reward": np.nan, "step": np.nan, "episode": -1, "terminated": False, "truncated": False}
+
+Facts = dict[str, np.ndarray]
+"""Those columns of `_BLANKS` that a table has."""
 
 
 class Cells:
@@ -30,47 +34,61 @@ class Cells:
         self.numbers = dict(zip((each.name for each in numbers), arrays, strict=True))
         require_filled(table, self.labels["id"])
 
-    def facts(self) -> dict[str, np.ndarray]:
-        meanings = {"episode": episodes_of} | dict.fromkeys(ENDINGS, flags_of)
-        found = {
-            name: meaning(self._table, self.labels[name]) for name, meaning in meanings.items() if name in self.labels
-        }
+    def facts(self) -> Facts:
+        found = {name: flags_of(self._table, self.labels[name]) for name in ENDINGS if name in self.labels}
+        if episodes := self.labels.get("episode"):
+            named = episodes._replace(codes=np.maximum(episodes.codes, 0))
+            found["episode"] = np.where(episodes.codes < 0, -1, episodes_of(self._table, named))
         return found | {name: self.numbers[name] for name in ("reward", "step") if name in self.numbers}
 
 
-def joined_outcomes(
-    source: Any, ids: Labels, known: np.ndarray | None, is_kept: np.ndarray, remarks: list[str]
-) -> dict[str, np.ndarray]:
-    """What the outcomes say, for each decision."""
+def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, remarks: list[str]) -> Facts:
+    """For each decision, what its outcome says, and otherwise what the log does."""
     table = Table(source, ReadOptions(letter_case="keep"), ("id", "reward"), has_columns_file=False)
     table.sheets[0].position("reward")
     cells = Cells(table, [], [])
-    facts, theirs = cells.facts(), cells.labels["id"]
+    if "episode" in cells.labels:
+        require_filled(table, cells.labels["episode"])
+    told = cells.facts()
     remarks += table.remarks + _open_ends(table)
-    is_repeated = np.ones(len(theirs.codes), bool)
-    is_repeated[np.unique(theirs.codes, return_index=True)[1]] = False
-    for row in np.flatnonzero(is_repeated)[:1]:
-        raise table.error(row, "id", "an earlier row has it too. Add up a decision's rewards, or drop the copy.")
-    found = pc.index_in(theirs.values, ids.values).fill_null(-1).to_numpy()[theirs.codes]
+    rows = _outcome_rows(table, cells.labels["id"], ids, remarks)
+    if "episode" in told and "episode" in logged:
+        told["episode"] += logged["episode"].max() + 1
+    joined = logged | {
+        name: np.where(rows >= 0, values[rows], logged.get(name, np.array(_BLANKS[name], values.dtype)))
+        for name, values in told.items()
+    }
+    if (known := logged.get("reward")) is not None:
+        is_other = ids.is_kept & ~np.isnan(known) & ~np.isnan(joined["reward"]) & (known != joined["reward"])
+        if is_other.any():
+            raise table.error(rows[is_other.argmax()], "reward", "the log has another reward for this decision.")
+        joined["reward"] = np.where(np.isnan(known), joined["reward"], known)
+    if "episode" in joined:
+        is_alone = (joined["episode"] < 0) & (rows >= 0)
+        goes_on = ~joined["terminated"] if "terminated" in told else joined.get("truncated", False)
+        if (is_open := is_alone & goes_on).any():
+            raise table.error(rows[is_open.argmax()], "id", "its episode goes on, so the outcomes need `episode`.")
+    return joined
+
+
+def _outcome_rows(table: Table, theirs: Labels, ids: DecisionIds, remarks: list[str]) -> np.ndarray:
+    """For each decision, the row of its outcome, or -1."""
+    found, ours = ids.named_by(theirs)[theirs.codes], ids.labels
+    is_repeated = np.ones(len(found), bool)
+    is_repeated[np.unique(np.where(found < 0, -1 - theirs.codes, found), return_index=True)[1]] = False
+    if is_repeated.any():
+        problem = "an earlier row has it too. Add up a decision's rewards, or drop the copy."
+        raise table.error(int(is_repeated.argmax()), "id", problem)
     if (found < 0).all():
-        shown = f"{theirs.values[0].as_py()!r:.60} there, and {ids.values[0].as_py()!r:.60} here"
+        shown = f"{theirs.values[0].as_py()!r:.60} there, and {ours.values[0].as_py()!r:.60} here"
         raise UnfitData(f"No id of {table.name} is in the decision log. They are such as {shown}.")
     if count := np.count_nonzero(found < 0):
         remarks.append(
             f"{count:,} outcomes have an id that no decision has. The first is {table.place(int(found.argmin()))}."
         )
-    row_of_id = np.full(len(ids.values), -1)
+    row_of_id = np.full(len(ours.values), -1)
     row_of_id[found[found >= 0]] = np.flatnonzero(found >= 0)
-    rows = row_of_id[ids.codes]
-    blanks = {"reward": np.nan, "step": np.nan, "episode": -1}
-    joined = {
-        name: np.append(values, np.array(blanks.get(name, False), values.dtype))[rows] for name, values in facts.items()
-    }
-    if known is not None:
-        for row in rows[is_kept & ~np.isnan(known) & ~np.isnan(joined["reward"]) & (known != joined["reward"])][:1]:
-            raise table.error(row, "reward", "the log has another reward for this decision.")
-        joined["reward"] = np.where(np.isnan(known), joined["reward"], known)
-    return joined
+    return row_of_id[ours.codes]
 
 
 def _open_ends(table: Table) -> list[str]:
@@ -91,13 +109,19 @@ def keep_with_outcomes(
     if rows.episode is None:
         rows.keep(kept := np.flatnonzero(is_paid))
         return kept
+    # Beside a client's episodes, each decision of a server is one of its own.
+    alone = np.flatnonzero(is_paid & (rows.episode < 0))
+    rows.episode[alone] = rows.episode.max() + 1 + np.arange(len(alone))
+    if rows.terminated is not None:
+        rows.terminated[alone] = True
     kept = np.flatnonzero(is_kept & (rows.episode >= 0))
     kept = kept[np.lexsort((rows.order[kept], *([] if steps is None else [steps[kept]]), rows.episode[kept]))]
     goes_on, paid = np.append(False, np.diff(rows.episode[kept]) == 0), is_paid[kept]
     for row in kept[np.flatnonzero(goes_on & paid & ~np.roll(paid, 1))[:1] - 1]:
         raise table.error(row, "reward", "it has no outcome, and a later decision of its episode has. Give it a 0.")
     if steps is not None:
-        for row in kept[goes_on & paid & (np.diff(steps[kept], prepend=0) != 1)][:1]:
+        is_uncounted = np.isnan(steps[kept]) & np.roll(np.isnan(steps[kept]), 1)
+        for row in kept[goes_on & paid & ~is_uncounted & (np.diff(steps[kept], prepend=0) != 1)][:1]:
             raise table.error(
                 row, "step", f"{steps[row]:g} does not follow the step before it, so an outcome is missing."
             )
