@@ -160,7 +160,7 @@ def test_the_policy_speaks_the_tables_language(shop):
     loaded = tf.saved_model.load(str(shop.export_dir / "1"))
     for model in (lambda given: loaded.signatures["serving_default"](**given), shop.keras_model()):
         assert model(inputs)["action"].numpy().tolist() == [b"year"]
-    assert json.loads((shop.export_dir / "1/assets.extra/tfq.json").read_text())["format"] == 2
+    assert json.loads((shop.export_dir / "1/assets.extra/tfq.json").read_text())["format"] == 4
     with pytest.raises(tfq.UsageError, match="learned from a log, so name an environment"):
         tfq.evaluate(shop)
 

@@ -54,7 +54,7 @@ def test_valid_singles_out_rows_and_the_description_names_what_the_file_has(runs
     declared = {each["name"]: (each["shape"], each["dtype"]) for each in told["file"]["outputs"].values()}
     assert declared == {name: (list(rows.shape[1:]), rows.dtype.name) for name, rows in outputs.items()}
     assert set(declared) == {"action", "valid", "logits", "recurrent_state_out"}
-    assert (told["format"], told["inputs"].keys()) == (3, inputs.keys())
+    assert (told["format"], told["inputs"].keys()) == (4, inputs.keys())
     if format == "litert":
         model = schema.ModelT.InitFromPackedBuf((version / "policy.tflite").read_bytes())
         assert not any(code.customCode for code in model.operatorCodes)

@@ -20,6 +20,7 @@ from tfq.core.spec import EnvSpec
 from tfq.exporting import publishing, saved_model
 from tfq.exporting.warmup import write_warmup
 from tfq.nn.backend import tf
+from tfq.serving.checksums import write_checksums
 from tfq.serving.session import SessionModel
 from tfq.serving.versions import publish
 from tfq.storage.folder import RunFolder
@@ -231,6 +232,7 @@ def test_a_models_metadata_never_causes_an_import(runs, change):
     shutil.copytree(runs["dqn"].export_dir, "base")
     description = Path("base/1/assets.extra/tfq.json")
     description.write_text(json.dumps(json.loads(description.read_text()) | change))
+    write_checksums(Path("base/1"))
     result = cli("evaluate", "base")
     assert (result.exit_code, Path("imported").exists()) == (2, False)
     assert "never causes an import" in result.stderr

@@ -70,3 +70,17 @@ def test_it_acts_and_refuses_as_the_saved_model(run, format, capfd):
             with pytest.raises(tfq.UsageError) as usual:
                 saved.run("serving_default", bad)
             assert str(refusal.value) == str(usual.value) or "none of its categories" in str(refusal.value)
+        if padded := with_padding_of_nan(rows, told):
+            wanted, given = saved.run("inspect", rows), model.run("inspect", padded)
+            for name in given.keys() & wanted.keys() - {"q_values"}:
+                np.testing.assert_allclose(given[name], wanted[name], rtol=1e-4, atol=1e-4)
+            np.testing.assert_equal(model.run("serving_default", padded), model.run("serving_default", rows))
+
+
+def with_padding_of_nan(rows, told):
+    spec, spoiled = told.spec.observations, {}
+    for name, items in spec.along.items():
+        if name in rows and rows[name].dtype == "float32":
+            spoiled[name] = rows[name].copy()
+            spoiled[name][~items.present(rows, np.arange(rows[name].shape[1]))] = np.nan
+    return spoiled and rows | spoiled

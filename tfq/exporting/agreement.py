@@ -45,6 +45,7 @@ def agreement(model: PortableModel, policy: Policy, reward_scale: float, real: O
     if not (alone[VALID].all() and (told.file.quantized or _is_same(alone["action"], policy, first).all())):
         raise RunError("for a single row, its action differs from the live policy's.")
     _require_refusals(model, inputs)
+    _require_ignored_padding(model, inputs)
     return float(np.concatenate(matches).mean())
 
 
@@ -110,6 +111,18 @@ def _require_close(
     for name, (rows, wanted) in pairs.items():
         if not np.abs(rows - wanted).max() <= _LOOSE_TOLERANCE * max(1.0, np.abs(wanted).max()):
             raise RunError(f"its {name} differs from the live policy's.")
+
+
+def _require_ignored_padding(model: PortableModel, inputs: Observation) -> None:
+    for items, leaves in model.description.spec.observations.members.items():
+        floats = [leaf.name for leaf in leaves if leaf.dtype == "float32"]
+        if not floats:
+            continue
+        spoiled = {name: inputs[name].copy() for name in floats}
+        for rows in spoiled.values():
+            rows[~items.present(inputs, np.arange(rows.shape[1]))] = np.nan
+        if not _run(model, inputs | spoiled)[VALID].all():
+            raise RunError(f"it does not ignore NaN in the padding of {items.name}.")
 
 
 def _require_refusals(model: PortableModel, inputs: Observation) -> None:

@@ -18,6 +18,7 @@ from tfq.exporting.verification import verifying
 from tfq.nn.defaults import default_settings
 from tfq.nn.encoders import users_encoder
 from tfq.nn.policy import Policy
+from tfq.serving.checksums import sealed
 from tfq.serving.description import Description
 from tfq.serving.export_formats import FORMATS, LITERT
 from tfq.serving.portable import PortableModel, runtime_of
@@ -66,7 +67,7 @@ def _written(graph: PortableGraph, policy: Policy, path: Path, format: str) -> P
     convert = import_module(f"tfq.exporting.to_{format}").convert
     whole = "The policy with your encoder" if users_encoder(policy.network.model) else "The policy"
     try:
-        content = convert(graph)
+        content = sealed(convert(graph))
         # An operation may exist in the format, and lack a kernel for its type in the runtime.
         runtime_of(format, "")(content, 1)
     # A converter may raise anything.

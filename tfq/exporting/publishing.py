@@ -3,19 +3,16 @@
 import json
 import logging
 import shutil
-import tempfile
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-import numpy as np
-
-from tfq.config.settings import Settings
-from tfq.core.errors import RunError
 from tfq.core.files import writing
 from tfq.core.observations import STATE, Observation
+from tfq.exporting.anonymising import invented_example
 from tfq.exporting.converting import staged_file
+from tfq.exporting.cpu import on_cpu, without_cudnn
 from tfq.exporting.exploring import require_explorable
 from tfq.exporting.saved_model import save_model
 from tfq.exporting.servable import require_servable_layers
@@ -24,6 +21,7 @@ from tfq.exporting.warmup import write_warmup
 from tfq.nn.backend import tf
 from tfq.nn.defaults import default_settings
 from tfq.nn.policy import Policy
+from tfq.serving.checksums import write_checksums
 from tfq.serving.description import EXAMPLE_REQUEST, FILE, GREEDY, INSPECT, SAMPLE, WARMUP_REQUESTS, Description
 from tfq.serving.export_formats import SAVED_MODEL, format_of
 from tfq.serving.session import SessionModel
@@ -36,16 +34,6 @@ Gate = Callable[[Model, Model | None], None]
 """Takes the model that is to be published, and for a quantized one the float model."""
 
 
-def require_exportable(settings: Settings, policy: Policy, observation: Observation) -> None:
-    """Before the first step, exports a policy with the user's own encoder on trial. `observation` is one real one."""
-    rows = {name: np.stack([value, value]) for name, value in observation.items()}
-    with tempfile.TemporaryDirectory() as scratch:
-        try:
-            export(policy, 1.0, Description.of(settings, policy, {}), rows, Path(scratch))
-        except RunError as error:
-            raise RunError(f"A run with encoder={settings.encoder} would end without an export. {error}") from error
-
-
 def export(
     policy: Policy,
     reward_scale: float,
@@ -56,10 +44,13 @@ def export(
     format: str = SAVED_MODEL,
     quantize: bool = False,
 ) -> Path:
-    """`observations` is a batch of real ones. `gate` may raise to keep a verified model from being published."""
+    """`observations` is a batch of real ones, which serve only to verify. The policy's variables must be on the CPU.
+
+    `gate` may raise to keep a verified model from being published.
+    """
     if description.explore:
         require_explorable(policy.spec.actions)
-    with default_settings():
+    with on_cpu(), without_cudnn(policy), default_settings():
         require_servable_layers(policy.network)
     staged = base / f".staged-{uuid.uuid4().hex}"
     inputs = dict(observations)
@@ -69,17 +60,22 @@ def export(
         with writing(base):
             (staged / FILE).parent.mkdir(parents=True)
         model: Stored
-        if format == SAVED_MODEL:
-            model, unquantized = _staged_saved_model(policy, reward_scale, description, inputs, staged), None
-        else:
-            model, unquantized = staged_file(policy, reward_scale, description, inputs, staged, format, quantize)
-            with writing(base):
-                _write_assets(staged, model.description, inputs)
+        with on_cpu(), without_cudnn(policy):
+            if format == SAVED_MODEL:
+                model, unquantized = _staged_saved_model(policy, reward_scale, description, inputs, staged), None
+            else:
+                model, unquantized = staged_file(policy, reward_scale, description, inputs, staged, format, quantize)
+                with writing(base):
+                    _write_assets(staged, model.description)
         with closing(model):
+            # A server does not take a version whose warm-up fails.
+            with verifying():
+                model.run(GREEDY, invented_example(description))
             if gate:
                 gate(coded(model), unquantized and coded(unquantized))
         _warn_of_mixture(base, format)
         with writing(base):
+            write_checksums(staged)
             return publish(staged)
     finally:
         shutil.rmtree(staged, ignore_errors=True)
@@ -91,13 +87,13 @@ def _staged_saved_model(
     with writing(staged.parent), default_settings():
         try:
             save_model(policy, reward_scale, description, staged)
-            _write_assets(staged, description, inputs)
-            example = description.spoken({name: rows[:1] for name, rows in inputs.items()})
+            _write_assets(staged, description)
+            example = invented_example(description)
             write_warmup(staged / WARMUP_REQUESTS, (GREEDY, INSPECT, *[SAMPLE] * description.can_sample), example)
         except tf.errors.OpError as error:
             raise OSError(error.message) from error
     with ExitStack() as on_failure:
-        model = on_failure.enter_context(closing(SessionModel(staged)))
+        model = on_failure.enter_context(closing(SessionModel(staged, cpu_only=True)))
         with verifying(), default_settings():
             verify(model, policy, reward_scale, description, inputs)
         on_failure.pop_all()
@@ -109,10 +105,9 @@ def _warn_of_mixture(base: Path, format: str) -> None:
         log.warning(f"{base} now holds several formats. tfq serves them all, and TF Serving only a SavedModel.")
 
 
-def _write_assets(folder: Path, description: Description, inputs: Observation) -> None:
+def _write_assets(folder: Path, description: Description) -> None:
     (folder / FILE).write_text(description.to_text())
-    typed = description.spoken({name: rows[:1] for name, rows in inputs.items()})
-    row = {name: rows.tolist()[0] for name, rows in typed.items()}
+    row = {name: rows.tolist()[0] for name, rows in invented_example(description).items()}
     (folder / EXAMPLE_REQUEST).write_text(
         json.dumps({"instances": [row if len(row) > 1 else next(iter(row.values()))]})
     )

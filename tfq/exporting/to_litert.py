@@ -12,6 +12,7 @@ from tfq.core.errors import import_extra
 from tfq.core.quiet import native_stderr_held_back
 from tfq.exporting.portable_graph import PortableGraph
 from tfq.nn.backend import quiet_logger, tf
+from tfq.serving.checksums import BLANK_CHECKSUM, CHECKSUM_KEY
 from tfq.serving.description import GREEDY, METADATA_KEY
 
 schema = import_extra("ai_edge_litert.schema_py_generated", "litert", "--format litert")
@@ -68,8 +69,9 @@ def _described(content: bytes, graph: PortableGraph) -> bytes:
     signature.inputs = named(main.inputs, list(graph.description.inputs))
     signature.outputs, signature.signatureKey = named(main.outputs, graph.output_names), GREEDY
     model.signatureDefs = [signature]
-    model.metadata = [*(model.metadata or ()), schema.MetadataT(METADATA_KEY, len(model.buffers))]
-    model.buffers.append(schema.BufferT(np.frombuffer(graph.description.to_text().encode(), np.uint8)))
+    for key, text in ((METADATA_KEY, graph.description.to_text()), (CHECKSUM_KEY, BLANK_CHECKSUM)):
+        model.metadata = [*(model.metadata or ()), schema.MetadataT(key, len(model.buffers))]
+        model.buffers.append(schema.BufferT(np.frombuffer(text.encode(), np.uint8)))
     builder = flatbuffers.Builder(len(content))
     builder.Finish(model.Pack(builder), b"TFL3")
     return bytes(builder.Output())

@@ -8,6 +8,7 @@ from tfq.core.errors import import_extra
 from tfq.core.version import VERSION
 from tfq.exporting.portable_graph import PortableGraph
 from tfq.nn.backend import quiet_logger
+from tfq.serving.checksums import BLANK_CHECKSUM, CHECKSUM_KEY
 from tfq.serving.description import METADATA_KEY
 
 onnx, tf2onnx = (import_extra(module, "onnx", "--format onnx") for module in ("onnx", "tf2onnx"))
@@ -17,7 +18,9 @@ _OPSET, _ML_DOMAIN, _ML_OPSET = 17, "ai.onnx.ml", 2
 
 def convert(graph: PortableGraph) -> bytes:
     with quiet_logger("tf2onnx", logging.CRITICAL):
-        model, _ = tf2onnx.convert.from_function(graph.function, graph.function.input_signature, opset=_OPSET)
+        model, _ = tf2onnx.convert.from_function(
+            graph.function, graph.function.input_signature, opset=_OPSET, custom_rewriter=[_keep_selections]
+        )
     _replace_erfc(model.graph)
     # tf2onnx leaves what it does not know in the graph.
     if strangers := [node for node in model.graph.node if not onnx.defs.has(node.op_type, node.domain)]:
@@ -31,8 +34,17 @@ def convert(graph: PortableGraph) -> bytes:
     _speak_text(model, model.graph.output[0], description.spec.actions.categories, is_input=False)
     model.producer_name, model.producer_version, model.graph.doc_string = "tfq", VERSION, ""
     model.metadata_props.add(key=METADATA_KEY, value=description.to_text())
+    model.metadata_props.add(key=CHECKSUM_KEY, value=BLANK_CHECKSUM)
     onnx.checker.check_model(model)
     return model.SerializeToString()
+
+
+def _keep_selections(graph: Any, nodes: list[Any]) -> list[Any]:
+    """tf2onnx would turn `where` into a sum of products, through which a NaN on the side not taken gets out."""
+    for node in nodes:
+        if node.type in ("Select", "SelectV2") and graph.get_dtype(node.output[0]) == onnx.TensorProto.FLOAT:
+            node.set_attr("handles_nan", True)
+    return nodes
 
 
 def _replace_erfc(graph: Any) -> None:

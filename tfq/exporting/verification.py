@@ -75,7 +75,7 @@ def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Dec
     """Both sides get the same noise. An action alone would not tell its density once it is clipped or rounded."""
     noise, actions = _KnownNoise(), policy.spec.actions
     choice, log_prob = live.distribution.sample_with_log_prob(noise)
-    with closing(SessionModel(model.folder, meta_graph=noise.put_into(model.meta_graph))) as pinned:
+    with closing(SessionModel(model.folder, meta_graph=noise.put_into(model.meta_graph), cpu_only=True)) as pinned:
         served = coded(pinned).run(SAMPLE, inputs)
     if picks := discrete_side(actions):
         side, drawn = factors(live.distribution, choice)[0]

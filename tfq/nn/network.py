@@ -18,7 +18,7 @@ from tfq.nn.backend import keras, tf
 from tfq.nn.gradients import split
 from tfq.nn.noisy import WeightNoise
 from tfq.nn.renorm import updates_so_far
-from tfq.nn.weight_names import weight_names
+from tfq.nn.weight_names import unnumbered_directions, weight_names
 
 Arrays = dict[str, Array]
 
@@ -88,6 +88,8 @@ class Network:
 
     def joined(self, named: Mapping[str, np.ndarray]) -> np.ndarray:
         """The reverse of `named`."""
+        # Stored checkpoints may have those numbers.
+        named = {unnumbered_directions(name): array for name, array in named.items()}
         now = dict(zip(self.names, self._shapes, strict=True))
         then = {name: array.shape for name, array in named.items()}
         for name in then | now:

@@ -13,8 +13,13 @@ def weight_names(model: keras.Model) -> dict[int, str]:
     """By each weight's `id`, its path through the layers, such as `pi_0/kernel`."""
     names: dict[int, str] = {}
     for path, weight in _paths(model):
-        names.setdefault(id(weight), path)
+        names.setdefault(id(weight), unnumbered_directions(path))
     return names
+
+
+def unnumbered_directions(path: str) -> str:
+    """`Bidirectional` names its two halves after a layer that Keras has numbered through the whole process."""
+    return re.sub(r"(?<=/)((?:for|back)ward_(?:lstm|gru|simple_rnn|rnn))_\d+(?=/)", r"\1", path)
 
 
 def _paths(layer: keras.Layer) -> Iterator[tuple[str, Any]]:

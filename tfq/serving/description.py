@@ -16,12 +16,12 @@ from tfq.core.spec import EnvSpec
 from tfq.core.version import VERSION
 from tfq.envs import atari
 from tfq.serving.export_formats import FORMATS
+from tfq.serving.withholding import withheld_arguments, withheld_wrappers
 
 if TYPE_CHECKING:
     from tfq.config.settings import Settings
 
-# Each export states the lowest that it needs, so that an earlier release still serves it where it can.
-FORMAT = 3
+FORMAT = 4
 METADATA_KEY = "tfq"
 FILE = "assets.extra/tfq.json"
 EXAMPLE_REQUEST = "assets.extra/example_request.json"
@@ -120,15 +120,18 @@ class Description:
         return declared
 
     def to_text(self) -> str:
+        """Every format and every client gets this text, so it is here that arguments are withheld."""
         own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         own["file"] = self.file and asdict(self.file)
+        own["env_kwargs"] = withheld_arguments(self.env_kwargs)
+        own["wrappers"] = withheld_wrappers(self.wrappers)
         content = {
-            "format": 3 if self.file or not self.spec.is_flat else 2 if self.spec.is_table else 1,
+            "format": FORMAT,
             "tfq": VERSION,
             **{name: value for name, value in own.items() if value or name not in _OPTIONAL},
             "inputs": self._declared_inputs(),
             # JSON has no tuples and no keys that are numbers, and an environment may depend on either.
-            "env_kwargs_yaml": dump(self.env_kwargs),
+            "env_kwargs_yaml": dump(own["env_kwargs"]),
             "frame_stack": self.frame_stack,
             "before_calling": self._duties(),
             **self.spec.to_json(),

@@ -18,7 +18,11 @@ from tfq.serving.translating import Bridged, Model
 class LoadedPolicy:
     """Acts on raw observations, and keeps its recurrent state and frame stack between calls."""
 
-    def __init__(self, model: Model, run_folder: Path | None = None, version: int | None = None) -> None:
+    def __init__(
+        self, model: Model, run_folder: Path | None = None, version: int | None = None, *, folder: Path | None = None
+    ) -> None:
+        """`folder` is that of its version on disk."""
+        self.folder = folder
         self._model, self._run_folder, self._version = model, run_folder, version
         self._description, self._spec = model.description, model.description.spec
         self._random = np.random.default_rng()

@@ -17,6 +17,7 @@ from tfq.core.observations import MASK, STATE
 from tfq.core.seeding import NumpyNoise
 from tfq.nn.distributions import KINDS
 from tfq.serving.checks import OVERFLOW, require_sound, shape_rule
+from tfq.serving.checksums import check_seal, require_older_format
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
 from tfq.serving.export_formats import FORMATS, ONNX
 from tfq.serving.shown import action_outputs, by_leaf, details, served_log_prob
@@ -48,12 +49,19 @@ class PortableModel:
         self.folder, self._title = file.parent, FORMATS[format].title
         start = runtime_of(format, f"Playing {file}")
         try:
-            self._runtime: Runtime | None = start(file.read_bytes(), threads)
+            content = file.read_bytes()
+        except OSError as error:
+            raise RunError(f"Cannot read {file} ({error.strerror}).") from None
+        is_sealed = check_seal(content, file)
+        try:
+            self._runtime: Runtime | None = start(content, threads)
         # The runtimes' errors share no base.
         except Exception as error:
             raise RunError(f"{file} does not load as {self._title}: {_cause(error)}") from error
         if not self._runtime.metadata:
             raise RunError(f"{file} is not a tfq export: its metadata holds no description.")
+        if not is_sealed:
+            require_older_format(self._runtime.metadata, file)
         self.description = told = Description.parse(self._runtime.metadata, str(file))
         if told.file is None:
             raise RunError(f"The description of {file} is damaged: it names no outputs.")

@@ -19,7 +19,7 @@ from tfq.serving.wire import parsed, to_array
 
 
 class SessionModel:
-    def __init__(self, folder: Path, threads: int = 1, meta_graph: Any = None) -> None:
+    def __init__(self, folder: Path, threads: int = 1, meta_graph: Any = None, cpu_only: bool = False) -> None:
         """`meta_graph` is run in place of the stored one, on the stored weights."""
         self.folder = folder
         self._callables: dict[str, tuple[Any, list[str]]] = {}
@@ -27,7 +27,10 @@ class SessionModel:
             self.description = Description.parse((folder / FILE).read_bytes(), str(folder))
         except OSError as error:
             raise RunError(f"{folder} is not a tfq export: cannot read {FILE} ({error.strerror}).") from None
-        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=session_config(threads, has_started()))
+        config = session_config(threads, has_started())
+        if cpu_only:
+            config.device_count["GPU"] = 0
+        self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         try:
             with self._session.graph.as_default(), _without_wildcards(folder) as plain, quiet_logger("absl"):
                 self.meta_graph = self._load(plain, meta_graph)

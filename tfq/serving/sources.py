@@ -1,9 +1,11 @@
 """From a SOURCE to a policy. Each kind of source imports only what it needs."""
 
+import os
 from importlib.util import find_spec
 from pathlib import Path
 
 from tfq.core.errors import RunError, UsageError, import_extra
+from tfq.serving.checksums import require_checksums
 from tfq.serving.export_formats import FORMATS, SAVED_MODEL, format_of
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.translating import Stored, coded
@@ -24,15 +26,18 @@ def load_model(source: str | Path, timeout: float = 10.0) -> LoadedPolicy:
         return LoadedPolicy(coded(grpc := GrpcModel(text, timeout)), None, grpc.version)
     path = Path(source)
     place = path if format_of(path) else max(versions(base_of(path)).items())[1]
-    number = (place.parent if place.is_file() else place).name
+    folder = place.parent if place.is_file() else place
+    number = folder.name
     version = int(number) if number.isascii() and number.isdigit() else None
-    return LoadedPolicy(coded(open_model(place)), path if _is_run(path) else None, version)
+    return LoadedPolicy(coded(open_model(place)), path if _is_run(path) else None, version, folder=folder.absolute())
 
 
 def open_model(place: Path, threads: int = 1) -> Stored:
     """One version's folder, or an ONNX or LiteRT file. 0 threads are all the cores."""
     if (format := format_of(place)) is None:
         raise RunError(f"{place} holds none of {', '.join(each.file for each in FORMATS.values())}.")
+    if place.is_dir():
+        require_checksums(place)
     if format == SAVED_MODEL:
         if find_spec("tensorflow") is None:
             raise UsageError(f"{place} is a SavedModel, which needs TensorFlow. Install it, or export with --format.")
@@ -42,6 +47,12 @@ def open_model(place: Path, threads: int = 1) -> Stored:
     from tfq.serving.portable import PortableModel
 
     return PortableModel(place if place.is_file() else place / FORMATS[format].file, format, threads)
+
+
+def run_around(version: Path) -> Path | None:
+    """The run in whose `export` a version's folder lies."""
+    base = Path(os.path.normpath(version)).parent
+    return base.parent if base.name == "export" and _is_run(base.parent) else None
 
 
 def _is_run(path: Path) -> bool:

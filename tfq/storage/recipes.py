@@ -15,6 +15,8 @@ from tfq.envs.imports import without_module
 from tfq.envs.instances import layers_of
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, parts_of
 from tfq.serving.loaded import LoadedPolicy
+from tfq.serving.sources import run_around
+from tfq.serving.withholding import WITHHELD, withheld_arguments
 from tfq.storage.env_names import stored_name
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import missing_keys, require_objects
@@ -70,7 +72,7 @@ def evaluation_recipe(
     if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
         raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
     trained = EnvRecipe(
-        told.env if env is None else env, told.env_kwargs, (), told.frame_stack, told.atari, lists=lists
+        told.env if env is None else env, _arguments_of(policy), (), told.frame_stack, told.atari, lists=lists
     )
     if told.wrappers and wrappers is None:
         if any(is_placeholder(parts_of(entry)[0]) for entry in told.wrappers):
@@ -79,7 +81,24 @@ def evaluation_recipe(
             raise UsageError(f"This policy was trained with the wrappers {told.wrappers}. {never} each with --wrapper.")
         else:
             log.warning(f"The policy was trained with the wrappers {told.wrappers}, which are not applied here.")
-    return _overridden(trained, env, told.env, kwargs, wrappers)
+    recipe = _overridden(trained, env, told.env, kwargs, wrappers)
+    if missing := [name for name, value in recipe.kwargs.items() if name not in kwargs and value == WITHHELD]:
+        flags = " ".join(f"--env-kwarg {name}=VALUE" for name in missing)
+        raise UsageError(
+            f"This policy's environment needs {', '.join(missing)}, and an export holds no argument that has text. "
+            f"Give {flags} (env_kwargs= in Python), or give the run folder."
+        )
+    return recipe
+
+
+def _arguments_of(policy: LoadedPolicy) -> Mapping[str, Any]:
+    """With what the export withholds, if it still lies in its run."""
+    told = policy._description
+    if WITHHELD in told.env_kwargs.values() and policy.folder and (run := run_around(policy.folder)):
+        settings = RunFolder(run).env_settings()
+        if settings.env == told.env and withheld_arguments(settings.env_kwargs) == told.env_kwargs:
+            return settings.env_kwargs
+    return told.env_kwargs
 
 
 def _go_without(wrappers: list[Any], env: EnvSource | None, trained_on: str) -> None:

@@ -107,7 +107,7 @@ def assemble(
         loop.restore(state["loop"], state["last"])
         set_aside_later_checkpoints(folder, loop.step)
     elif users_encoder(loop.policy.network.model):
-        from tfq.exporting.publishing import require_exportable
+        from tfq.training.release import require_exportable
 
         require_exportable(settings, loop.policy, first)
     if features.has_images:

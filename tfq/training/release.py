@@ -1,13 +1,20 @@
 """From a checkpoint to a published export."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tfq.config.settings import Settings
+from tfq.core.errors import RunError
+from tfq.core.observations import Observation
 from tfq.core.spec import EnvSpec
+from tfq.exporting.anonymising import recentred, widened_range
 from tfq.serving.description import Description
 from tfq.serving.export_formats import SAVED_MODEL
+from tfq.serving.withholding import withheld_phrase
 from tfq.storage.objects import FOR_THE_POLICY, require_objects
 
 if TYPE_CHECKING:
@@ -30,6 +37,24 @@ def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None)
     return policy, snapshot
 
 
+def require_exportable(settings: Settings, live: "Policy", observation: Observation) -> None:
+    """Before the first step, exports a policy with the user's own encoder on trial. `observation` is one real one."""
+    from tfq.algorithms.building import make_learner
+    from tfq.exporting.cpu import on_cpu
+    from tfq.exporting.publishing import export
+
+    snapshot = live.snapshot()
+    with on_cpu():
+        policy = make_learner(settings, live.spec).policy
+        policy.load(snapshot)
+    rows = {name: np.stack([value, value]) for name, value in observation.items()}
+    with tempfile.TemporaryDirectory() as scratch:
+        try:
+            export(policy, 1.0, Description.of(settings, policy, {}), rows, Path(scratch))
+        except RunError as error:
+            raise RunError(f"A run with encoder={settings.encoder} would end without an export. {error}") from error
+
+
 def export_state(
     settings: Settings,
     state: dict[str, Any],
@@ -40,24 +65,25 @@ def export_state(
     format: str = SAVED_MODEL,
     quantize: bool = False,
 ) -> Path:
+    from tfq.exporting.cpu import on_cpu
     from tfq.exporting.publishing import export
 
     # The checkpoint may be older than the run's move to another environment.
     settings = settings.model_copy(update={"env": state.get("env", settings.env)})
-    policy, snapshot = policy_of(settings, state, checkpoint)
+    with on_cpu():
+        policy, snapshot = policy_of(settings, state, checkpoint)
+    policy.normalizer.restore(recentred(policy.normalizer.state()))
     scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
-        scores |= {"selection_env": snapshot["played_on"]} if "played_on" in snapshot else {}
+        scores |= {"selection_env": withheld_phrase(snapshot["played_on"])} if "played_on" in snapshot else {}
     if budget := settings._budget:
         scores |= {"cost_limit": budget.limit} | (
             {"selection_mean_cost": snapshot["mean_cost"]} if "mean_cost" in snapshot else {}
         )
     scores |= {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()}
     kept = state.get("loop", {})
-    ranges = {
-        name: {"low": low.tolist(), "high": high.tolist()} for name, (low, high) in (kept.get("ranges") or {}).items()
-    }
+    ranges = {name: widened_range(*ends) for name, ends in (kept.get("ranges") or {}).items()}
     description = replace(
         Description.of(settings, policy, scores),
         can_sample=policy.can_sample or bool(explore),
