@@ -1,15 +1,17 @@
 """Hindsight replay."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import make_loop, run_loop, scalars_of, small, without_export
+from helpers import assert_same_run, make_loop, run_loop, scalars_of, small, without_export
 from problems import Bits, Reach
 from toys import Spaces, box
 
 import tfq
 from tfq.data.hindsight import Hindsight
 from tfq.envs.goals import Goals
+from tfq.training.launch import reopen
 
 KEYS = ("achieved_goal", "desired_goal")
 LEARNING = {"learning_rate": 0.003, "gamma": 0.9, "n_steps": 1, "batch_size": 128, "net_arch": [64, 64], "xla": True}
@@ -107,9 +109,9 @@ def test_a_constant_goal_is_normalised_so_that_others_can_be_told_from_it():
     assert loop.policy.normalizer.statistics["desired_goal"][1].min() > 1
 
 
-class OneAnswer(Bits):
+class Unreduced(Bits):
     def compute_reward(self, achieved, desired, info):
-        return float((achieved == desired).all()) - 1
+        return (achieved == desired) - 1.0
 
 
 class NoEnding(Bits):
@@ -117,12 +119,9 @@ class NoEnding(Bits):
         return None, -1.0, True, False, {}
 
 
-class OneEnding(Bits):
-    def compute_terminated(self, achieved, desired, info):
-        return (achieved == desired).all()
-
+class NeedsInfo(Bits):
     def compute_reward(self, achieved, desired, info):
-        return (achieved == desired).all(-1) - 1.0
+        return info["cost"]
 
 
 @pytest.mark.parametrize(
@@ -130,9 +129,8 @@ class OneEnding(Bits):
     [
         ("CartPole-v1", {}, "achieved_goal and desired_goal"),
         (Spaces(Bits().observation_space), {}, "compute_reward"),
-        (OneAnswer, {}, "compute_reward must give one finite value for each row"),
+        (Unreduced, {}, "compute_reward must give one finite value for each row"),
         (NoEnding, {}, "her needs the goal that a terminated step"),
-        (OneEnding, {}, "compute_terminated must give one"),
         (Bits, {"transforms": [lambda rollout: rollout]}, "her cannot be combined with transforms"),
         (Bits, {"data": "log.csv"}, "her cannot be combined with data"),
     ],
@@ -142,12 +140,131 @@ def test_what_does_not_fit_is_refused(env, settings, cause):
         tfq.train("dqn", env, **small("dqn", her="future", **settings))
 
 
-def test_a_reward_that_compute_reward_lacks_is_pointed_out(caplog):
+def test_a_method_that_needs_a_key_of_info_is_told_what_it_gets():
+    with pytest.raises(KeyError, match=r"info.get\(key, 0\)"):
+        tfq.train("dqn", NeedsInfo, **small("dqn", her="future"))
 
-    class Doubled(Bits):
-        def step(self, action):
-            observation, reward, *rest = super().step(action)
-            return observation, 2 * reward, *rest
 
-    without_export(tfq.start("dqn", Doubled, **small("dqn", her="final")))
-    assert "compute_reward differs from the reward of step()" in caplog.text
+class Corridor(gym.Env):
+    """Action 0 goes left and 1 right. 2 goes right too, at a `penalty`. The goal pays `factor`, and may end it."""
+
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Dict(dict.fromkeys(KEYS, box(0, 4, (1,))))
+
+    def __init__(self, penalty=0.0, factor=1.0, ends=True):
+        self.penalty, self.factor, self.ends = penalty, factor, ends
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = self.np_random.permutation(5)[:2]
+        self.steps = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return {"achieved_goal": np.float32([self.place]), "desired_goal": np.float32([self.goal])}
+
+    def step(self, action):
+        self.place = np.clip(self.place + (1 if action else -1), 0, 4)
+        self.steps += 1
+        is_there = bool(self.place == self.goal)
+        reward = self.factor * is_there - self.penalty * (action == 2)
+        return self.observe(), float(reward), is_there and self.ends, self.steps == 8, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(-1) - np.array([each.get("penalty", 0) for each in info])
+
+
+class OneRow(Corridor):
+    """As Gymnasium-Robotics' mazes are, whose `compute_terminated` reduces over all that it gets."""
+
+    def compute_terminated(self, achieved, desired, info):
+        return self.ends and bool(np.linalg.norm(achieved - desired) <= 0.45)
+
+
+class OnlyOneRow(OneRow):
+    def compute_reward(self, achieved, desired, info):
+        return 1.0 if achieved[0] == desired[0] and not info.get("penalty") else 0.0
+
+
+class Dense(Corridor):
+    """It ends near the goal, and never on it."""
+
+    def observe(self):
+        return super().observe() | {"desired_goal": np.float32([self.goal + 0.25])}
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, -abs(self.place - self.goal - 0.25), *rest
+
+    def compute_reward(self, achieved, desired, info):
+        return -np.abs(achieved - desired).sum(-1)
+
+
+class NextGoal(Corridor):
+    """It shows the goal that it has paid for, and draws a new one afterwards."""
+
+    def step(self, action):
+        result = super().step(action)
+        if self.place == self.goal:
+            self.goal = (self.goal + 2) % 5
+        return result
+
+
+def relabelled(env, **changes):
+    """A block, and how far each step has come from its goal."""
+    settings = {"her": "future", "learning_starts": 10**6, "batch_size": 1000, "gradient_steps": 1, "steps": 400}
+    loop = make_loop("dqn", lambda: env, normalize=False, n_steps=1, **settings | changes)
+    loop.memory.hindsight = Hindsight(
+        loop.learner.settings, loop.memory.buffer, Goals(loop.source.collector._envs.copies[0])
+    )
+    run_loop(loop, 400)
+    batch = loop.memory.draw()
+    return batch, np.abs(batch.next_observation["achieved_goal"] - batch.observation["desired_goal"])[..., 0]
+
+
+@pytest.mark.parametrize("kind", [Corridor, OneRow, OnlyOneRow])
+@pytest.mark.parametrize(
+    ("penalty", "factor", "ends"), [(0, 1, True), (0, 1, False), (0.5, 1, True), (0, 0.1, True), (0, 11, False)]
+)
+def test_a_relabelled_step_pays_and_ends_as_step_would_have(kind, penalty, factor, ends):
+    batch, distance = relabelled(kind(penalty, factor, ends))
+    np.testing.assert_allclose(
+        batch.reward, factor * (distance == 0) - penalty * (batch.action[..., 0] == 2), atol=1e-5
+    )
+    np.testing.assert_equal(batch.discount == 0, ends & (distance == 0))
+    assert 0.2 < (distance == 0).mean() < 0.8
+
+
+def test_a_dense_reward_shows_how_near_is_near_enough_to_end():
+    batch, distance = relabelled(Dense())
+    np.testing.assert_allclose(batch.reward, -distance)
+    np.testing.assert_equal(batch.discount == 0, distance < 0.5)
+
+
+def test_a_goal_that_changes_within_an_episode_is_not_taken_for_a_penalty():
+    batch, _ = relabelled(NextGoal(ends=False))
+    assert set(batch.reward.ravel().tolist()) == {0, 1}
+
+
+def test_without_following_step_only_the_two_methods_count():
+    batch, distance = relabelled(Corridor(penalty=0.5), her_follows_step=False, n_sampled_goal=10**5)
+    np.testing.assert_equal(batch.reward, distance == 0)
+    assert batch.discount[distance == 0].any()
+
+
+def test_a_goal_that_ends_the_episode_is_worth_its_reward_and_a_penalty_is_avoided():
+    settings = small("dqn", her="future", steps=1600, gradient_steps=8, **LEARNING | {"normalize_reward": False})
+    with tfq.start("dqn", Corridor(penalty=0.5), **settings) as training:
+        list(training)
+        values = training.policy.inspect({"achieved_goal": [2], "desired_goal": [3]})["q_values"]
+    assert values[1:] == pytest.approx([1, 0.5], abs=0.1)
+
+
+def test_what_step_has_shown_outlasts_the_buffer_and_a_resume():
+    settings = small("dqn", her="future", steps=160, buffer_size=24, eval_freq=16, eval_episodes=1)
+    env = Corridor(penalty=0.1, factor=3)
+    without_export(tfq.start("dqn", env, out="whole", **settings))
+    with tfq.start("dqn", env, out="parts", **settings) as training:
+        next(report for report in training if report.step > 80)
+    without_export(reopen("parts", None, env))
+    assert_same_run("whole", "parts")

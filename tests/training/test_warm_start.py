@@ -181,11 +181,3 @@ def test_a_category_that_only_one_table_has_is_named():
     more, fewer = with_cell(rows, 2, Plan="gold"), changed(rows, "Offer", lambda offer: offer.replace("year", "none"))
     assert difference(old, log_of(saved(more)).spec) == "only in this table does 'Plan' have the category 'gold'"
     assert difference(old, log_of(saved(fewer)).spec) == "only in its table does the action have the category 'year'"
-
-
-@pytest.mark.parametrize(("ent_coef", "is_told"), [("auto_0.5", True), (0.5, False), (None, False)])
-def test_a_first_temperature_that_the_old_run_overrides_is_named(caplog, ent_coef, is_told):
-    without_export(tfq.start("sac", "Pendulum-v1", out="old", **small("sac")))
-    given = {"ent_coef": ent_coef} if ent_coef else {}
-    with tfq.start("sac", "Pendulum-v1", init="old", out="new", **small("sac", **given)):
-        assert ("goes on from the old run" in caplog.text) == is_told

@@ -62,7 +62,7 @@ def request_of(
     kind, preset = find(algo).Settings, layer_of(entry.defaults) if entry else _preset(algo, env or "")
     base = preset | layer_of({"algo": algo, "env": env or ""})
     if written.keys() >= _IN_A_STORED_FILE:
-        base |= layer_of(kind._in_older_runs())
+        base |= layer_of({key: value for key, value in kind._in_older_runs().items() if key not in written})
     # What `init` switches on is usual with it.
     base |= {key: given[key] for key in ("init",) if key in given}
     layer = base | without_gaps(given, kind.model_fields) | layer_of({"algo": algo})
@@ -73,6 +73,8 @@ def request_of(
         layer = layer_of(entry.dependent_defaults(settings)) | layer
     if env_kwargs:
         layer |= layer_of({"env_kwargs": settings.env_kwargs | dict(env_kwargs)})
+    # A file that tfq wrote has every key, whether or not anybody chose it.
+    layer |= _resets(settings, on_top if written.keys() >= _IN_A_STORED_FILE else given)
     settings, usual = _validated(algo, layer, limited=layer), _validated(algo, base)
     if entry:
         entry.announce(settings)
@@ -80,6 +82,12 @@ def request_of(
         if key in given and getattr(settings, key) != getattr(usual, key):
             log.warning(f"{key} has no effect, because {reason}.")
     return Request(settings, set(on_top), set(in_file))
+
+
+def _resets(settings: Settings, chosen: Collection[str]) -> Layer:
+    """A first value that the user has chosen wins over what `init` has learned. The run's file has to say so."""
+    keys = [key for key in settings.first_values if key in chosen or key in settings.init_resets]
+    return layer_of({"init_resets": keys}) if settings.init and "init_resets" not in chosen else {}
 
 
 def _asks_for_every_evaluation(kind: type[Settings], layers: list[Layer]) -> bool:
@@ -121,7 +129,7 @@ def _stored_layer(path: Path) -> Layer:
 def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
     """A default that depends on a changed key follows it. Only the limits on changed keys apply."""
     kept = layer_of({key: value for key, value in settings if key in settings.model_fields_set})
-    return _validated(settings.algo, kept | layer_of(changes, place), limited=changes)
+    return _validated(settings.algo, kept | _resets(settings, changes) | layer_of(changes, place), limited=changes)
 
 
 def differences(one: Iterable[tuple[str, Any]], other: Iterable[tuple[str, Any]]) -> list[str]:

@@ -64,6 +64,9 @@ class Variables:
         for path, value in values.items():
             self._found[path].variable.assign(value)
 
+    def networks(self) -> list[Network]:
+        return [each.layout for each in self._found.values() if each.layout and each.variable is each.layout.weights]
+
     def copy_to_clones(self, network: Network) -> None:
         """Such as its target."""
         for each in self._found.values():

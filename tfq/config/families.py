@@ -152,8 +152,11 @@ class ReplaySettings(OverlapSettings):
 class RecallSettings(ReplaySettings):
     """For replay that can relabel goals, and draw sequences."""
 
+    _before_the_key: ClassVar[dict[str, Any]] = {"her_follows_step": False}
+
     her: Annotated[Literal["none", "future", "final", "episode"], Word] = "none"
     n_sampled_goal: Size = 4
+    her_follows_step: bool = True
     recurrent: Core = "none"
     recurrent_size: Size = 64
     sequence_length: Size = 16
@@ -179,7 +182,7 @@ class RecallSettings(ReplaySettings):
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
         if self.her == "none":
-            yield from because("her is none", "n_sampled_goal")
+            yield from because("her is none", "n_sampled_goal her_follows_step")
         if self.recurrent == "none":
             yield from because("recurrent is none", "recurrent_size sequence_length burn_in")
         else:
@@ -304,6 +307,7 @@ class BudgetSettings(Settings):
 
 class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
     towers: ClassVar[tuple[str, ...]] = ("pi", "vf")
+    first_values: ClassVar[tuple[str, ...]] = ("log_std_init",)
 
     activation: Activation = "tanh"
     max_grad_norm: Positive | None = 0.5
@@ -325,6 +329,11 @@ class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
         yield from super().idle()
         if self.recurrent == "none":
             yield from because("recurrent is none", "recurrent_size recurrent_critic sequence_length")
+
+    def _cautions_with_weights(self) -> Iterator[str]:
+        yield from super()._cautions_with_weights()
+        if not self.ortho_init:
+            yield "ortho_init has no effect, because the weights were taken as they are."
 
 
 class LogSettings(Settings):

@@ -49,8 +49,10 @@ class Settings(BaseModel):
     towers: ClassVar[tuple[str, ...]] = ()
     most: ClassVar[dict[str, int]] = MOST
     uses_rewards: ClassVar[bool] = True
+    # The keys that give a first value to something learned, which the weights of `init` would otherwise bring along.
+    first_values: ClassVar[tuple[str, ...]] = ()
     # What a stored run had, if its settings are older than the key. Each class names its own keys.
-    _before_the_key: ClassVar[dict[str, Any]] = {"eval_share": None}
+    _before_the_key: ClassVar[dict[str, Any]] = {"eval_share": None, "ignore_outliers": False, "init_resets": []}
 
     algo: Algo
     env: Env
@@ -84,6 +86,7 @@ class Settings(BaseModel):
     checkpoint_freq: Count = Field(default_factory=lambda given: min(max(given["steps"] // 5, 1), 100_000))
     clone_steps: Size = 10_000
     catch_up_steps: Count = Field(default_factory=lambda given: min(given["steps"] // 20, 5_000) * bool(given["init"]))
+    init_resets: list[Literal["log_std_init", "noisy_std", "ent_coef"]] = []
     threads: Count = 0
     device: Annotated[Literal["auto", "cpu", "gpu"], Word] = "auto"
     xla: bool = True
@@ -97,6 +100,7 @@ class Settings(BaseModel):
     normalize: bool = True
     normalize_reward: bool = Field(default_factory=lambda given: given["normalize"])
     normalize_pixels: bool = False
+    ignore_outliers: bool = True
     gamma: Fraction = 0.99
     learning_rate: Schedule = 3e-4
     max_grad_norm: Positive | None = None
@@ -115,6 +119,12 @@ class Settings(BaseModel):
             raise ValueError("columns describes a table, so give that with --data")
         if self.outcomes and not self.data:
             raise ValueError("outcomes belongs to a decision log, so give that with --data")
+        return self
+
+    @model_validator(mode="after")
+    def _resets_of_its_own(self) -> Self:
+        if others := [key for key in self.init_resets if key not in self.first_values]:
+            raise ValueError(f"init_resets names {others[0]}, which gives no first value to anything in {self.algo}")
         return self
 
     @property
@@ -197,7 +207,7 @@ class Settings(BaseModel):
         elif self.target_return is not None or self._budget:
             yield from because("target_return and cost_limit need every evaluation", "eval_share")
         if not self.init:
-            yield from because("init is not set", "clone_steps catch_up_steps")
+            yield from because("init is not set", "clone_steps catch_up_steps init_resets")
         if not is_users_code(self.encoder):
             yield from because("the encoder is not your own", "encoder_training")
         if self.encoder == "mlp":

@@ -1,19 +1,23 @@
 """Hindsight replay (Andrychowicz et al. 2017): some drawn steps get a goal that their own episode has reached."""
 
-import logging
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 
 from tfq.config.families import RecallSettings
 from tfq.core.observations import Observation
 from tfq.data.buffer import Batch, Outcomes, ReplayBuffer
+from tfq.data.goal_outcomes import Evidence, GoalOutcomes, Steps
 from tfq.envs.goals import ACHIEVED, DESIRED, Goals
 
-log = logging.getLogger(__name__)
-
 _OPEN = -1
-_COMPARED_STEPS, _MOST_DIFFERING = 1000, 0.2
+
+
+class HindsightState(TypedDict):
+    """What the buffer forgets."""
+
+    evidence: Evidence
+    rows_read: int
 
 
 class Relabelling(NamedTuple):
@@ -36,10 +40,11 @@ class Hindsight:
     """It knows for each slot the rows of its episode's first and final observation. Both follow from the buffer."""
 
     def __init__(self, settings: RecallSettings, buffer: ReplayBuffer, goals: Goals) -> None:
-        self._settings, self._buffer, self._goals = settings, buffer, goals
+        self._settings, self._buffer = settings, buffer
+        self._outcomes = GoalOutcomes(settings, goals)
         self._first, self._final = np.zeros((2, buffer._size), np.int64)
         self._starts, self._known = np.zeros(buffer._n_envs, np.int64), 0
-        self._has_compared = False
+        self._rows_read = 0
 
     def gather(self, slots: np.ndarray, weight: np.ndarray) -> Batch:
         relabelling = self.relabel(slots, slots)
@@ -61,28 +66,24 @@ class Hindsight:
         return Relabelling(np.broadcast_to(chance < share, slots.shape).ravel(), goal)
 
     def outcomes(self, relabelling: Relabelling) -> Outcomes:
-        buffer, goals, is_new = self._buffer, self._goals, relabelling.is_new
+        buffer, is_new = self._buffer, relabelling.is_new
 
         def under_new_goals(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             reward, terminated = buffer._outcomes(slots)
             if is_new.any():
-                (achieved, old), new = self._goals_after(slots[is_new]), relabelling.goal[is_new]
-                rewards = goals.rewards(achieved, new)
-                reward[is_new] = np.sign(rewards) if self._settings.clip_rewards else rewards
-                if goals.can_terminate:
-                    # An ending that the old goal does not explain, such as a crash, ends the step under any goal.
-                    is_inevitable = terminated[is_new] & ~goals.terminations(achieved, old)
-                    terminated[is_new] = is_inevitable | goals.terminations(achieved, new)
+                steps, goals = self._steps(slots[is_new]), relabelling.goal[is_new]
+                reward[is_new] = self._outcomes.rewards(steps, goals)
+                terminated[is_new] = self._outcomes.terminations(steps, goals)
             return reward, terminated
 
         return under_new_goals
 
-    def _goals_after(self, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What these steps achieved, and what was desired of them."""
+    def _steps(self, slots: np.ndarray) -> Steps:
         buffer = self._buffer
-        return buffer._observation[ACHIEVED][(slots + buffer._n_envs) % buffer._size], buffer._observation[DESIRED][
-            slots
-        ]
+        seen, successors = buffer._observation, (slots + buffer._n_envs) % buffer._size
+        return Steps(
+            seen[ACHIEVED][successors], seen[DESIRED][slots], seen[DESIRED][successors], *buffer._outcomes(slots)
+        )
 
     def _catch_up(self) -> None:
         buffer, envs = self._buffer, np.arange(self._buffer._n_envs)
@@ -96,18 +97,14 @@ class Hindsight:
             end = rows[index, 0]
             self._final[buffer._slots_at(np.arange(max(firsts[index, env], oldest), end + 1), env)] = end
         self._starts, self._known = firsts[-1], cursor
-        if not self._has_compared:
-            self._compare_rewards(slots[:-1][~is_final][-_COMPARED_STEPS:])
+        unread = slots[:-1][~is_final & (rows[:-1] >= self._rows_read)]
+        self._rows_read = cursor
+        if len(unread):
+            self._outcomes.learn_from(self._steps(unread))
 
-    def _compare_rewards(self, slots: np.ndarray) -> None:
-        self._has_compared = True
-        if not len(slots):
-            return
-        computed, paid = self._goals.rewards(*self._goals_after(slots)), self._buffer._outcomes(slots)[0]
-        differs = ~np.isclose(np.sign(computed) if self._settings.clip_rewards else computed, paid, 1e-3, 1e-4)
-        if differs.mean() > _MOST_DIFFERING:
-            log.warning(
-                f"compute_reward differs from the reward of step() on {differs.mean():.0%} of the first steps, as "
-                f"{computed[differs][0]:g} from {paid[differs][0]:g}. "
-                "Relabelled steps lack whatever step() or a wrapper adds."
-            )
+    def state(self) -> HindsightState:
+        return HindsightState(evidence=self._outcomes.evidence, rows_read=self._rows_read)
+
+    def restore(self, state: HindsightState) -> None:
+        self._outcomes.evidence = state["evidence"]
+        self._rows_read = state["rows_read"]

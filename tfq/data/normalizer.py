@@ -1,6 +1,7 @@
 """Running statistics that bring observations and rewards to a size that networks can learn from."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,11 +10,16 @@ from tfq.core.limits import LARGEST_FLOAT32
 from tfq.core.lists import ItemList
 from tfq.core.observations import Observation
 from tfq.core.rollout import Rollout
+from tfq.data.outliers import FIRST_ROWS, UsualRange, usual_range, widened, without_outliers
 
 Statistics = dict[str, tuple[Any, ...]]
 """For each normalised input: its mean, one over its standard deviation, and for int64 the origin of the mean."""
 
 _FORMAT_1_EPSILON = 1e-8
+# In one input. Beyond this lie images, in which no outliers are looked for.
+_MOST_SCREENED = 4096
+# Of a log. With the extremes of each batch, they show its usual values.
+_SAMPLED_ROWS = 4096
 
 
 class RunningMoments:
@@ -22,9 +28,18 @@ class RunningMoments:
     Whole numbers can be too large even for float64, so they are counted from an `origin`: the first that was seen.
     With `spares_rare`, the deviation is over the rows in which a feature has left its `resting` value, its first.
     Over all rows, a rare event would be as many deviations out as it is rare, and drown the other features.
+    With `screens`, an outlier counts as the nearest `usual` value. The first rows are kept to show what that is.
     """
 
-    def __init__(self, shape: tuple[int, ...], has_origin: bool = False, spares_rare: bool = False) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], has_origin: bool = False, spares_rare: bool = False, screens: bool = False
+    ) -> None:
+        self.screens = screens
+        self.usual: UsualRange | None = None
+        self._first_rows: list[np.ndarray] = []
+        self._clear(shape, has_origin, spares_rare)
+
+    def _clear(self, shape: tuple[int, ...], has_origin: bool, spares_rare: bool) -> None:
         self.count = 0
         self.mean = np.zeros(shape)
         self.variance = np.ones(shape)
@@ -34,9 +49,33 @@ class RunningMoments:
         self.rows_at_rest = np.zeros(shape, np.int64) if spares_rare else None
 
     def add(self, batch: np.ndarray) -> None:
+        if not len(batch):
+            return
+        if self.screens and self.usual:
+            self.usual = widened(self.usual, batch, self.count + len(batch))
+        elif self.screens:
+            self._first_rows = [*self._first_rows, np.array(batch)]
+            if sum(map(len, self._first_rows)) >= FIRST_ROWS:
+                batch = self._screen_first_rows(batch)
+        self.merge(batch)
+
+    def _screen_first_rows(self, batch: np.ndarray) -> np.ndarray:
+        """Returns what is left to merge: all of them, if an outlier has spoiled the moments so far."""
+        rows, self._first_rows = np.concatenate(self._first_rows), []
+        self.usual = usual_range(rows)
+        has_no_others = self.count + len(batch) == len(rows)
+        if has_no_others and without_outliers(rows, self.usual) is not rows:
+            self._clear(self.mean.shape, self.origin is not None, self.resting is not None)
+            return rows
+        return batch
+
+    def merge(self, batch: np.ndarray) -> None:
+        """Unlike `add`, it leaves what counts as usual as it is."""
         added = len(batch)
         if not added:
             return
+        if self.screens and self.usual:
+            batch = without_outliers(batch, self.usual)
         if self.origin is not None:
             self.origin = self.origin if self.count else np.array(batch[0])
             batch = batch - self.origin
@@ -62,13 +101,15 @@ class RunningMoments:
     def state(self) -> dict[str, Any]:
         moments = {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}
         rest = {} if self.resting is None else {"resting": self.resting, "rows_at_rest": np.array(self.rows_at_rest)}
-        return moments | rest | {"origin": self.origin, "epsilon": self.epsilon}
+        screening = {"usual": self.usual, "first_rows": self._first_rows} if self.screens else {}
+        return moments | rest | screening | {"origin": self.origin, "epsilon": self.epsilon}
 
     def restore(self, state: dict[str, Any]) -> None:
         """A stored run keeps the arithmetic that its weights were trained with."""
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
         self.origin, self.epsilon = state.get("origin"), state.get("epsilon", _FORMAT_1_EPSILON)
         self.resting, self.rows_at_rest = state.get("resting"), state.get("rows_at_rest")
+        self.usual, self._first_rows = state.get("usual"), state.get("first_rows", [])
 
 
 class ObservationNormalizer:
@@ -84,9 +125,15 @@ class ObservationNormalizer:
         whole: Collection[str] = (),
         lists: Mapping[str, ItemList] | None = None,
         spares_rare: bool = False,
+        ignores_outliers: bool = False,
     ) -> None:
         self.moments = {
-            name: RunningMoments(shape, name in whole, spares_rare and name not in pixels)
+            name: RunningMoments(
+                shape,
+                has_origin=name in whole,
+                spares_rare=spares_rare and name not in pixels,
+                screens=ignores_outliers and name not in pixels and math.prod(shape) <= _MOST_SCREENED,
+            )
             for name, shape in shapes.items()
         }
         self._pixels, self._lists = pixels, lists or {}
@@ -97,6 +144,11 @@ class ObservationNormalizer:
     @property
     def is_blank(self) -> bool:
         return any(moments.count == 0 for moments in self.moments.values())
+
+    @property
+    def of_numbers(self) -> list[str]:
+        """The inputs that are no images."""
+        return [name for name in self.moments if name not in self._pixels]
 
     def observe(self, rollout: Rollout) -> None:
         if not self.moments:
@@ -112,12 +164,31 @@ class ObservationNormalizer:
 
     def add(self, batch: Observation) -> None:
         for name, moments in self.moments.items():
-            rows = batch[name]
-            if name in self._lists:
-                moments.add(rows[self._lists[name].present(batch, np.arange(rows.shape[1]))])
-            else:
-                moments.add(rows[:, -1] if rows.ndim - 1 > moments.mean.ndim else rows)
+            moments.add(self.rows_of(name, batch))
         self._publish()
+
+    def fit(self, batches: Callable[[], Iterable[Observation]], rows: int) -> None:
+        """To rows that are all known, such as a log's. It reads them twice: first for what is usual among them."""
+        samples: dict[str, list[np.ndarray]] = {name: [] for name, each in self.moments.items() if each.screens}
+        random = np.random.default_rng(0)
+        for batch in batches() if samples else ():
+            for name, sample in samples.items():
+                if len(values := self.rows_of(name, batch)):
+                    is_sampled = random.random(len(values)) * rows < _SAMPLED_ROWS
+                    sample += [values[is_sampled], values.min(0, keepdims=True), values.max(0, keepdims=True)]
+        for name, sample in samples.items():
+            self.moments[name].usual = usual_range(np.concatenate(sample)) if sample else None
+        for batch in batches():
+            for name, moments in self.moments.items():
+                moments.merge(self.rows_of(name, batch))
+        self._publish()
+
+    def rows_of(self, name: str, batch: Observation) -> np.ndarray:
+        """The values of one input that its statistics are about."""
+        rows: np.ndarray = batch[name]
+        if name in self._lists:
+            return np.asarray(rows[self._lists[name].present(batch, np.arange(rows.shape[1]))])
+        return rows[:, -1] if rows.ndim - 1 > self.moments[name].mean.ndim else rows
 
     def _publish(self) -> None:
         self.statistics: Statistics = {}

@@ -123,12 +123,15 @@ class ReplayMemory:
         return errors_of(self.buffer, slots, most, self.reward_scale.value, score)
 
     def state(self) -> dict[str, Any]:
-        return {"step": self._step, "buffer": self.buffer._state(), "open_draws": list(self._open_draws)}
+        state = {"step": self._step, "buffer": self.buffer._state(), "open_draws": list(self._open_draws)}
+        return state | ({"hindsight": self.hindsight.state()} if self.hindsight else {})
 
     def restore(self, state: dict[str, Any]) -> None:
         self._step, self._open_draws = state["step"], list(state.get("open_draws", ()))
         if "buffer" in state:
             self.buffer._restore(state["buffer"])
+        if self.hindsight and "hindsight" in state:
+            self.hindsight.restore(state["hindsight"])
 
     @staticmethod
     def needs(settings: ReplaySettings, sizes: RowSizes) -> Iterator[Need]:

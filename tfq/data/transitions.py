@@ -7,6 +7,7 @@ from tfq.core.observations import Observation
 from tfq.data.buffer import Batch
 from tfq.data.logs.log import Log
 from tfq.data.normalizer import ObservationNormalizer
+from tfq.data.outliers import outlying_reward
 from tfq.data.ranges import Ranges
 
 # In one piece of work on many rows.
@@ -20,7 +21,7 @@ class Transitions:
         self._spec = log.spec.with_frames(settings.frame_stack)
         leaves = self._spec.observations.leaves
         self._gamma, self._n_steps = np.float32(settings.gamma), getattr(settings, "n_steps", 1)
-        self.rewards = np.sign(log.reward) if settings.clip_rewards else log.reward
+        self.rewards = _learned_rewards(log, settings)
         self._width = sum(np.prod(leaf.shape, dtype=int) + sum(leaf.sizes) * leaf.frames for leaf in leaves)
 
     def draw(self, random: np.random.Generator, count: int) -> Batch:
@@ -48,7 +49,16 @@ class Transitions:
     def observe(self, rows: np.ndarray) -> Observation:
         return self.log.observe(rows, self._spec)
 
-    def show_to(self, *watchers: ObservationNormalizer | Ranges) -> None:
+    def show_to(self, normalizer: ObservationNormalizer, ranges: Ranges) -> None:
+        normalizer.fit(lambda: map(self.observe, self.pieces()), len(self.rows))
         for observation in map(self.observe, self.pieces()):
-            for watcher in watchers:
-                watcher.add(observation)
+            ranges.add(observation)
+
+
+def _learned_rewards(log: Log, settings: Settings) -> np.ndarray:
+    if settings.clip_rewards:
+        return np.sign(log.reward)
+    if settings.ignore_outliers and (row := outlying_reward(log.reward)) is not None:
+        others = np.delete(log.reward, row)
+        return log.reward.clip(others.min(), others.max())
+    return log.reward

@@ -1,8 +1,14 @@
 """Losses that draw a policy towards given choices, for each sample."""
 
+import math
+
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues, Categorical, Distribution, Gaussian, Mixed, factors
+
+# That of Kostrikov et al. 2022. It keeps one lucky step from outweighing a common action.
+_LARGEST_WEIGHT = 100
+_LARGEST_OWN_WEIGHT = 10
 
 
 def mismatch(distribution: Distribution, choice: Array) -> Array:
@@ -27,6 +33,20 @@ def imitation_loss(distribution: Categorical | Gaussian | Mixed, choice: Array) 
     variance = tf.stop_gradient(tf.square(distribution.mean - choice)) + 1e-6
     spread_loss = distribution.log_std + 0.5 * variance * tf.exp(-2 * distribution.log_std)
     return mismatch(distribution, choice) + tf.reduce_sum(spread_loss - tf.stop_gradient(spread_loss), 1)
+
+
+def capped_weights(exponent: Array) -> Array:
+    return tf.exp(tf.minimum(exponent, math.log(_LARGEST_WEIGHT)))
+
+
+def relative_weights(exponent: Array, own_exponent: Array) -> Array:
+    """Two good actions would tie at the cap, so a state's weights shrink until the policy's own is well below it.
+
+    A factor for a whole state leaves its best policy as it is. The own action may be one that the log lacks, with a
+    value that is far too high, so no step that is better than the average shrinks below 1.
+    """
+    excess = tf.nn.relu(own_exponent - math.log(_LARGEST_OWN_WEIGHT))
+    return capped_weights(tf.maximum(exponent - excess, tf.minimum(exponent, 0.0)))
 
 
 def conservative_gap(values: ActionValues, choice: Array, unit: Array) -> Array:

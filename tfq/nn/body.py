@@ -31,7 +31,7 @@ class Body:
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
         self._settings, self.spec, self.wants_xla = settings, spec, settings.xla
         self.features = Features(spec.observations, settings)
-        self.normalizer = self.features.normalizer(settings._spares_rare_features)
+        self.normalizer = self.features.normalizer(settings._spares_rare_features, settings.ignore_outliers)
         self._traced: Statistics | None = None
         self._trains_encoder = settings.encoder_training and is_users_code(settings.encoder)
         self._has_trained = False

@@ -64,9 +64,7 @@ class Feature:
                 (elements if elements.shape[1] == 1 else xp.take(elements, self._watched)) == self._lit_by, "float32"
             )
         if self.is_normalized:
-            mean, inverse_deviation, *origin = statistics[self.leaf.name]
-            x = xp.astype(xp.astype(raw, "int64") - origin[0] if origin else raw, "float32")
-            x = clip((x - mean) * inverse_deviation, -_LARGEST_DEVIATION, _LARGEST_DEVIATION)
+            x = standardised(raw, statistics[self.leaf.name])
         elif self.is_pixels:
             x = xp.astype(raw, "float32") * (1 / self.leaf.brightest)
         else:
@@ -74,6 +72,12 @@ class Feature:
         if self.is_image:
             x = xp.transpose(xp.reshape(x, (-1, *self._frames)), self._order)
         return xp.reshape(x, (-1, *self.shape))
+
+
+def standardised(raw: Array, statistics: tuple[Array, ...]) -> Array:
+    xp, (mean, inverse_deviation, *origin) = namespace(raw), statistics
+    x = xp.astype(xp.astype(raw, "int64") - origin[0] if origin else raw, "float32")
+    return clip((x - mean) * inverse_deviation, -_LARGEST_DEVIATION, _LARGEST_DEVIATION)
 
 
 class ListFeatures:
@@ -144,7 +148,7 @@ class Features:
                     "numbers, and float32 rounds their changes away. Set normalize=true."
                 )
 
-    def normalizer(self, spares_rare: bool = False) -> ObservationNormalizer:
+    def normalizer(self, spares_rare: bool = False, ignores_outliers: bool = False) -> ObservationNormalizer:
         normalized = [each for each in self._all if each.is_normalized]
         return ObservationNormalizer(
             {each.leaf.name: each.leaf.frame_shape if each.is_pixels else each.leaf.shape for each in normalized},
@@ -152,6 +156,7 @@ class Features:
             whole={each.leaf.name for each in normalized if each.leaf.dtype == "int64"},
             lists={part.leaf.name: each.items for each in self.by_list.values() for part in each.parts},
             spares_rare=spares_rare,
+            ignores_outliers=ignores_outliers,
         )
 
     def __call__(self, observation: Observation | Mapping[str, Array], statistics: Statistics) -> dict[str, Array]:

@@ -3,6 +3,8 @@
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from tfq.nn.arrays import Array, clip, namespace
 from tfq.nn.backend import keras, tf
 
@@ -16,6 +18,19 @@ _WARM_UP = 100_000
 
 def renormalised(x: Array, mean: Array, variance: Array, scale: Array, offset: Array) -> Array:
     return (x - mean) * (scale / namespace(x).sqrt(variance + _EPSILON)) + offset
+
+
+def in_other_units(weights: list[np.ndarray], slope: np.ndarray, intercept: np.ndarray) -> None:
+    """Changes the weights, so that they make of `x` what they made of `slope * x + intercept`."""
+    mean, variance, scale, offset = weights
+    is_kept = slope != 0
+    # Batch statistics will replace the running ones, so only a column that has become constant moves the offset.
+    offset[:] = np.where(is_kept, offset, renormalised(intercept, mean, variance, scale, offset))
+    slope = np.where(is_kept, slope, 1)
+    new_variance = np.where(is_kept, variance / np.square(slope), 1)
+    scale *= is_kept * slope * np.sqrt((new_variance + _EPSILON) / (variance + _EPSILON))
+    mean[:] = is_kept * (mean - intercept) / slope
+    variance[:] = new_variance
 
 
 class BatchRenorm(keras.layers.Layer):

@@ -4,7 +4,6 @@ import logging
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from typing import Any
 
 from tfq.algorithms.registry import find
@@ -83,10 +82,7 @@ def assemble(
             f"or learn on from the new in another run, with --init {shlex.quote(str(folder.path))}"
         )
     # A stored policy keeps the mapping of actions that it was trained with.
-    stored = state or (parent and parent.state)
-    spec = EnvSpec.from_json(stored["spec"]) if stored else inputs.spec
-    if not state:
-        spec = replace(spec.as_long_as(inputs.spec), agents=inputs.spec.agents)
+    spec = EnvSpec.from_json(state["spec"]) if state else parent.spec_for(inputs.spec) if parent else inputs.spec
     if not spec.has_spaces_of(inputs.spec) or spec.agents != inputs.spec.agents:
         raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
     if environments and environments.judge:

@@ -2,13 +2,16 @@
 
 import logging
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tfq.algorithms.resolve import stored_values
 from tfq.config.settings import Settings
-from tfq.core.categories import NONE
+from tfq.core.actions import ActionSpec, BoxActions
+from tfq.core.categories import NONE, Categories
 from tfq.core.errors import UsageError
+from tfq.core.observations import Leaf
 from tfq.core.spec import EnvSpec
 from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
@@ -69,16 +72,22 @@ class Parent:
             return "it has no checkpoint"
         state = load_checkpoint(folder, theirs, only=_PARTS)
         assert state
-        if not (old := EnvSpec.from_json(state["spec"]).as_long_as(spec)).has_spaces_of(spec):
-            return difference(old, spec)
+        self.spec = EnvSpec.from_json(state["spec"]).as_long_as(spec)
+        if obstacle := difference(self.spec, spec):
+            return obstacle
         if settings.env and theirs.env and theirs.wrappers != settings.wrappers:
             log.warning(
                 f"{self.source} was trained with the wrappers {theirs.wrappers}, and this run has {settings.wrappers}. "
                 "Wrappers are not inherited."
             )
-        self.state = state
+        self.state, self.resets = state, _resets(theirs, settings)
         self.snapshot = (theirs.eval_freq and state["selection"]["best"]) or state["last"]
         return None
+
+    def spec_for(self, spec: EnvSpec) -> EnvSpec:
+        """Within the same bounds, the weights keep the mapping of actions that they were trained with."""
+        is_same = self.state and self.spec.actions.has_space_of(spec.actions)
+        return replace(spec, actions=self.spec.actions) if is_same else spec
 
     def require_weights(self, settings: Settings) -> None:
         if self.obstacle:
@@ -88,16 +97,71 @@ class Parent:
             )
 
 
-def difference(old: EnvSpec, new: EnvSpec) -> str:
-    """A newer table often has a category more or less, which is hard to find by eye."""
-    theirs, ours = (
-        {leaf.label: leaf.categories for leaf in spec.observations.leaves}
-        | {"the action": getattr(spec.actions, "categories", NONE)}
-        for spec in (old, new)
+def _resets(theirs: Settings, ours: Settings) -> set[str]:
+    """The keys whose first value wins. One in an edited copy of a run's file is neither that run's nor the default."""
+    fields, values = type(ours).model_fields, dict(ours)
+    edited = {
+        key
+        for key in ours.first_values
+        if values[key]
+        not in (getattr(theirs, key), fields[key].get_default(call_default_factory=True, validated_data=values))
+    }
+    # A fixed temperature has left nothing learned behind.
+    never_learned = {"ent_coef"} if isinstance(getattr(theirs, "ent_coef", None), int | float) else set()
+    return ({*ours.init_resets, *edited, *never_learned} & set(ours.first_values)) - dict(ours.idle()).keys()
+
+
+def difference(old: EnvSpec, new: EnvSpec) -> str | None:
+    """What keeps the old weights from the new spaces. Another order of keys and other bounds of actions do not."""
+    theirs, ours = ({leaf.label: leaf for leaf in spec.observations.leaves} for spec in (old, new))
+    for label in ours | theirs:
+        if label not in theirs or label not in ours:
+            return f"only {'this run' if label in ours else 'it'} observes {label}"
+        if category := _lone_category(label, theirs[label].categories, ours[label].categories):
+            return category
+        if theirs[label] != ours[label]:
+            return f"it observes {label} as {_form(theirs[label])}, and this run as {_form(ours[label])}"
+    if old.observations.members != new.observations.members or (
+        list(old.observations.members) != list(new.observations.members)
+    ):
+        return "its lists have other limits, or they or their items' keys are in another order"
+    if replace(old.observations, leaves=new.observations.leaves) != new.observations:
+        return "it gets its mask of legal actions in another way"
+    if old.actions.has_space_of(new.actions) or differ_in_bounds(old.actions, new.actions):
+        return None
+    categories = (getattr(spec.actions, "categories", NONE) for spec in (old, new))
+    return (
+        _lone_category("the action", *categories)
+        or f"it acts in {old.actions.summary} ({_dtype(old)}), and this run in {new.actions.summary} ({_dtype(new)})"
     )
-    for label, categories in ours.items():
-        if categories and theirs.get(label):
-            for first, second, owner in ((categories, theirs[label], "this"), (theirs[label], categories, "its")):
-                if extra := sorted(set(first) - set(second)):
-                    return f"only in {owner} table does {label} have the category {extra[0]!r:.80}"
-    return "its observations or actions are others"
+
+
+def differ_in_bounds(old: ActionSpec, new: ActionSpec) -> bool:
+    """And in nothing else. A component whose bounds are equal has no unit to convert."""
+    return (
+        isinstance(old, BoxActions)
+        and isinstance(new, BoxActions)
+        and (old.shape, old.served_dtype, old.parts) == (new.shape, new.served_dtype, new.parts)
+        and not old.has_space_of(new)
+        and all((each.scaling.half_range > 0).all() for each in (old, new))
+    )
+
+
+def _lone_category(label: str, theirs: Categories, ours: Categories) -> str | None:
+    """A newer table often has a category more or less, which is hard to find by eye."""
+    for first, second, owner in ((ours, theirs, "this"), (theirs, ours, "its")):
+        if second and (extra := sorted(set(first) - set(second))):
+            return f"only in {owner} table does {label} have the category {extra[0]!r:.80}"
+    return None
+
+
+def _dtype(spec: EnvSpec) -> str:
+    return getattr(spec.actions, "dtype", "mixed")
+
+
+def _form(leaf: Leaf) -> str:
+    if leaf.categories:
+        return f"categories of {leaf.categories.dtype}"
+    values = f" with sizes {list(leaf.sizes)} from {list(leaf.starts)}" if leaf.sizes else ""
+    brightest = f" up to {leaf.brightest}" if leaf.dtype == "uint8" else ""
+    return f"{leaf.kind} of {leaf.dtype} and shape {list(leaf.shape)}{values:.200}{brightest}"

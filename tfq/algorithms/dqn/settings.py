@@ -1,7 +1,7 @@
 """The settings of DQN. `docs/settings.md` says what each means."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -22,6 +22,8 @@ from tfq.config.values import (
 
 
 class DQNSettings(RecallSettings):
+    first_values: ClassVar[tuple[str, ...]] = ("noisy_std",)
+
     net_arch: Architecture = Field(default=[128, 128])
     learning_rate: Schedule = "lin_1e-3"
     max_grad_norm: Positive | None = 10.0

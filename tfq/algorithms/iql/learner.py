@@ -1,24 +1,21 @@
 """The update of IQL."""
 
-import math
-
 from tfq.algorithms.critics import Critics
 from tfq.algorithms.iql.settings import IQLSettings
 from tfq.algorithms.learner import Clock, LogLearner, Update
+from tfq.core.actions import BoxActions
 from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch
-from tfq.losses.imitation import imitation_loss
+from tfq.losses.imitation import capped_weights, imitation_loss, relative_weights
 from tfq.losses.objectives import expectile_loss
 from tfq.losses.returns import bootstrap
 from tfq.nn.arrays import Array
 from tfq.nn.backend import tf
+from tfq.nn.distributions import Distribution
 from tfq.nn.heads import imitating_head, value_model
 from tfq.nn.network import Arrays, Network
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
-
-# The paper's. It keeps one lucky step from outweighing a common action.
-_LARGEST_WEIGHT = 100
 
 
 class IQLLearner(LogLearner):
@@ -31,6 +28,7 @@ class IQLLearner(LogLearner):
         self.policy, self.value = Policy(self.body, head, self.critics.online), Network(value_model(self.body))
         self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm)
         self.value_optimizer = Adam(self.value.weights, settings.max_grad_norm)
+        self._is_bounded = isinstance(spec.actions, BoxActions) and spec.actions.is_bounded
 
     def update(self, batch: Batch, clock: Clock) -> Update:
         critics, rate = self.critics, clock.learning_rate
@@ -44,14 +42,27 @@ class IQLLearner(LogLearner):
         fitted = critics.fit(evenly, self._value(batch.next_observation)[:, None], tf.square, rate)
         critics.update_target()
 
-        # In units of their own spread, so that one temperature suits rewards of any size.
-        standard = tf.math.divide_no_nan(advantage - tf.reduce_mean(advantage), tf.math.reduce_std(advantage))
-        weight = tf.exp(tf.minimum(standard / self.settings.temperature, math.log(_LARGEST_WEIGHT)))
         with self.body.learning(self.policy.network, clock.updates), tf.GradientTape() as tape:
-            losses = imitation_loss(self.policy.step(batch.observation).distribution, batch.action)
+            distribution = self.policy.step(batch.observation).distribution
+            with tape.stop_recording():
+                weight = self._weights(batch, advantage, q_t, distribution)
+            losses = imitation_loss(distribution, batch.action)
             actor_loss = tf.reduce_mean(batch.weight * weight * losses)
         self.optimizer.step(tape.gradient(actor_loss, self.policy.network.weights), rate)
         return fitted._replace(metrics={**fitted.metrics, "value_loss": value_loss, "actor_loss": actor_loss})
+
+    def _weights(self, batch: Batch, advantage: Array, q_t: Array, distribution: Distribution) -> Array:
+        def exponent(advantages: Array) -> Array:
+            # In units of their own spread, so that one temperature suits rewards of any size.
+            standard = tf.math.divide_no_nan(advantages - tf.reduce_mean(advantage), tf.math.reduce_std(advantage))
+            return standard / self.settings.temperature
+
+        if not self.settings.relative_weights:
+            return capped_weights(exponent(advantage))
+        choice = distribution.greedy()
+        choice = tf.clip_by_value(choice, -1.0, 1.0) if self._is_bounded else choice
+        q_own = tf.reduce_min(self.critics.values(self.critics.target, batch.observation, choice), (1, 2))
+        return relative_weights(exponent(advantage), exponent(advantage + q_own - q_t))
 
     def targets(self, batch: Batch) -> Array:
         return bootstrap(batch.reward, batch.discount, self._value(batch.next_observation))

@@ -37,6 +37,7 @@ def _first_temperature(given: dict[str, Any]) -> str:
 
 
 class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
+    first_values: ClassVar[tuple[str, ...]] = ("log_std_init", "ent_coef")
     _before_the_key: ClassVar[dict[str, Any]] = {"policy_delay": 1, "spare_rare_features": False}
 
     # On a CPU a step is cheaper than an update. Longer returns and a faster target make up for fewer updates.
@@ -95,11 +96,6 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
             yield from because("pink noise has the policy's own deviation", "noise_std noise_std_final")
         if self.crossq and self.cost_limit is None:
             yield from because("crossq has no target networks", "tau target_update_interval")
-
-    def _cautions_with_weights(self) -> Iterator[str]:
-        yield from super()._cautions_with_weights()
-        if "_" in str(self.ent_coef) and self.ent_coef != _AFTER_INIT:
-            yield f"The number in ent_coef={self.ent_coef} has no effect, because it goes on from the old run's value."
 
     def products(self) -> Iterator[Product]:
         yield from super().products()

@@ -1,0 +1,129 @@
+"""Fitting the weights of an earlier run to this one's inputs and actions, so that the policy stays the same."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+
+from tfq.core.actions import BoxActions
+from tfq.core.errors import UsageError
+from tfq.core.observations import Observation
+from tfq.core.spec import EnvSpec
+from tfq.data.normalizer import ObservationNormalizer
+from tfq.data.refitting import moved_features, refitted
+from tfq.nn.distributions import Gaussian
+from tfq.nn.encoders import users_encoder
+from tfq.nn.features import standardised
+from tfq.nn.first_layers import CHOICE, FirstLayers, Line, Weights
+from tfq.nn.network import Network
+from tfq.training.loop import Loop
+
+log = logging.getLogger(__name__)
+
+
+class Unadaptable(UsageError):
+    """Its text completes "cannot start from that run, since"."""
+
+
+class Adapter:
+    """Each method changes every network of the learner, once they hold the old weights."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._policy = loop.policy
+        self._layers = {
+            network: FirstLayers(network.model, loop.policy.features) for network in loop.updater.variables.networks()
+        }
+        self._hidden = {name for layers in self._layers.values() for name in layers.hidden}
+
+    def require_fit(self, old: EnvSpec) -> None:
+        if self._is_reordered(old) and (self._policy.features.has_images or self._hidden - {CHOICE}):
+            raise Unadaptable("it has its observations in another order, which this network cannot follow")
+        if not old.actions.has_space_of(self._policy.spec.actions) and not self._can_move_bounds:
+            raise Unadaptable(f"it acts in {old.actions.summary}, and this run in {self._policy.spec.actions.summary}")
+
+    def _is_reordered(self, old: EnvSpec) -> bool:
+        """A user's encoder takes its inputs by name."""
+        is_same = old.observations.seen == self._policy.spec.observations.seen
+        return not is_same and not users_encoder(self._policy.network.model)
+
+    @property
+    def _can_move_bounds(self) -> bool:
+        """A tanh ends at the old bounds, whatever the weights."""
+        has_linear_mean = self._policy.kind is Gaussian and "mean/kernel" in self._policy.network.names
+        return has_linear_mean and bool(_spreads(self._policy.network)) and CHOICE not in self._hidden
+
+    @contextmanager
+    def _weights_of(self, network: Network) -> Iterator[Weights]:
+        vector = network.weights.numpy().copy()
+        yield network.named(vector)
+        if network is self._policy.network:
+            self._policy.set_weights(vector)
+        else:
+            network.weights.assign(vector)
+
+    def follow_spaces(self, old: EnvSpec) -> None:
+        if self._is_reordered(old):
+            for network, layers in self._layers.items():
+                with self._weights_of(network) as weights:
+                    layers.reorder(weights, [leaf.name for leaf in old.observations.seen])
+        if not old.actions.has_space_of(actions := self._policy.spec.actions):
+            assert isinstance(old.actions, BoxActions) and isinstance(actions, BoxActions)
+            self._move_bounds(old.actions, actions)
+
+    def _move_bounds(self, old: BoxActions, new: BoxActions) -> None:
+        was, now = old.scaling, new.scaling
+        slope = now.half_range / was.half_range
+        intercept = (now.centre - was.centre + (now.anchor - was.anchor)) / was.half_range
+        self._rescale({CHOICE: Line(slope, intercept)})
+        network = self._policy.network
+        with self._weights_of(network) as weights:
+            # Without `scale_actions`, the mean is in the environment's units.
+            if not any(layer.name == "mean_as_choice" for layer in network.model.layers):
+                weights["mean/kernel"] /= slope
+                weights["mean/bias"][:] = (weights["mean/bias"] - intercept) / slope
+            for name in _spreads(network):
+                weights[name] -= np.log(slope)
+
+    def refit(self, fresh: ObservationNormalizer, sample: Observation, narrowest: float) -> list[str]:
+        """Takes the `fresh` statistics for the features that have moved, and returns the inputs that have any."""
+        normalizer, lines = self._policy.normalizer, dict[str, Line]()
+        before, state, moves = normalizer.statistics, normalizer.state(), dict[str, np.ndarray]()
+        for name in normalizer.of_numbers:
+            old, new = normalizer.moments[name], fresh.moments[name]
+            if new.count:
+                moves[name] = moved_features(old, new, narrowest) | (not old.count)
+                state[name] = refitted(old, new, moves[name]) if old.count else new.state()
+        normalizer.restore(state)
+        for name, moved in moves.items():
+            if moved.any():
+                rows = normalizer.rows_of(name, sample)
+                lines[name] = _line(
+                    standardised(rows, before[name]), standardised(rows, normalizer.statistics[name]), moved
+                )
+        self._rescale(lines)
+        images = {each.leaf.name for each in self._policy.features.by_input.values() if each.is_image}
+        if unadjusted := sorted(lines.keys() & (self._hidden | images)):
+            log.warning(
+                f"The encoder cannot be adjusted to the new statistics of {unadjusted[0]}, so the policy changes."
+            )
+        return list(lines)
+
+    def _rescale(self, lines: dict[str, Line]) -> None:
+        for network, layers in self._layers.items():
+            with self._weights_of(network) as weights:
+                layers.rescale(weights, lines)
+
+
+def _spreads(network: Network) -> list[str]:
+    return [name for name in network.names if name.startswith("log_std/")]
+
+
+def _line(old: np.ndarray, new: np.ndarray, moved: np.ndarray) -> Line:
+    """By least squares. It is exact, unless the old statistics clip some of a feature's values and not others."""
+    if not len(old):
+        return Line(np.ones(moved.shape), np.zeros(moved.shape))
+    old, new = old.astype(float), new.astype(float)
+    covariance, variance = ((old - old.mean(0)) * (new - new.mean(0))).mean(0), new.var(0)
+    slope = covariance / np.where(variance > 0, variance, np.inf)
+    return Line(np.where(moved, slope, 1), np.where(moved, old.mean(0) - slope * new.mean(0), 0))
