@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: quickstart test test-quick lint
+.PHONY: quickstart test test-quick test-pandas-2 lint
 
 quickstart: .venv/installed
 	@out=$$(n=1; while [ -e runs/quickstart_$$n ]; do n=$$((n + 1)); done; echo runs/quickstart_$$n); \
@@ -11,6 +11,11 @@ test: .venv-dev/installed
 
 test-quick: .venv-dev/installed
 	.venv-dev/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m quick
+
+# Its frames reach Arrow in another way than those of pandas 3, which the other tests get.
+test-pandas-2: .venv-dev/installed .venv-dev/pandas-2/installed
+	PYTHONPATH=$(CURDIR)/.venv-dev/pandas-2 .venv-dev/bin/python -c "import pandas; assert pandas.__version__[:2] == '2.'"
+	PYTHONPATH=$(CURDIR)/.venv-dev/pandas-2 .venv-dev/bin/pytest -q tests/data/test_tables.py tests/data/test_typed_values.py
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .
@@ -26,4 +31,8 @@ lint: .venv-dev/installed
 .venv-dev/installed: setup.cfg
 	$(PYTHON) -m venv .venv-dev
 	.venv-dev/bin/pip install --quiet --editable ".[dev]"
+	touch $@
+
+.venv-dev/pandas-2/installed: | .venv-dev/installed
+	.venv-dev/bin/python -m pip install --quiet --no-deps --upgrade --target $(@D) "pandas>=2,<3" pytz
 	touch $@

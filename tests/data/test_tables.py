@@ -108,6 +108,8 @@ FAULTS = [
     (with_cell(ROWS, 7, Plan=" "), "row 7, column 'Plan': it is empty"),
     (with_cell(ROWS, 8, Plan="Plus"), "row 8, column 'Plan': 'Plus' differs from an earlier 'plus' only in letter"),
     (with_cell(ROWS, 7, Customer=""), "row 7, column 'Customer': it is empty"),
+    (with_cell(ROWS, 8, Customer="NULL"), "row 8, column 'Customer': 'NULL' stands for a missing value"),
+    *((with_cell(ROWS, 8, Offer=gap), "row 8, column 'Offer': .* missing value") for gap in ("NULL", "NA", "\\N")),
     (with_cell(ROWS, 7, Date="soon"), "row 7, column 'Date': 'soon' is not like the others"),
     (with_cell(ROWS, 7, Churned="maybe"), "row 7, column 'Churned': 'maybe' must be 1 or 0"),
     (with_cell(ROWS, 8, Churned=True)[::-1], "row 55, column 'Churned': the episode ends here, yet it has later rows"),
@@ -132,7 +134,7 @@ def test_a_fault_is_named_by_file_row_and_column(content, message):
 
 def test_faults_in_other_formats():
     lines = [json.dumps(dict(zip(HEADER, row, strict=True)), default=str) for row in ROWS]
-    for broken, cause in ((lines[4][:-9], "not sound JSON"), (lines[4].replace("0.25", '"x"'), ".*Chance")):
+    for broken, cause in ((lines[4][:-9], "it is not sound JSON"), (lines[4].replace("0.25", '"x"'), ".*Chance")):
         with pytest.raises(UnfitData, match=f"o.jsonl, row 6: {cause}"):
             log_of(saved("\n".join(["", *lines[:4], broken, *lines[5:]]), "o.jsonl"))
     with pytest.raises(UnfitData, match="the frame, row 5, column 'Balance': 'lots'"):
@@ -175,7 +177,14 @@ def test_what_a_file_leaves_open_is_asked_and_can_be_told():
         (["TRUE", "false", "True"], (False, True)),
         (["007", "7", "10"], ("007", "10", "7")),
         (["1.1", "1.10", "2"], ("1.1", "1.10", "2")),
-        (["NA", "None", "null"], ("NA", "None", "null")),
+        (["None", "no", "nil"], ("None", "nil", "no")),
+        (["0E-9", "10.000000000", "2.000000000"], (0, 2, 10)),
+        (["0E-9", "1.0E-8", "19.990000000"], (0.0, 1e-8, 19.99)),
+        (["1790000000000000001", "1790000000000000002", "5"], (5, 1790000000000000001, 1790000000000000002)),
+        (["1790000000000000001", "0.5", "5"], ("0.5", "1790000000000000001", "5")),
+        (["18446744073709551615", "1", "1.0"], ("1", "18446744073709551615")),
+        (["0.10000000000000001", "9.990000000000000213e+00", "5"], (0.1, 5.0, 9.99)),
+        (["2E5", "3E5", "1"], ("1", "2E5", "3E5")),
     ],
 )
 def test_categories_keep_their_type_and_meaning(cells, categories):
@@ -241,6 +250,11 @@ def test_a_number_as_the_action_keeps_its_bounds():
         ({"action": {"Offer": "category", "Price": [1, 2]}}, "action names several columns"),
         ({"action": {"Plan": "category"}}, "cannot be observed before it is chosen"),
         ({"read": {"encoding": "rot13"}}, "read.encoding must be the name of an encoding"),
+        ({"read": {"zone": "Berlin"}}, "read.zone must be the name of a time zone"),
+        ({"read": {"separator": ";;"}}, "read.separator must be one character"),
+        ({"observation": {}}, "observation names no column, so give one"),
+        ({"observation": {f"c{index}": "number" for index in range(2001)}}, "observation names over 2,000 columns"),
+        ({"mask": "may none"}, "mask must be a list of columns"),
     ],
 )
 def test_a_wrong_columns_file_is_explained(changes, message):
@@ -324,8 +338,7 @@ DOUBTFUL = [
     (with_cell(ROWS, 8, Plan="plus."), "row 8, column 'Plan': 'plus.' looks like an earlier 'plus'"),
     (with_cell(ROWS, 8, Plan="\uff50lus"), "row 8, column 'Plan': '\uff50lus' looks like an earlier 'plus'"),
     (with_cell(with_cell(ROWS, 2, Customer="A b"), 3, Customer="A\xa0b"), "row 3, column 'Customer': 'A\\xa0b' looks"),
-    (with_cell(ROWS, 8, Customer="NULL"), "row 8, column 'Customer': 'NULL' is taken for a name"),
-    (with_cell(NUMBERED, 8, Offer="NA"), "row 8, column 'Offer': 'NA' is taken for a category"),
+    (with_cell(changed(ROWS, "Plan", len), 8, Plan="NA"), "row 8, column 'Plan': 'NA' is taken for a category"),
 ]
 
 
@@ -373,7 +386,23 @@ def test_short_dates_are_read_in_their_order_or_the_reading_is_told():
     assert "read as %d/%m/%y, not with the year first" in rewards("24/12/30", "24/12/31", "25/01/01")[1]
 
 
-@pytest.mark.parametrize(("offers", "names"), [(["down", "up"], ["canUp", "canDown"]), ([0, 1], ["m1", "m0"])])
+def test_a_mask_column_that_is_named_after_another_action_than_its_place_says_is_refused():
+    rows = saved(as_csv([[*row, 1, 1, 1] for row in ROWS], [*HEADER, "may year", "may month", "default"]))
+    with pytest.raises(UnfitData, match="'may year' is named after 'year', but does not stand in its place"):
+        log_of(rows, mask=["may year", "may month", "default"])
+    assert log_of(rows, mask=["may month", "default", "may year"]).observation["action_mask"].all()
+
+
+@pytest.mark.parametrize(
+    ("offers", "names"),
+    [
+        (["down", "up"], ["canUp", "canDown"]),
+        ([0, 1], ["m1", "m0"]),
+        ([-1, 1], ["m 1", "m -1"]),
+        (["email", "email_coupon"], ["can_email_coupon", "can_email"]),
+        (["email", "email coupon"], ["canEmailCoupon", "canEmail"]),
+    ],
+)
 def test_mask_columns_are_matched_by_the_words_in_their_names(offers, names):
     frame = pd.DataFrame({"x": [1, 2], "a": offers, "r": 0, names[0]: [0, 1], names[1]: [1, 1]})
     columns = {"observation": {"x": "number"}, "action": {"a": "category"}, "reward": "r", "mask": names}

@@ -5,6 +5,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from zoneinfo import available_timezones
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 
@@ -14,6 +15,7 @@ from tfq.core.errors import UsageError, suggestion
 from tfq.core.limits import MOST_ARRAYS
 
 NUMBER, CATEGORY = "number", "category"
+_EXAMPLES = {"observation": "{Balance: number}", "action": "{Offer: category}", "reward": "Margin"}
 
 
 def _name(value: Any) -> str:
@@ -36,6 +38,12 @@ def _encoding(value: Any) -> str:
         return codecs.lookup(value).name
     except (LookupError, TypeError):
         raise ValueError("must be the name of an encoding, such as cp1252") from None
+
+
+def _zone(value: Any) -> str:
+    if not isinstance(value, str) or value not in available_timezones():
+        raise ValueError("must be the name of a time zone, such as UTC or Europe/Berlin")
+    return value
 
 
 Name = Annotated[str, PlainValidator(_name)]
@@ -67,6 +75,7 @@ class ReadOptions(_Strict):
     separator: Annotated[str, Field(pattern=r"^[\t -!#-~]$")] | None = None
     encoding: Annotated[str, PlainValidator(_encoding)] | None = None
     dates: str | None = None
+    zone: Annotated[str, PlainValidator(_zone)] | None = None
     letter_case: Annotated[Literal["keep", "ignore"], Word] | None = None
 
 
@@ -121,11 +130,18 @@ def columns_of(given: Any) -> dict[str, Any] | None:
 
 
 def _explained(source: str, problem: Mapping[str, Any]) -> str:
-    cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    cause = {"missing": "is missing", "dict_type": "must give each column with its kind, as in {Plan: category}"}.get(
-        problem["type"], cause
-    )
-    return f"{source}: {'.'.join(map(str, problem['loc']))} {cause}".replace(":  ", ": ") + "." * (cause[-1] != "?")
+    key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
+    causes = {
+        "missing": f"is missing, so add a line such as `{key}: {_EXAMPLES.get(key)}`",
+        "dict_type": "must give each column with its kind, as in {Plan: category}",
+        "list_type": "must be a list of columns, as in [may none, may month]",
+        "string_type": "must be text",
+        "string_pattern_mismatch": 'must be one character other than a quote, such as ";"',
+        "too_short": f"names no column, so give one, as in {_EXAMPLES.get(key)}",
+        "too_long": f"names over {MOST_ARRAYS:,} columns, which is the limit, so leave some out",
+    }
+    cause = causes.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
+    return f"{source}: {key} {cause}".replace(":  ", ": ") + "." * (cause[-1] != "?")
 
 
 ColumnsSetting = Annotated[dict[str, Any] | None, BeforeValidator(columns_of)]

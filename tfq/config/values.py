@@ -112,6 +112,9 @@ def _place(value: Any) -> str | None:
 
 
 def named_data(value: Any) -> str:
+    if hasattr(type(value), "collect_schema") and hasattr(type(value), "collect"):
+        # A Polars LazyFrame is run once, since its rows may come in another order each time.
+        value = value.collect()
     if hasattr(value, "columns") and hasattr(value, "__len__"):
         return Named(placeholder("frame"), value)
     if (place := _place(value)) is None:

@@ -93,7 +93,7 @@ class Bridge:
             result[column.name] = codes
         return result
 
-    def observation_for_env(self, rows: Observation) -> Observation:
+    def observation_for_env(self, rows: Observation, floats: str = "float32") -> Observation:
         """Of single frames."""
         count, result = len(next(iter(rows.values()))), {}
         for leaf in _without_mask(self._env):
@@ -102,7 +102,7 @@ class Bridge:
                 raise _misfit(f"the table lacks columns for its {leaf.label}")
             parts = [_as_values(links[element], rows) for element in sorted(links)]
             given = np.stack(parts, 1).reshape(count, *leaf.frame_shape)
-            result[leaf.name] = given.astype(leaf.dtype)
+            result[leaf.name] = given.astype(floats if leaf.dtype == "float32" else leaf.dtype)
             if not leaf.holds(given):
                 raise _misfit(f"the table holds values for {leaf.label} that its space does not")
         if MASK in rows:

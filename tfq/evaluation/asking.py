@@ -71,6 +71,9 @@ def _values(leaf: Leaf, rows: np.ndarray, is_table: bool) -> list[Any]:
     """As the environment or the table had them."""
     if leaf.categories:
         return leaf.categories.array[rows].tolist()
+    if is_table and rows.dtype == np.float32:
+        # A decision log holds what the network saw. The digits that it prints as are those of 19.99.
+        rows = rows.astype(str).astype(float)
     is_plain = not leaf.frame_shape and (is_table or leaf.kind == "discrete")
     return rows.tolist() if is_plain else list(map(np.array, rows))
 

@@ -26,7 +26,10 @@ log = logging.getLogger(__name__)
 
 
 class Inputs:
-    def __init__(self, settings: Settings, n_envs: int, kind: str, is_new: bool, will_train: bool = True) -> None:
+    def __init__(
+        self, settings: Settings, n_envs: int, kind: str, is_new: bool, reader: int, will_train: bool = True
+    ) -> None:
+        self.reader = reader
         self._will_train = will_train
         self.environments: Environments | None = None
         self.log: Log | None = None
@@ -56,7 +59,7 @@ class Inputs:
     def _read(self, settings: Settings, is_offline: bool, is_new: bool) -> None:
         env = self.environments.envs.spec if self.environments else None
         with importing_tensorflow() if self._will_train else nullcontext():
-            self.log = read_log(settings.data, settings.columns, env, settings.outcomes)
+            self.log = read_log(settings.data, settings.columns, env, settings.outcomes, reader=self.reader)
         if env and not is_offline:
             self.log = self.log.in_terms_of(env)
         elif env and self.log.spec.is_table:

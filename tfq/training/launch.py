@@ -13,6 +13,7 @@ from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.errors import UsageError
 from tfq.core.naming import Named, is_placeholder, named, target_of
+from tfq.data.logs.formats import READER
 from tfq.envs.instances import Copies, named_env
 from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
@@ -157,7 +158,9 @@ def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
     settings, n_envs = with_schedules_tried(settings), min(settings.n_envs, 2)
-    Inputs(settings, n_envs, _kind_of_envs(settings, n_envs), is_new, will_train=False).close()
+    # Each run that goes on knows its own reader, and the first refuses the least.
+    reader = READER if is_new else 1
+    Inputs(settings, n_envs, _kind_of_envs(settings, n_envs), is_new, reader, will_train=False).close()
 
 
 def _kind_of_envs(settings: Settings, n_envs: int) -> str:
@@ -187,10 +190,13 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     kind = (settings.vec_env == "auto" and folder.status().get("vec_env")) or _kind_of_envs(settings, settings.n_envs)
     folder.update_status(vec_env=kind)
     is_new = folder.status().get("checkpoint_step") is None
+    reader = READER if is_new else folder.status().get("reader", 1)
+    if settings.data:
+        folder.update_status(reader=reader)
     if ray and settings.n_envs > 1:
         # Nothing but its rollouts comes back from an actor, so copies like its own are tried here.
         Environments(settings, training_recipe(settings), 2, kind, is_new).close()
-    inputs = Inputs(settings, *((1, "sync") if ray else (settings.n_envs, kind)), is_new)
+    inputs = Inputs(settings, *((1, "sync") if ray else (settings.n_envs, kind)), is_new, reader)
     try:
         cluster = Cluster(ray, settings) if ray else None
         from tfq.training.training import Training

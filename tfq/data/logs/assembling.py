@@ -1,7 +1,7 @@
 """From rows in any order to a `Log`, refusing those that contradict each other."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -28,16 +28,29 @@ class Rows:
     truncated: np.ndarray | None
     episode: np.ndarray | None
     order: np.ndarray | None
+    own_values: Observation = field(default_factory=dict, init=False)
 
     def arrays(self) -> list[np.ndarray]:
         return [*self.observation.values(), *(each for each in vars(self).values() if isinstance(each, np.ndarray))]
 
     def keep(self, rows: np.ndarray) -> None:
         """One array at a time, so that the memory is not needed twice."""
-        for members in (self.observation, vars(self)):
+        for members in (self.observation, self.own_values, vars(self)):
             for name in list(members):
                 if isinstance(members[name], np.ndarray):
                     members[name] = members[name].take(rows, 0)
+
+    def narrow(self, names: list[str]) -> None:
+        """Turns these inputs from float64 to float32, and keeps the own values of each that had more digits.
+
+        What was written from float32 is float32 for a rule too, as the environment gave it.
+        """
+        for name in names:
+            wide = self.observation[name]
+            self.observation[name] = narrow = wide.astype(np.float32)
+            is_rounded = wide != narrow
+            if any(float(str(value)) != own for value, own in zip(narrow[is_rounded], wide[is_rounded], strict=True)):
+                self.own_values[name] = wide
 
 
 Place = Callable[[int, str], str]
@@ -82,7 +95,7 @@ def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
         is_last = is_last[~is_lone]
     starts = np.append(0, np.flatnonzero(is_last) + 1)
     decisions = rows.choice, rows.reward, rows.has_action, rows.terminated, rows.probability
-    log = Log(name, rows.spec, rows.observation, *decisions, starts, remarks)
+    log = Log(name, rows.spec, rows.observation, *decisions, starts, remarks, own_values=rows.own_values)
     if not log.real.any():
         raise UnfitData(f"{name} has no step to learn from: no row terminates or has a successor in its episode.")
     return log

@@ -1,19 +1,20 @@
-"""Which files hold a table, and the names in one that tfq has written."""
+"""The format of a file of a table, and the names in one that tfq has written."""
 
 import re
 from pathlib import Path
 
 from tfq.core.action_parts import in_columns
 from tfq.core.actions import ActionSpec
-from tfq.core.errors import UnfitData
 from tfq.core.observations import Leaf
 
 CSV, PARQUET, JSON_LINES = "csv", "parquet", "jsonl"
 PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
-MOST_FILES = 100_000
 
 FORMAT, METADATA_KEY = 1, b"tfq"
 DECISIONS_FORMAT = 1
+# A run reads its data to the end as it began. Reader 1 takes any folder for plain files, in the order of the alphabet
+# and without linked folders, and knows nothing of daylight saving.
+READER = 2
 ROLES = {role: role for role in ("episode", "action", "reward", "terminated", "truncated", "probability")}
 ROLES["order"] = "step"
 
@@ -24,7 +25,6 @@ _DECISIONS = re.compile(
     rf"decisions-\d{{8}}T\d{{6}}-[0-9a-f]{{8}}-(?P<spaces>[0-9a-f]{{8}}){_ROTATION}\.jsonl{_ROTATION}"
     rf"({'|'.join(map(re.escape, PACKINGS))})?"
 )
-_OTHERS = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".7z", ".json", ".pkl", ".npz", ".h5", ".hdf5", ".feather")
 
 
 def column_of(leaf: Leaf, actions: ActionSpec) -> str:
@@ -54,24 +54,3 @@ def spaces_file(decisions: Path) -> Path:
 
 def is_of_decisions(path: Path) -> bool:
     return bool(_DECISIONS.fullmatch(path.name))
-
-
-def files_in(path: Path, remarks: list[str]) -> list[Path]:
-    """A file of an unknown kind that is given alone is tried as CSV."""
-    if not path.is_dir():
-        if path.suffix.lower() in _OTHERS:
-            raise UnfitData(f"{path} is a {path.suffix} file. Save it as .csv, .csv.gz, .parquet or .jsonl.")
-        return [path]
-    found, others = list[Path](), list[Path]()
-    for each in path.rglob("*"):
-        # Spark and editors leave marks such as _SUCCESS and .lock.
-        if each.is_file() and not any(part.startswith((".", "_")) for part in each.relative_to(path).parts):
-            (found if format_of(each) else others).append(each)
-        if len(found) + len(others) > MOST_FILES:
-            raise UnfitData(f"{path} holds over {MOST_FILES:,} files, which is the limit.")
-    if not found:
-        raise UnfitData(f"{path} holds no .csv, .parquet or .jsonl file, and no Minari data set.")
-    if others := sorted(each for each in others if each.suffix.lower() not in (".yaml", ".yml", ".md")):
-        remarks.append(f"{len(others):,} of the files in {path} are no tables and were not read, such as {others[0]}.")
-    # A rotation or a full disk leaves empty files. Where all are, their reader says so.
-    return sorted([each for each in found if each.stat().st_size] or found)

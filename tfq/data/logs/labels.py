@@ -1,6 +1,7 @@
 """What a column of labels means: categories, flags, or which rows belong together."""
 
 import re
+from decimal import Decimal
 
 import numpy as np
 import pyarrow as pa
@@ -14,14 +15,26 @@ from tfq.data.logs.table import Labels, Table
 MOST_CATEGORIES = 100_000
 
 # What databases, R and spreadsheets write for an empty cell. `none` is too often meant.
-_GAPS = ("null", "\\n", "nan", "na", "n/a", "#n/a")
-_WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})([.,]0*)?")
-_FRACTION = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?(e-?\d+)?")
+_GAPS = ("null", "\\n", "nan", "na", "n/a", "#n/a", "<na>")
+_WHOLE = re.compile(r"(0|-?[1-9]\d{0,99})([.,]0*)?|(0)E-\d+")
+# A code such as 2E5 is text, whereas a program that writes a capital E gives the exponent a sign.
+_FRACTION = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?((e[-+]?|E[-+])\d{1,3})?")
 
 
 def require_filled(table: Table, labels: Labels) -> None:
     if labels.codes.min() < 0:
         raise table.error(int(labels.codes.argmin()), labels.name, "it is empty.")
+
+
+def require_no_gaps(table: Table, labels: Labels, meaning: str) -> None:
+    if (is_gap := _is_gap(labels)).any():
+        row = labels.first_row(is_gap)
+        raise table.error(
+            row,
+            labels.name,
+            f"{labels.values[labels.codes[row]].as_py()!r} stands for a missing value, so it cannot be {meaning}. "
+            "Fill it in or remove its rows, or rename it if it is meant.",
+        )
 
 
 def flags_of(table: Table, labels: Labels) -> np.ndarray:
@@ -59,11 +72,20 @@ def _typed(texts: list[str], mark: str) -> list[Category] | None:
     if any(mark != found for text in texts for found in re.findall("[.,]", text)):
         return None
     if all(wholes := list(map(_WHOLE.fullmatch, texts))):
-        return [int(found[1]) for found in wholes if found]
+        integers = [int(found[1] or found[3]) for found in wholes if found]
+        # No export has a type for larger ones, so their digits are text.
+        return [*integers] if all(-(2**63) <= each < 2**63 for each in integers) else list(map(str, integers))
     if all(map(_FRACTION.fullmatch, texts)):
-        numbers = [float(text.replace(",", ".")) for text in texts]
-        return [*numbers] if len(set(numbers)) == len(numbers) and np.isfinite(numbers).all() else None
+        exact = [Decimal(text.replace(",", ".")) for text in texts]
+        numbers = list(map(float, exact))
+        return [*numbers] if len(set(numbers)) == len(numbers) and all(map(_fits_a_float, exact)) else None
     return None
+
+
+def _fits_a_float(number: Decimal) -> bool:
+    """Whether a float prints as this number, in its shortest form or with as many digits."""
+    printed = repr(float(number)), f"{float(number):.{len(number.as_tuple().digits) - 1}e}"
+    return number in map(Decimal, printed)
 
 
 def _in_one_case(table: Table, labels: Labels) -> pa.Array:
@@ -114,8 +136,7 @@ def episodes_of(table: Table, labels: Labels) -> np.ndarray:
     """For each row, the rank of its episode's name, which does not depend on the order of the rows."""
     require_filled(table, labels)
     _remark_on_lookalikes(table, labels)
-    if (is_gap := _is_gap(labels)).any():
-        _remark(table, labels, is_gap, "is taken for a name, so all its rows are one episode. Is a value missing?")
+    require_no_gaps(table, labels, "the name of an episode")
     names = pc.replace_substring_regex(_in_one_case(table, labels), r"^(\d+)[.,]0$", r"\1")
     # With their lengths first, numbers sort as numbers.
     by_length = pc.binary_length(names).to_numpy().astype(np.int64) * (len(names) + 1)

@@ -18,9 +18,10 @@ from tfq.core.observations import MASK, ObservationSpec
 from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.data.logs.assembling import Rows, assembled
 from tfq.data.logs.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of
-from tfq.data.logs.labels import categories_of, episodes_of, flags_of, ranks, require_filled
+from tfq.data.logs.labels import categories_of, episodes_of, flags_of, ranks, require_filled, require_no_gaps
 from tfq.data.logs.log import Log
 from tfq.data.logs.order import order_of
+from tfq.data.logs.own_values import own_column
 from tfq.data.logs.table import Labels, Numbers, Table
 
 _LABELS = ("episode", "order", "terminated", "truncated")
@@ -31,6 +32,8 @@ class _Cells:
 
     def __init__(self, table: Table, roles: dict[str, str], numbers: list[Numbers], labels: list[str]) -> None:
         self._table, self._roles = table, roles
+        if "episode" in roles and "order" not in roles and not table.sheets[0].has_order:
+            raise UnfitData(f"{table.name} keeps its rows in no order, so its episodes need a column for order.")
         amounts = [role for role in ("reward", "probability") if role in roles]
         wanted = [Numbers(roles[role], "float32" if role == "reward" else "float64", True) for role in amounts]
         arrays, self.labels = table.read([*wanted, *numbers], [*labels, *filter(None, map(roles.get, _LABELS))])
@@ -39,14 +42,14 @@ class _Cells:
 
     def rows(self, spec: EnvSpec, observation: dict[str, np.ndarray], choice: np.ndarray, acts: np.ndarray) -> Rows:
         """Hands the arrays over, so that sorting can free them."""
-        meanings = zip(_LABELS, (episodes_of, order_of, flags_of, flags_of), strict=True)
-        labelled = {
-            role: meaning(self._table, self.labels[self._roles[role]]) if role in self._roles else None
-            for role, meaning in meanings
-        }
+        table, found = self._table, {role: self.labels[self._roles[role]] for role in _LABELS if role in self._roles}
         self.labels.clear()
+        episode = episodes_of(table, found["episode"]) if "episode" in found else None
+        order = order_of(table, found["order"], episode) if "order" in found else None
+        terminated = flags_of(table, found["terminated"]) if "terminated" in found else None
+        truncated = flags_of(table, found["truncated"]) if "truncated" in found else None
         reward, probability = self._amounts.pop("reward"), self._amounts.pop("probability", None)
-        return Rows(spec, observation, choice, acts, reward, probability, **labelled)
+        return Rows(spec, observation, choice, acts, reward, probability, terminated, truncated, episode, order)
 
     def log(self, rows: Rows) -> Log:
         def place(row: int, role: str) -> str:
@@ -55,12 +58,17 @@ class _Cells:
         return assembled(self._table.name, rows, place, self._table.remarks)
 
 
-def read_own(data: Any, columns: Columns) -> Log:
-    table, ((action, kind),) = Table(data, columns.read, columns.names), columns.action.items()
+def read_own(data: Any, columns: Columns, for_rules: bool, reader: int) -> Log:
+    table = Table(data, columns.read, columns.names, reader=reader)
+    ((action, kind),) = columns.action.items()
     if MASK in columns.observation:
         raise UnfitData(f"An observed column cannot be named {MASK}. Legal actions belong under the key mask.")
     roles = {role: name for role in (*_LABELS, "reward", "probability") if (name := getattr(columns, role))}
-    numbers = [Numbers(name) for name, each in columns.observation.items() if each == NUMBER]
+    numbers = [
+        Numbers(name, "float64", is_as_written=True) if for_rules else Numbers(name)
+        for name, each in columns.observation.items()
+        if each == NUMBER
+    ]
     labels = [name for name, each in columns.observation.items() if each == CATEGORY] + columns.mask
     if kind == CATEGORY:
         labels.append(action)
@@ -69,6 +77,7 @@ def read_own(data: Any, columns: Columns) -> Log:
     cells = _Cells(table, roles | {"action": action}, numbers, labels)
     actions: ActionSpec
     if kind == CATEGORY:
+        require_no_gaps(table, cells.labels[action], "an action")
         offers, choice = categories_of(table, cells.labels[action])
         actions = DiscreteActions("Discrete", (), "int64", (len(offers),), (0,), offers)
         choice, acts = choice[:, None], choice >= 0
@@ -78,6 +87,10 @@ def read_own(data: Any, columns: Columns) -> Log:
     observations, observation = _observed(table, columns, cells, actions)
     rows = cells.rows(EnvSpec(observations, actions, is_table=True), observation, choice, acts)
     del choice
+    for leaf in observations.leaves:
+        if observation[leaf.name].dtype == np.float64:
+            rows.own_values[leaf.name] = own_column(table, leaf.key, observation[leaf.name])
+            observation[leaf.name] = observation[leaf.name].astype(np.float32)
     return cells.log(rows)
 
 
@@ -110,17 +123,36 @@ def _mask(table: Table, columns: Sequence[Labels], offers: Categories) -> np.nda
             "Give one column for each, in that order."
         )
     # Names such as `may none` and `may month` say more than their order does.
-    naming = [[each for each in columns if _names(each.name, str(offer))] for offer in offers]
-    if all(len(found) == 1 for found in naming):
-        named = [found[0] for found in naming]
-        columns = named if len({each.name for each in named}) == len(named) else columns
+    named = _named_after(offers, [each.name for each in columns])
+    if len(named) == len(offers):
+        columns = [columns[named[place]] for place in range(len(offers))]
+    # Columns m1 to m3 may well stand for the actions 0 to 2.
+    elif offers.dtype == "string" and (misplaced := [place for place in named if named[place] != place]):
+        raise UnfitData(
+            f"The mask's column {columns[named[misplaced[0]]].name!r} is named after {offers[misplaced[0]]!r}, but "
+            f"does not stand in its place. Name every column after its action, or list them in this order: {offers}."
+        )
     return np.stack([flags_of(table, each) for each in columns], 1).astype(np.int8)
 
 
+def _named_after(offers: Categories, columns: list[str]) -> dict[int, int]:
+    """For an action's place, that of its column. Once `email_coupon` has its own, only one is left for `email`."""
+    naming = [{at for at, column in enumerate(columns) if _names(column, str(offer))} for offer in offers]
+    named: dict[int, int] = {}
+    while sure := {place: min(found) for place, found in enumerate(naming) if len(found) == 1}:
+        # Of two actions that only the same column names, it belongs to the longer.
+        owners = {sure[place]: place for place in sorted(sure, key=lambda place: len(str(offers[place])))}
+        named |= {place: column for column, place in owners.items()}
+        naming = [found - owners.keys() for found in naming]
+    return named
+
+
 def _names(column: str, offer: str) -> bool:
-    """As a word of its own, also in canUp and m2."""
-    word, spaced = rf"(?<![^\W_]){re.escape(offer)}(?![^\W_])", re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", column)
-    return any(re.search(word, each, re.IGNORECASE) for each in (column, spaced))
+    """As words of their own, also in canUp and m2, and however those are joined."""
+    words = re.split(r"(?<=[^\W_])[-_ ]+(?=[^\W_])|(?<=[a-z])(?=[A-Z])", offer)
+    pattern = rf"(?<![^\W_]){'[-_ ]*'.join(map(re.escape, words))}(?![^\W_])"
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", column)
+    return any(re.search(pattern, each, re.IGNORECASE) for each in (column, spaced))
 
 
 def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
@@ -133,8 +165,8 @@ def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec)
     return choice, acts
 
 
-def read_recorded(data: Any, env: EnvSpec | None) -> Log:
-    table = Table(data, ReadOptions(), ROLES.values(), has_columns_file=False)
+def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) -> Log:
+    table = Table(data, ReadOptions(), ROLES.values(), has_columns_file=False, reader=reader)
     spec = _spaces_of(table, env)
     _require_list_lengths(table, spec)
     roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
@@ -143,13 +175,18 @@ def read_recorded(data: Any, env: EnvSpec | None) -> Log:
         action_columns(spec.actions),
     )
     roles["action"] = next(iter(taken))
-    numbers = [Numbers(name, leaf.dtype, width=_width(leaf.frame_shape)) for name, leaf in leaves.items()]
+    wide = [leaf.name for leaf in leaves.values() if for_rules and leaf.dtype == "float32"]
+    numbers = [
+        Numbers(name, "float64" if leaf.name in wide else leaf.dtype, width=_width(leaf.frame_shape))
+        for name, leaf in leaves.items()
+    ]
     cells = _Cells(
         table, roles, numbers + [Numbers(name, "float64", True, _width(shape)) for name, shape in taken.items()], []
     )
     observation = {leaf.name: cells.numbers.pop(name).reshape(-1, *leaf.frame_shape) for name, leaf in leaves.items()}
     action = np.column_stack([cells.numbers.pop(name) for name in taken])
     rows = cells.rows(spec, observation, *choices_of(table, ", ".join(taken)[:200], action, spec.actions))
+    rows.narrow(wide)
     _tell_recordings_apart(rows, np.diff(table.starts))
     return cells.log(rows)
 

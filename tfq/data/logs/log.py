@@ -30,6 +30,7 @@ class Log:
     starts: np.ndarray  # [episodes + 1]
     remarks: list[str] = field(default_factory=list)  # what the reader assumed or left out
     unpaid: float = 0.0  # the share of a decision log that has no outcome, though a later decision has
+    own_values: Observation = field(default_factory=dict)  # of those inputs that float32 may have rounded
 
     @property
     def episodes(self) -> int:
@@ -60,6 +61,10 @@ class Log:
             for leaf in leaves
         }
 
+    def observe_as_logged(self, rows: np.ndarray) -> Observation:
+        """Single frames for a rule, with the table's own numbers if it was read for rules."""
+        return self.observe(rows, self.spec) | {name: values[rows] for name, values in self.own_values.items()}
+
     def sum_by_episode(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
 
@@ -80,4 +85,5 @@ class Log:
         bridge = Bridge(self.spec, env := env.with_frames(1))
         observation, choice = bridge.observation_for_env(self.observation), bridge.choice_for_env(self.choice)
         remarks = [*self.remarks, *bridge.assumptions]
-        return replace(self, spec=env, observation=observation, choice=choice, remarks=remarks)
+        own = self.own_values and bridge.observation_for_env(self.observation | self.own_values, floats="float64")
+        return replace(self, spec=env, observation=observation, choice=choice, remarks=remarks, own_values=own)

@@ -9,6 +9,8 @@ import pyarrow.compute as pc
 
 from tfq.data.logs.csv_sheet import has_byte
 
+# Up to here, float64 holds every whole number.
+LARGEST_WHOLE = 2**53
 YES, NO = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
 MISSING = ("", "nan", "na", "n/a", "null", "none")
 _GROUPING = {".": "[,' ]", ",": "[.' ]"}
@@ -75,6 +77,8 @@ def as_numbers(column: pa.Array, mark: str) -> np.ndarray:
     """In float64, with NaN for an empty cell, and infinity for one that holds no number."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
+    if pa.types.is_decimal(column.type):
+        column = as_written(column)
     if is_text(column) and mark == ",":
         return _from_text(column.cast(pa.string()), mark)
     try:
@@ -83,6 +87,12 @@ def as_numbers(column: pa.Array, mark: str) -> np.ndarray:
         return _from_text(column.cast(pa.string()), mark)
     except pa.ArrowNotImplementedError:
         return np.full(len(column), np.inf)
+
+
+def as_written(column: pa.Array) -> pa.Array:
+    """Decimals or float32 as the float64 that is nearest to their digits. A cast would miss 19.99 from either."""
+    is_narrow = pa.types.is_decimal(column.type) or pa.types.is_float32(column.type)
+    return column.cast(pa.string()).cast(pa.float64()) if is_narrow else column
 
 
 def as_flags(texts: pa.Array) -> np.ndarray:

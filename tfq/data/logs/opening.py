@@ -9,13 +9,24 @@ from tfq.config.columns import Columns
 from tfq.core.errors import UnfitData, UsageError, import_extra
 from tfq.core.naming import target_of
 from tfq.core.spec import EnvSpec
-from tfq.data.logs.formats import files_in, is_of_decisions
+from tfq.data.logs.formats import READER, is_of_decisions
 from tfq.data.logs.from_minari import read_minari
 from tfq.data.logs.log import Log
 
 
-def read_log(data: Any, columns: Mapping[str, Any] | None, env: EnvSpec | None, outcomes: Any = None) -> Log:
-    """`data` is a path, a Minari id or a frame. Without `columns`, the log takes the spaces of `env`."""
+def read_log(
+    data: Any,
+    columns: Mapping[str, Any] | None,
+    env: EnvSpec | None,
+    outcomes: Any = None,
+    *,
+    for_rules: bool = False,
+    reader: int = READER,
+) -> Log:
+    """`data` is a path, a Minari id or a frame. Without `columns`, the log takes the spaces of `env`.
+
+    `for_rules` also keeps the observed numbers as the table has them, which takes three times the memory.
+    """
     source, env = target_of(data), env and env.with_frames(1)
     if isinstance(source, str):
         if folder := _minari_folder(source):
@@ -23,27 +34,32 @@ def read_log(data: Any, columns: Mapping[str, Any] | None, env: EnvSpec | None, 
                 raise UsageError(
                     f"{source} is a Minari data set, which has no columns. Leave out --columns and --outcomes."
                 )
-            return read_minari(source, folder, env)
+            return read_minari(source, folder, env, for_rules)
         if not os.path.exists(source):
             raise UnfitData(f"{source} does not exist, as a file, a folder or a local Minari data set.")
         source = Path(source)
     import_extra("pyarrow", "data", "Reading a table")
     from tfq.data.logs.layouts import read_own, read_recorded
 
-    if isinstance(source, Path) and not columns and (log := _decision_log(source, env, target_of(outcomes))):
+    if isinstance(source, Path) and not columns and (log := _decision_log(source, env, target_of(outcomes), reader)):
         return log
     if outcomes is not None:
         raise UsageError(
             "--outcomes joins rewards to the files that `serve --decision-log` or tfq.load(log=) wrote, under their "
             "own names and without --columns. A table of your own needs a column of rewards."
         )
-    return read_own(source, Columns.model_validate(columns)) if columns else read_recorded(source, env)
+    if columns:
+        return read_own(source, Columns.model_validate(columns), for_rules, reader)
+    return read_recorded(source, env, for_rules, reader)
 
 
-def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any) -> Log | None:
+def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any, reader: int) -> Log | None:
     from tfq.data.logs.decision_table import read_decisions
+    from tfq.data.logs.folders import files_in, is_delta
 
-    files = files_in(path, remarks := list[str]())
+    if is_delta(path, reader):
+        return None
+    files = files_in(path, remarks := list[str](), reader)
     if not (ours := list(filter(is_of_decisions, files))):
         return None
     if isinstance(outcomes, str):

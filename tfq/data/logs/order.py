@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfq.core.errors import UnfitData
+from tfq.data.logs.daylight_saving import in_clock_order
 from tfq.data.logs.labels import ranks, require_filled
 from tfq.data.logs.numbers import Doubt, as_numbers, decimal_mark
 from tfq.data.logs.table import Labels, Table, unclear
@@ -15,12 +16,14 @@ from tfq.data.logs.table import Labels, Table, unclear
 _DAYS = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%d %b %Y", "%b %d %Y", "%d %b %y", "%a %b %d %Y")
 _MONTHS = ("%Y %m", "%m %Y", "%b %Y")
 _TIMES = ("", " %H:%M:%S", " %H:%M", " %I:%M:%S %p", " %I:%M %p")
+_LOCAL_TIMESTAMPS = {"timestamp[us]": 10**6, "timestamp[ns]": 10**9}
+_DIGITS_OF_A_FLOAT = 15
 _SAMPLE = 1000
 _YEAR_1000 = -970 * 365 * 86400
 
 
-def order_of(table: Table, labels: Labels) -> np.ndarray:
-    """For each row, a rank. Equal moments have the same."""
+def order_of(table: Table, labels: Labels, episode: np.ndarray | None = None) -> np.ndarray:
+    """For each row, a rank. Equal moments have the same. With `episode`, it only holds within each."""
     require_filled(table, labels)
     texts, given = labels.values, table.options.dates
     readings = {given: _seconds(texts, given)} if given else _readings(table, labels)
@@ -42,7 +45,10 @@ def order_of(table: Table, labels: Labels) -> np.ndarray:
         table.remarks += [f"The column {labels.name!r} is read as {name}, not with the year first. {_HINT}"] * int(
             is_open
         )
-    return first[labels.codes]
+    per_second = 1 if "%" in name and "%z" not in name else _LOCAL_TIMESTAMPS.get(name)
+    if episode is None or per_second is None or table.reader == 1:
+        return first[labels.codes]
+    return in_clock_order(table, labels.name, readings[name] // per_second, labels.codes, first[labels.codes], episode)
 
 
 _HINT = 'The columns file can give a date\'s form, as in read: {dates: "%d/%m/%Y"}'
@@ -55,6 +61,11 @@ def _readings(table: Table, labels: Labels) -> dict[str, np.ndarray]:
     for kind in (pa.int64(), pa.timestamp("us"), pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
         with suppress(pa.ArrowInvalid):
             return {str(kind): texts.cast(kind).cast(pa.int64()).to_numpy()}
+    # Large ids, and seconds since 1970 with their nanoseconds, have more digits than a float.
+    if pc.all(pc.match_substring_regex(texts, r"^-?(\d{1,58}(\.0+)?|\d{9,58}\.\d{1,18})$")).as_py() and (
+        pc.max(pc.binary_length(texts)).as_py() > _DIGITS_OF_A_FLOAT
+    ):
+        return {"a number": pc.rank(texts.cast(pa.decimal256(76, 18)), tiebreaker="dense").to_numpy()}
     spaced = _spaced(texts)
     readings = (
         {"a number": _numbers(table, labels)} if np.isfinite(as_numbers(texts[:_SAMPLE], table.mark)).any() else {}

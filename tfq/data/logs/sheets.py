@@ -1,13 +1,10 @@
 """One file or frame of a table, as batches of Arrow columns."""
 
 import io
-import re
 from abc import ABC, abstractmethod
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +16,7 @@ from tfq.config.decoding import encoding_of
 from tfq.core.errors import UnfitData, suggestion
 
 BATCH_BYTES = 2**22
-_MOST_BATCH_ROWS = 2**16
+MOST_BATCH_ROWS = 2**16
 _SHOWN_NAMES = 20
 
 
@@ -33,9 +30,30 @@ class Sheet(ABC):
     columns: list[str]
     metadata: Mapping[bytes, bytes] = {}
     separator = ""  # a sheet that has one holds only text
+    has_order = True  # its rows stand as they were written
+    _keys: Mapping[int, str | None] = {}
 
     @abstractmethod
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]: ...
+
+    def add_keys(self, keys: Mapping[str, str | None]) -> None:
+        """Makes a column of each partition key that the file lacks, with the same text in every row."""
+        own = set(map(plain, self.columns))
+        added = {name: text for name, text in keys.items() if plain(name) not in own}
+        self._keys = dict(enumerate(added.values(), len(self.columns)))
+        self.columns = [*self.columns, *added]
+
+    def cells(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
+        """The same as `batches`, but it knows the partition keys too."""
+        stored = [position for position in positions if position not in self._keys] or [0]
+        for batch in self.batches(stored):
+            found = dict(zip(stored, batch, strict=True))
+            for position in self._keys.keys() & positions:
+                found[position] = pa.repeat(pa.scalar(self._keys[position], pa.string()), len(batch[0]))
+            yield [found[position] for position in positions]
+
+    def has_types(self, position: int) -> bool:
+        return not self.separator and position not in self._keys
 
     def row_number(self, index: int) -> int:
         """As the user's editor counts."""
@@ -91,7 +109,7 @@ class ParquetSheet(Sheet):
 
 
 def _batch_rows(cells_in_a_row: float) -> int:
-    return int(min(max(BATCH_BYTES / max(cells_in_a_row, 1), 1), _MOST_BATCH_ROWS))
+    return int(min(max(BATCH_BYTES / max(cells_in_a_row, 1), 1), MOST_BATCH_ROWS))
 
 
 class FrameSheet(Sheet):
@@ -99,8 +117,8 @@ class FrameSheet(Sheet):
 
     def __init__(self, frame: Any) -> None:
         self.name, self._frame = "the frame", frame
-        self._keys = list(getattr(frame, "column_names", None) or frame.columns)
-        self.columns = list(map(str, self._keys))
+        self._labels = list(getattr(frame, "column_names", None) or frame.columns)
+        self.columns = list(map(str, self._labels))
 
     def row_number(self, index: int) -> int:
         return index
@@ -111,99 +129,21 @@ class FrameSheet(Sheet):
         return super().position(column)
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
-        columns = [self._column(self._frame[self._keys[position]]) for position in positions]
-        for start in range(0, len(self._frame), _MOST_BATCH_ROWS):
-            yield [column.slice(start, _MOST_BATCH_ROWS).combine_chunks() for column in columns]
+        columns = [self._column(self._frame[self._labels[position]]) for position in positions]
+        for start in range(0, len(self._frame), MOST_BATCH_ROWS):
+            yield [column.slice(start, MOST_BATCH_ROWS).combine_chunks() for column in columns]
 
     def _column(self, series: Any) -> pa.ChunkedArray:
         if isinstance(series, pa.ChunkedArray):
             return series
-        with suppress(pa.ArrowInvalid, pa.ArrowTypeError):
-            column = pa.chunked_array(series)
+        is_pandas = hasattr(series, "isna")
+        with suppress(pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, OverflowError):
+            column = pa.array(series, from_pandas=True) if is_pandas else pa.chunked_array(series)
+            column = pa.chunked_array([column]) if isinstance(column, pa.Array) else column
             kind = column.type.value_type if pa.types.is_dictionary(column.type) else column.type
             if not getattr(kind, "extension_name", "").startswith("pandas."):
                 return column
-        # Periods, intervals, or objects of several types. As text, the odd one is named like any other cell.
-        return pa.chunked_array([[None if cell is None or cell != cell else str(cell) for cell in series]])
-
-
-class JsonLinesSheet(Sheet):
-    """Nested objects give columns such as `customer.plan`. The first lines say which columns there are."""
-
-    _may_be_empty = False
-
-    def __init__(self, path: Path, encoding: str | None) -> None:
-        self.name, self._path, self._encoding = str(path), path, encoding
-        self.columns = next((table.column_names for table in self._tables()), [])
-        if not (self.columns or self._may_be_empty):
-            raise UnfitData(f"{path} has no rows.")
-
-    def row_number(self, index: int) -> int:
-        with open_text(self._path, self._encoding) as text:
-            return next(islice((number for number, line in enumerate(text, 1) if self._row(line)), index, None), 0)
-
-    def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
-        names = [self.columns[position] for position in positions]
-        for table in self._tables():
-            present = set(table.column_names)
-            yield [table[name].combine_chunks() if name in present else pa.nulls(len(table)) for name in names]
-
-    def _row(self, line: str) -> str:
-        """The part of a line that is a row, which is empty if there is none."""
-        return line if line.strip() else ""
-
-    def _tables(self) -> Iterator[pa.Table]:
-        """Types are inferred for each batch, so a column may begin with whole numbers, or with none."""
-        with open_text(self._path, self._encoding) as text:
-            before = 0
-            while lines := text.readlines(BATCH_BYTES):
-                if lines := list(filter(None, map(self._row, lines))):
-                    table = self._parsed(lines, before)
-                    # Text that looks like a date has to stay as it stands.
-                    if dates := _dates_as_text(table.schema):
-                        table = self._parsed(lines, before, pa.schema(dates))
-                    while any(pa.types.is_struct(each.type) for each in table.schema):
-                        table = table.flatten()
-                    before += len(lines)
-                    yield table
-
-    def _parsed(self, lines: list[str], before: int, schema: pa.Schema | None = None) -> pa.Table:
-        if isinstance(result := _table_or_fault(lines, schema), pa.Table):
-            return result
-
-        def is_faulty(last: int) -> bool:
-            return isinstance(_table_or_fault(lines[: last + 1], schema), str)
-
-        row = bisect_left(range(len(lines)), True, key=is_faulty)
-        cause = re.sub(r"\.? in row \d+|\.$", "", _table_or_fault(lines[: row + 1], schema))
-        raise UnfitData(f"{self.name}, row {self.row_number(before + row):,}: not sound JSON Lines: {cause:.300}.")
-
-
-def _dates_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
-    found = []
-    for field in fields:
-        if pa.types.is_timestamp(field.type):
-            found.append(field.with_type(pa.string()))
-        elif pa.types.is_struct(field.type) and (inner := _dates_as_text(field.type)):
-            found.append(field.with_type(pa.struct(inner)))
-    return found
-
-
-class GrowingSheet(JsonLinesSheet):
-    """Its last line may not be whole yet, and it may have no other."""
-
-    _may_be_empty = True
-
-    def _row(self, line: str) -> str:
-        # A file that was truncated under its writer has zeros up to the place at which that went on.
-        return super()._row(line.lstrip("\0")) if line.endswith("\n") else ""
-
-
-def _table_or_fault(lines: list[str], schema: pa.Schema | None) -> Any:
-    raw = "".join(lines).encode()
-    whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(raw) + 1)
-    try:
-        table = pyarrow.json.read_json(io.BytesIO(raw), whole, pyarrow.json.ParseOptions(schema))
-    except pa.ArrowInvalid as error:
-        return str(error)
-    return table if len(table) == len(lines) else "each line must hold one object"
+        # Periods, intervals, huge integers or objects of several types. As text, the odd one is named like any other.
+        gaps = series.isna() if is_pandas else series.is_null()
+        texts = [None if is_gap else str(cell) for cell, is_gap in zip(series, gaps, strict=True)]
+        return pa.chunked_array([texts], pa.string())

@@ -16,13 +16,13 @@ from tfq.core.errors import UnfitData
 from tfq.core.limits import LARGEST_FLOAT32
 from tfq.core.room import require_room
 from tfq.data.logs.csv_sheet import CsvSheet
-from tfq.data.logs.formats import CSV, JSON_LINES, PARQUET, files_in, format_of
+from tfq.data.logs.delta import delta_sheets
+from tfq.data.logs.folders import files_in, is_delta, partition_keys
+from tfq.data.logs.formats import CSV, JSON_LINES, PARQUET, READER, format_of
+from tfq.data.logs.json_sheet import GrowingSheet, JsonLinesSheet
 from tfq.data.logs.log import MOST_ROWS
-from tfq.data.logs.numbers import Doubt, as_numbers, decimal_mark, is_text
-from tfq.data.logs.sheets import FrameSheet, GrowingSheet, JsonLinesSheet, ParquetSheet, Sheet
-
-# Whole numbers pass through float64.
-_LARGEST_WHOLE = 2**53
+from tfq.data.logs.numbers import LARGEST_WHOLE, Doubt, as_numbers, as_written, decimal_mark, is_text
+from tfq.data.logs.sheets import FrameSheet, ParquetSheet, Sheet
 
 
 class Numbers(NamedTuple):
@@ -33,6 +33,7 @@ class Numbers(NamedTuple):
     may_lack: bool = False  # an empty cell is NaN, and no error
     width: int = 0
     is_list: bool = False  # a cell with fewer numbers is padded
+    is_as_written: bool = False  # a float32 stands for the digits that it prints as
 
 
 class Labels(NamedTuple):
@@ -50,19 +51,23 @@ class Labels(NamedTuple):
 
 class Table:
     def __init__(
-        self, data: Any, options: ReadOptions, expected: Collection[str], has_columns_file: bool = True
+        self,
+        data: Any,
+        options: ReadOptions,
+        expected: Collection[str],
+        has_columns_file: bool = True,
+        reader: int = READER,
     ) -> None:
         """`expected` are names by which a header is known. Only a columns file lets the user set the options."""
         self.has_columns_file = has_columns_file
+        self.reader = reader
         self.options, self.remarks = options, list[str]()
         self.mark: str = options.decimal or "."
         self.name = str(data) if isinstance(data, Path) else "the frame"
-        self.sheets: list[Sheet] = (
-            [] if isinstance(data, Path) else data if isinstance(data, list) else [FrameSheet(data)]
-        )
-        for path in files_in(data, self.remarks) if isinstance(data, Path) else ():
-            with _reading(str(path)):
-                self.sheets.append(self._open(path, expected))
+        if isinstance(data, Path):
+            self.sheets = list(self._sheets_in(data, expected))
+        else:
+            self.sheets = data if isinstance(data, list) else [FrameSheet(data)]
         self.starts = [0]  # of each sheet's rows, once they are read
 
     @classmethod
@@ -77,12 +82,23 @@ class Table:
         table.name = name
         return table
 
-    def _open(self, path: Path, expected: Collection[str]) -> Sheet:
-        return {
+    def _sheets_in(self, root: Path, expected: Collection[str]) -> Iterator[Sheet]:
+        if is_delta(root, self.reader):
+            with _reading(str(root)):
+                yield from delta_sheets(root)
+            return
+        for path in files_in(root, self.remarks, self.reader):
+            with _reading(str(path)):
+                yield self._open(path, root, expected)
+
+    def _open(self, path: Path, root: Path, expected: Collection[str]) -> Sheet:
+        sheet: Sheet = {
             CSV: lambda: CsvSheet(path, self.options, expected, self.has_columns_file),
             JSON_LINES: lambda: JsonLinesSheet(path, self.options.encoding),
             PARQUET: lambda: ParquetSheet(path),
         }[format_of(path) or CSV]()
+        sheet.add_keys(partition_keys(path, root))
+        return sheet
 
     def has(self, column: str) -> bool:
         return any(sheet.has(column) for sheet in self.sheets)
@@ -100,15 +116,16 @@ class Table:
         for sheet in self.sheets:
             parts = [_parts(sheet, each) for each in numbers]
             positions = [sheet.position(name) for names in parts for name in names]
+            places = [sheet.position(coder.name) for coder in coders]
             with _reading(sheet.name):
                 self.mark = self.options.decimal or self._decimal_mark(sheet, positions, rows)
-                for batch in sheet.batches(positions + [sheet.position(coder.name) for coder in coders]):
+                for batch in sheet.cells(positions + places):
                     columns = iter(batch)
                     for wanted, names, array in zip(numbers, parts, arrays, strict=True):
                         values = [self._numbers(next(columns), name, wanted, len(names), rows) for name in names]
                         _append(array, np.stack(values, 1).reshape(-1, *array.shape[1:]))
-                    for coder, column in zip(coders, columns, strict=True):
-                        coder.add(column, is_typed=not sheet.separator)
+                    for coder, place, column in zip(coders, places, columns, strict=True):
+                        coder.add(column, sheet.has_types(place))
                     rows += len(batch[0])
                     checked = self._require_room(rows, arrays, checked)
             self.starts.append(rows)
@@ -118,6 +135,17 @@ class Table:
         # Arrow would keep what it has freed, which is as much as the arrays take.
         pa.default_memory_pool().release_unused()
         return arrays, found
+
+    def labels_of(self, column: str) -> Labels:
+        """Reads one column again, after `read`."""
+        coder = _Coder(column)
+        for sheet in self.sheets:
+            with _reading(sheet.name):
+                for (cells,) in sheet.cells([place := sheet.position(column)]):
+                    coder.add(cells, sheet.has_types(place))
+        if len((labels := coder.labels()).codes) != self.starts[-1]:
+            raise UnfitData(f"{self.name} has changed while it was read. Try again.")
+        return labels
 
     def _require_room(self, rows: int, arrays: list[np.ndarray], checked: int) -> int:
         """Each time that the arrays have grown by a quarter, there has to be room for twice that."""
@@ -129,9 +157,11 @@ class Table:
         return size
 
     def _decimal_mark(self, sheet: Sheet, positions: list[int], before: int) -> str:
-        if isinstance(sheet, ParquetSheet | FrameSheet) and not any(map(is_text, next(sheet.batches(positions), []))):
+        # The types of JSON Lines may change from one batch to the next.
+        has_schema = not isinstance(sheet, CsvSheet | JsonLinesSheet)
+        if has_schema and not any(map(is_text, next(sheet.cells(positions), []))):
             return "."
-        found = decimal_mark(sheet.batches(positions), sheet.separator)
+        found = decimal_mark(sheet.cells(positions), sheet.separator)
         if isinstance(found, Doubt):
             column = sheet.columns[positions[found.column]]
             raise self.error(before + found.row, column, unclear(found, self.has_columns_file))
@@ -147,7 +177,7 @@ class Table:
                 raise self.error(
                     before + row, name, f"it holds {counts[row]:,} numbers, and its space has {width:,}.{hint}"
                 )
-        values = as_numbers(cells, self.mark)
+        values = as_numbers(as_written(cells) if wanted.is_as_written else cells, self.mark)
         if cells is not column:
             values, found = np.where(is_present[:, None], np.zeros(width), np.nan), values
             values[is_present[:, None] & (np.arange(width) < counts[:, None])] = found
@@ -196,7 +226,7 @@ def _elements(column: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def _is_sound(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "f":
         return np.abs(values) <= LARGEST_FLOAT32
-    lowest, highest = max(np.iinfo(dtype).min, 1 - _LARGEST_WHOLE), min(np.iinfo(dtype).max, _LARGEST_WHOLE - 1)
+    lowest, highest = max(np.iinfo(dtype).min, 1 - LARGEST_WHOLE), min(np.iinfo(dtype).max, LARGEST_WHOLE - 1)
     return (values >= lowest) & (values <= highest) & (values == np.floor(values))
 
 
@@ -205,7 +235,7 @@ def _fault(cell: Any, value: float, dtype: str, mark: str) -> str:
         return f"it is {'empty' if cell is None else f'{cell!r:.80}'}, and needs a number."
     if np.isinf(value):
         return f"{cell!r:.80} is not a finite number{' with a decimal comma, as the others are' * (mark == ',')}."
-    return f"{value:.17g} does not fit {dtype}."
+    return f"{value:.17g} does not fit {dtype.replace('float64', 'float32')}."
 
 
 def _append(array: np.ndarray, rows: np.ndarray) -> None:
