@@ -122,3 +122,6 @@ def test_a_run_reads_its_folder_to_the_end_as_it_began(monkeypatch):
     del status["reader"]
     saved(json.dumps(status), "run/run.json")
     assert tfq.resume("run", steps=4).steps == 4
+    write("t/part-12.parquet", YEAR)
+    with pytest.raises(tfq.UsageError, match="has changed since this run was saved, or the release that began the run"):
+        tfq.resume("run", steps=6)

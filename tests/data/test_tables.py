@@ -262,6 +262,12 @@ def test_a_wrong_columns_file_is_explained(changes, message):
         columns_of(saved(json.dumps(COLUMNS | changes), "c.yaml"))
 
 
+def test_training_says_what_the_columns_lack_in_one_sentence():
+    with pytest.raises(tfq.UsageError) as refusal:
+        tfq.train("iql", data=saved(CLEAN), columns={key: COLUMNS[key] for key in ("observation", "action")})
+    assert str(refusal.value) == "columns: reward is missing, so add a line such as `reward: Margin`."
+
+
 def test_check_shows_what_was_understood():
     result = cli("check", "--data", saved(orders(90)), "--columns", saved(json.dumps(COLUMNS), "c.yaml"))
     mean = np.sum([row[5] for row in orders(90)]) / 90

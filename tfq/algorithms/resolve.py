@@ -191,6 +191,9 @@ def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
             suggestion(_NAMES_ELSEWHERE.get(key, key), find(algo).Settings.model_fields) or " `tfq config` lists all."
         )
         return located(place, f"{shown} is not a setting that tfq supports.{hint}")
+    if key == "columns" and isinstance(problem.get("ctx", {}).get("error"), UsageError):
+        # It has named its own source and key, in whole sentences.
+        return located(place, problem["msg"].removeprefix("Value error, "))
     if problem["type"].startswith("bool_"):
         cause = "must be a switch: true, false, on, off, yes or no"
     return located(place, f"{key} {cause}. It is {'empty' if value is None else repr(value)[:80]}.")

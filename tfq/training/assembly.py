@@ -13,6 +13,7 @@ from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.data.hindsight import Hindsight
 from tfq.data.log_memory import LogMemory, MixedMemory
+from tfq.data.logs.formats import READER
 from tfq.data.replay_memory import ReplayMemory
 from tfq.envs.goals import Goals
 from tfq.envs.player import Player
@@ -77,9 +78,11 @@ def assemble(
     if state and settings._eval_share and state["settings"]["eval_freq"] != repr(settings.eval_freq):
         log.warning(f"eval_share still leaves evaluations out. For all of them, set it to null in {folder.config}.")
     if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
+        misread = ", or the release that began the run misread its values" if inputs.reader < READER else ""
         raise UsageError(
-            f"{settings.data} has changed since this run was saved, so it cannot go on. Give the old data with --data, "
-            f"or learn on from the new in another run, with --init {shlex.quote(str(folder.path))}"
+            f"{settings.data} has changed since this run was saved{misread}, so it cannot go on. If it has changed, "
+            "give the old data with --data. Or learn on in another run, with "
+            f"--init {shlex.quote(str(folder.path))}"
         )
     # A stored policy keeps the mapping of actions that it was trained with.
     spec = EnvSpec.from_json(state["spec"]) if state else parent.spec_for(inputs.spec) if parent else inputs.spec
