@@ -170,6 +170,9 @@ def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) 
     spec = _spaces_of(table, env)
     _require_list_lengths(table, spec)
     roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
+    if "probability" in roles and (lacking := [each for each in table.sheets if not each.has("probability")]):
+        table.remarks.append(f"{lacking[0].name} has no probabilities, so those of the other files are not used.")
+        del roles["probability"]
     leaves, taken = (
         {column_of(leaf, spec.actions): leaf for leaf in spec.observations.leaves},
         action_columns(spec.actions),
