@@ -201,6 +201,12 @@ def test_actors_see_no_gpu_and_run_what_a_script_defined_and_registered(address)
     assert {reward for reward, _ in episodes_of("run")} == {"30.0"}
 
 
+def test_a_change_to_a_module_reaches_the_cluster(address, monkeypatch):
+    monkeypatch.setattr("toys.Counter.step", lambda self, action: (self.observation_space.sample(), 7, True, False, {}))
+    group = tfq.train("a2c", "toys:Counter", seeds=[0], ray=address, **small("a2c"))
+    assert {float(reward) for reward, _ in episodes_of(group.runs[0].path)} == {7}
+
+
 def test_a_cluster_without_a_gpu_is_refused_where_one_is_asked_for(address):
     result = cli("train", "--algo=a2c", "--env=CartPole-v1", "--seeds=0", "--set=device=gpu", f"--ray={address}")
     assert (result.exit_code, f"{address} offers no GPU" in result.stderr, Path("runs").exists()) == (2, True, False)

@@ -1,4 +1,4 @@
-"""What a worker cannot get by importing: the ids that are registered here, and the main script's own objects."""
+"""What a worker cannot get by importing: the ids registered here, and what the main script has defined or changed."""
 
 import sys
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from tfq.core.errors import UsageError
+from tfq.envs.assignments import assignments_for, repeat_assignments
 from tfq.envs.imports import import_module
 
 _MAIN = "__main__"
@@ -19,10 +20,14 @@ _MAIN = "__main__"
 class Script(NamedTuple):
     references: tuple[str, ...] = ()
     pickles: tuple[tuple[str, bytes], ...] = ()  # by id, or by `__main__:name`
+    assignments: bytes = b""
 
 
-def from_script(references: Iterable[str]) -> Script:
-    """Every id goes along, since a factory may make any. ALE registers its own wherever they are needed."""
+def from_script(references: Iterable[str], objects: Iterable[Any]) -> Script:
+    """Every id goes along, since a factory may make any. ALE registers its own wherever they are needed.
+
+    `objects` are those that travel by themselves. They show which modules matter.
+    """
     references = tuple(references)
     found: dict[str, Any] = {
         name: spec for name, spec in gym.registry.items() if not str(spec.entry_point).startswith("ale_py.")
@@ -36,7 +41,7 @@ def from_script(references: Iterable[str]) -> Script:
         # What cannot be sent matters only to a worker that turns out to lack it.
         with suppress(Exception):
             pickles.append((name, cloudpickle.dumps(value if ":" in name else _self_contained(value))))
-    return Script(references, tuple(pickles))
+    return Script(references, tuple(pickles), assignments_for(references, objects))
 
 
 def _self_contained(spec: Any) -> Any:
@@ -51,6 +56,7 @@ def adopt(script: Script) -> None:
     for module, _, _ in (reference.rpartition(":") for reference in script.references):
         if module not in ("", _MAIN):
             import_module(module)
+    repeat_assignments(script.assignments)
     for reference, content in script.pickles:
         module, _, name = reference.rpartition(":")
         known: dict[str, Any] = vars(sys.modules[_MAIN]) if module else gym.registry

@@ -33,7 +33,7 @@ _SECONDS_TO_CLOSE = 2.0
 class Workers:
     def __init__(self, recipe: EnvRecipe, count: int) -> None:
         context, sent = multiprocessing.get_context("spawn"), cloudpickle.dumps(recipe)
-        script = from_script(recipe.references)
+        script = from_script(recipe.references, [recipe])
         self._pipes: list[Connection] = []
         self._processes: list[BaseProcess] = []
         self._failure: Exception | None = None

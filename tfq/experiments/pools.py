@@ -36,21 +36,23 @@ def checked_pool(
     with Surroundings():
         require_trainable(settings, is_new)
         require_sendable(objects_in(settings) | {"transforms": transforms})
-        return _open_pool(settings, count, jobs, ray)
+        return _open_pool(settings, count, jobs, ray, transforms)
 
 
-def _open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None) -> Pool:
+def _open_pool(
+    settings: Settings, count: int, jobs: int | None, ray: str | None, transforms: Sequence[Transform]
+) -> Pool:
     """For `count` runs. Those with actors use the cluster for them, and keep their learners on this machine."""
     require_cluster_for_actors(settings, ray)
     threads = settings.threads or 1
     if ray:
-        cluster = Cluster(ray, settings)
+        cluster = Cluster(ray, settings, transforms)
         if settings.actors:
             # Two learners that each held some of their actors' CPUs would wait for one another for ever.
             most = max(1, int(cluster.cpus // settings.actors))
             if jobs and jobs > most:
                 log.warning(f"The cluster has CPUs for the actors of {most} runs, so no more than that run at once.")
-            return _local_pool(settings, min(count, most, jobs or 1))
+            return _local_pool(settings, min(count, most, jobs or 1), transforms)
         most = cluster.places_for(threads)
         has_gpu = settings.device == "gpu"
         if has_gpu:
@@ -61,9 +63,9 @@ def _open_pool(settings: Settings, count: int, jobs: int | None, ray: str | None
     capacity = min(count, jobs or max(1, min(usable_cores() // threads, jobs_with_room())))
     if capacity * threads > usable_cores():
         log.warning(f"{capacity} jobs of {threads} threads each are more than this machine's {usable_cores()} cores.")
-    return _local_pool(settings, capacity)
+    return _local_pool(settings, capacity, transforms)
 
 
-def _local_pool(settings: Settings, capacity: int) -> LocalPool:
+def _local_pool(settings: Settings, capacity: int, transforms: Sequence[Transform]) -> LocalPool:
     has_gpu = settings.device == "gpu" or (settings.device == "auto" and capacity == 1)
-    return LocalPool(capacity, Setup(capacity, has_gpu, script_of(settings)))
+    return LocalPool(capacity, Setup(capacity, has_gpu, script_of(settings, transforms)))

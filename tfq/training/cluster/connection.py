@@ -6,12 +6,14 @@ import os
 import signal
 import socket
 import time
+from collections.abc import Sequence
 from ipaddress import ip_address
 from typing import Any
 from urllib.parse import urlsplit
 
 from tfq.config.settings import Settings
 from tfq.core.errors import RunError, UsageError, import_extra
+from tfq.envs.transforms import Transform
 from tfq.training.cluster.parcels import Parcel, users_code
 
 log = logging.getLogger(__name__)
@@ -23,7 +25,7 @@ _START = "Start a cluster with `ray start --head`, and give its HOST:PORT, or au
 class Cluster:
     """`code` holds the user's modules that the settings name, for workers that share no files with us."""
 
-    def __init__(self, address: str, settings: Settings) -> None:
+    def __init__(self, address: str, settings: Settings, transforms: Sequence[Transform] = ()) -> None:
         os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
         self.ray: Any = import_extra("ray", "ray", "--ray")
         self._address = address
@@ -31,7 +33,7 @@ class Cluster:
             self._require_joined()
         else:
             self._join()
-        self.code: Parcel = users_code(settings)
+        self.code: Parcel = users_code(settings, transforms)
         if not self._nodes():
             self._wait_for_workers(settings)
         nodes = self._nodes()

@@ -1,10 +1,8 @@
 """Files as messages: the user's modules on their way to a worker, and run folders in both directions."""
 
 import os
-import site
 import sys
-import sysconfig
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -14,8 +12,10 @@ from tfq.core.files import writing
 from tfq.core.naming import is_users_code
 from tfq.core.version import VERSION
 from tfq.envs.imports import import_callable, import_module
+from tfq.envs.module_contents import is_installed
 from tfq.envs.recipe import references_in
 from tfq.envs.script import Script, from_script
+from tfq.envs.transforms import Transform
 from tfq.evaluation.baselines import is_baseline
 
 _PIECE_BYTES = 2**24
@@ -73,20 +73,17 @@ def _references(settings: Settings) -> list[str]:
     return references_in([name for name in names if isinstance(name, str) and ":" in name], settings.wrappers)
 
 
-def script_of(settings: Settings) -> Script:
-    return from_script(_references(settings))
+def script_of(settings: Settings, transforms: Sequence[Transform]) -> Script:
+    ids = [name for name in (settings.env, settings.eval_env) if name and not is_users_code(name)]
+    objects = [value for key, value in settings if key not in ("data", "outcomes")]
+    return from_script([*_references(settings), *ids], [*objects, *transforms])
 
 
-def users_code(settings: Settings) -> Parcel:
+def users_code(settings: Settings, transforms: Sequence[Transform]) -> Parcel:
     """Every imported module and package that is not installed, with the data files inside the packages."""
     for name in _references(settings):
         # Only a wrapper may be written as `module.name`.
         import_module(name.rpartition(":")[0]) if ":" in name else import_callable(name)
-    installed = [
-        *map(sysconfig.get_path, ("stdlib", "platstdlib")),
-        *site.getsitepackages(),
-        site.getusersitepackages(),
-    ]
     places = {
         Path(place).resolve()
         for name, module in list(sys.modules.items())
@@ -98,8 +95,7 @@ def users_code(settings: Settings) -> Parcel:
     files = {
         place: list(files_in(place)) if place.is_dir() else [place]
         for place in sorted(places)
-        if "site-packages" not in place.parts
-        and not any(place.is_relative_to(Path(root).resolve()) for root in installed)
+        if not is_installed(place)
     }
     sizes = {place: sum(path.stat().st_size for path in paths) for place, paths in files.items()}
     if sum(sizes.values()) > _MOST_CODE_BYTES:
@@ -108,7 +104,7 @@ def users_code(settings: Settings) -> Parcel:
             "Install that on every node instead."
         )
     pieces = [piece for place, paths in files.items() for piece in pieces_of(paths, place.parent)]
-    return Parcel(VERSION, pieces, script_of(settings), is_users_code(settings.algo))
+    return Parcel(VERSION, pieces, script_of(settings, transforms), is_users_code(settings.algo))
 
 
 def install(code: Parcel, folder: Path) -> None:
