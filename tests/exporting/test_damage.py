@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import small
+from helpers import cli, small
 
 import tfq
 from tfq.serving.checksums import CHECKSUMS
@@ -79,6 +79,15 @@ def test_a_saved_model_needs_its_checksums_and_not_its_own_warm_up(versions):
     Path("1", CHECKSUMS).unlink()
     with pytest.raises(tfq.RunError, match="its checksum is missing"):
         tfq.load("1")
+
+
+def test_tf_serving_is_not_started_on_a_damaged_version(versions, monkeypatch):
+    shutil.copytree(versions["savedmodel"], "base/1")
+    zero(Path("base/1/saved_model.pb"), 20_000, 64)
+    monkeypatch.setattr(shutil, "which", lambda program: program)
+    monkeypatch.setattr("os.execv", lambda *_: pytest.fail("It was started."))
+    result = cli("serve", "base", "--tf-serving")
+    assert (result.exit_code, "saved_model.pb does not match its checksum" in result.stderr) == (1, True)
 
 
 def test_a_file_may_lie_alone_in_its_folder(versions):

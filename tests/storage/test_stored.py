@@ -29,8 +29,9 @@ def test_a_finished_run_evaluates_exports_and_extends(name):
         before, after = (policy._model.run("inspect", observations | state) for policy in (old, new))
         for output in before:
             np.testing.assert_allclose(after[output], before[output], rtol=1e-4, atol=1e-6)
-        stored = tfq.evaluate(old, episodes=3).returns
-        assert tfq.evaluate(new, new._description.env, episodes=3).returns == pytest.approx(stored, rel=1e-3)
+        stored = tfq.evaluate(old, episodes=3)
+        played = tfq.evaluate(new, stored.env, env_kwargs=stored.env_kwargs, episodes=3)
+        assert played.returns == pytest.approx(stored.returns, rel=1e-3)
     assert tfq.resume("run", steps=2 * steps).steps >= 2 * steps
     assert episodes_of("run")[: len(episodes)] == episodes
     assert sorted(os.listdir("run/export")) == ["1", "2"]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from tfq.core.errors import UsageError, import_extra
+from tfq.serving.checksums import require_checksums
 from tfq.serving.export_formats import FORMATS, SAVED_MODEL, format_of
 from tfq.serving.server.choices import ServerOptions
 from tfq.serving.server.greeting import greeting
@@ -26,6 +27,8 @@ def become_tf_serving(options: ServerOptions, show: Callable[[str], None]) -> No
             raise UsageError(
                 f"TF Serving cannot run {version}, which is {FORMATS[format].title}. Leave out --tf-serving."
             )
+        # TF Serving reads no checksums, and with a config it may load any version.
+        require_checksums(version)
     if not (options.rest_port and options.grpc_port):
         raise UsageError("tensorflow_model_server takes port 0 to mean off. Give both ports a number.")
     if options.models_config:
