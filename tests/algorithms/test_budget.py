@@ -12,7 +12,6 @@ from problems import Market
 from shapes import Relay
 
 import tfq
-from tfq import parts
 from tfq.algorithms.resolve import resolve
 from tfq.core.rollout import COST
 from tfq.data.multiplier import COST_SCALE, Multiplier
@@ -102,14 +101,3 @@ def test_what_does_not_fit_is_refused(env, cause):
 def test_tuning_is_refused():
     result = cli("tune", "--algo=ppo", "--trials=2", "--out=study", "--env=problems:Market", "--set=cost_limit=4")
     assert "tune cannot be combined with cost_limit" in result.stderr
-
-
-def test_an_algorithm_that_declares_cost_limit_keeps_it_to_itself():
-    class Own(parts.PPO):
-        class Settings(parts.PPO.Settings):
-            cost_limit: float = 25.0
-            budget: int = 3
-
-    run = tfq.train(Own, "Pendulum-v1", cost_limit=1, **small("ppo"))
-    assert "train/cost_multiplier" not in scalars_of(run.path)
-    assert tfq.export(run, "base").name == "1"

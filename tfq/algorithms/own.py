@@ -1,10 +1,14 @@
 """What a user's algorithm must be, so that its runs can be set up, stored and read again."""
 
+import functools
 import inspect
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from tfq.algorithms.algorithm import Algorithm
 from tfq.config.reading import FLAT_KEYS
+from tfq.config.redeclaring import inherited_types, is_built_in
 from tfq.config.settings import Settings
 from tfq.config.zoo_gaps import GAPS
 from tfq.core.errors import UsageError
@@ -29,7 +33,24 @@ def checked(name: str, found: Any) -> type[Algorithm]:
             raise UsageError(f"{name} has a setting {key}, a name that means something else to tfq. Rename it.")
         if field.is_required() and key not in ("algo", "env"):
             raise UsageError(f"The setting {key} of {name} needs a default.")
+    _require_fitting_defaults(name, found.Settings)
     return found
+
+
+@functools.cache
+def _require_fitting_defaults(name: str, kind: type[Settings]) -> None:
+    """Pydantic takes a default as it is."""
+    own = {key for each in kind.__mro__ if not is_built_in(each) for key in inspect.get_annotations(each)}
+    for key, inherited in inherited_types(kind).items():
+        field = kind.model_fields[key]
+        if key in own and not (field.is_required() or field.default_factory):
+            try:
+                TypeAdapter(inherited).validate_python(field.default)
+            except ValidationError:
+                raise UsageError(
+                    f"{name} gives {key} the default {field.default!r:.80}, which tfq's setting of that name cannot "
+                    "have. Declaring a key again only changes its default, so rename a key of your own."
+                ) from None
 
 
 def require_storable(settings: Settings) -> None:

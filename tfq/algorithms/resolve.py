@@ -66,7 +66,7 @@ def request_of(
     # What `init` switches on is usual with it.
     base |= {key: given[key] for key in ("init",) if key in given}
     layer = base | without_gaps(given, kind.model_fields) | layer_of({"algo": algo})
-    if _asks_for_every_evaluation(kind, [preset, in_file, on_top]):
+    if _asks_for_every_evaluation([preset, in_file, on_top]):
         layer |= layer_of({"eval_share": None})
     settings = _validated(algo, layer, limited=layer)
     if entry:
@@ -90,12 +90,10 @@ def _resets(settings: Settings, chosen: Collection[str]) -> Layer:
     return layer_of({"init_resets": keys}) if settings.init and "init_resets" not in chosen else {}
 
 
-def _asks_for_every_evaluation(kind: type[Settings], layers: list[Layer]) -> bool:
+def _asks_for_every_evaluation(layers: list[Layer]) -> bool:
     """Whether `eval_freq` has been set later than `eval_share`."""
-    if kind._redeclares("eval_share", Settings):
-        return False
     last = next((layer for layer in reversed(layers) if layer.keys() & {"eval_freq", "eval_share"}), None)
-    return kind._redeclares("eval_freq", Settings) if last is None else "eval_share" not in last
+    return last is not None and "eval_share" not in last
 
 
 def read_stored(path: Path, own_algo: str | None = None) -> Settings:
@@ -129,7 +127,8 @@ def _stored_layer(path: Path) -> Layer:
 def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
     """A default that depends on a changed key follows it. Only the limits on changed keys apply."""
     kept = layer_of({key: value for key, value in settings if key in settings.model_fields_set})
-    return _validated(settings.algo, kept | _resets(settings, changes) | layer_of(changes, place), limited=changes)
+    layer = kept | _resets(settings, changes) | layer_of(changes, place)
+    return _validated(settings.algo, layer, limited=changes).leaving_out(settings.left_out)
 
 
 def differences(one: Iterable[tuple[str, Any]], other: Iterable[tuple[str, Any]]) -> list[str]:

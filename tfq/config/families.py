@@ -37,11 +37,11 @@ class OverlapSettings(Settings):
 
     @property
     def _overlaps(self) -> bool:
-        return not self._redeclares("overlap", OverlapSettings) and self.overlap and not self.actors
+        return self.overlap and not self.actors and "overlap" not in self.left_out
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
-        if self.actors and not self._redeclares("overlap", OverlapSettings):
+        if self.actors:
             yield from because("the actors play in processes of their own", "overlap")
 
 
@@ -274,15 +274,10 @@ class BudgetSettings(Settings):
     @classmethod
     def _more_episodes(cls, given: Any) -> Any:
         """The best policy lies at the limit, where a few episodes cannot tell on which side."""
-        return (
-            {"eval_episodes": 100} | given
-            if given.get("cost_limit") is not None and not cls._has_own_limit()
-            else given
-        )
-
-    @classmethod
-    def _has_own_limit(cls) -> bool:
-        return cls._redeclares("cost_limit", BudgetSettings)
+        fields = cls.model_fields
+        has_limit = given.get("cost_limit", fields["cost_limit"].default) is not None
+        has_own_default = fields["eval_episodes"].default != Settings.model_fields["eval_episodes"].default
+        return {"eval_episodes": 100} | given if has_limit and not has_own_default else given
 
     @model_validator(mode="after")
     def _played_costs_only(self) -> Self:
@@ -292,7 +287,9 @@ class BudgetSettings(Settings):
 
     @property
     def _budget(self) -> Budget | None:
-        return None if self.cost_limit is None or self._has_own_limit() else Budget(self.cost_key, self.cost_limit)
+        if self.cost_limit is None or "cost_limit" in self.left_out:
+            return None
+        return Budget(self.cost_key, self.cost_limit)
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()

@@ -1,13 +1,13 @@
 """The settings of every run, with their types and defaults. `docs/settings.md` says what each means."""
 
-import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from tfq.config.columns import ColumnsSetting
 from tfq.config.limits import MOST, Product
+from tfq.config.redeclaring import keep_inherited_types
 from tfq.config.values import (
     Algo,
     Architecture,
@@ -53,6 +53,7 @@ class Settings(BaseModel):
     first_values: ClassVar[tuple[str, ...]] = ()
     # What a stored run had, if its settings are older than the key. Each class names its own keys.
     _before_the_key: ClassVar[dict[str, Any]] = {"eval_share": None, "ignore_outliers": False, "init_resets": []}
+    _left_out: frozenset[str] = frozenset()
 
     algo: Algo
     env: Env
@@ -104,6 +105,10 @@ class Settings(BaseModel):
     gamma: Fraction = 0.99
     learning_rate: Schedule = 3e-4
     max_grad_norm: Positive | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        keep_inherited_types(cls)
 
     @field_validator("net_arch")
     @classmethod
@@ -166,22 +171,22 @@ class Settings(BaseModel):
     @property
     def _eval_share(self) -> float | None:
         """No evaluation is left out where it decides on the run's end or on its budget."""
-        is_off = self.target_return is not None or self._budget or self._redeclares("eval_share", Settings)
+        is_off = self.target_return is not None or self._budget
         return None if is_off else self.eval_share
 
     @classmethod
     def _in_older_runs(cls) -> dict[str, Any]:
-        return {
-            key: value
-            for owner in cls.__mro__
-            for key, value in vars(owner).get("_before_the_key", {}).items()
-            if not cls._redeclares(key, owner)
-        }
+        return {key: value for owner in cls.__mro__ for key, value in vars(owner).get("_before_the_key", {}).items()}
 
-    @classmethod
-    def _redeclares(cls, key: str, owner: type) -> bool:
-        """A user's algorithm that has a key of this name gives it its own meaning."""
-        return any(key in inspect.get_annotations(each) for each in cls.__mro__[: cls.__mro__.index(owner)])
+    def leaving_out(self, keys: Iterable[str]) -> Self:
+        """For a stored run that was trained without what these keys add. They keep their values."""
+        settings = self.model_copy()
+        settings._left_out = frozenset(keys)
+        return settings
+
+    @property
+    def left_out(self) -> frozenset[str]:
+        return self._left_out
 
     @property
     def list_options(self) -> ListOptions:

@@ -17,6 +17,8 @@ from tfq.core.snapshots import Sealed
 from tfq.envs.imports import import_callable
 from tfq.envs.instances import named_env
 from tfq.envs.recipe import parts_of
+from tfq.storage.folder import RunFolder
+from tfq.storage.older_runs import as_trained
 
 log = logging.getLogger(__name__)
 
@@ -94,7 +96,8 @@ def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Map
     algo = given.get("algo") or at_hand.get("algo")
     if algo is None and is_placeholder(stored := stored_values(config).get("algo")):
         raise _not_given({"algo": [str(stored)]}, function)
-    settings = with_objects(read_stored(config, algo and named(algo)), **given)
+    settings = as_trained(read_stored(config, algo and named(algo)), RunFolder(config.parent).checkpoints)
+    settings = with_objects(settings, **given)
     return with_objects(settings, **{key: at_hand[key] for key in missing_keys(settings) if key in at_hand})
 
 

@@ -132,6 +132,8 @@ def reopen(
         unless_opened.pop_all()
     if settings != stored:
         folder.write_settings(settings)
+    if "cost_limit" in settings.left_out:
+        log.warning("This run was trained without tfq's cost_limit, and goes on so. A new run would keep the limit.")
     return training
 
 

@@ -62,7 +62,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
 
     @property
     def _spares_rare_features(self) -> bool:
-        return not self._redeclares("spare_rare_features", SACSettings) and self.spare_rare_features
+        return self.spare_rare_features
 
     @model_validator(mode="after")
     def _some_quantiles_stay(self) -> Self:
