@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from types import SimpleNamespace
 
 import forked
+import numpy as np
 import pytest
 import requests
 from helpers import CHILD_ENV, TFQ
@@ -31,9 +32,17 @@ def eventually(condition, seconds=60):
         time.sleep(0.05)
 
 
+def seed_draws():
+    """For `prepare`. An export holds no seed, so the server is made to seed its draws as a forked worker does."""
+    from tfq.serving import session
+
+    session.is_forked = lambda: True
+    session.own_generator = lambda: np.random.default_rng(0)
+
+
 @contextmanager
-def serving(base, *flags, program=None, **options):
-    """`program` is started in place of a forked `tfq`, with these options of `Popen`."""
+def serving(base, *flags, program=None, prepare=None, **options):
+    """`program` is started in place of a forked `tfq`, with these options of `Popen`. A forked one calls `prepare`."""
     rest_port, grpc_port = free_ports(2)
     arguments = ["serve", str(base), f"--rest-port={rest_port}", f"--grpc-port={grpc_port}", *flags]
     arguments += ["--tf-serving"] * IS_TF_SERVING
@@ -43,7 +52,7 @@ def serving(base, *flags, program=None, **options):
     with (
         subprocess.Popen([*program, *arguments], env=CHILD_ENV, stdout=subprocess.PIPE, text=True, **options)
         if program
-        else forked.Command(*arguments)
+        else forked.Command(*arguments, prepare=prepare)
     ) as process:
         try:
             greeting = [process.stdout.readline().strip() for _ in range(4)]

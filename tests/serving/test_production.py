@@ -19,7 +19,7 @@ import requests
 from helpers import ROOT, cli, small
 from prometheus_client.parser import text_string_to_metric_families
 from protos import predict_pb2, prediction_service_pb2_grpc
-from served import embedded_only, eventually, serving
+from served import embedded_only, eventually, seed_draws, serving
 
 import tfq
 from tfq.nn.backend import tf
@@ -60,6 +60,7 @@ def test_decisions_are_logged_counted_and_named_in_the_reply(base):
     base, config = shutil.copytree(base, "base"), Path("models.config")
     config.write_text((ROOT / "export/models.config").read_text())
     with serving(base, "--decision-log=log", "--models-config=models.config") as server:
+        at_first = metrics(server)
         single, batch = ask(server, id_="order 1"), ask(server, [[2], [2.5], [-1]], signature_name="sample")
         assert (single.headers["X-Request-Id"], single.headers["X-Model-Version"]) == ("order 1", "1")
         statuses = [
@@ -70,6 +71,7 @@ def test_decisions_are_logged_counted_and_named_in_the_reply(base):
         shutil.copytree("base/1", Path("base/next")).rename("base/2")
         config.write_text(config.read_text().replace('"canary" value: 1', '"canary" value: 2'))
         eventually(lambda: metrics(server)["tfq_label_version", "canary"] == 2)
+        at_first |= {key: value for key, value in metrics(server).items() if key[-1] == "2"}
         with grpc.insecure_channel(server.address) as channel:
             request = predict_pb2.PredictRequest(
                 model_spec={"name": "policy"}, inputs={"observation": tf.make_tensor_proto([[0.0]])}
@@ -109,6 +111,10 @@ def test_decisions_are_logged_counted_and_named_in_the_reply(base):
         ("tfq_actions_total", "1", "1"): sum(each["action"] for each in logged if each["version"] == 1),
         ("tfq_inputs_outside_range_total", "observation", "1"): 2,
     }.items() <= counted.items()
+    counters = [key for key in counted if key[0].startswith("tfq_") and key[0].endswith(("_total", "_count"))]
+    assert {key: at_first.get(key) for key in counters} == dict.fromkeys(counters, 0)
+    assert ("tfq_errors_total", "INTERNAL", "grpc", "2") in counters
+    assert own["id"] == logged[5]["id"]
     assert "The label canary points to version 2, and no longer to 1." in told
     assert re.search(r"Refused request \w+ with 404: .*Specific\(policy, 9\)", told)
 
@@ -153,7 +159,7 @@ def test_the_guide_from_an_exploring_policy_to_a_true_gain_runs():
         shlex.split(line) for line in re.findall(r"(?m)^   tfq (.*)", page)
     )
     assert [cli(*each).exit_code for each in (old, explore)] == [0, 0]
-    with serving(*serve[1:]) as server:
+    with serving(*serve[1:], prepare=seed_draws) as server:
         offers.serve_customers(server.rest)
         assert cli(*new).exit_code == 0
         found = json.loads(cli(*estimate, "--json").stdout)
@@ -161,10 +167,7 @@ def test_the_guide_from_an_exploring_policy_to_a_true_gain_runs():
         eventually(lambda: get(server, "/healthz").json()["versions"] == [2])
         true = json.loads(cli("evaluate", server.rest, *measure[2:], "--json").stdout)
     assert (found["trusted"], found["episodes"]) == (True, 1000), found
-    assert true["difference"] == pytest.approx(8, abs=1.5)
-    # The server's draws have no seed, and the log is worth about 40 episodes. One in twenty intervals misses.
-    low, high = found["difference_ci95"]
-    assert found["difference"] == pytest.approx(true["difference"], abs=1 + high - low)
+    assert (found["difference"], true["difference"]) == pytest.approx((8, 8), abs=1.5)
     assert found["estimators"]["fqe"]["estimate"] == pytest.approx(true["mean_return"], abs=1.5)
     scope = {"tfq": tfq, "env": offers.Offers()}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1].replace('"decisions"', '"log"'), scope)

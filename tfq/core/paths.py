@@ -1,5 +1,6 @@
 """The leaves of a Dict or Tuple space: where each lies, and what it is called."""
 
+import copy
 import keyword
 import re
 from collections.abc import Iterator, Mapping
@@ -54,3 +55,14 @@ def nested(values: Mapping[Path, Any], tuples: set[Path] | None = None, at: Path
     result = {key: nested(part, tuples, (*at, key)) for key, part in parts.items()}
     is_tuple = list(result) == list(range(len(result))) if tuples is None else at in tuples
     return tuple(result.values()) if is_tuple else result
+
+
+def copied(value: Any) -> Any:
+    """With containers and arrays of its own. Anything else that a caller has put among them is shared."""
+    if isinstance(value, dict):
+        own = copy.copy(value)
+        own.update({key: copied(each) for key, each in value.items()})
+        return own
+    if isinstance(value, tuple | list):
+        return getattr(value, "_make", type(value))(map(copied, value))
+    return copy.copy(value) if hasattr(value, "__array__") else value

@@ -1,10 +1,11 @@
 """Policies that learn nothing, to set a score against: a random one, or the user's own rule."""
 
+import copy
 import inspect
 import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, Self
 
 import gymnasium as gym
 import numpy as np
@@ -15,6 +16,7 @@ from tfq.core.chances import is_allowed
 from tfq.core.errors import RunError, UsageError
 from tfq.core.naming import reference_to
 from tfq.core.observations import MASK, Observation
+from tfq.core.paths import copied
 from tfq.core.rollout import Turn
 from tfq.envs.atari import is_atari
 from tfq.envs.imports import import_callable
@@ -25,6 +27,7 @@ from tfq.envs.turns import player_for
 from tfq.evaluation.info import InfoTally
 from tfq.evaluation.playing import play
 from tfq.evaluation.results import Evaluation
+from tfq.evaluation.rule_noise import NoiseWatch
 from tfq.serving.loaded import LoadedPolicy
 
 RANDOM = "random"
@@ -68,6 +71,14 @@ class Baseline:
     def reset(self) -> None:
         if self._reset:
             self._reset()
+
+    def watched(self) -> tuple[Self, NoiseWatch | None]:
+        """The same policy, with a watch on whether its rule adds noise."""
+        if self.rule is None:
+            return self, None
+        watched = copy.copy(self)
+        watched.rule = watch = NoiseWatch(self.rule, self.name)
+        return watched, watch
 
     def recipe(
         self, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
@@ -125,7 +136,8 @@ class Seated:
         baseline, actions, mask = self._baseline, self._spec.actions, stacked.get(MASK)
         if baseline.rule is None:
             return random_action(actions, mask, self._random)
-        action = baseline.ask(self._player.raw_observation, self._spec.observations.mask_for_rule(mask))
+        # A copy, since the rule may write into it, and it may be the environment's own state or another agent's view.
+        action = baseline.ask(copied(self._player.raw_observation), self._spec.observations.mask_for_rule(mask))
         return baseline.checked(action, actions, self._player.action_space, mask)
 
 

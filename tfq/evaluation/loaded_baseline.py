@@ -3,19 +3,27 @@
 from collections.abc import Mapping
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from tfq.core.actions import discrete_side, for_env
+from tfq.core.callers import PerCaller
 from tfq.core.errors import RunError, UsageError
+from tfq.core.forks import PerProcess, own_generator
 from tfq.core.list_spaces import NO_LISTS, ListOptions
-from tfq.core.observations import MASK
+from tfq.core.observations import MASK, Observation
 from tfq.core.spec import EnvSpec
 from tfq.envs.recipe import EnvSource
 from tfq.envs.turns import player_for
 from tfq.evaluation.baselines import Baseline, random_action
+from tfq.evaluation.rule_noise import NoiseWatch
 from tfq.serving.rows import count_rows, mask_rows, read_starts, require_same_count, split_rows
+
+
+class _Episode:
+    has_begun = False
 
 
 class LoadedBaseline:
@@ -24,7 +32,11 @@ class LoadedBaseline:
     def __init__(
         self, baseline: Baseline, env: EnvSource | None, seed: int | None, lists: ListOptions = NO_LISTS
     ) -> None:
-        self._baseline, self._env, self._random = baseline, env, np.random.default_rng(seed)
+        self._baseline = baseline
+        self._env = env
+        self._random = PerProcess(partial(own_generator, seed))
+        self._episodes = PerCaller(_Episode)
+        self._newest: _Episode | None = None
         self._spec: EnvSpec | None = None
         self._lists = lists
         if env is not None:
@@ -36,7 +48,26 @@ class LoadedBaseline:
 
     def reset(self) -> None:
         """Call it at the start of each episode."""
+        self._newest = self._episodes.get()
+        self._newest.has_begun = True
         self._baseline.reset()
+
+    def watch_for_noise(self) -> NoiseWatch | None:
+        """From here on. `random` needs none."""
+        self._baseline, watch = self._baseline.watched()
+        return watch
+
+    def inputs_of(self, observation: Any, action_mask: Any) -> Observation:
+        """A checked copy, by the names of an export's inputs."""
+        assert self._spec
+        return _checked_inputs(self._spec, observation, action_mask)
+
+    def _require_own_state(self) -> None:
+        if (episode := self._episodes.get()).has_begun and episode is not self._newest:
+            raise UsageError(
+                f"{self._baseline.name} keeps one state, and another thread or task has reset it during this episode. "
+                "Load a rule of its own for each."
+            )
 
     def act(self, observation: Any, *, action_mask: Any = None, stochastic: bool = False, epsilon: float = 0.0) -> Any:
         """The rule's action, or with probability `epsilon` a random legal one."""
@@ -49,6 +80,8 @@ class LoadedBaseline:
             raise UsageError(f"epsilon must be from 0 to 1, not {epsilon}.")
         if stochastic:
             baseline.require_can_sample()
+        if baseline.has_state:
+            self._require_own_state()
         if spec is None:
             if baseline.rule is None or epsilon:
                 raise UsageError("A random action needs the action space. Give the environment to tfq.load as env=.")
@@ -57,12 +90,13 @@ class LoadedBaseline:
             if action_mask is not None and not baseline.wants_mask:
                 raise UsageError(f"{baseline.name} has no parameter {MASK}, so it cannot honour one.")
             return baseline.ask(observation, action_mask)
-        mask = _checked_mask(spec, observation, action_mask)
+        mask = self.inputs_of(observation, action_mask).get(MASK)
+        random = self._random.get()
         if baseline.rule is None:
-            return random_action(spec.actions, mask, self._random)
+            return random_action(spec.actions, mask, random)
         answer = baseline.ask(observation, spec.observations.mask_for_rule(mask))
         action = baseline.checked(answer, spec.actions, self._space, mask)
-        return random_action(spec.actions, mask, self._random) if self._random.random() < epsilon else action
+        return random_action(spec.actions, mask, random) if random.random() < epsilon else action
 
     def act_batch(
         self, observations: Any, *, action_mask: Any = None, stochastic: bool = False, episode_start: Any = None
@@ -96,16 +130,16 @@ class LoadedBaseline:
         self.close()
 
 
-def _checked_mask(spec: EnvSpec, observation: Any, given: Any) -> np.ndarray | None:
+def _checked_inputs(spec: EnvSpec, observation: Any, given: Any) -> Observation:
     source = spec.observations.mask_source
     if given is None and source in ("info", "method"):
         raise UsageError("This environment has a mask of legal actions. Pass it as action_mask=.")
     if given is not None and source is None:
         raise UsageError("This environment has no mask, so its policy cannot honour action_mask=.")
     try:
-        mask = spec.observations.flatten(observation, given).get(MASK)
+        inputs = spec.observations.flatten(observation, given)
     except RunError as error:
         raise UsageError(f"The observation does not fit the environment: {error}.") from None
-    if mask is not None and (picks := discrete_side(spec.actions)) and not picks.has_legal_option(mask):
+    if MASK in inputs and (picks := discrete_side(spec.actions)) and not picks.has_legal_option(inputs[MASK]):
         raise UsageError(f"{MASK} allows no action.")
-    return mask
+    return inputs

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -27,6 +28,7 @@ from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.loading import opened, recipe_for, with_lists
 from tfq.evaluation.playing import Moment, default_cap, episode_seeds, moments, warn_of_cap
 from tfq.evaluation.results import Evaluation
+from tfq.evaluation.rule_noise import NoiseWatch
 from tfq.serving.loaded import LoadedPolicy
 
 if TYPE_CHECKING:
@@ -85,7 +87,9 @@ def record(
         recorder = _Recorder(policy, player, epsilon, stochastic, generator(seed, Stream.ACTING))
         with writing(path):
             absolute.parent.mkdir(parents=True, exist_ok=True)
-        write_table(absolute, player.spec.with_frames(1), recorder.rows(seeds, cap or default_cap(player)))
+        rows = recorder.rows(seeds, cap or default_cap(player))
+        first = recorder.while_watching(rows)
+        write_table(absolute, player.spec.with_frames(1), chain(first, rows), recorder.knows_probabilities)
     if cap is None:
         warn_of_cap(Evaluation(recorder.returns, recorder.lengths, recorder.capped), "--max-steps")
     return Recording(path, recorder.returns, recorder.lengths)
@@ -115,16 +119,29 @@ class _Recorder:
         self._epsilon, self._stochastic = epsilon, stochastic
         self.returns, self.lengths, self.capped = list[float](), list[int](), 0
         self._policy: LoadedPolicy | Seated
+        self._noise: NoiseWatch | None = None
         if isinstance(policy, LoadedBaseline):
             if stochastic:
                 policy._baseline.require_can_sample()
-            self._policy = Seated(policy._baseline, player, 0)
-            if policy._baseline.rule is None:
+            baseline, self._noise = policy._baseline.watched()
+            self._policy = Seated(baseline, player, 0)
+            if baseline.rule is None:
                 self._epsilon, self._stochastic = 1.0, False
             return
         self._policy = policy._at(player.spec)
         require_same_spaces(self._policy._spec, player.spec)
         require_known_chances(policy, stochastic, epsilon)
+
+    @property
+    def knows_probabilities(self) -> bool:
+        return not (self._noise and self._noise.is_noisy)
+
+    def while_watching(self, rows: Iterator["Row"]) -> list["Row"]:
+        """The first rows, which have to wait until it is known whether the table has probabilities."""
+        first: list[Row] = []
+        while self._epsilon < 1 and self._noise and self._noise.is_watching and (row := next(rows, None)):
+            first.append(row)
+        return first
 
     def rows(self, seeds: list[int], cap: int | None) -> Iterator["Row"]:
         from tfq.data.logs.trails import Trails

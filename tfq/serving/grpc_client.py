@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import grpc
@@ -9,12 +10,16 @@ import numpy as np
 
 from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError, UsageError
+from tfq.core.forks import PerProcess
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, Description
+from tfq.serving.request_ids import ID_HEADER, request_id
 from tfq.serving.wire import parsed, predict_request, to_array
 
 _URL = re.compile(r"grpc://([^/]+:\d+)/([^/]+)(?:/versions/(\d{1,18})|/labels/([^/]+))?/?")
 # The default of 4 MiB is less than a server may answer to a request that it accepts.
 _ANY_REPLY = ("grpc.max_receive_message_length", -1)
+# Channels share their connections otherwise, and a forked worker would use its parent's.
+_OWN_CONNECTION = ("grpc.use_local_subchannel_pool", 1)
 
 
 class GrpcModel:
@@ -24,8 +29,8 @@ class GrpcModel:
         address, name, version, label = parts.groups()
         self._url, self._timeout = url, timeout
         # The channel lets go of an idle connection before the server does, which gRPC would report on stderr.
-        self._channel = grpc.insecure_channel(address, [("grpc.client_idle_timeout_ms", 10_000), _ANY_REPLY])
-        self._call = self._channel.unary_unary("/tensorflow.serving.PredictionService/Predict")
+        options = [("grpc.client_idle_timeout_ms", 10_000), _ANY_REPLY, _OWN_CONNECTION]
+        self._channels = PerProcess(partial(grpc.insecure_channel, address, options))
         self._spec = {"name": name, "version": version and {"value": int(version)}, "version_label": label}
         reply = self._predict(DESCRIBE, {DESCRIBE_INPUT: np.zeros(1, np.float32)})
         # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
@@ -39,12 +44,14 @@ class GrpcModel:
 
     def _predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Any:
         request = predict_request(self._spec | {"signature_name": signature}, inputs)
+        call = self._channels.get().unary_unary("/tensorflow.serving.PredictionService/Predict")
         try:
-            return parsed("PredictResponse", self._call(request.SerializeToString(), timeout=self._timeout))
+            reply = call(request.SerializeToString(), self._timeout, [(ID_HEADER, request_id())])
+            return parsed("PredictResponse", reply)
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise RunError(f"{self._url} did not answer within {self._timeout:g} seconds.") from None
             raise RunError(f"{self._url} failed with {error.code().name}: {error.details()}") from None
 
     def close(self) -> None:
-        self._channel.close()
+        self._channels.get().close()

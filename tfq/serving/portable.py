@@ -12,6 +12,7 @@ from tfq.core.action_parts import joined_outputs
 from tfq.core.categories import Categories, numpy_dtype
 from tfq.core.chances import explored_choice, exploring_chance
 from tfq.core.errors import RunError, TfqError, UsageError, import_extra
+from tfq.core.forks import PerProcess, own_generator
 from tfq.core.list_rows import with_list_mask
 from tfq.core.observations import MASK, STATE
 from tfq.core.seeding import NumpyNoise
@@ -65,7 +66,7 @@ class PortableModel:
         self.description = told = Description.parse(self._runtime.metadata, str(file))
         if told.file is None:
             raise RunError(f"The description of {file} is damaged: it names no outputs.")
-        self._file, self._random, self._shapes = told.file, np.random.default_rng(), told.inputs
+        self._file, self._random, self._shapes = told.file, PerProcess(own_generator), told.inputs
         self._dtypes = {name: numpy_dtype(dtype) for name, (_, dtype) in sorted(told.inputs.items())}
         self._categories = {leaf.name: leaf.categories for leaf in told.spec.observations.leaves if leaf.categories}
         self._state = [STATE] if told.state_size else []
@@ -147,12 +148,12 @@ class PortableModel:
         actions, epsilon = self.description.spec.actions, self.description.explore
         if epsilon:
             greedy = actions.to_choice(joined_outputs(actions.parts, outputs)["action"])
-            action = actions.to_env(explored_choice(actions, greedy, mask, epsilon, self._random), np)
+            action = actions.to_env(explored_choice(actions, greedy, mask, epsilon, self._random.get()), np)
             with np.errstate(divide="ignore"):
                 log_prob = np.log(exploring_chance(actions, actions.to_choice(action), greedy, mask, epsilon))
             drawn = by_leaf(actions, action)
         else:
-            choice, log_prob = self._distribution(outputs, mask).sample_with_log_prob(NumpyNoise(self._random))
+            choice, log_prob = self._distribution(outputs, mask).sample_with_log_prob(NumpyNoise(self._random.get()))
             drawn, log_prob = action_outputs(actions, choice), served_log_prob(actions, log_prob)
         return drawn | {"log_prob": log_prob.astype(np.float32)}
 

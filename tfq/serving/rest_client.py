@@ -12,19 +12,28 @@ import requests
 from tfq.core.actions import box_side
 from tfq.core.categories import numpy_dtype
 from tfq.core.errors import RunError, UsageError
+from tfq.core.forks import PerProcess
 from tfq.serving.description import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
+from tfq.serving.request_ids import ID_HEADER, request_id
 
 _URL = re.compile(r"(https?://[^/]+(?:/.*)?/v1/models/[^/:]+)(/versions/\d+|/labels/[^/:]+)?(?::predict|/)?")
+
+
+def _session() -> requests.Session:
+    session = requests.Session()
+    # Reading proxy settings from the environment again for each request would double its time.
+    session.trust_env = False
+    return session
 
 
 class RestModel:
     def __init__(self, url: str, timeout: float) -> None:
         if not (parts := _URL.fullmatch(url)):
             raise UsageError(f"{url} must have the form http://HOST:PORT/v1/models/NAME[/versions/N].")
-        self._timeout, self._session = timeout, requests.Session()
-        # Reading proxy settings from the environment again for each request would double its time.
-        self._settings = self._session.merge_environment_settings(url, {}, None, None, None)
-        self._session.trust_env = False
+        self._timeout = timeout
+        # Workers that shared a connection would read each other's replies.
+        self._sessions = PerProcess(_session)
+        self._settings = requests.Session().merge_environment_settings(url, {}, None, None, None)
         self._find_version(parts[1], parts[2] or "")
         while True:
             try:
@@ -90,14 +99,18 @@ class RestModel:
 
     def _send(self, url: str, body: bytes | None) -> requests.Response:
         method = "POST" if body else "GET"
-        send = partial(self._session.request, method, url, data=body, timeout=self._timeout, **self._settings)
+        session = self._sessions.get()
+        headers = {ID_HEADER: request_id()}
+        send = partial(
+            session.request, method, url, data=body, headers=headers, timeout=self._timeout, **self._settings
+        )
         try:
             return send()
         except requests.ConnectionError as error:
             if isinstance(error, requests.Timeout):
                 raise
-            # A server may close an idle connection just as it is used. A prediction changes nothing, so ask again.
+            # A server may close an idle connection just as it is used. Under the same id, its log knows the retry.
             return send()
 
     def close(self) -> None:
-        self._session.close()
+        self._sessions.get().close()

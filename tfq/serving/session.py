@@ -2,32 +2,40 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from google.protobuf.message import DecodeError
 
 from tfq.core.errors import RunError, UsageError
+from tfq.core.forks import PerProcess, is_forked, own_generator
 from tfq.nn.backend import quiet_logger, session_config, tf
 from tfq.nn.defaults import unseeded_draws_allowed
 from tfq.nn.internals import has_started, session_call
-from tfq.serving.description import FILE, GREEDY, WARMUP_REQUESTS, Description
+from tfq.serving.description import FILE, GREEDY, SAMPLE, WARMUP_REQUESTS, Description
+from tfq.serving.reseeding import reseeded
 from tfq.serving.wire import parsed, to_array
+
+
+class _Callable(NamedTuple):
+    call: Callable[..., list[np.ndarray]]
+    outputs: list[str]
+    session: Any  # the call does not keep it open
 
 
 class SessionModel:
     def __init__(self, folder: Path, threads: int = 1, meta_graph: Any = None, cpu_only: bool = False) -> None:
         """`meta_graph` is run in place of the stored one, on the stored weights."""
         self.folder = folder
-        self._callables: dict[str, tuple[Any, list[str]]] = {}
+        self._callables = PerProcess(dict[str, _Callable])
         try:
             self.description = Description.parse((folder / FILE).read_bytes(), str(folder))
         except OSError as error:
             raise RunError(f"{folder} is not a tfq export: cannot read {FILE} ({error.strerror}).") from None
-        config = session_config(threads, has_started())
+        self._config = config = session_config(threads, has_started())
         if cpu_only:
             config.device_count["GPU"] = 0
         self._session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
@@ -52,14 +60,17 @@ class SessionModel:
         tf.compat.v1.train.import_meta_graph(meta_graph).restore(self._session, str(folder / "variables/variables"))
         return meta_graph
 
-    def _callable(self, name: str) -> tuple[Any, list[str]]:
-        if name not in self._callables:
+    def _callable(self, name: str) -> _Callable:
+        if name not in (callables := self._callables.get()):
             signature, outputs = self.signatures[name], sorted(self.signatures[name].outputs)
             feeds = [signature.inputs[key].name for key in self._dtypes[name]]
             with unseeded_draws_allowed():
-                call = session_call(self._session, feeds, [signature.outputs[key].name for key in outputs])
-            self._callables[name] = call, outputs
-        return self._callables[name]
+                session = self._session
+                if name == SAMPLE and is_forked():
+                    session = reseeded(session, self.meta_graph.graph_def, self._config, own_generator())
+                call = session_call(session, feeds, [signature.outputs[key].name for key in outputs])
+            callables[name] = _Callable(call, outputs, session)
+        return callables[name]
 
     def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
         if not self._dtypes:
@@ -71,8 +82,8 @@ class SessionModel:
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         feeds = [np.asarray(inputs[name], dtype, order="C") for name, dtype in self.input_dtypes(signature).items()]
         try:
-            call, outputs = self._callable(signature)
-            return dict(zip(outputs, call(*feeds), strict=True))
+            found = self._callable(signature)
+            return dict(zip(found.outputs, found.call(*feeds), strict=True))
         except tf.errors.InvalidArgumentError as error:
             raise UsageError(_cause(error)) from None
         except tf.errors.OpError as error:
@@ -85,7 +96,8 @@ class SessionModel:
             self.run(request.model_spec.signature_name, {name: to_array(each) for name, each in request.inputs.items()})
 
     def close(self) -> None:
-        self._callables, self._dtypes = {}, {}
+        self._callables.get().clear()
+        self._dtypes = {}
         self._session.close()
 
 

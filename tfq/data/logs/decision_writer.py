@@ -43,7 +43,7 @@ def records(
     version: int | str | None,
     inputs: Mapping[str, np.ndarray],
     actions: np.ndarray,
-    probabilities: Sequence[float],
+    probabilities: Sequence[float | None],
 ) -> list[dict[str, Any]]:
     """From rows as the export takes and gives them. Of a stack, the newest frame is kept, as in any table."""
     now, leaves = datetime.now(UTC).isoformat(timespec="microseconds"), spec.observations.leaves

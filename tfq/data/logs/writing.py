@@ -35,12 +35,14 @@ class Row(NamedTuple):
     probability: float | None = None
 
 
-def write_table(path: Path, spec: EnvSpec, rows: Iterable[Row]) -> None:
+def write_table(path: Path, spec: EnvSpec, rows: Iterable[Row], has_probabilities: bool = True) -> None:
     """The file appears only when it is whole."""
     kind, width = format_of(path), sum(math.prod(leaf.shape) for leaf in spec.observations.leaves) + spec.actions.width
     if kind == CSV and width > MOST_CSV_COLUMNS:
         raise UsageError(f"A row has {width:,} numbers, and the limit for CSV is {MOST_CSV_COLUMNS:,}. Use .parquet.")
     tables = (_arrow(batch, spec, kind == CSV) for batch in _batches(rows, 1 + _NUMBERS_IN_A_BATCH // (width + 100)))
+    if not has_probabilities:
+        tables = (table.drop_columns("probability") for table in tables)
     with atomic_file(path) as file:
         if kind == PARQUET:
             description = json.dumps({"format": FORMAT, **spec.to_json()})

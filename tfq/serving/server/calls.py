@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 
 from tfq.core.errors import TfqError, UsageError
 from tfq.data.logs.decision_writer import new_id
+from tfq.serving.request_ids import ID_HEADER
 from tfq.serving.server.decisions import Origin
 from tfq.serving.server.metrics import Metrics
-from tfq.serving.server.refusals import codes, message
+from tfq.serving.server.refusals import code_of, message
 
 log = logging.getLogger(__name__)
 
-ID_HEADER, VERSION_HEADER = "x-request-id", "x-model-version"
-REST, GRPC = "rest", "grpc"
+VERSION_HEADER = "x-model-version"
 
 _ID = re.compile(r"[!-~]([ -~]{0,198}[!-~])?")
 # A client in a loop must not fill the disk.
@@ -53,16 +53,13 @@ class Calls:
         try:
             yield
         except Exception as error:
-            status, code = codes(error)
-            name = str(status) if protocol == REST else code.name
-            self._metrics.count(call.version, protocol, name, True, time.perf_counter() - call.started)
+            name = code_of(error, protocol)
+            self._metrics.count(call.version, protocol, name, time.perf_counter() - call.started)
             self._tell(
                 f"Refused request {call.id} with {name}: {message(error) if isinstance(error, TfqError) else error!r}"
             )
             raise
-        self._metrics.count(
-            call.version, protocol, "200" if protocol == REST else "OK", False, time.perf_counter() - call.started
-        )
+        self._metrics.count(call.version, protocol, code_of(None, protocol), time.perf_counter() - call.started)
 
     def _tell(self, line: str) -> None:
         if time.monotonic() > self._minute + 60:

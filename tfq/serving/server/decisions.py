@@ -28,6 +28,14 @@ class Decisions:
         self.tallies: dict[int, Tally] = {}
         self._described: dict[int, Description] = {}
 
+    def tally_of(self, version: int, told: Description) -> Tally:
+        """The caller holds the lock."""
+        # A number that was withdrawn may come back with another model.
+        if self._described.get(version) is not told:
+            self._described[version] = told
+            self.tallies[version] = Tally(told)
+        return self.tallies[version]
+
     def note(
         self, told: Description, requests: Sequence[tuple[Origin, int]], inputs: Tensors, outputs: Tensors
     ) -> None:
@@ -36,10 +44,7 @@ class Decisions:
         if action is None:
             return
         with self.lock:
-            # A number that was withdrawn may come back with another model.
-            if self._described.get(version) is not told:
-                self._described[version], self.tallies[version] = told, Tally(told)
-            self.tallies[version].add(inputs, action)
+            self.tally_of(version, told).add(inputs, action)
         if self.writer:
             ids = [origin.id + f"/{row}" * (rows > 1) for origin, rows in requests for row in range(rows)]
             chances = np.exp(outputs["log_prob"], dtype=float).tolist() if "log_prob" in outputs else [1.0] * len(ids)

@@ -3,12 +3,13 @@
 from typing import Any
 
 from tfq.serving.description import GREEDY
+from tfq.serving.request_ids import ID_HEADER
 from tfq.serving.server import proto_tensors
 from tfq.serving.server.budget import Hold
-from tfq.serving.server.calls import GRPC, ID_HEADER, Call
+from tfq.serving.server.calls import Call
 from tfq.serving.server.common import Parts
 from tfq.serving.server.ragged import served_lists
-from tfq.serving.server.refusals import UnknownSignature
+from tfq.serving.server.refusals import GRPC, UnknownSignature
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of
 from tfq.serving.wire import message

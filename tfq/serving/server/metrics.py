@@ -7,6 +7,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from tfq.serving.server.decisions import Decisions
+from tfq.serving.server.refusals import GRPC, REST, code_of, every_code
 from tfq.serving.server.repository import Repository
 
 PATH = "/monitoring/prometheus/metrics"
@@ -36,17 +37,33 @@ class Metrics:
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
 
-    def count(self, version: int | None, protocol: str, code: str, is_error: bool, seconds: float) -> None:
-        key = "" if version is None else str(version), protocol, code
-        if key not in self._series:
-            counters = [self._requests, *[self._errors] * is_error]
-            self._series[key] = [self._seconds.labels(key[0]), *(each.labels(*key) for each in counters)]
-        histogram, *counters = self._series[key]
+    def count(self, version: int | None, protocol: str, code: str, seconds: float) -> None:
+        histogram, *counters = self._series_of(version, protocol, code)
         histogram.observe(seconds)
         for counter in counters:
             counter.inc()
 
+    def _series_of(self, version: int | None, protocol: str, code: str) -> list[Any]:
+        key = "" if version is None else str(version), protocol, code
+        if key not in self._series:
+            is_error = code != code_of(None, protocol)
+            counters = [self._requests, *[self._errors] * is_error]
+            self._series[key] = [self._seconds.labels(key[0]), *(each.labels(*key) for each in counters)]
+        return self._series[key]
+
+    def _start_series(self) -> None:
+        """At 0, since Prometheus sees no increase in a counter that first appears at 1."""
+        models = self._repository.served.models
+        for version in (None, *models):
+            for protocol in (REST, GRPC):
+                for code in every_code(protocol):
+                    self._series_of(version, protocol, code)
+        with self._decisions.lock:
+            for version, model in models.items():
+                self._decisions.tally_of(version, model.description)
+
     def text(self) -> bytes:
+        self._start_series()
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:

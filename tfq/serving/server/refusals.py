@@ -4,6 +4,8 @@ from grpc import StatusCode
 
 from tfq.core.errors import TfqError, UsageError
 
+REST, GRPC = "rest", "grpc"
+
 
 class NotFound(TfqError):
     pass
@@ -26,13 +28,26 @@ def message(error: TfqError) -> str:
     return str(error)[:600]
 
 
+# The first that fits counts.
+_CODES: dict[type[Exception], tuple[int, StatusCode]] = {
+    UnknownSignature: (400, StatusCode.FAILED_PRECONDITION),
+    TooLarge: (413, StatusCode.RESOURCE_EXHAUSTED),
+    UsageError: (400, StatusCode.INVALID_ARGUMENT),
+    NotFound: (404, StatusCode.NOT_FOUND),
+    Overloaded: (503, StatusCode.UNAVAILABLE),
+    Exception: (500, StatusCode.INTERNAL),
+}
+
+
 def codes(error: Exception) -> tuple[int, StatusCode]:
-    if isinstance(error, UnknownSignature):
-        return 400, StatusCode.FAILED_PRECONDITION
-    if isinstance(error, TooLarge):
-        return 413, StatusCode.RESOURCE_EXHAUSTED
-    if isinstance(error, UsageError):
-        return 400, StatusCode.INVALID_ARGUMENT
-    if isinstance(error, NotFound):
-        return 404, StatusCode.NOT_FOUND
-    return (503, StatusCode.UNAVAILABLE) if isinstance(error, Overloaded) else (500, StatusCode.INTERNAL)
+    return next(found for kind, found in _CODES.items() if isinstance(error, kind))
+
+
+def code_of(error: Exception | None, protocol: str) -> str:
+    """As the metrics name it. Without an error, it is that of success."""
+    status, code = (200, StatusCode.OK) if error is None else codes(error)
+    return str(status) if protocol == REST else code.name
+
+
+def every_code(protocol: str) -> list[str]:
+    return [code_of(None, protocol), *(code_of(kind(), protocol) for kind in _CODES)]

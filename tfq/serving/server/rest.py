@@ -14,15 +14,16 @@ from google.protobuf.json_format import MessageToDict
 
 from tfq.core.errors import TfqError, UsageError
 from tfq.serving.description import GREEDY
+from tfq.serving.request_ids import ID_HEADER
 from tfq.serving.server import metrics
 from tfq.serving.server.budget import Hold
-from tfq.serving.server.calls import ID_HEADER, REST, Call
+from tfq.serving.server.calls import Call
 from tfq.serving.server.common import Parts
 from tfq.serving.server.connections import Connection
 from tfq.serving.server.json_tensors import decode, encode
 from tfq.serving.server.limits import MAX_BODY_BYTES
 from tfq.serving.server.ragged import padded_size, served_lists
-from tfq.serving.server.refusals import NotFound, TooLarge, codes, message
+from tfq.serving.server.refusals import REST, NotFound, TooLarge, codes, message
 from tfq.serving.server.repository import Target
 from tfq.serving.server.tensors import size_of
 
