@@ -58,6 +58,7 @@ FORMS = {
     "grouped": as_csv(numbers(ROWS, lambda x: f"{x:,.2f}")),
     "with points": as_csv(numbers(ROWS, lambda x: f"{x:_.2f}".replace(".", ",").replace("_", ".")), delimiter=";"),
     "money": as_csv(changed(ROWS, "Margin", lambda x: f"${x}" if x >= 0 else f"(${-x})")),
+    "a minus at the end": as_csv(changed(ROWS, "Margin", lambda x: x if x >= 0 else f"{-x}-")),
     "percent": as_csv(changed(ROWS, "Chance", lambda _: "25%")),
     "title and blank lines": 'Orders, "2025\n\n' + CLEAN.replace("\nC3", "\n   \n,,,,,,,\n\nC3") + ",,,,,,,\n \n",
     "sep line": "sep=;\n" + as_csv(ROWS, delimiter=";"),

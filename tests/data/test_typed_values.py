@@ -165,3 +165,10 @@ def test_own_numbers_reach_an_environments_arrays():
         recorded = read_log(saved(f"x[0],n[0],action,reward\n{x},1,0,1\n"), None, env, for_rules=True)
         seen = recorded.observe_as_logged(np.arange(1))["x"]
         assert (seen.dtype, seen[0, 0], recorded.observation["x"].dtype) == (dtype, dtype(x), np.float32)
+
+
+def test_a_rule_that_compares_with_a_price_is_judged_on_that_price():
+    prices, actions = np.resize(PRICES, 600), np.arange(600) % 2
+    table = table_of(prices, r=1 * (actions == (prices >= 19.99)), p=[0.5] * 600)
+    result = tfq.evaluate(lambda row: int(row["x"] >= 19.99), data=table, columns=PLAIN | {"probability": "p"})
+    assert result.estimate == pytest.approx(1, abs=0.02)

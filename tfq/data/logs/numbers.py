@@ -22,6 +22,7 @@ _TIDYING = (
     (r"^\s+|\s+$", ""),
     (r"^([-+(]?)[$€£¥] ?| ?[$€£¥](\)?)$", r"\1\2"),
     (r"^\((.*)\)$", r"-\1"),
+    (r"^([\d.,' ]+)-$", r"-\1"),
 )
 
 
@@ -49,7 +50,7 @@ def _flags(answers: pa.Array) -> np.ndarray:
 
 
 def _tidied(cells: pa.Array) -> pa.Array:
-    if _flags(pc.match_substring_regex(cells, r"[^-+\w.,]")).any():
+    if _flags(pc.match_substring_regex(cells, r"[^-+\w.,]|\d-$")).any():
         for pattern, replacement in _TIDYING:
             cells = pc.replace_substring_regex(cells, pattern, replacement)
     return cells
