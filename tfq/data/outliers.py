@@ -8,11 +8,14 @@ import numpy as np
 _WIDTHS = 20
 # Of a feature's different values, the share at each end that may be outliers. One always may.
 _SHARE_AT_EACH_END = 0.01
-# In play: the rows that first show what is usual, and how many different outliers prove that a feature has moved.
+# Of the rows, the share that may hold outliers which all differ. In play, more than that and a few prove a move.
+_SHARE_OF_ROWS = 0.001
+_FEW = 3
+# In play, these show what is usual.
 FIRST_ROWS = 256
-_FEW, _SHARE_OF_ROWS = 3, 0.001
 # A reward is a mistake if it is this many times as large as every other, of at least so many that are not 0.
-_REWARD_RATIO, _FEWEST_REWARDS = 10_000, 100
+REWARD_RATIO = 10_000
+_FEWEST_REWARDS = 100
 
 
 class UsualRange(TypedDict):
@@ -25,18 +28,19 @@ class UsualRange(TypedDict):
 
 
 def usual_range(rows: np.ndarray) -> UsualRange:
-    """It goes by the different values, so it does not matter how often a code or a resting value occurs."""
-    ends = np.array([_usual_ends(np.unique(column)) for column in rows.reshape(len(rows), -1).T], rows.dtype)
+    """It does not matter how often a code or a resting value occurs."""
+    ends = np.array([_usual_ends(np.sort(column)) for column in rows.reshape(len(rows), -1).T], rows.dtype)
     low, high = (np.array(end.reshape(rows.shape[1:])) for end in ends.reshape(-1, 2).T)
     return UsualRange(low=low, high=high, outliers=np.zeros(low.shape, np.int64), last_outlier=low)
 
 
-def _usual_ends(values: np.ndarray) -> np.ndarray:
-    if len(values) > 3:
-        spared = max(1, int(_SHARE_AT_EACH_END * len(values)))
-        core = values[spared:-spared]
-    else:
-        core = min(values[:2], values[-2:], key=lambda pair: float(pair[-1]) - float(pair[0]))
+def _usual_ends(ordered: np.ndarray) -> np.ndarray:
+    """Distances are from the narrower core: the different values without their ends, or the rows without theirs."""
+    values, rows = np.unique(ordered), int(_SHARE_OF_ROWS * len(ordered))
+    spared = max(1, int(_SHARE_AT_EACH_END * len(values)))
+    cores = [values[spared:-spared]] if len(values) > 3 else [values[:2], values[-2:]]
+    cores.append(ordered[rows : len(ordered) - rows])
+    core = min(cores, key=lambda each: float(each[-1]) - float(each[0]) or np.inf)
     return values[~_is_far(values, core[0], core[-1])][[0, -1]]
 
 
@@ -78,4 +82,4 @@ def outlying_reward(rewards: np.ndarray) -> int | None:
     if np.count_nonzero(sizes) <= _FEWEST_REWARDS:
         return None
     row = int(sizes.argmax())
-    return row if np.count_nonzero(sizes > sizes[row] / _REWARD_RATIO) == 1 else None
+    return row if np.count_nonzero(sizes > sizes[row] / REWARD_RATIO) == 1 else None

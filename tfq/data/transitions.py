@@ -1,5 +1,7 @@
 """Transitions from a log, with n-step returns and frame stacks, as a replay buffer gives them."""
 
+import logging
+
 import numpy as np
 
 from tfq.config.settings import Settings
@@ -7,8 +9,10 @@ from tfq.core.observations import Observation
 from tfq.data.buffer import Batch
 from tfq.data.logs.log import Log
 from tfq.data.normalizer import ObservationNormalizer
-from tfq.data.outliers import outlying_reward
+from tfq.data.outliers import REWARD_RATIO, outlying_reward
 from tfq.data.ranges import Ranges
+
+logger = logging.getLogger(__name__)
 
 # In one piece of work on many rows.
 _MOST_NUMBERS = 2**21
@@ -21,7 +25,12 @@ class Transitions:
         self._spec = log.spec.with_frames(settings.frame_stack)
         leaves = self._spec.observations.leaves
         self._gamma, self._n_steps = np.float32(settings.gamma), getattr(settings, "n_steps", 1)
-        self.rewards = _learned_rewards(log, settings)
+        is_screened = settings.ignore_outliers and settings.uses_rewards and not settings.clip_rewards
+        self._outlier = outlying_reward(log.reward) if is_screened else None
+        self.rewards = np.sign(log.reward) if settings.clip_rewards else log.reward
+        if self._outlier is not None:
+            others = np.delete(log.reward, self._outlier)
+            self.rewards = log.reward.clip(others.min(), others.max())
         self._width = sum(np.prod(leaf.shape, dtype=int) + sum(leaf.sizes) * leaf.frames for leaf in leaves)
 
     def draw(self, random: np.random.Generator, count: int) -> Batch:
@@ -53,12 +62,8 @@ class Transitions:
         normalizer.fit(lambda: map(self.observe, self.pieces()), len(self.rows))
         for observation in map(self.observe, self.pieces()):
             ranges.add(observation)
-
-
-def _learned_rewards(log: Log, settings: Settings) -> np.ndarray:
-    if settings.clip_rewards:
-        return np.sign(log.reward)
-    if settings.ignore_outliers and (row := outlying_reward(log.reward)) is not None:
-        others = np.delete(log.reward, row)
-        return log.reward.clip(others.min(), others.max())
-    return log.reward
+        if (row := self._outlier) is not None:
+            logger.warning(
+                f"One reward, {self.log.reward[row]:g}, is over {REWARD_RATIO:,} times as large as any other, and is "
+                f"learned as {self.rewards[row]:g}. If it is no mistake, set ignore_outliers=false."
+            )
