@@ -47,7 +47,9 @@ class NoiseWatch:
         # Another thread may have drawn from the shared generators meanwhile, but hardly in every call.
         has_drawn = self._shared_draws >= (1 if threading.active_count() == 1 else _DRAWS_BEYOND_CHANCE)
         is_unchanged = after.is_whole and after.values == before.values
-        if has_drawn or after.generators != before.generators:
+        # To make a generator at the first call is not yet to draw from it.
+        has_drawn |= len(after.generators) == len(before.generators) and after.generators != before.generators
+        if has_drawn:
             self._note_noise("draws random numbers")
         elif is_unchanged and not self._repeats(answer, *question) and RuleState(self.rule).values == after.values:
             self._note_noise("answers one input in two ways")
