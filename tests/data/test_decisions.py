@@ -72,7 +72,7 @@ def test_outcomes_are_joined_by_id_and_nothing_is_left_out_unsaid():
     served("007", "b", "c", "b", "d", "e", inputs=[0, 3, 2, 3, 4, 5])
     log = joined("Rewards\n\nID;Reward\nd;4,5\n007;1\nz;9\nb;2\n")
     assert ([each.tolist() for each in seen(log)], log.reward.tolist()) == ([[0], [3], [4]], [1, 2, 4.5])
-    assert (log.terminated.all(), log.unpaid) == (True, 0.2)
+    assert (log.terminated.all(), log.unplaced) == (True, 0.2)
     assert [each[:24] for each in log.remarks] == [
         "1 decisions have the id ",
         "1 outcomes have an id th",

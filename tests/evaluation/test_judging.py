@@ -85,15 +85,13 @@ def test_info_reaches_tensorboard_and_a_comparison_of_one_run_with_a_rule(run):
     assert tfq.evaluate(bold, against=run, episodes=6).difference == -ours.difference
 
 
-def test_the_gate_publishes_only_a_clear_gain(run):
-    with tfq.load(run) as policy:
-        ones = sum(policy.act([step]) for step in range(3))
-    # It is better than one of the rules, and the sign of `gain` turns that round.
-    rival, sign = (SHY, 1) if ones else (BOLD, -1)
-    flags = "export", run.path, "--to", "base", "--beat", rival, "--episodes=5"
-    refused = cli(*flags, f"--env-kwarg=gain={-sign}")
+def test_the_gate_publishes_only_a_clear_gain():
+    # It learns to be bold, which beats the shy rule. The sign of `gain` turns that round.
+    run = tfq.train("dqn", ENV, env_kwargs={"gain": 1000}, **small("dqn", steps=400, learning_rate=0.01))
+    flags = "export", run.path, "--to", "base", "--beat", SHY, "--episodes=5"
+    refused = cli(*flags, "--env-kwarg=gain=-1")
     assert (refused.exit_code, "does not lie above 0" in refused.stderr, list(Path("base").iterdir())) == (1, True, [])
-    assert cli(*flags, f"--env-kwarg=gain={sign}").stdout == "base/1\n"
+    assert cli(*flags, "--env-kwarg=gain=1").stdout == "base/1\n"
     assert "does not exist" in cli("export", run.path, "--to", "base", "--beat", "nowhere").stderr
 
 
@@ -154,3 +152,10 @@ def test_pictures_show_evaluations_and_the_export_and_no_flat_or_repeated_line(r
         curves.draw_curves(np.array(rows), "", Path("curves.png"), curves.Scores(np.array([[5, 1], [9, 2]]), 9))
     assert [len(figure.axes) for figure in figures] == [1, 1, 2]
     assert figures[0].axes[0].collections[-1].get_offsets().tolist() == [[9, 2]]
+
+
+def test_a_policy_with_a_cost_limit_shows_its_cost():
+    run = tfq.train("ppo", ENV, cost_limit=10, **small("ppo", eval_freq=32, eval_episodes=2))
+    assert "mean cost     9, within cost_limit=10" in cli("evaluate", run.export_dir, "--env", ENV).stdout
+    assert json.loads(cli("evaluate", run.path, "--against", SHY, "--json").stdout)["against"]["mean_cost"] == 9
+    assert tfq.evaluate(run, Counter).mean_cost is None

@@ -5,6 +5,7 @@ import re
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
@@ -150,7 +151,7 @@ def test_a_quantized_file_is_reported_and_gated():
     quantized, unquantized = map(float, re.findall(r"([\d.]+) kB", result.stderr))
     assert quantized == pytest.approx(Path("base/1/policy.tflite").stat().st_size / 1e3, abs=0.1)
     assert quantized < unquantized / 2
-    assert re.search(r"quantized model's return is [\d.]+, and the float model's [\d.]+", result.stderr)
+    assert re.search(r"(?s)over 20 fresh .* is [\d.]+.*from the float model is -?[\d.]+", result.stderr)
     assert description_of(Path("base/1"))["file"]["quantized"]
     refused = cli(*flags, "--min-return", 501)
     assert (refused.exit_code, "Nothing was published" in refused.stderr) == (1, True)
@@ -160,11 +161,33 @@ def test_a_quantized_file_is_reported_and_gated():
     assert "several formats" in cli("export", run.path, "--to", "base").stderr
 
 
+def test_a_quantized_file_that_has_lost_return_is_refused():
+    def env(reward):
+        return Spaces(box(), box(-1, 1), reward)
+
+    run = tfq.train("ppo", env(lambda _: 0), **small("ppo", net_arch=[128, 128]))
+    with tfq.load(run) as exact:
+
+        class Imitate(gym.Wrapper):
+            def reset(self, **options):
+                self.seen, info = super().reset(**options)
+                return self.seen, info
+
+            def step(self, action):
+                reward = -abs(action - exact.act(self.seen)).sum()
+                self.seen, _, *rest = super().step(action)
+                return self.seen, reward, *rest
+
+        with pytest.raises(tfq.RunError, match=r"from the float model is -.*clearly worse"):
+            tfq.export(run, "base", format="litert", quantize=True, episodes=10, env=lambda: Imitate(env(lambda _: 0)))
+    assert not list(Path("base").iterdir())
+
+
 def test_an_untrusted_estimate_stops_a_quantized_file_only_with_a_bar(runs, caplog):
     given = {"format": "litert", "quantize": True, "data": table()}
     given["columns"] = COLUMNS | {"action": {"Offer": "category"}}
     assert tfq.export(runs["text"], "base", **given).name == "1"
-    assert "nothing can check it" in caplog.text
+    assert "cannot compare it with the float model. The log has no probabilities" in caplog.text
     with pytest.raises(tfq.RunError, match="is not trusted"):
         tfq.export(runs["text"], "base", min_return=-1, **given)
 

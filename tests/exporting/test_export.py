@@ -211,11 +211,12 @@ def test_the_users_encoder_exports():
     assert tfq.evaluate(run.path, episodes=1).returns == [3]
 
 
-def test_min_return(runs):
-    refused = cli("export", runs["dqn"].path, "--to=base", "--min-return=100", "--episodes=3")
+def test_min_return():
+    run = tfq.train("dqn", Counter, **small("dqn"))
+    refused = cli("export", run.path, "--to=base", "--min-return=3.1", "--episodes=3")
     assert (refused.exit_code, os.listdir("base")) == (1, [])
     assert "Nothing was published" in refused.stderr
-    assert cli("export", runs["dqn"].path, "--to=base", "--min-return=1", "--episodes=3").stdout == "base/1\n"
+    assert cli("export", run.path, "--to=base", "--min-return=3", "--episodes=3").stdout == "base/1\n"
 
 
 def test_exports_at_once_get_a_number_each():

@@ -66,6 +66,17 @@ def test_the_rows_that_an_export_learned_from_are_known_again(source):
     assert "learned from" in result.output
 
 
+def test_its_own_table_tells_which_rows_of_another_an_older_run_has_learned():
+    header, *rows = Path("orders.csv").read_text().splitlines()
+    Path("part.csv").write_text("\n".join([header, *rows[: len(rows) * 3 // 4], ""]))
+    exported = tfq.export("finished", "base")
+    for source in ("finished", exported):
+        assert "which do not count" in str(tfq.evaluate(source, data="part.csv", columns="columns.yaml"))
+    os.remove("orders.csv")
+    assert "which do not count" in str(tfq.evaluate(exported, data="part.csv", columns="columns.yaml"))
+    assert "learned from" in str(tfq.evaluate("finished", data="part.csv", columns="columns.yaml"))
+
+
 @pytest.mark.parametrize("format", ["savedmodel", "onnx", "litert"])
 def test_an_export_acts_as_it_did(format):
     observations = [toys.Masked().reset(seed=seed)[0] for seed in range(6)]

@@ -22,7 +22,7 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
 @click.option(
     "--format", type=click.Choice(list(FORMATS), case_sensitive=False), default=SAVED_MODEL, show_default=True
 )
-@click.option("--quantize", is_flag=True, help="For litert: int8 weights, with the return beside the float model's.")
+@click.option("--quantize", is_flag=True, help="For litert: int8 weights, unless they clearly lose return.")
 @click.option("--checkpoint", type=click.Choice(["best", "last"]), help="[default: best, or last with evaluation off]")
 @click.option("--min-return", type=float, metavar="R", help="Publish only if the export scores this on fresh seeds.")
 @click.option("--beat", metavar="SOURCE", help="Publish only if it is clearly better. With --data, it may be: logged.")
@@ -32,6 +32,7 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
 @options.data
 @options.columns
 @options.outcomes
+@options.missing_reward
 @options.gamma
 @click.option(
     "--explore",

@@ -30,6 +30,9 @@ data = click.option(
 )
 columns = click.option("--columns", metavar="FILE", help="A YAML file that says what the table's columns mean.")
 outcomes = click.option("--outcomes", metavar="FILE", help="A table of id and reward, for --data with a decision log.")
+missing_reward = click.option(
+    "--missing-reward", type=float, metavar="R", help="The reward of a logged decision that has no outcome."
+)
 gamma = click.option("--gamma", type=click.FloatRange(0, 1), help="With --data: the discount.  [default: 1]")
 info = click.option(
     "--info", multiple=True, metavar="KEY[:last|sum|mean|max]", help="A number from the environment's info to report."
@@ -66,6 +69,7 @@ def settings(command: Callable[..., None]) -> Callable[..., None]:
         data,
         columns,
         outcomes,
+        missing_reward,
         click.option("--init", metavar="SOURCE", help="Start from a run, an export, or a rule as module:function."),
         steps("Environment steps, summed over environments, or updates from a log. 1e6 and 1_000_000 work too."),
         click.option("--seed", metavar="S", help="The same seed gives the same run.  [default: 0]"),
@@ -92,7 +96,9 @@ def requested(
     if wrappers:
         flags["wrappers"] = wrapper_entries(wrappers)
     for key in flags.keys() & overrides.keys():
-        raise UsageError(f"--{'wrapper' if key == 'wrappers' else key} and --set both give {key}. Keep one.")
+        raise UsageError(
+            f"--{'wrapper' if key == 'wrappers' else key.replace('_', '-')} and --set both give {key}. Keep one."
+        )
     return request_of(overrides | flags, file, assignments(env_kwargs, "--env-kwarg"))
 
 

@@ -24,6 +24,7 @@ from tfq.cli import options
 @options.data
 @options.columns
 @options.outcomes
+@options.missing_reward
 @options.gamma
 @options.episode_seed
 @options.max_steps
@@ -42,7 +43,8 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
     """Score a policy on fresh episodes, or estimate its score from a log.
 
     SOURCE is a run folder, an export in any format, a folder of versions, http://HOST:PORT/v1/models/NAME or
-    grpc://HOST:PORT/NAME. With --env, it may also be random, or a rule as module:function.
+    grpc://HOST:PORT/NAME. With --env, it may also be random, a rule as module:function, or
+    constant: the best single action.
     """
     from tfq.evaluation.judging import evaluate
 
@@ -62,6 +64,7 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
 @options.data
 @options.columns
 @options.outcomes
+@options.missing_reward
 @options.env_kwarg
 @options.wrapper
 @options.choose_from

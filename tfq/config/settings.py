@@ -72,6 +72,7 @@ class Settings(BaseModel):
     data: Data | None = None
     columns: ColumnsSetting = None
     outcomes: Data | None = None
+    missing_reward: Number | None = None
     init: Source | None = None
 
     steps: Size = 100_000
@@ -122,8 +123,9 @@ class Settings(BaseModel):
     def _columns_of_something(self) -> Self:
         if self.columns and not self.data:
             raise ValueError("columns describes a table, so give that with --data")
-        if self.outcomes and not self.data:
-            raise ValueError("outcomes belongs to a decision log, so give that with --data")
+        for key in ("outcomes", "missing_reward"):
+            if getattr(self, key) is not None and not self.data:
+                raise ValueError(f"{key} belongs to a decision log, so give that with --data")
         return self
 
     @model_validator(mode="after")

@@ -6,6 +6,8 @@ import numpy as np
 
 _Z = 1.959964
 
+Interval = tuple[float, float]
+
 
 def student(freedom: float) -> float:
     """The 97.5% quantile of Student's t (Abramowitz and Stegun, 26.7.5), which the series misses below 3 degrees."""
@@ -20,7 +22,7 @@ def student(freedom: float) -> float:
     return _Z + sum(term / freedom**power for power, term in enumerate(terms, 1))
 
 
-def around(estimate: float, shares: np.ndarray, count: float, unseen: float = 0.0) -> tuple[float, float]:
+def around(estimate: float, shares: np.ndarray, count: float, unseen: float = 0.0) -> Interval:
     """`shares` are the episodes' parts in the error, which sum to 0, and `count` is how many they are worth.
 
     It is Student's interval, made longer on the side of a heavy tail (Hall 1992). `unseen` is the share of one more
@@ -35,6 +37,6 @@ def around(estimate: float, shares: np.ndarray, count: float, unseen: float = 0.
     return estimate - reach + min(lean, 0), estimate + reach + max(lean, 0)
 
 
-def of_mean(values: np.ndarray) -> tuple[float, float]:
+def of_mean(values: np.ndarray) -> Interval:
     mean = float(values.mean())
     return around(mean, (values - mean) / len(values), len(values))

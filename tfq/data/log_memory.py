@@ -12,7 +12,7 @@ from tfq.core.seeding import Stream, generator
 from tfq.core.spec import EnvSpec
 from tfq.data.buffer import Batch
 from tfq.data.logs.log import Log
-from tfq.data.logs.marks import held_out_rows
+from tfq.data.logs.splits import held_out_rows
 from tfq.data.memory import Score, Segment
 from tfq.data.normalizer import RewardScale
 from tfq.data.replay_memory import ReplayMemory, for_learner

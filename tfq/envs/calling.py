@@ -53,6 +53,14 @@ def misfit(called: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str | No
     return f"needs {' and '.join(missing)}. Give {how}." if missing else None
 
 
+def takes(called: Callable[..., Any], name: str) -> bool:
+    try:
+        inspect.signature(called).bind_partial(**{name: None})
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def is_team(env: Any) -> bool:
     """By PettingZoo's interface, so that tfq need not import it."""
     is_theirs = any(base.__module__.startswith("pettingzoo.") for base in type(env).__mro__)

@@ -9,11 +9,12 @@ from typing import Any, cast
 import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
+from tfq.core.arguments import whole
 from tfq.core.errors import UsageError, suggestion
 from tfq.core.list_spaces import NO_LISTS, ListOptions
 from tfq.core.naming import is_placeholder, named
 from tfq.envs import atari
-from tfq.envs.calling import explained, is_team, require_env
+from tfq.envs.calling import explained, is_team, require_env, takes
 from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
 from tfq.envs.instances import env_source, layers_of
 from tfq.envs.surroundings import own_copy
@@ -26,7 +27,8 @@ WRAPPER_FORMS = (
     "must list wrappers as module:Class, or as {module:Class: {argument: value}}. "
     "From Python, the class itself or a function of the environment can stand for module:Class"
 )
-_TAKEN_BY_MAKE = ("max_episode_steps", "disable_env_checker")
+_TIME_LIMIT = "max_episode_steps"
+_TAKEN_BY_MAKE = (_TIME_LIMIT, "disable_env_checker")
 
 
 @dataclass(frozen=True)
@@ -88,8 +90,7 @@ class EnvRecipe:
     def _make_bare(self) -> gym.Env:
         source, kwargs = self.resolve(), own_copy(dict(self.kwargs))
         if not isinstance(source, str):
-            with explained(self.name, source, **self.kwargs):
-                return require_env(source(**kwargs), self.name)
+            return self._call(source, kwargs)
         if self.atari:
             kwargs = atari.emulator_kwargs(source) | kwargs
         spec = gym.spec(source)
@@ -99,6 +100,18 @@ class EnvRecipe:
         with explained(self.name, creator, **passed_on):
             # tfq checks every step itself, so Gymnasium's checker would only add time.
             return gym.make(source, **{"disable_env_checker": True, **kwargs})
+
+    def _call(self, factory: Callable[..., gym.Env], kwargs: dict[str, Any]) -> gym.Env:
+        """`max_episode_steps` works as for a registered id, unless the factory has such a parameter itself."""
+        limit = kwargs.pop(_TIME_LIMIT) if _TIME_LIMIT in kwargs and not takes(factory, _TIME_LIMIT) else None
+        with explained(self.name, factory, **kwargs):
+            env = require_env(factory(**kwargs), self.name)
+        if limit is None:
+            return env
+        if is_team(env):
+            env.close()
+            raise UsageError(f"{self.name} does not take the argument {_TIME_LIMIT!r}, and a team needs its own limit.")
+        return gym.wrappers.TimeLimit(env, whole(limit, _TIME_LIMIT))
 
     def resolve(self) -> str | Callable[..., gym.Env]:
         """Imports what the name asks for, and returns a registered id or a factory."""

@@ -1,4 +1,4 @@
-"""Policies that learn nothing, to set a score against: a random one, or the user's own rule."""
+"""Policies that learn nothing, to set a score against: random play, the best constant action, or a user's rule."""
 
 import copy
 import inspect
@@ -24,13 +24,14 @@ from tfq.envs.player import Player
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.surroundings import exited
 from tfq.envs.turns import player_for
+from tfq.evaluation.constant import constant_action, constant_name, plain_action, search_by_playing
 from tfq.evaluation.info import InfoTally
 from tfq.evaluation.playing import play
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.rule_noise import NoiseWatch
 from tfq.serving.loaded import LoadedPolicy
 
-RANDOM = "random"
+RANDOM, CONSTANT = "random", "constant"
 
 Rule = Callable[..., Any]
 """From a raw observation, and `action_mask` if it has such a parameter, to an action."""
@@ -42,13 +43,15 @@ def is_baseline(source: Any) -> bool:
         return callable(source)
     module, _, name = source.rpartition(":")
     names_a_rule = bool(module) and "://" not in source and all(part.isidentifier() for part in name.split("."))
-    return (source == RANDOM or names_a_rule) and not os.path.exists(source)
+    return (source in (RANDOM, CONSTANT) or names_a_rule) and not os.path.exists(source)
 
 
 class Baseline:
     def __init__(self, source: str | Rule) -> None:
-        if not (callable(source) or (isinstance(source, str) and (source == RANDOM or ":" in source))):
-            raise UsageError(f"--baseline must be {RANDOM} or module:function, not {source!r}.")
+        self.is_random, self.is_constant = (isinstance(source, str) and source == each for each in (RANDOM, CONSTANT))
+        self.choice: np.ndarray | None = None  # the constant one, once it has been found
+        if not (callable(source) or self.is_random or self.is_constant or (isinstance(source, str) and ":" in source)):
+            raise UsageError(f"--baseline must be {RANDOM}, {CONSTANT} or module:function, not {source!r}.")
         # By its module's name, since importing that would load TensorFlow.
         if type(source).__module__ == "tfq.exporting.keras_model":
             raise UsageError(
@@ -56,7 +59,7 @@ class Baseline:
                 "function that gives the model's action for one observation."
             )
         if isinstance(source, str):
-            self.name, self.rule = source, None if source == RANDOM else import_callable(source)
+            self.name, self.rule = source, import_callable(source) if ":" in source else None
         else:
             self.name, self.rule = reference_to(source) or getattr(source, "__name__", type(source).__name__), source
         self.wants_mask = self.rule is not None and _wants_mask(self.rule, self.name)
@@ -71,6 +74,18 @@ class Baseline:
     def reset(self) -> None:
         if self._reset:
             self._reset()
+
+    def meet(self, player: Player) -> None:
+        """The best constant action is that of the first environment that it is to play."""
+        if self.is_constant and self.choice is None:
+            self.choice = search_by_playing(player)
+            self.name = constant_name(plain_action(player.spec.actions, self.choice))
+
+    def blind_action(self, actions: ActionSpec, mask: np.ndarray | None, random: np.random.Generator) -> Any:
+        """Returns the action of one that has no rule."""
+        if self.choice is None:
+            return random_action(actions, mask, random)
+        return constant_action(actions, self.choice, mask)
 
     def watched(self) -> tuple[Self, NoiseWatch | None]:
         """The same policy, with a watch on whether its rule adds noise."""
@@ -89,7 +104,7 @@ class Baseline:
         return EnvRecipe(env, kwargs, wrappers or (), atari=isinstance(env, str) and is_atari(env))
 
     def require_can_sample(self) -> None:
-        if self.rule is not None:
+        if not self.is_random:
             raise UsageError(f"{self.name} is a rule, which has no distribution to sample. Leave out stochastic.")
 
     def score(self, recipe: EnvRecipe, seeds: list[int], cap: int | None, seed: int, tally: InfoTally) -> Evaluation:
@@ -123,6 +138,7 @@ class Seated:
     def __init__(self, baseline: Baseline, player: Player, seed: int) -> None:
         self._baseline, self._player, self._spec = baseline, player, player.spec
         self._random = np.random.default_rng(seed)
+        baseline.meet(player)
         if player.spec.agents and baseline.has_state:
             raise UsageError(f"{baseline.name} has a reset method, so it plays one agent at a time, and no team.")
 
@@ -135,7 +151,7 @@ class Seated:
     def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
         baseline, actions, mask = self._baseline, self._spec.actions, stacked.get(MASK)
         if baseline.rule is None:
-            return random_action(actions, mask, self._random)
+            return baseline.blind_action(actions, mask, self._random)
         # A copy, since the rule may write into it, and it may be the environment's own state or another agent's view.
         action = baseline.ask(copied(self._player.raw_observation), self._spec.observations.mask_for_rule(mask))
         return baseline.checked(action, actions, self._player.action_space, mask)

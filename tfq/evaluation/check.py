@@ -16,6 +16,7 @@ from tfq.core.actions import for_step
 from tfq.core.errors import RunError, UnfitEnvironment, UsageError
 from tfq.core.observations import MASK, Leaf, Observation, ObservationSpec
 from tfq.core.paths import Path
+from tfq.data.logs.unpaid import missing_reward_of
 from tfq.envs.interference import FEWEST_STEPS, MOST_ROUNDS, MOST_STEPS, WARNINGS, Sharing, Trial, shared_state, sharing
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import EnvRecipe, EnvSource, WrapperEntry, has_time_limit
@@ -50,6 +51,7 @@ def check(
     data: Any = None,
     columns: Any = None,
     outcomes: Any = None,
+    missing_reward: float | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperEntry] | None = None,
     choose_from: str | None = None,
@@ -62,11 +64,11 @@ def check(
         None if env is None else with_lists(EnvRecipe(env, env_kwargs or {}, wrappers or ()), choose_from, max_items)
     )
     if data is None:
-        if columns is not None or outcomes is not None or recipe is None:
-            raise UsageError("columns and outcomes describe a table, so give that with --data.")
+        if columns is not None or outcomes is not None or missing_reward is not None or recipe is None:
+            raise UsageError("columns, outcomes and missing_reward describe a table, so give that with --data.")
         return check_env(recipe)
     later = None if outcomes is None else table_named(outcomes, "outcomes")
-    return check_data(table_named(data, "data"), columns_of(columns), later, recipe)
+    return check_data(table_named(data, "data"), columns_of(columns), later, missing_reward_of(missing_reward), recipe)
 
 
 def check_env(recipe: EnvRecipe) -> Findings:

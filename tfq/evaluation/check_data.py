@@ -15,14 +15,18 @@ from tfq.evaluation.findings import Findings
 
 
 def check_data(
-    data: str, columns: Mapping[str, Any] | None, outcomes: str | None, recipe: EnvRecipe | None
+    data: str,
+    columns: Mapping[str, Any] | None,
+    outcomes: str | None,
+    missing_reward: float | None,
+    recipe: EnvRecipe | None,
 ) -> Findings:
     findings, env = Findings(), None
     try:
         if recipe:
             with closing(player_for(recipe)) as player:
                 env = player.spec
-        log = read_log(data, columns, env, outcomes)
+        log = read_log(data, columns, env, outcomes, missing_reward=missing_reward)
         findings.facts = facts_of(log)
         if renamed := log.spec.observations.renamed:
             findings.facts["in the export"] = renamed

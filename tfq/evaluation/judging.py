@@ -1,13 +1,16 @@
 """`tfq.evaluate`: a policy's score, beside a rival's, from playing or from a log."""
 
 import logging
+import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, overload
 
+from tfq.config.settings import Budget
 from tfq.core.arguments import path_of
 from tfq.core.errors import UsageError
 from tfq.core.seeding import Stream
@@ -23,6 +26,7 @@ from tfq.evaluation.playing import Moment, Plays, episode_seeds, play, warn_of_c
 from tfq.evaluation.report.watching import Watched
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.seating import rival_at
+from tfq.evaluation.spending import Spending
 from tfq.evaluation.video import Video
 from tfq.storage.env_names import stored_name
 
@@ -54,6 +58,7 @@ def evaluate(  # type: ignore[misc]
     data: Any = None,
     columns: Any = None,
     outcomes: Any = None,
+    missing_reward: float | None = None,
     gamma: float | None = None,
     choose_from: str | None = None,
     max_items: int | None = None,
@@ -66,7 +71,7 @@ def evaluate(  # type: ignore[misc]
     count, kwargs, info = 10 if episodes is None else episodes, env_kwargs or {}, info_arguments(info)
     if count < 1 or seed < 0 or (max_steps is not None and max_steps < 1):
         raise UsageError("episodes and max_steps must be at least 1, and seed at least 0.")
-    evidence = Evidence.of(data, columns, outcomes, gamma)
+    evidence = Evidence.of(data, columns, outcomes, gamma, missing_reward)
     require_evidence_for(against, evidence)
     if evidence:
         playing: dict[str, Any] = {"episodes": episodes, "max_steps": max_steps, "render": render, "video": video}
@@ -93,7 +98,8 @@ def evaluate(  # type: ignore[misc]
         is_homeless = isinstance(loaded, LoadedBaseline) and loaded._env is None and env is None
         recipe = recipe_for(*((rival, against) if rival and is_homeless else (loaded, policy)), env, kwargs, wrappers)
         recipe = with_lists(recipe, choose_from, max_items, loaded, rival)
-        table = _Table(recipe, episode_seeds(seed, Stream.EVALUATION, count), seed, max_steps, info, bool(page))
+        seeds = episode_seeds(seed, Stream.EVALUATION, count)
+        table = _Table(recipe, seeds, seed, max_steps, info, bool(page), _budget_of(loaded))
         result = table.play(loaded, name_of(policy, loaded), stochastic, render, recording)
         if rival:
             result = replace(result, against=table.play(rival, name_of(against, rival), is_rival=True))
@@ -103,6 +109,11 @@ def evaluate(  # type: ignore[misc]
 
             write_page(page, result, table.watched, stochastic, table.is_team)
     return result
+
+
+def _budget_of(policy: Loaded) -> Budget | None:
+    scores = {} if isinstance(policy, LoadedBaseline) else policy._description.scores
+    return Budget(scores.get("cost_key", "cost"), scores["cost_limit"]) if "cost_limit" in scores else None
 
 
 def _page_path(report: Any) -> Path:
@@ -120,10 +131,18 @@ class _Table:
     """The same episodes for each policy, in a new environment for each."""
 
     def __init__(
-        self, recipe: EnvRecipe, seeds: list[int], seed: int, cap: int | None, info: list[str], is_watched: bool
+        self,
+        recipe: EnvRecipe,
+        seeds: list[int],
+        seed: int,
+        cap: int | None,
+        info: list[str],
+        is_watched: bool,
+        budget: Budget | None,
     ) -> None:
         self._recipe, self._seeds, self._seed, self._cap = recipe, seeds, seed, cap
         self._info, self._is_watched, self.is_team = info, is_watched, False
+        self._budget = budget
         self.tallies, self.watched = list[InfoTally](), list[Watched]()
 
     def play(
@@ -150,8 +169,12 @@ class _Table:
             else:
                 plays = rival_at(policy, name, player, recipe)
             watched = Watched(plays, is_detailed=not is_rival) if self._is_watched else None
+            # Another environment may have no costs.
+            spending = self._budget and Spending(self._budget, is_strict=False)
 
             def each_step(moment: Moment) -> None:
+                if spending:
+                    spending.see(moment)
                 if watched:
                     watched.see(moment)
                 if video and (player.turn is None or player.turn.opens_step):
@@ -162,4 +185,9 @@ class _Table:
         warn_of_cap(result, "--max-steps")
         self.tallies.append(tally)
         self.watched += [watched] if watched else []
+        if self._budget and spending and math.isfinite(cost := fmean(spending.totals)):
+            result = replace(result, mean_cost=cost, cost_limit=self._budget.limit)
+        if isinstance(policy, LoadedBaseline):
+            # The best constant action is known only now.
+            name = policy._baseline.name
         return replace(result, env=stored_name(recipe.env), env_kwargs=self._recipe.kwargs, name=name)

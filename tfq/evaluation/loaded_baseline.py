@@ -42,6 +42,7 @@ class LoadedBaseline:
         if env is not None:
             with closing(player_for(replace(baseline.recipe(env, {}, None), lists=lists))) as player:
                 self._spec, self._space = player.spec, player.action_space
+                baseline.meet(player)
 
     def __repr__(self) -> str:
         return f"<policy {self._baseline.name}>"
@@ -84,7 +85,9 @@ class LoadedBaseline:
             self._require_own_state()
         if spec is None:
             if baseline.rule is None or epsilon:
-                raise UsageError("A random action needs the action space. Give the environment to tfq.load as env=.")
+                raise UsageError(
+                    "A random or constant action needs the action space. Give the environment to tfq.load as env=."
+                )
             if action_mask is None and isinstance(observation, Mapping):
                 return baseline.ask(observation, observation.get(MASK))
             if action_mask is not None and not baseline.wants_mask:
@@ -93,9 +96,12 @@ class LoadedBaseline:
         mask = self.inputs_of(observation, action_mask).get(MASK)
         random = self._random.get()
         if baseline.rule is None:
-            return random_action(spec.actions, mask, random)
-        answer = baseline.ask(observation, spec.observations.mask_for_rule(mask))
-        action = baseline.checked(answer, spec.actions, self._space, mask)
+            action = baseline.blind_action(spec.actions, mask, random)
+        else:
+            answer = baseline.ask(observation, spec.observations.mask_for_rule(mask))
+            action = baseline.checked(answer, spec.actions, self._space, mask)
+        if baseline.is_random:
+            return action
         return random_action(spec.actions, mask, random) if random.random() < epsilon else action
 
     def act_batch(

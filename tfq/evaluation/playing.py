@@ -17,7 +17,7 @@ from tfq.envs.episodes import success_in
 from tfq.envs.player import Player, blamed
 from tfq.envs.recipe import has_time_limit
 from tfq.evaluation.info import InfoTally
-from tfq.evaluation.results import Evaluation
+from tfq.evaluation.results import Ending, Evaluation
 from tfq.serving.loaded import LoadedPolicy
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ def play(
         return policy._act_on(observation, stochastic)
 
     cap, returns, tally = max_steps or default_cap(player), list[float](), tally or InfoTally()
-    lengths, successes, capped = [], [], 0
+    lengths, successes, endings = [], [], list[Ending]()
     for seed in seeds:
         policy.reset()
         total = 0.0
@@ -101,18 +101,26 @@ def play(
             if moment.step:
                 tally.add(moment.info)
         tally.end_episode()
-        capped += not (moment.terminated or moment.truncated)
+        endings.append("terminated" if moment.terminated else "truncated" if moment.truncated else "stopped")
         returns.append(total)
         lengths.append(moment.step)
         successes += [success] if math.isfinite(success := success_in(moment.info)) else []
     success_rate = float(np.mean(successes)) if successes else None
-    return Evaluation(returns, lengths, capped, success_rate, info=tally.means)
+    return Evaluation(returns, lengths, endings, success_rate, info=tally.means)
 
 
-def warn_of_cap(result: Evaluation, option: str) -> None:
+class Played(Protocol):
+    @property
+    def capped(self) -> int: ...
+
+    @property
+    def lengths(self) -> list[int]: ...
+
+
+def warn_of_cap(result: Played, option: str) -> None:
     if result.capped:
         log.warning(
-            f"{result.capped} of {len(result.returns)} evaluation episodes had not ended after {max(result.lengths):,} "
+            f"{result.capped} of {len(result.lengths)} evaluation episodes had not ended after {max(result.lengths):,} "
             f"steps, and were stopped there. Give the environment a time limit, or move the cap with {option}."
         )
 

@@ -27,7 +27,6 @@ from tfq.evaluation.behaviour import NOTHING, certain, proposed, require_known_c
 from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.loading import opened, recipe_for, with_lists
 from tfq.evaluation.playing import Moment, default_cap, episode_seeds, moments, warn_of_cap
-from tfq.evaluation.results import Evaluation
 from tfq.evaluation.rule_noise import NoiseWatch
 from tfq.serving.loaded import LoadedPolicy
 
@@ -91,7 +90,7 @@ def record(
         first = recorder.while_watching(rows)
         write_table(absolute, player.spec.with_frames(1), chain(first, rows), recorder.knows_probabilities)
     if cap is None:
-        warn_of_cap(Evaluation(recorder.returns, recorder.lengths, recorder.capped), "--max-steps")
+        warn_of_cap(recorder, "--max-steps")
     return Recording(path, recorder.returns, recorder.lengths)
 
 
@@ -125,7 +124,7 @@ class _Recorder:
                 policy._baseline.require_can_sample()
             baseline, self._noise = policy._baseline.watched()
             self._policy = Seated(baseline, player, 0)
-            if baseline.rule is None:
+            if baseline.is_random:
                 self._epsilon, self._stochastic = 1.0, False
             return
         self._policy = policy._at(player.spec)

@@ -2,22 +2,26 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from tfq.core.intervals import of_mean
+from tfq.core.intervals import Interval, of_mean
 from tfq.storage.env_names import played_on
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
+CANNOT_TELL = "cannot tell"
+
+Ending = Literal["terminated", "truncated", "stopped"]
+"""The environment ends an episode in the first two ways. tfq stops one that goes on beyond its cap."""
 
 
-def verdict_of(interval: tuple[float, float]) -> str:
-    """Of a difference."""
+def verdict_of(interval: Interval) -> str:
+    """Says what the interval of a difference shows."""
     return BETTER if interval[0] > 0 else WORSE if interval[1] < 0 else UNCLEAR
 
 
-def with_interval(value: float, interval: tuple[float, float]) -> str:
+def with_interval(value: float, interval: Interval) -> str:
     return f"{value:.6g}  (95% interval {interval[0]:.6g} to {interval[1]:.6g})"
 
 
@@ -25,7 +29,7 @@ def with_interval(value: float, interval: tuple[float, float]) -> str:
 class Evaluation:
     returns: list[float]
     lengths: list[int]
-    capped: int = 0  # episodes that were stopped before they ended
+    endings: list[Ending] = field(default_factory=list)
     success_rate: float | None = None
     # What was played, as `evaluate` tells it.
     env: str = ""
@@ -33,6 +37,9 @@ class Evaluation:
     info: Mapping[str, float | None] = field(default_factory=dict)
     name: str = ""
     against: "Evaluation | None" = None  # a rival's, on the same episodes
+    # Of a policy that was trained to keep a limit.
+    mean_cost: float | None = None
+    cost_limit: float | None = None
 
     @property
     def mean_return(self) -> float:
@@ -47,7 +54,24 @@ class Evaluation:
         return float(np.mean(self.lengths))
 
     @property
-    def ci95(self) -> tuple[float, float]:
+    def terminated(self) -> float:
+        """The share of episodes that the environment ended for good."""
+        return self.endings.count("terminated") / len(self.returns)
+
+    @property
+    def capped(self) -> int:
+        """The number of episodes that were stopped before they ended."""
+        return self.endings.count("stopped")
+
+    def is_stopped_as(self, other: "Evaluation") -> bool:
+        """A return that was cut short lacks all that was still to come, so it compares with no whole one."""
+        return all(
+            (ours == "stopped") == (theirs == "stopped")
+            for ours, theirs in zip(self.endings, other.endings, strict=True)
+        )
+
+    @property
+    def ci95(self) -> Interval:
         """A percentile bootstrap interval of the mean return."""
         random, returns = np.random.default_rng(0), np.array(self.returns)
         low, high = np.percentile([random.choice(returns, len(returns)).mean() for _ in range(2000)], [2.5, 97.5])
@@ -58,12 +82,15 @@ class Evaluation:
         return None if self.against is None else self.mean_return - self.against.mean_return
 
     @property
-    def difference_ci95(self) -> tuple[float, float] | None:
-        """Paired by episode."""
-        return None if self.against is None else of_mean(np.subtract(self.returns, self.against.returns))
+    def difference_ci95(self) -> Interval | None:
+        """The interval is paired by episode. There is none if only one of the two was stopped in some episode."""
+        if self.against is None or not self.is_stopped_as(self.against):
+            return None
+        return of_mean(np.subtract(self.returns, self.against.returns))
 
     def _json(self) -> dict[str, Any]:
-        keys = ("mean_return", "std_return", "ci95", "mean_length", "returns", "env", "env_kwargs", "info")
+        keys = ["mean_return", "std_return", "ci95", "mean_length", "terminated", "capped", "returns"]
+        keys += ["env", "env_kwargs", "info", *["mean_cost", "cost_limit"] * (self.cost_limit is not None)]
         own = {key: getattr(self, key) for key in keys}
         if self.against is None:
             return own
@@ -74,21 +101,43 @@ class Evaluation:
         lines = [
             f"environment   {played_on(self.env, self.env_kwargs)}",
             f"episodes      {len(self.returns)}",
-            f"mean return   {with_interval(self.mean_return, self.ci95)}",
-            f"std of return {self.std_return:.6g}",
-            f"mean length   {self.mean_length:.6g}",
+            *_score_lines(self),
         ]
-        lines += [] if self.success_rate is None else [f"success rate  {self.success_rate:.1%}"]
-        lines += self._info_lines()
-        if (rival := self.against) and (interval := self.difference_ci95):
-            lines += ["", f"against       {rival.name}"]
-            lines += [f"mean return   {with_interval(rival.mean_return, rival.ci95)}", *rival._info_lines()]
-            lines += [f"difference    {with_interval(self.difference or 0, interval)}: {verdict_of(interval)}"]
+        if rival := self.against:
+            verdict = f"{CANNOT_TELL}. {unevenly_stopped(self, rival)}"
+            if interval := self.difference_ci95:
+                verdict = f"{with_interval(self.difference or 0, interval)}: {verdict_of(interval)}"
+            lines += ["", f"against       {rival.name}", *_score_lines(rival), f"difference    {verdict}"]
         return "\n".join(lines)
-
-    def _info_lines(self) -> list[str]:
-        return [f"{key:13} {'none' if value is None else f'{value:.6g}'}" for key, value in self.info.items()]
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         """For a notebook."""
         printer.text(self._text())
+
+
+def _score_lines(result: Evaluation) -> list[str]:
+    lines = [
+        f"mean return   {with_interval(result.mean_return, result.ci95)}",
+        f"std of return {result.std_return:.6g}",
+        f"mean length   {result.mean_length:.6g}",
+        f"endings       {endings_of(result)}",
+    ]
+    if result.success_rate is not None:
+        lines.append(f"success rate  {result.success_rate:.1%}")
+    if result.mean_cost is not None and result.cost_limit is not None:
+        side = "within" if result.mean_cost <= result.cost_limit else "above"
+        lines.append(f"mean cost     {result.mean_cost:.6g}, {side} cost_limit={result.cost_limit:g}")
+    return lines + [f"{key:13} {'none' if value is None else f'{value:.6g}'}" for key, value in result.info.items()]
+
+
+def endings_of(result: Evaluation) -> str:
+    words: dict[Ending, str] = {"terminated": "terminated", "truncated": "truncated", "stopped": "stopped by tfq"}
+    return ", ".join(f"{result.endings.count(each):,} {words[each]}" for each in words if each in result.endings)
+
+
+def unevenly_stopped(ours: Evaluation, theirs: Evaluation) -> str:
+    return (
+        f"tfq stopped {ours.capped:,} of the policy's episodes and {theirs.capped:,} of its rival's, where the other's "
+        "had ended. Such returns do not compare. Give the environment the time limit that the task really has, as "
+        "with --env-kwarg max_episode_steps=N, and a reward that tells what an early end costs."
+    )

@@ -20,6 +20,7 @@ from tfq.evaluation.playing import Plays
 from tfq.serving.export_formats import format_of
 from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.sources import base_of
+from tfq.serving.withholding import withheld_wrappers
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ def seated(policy: LoadedPolicy | LoadedBaseline, player: Player) -> Plays:
 def rival_at(policy: LoadedPolicy | LoadedBaseline, name: str, player: Player, recipe: EnvRecipe) -> Plays:
     """At an environment that was made for another policy. Rewards must be the same for both, so the wrappers are."""
     theirs = policy._description.wrappers if isinstance(policy, LoadedPolicy) else []
-    if theirs and theirs != wrapper_list(list(recipe.wrappers)):
+    if theirs and withheld_wrappers(theirs) != withheld_wrappers(wrapper_list(list(recipe.wrappers))):
         log.warning(f"{name} was trained with the wrappers {theirs}, and plays here with {list(recipe.wrappers)}.")
     try:
         return seated(policy, player)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from tfq.envs.turns import player_for
 from tfq.evaluation.baselines import Baseline, Rule, is_baseline
 from tfq.evaluation.info import InfoTally, info_arguments, require_numbers
 from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
-from tfq.evaluation.results import BETTER, UNCLEAR, WORSE, Evaluation, verdict_of
+from tfq.evaluation.results import BETTER, CANNOT_TELL, UNCLEAR, WORSE, Evaluation, verdict_of
 from tfq.experiments.groups import runs_in, warn_if_unlike
 from tfq.experiments.standings import BaselineScore, Comparison, GroupScore, Pair
 from tfq.experiments.statistics import ENOUGH_SEEDS, chance_to_beat, interval, iqm, mean, p_value
@@ -154,7 +155,13 @@ def _require_one_task(recipes: Mapping[Path, EnvRecipe]) -> EnvRecipe:
 def _summary(scored: _Scored, baseline: _Scored | None) -> GroupScore:
     scores, seeds = scored.scores, None if scored.is_rule else len(scored.played)
     figures = float(mean(scores)), float(iqm(scores)), _ci95(iqm, scores), _ci95(mean, scores)
-    return GroupScore(scored.name, seeds, *figures, scores.tolist(), scored.info, **scored.paired_with(baseline))
+    summary = GroupScore(scored.name, seeds, *figures, scores.tolist(), scored.info)
+    return replace(
+        summary,
+        mean_length=fmean(each.mean_length for each in scored.played),
+        terminated=fmean(each.terminated for each in scored.played),
+        **scored.paired_with(baseline),
+    )
 
 
 def _ci95(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[float, float] | None:
@@ -166,6 +173,8 @@ def _ci95(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[f
 
 def _judged(one: _Scored, other: _Scored) -> Pair:
     pair = Pair(**_pair(one.name, one.scores, other.name, other.scores), **one.paired_with(other))
+    if not all(ours.is_stopped_as(theirs) for ours in one.played for theirs in other.played):
+        return replace(pair, verdict=CANNOT_TELL)
     if not (one.is_rule or other.is_rule):
         return pair
     # A rule has no seeds, so no rank test applies. Luck lies in a group's seeds, and otherwise in the episodes.

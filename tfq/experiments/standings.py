@@ -23,6 +23,8 @@ class GroupScore:
     # Of a single policy from the baseline, paired by episode.
     difference: float | None = None
     difference_ci95: tuple[float, float] | None = None
+    mean_length: float = 0.0
+    terminated: float = 0.0  # the share of episodes
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,8 @@ class Comparison:
         infos = [each.info for each in self.groups] + ([baseline.info] if baseline else [])
         for key in self.groups[0].info:
             _add_column(rows, key, ("" if (mean := info[key]) is None else within(mean) for info in infos))
+        _add_column(rows, "length", (f"{each.mean_length:.6g}" for each in self.groups))
+        _add_column(rows, "terminated", (f"{each.terminated:.0%}" for each in self.groups))
         return aligned(rows)
 
     def _verdicts(self) -> str:

@@ -6,6 +6,7 @@ import shutil
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing
+from functools import partial
 from pathlib import Path
 
 from tfq.core.files import writing
@@ -22,16 +23,26 @@ from tfq.nn.backend import tf
 from tfq.nn.defaults import default_settings
 from tfq.nn.policy import Policy
 from tfq.serving.checksums import write_checksums
-from tfq.serving.description import EXAMPLE_REQUEST, FILE, GREEDY, INSPECT, SAMPLE, WARMUP_REQUESTS, Description
+from tfq.serving.description import (
+    EXAMPLE_REQUEST,
+    FILE,
+    GREEDY,
+    INSPECT,
+    LEARNED_ROWS,
+    SAMPLE,
+    WARMUP_REQUESTS,
+    Description,
+)
 from tfq.serving.export_formats import SAVED_MODEL, format_of
+from tfq.serving.loaded import LoadedPolicy
 from tfq.serving.session import SessionModel
-from tfq.serving.translating import Model, Stored, coded
+from tfq.serving.translating import Stored, coded
 from tfq.serving.versions import publish, versions
 
 log = logging.getLogger(__name__)
 
-Gate = Callable[[Model, Model | None], None]
-"""Takes the model that is to be published, and for a quantized one the float model."""
+Gate = Callable[[LoadedPolicy, LoadedPolicy | None], None]
+"""Takes the policy that is to be published, and for a quantized one that of the float model."""
 
 
 def export(
@@ -43,6 +54,7 @@ def export(
     gate: Gate | None = None,
     format: str = SAVED_MODEL,
     quantize: bool = False,
+    learned_rows: bytes | None = None,
 ) -> Path:
     """`observations` is a batch of real ones, which serve only to verify. The policy's variables must be on the CPU.
 
@@ -59,6 +71,8 @@ def export(
     try:
         with writing(base):
             (staged / FILE).parent.mkdir(parents=True)
+            if learned_rows:
+                (staged / LEARNED_ROWS).write_bytes(learned_rows)
         model: Stored
         with on_cpu(), without_cudnn(policy):
             if format == SAVED_MODEL:
@@ -72,7 +86,8 @@ def export(
             with verifying():
                 model.run(GREEDY, invented_example(description))
             if gate:
-                gate(coded(model), unquantized and coded(unquantized))
+                loaded = partial(LoadedPolicy, folder=staged)
+                gate(loaded(coded(model)), loaded(coded(unquantized)) if unquantized else None)
         _warn_of_mixture(base, format)
         with writing(base):
             write_checksums(staged)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 FORMAT = 4
 METADATA_KEY = "tfq"
 FILE = "assets.extra/tfq.json"
+LEARNED_ROWS = "assets.extra/learned_rows.npz"
 EXAMPLE_REQUEST = "assets.extra/example_request.json"
 WARMUP_REQUESTS = "assets.extra/tf_serving_warmup_requests"
 
@@ -31,7 +32,7 @@ GREEDY, SAMPLE, INSPECT, DESCRIBE = "serving_default", "sample", "inspect", "des
 DESCRIBE_INPUT = "ignored"
 VALID = "valid"
 
-_OPTIONAL = ("explore", "ranges", "learned_from", "file")
+_OPTIONAL = ("explore", "ranges", "learned_from", "has_learned_rows", "file")
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,8 @@ class Description:
     scores: dict[str, Any] = field(default_factory=dict)
     explore: float = 0.0
     ranges: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    learned_from: dict[str, Any] | None = None
+    learned_from: dict[str, Any] | None = None  # all that a run of tfq 0.1 kept of its log
+    has_learned_rows: bool = False  # whether `LEARNED_ROWS` lies beside it
     file: PortableFile | None = None
 
     @classmethod

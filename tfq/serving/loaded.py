@@ -1,5 +1,7 @@
 """A policy to play with, wherever its model runs."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,19 +12,30 @@ from tfq.core.errors import RunError, UsageError
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.core.rollout import Turn
 from tfq.core.spec import EnvSpec
-from tfq.serving.description import GREEDY, INSPECT, SAMPLE
+from tfq.serving.description import GREEDY, INSPECT, LEARNED_ROWS, SAMPLE
 from tfq.serving.rows import read_rows, read_starts, with_room_for
 from tfq.serving.translating import Bridged, Model
+
+
+def _learned_rows_in(folder: Path | None) -> bytes | None:
+    return (folder / LEARNED_ROWS).read_bytes() if folder and (folder / LEARNED_ROWS).is_file() else None
 
 
 class LoadedPolicy:
     """Acts on raw observations, and keeps its recurrent state and frame stack between calls."""
 
     def __init__(
-        self, model: Model, run_folder: Path | None = None, version: int | None = None, *, folder: Path | None = None
+        self,
+        model: Model,
+        run_folder: Path | None = None,
+        version: int | None = None,
+        *,
+        folder: Path | None = None,
+        learned_rows: Callable[[], bytes | None] | None = None,
     ) -> None:
-        """`folder` is that of its version on disk."""
+        """`folder` is that of its version on disk. A policy in training has none, and gives `learned_rows` itself."""
         self.folder = folder
+        self.learned_rows = learned_rows or partial(_learned_rows_in, folder)
         self._model, self._run_folder, self._version = model, run_folder, version
         self._description, self._spec = model.description, model.description.spec
         self._random = np.random.default_rng()

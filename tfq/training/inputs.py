@@ -59,7 +59,14 @@ class Inputs:
     def _read(self, settings: Settings, is_offline: bool, is_new: bool) -> None:
         env = self.environments.envs.spec if self.environments else None
         with importing_tensorflow() if self._will_train else nullcontext():
-            self.log = read_log(settings.data, settings.columns, env, settings.outcomes, reader=self.reader)
+            self.log = read_log(
+                settings.data,
+                settings.columns,
+                env,
+                settings.outcomes,
+                missing_reward=settings.missing_reward,
+                reader=self.reader,
+            )
         if env and not is_offline:
             self.log = self.log.in_terms_of(env)
         elif env and self.log.spec.is_table:

@@ -18,10 +18,10 @@ from tfq.core.observations import is_finite
 from tfq.core.rollout import Episode, Rollout
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log
-from tfq.data.logs.marks import marks_of
 from tfq.data.multiplier import Multiplier
 from tfq.data.ranges import Ranges
 from tfq.envs.transforms import Transform
+from tfq.training.lineage import Lineage
 from tfq.training.priorities import Scorer
 from tfq.training.source import Source
 from tfq.training.transforming import as_learned
@@ -54,7 +54,7 @@ class Loop:
         self.memory = algorithm.memory_with(settings, spec, log) if log else algorithm.memory(settings, spec)
         self._held_until = settings.held_until if self.learner.is_held else -1
         self._fingerprint = log and log.fingerprint
-        self._marks = marks_of(log, settings.held_out_share) if log and settings.uses_rewards else None
+        self.lineage = Lineage(log, settings.held_out_share)
         self.ranges = Ranges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
         self.multiplier = Multiplier(settings, budget) if (budget := settings._budget) else None
@@ -170,7 +170,7 @@ class Loop:
             "memory": self.memory.state(),
             "reward_scale": self.memory.reward_scale.state(),
             "data": self._fingerprint,
-            "learned_from": self._marks,
+            **self.lineage.state(),
             "ranges": self.ranges.state(),
             **({"multiplier": self.multiplier.state()} if self.multiplier else {}),
             **({"acting": self.policy.network.named(self.acting.weights)} if self._overlaps else {}),
@@ -184,6 +184,7 @@ class Loop:
         self.updater.updates = state["updates"]
         self.memory.restore(state["memory"])
         self.memory.reward_scale.restore(state["reward_scale"])
+        self.lineage.restore(state)
         self.ranges.restore(state.get("ranges"))
         if self.multiplier:
             self.multiplier.restore(state["multiplier"])

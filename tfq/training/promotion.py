@@ -9,13 +9,17 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from tfq.config.settings import Settings
 from tfq.core.arguments import Place, path_of, require_one_of, whole
 from tfq.core.errors import RunError, UsageError
 from tfq.core.seeding import Stream
 from tfq.core.spec import EnvSpec
+from tfq.data.logs.leakage.learned_rows import to_bytes
 from tfq.envs.recipe import EnvRecipe, EnvSource
 from tfq.evaluation.estimates.estimating import Evidence, is_logged, require_evidence_for
+from tfq.evaluation.estimates.leaks import rows_of_old_run
 from tfq.evaluation.judging import FEWEST_PAIRED_EPISODES
 from tfq.evaluation.loading import Source
 from tfq.evaluation.playing import episode_seeds
@@ -25,7 +29,10 @@ from tfq.storage.checkpoints import load_checkpoint
 from tfq.storage.folder import RunFolder
 from tfq.storage.objects import FOR_THE_POLICY, objects_held_by, require_objects, restored
 from tfq.storage.recipes import selection_recipe, training_recipe
-from tfq.training.gates import Bar, by_playing, from_a_log
+from tfq.training.gates.bar import Bar
+from tfq.training.gates.by_playing import by_playing
+from tfq.training.gates.from_a_log import from_a_log
+from tfq.training.lineage import stored_rows
 from tfq.training.release import NEEDED, export_state
 
 log = logging.getLogger(__name__)
@@ -48,6 +55,7 @@ def export(
     data: Any = None,
     columns: Any = None,
     outcomes: Any = None,
+    missing_reward: float | None = None,
     gamma: float | None = None,
     explore: float | None = None,
     **objects: Any,
@@ -55,11 +63,12 @@ def export(
     """Publishes a run's `best` or `last` policy as the next version in `to`, and returns that version's folder.
 
     Only if it scores `min_return`, and does `beat` a rival: over `episodes` (100) fresh ones, or by an estimate from
-    `data`. With `explore`, its `sample` signature takes a random legal action with that chance. A run with a
+    `data`. Either also keeps out a policy that is clearly worse than the newest version in `to`, or than the best
+    constant action. With `explore`, its `sample` signature takes a random legal action with that chance. A run with a
     `cost_limit` is always played, and has to keep it.
 
-    `format` is `savedmodel`, `onnx` or `litert`. With `quantize`, a LiteRT file has int8 weights, and its return is
-    reported beside the float model's.
+    `format` is `savedmodel`, `onnx` or `litert`. With `quantize`, a LiteRT file has int8 weights, and is refused
+    if its return is clearly below the float model's.
 
     A run that is given by its path needs its unnamed objects again: `algo` and `encoder`, and for playing `env`,
     `eval_env` and `wrappers`. It may still be running, since this takes no lock.
@@ -69,7 +78,7 @@ def export(
         raise UsageError(f"quantize must be True or False, not {quantize!r:.80}.")
     if quantize and format != LITERT:
         raise UsageError("--quantize only serves --format litert. Add that, or leave it out.")
-    evidence, is_paired = Evidence.of(data, columns, outcomes, gamma), beat is not None or quantize
+    evidence, is_paired = Evidence.of(data, columns, outcomes, gamma, missing_reward), beat is not None or quantize
     folder = RunFolder(path_of(run, "run"))
     has_budget = folder.config.is_file() and folder.values().get("cost_limit") is not None
     has_budget = has_budget and bool(restored(folder.config, "tfq.export", objects, objects_held_by(run))._budget)
@@ -106,7 +115,7 @@ def export(
     settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
 
-    bar, kwargs = Bar(min_return, beat, settings._budget), env_kwargs or {}
+    bar, kwargs = Bar(Path(to).absolute(), min_return, beat, settings._budget), env_kwargs or {}
     gate: Callable[..., None] | None = None
     if evidence:
         gate = partial(
@@ -120,6 +129,10 @@ def export(
         )
     if checkpoint == "best" and state["selection"]["best"] is None:
         raise UsageError(f"{folder.path} has not been evaluated, so it has no best policy. Use --checkpoint last.")
+    if not stored_rows(state["loop"]) and (marks := state["loop"].get("learned_from")):
+        spec = EnvSpec.from_json(state["spec"])
+        if record := rows_of_old_run(folder, spec, marks):
+            state["loop"] |= {"learned_rows": np.frombuffer(to_bytes([record]), np.uint8), "learned_from": None}
     if played:
         # A policy that was learned from a log reads lists as that had them, which no setting says.
         played = replace(played, lists=EnvSpec.from_json(state["spec"]).observations.options)

@@ -16,11 +16,12 @@ from tfq.serving.description import Description
 from tfq.serving.export_formats import SAVED_MODEL
 from tfq.serving.withholding import withheld_phrase
 from tfq.storage.objects import FOR_THE_POLICY, require_objects
+from tfq.training.lineage import stored_rows
 
 if TYPE_CHECKING:
     from tfq.nn.policy import Policy
 
-NEEDED = ("spec", "last", "selection", "observations", "loop/ranges", "loop/learned_from")
+NEEDED = ("spec", "last", "selection", "observations", "loop/ranges", "loop/learned_from", "loop/learned_rows")
 
 
 def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None) -> tuple["Policy", dict[str, Any]]:
@@ -78,11 +79,12 @@ def export_state(
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
         scores |= {"selection_env": withheld_phrase(snapshot["played_on"])} if "played_on" in snapshot else {}
     if budget := settings._budget:
-        scores |= {"cost_limit": budget.limit} | (
+        scores |= {"cost_limit": budget.limit, "cost_key": budget.key} | (
             {"selection_mean_cost": snapshot["mean_cost"]} if "mean_cost" in snapshot else {}
         )
     scores |= {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()}
     kept = state.get("loop", {})
+    learned_rows = stored_rows(kept)
     ranges = {name: widened_range(*ends) for name, ends in (kept.get("ranges") or {}).items()}
     description = replace(
         Description.of(settings, policy, scores),
@@ -90,5 +92,8 @@ def export_state(
         explore=explore,
         ranges=ranges,
         learned_from=kept.get("learned_from"),
+        has_learned_rows=learned_rows is not None,
     )
-    return export(policy, snapshot["reward_scale"], description, state["observations"], base, gate, format, quantize)
+    return export(
+        policy, snapshot["reward_scale"], description, state["observations"], base, gate, format, quantize, learned_rows
+    )

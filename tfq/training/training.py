@@ -65,7 +65,9 @@ class Training:
             self._resources = resources.pop_all()
         self._loop, self._logbook, self._selection = loop, logbook, selection
         self._listeners = [*listeners, self._saver]
-        self.policy = LoadedPolicy(GuardedLiveModel(settings, loop), folder.path.absolute())
+        self.policy = LoadedPolicy(
+            GuardedLiveModel(settings, loop), folder.path.absolute(), learned_rows=loop.lineage.to_bytes
+        )
         """Plays the live weights, as `tfq.load` plays an export."""
         self._is_open = True
         self._reports = self._train()

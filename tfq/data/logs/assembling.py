@@ -28,6 +28,7 @@ class Rows:
     truncated: np.ndarray | None
     episode: np.ndarray | None
     order: np.ndarray | None
+    is_unpaid: np.ndarray | None = None
     own_values: Observation = field(default_factory=dict, init=False)
 
     def arrays(self) -> list[np.ndarray]:
@@ -95,7 +96,9 @@ def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
         is_last = is_last[~is_lone]
     starts = np.append(0, np.flatnonzero(is_last) + 1)
     decisions = rows.choice, rows.reward, rows.has_action, rows.terminated, rows.probability
-    log = Log(name, rows.spec, rows.observation, *decisions, starts, remarks, own_values=rows.own_values)
+    log = Log(
+        name, rows.spec, rows.observation, *decisions, starts, remarks, rows.is_unpaid, own_values=rows.own_values
+    )
     if not log.real.any():
         raise UnfitData(f"{name} has no step to learn from: no row terminates or has a successor in its episode.")
     return log

@@ -21,9 +21,12 @@ from tfq.data.logs.log import Log
 from tfq.data.logs.order import order_of
 from tfq.data.logs.outcomes import ENDINGS, Cells, keep_with_outcomes, with_outcomes
 from tfq.data.logs.table import Labels, Numbers, Table
+from tfq.data.logs.unpaid import Unpaid
 
 
-def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, remarks: list[str]) -> Log:
+def read_decisions(
+    name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, unpaid: Unpaid, remarks: list[str]
+) -> Log:
     table = Table.of_growing_files(name, files)
     if not table.sheets:
         raise UnfitData(f"{name} holds no decision yet.")
@@ -67,15 +70,48 @@ def read_decisions(name: str, files: list[Path], env: EnvSpec | None, outcomes: 
     probability = _known_probabilities(table, cells.numbers["probability"], is_kept, remarks)
     rows = Rows(spec, observation, choice, acts, facts["reward"], probability, order=order, **ends)
     del found, observed, observation, action, choice
-    unpaid = float((is_kept & ~is_paid)[order < order[is_paid].max()].sum() / is_kept.sum())
-    if count := np.count_nonzero(is_kept & ~is_paid):
-        first = table.place(int((is_kept & ~is_paid).argmax()))
-        remarks.append(
-            f"{count:,} of {is_kept.sum():,} decisions have no outcome, and are left out. The first is {first}."
-        )
-    origins = keep_with_outcomes(table, rows, facts.get("step"), is_kept, is_paid)
+    is_missing = is_kept & ~is_paid
+    # The outcomes of the newest decisions may still be on their way.
+    is_overdue = is_missing & (order < order[is_paid].max())
+    is_filled = np.zeros(len(order), bool)
+    if unpaid.reward is not None:
+        is_filled = is_missing
+        if (is_lost := is_missing & ~_place_missing(rows, is_paid, is_missing, is_from_client)).any():
+            problem = "it has no outcome, so its episode is unknown, which --missing-reward cannot make up for."
+            raise table.error(int(is_lost.argmax()), "id", f"{problem} Give it a row in the outcomes.")
+        rows.reward[is_filled] = unpaid.reward
+    elif unpaid.is_kept and is_overdue.any():
+        is_filled = rows.is_unpaid = is_overdue & _place_missing(rows, is_paid, is_overdue, is_from_client)
+        rows.reward[is_filled] = rows.reward[is_paid].mean()
+        if is_filled.any():
+            remarks.append(_without_outcome(table, is_filled, is_kept, "Intervals allow for any reward of theirs"))
+    if (is_left_out := is_missing & ~is_filled).any():
+        remarks.append(_without_outcome(table, is_left_out, is_kept, "They are left out"))
+    origins = keep_with_outcomes(table, rows, facts.get("step"), is_kept, is_paid | is_filled)
     log = assembled(name, rows, lambda row, role: f"{table.place(origins[row])}, {role}", remarks)
-    return replace(log, unpaid=unpaid)
+    return replace(log, unplaced=float((is_overdue & ~is_filled).sum() / is_kept.sum()))
+
+
+def _place_missing(rows: Rows, is_paid: np.ndarray, is_missing: np.ndarray, is_from_client: np.ndarray) -> np.ndarray:
+    """Makes each an episode of its own where all the others are, and flags the decisions whose episode is known."""
+    if rows.episode is None:
+        is_alone = is_missing
+    else:
+        episodes, sizes = np.unique(rows.episode[is_paid], return_counts=True)
+        is_in_episode = is_paid & np.isin(rows.episode, episodes[(sizes > 1) & (episodes >= 0)])
+        # A client names its episodes at each decision, and a server's are known from the outcomes alone.
+        is_alone = is_missing & ~np.where(is_from_client, is_in_episode.any(), (is_in_episode & ~is_from_client).any())
+        rows.episode[is_alone] = -1
+    if rows.terminated is not None:
+        rows.terminated[is_alone] = True
+    return is_alone | is_from_client
+
+
+def _without_outcome(table: Table, is_meant: np.ndarray, is_kept: np.ndarray, fate: str) -> str:
+    return (
+        f"{is_meant.sum():,} of {is_kept.sum():,} decisions have no outcome, such as "
+        f"{table.place(int(is_meant.argmax()))}. {fate}. If no outcome means a reward of 0, add --missing-reward 0."
+    )
 
 
 def _known_probabilities(

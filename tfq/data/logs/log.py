@@ -29,12 +29,17 @@ class Log:
     probability: np.ndarray | None  # [N]
     starts: np.ndarray  # [episodes + 1]
     remarks: list[str] = field(default_factory=list)  # what the reader assumed or left out
-    unpaid: float = 0.0  # the share of a decision log that has no outcome, though a later decision has
+    unpaid: np.ndarray | None = None  # [N]: decisions without an outcome, whose reward is a stand-in
+    unplaced: float = 0.0  # the share of a decision log whose outcome is overdue, and which is left out
     own_values: Observation = field(default_factory=dict)  # of those inputs that float32 may have rounded
 
     @property
     def episodes(self) -> int:
         return len(self.starts) - 1
+
+    @cached_property
+    def is_unpaid(self) -> np.ndarray:
+        return np.zeros(len(self.reward), bool) if self.unpaid is None else self.unpaid
 
     @cached_property
     def real(self) -> np.ndarray:
@@ -78,6 +83,23 @@ class Log:
         for array in (*self.observation.values(), self.choice, self.reward, self.real, self.terminated, self.starts):
             digest.update(np.ascontiguousarray(array).data)
         return digest.hexdigest()
+
+    def of_episodes(self, is_kept: np.ndarray) -> Self:
+        """Returns the log of the flagged episodes alone."""
+        lengths = np.diff(self.starts)
+        rows = np.flatnonzero(is_kept.repeat(lengths))
+        return replace(
+            self,
+            observation={name: values[rows] for name, values in self.observation.items()},
+            own_values={name: values[rows] for name, values in self.own_values.items()},
+            choice=self.choice[rows],
+            reward=self.reward[rows],
+            has_action=self.has_action[rows],
+            terminated=self.terminated[rows],
+            probability=None if self.probability is None else self.probability[rows],
+            unpaid=None if self.unpaid is None else self.unpaid[rows],
+            starts=np.append(0, lengths[is_kept].cumsum()),
+        )
 
     def in_terms_of(self, env: EnvSpec) -> Self:
         if not self.spec.is_table:

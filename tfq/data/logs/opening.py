@@ -12,6 +12,7 @@ from tfq.core.spec import EnvSpec
 from tfq.data.logs.formats import READER, is_of_decisions
 from tfq.data.logs.from_minari import read_minari
 from tfq.data.logs.log import Log
+from tfq.data.logs.unpaid import Unpaid
 
 
 def read_log(
@@ -20,19 +21,25 @@ def read_log(
     env: EnvSpec | None,
     outcomes: Any = None,
     *,
+    missing_reward: float | None = None,
+    keeps_unpaid: bool = False,
     for_rules: bool = False,
     reader: int = READER,
 ) -> Log:
     """`data` is a path, a Minari id or a frame. Without `columns`, the log takes the spaces of `env`.
+
+    A logged decision without an outcome gets `missing_reward`. Without that it is left out, as learning can do without
+    it, or it is flagged and kept for `keeps_unpaid`, since it may be one that went wrong.
 
     `for_rules` also keeps the observed numbers as the table has them, which takes three times the memory.
     """
     source, env = target_of(data), env and env.with_frames(1)
     if isinstance(source, str):
         if folder := _minari_folder(source):
-            if columns or outcomes is not None:
+            if columns or outcomes is not None or missing_reward is not None:
                 raise UsageError(
-                    f"{source} is a Minari data set, which has no columns. Leave out --columns and --outcomes."
+                    f"{source} is a Minari data set, which has no columns. Leave out --columns, "
+                    "--outcomes and --missing-reward."
                 )
             return read_minari(source, folder, env, for_rules)
         if not os.path.exists(source):
@@ -41,11 +48,14 @@ def read_log(
     import_extra("pyarrow", "data", "Reading a table")
     from tfq.data.logs.layouts import read_own, read_recorded
 
-    if isinstance(source, Path) and not columns and (log := _decision_log(source, env, target_of(outcomes), reader)):
-        return log
-    if outcomes is not None:
+    if isinstance(source, Path) and not columns:
+        unpaid = Unpaid(missing_reward, keeps_unpaid)
+        if log := _decision_log(source, env, target_of(outcomes), unpaid, reader):
+            return log
+    if outcomes is not None or missing_reward is not None:
+        option = "--missing-reward" if outcomes is None else "--outcomes"
         raise UsageError(
-            "--outcomes joins rewards to the files that `serve --decision-log` or tfq.load(log=) wrote, under their "
+            f"{option} joins rewards to the files that `serve --decision-log` or tfq.load(log=) wrote, under their "
             "own names and without --columns. A table of your own needs a column of rewards."
         )
     if columns:
@@ -53,7 +63,7 @@ def read_log(
     return read_recorded(source, env, for_rules, reader)
 
 
-def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any, reader: int) -> Log | None:
+def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any, unpaid: Unpaid, reader: int) -> Log | None:
     from tfq.data.logs.decision_table import read_decisions
     from tfq.data.logs.folders import files_in, is_delta
 
@@ -71,7 +81,7 @@ def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any, reader: int) -
             raise UnfitData(
                 f"{path} holds a decision log and {stranger}, which is none. Move that, or give it as --outcomes."
             )
-    return read_decisions(str(path), ours, env, outcomes, remarks)
+    return read_decisions(str(path), ours, env, outcomes, unpaid, remarks)
 
 
 def _minari_folder(name: str) -> Path | None:

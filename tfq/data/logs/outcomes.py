@@ -118,7 +118,8 @@ def keep_with_outcomes(
     kept = kept[np.lexsort((rows.order[kept], *([] if steps is None else [steps[kept]]), rows.episode[kept]))]
     goes_on, paid = np.append(False, np.diff(rows.episode[kept]) == 0), is_paid[kept]
     for row in kept[np.flatnonzero(goes_on & paid & ~np.roll(paid, 1))[:1] - 1]:
-        raise table.error(row, "reward", "it has no outcome, and a later decision of its episode has. Give it a 0.")
+        problem = "it has no outcome, and a later decision of its episode has. Give it one, or add --missing-reward 0."
+        raise table.error(row, "reward", problem)
     if steps is not None:
         is_uncounted = np.isnan(steps[kept]) & np.roll(np.isnan(steps[kept]), 1)
         for row in kept[goes_on & paid & ~is_uncounted & (np.diff(steps[kept], prepend=0) != 1)][:1]:

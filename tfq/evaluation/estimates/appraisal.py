@@ -6,16 +6,18 @@ import numpy as np
 
 from tfq.core.actions import DiscreteActions
 from tfq.core.chances import NEAR, is_continuous
+from tfq.core.intervals import Interval
 from tfq.data.logs.log import Log
 from tfq.evaluation.asking import UNKNOWN
 from tfq.evaluation.estimates.figure import Figure
 from tfq.evaluation.estimates.fitted_q import Fitted, fitted_q
+from tfq.evaluation.estimates.holdout import Holdout
 from tfq.evaluation.estimates.jumps import largest_jump
 from tfq.evaluation.estimates.target import Target
-from tfq.evaluation.estimates.weighting import Weights
+from tfq.evaluation.estimates.weighting import Weights, as_logged, ratios_of
 
 FEWEST_EFFECTIVE, FEWEST_EFFECTIVE_UNSEEN = 30, 10
-_MOST_UNSUPPORTED, _MOST_UNPAID = 0.001, 0.1
+_MOST_UNSUPPORTED = 0.001
 # Of the spread of logged returns. Fitted values have a bias that their interval knows nothing of.
 _LARGEST_DISAGREEMENT, _LARGEST_JUMP = 0.1, 0.25
 _USUAL_DEVIATIONS = 4
@@ -23,43 +25,40 @@ _USUAL_DEVIATIONS = 4
 _RULE_OF_THREE = 3 / 2
 
 
-def discounted_returns(log: Log, gamma: float) -> np.ndarray:
-    return log.sum_by_episode(log.reward * gamma ** log.ages.astype(float))
-
-
 class Appraisal:
-    def __init__(self, log: Log, target: Target, gamma: float, is_unseen: np.ndarray) -> None:
-        """`is_unseen` flags the episodes that the policy has not learned from."""
-        self._log, self._target, self._returns = log, target, discounted_returns(log, gamma)
-        self.is_judged = is_unseen if is_unseen.any() else ~is_unseen
+    def __init__(self, holdout: Holdout, log: Log, target: Target, flattery: float = 0.0) -> None:
+        """`log` is the holdout's, in the policy's terms. `flattery` is as `Figure.raised`."""
+        self._holdout, self._log, self._target, self._returns = holdout, log, target, holdout.all_returns
         self.notes: list[str] = []
-        self.doubts = [*self._of_the_log(is_unseen), *self._of_strange_actions()]
-        fitted = fitted_q(log, np.where(target.choices == UNKNOWN, *self._stand_ins()), gamma)
-        self.figures, self.effective_episodes = {"fqe": fitted.figure}, None
-        self.is_weighted, self._possible = False, fitted.possible
+        self.doubts = list(self._of_strange_actions())
+        self.effective_episodes: float | None = None
+        self.is_weighted = False
+        fitted = fitted_q(log, np.where(target.choices == UNKNOWN, *self._stand_ins()), holdout.gamma)
+        self.possible = self._possible(fitted)
+        self.figures = {"fqe": self._within_reach(fitted.figure)}
         if not fitted.is_sound:
             self.doubts.append("Fitted Q evaluation ran away, as it does where the log is thin.")
         if log.probability is None:
-            self.doubts.append(
-                "The log has no probabilities, so only fitted Q evaluation can be used, and nothing can check it. It "
-                "is wrong if the old policy knew something that the log lacks."
-            )
-            return
-        # An action that was certain is no point in a density.
-        chance = (
-            np.where(log.probability == 1, target.chance > 0, target.chance) if self._is_continuous else target.chance
-        )
-        ratios = np.divide(chance, log.probability, np.zeros(len(chance)), where=log.has_action)
-        rows = log.has_action & self.is_judged.repeat(np.diff(log.starts))
+            self.doubts.append(self._without_probabilities())
+        else:
+            self._weigh(fitted, flattery)
+
+    def _weigh(self, fitted: Fitted, flattery: float) -> None:
+        log, gamma, rows = self._log, self._holdout.gamma, self._log.has_action
+        ratios = ratios_of(log, self._target.chance)
         weights = Weights(ratios[rows], log.ages[rows], gamma)
-        whole = weights if self.is_judged.all() else Weights(ratios[log.has_action], log.ages[log.has_action], gamma)
         self.effective_episodes = weights.effective_episodes
+        leverage = weights.leverage(np.flatnonzero(log.is_unpaid[rows]))
         for name, figure in (
             ("wis", weights.importance_sampling(log.reward[rows])),
             ("dr", weights.doubly_robust(log.reward[rows], fitted.q_values[rows], fitted.values[rows])),
         ):
-            self.figures[name] = figure._replace(unseen=self._unseen(figure.estimate, weights, whole))
-        of_weights = [*self._of_certainty(chance), *self._of_weights(ratios[rows], weights, whole)]
+            unseen = self._unseen(figure.estimate, weights)
+            self.figures[name] = self._within_reach(figure._replace(unseen=unseen, leverage=leverage, raised=flattery))
+        of_weights = [
+            *self._of_certainty(as_logged(log, self._target.chance)),
+            *self._of_weights(ratios[rows], weights),
+        ]
         self.is_weighted = not of_weights
         self.doubts += [*of_weights, *self._of_disagreement()]
         if self._is_continuous:
@@ -76,39 +75,47 @@ class Appraisal:
     def headline(self) -> Figure:
         return self.figures["dr" if self.is_weighted else "fqe"]
 
-    def interval(self, figure: Figure) -> tuple[float, float]:
-        lowest, highest = min(self._possible[0], self._returns.min()), max(self._possible[1], self._returns.max())
-        low, high = figure.ci95
-        return min(max(low, float(lowest)), figure.estimate), max(min(high, float(highest)), figure.estimate)
+    def is_checked(self, name: str) -> bool:
+        """The interval of a fit leaves out its bias, so it means something only where the weights agree."""
+        return name != "fqe" or not self.doubts
 
-    def _unseen(self, estimate: float, weights: Weights, whole: Weights) -> float:
+    def interval(self, figure: Figure) -> Interval:
+        low, high = np.clip(self._holdout.missing.bounds(figure), *self.possible).tolist()
+        return low, high
+
+    def _possible(self, fitted: Fitted) -> Interval:
+        """Returns the lowest and the highest mean return that the rewards allow."""
+        seen = [self._returns.min(), self._returns.max()]
+        if self._log.ages[self._log.has_action].any():
+            seen += fitted.possible
+        if len(self._holdout.missing.rows):
+            seen += self._holdout.missing.rewards
+        return float(min(seen)), float(max(seen))
+
+    def _within_reach(self, figure: Figure) -> Figure:
+        return figure._replace(estimate=float(np.clip(figure.estimate, *self.possible)))
+
+    def _without_probabilities(self) -> str:
+        cause = "is wrong if the old policy knew something that the log lacks"
+        if self._log.ages[self._log.has_action].any():
+            cause = (
+                "guesses what follows the actions that the log seldom took, and adds up those errors over an episode's "
+                "steps. It may be off by any amount, and rank policies backwards"
+            )
+        return f"The log has no probabilities, so nothing can check fitted Q evaluation, which {cause}."
+
+    def _unseen(self, estimate: float, weights: Weights) -> float:
         """A return far beyond the usual ones is rare, so the few episodes that weigh most may well have missed it."""
         extreme = np.abs(self._returns - estimate).max()
         rare = np.abs(self._returns - self._returns.mean()).max() - _USUAL_DEVIATIONS * self._returns.std()
         heaviest = weights.final.max() / weights.final.sum() if weights.final.any() else 1
-        return float(max(extreme / max(whole.effective_episodes, 1), _RULE_OF_THREE * rare * heaviest))
+        whole = weights.effective_episodes / self._holdout.share
+        return float(max(extreme / max(whole, 1), _RULE_OF_THREE * rare * heaviest))
 
     def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
         """For a category that the log lacks, and for all else."""
         choices = self._target.choices
         return self._log.choice[:, None] if self._log.spec.actions.categories else choices, choices
-
-    def _of_the_log(self, is_unseen: np.ndarray) -> Iterator[str]:
-        if not is_unseen.any():
-            yield (
-                "The policy or a rival has learned from episodes of this log, which flatter it, and none is known to "
-                "be held out. Give a log that it has not seen, or the very one that it was trained on with held_out."
-            )
-        elif not is_unseen.all():
-            self.notes.append(
-                f"The policy has learned from this log, which flatters it in fqe. The rest is from "
-                f"{is_unseen.sum():,} later or held-out episodes alone."
-            )
-        if self._log.unpaid > _MOST_UNPAID:
-            yield (
-                f"{self._log.unpaid:.0%} of the earlier decisions have no outcome, and those that have may be the "
-                "better ones. If none means a reward of 0, give them that."
-            )
 
     def _of_strange_actions(self) -> Iterator[str]:
         log, actions = self._log, self._log.spec.actions
@@ -139,17 +146,16 @@ class Appraisal:
             * self._is_continuous,
         )
 
-    def _of_weights(self, ratios: np.ndarray, weights: Weights, whole: Weights) -> Iterator[str]:
-        if whole.effective_episodes < FEWEST_EFFECTIVE:
+    def _of_weights(self, ratios: np.ndarray, weights: Weights) -> Iterator[str]:
+        share, worth = self._holdout.share, weights.effective_episodes
+        needed = max(FEWEST_EFFECTIVE * share, FEWEST_EFFECTIVE_UNSEEN)
+        if worth < needed:
+            judged, remedy = "of the log", ""
+            if share < 1:
+                judged, remedy = "that it has not learned from", " Train with a higher held_out, or give a newer log."
             yield (
-                f"Too few effective episodes: the {self._log.episodes:,} of the log are worth "
-                f"{whole.effective_episodes:.3g} of this policy's, and it takes {FEWEST_EFFECTIVE}."
-            )
-            return
-        if weights.effective_episodes < FEWEST_EFFECTIVE_UNSEEN:
-            yield (
-                f"Too few effective episodes: the held-out ones are worth {weights.effective_episodes:.3g}, and it "
-                f"takes {FEWEST_EFFECTIVE_UNSEEN}. Train with a higher held_out, or give a newer log."
+                f"Too few effective episodes: the {self._log.episodes:,} {judged} are worth {worth:.3g} of this "
+                f"policy's, and it takes {needed:.3g}.{remedy}"
             )
             return
         for values in (ratios, weights.final):
@@ -172,8 +178,7 @@ class Appraisal:
         return share * self._returns.std() + 1e-6 * np.abs(self._returns).max()
 
     def _of_disagreement(self) -> Iterator[str]:
-        # The fit takes in all episodes, so it is bound to differ for a policy that has learned some of them.
-        names = [name for name in self.figures if name != "fqe" or self.is_judged.all()]
+        names = list(self.figures)
         lows, highs = np.transpose([self.figures[name].ci95 for name in names])
         if lows.max() - highs.min() > self._negligible(_LARGEST_DISAGREEMENT):
             said = (

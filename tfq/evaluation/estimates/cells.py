@@ -6,8 +6,8 @@ from collections.abc import Callable
 import numpy as np
 
 from tfq.core.actions import DiscreteActions
+from tfq.data.logs.hashing import MOST_HASHED_COLUMNS, row_hashes
 from tfq.data.logs.log import Log
-from tfq.data.logs.marks import MOST_HASHED_COLUMNS, row_hashes
 
 _VISITS = 20
 

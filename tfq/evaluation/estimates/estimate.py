@@ -3,7 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from tfq.evaluation.results import verdict_of, with_interval
+from tfq.core.intervals import Interval
+from tfq.evaluation.results import CANNOT_TELL, verdict_of, with_interval
 
 _NAMES = {"fqe": "fitted Q evaluation", "wis": "importance sampling", "dr": "doubly robust"}
 
@@ -18,6 +19,7 @@ class Estimate:
     trusted: bool
     warnings: list[str]
     estimators: dict[str, dict[str, Any]]
+    constant: dict[str, Any]  # the best single action, and the policy's difference from it
     # From a rival, and then `trusted` speaks for both.
     against: dict[str, Any] | None = None
     difference: float | None = None
@@ -32,19 +34,32 @@ class Estimate:
         lines = {
             "episodes": f"{self.episodes:,}{worth}",
             "logged return": f"{self.logged_return:.6g}",
-            "estimate": with_interval(self.estimate, self.ci95),
+            "estimate": _figure(self.estimate, self.ci95, self.trusted),
         }
         for name, each in self.estimators.items():
-            lines[f"  {name}"] = f"{with_interval(each['estimate'], each['ci95'])}, {_NAMES[name]}"
-        if self.against and self.difference is not None and self.difference_ci95:
-            verdict = f": {verdict_of(self.difference_ci95)}" * self.trusted
-            lines["against"] = (
-                f"{self.against['name']}: {with_interval(self.against['estimate'], self.against['ci95'])}"
-            )
-            lines["difference"] = with_interval(self.difference, self.difference_ci95) + verdict
+            said = with_interval(each["estimate"], each["ci95"]) if self.trusted else f"guesses {each['estimate']:.6g}"
+            lines[f"  {name}"] = f"{said}, {_NAMES[name]}"
+        constant, is_told = self.constant, self.constant["trusted"]
+        lines["constant"] = (
+            f"always {constant['action']!r:.80}: {_figure(constant['estimate'], constant['ci95'], is_told)}"
+        )
+        lines["  difference"] = _difference(constant["difference"], constant["difference_ci95"], is_told)
+        if (rival := self.against) and self.difference is not None and self.difference_ci95:
+            lines["against"] = f"{rival['name']}: {_figure(rival['estimate'], rival['ci95'], self.trusted)}"
+            lines["difference"] = _difference(self.difference, self.difference_ci95, self.trusted)
         lines["trusted"] = "yes" if self.trusted else "no: this log cannot tell"
         return "\n".join(
             [*(f"{key:14}{text}" for key, text in lines.items()), *(f"Warning: {each}" for each in self.warnings)]
         )
 
     __repr__ = _text
+
+
+def _figure(value: float, interval: Interval, is_trusted: bool) -> str:
+    if is_trusted:
+        return with_interval(value, interval)
+    return f"{CANNOT_TELL}  (it may be from {interval[0]:.6g} to {interval[1]:.6g})"
+
+
+def _difference(value: float, interval: Interval, is_trusted: bool) -> str:
+    return _figure(value, interval, is_trusted) + f": {verdict_of(interval)}" * is_trusted

@@ -15,20 +15,18 @@ from tfq.core.chances import is_uniform
 from tfq.core.errors import UsageError
 from tfq.core.spec import EnvSpec
 from tfq.data.logs.log import Log
-from tfq.data.logs.marks import unseen_episodes
 from tfq.data.logs.opening import read_log
+from tfq.data.logs.unpaid import missing_reward_of
 from tfq.envs.recipe import EnvRecipe
 from tfq.envs.turns import player_for
-from tfq.evaluation.estimates.appraisal import Appraisal, discounted_returns
 from tfq.evaluation.estimates.estimate import Estimate
-from tfq.evaluation.estimates.figure import Figure
-from tfq.evaluation.estimates.fitted_q import folds_of
-from tfq.evaluation.estimates.target import target_of
+from tfq.evaluation.estimates.estimator import LOGGED, Difference, Estimator
+from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.evaluation.loading import Loaded, name_of, opened
-from tfq.serving.loaded import LoadedPolicy
 
-LOGGED = "logged"
 LONGEST_EPISODE = 100_000
+# Of the spread of logged returns.
+_NEGLIGIBLE = 0.1
 
 
 def is_logged(source: Any) -> bool:
@@ -41,18 +39,37 @@ class Evidence(NamedTuple):
     columns: Mapping[str, Any] | None
     outcomes: str | None
     gamma: float
+    missing_reward: float | None
 
     @classmethod
-    def of(cls, data: Any, columns: Any, outcomes: Any, gamma: Any) -> Self | None:
+    def of(cls, data: Any, columns: Any, outcomes: Any, gamma: Any, missing_reward: Any) -> Self | None:
         if data is None:
-            given = {"columns": columns, "outcomes": outcomes, "gamma": gamma}
+            given = {"columns": columns, "outcomes": outcomes, "gamma": gamma, "missing-reward": missing_reward}
             for name in (name for name, value in given.items() if value is not None):
                 raise UsageError(f"--{name} only serves --data. Add that, or leave it out.")
             return None
         if gamma is not None and (isinstance(gamma, bool) or not (isinstance(gamma, Real) and 0 <= float(gamma) <= 1)):
             raise UsageError(f"gamma must be from 0 to 1, not {gamma!r:.80}.")
         later = None if outcomes is None else table_named(outcomes, "outcomes")
-        return cls(table_named(data, "data"), columns_of(columns), later, 1.0 if gamma is None else float(gamma))
+        discount = 1.0 if gamma is None else float(gamma)
+        return cls(table_named(data, "data"), columns_of(columns), later, discount, missing_reward_of(missing_reward))
+
+    def read(self, spaces: EnvSpec | None, *policies: Loaded | None) -> Log:
+        _require_estimable(spaces)
+        for_rules = any(isinstance(each, LoadedBaseline) and each._baseline.rule for each in policies)
+        log = read_log(
+            self.data,
+            self.columns,
+            spaces,
+            self.outcomes,
+            missing_reward=self.missing_reward,
+            keeps_unpaid=True,
+            for_rules=for_rules,
+        )
+        _require_estimable(log.spec)
+        if (longest := int(np.diff(log.starts).max()) - 1) > LONGEST_EPISODE:
+            raise UsageError(f"{log.name} has an episode of {longest:,} steps, and the limit is {LONGEST_EPISODE:,}.")
+        return log
 
 
 def require_evidence_for(rival: Any, evidence: Evidence | None) -> None:
@@ -66,44 +83,52 @@ def estimate(
     """`env` only gives the spaces, where neither the policy nor the log does."""
     with ExitStack() as stack:
         rival = None if against is None or is_logged(against) else stack.enter_context(opened(against, timeout))
-        spaces = _spaces(env, [policy, *filter(None, [rival])])
-        _require_estimable(spaces)
-        log = read_log(evidence.data, evidence.columns, spaces, evidence.outcomes)
-        _require_estimable(log.spec)
-        if (longest := int(np.diff(log.starts).max()) - 1) > LONGEST_EPISODE:
-            raise UsageError(f"{log.name} has an episode of {longest:,} steps, and the limit is {LONGEST_EPISODE:,}.")
-        # A pair is judged on the same episodes.
-        is_unseen = np.all([_unseen(each, log) for each in filter(None, [policy, rival])], 0)
-        ours = _appraised(policy, log, spaces, stochastic, evidence.gamma, is_unseen)
-        theirs = rival and _appraised(rival, log, spaces, False, evidence.gamma, is_unseen)
-        name = name_of(against, rival) if rival else LOGGED
-    returns = discounted_returns(log, evidence.gamma)
+        spaces = spaces_for(env, [policy, *filter(None, [rival])])
+        log = evidence.read(spaces, policy, rival)
+        estimator = Estimator(
+            log, spaces, evidence.gamma, policy, stochastic, (name_of(against, rival), rival) if rival else None
+        )
+        difference = None if against is None else estimator.against_rival() if rival else estimator.against_logged()
+    value, appraisal, holdout = estimator.value, estimator.appraisal, estimator.holdout
+    doubts = (difference or value).doubts or _of_missing_outcomes(estimator, difference)
+    action, from_constant = estimator.against_constant()
     result = Estimate(
-        **_said(ours),
-        logged_return=float(returns.mean()),
-        episodes=int(ours.is_judged.sum()),
-        effective_episodes=ours.effective_episodes,
-        trusted=not ours.doubts,
-        warnings=[*ours.doubts, *ours.notes, *log.remarks],
+        estimate=value.estimate,
+        ci95=value.ci95,
+        logged_return=float(holdout.all_returns.mean()),
+        episodes=holdout.log.episodes,
+        effective_episodes=appraisal.effective_episodes,
+        trusted=not doubts,
+        warnings=[*doubts, *holdout.notes, *appraisal.notes, *log.remarks],
         estimators={
-            key: {"estimate": each.estimate, "ci95": ours.interval(each)} for key, each in ours.figures.items()
+            name: {
+                "estimate": each.estimate,
+                "ci95": appraisal.interval(each) if appraisal.is_checked(name) else appraisal.possible,
+            }
+            for name, each in appraisal.figures.items()
+        },
+        constant={
+            "action": action,
+            "estimate": from_constant.rival.estimate,
+            "ci95": from_constant.rival.ci95,
+            "difference": from_constant.estimate,
+            "difference_ci95": from_constant.ci95,
+            "trusted": not (from_constant.doubts or from_constant.is_open),
         },
     )
-    if against is None:
+    if difference is None:
         return result
-    if theirs:
-        kind = "dr" if ours.is_weighted and theirs.is_weighted else "fqe"
-        difference, said = ours.figures[kind].minus(theirs.figures[kind]), _said(theirs)
-        more = [f"Of {name}: {each}" for each in theirs.doubts if each not in ours.doubts]
-        result = replace(result, trusted=not (ours.doubts or more), warnings=more + result.warnings)
-    else:
-        logged = _logged(
-            returns[ours.is_judged] if ours.is_weighted else returns, None if ours.is_weighted else folds_of(log)
-        )
-        difference, said = ours.headline.minus(logged), {"estimate": logged.estimate, "ci95": logged.ci95}
-    return replace(
-        result, against={"name": name} | said, difference=difference.estimate, difference_ci95=difference.ci95
-    )
+    theirs = {"name": difference.rival.name, "estimate": difference.rival.estimate, "ci95": difference.rival.ci95}
+    return replace(result, against=theirs, difference=difference.estimate, difference_ci95=difference.ci95)
+
+
+def _of_missing_outcomes(estimator: Estimator, difference: Difference | None) -> list[str]:
+    """Missing outcomes are a doubt if the verdict depends on them, or without a rival, if the estimate mostly does."""
+    if difference:
+        return [estimator.holdout.missing.doubt] * difference.is_open
+    bounded, sampled = np.ptp(estimator.value.ci95), np.ptp(estimator.appraisal.headline.ci95)
+    is_open = bounded - sampled > max(sampled, _NEGLIGIBLE * estimator.holdout.all_returns.std())
+    return [estimator.holdout.missing.doubt] * bool(is_open)
 
 
 def _require_estimable(spec: EnvSpec | None) -> None:
@@ -119,41 +144,8 @@ def _require_estimable(spec: EnvSpec | None) -> None:
         )
 
 
-def _spaces(env: EnvRecipe | None, policies: list[Loaded]) -> EnvSpec | None:
+def spaces_for(env: EnvRecipe | None, policies: list[Loaded]) -> EnvSpec | None:
     if env:
         with closing(player_for(env)) as player:
             return player.spec
     return next((each._spec for each in policies if each._spec and not each._spec.is_table), None)
-
-
-def _in_terms_of(policy: Loaded, log: Log, spaces: EnvSpec | None) -> Log:
-    speaks_table = isinstance(policy, LoadedPolicy) and policy._spec.is_table
-    return log.in_terms_of(spaces) if spaces and not speaks_table else log
-
-
-def _unseen(policy: Loaded, log: Log) -> np.ndarray:
-    if isinstance(policy, LoadedPolicy) and policy._description.learned_from:
-        return unseen_episodes(_in_terms_of(policy, log, policy._spec), policy._description.learned_from)
-    return np.ones(log.episodes, bool)
-
-
-def _appraised(
-    policy: Loaded, log: Log, spaces: EnvSpec | None, stochastic: bool, gamma: float, is_unseen: np.ndarray
-) -> Appraisal:
-    own = _in_terms_of(policy, log, spaces)
-    appraisal = Appraisal(own, target_of(policy, own, stochastic), gamma, is_unseen)
-    appraisal.notes += own.remarks[len(log.remarks) :]
-    return appraisal
-
-
-def _said(appraisal: Appraisal) -> dict[str, Any]:
-    """In doubt, the interval holds that of every estimator."""
-    figures = appraisal.figures.values() if appraisal.doubts else [appraisal.headline]
-    lows, highs = zip(*map(appraisal.interval, figures), strict=True)
-    return {"estimate": appraisal.headline.estimate, "ci95": (min(lows), max(highs))}
-
-
-def _logged(returns: np.ndarray, folds: np.ndarray | None) -> Figure:
-    shares = (returns - returns.mean()) / len(returns)
-    shares = shares if folds is None else np.bincount(folds, shares)
-    return Figure(float(returns.mean()), shares, len(shares))

@@ -14,6 +14,7 @@ from tfq.core.spec import EnvSpec, require_same_spaces
 from tfq.data.logs.log import Log
 from tfq.evaluation.asking import UNKNOWN, in_pieces, rule_choices
 from tfq.evaluation.baselines import Baseline
+from tfq.evaluation.constant import nearest_legal
 from tfq.evaluation.loaded_baseline import LoadedBaseline
 from tfq.serving.description import GREEDY, INSPECT, SAMPLE
 from tfq.serving.loaded import LoadedPolicy
@@ -27,8 +28,15 @@ class Target(NamedTuple):
     choices: np.ndarray  # [N, draws, width]. A table that lacks a category has `UNKNOWN` for it
 
 
+def constant_target(choice: np.ndarray, log: Log) -> Target:
+    choices = nearest_legal(log.spec.actions, choice, len(log.reward), log.observation.get(MASK))
+    return Target(nearness(log.spec.actions, log.choice, choices), choices[:, None])
+
+
 def target_of(policy: LoadedPolicy | LoadedBaseline, log: Log, stochastic: bool) -> Target:
-    is_random = isinstance(policy, LoadedBaseline) and policy._baseline.rule is None
+    if isinstance(policy, LoadedBaseline) and policy._baseline.choice is not None:
+        return constant_target(policy._baseline.choice, log)
+    is_random = isinstance(policy, LoadedBaseline) and policy._baseline.is_random
     count, draws = len(log.reward), _DRAWS if stochastic or is_random else 1
     require_room({f"Asking the policy about {count:,} rows": count * (8 + 4 * draws * log.spec.actions.width)})
     target = Target(np.zeros(count), np.zeros((count, draws, log.spec.actions.width), log.choice.dtype))
@@ -54,7 +62,7 @@ def _of_rule(rule: Baseline, log: Log) -> Iterator[Part]:
     rows = np.flatnonzero(log.has_action | ~np.roll(log.terminated, 1))
     for piece in in_pieces(len(rows), log.spec.observations.leaves):
         asked = rows[piece]
-        choice = rule_choices(rule, log.spec, log.observe(asked, log.spec), log.ages[asked] == 0)
+        choice = rule_choices(rule, log.spec, log.observe_as_logged(asked), log.ages[asked] == 0)
         yield asked, nearness(log.spec.actions, log.choice[asked], choice), choice[:, None]
 
 

@@ -2,10 +2,23 @@
 
 import numpy as np
 
+from tfq.core.chances import is_continuous
+from tfq.data.logs.log import Log
 from tfq.evaluation.estimates.figure import Figure
 
 # So that the square of a weight is still finite.
 _LARGEST_LOG_WEIGHT = 300
+
+
+def as_logged(log: Log, chance: np.ndarray) -> np.ndarray:
+    """Returns the policy's chances in the log's measure, where a certain action is no point of a density."""
+    return np.where(log.probability == 1, chance > 0, chance) if is_continuous(log.spec.actions) else chance
+
+
+def ratios_of(log: Log, chance: np.ndarray) -> np.ndarray:
+    """Returns for each row the policy's chance of the logged action over the logger's."""
+    assert log.probability is not None
+    return np.divide(as_logged(log, chance), log.probability, np.zeros(len(chance)), where=log.has_action)
 
 
 class Weights:
@@ -35,11 +48,19 @@ class Weights:
         )
         return Figure(expected + surprise, shares + others, self.effective_episodes)
 
+    def leverage(self, places: np.ndarray) -> np.ndarray:
+        """Returns how far both estimates move with the rewards of those decisions."""
+        ages = self._ages[places]
+        return self._discounts[ages] * self._after[places] / self._totals(self._after)[ages]
+
+    def _totals(self, weights: np.ndarray) -> np.ndarray:
+        steps = len(self._discounts)
+        totals = np.bincount(self._ages, weights) + np.bincount(self._lengths, self.final, steps + 1)[:steps].cumsum()
+        return np.where(totals == 0, np.inf, totals)
+
     def _sum(self, values: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
         """The discounted sum of each step's weighted mean, and each episode's share in its error."""
-        ages, steps = self._ages, len(self._discounts)
-        totals = np.bincount(ages, weights) + np.bincount(self._lengths, self.final, steps + 1)[:steps].cumsum()
-        totals[totals == 0] = np.inf
+        ages, totals = self._ages, self._totals(weights)
         means, unit = np.bincount(ages, weights * values) / totals, self._discounts / totals
         afterwards = np.append((unit * means)[::-1].cumsum()[::-1], 0)
         while_on = np.add.reduceat(unit[ages] * weights * (values - means[ages]), self._starts)

@@ -58,7 +58,9 @@ def _choices(watched: Watched, rows: Observation) -> np.ndarray:
         return spec.actions.to_choice(np.concatenate([policy._model.run(GREEDY, each)["action"] for each in pieces]))
     assert isinstance(policy, Seated)
     if policy._baseline.rule is None:
-        raise Unknowable("Random play depends on no input.")
+        raise Unknowable(
+            f"{'A constant action' if policy._baseline.is_constant else 'Random play'} depends on no input."
+        )
     if policy._baseline.has_state:
         raise Unknowable("This rule remembers earlier steps, so it cannot be asked about single moments.")
     try:

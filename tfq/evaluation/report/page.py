@@ -14,7 +14,7 @@ from tfq.core.version import VERSION
 from tfq.evaluation.report import charts
 from tfq.evaluation.report.influence import Unknowable, influences
 from tfq.evaluation.report.watching import LONGEST_STORY, Story, Watched
-from tfq.evaluation.results import Evaluation, verdict_of
+from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped, verdict_of
 from tfq.storage.env_names import played_on
 
 _MOST_RANKED, _MOST_TABULATED, _MOST_DRAWN = 15, 12, 5
@@ -43,13 +43,14 @@ def write_page(path: Path, result: Evaluation, watched: list[Watched], stochasti
     rival, interval = result.against, result.difference_ci95
     gains = np.subtract(result.returns, rival.returns if rival else result.returns)
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters["number"] = _number
+    environment.filters |= {"number": _number, "endings": endings_of}
     page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
         result=result,
         players=[result, *filter(None, [rival])],
         played_on=played_on(result.env, result.env_kwargs),
         stochastic=stochastic,
         verdict=interval and verdict_of(interval),
+        uneven=rival and unevenly_stopped(result, rival),
         wins=int((gains > 0).sum()),
         losses=int((gains < 0).sum()),
         returns_chart=charts.returns_chart(result),

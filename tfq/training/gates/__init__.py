@@ -1,0 +1,1 @@
+"""The release gate: what a verified export has to show before it is published."""

@@ -1,0 +1,43 @@
+"""The logged rows that a run's policy has learned from: those of its own log, and those that its parent had."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tfq.data.logs.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
+from tfq.data.logs.log import Log
+
+
+def stored_rows(state: Mapping[str, Any]) -> bytes | None:
+    """Takes the state of a loop."""
+    return None if (stored := state.get("learned_rows")) is None else stored.tobytes()
+
+
+class Lineage:
+    def __init__(self, log: Log | None, held_out: float) -> None:
+        self._log, self._held_out = log, held_out
+        self._content: bytes | None = None
+        self._inherited: list[LearnedRows] = []
+        self._marks: dict[str, Any] | None = None
+
+    def inherit(self, learned_rows: bytes | None, marks: dict[str, Any] | None) -> None:
+        """`marks` are all that a parent from tfq 0.1 knows."""
+        self._inherited = from_bytes(learned_rows, "The parent's list of learned rows") if learned_rows else []
+        self._content, self._marks = None, marks
+
+    def to_bytes(self) -> bytes | None:
+        """The log is hashed at the first call, which a resumed run is spared."""
+        if self._content is None and (self._log or self._inherited):
+            own = [LearnedRows.of(self._log, self._held_out)] if self._log else []
+            self._content = to_bytes(self._inherited + own)
+        return self._content
+
+    def state(self) -> dict[str, Any]:
+        content = self.to_bytes()
+        return {"learned_rows": content and np.frombuffer(content, np.uint8), "learned_from": self._marks}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self._content = stored_rows(state)
+        # Without learned rows, the marks are of this run's own log, which is at hand.
+        self._marks = state.get("learned_from") if "learned_rows" in state else None
