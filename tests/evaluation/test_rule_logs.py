@@ -70,7 +70,7 @@ def seeded_noise():
 
 
 STEADY = [lambda: lambda observation: torque(-observation[1]), Controller, WithReset]
-STEADY += [in_a_closure, in_a_class, out_of_sight]
+STEADY += [in_a_closure, in_a_class, out_of_sight, lambda: tfq.load(Controller(), env=ENV).act]
 NOISY = [
     seeded_noise,
     lambda: lambda observation: torque(np.random.normal()),

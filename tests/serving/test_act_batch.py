@@ -105,7 +105,9 @@ def test_rows_with_masks_stacks_and_state_are_episodes_of_their_own_wherever_the
             if starts[step, row]:
                 policy.reset()
             expected[step, row] = policy.act(steps[step][row], action_mask=masks[step, row])
-            inputs[step, row] = {name: policy._stack[name] for name in policy._stack if name != "action_mask"}
+            inputs[step, row] = {
+                name: policy.episode.stack[name] for name in policy.episode.stack if name != "action_mask"
+            }
             inputs[step, row]["recurrent_state"] = policy._state["recurrent_state"][0]
     with serving(run.export_dir) as server:
         for source in (run, server.rest, server.grpc):
@@ -115,7 +117,7 @@ def test_rows_with_masks_stacks_and_state_are_episodes_of_their_own_wherever_the
                     actions = policy.act_batch(given, action_mask=masks[step], episode_start=starts[step])
                     assert actions.tolist() == expected[step].tolist()
                     # An untrained policy's actions hardly depend on what it remembers.
-                    for name, remembered in policy._remembered.items():
+                    for name, remembered in policy.episode.remembered.items():
                         np.testing.assert_allclose(remembered, [inputs[step, row][name] for row in range(4)], atol=1e-5)
                     policy.act(rows[0], action_mask=masks[step, 0])
                 if source is not run:

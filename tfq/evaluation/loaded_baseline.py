@@ -102,7 +102,7 @@ class LoadedBaseline:
             action = baseline.checked(answer, spec.actions, self._space, mask)
         if baseline.is_random:
             return action
-        return random_action(spec.actions, mask, random) if random.random() < epsilon else action
+        return random_action(spec.actions, mask, random) if epsilon and random.random() < epsilon else action
 
     def act_batch(
         self, observations: Any, *, action_mask: Any = None, stochastic: bool = False, episode_start: Any = None

@@ -112,14 +112,14 @@ class LoggingPolicy:
         if not 0 <= epsilon <= 1:
             raise UsageError(f"epsilon must be from 0 to 1, not {epsilon}.")
         policy = self._policy
-        random = policy._random if isinstance(policy, LoadedPolicy) else policy._random.get()
+        random = policy._random.get()
         decision_id = new_id()
         if isinstance(policy, LoadedPolicy):
             require_known_chances(policy, stochastic, epsilon)
             inputs = policy._stacked(observation, action_mask)
             with deciding(decision_id):
                 proposal = proposed(policy, inputs, stochastic, random)
-            policy._stack = inputs
+            policy.episode.stack = inputs
         else:
             # Before the rule is asked, since it may write into what it gets.
             inputs = policy.inputs_of(observation, action_mask)

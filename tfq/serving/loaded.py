@@ -1,5 +1,6 @@
 """A policy to play with, wherever its model runs."""
 
+import logging
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -8,7 +9,9 @@ from typing import Any, Self
 import numpy as np
 
 from tfq.core.actions import for_env, for_step
+from tfq.core.callers import PerCaller
 from tfq.core.errors import RunError, UsageError
+from tfq.core.forks import PerProcess, own_generator
 from tfq.core.observations import MASK, STATE, Observation
 from tfq.core.rollout import Turn
 from tfq.core.spec import EnvSpec
@@ -21,8 +24,24 @@ def _learned_rows_in(folder: Path | None) -> bytes | None:
     return (folder / LEARNED_ROWS).read_bytes() if folder and (folder / LEARNED_ROWS).is_file() else None
 
 
+log = logging.getLogger(__name__)
+
+
+class Episode:
+    """What a policy remembers for one caller."""
+
+    def __init__(self, state_size: int) -> None:
+        self.state = {STATE: np.zeros((1, state_size), np.float32)} if state_size else {}
+        self.stack: Observation | None = None
+        self.seat = 0
+        self.by_seat: dict[int, Observation] = {}
+        # The stacks and the state of `act_batch`, which has episodes of its own.
+        self.remembered: Observation = {}
+        self.has_begun = False
+
+
 class LoadedPolicy:
-    """Acts on raw observations, and keeps its recurrent state and frame stack between calls."""
+    """Acts on raw observations. It keeps a recurrent state and a frame stack for each thread, task and process."""
 
     def __init__(
         self,
@@ -38,17 +57,23 @@ class LoadedPolicy:
         self.learned_rows = learned_rows or partial(_learned_rows_in, folder)
         self._model, self._run_folder, self._version = model, run_folder, version
         self._description, self._spec = model.description, model.description.spec
-        self._random = np.random.default_rng()
-        self.reset()
+        self._random = PerProcess(own_generator)
+        self._episodes = PerCaller(partial(Episode, self._description.state_size))
+        self._has_acted = False
+        self._has_warned = False
+
+    @property
+    def episode(self) -> Episode:
+        """The caller's."""
+        return self._episodes.get()
+
+    @property
+    def _state(self) -> Observation:
+        return self.episode.state
 
     def reset(self) -> None:
         """Call it at the start of each episode."""
-        size = self._description.state_size
-        self._state = {STATE: np.zeros((1, size), np.float32)} if size else {}
-        self._stack: Observation | None = None
-        self._seat, self._by_seat = 0, dict[int, Observation]()
-        # The stacks and the state of `act_batch`, which has episodes of its own.
-        self._remembered: Observation = {}
+        self._episodes.renew().has_begun = True
 
     def act(self, observation: Any, *, action_mask: Any = None, stochastic: bool = False, epsilon: float = 0.0) -> Any:
         """The greedy action, a sampled one, or with probability `epsilon` a random legal one."""
@@ -56,10 +81,10 @@ class LoadedPolicy:
             raise UsageError(f"epsilon must be from 0 to 1, not {epsilon}.")
         stacked = self._stacked(observation, action_mask)
         action = self._act_on(stacked, stochastic)
-        self._stack = stacked
-        if epsilon and self._random.random() < epsilon:
+        self.episode.stack = stacked
+        if epsilon and (random := self._random.get()).random() < epsilon:
             actions = self._spec.actions
-            choice = actions.random_choice(1, stacked[MASK][None] if MASK in stacked else None, self._random)
+            choice = actions.random_choice(1, stacked[MASK][None] if MASK in stacked else None, random)
             action = for_step(actions, actions.to_env(choice, np))[0]
         return self._for_caller(action)
 
@@ -86,7 +111,7 @@ class LoadedPolicy:
             return for_env(actions, self._as_logged(np.empty((0, *actions.shape), actions.dtype)))
         memory = self._memory_for(frames, starts)
         outputs = self._model.run(signature, frames | memory)
-        self._remembered = memory | ({STATE: np.asarray(outputs[STATE])} if self._state else {})
+        self.episode.remembered = memory | ({STATE: np.asarray(outputs[STATE])} if self._state else {})
         return for_env(actions, self._as_logged(np.array(outputs["action"], actions.dtype)))
 
     def _as_logged(self, actions: np.ndarray) -> np.ndarray:
@@ -111,9 +136,11 @@ class LoadedPolicy:
 
     def _turn_to(self, turn: Turn) -> None:
         """Each agent of a team has a state of its own."""
-        self._by_seat[self._seat], self._seat = self._state, turn.seat
-        blank = {name: np.zeros_like(state) for name, state in self._state.items()}
-        self._state = blank if turn.is_first else self._by_seat[turn.seat]
+        episode = self.episode
+        episode.by_seat[episode.seat] = episode.state
+        episode.seat = turn.seat
+        blank = {name: np.zeros_like(state) for name, state in episode.state.items()}
+        episode.state = blank if turn.is_first else episode.by_seat[turn.seat]
 
     def _memory_for(self, frames: Observation, starts: np.ndarray) -> Observation:
         """Each row's frame stacks, with the new frame, and its recurrent state."""
@@ -123,13 +150,14 @@ class LoadedPolicy:
             memory[STATE] = np.zeros((len(starts), self._description.state_size), np.float32)
         if not (memory and going_on.any()):
             return memory
-        if (known := len(next(iter(self._remembered.values()), ()))) != len(starts):
+        remembered = self.episode.remembered
+        if (known := len(next(iter(remembered.values()), ()))) != len(starts):
             last = f"the last batch had {known:,} rows, and this has {len(starts):,}" if known else "none has begun"
             raise UsageError(f"episode_start says that a row continues its episode, but {last}.")
         for leaf in stacked:
-            memory[leaf.name][going_on, :-1] = self._remembered[leaf.name][going_on, 1:]
+            memory[leaf.name][going_on, :-1] = remembered[leaf.name][going_on, 1:]
         if self._state:
-            memory[STATE][going_on] = self._remembered[STATE][going_on]
+            memory[STATE][going_on] = remembered[STATE][going_on]
         return memory
 
     def inspect(self, observation: Any, *, action_mask: Any = None) -> dict[str, np.ndarray]:
@@ -159,7 +187,7 @@ class LoadedPolicy:
         spec = self._spec.observations
         self._require_fitting_mask(mask)
         try:
-            return spec.stack(self._stack, with_room_for(spec, [observation]).flatten(observation, mask))
+            return spec.stack(self.episode.stack, with_room_for(spec, [observation]).flatten(observation, mask))
         except RunError as error:
             is_pair = isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], dict)
             hint = " env.reset() returns (observation, info): pass the first." if is_pair else ""
@@ -176,9 +204,22 @@ class LoadedPolicy:
 
     def _advance(self, signature: str, stacked: Observation) -> dict[str, np.ndarray]:
         outputs = self._run(signature, stacked)
-        if self._state:
-            self._state = {STATE: outputs[STATE]}
+        if self._description.state_size or self._spec.observations.stacked:
+            self._note_start(episode := self.episode)
+            episode.state = {name: outputs[name] for name in episode.state}
         return outputs
+
+    def _note_start(self, episode: Episode) -> None:
+        """A program that hands one episode from thread to thread would otherwise lose its memory unseen."""
+        is_new = not episode.has_begun
+        episode.has_begun = True
+        if is_new and self._has_acted and not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                "Another thread, task or process has called act without reset, and begins an episode of its own. "
+                "This policy remembers earlier steps, so play each episode in one of them, and call reset there."
+            )
+        self._has_acted = True
 
     def _run(self, signature: str, stacked: Observation) -> dict[str, np.ndarray]:
         return self._model.run(signature, {name: value[None] for name, value in stacked.items()} | self._state)
