@@ -22,6 +22,7 @@ from tfq.evaluation.info import InfoTally, info_arguments, require_numbers
 from tfq.evaluation.playing import episode_seeds, play, warn_of_cap
 from tfq.evaluation.results import BETTER, CANNOT_TELL, UNCLEAR, WORSE, Evaluation, verdict_of
 from tfq.experiments.groups import runs_in, warn_if_unlike
+from tfq.experiments.reward_wrappers import reward_wrappers
 from tfq.experiments.standings import BaselineScore, Comparison, GroupScore, Pair
 from tfq.experiments.statistics import ENOUGH_SEEDS, chance_to_beat, interval, iqm, mean, p_value
 from tfq.serving.sources import load_model
@@ -38,6 +39,7 @@ class _Scored(NamedTuple):
     name: str
     played: list[Evaluation]  # one for each seed
     is_rule: bool
+    failed: int = 0  # seeds without an export
 
     @property
     def scores(self) -> np.ndarray:
@@ -73,6 +75,8 @@ def compare(
     asked = info_arguments(info)
     seeds = episode_seeds(whole(seed, "seed", 0), Stream.EVALUATION, whole(episodes, "episodes"))
     max_steps = None if max_steps is None else whole(max_steps, "max_steps")
+    # Before any environment is made, which may change the working folder.
+    sizes = [0 if is_baseline(each) else len(runs_in(path_of(each, "A group that is no rule"))) for each in sources]
     entrants = [Baseline(each) if is_baseline(each) else _recipes(each, env, kwargs, wrappers) for each in sources]
     trained = {run: recipe for each in entrants if isinstance(each, dict) for run, recipe in each.items()}
     task = _require_one_task(trained) if trained else Baseline(sources[0]).recipe(env, kwargs, wrappers)
@@ -83,19 +87,20 @@ def compare(
         tallies.append(InfoTally(asked))
         return tallies[-1]
 
-    def scored(source: Any, entrant: Baseline | dict[Path, EnvRecipe]) -> _Scored:
+    def scored(source: Any, entrant: Baseline | dict[Path, EnvRecipe], size: int = 0) -> _Scored:
         if isinstance(entrant, Baseline):
             result = entrant.score(task, seeds, max_steps, seed, tally())
             warn_of_cap(result, "--max-steps")
             return _Scored(entrant.name, [result], is_rule=True)
         name = source if isinstance(source, str) else str(path_of(source, "A group"))
         log.info(f"Scoring {name} on {episodes} episodes for each seed")
-        return _Scored(name, [score(run, recipe, seeds, max_steps, tally()) for run, recipe in entrant.items()], False)
+        played = [score(run, recipe, seeds, max_steps, tally()) for run, recipe in entrant.items()]
+        return _Scored(name, played, False, size - len(played))
 
     rule = scored(baseline, Baseline(baseline)) if baseline else None
-    field = list(map(scored, sources, entrants))
+    field = list(map(scored, sources, entrants, sizes))
     require_numbers(tallies, episodes)
-    pairs = [_judged(one, other) for one, other in itertools.combinations(field, 2)]
+    pairs = [_despite_failures(_judged(one, other), one, other) for one, other in itertools.combinations(field, 2)]
     reference = rule and BaselineScore(rule.name, rule.played[0].mean_return, rule.info)
     return Comparison([_summary(each, rule) for each in field], pairs, reference or None, task.name, task.kwargs)
 
@@ -134,7 +139,9 @@ def _exported(group: Path) -> list[Path]:
     if not ready:
         raise UsageError(f"{group} has no exported policy yet. Finish it with `tfq resume`.")
     if missing := [run.name for run in runs if run not in ready]:
-        log.warning(f"{group} has no export for {', '.join(missing)}. Leaving out failed seeds flatters a group.")
+        log.warning(
+            f"{group} has no export for {', '.join(missing)}. Its figures leave those out, and a verdict does not."
+        )
     warn_if_unlike(ready)
     return ready
 
@@ -148,8 +155,23 @@ def _require_one_task(recipes: Mapping[Path, EnvRecipe]) -> EnvRecipe:
                 f"{dict(recipe.kwargs)}, so their scores mean different things. Choose one with --env and --env-kwarg."
             )
     if any(recipe.wrappers != first.wrappers for _, recipe in others):
-        log.warning("The runs have different wrappers, and each is scored with its own, rewards included.")
+        _require_same_rewards(recipes)
+        log.warning("The runs have different wrappers, and each is scored with its own.")
     return first
+
+
+def _require_same_rewards(recipes: Mapping[Path, EnvRecipe]) -> None:
+    (first_run, first), *others = recipes.items()
+    ours, tried = reward_wrappers(first), [first.wrappers]
+    for run, recipe in others:
+        if recipe.wrappers not in tried:
+            tried.append(recipe.wrappers)
+            if (theirs := reward_wrappers(recipe)) != ours:
+                raise UsageError(
+                    f"The rewards of {first_run} are changed by {ours or 'no wrapper'}, and those of {run} by "
+                    f"{theirs or 'no wrapper'}, so their scores mean different things. Give all the same with "
+                    "--wrapper, or none with wrappers=[] from Python."
+                )
 
 
 def _summary(scored: _Scored, baseline: _Scored | None) -> GroupScore:
@@ -182,6 +204,17 @@ def _judged(one: _Scored, other: _Scored) -> Pair:
         return replace(pair, verdict=verdict_of(pair.difference_ci95) if pair.difference_ci95 else UNCLEAR)
     is_enough = len(margins) >= ENOUGH_SEEDS
     return replace(pair, verdict=verdict_of(Evaluation(margins.tolist(), []).ci95) if is_enough else TOO_FEW)
+
+
+def _despite_failures(pair: Pair, one: _Scored, other: _Scored) -> Pair:
+    """A group wins only if it still would with its failed seeds ranked last. Against a rule, no ranks are used."""
+    winner, loser = (one, other) if pair.verdict == BETTER else (other, one)
+    if pair.verdict not in (BETTER, WORSE) or not winner.failed:
+        return pair
+    lowest = np.nextafter(min(*winner.scores, *loser.scores), -np.inf)
+    all_seeds = np.concatenate([winner.scores, np.full(winner.failed, lowest)])
+    holds = not loser.is_rule and _pair(winner.name, all_seeds, loser.name, loser.scores)["verdict"] == BETTER
+    return pair if holds else replace(pair, verdict=CANNOT_TELL)
 
 
 def _pair(name: str, ours: np.ndarray, other: str, theirs: np.ndarray) -> dict[str, Any]:

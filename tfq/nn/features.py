@@ -64,7 +64,9 @@ class Feature:
                 (elements if elements.shape[1] == 1 else xp.take(elements, self._watched)) == self._lit_by, "float32"
             )
         if self.is_normalized:
-            x = standardised(raw, statistics[self.leaf.name])
+            mean, inverse_deviation, *origin = statistics[self.leaf.name]
+            x = xp.astype(xp.astype(raw, "int64") - origin[0] if origin else raw, "float32")
+            x = clip((x - mean) * inverse_deviation, -_LARGEST_DEVIATION, _LARGEST_DEVIATION)
         elif self.is_pixels:
             x = xp.astype(raw, "float32") * (1 / self.leaf.brightest)
         else:
@@ -72,12 +74,6 @@ class Feature:
         if self.is_image:
             x = xp.transpose(xp.reshape(x, (-1, *self._frames)), self._order)
         return xp.reshape(x, (-1, *self.shape))
-
-
-def standardised(raw: Array, statistics: tuple[Array, ...]) -> Array:
-    xp, (mean, inverse_deviation, *origin) = namespace(raw), statistics
-    x = xp.astype(xp.astype(raw, "int64") - origin[0] if origin else raw, "float32")
-    return clip((x - mean) * inverse_deviation, -_LARGEST_DEVIATION, _LARGEST_DEVIATION)
 
 
 class ListFeatures:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfq.data.refitting import Line
 from tfq.nn.attention import Beside
 from tfq.nn.backend import keras
 from tfq.nn.encoders import SpareRow, Symbol, WithoutSpareRow
@@ -19,13 +20,6 @@ CHOICE = "the choice"
 """Stands for a critic's input of that name. No leaf's name has a space."""
 
 Weights = dict[str, np.ndarray]
-
-
-class Line(NamedTuple):
-    """For each number of an input: what the weights were trained on is `slope` times the new one, plus `intercept`."""
-
-    slope: np.ndarray
-    intercept: np.ndarray
 
 
 class _Reader(NamedTuple):

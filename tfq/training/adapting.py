@@ -8,14 +8,12 @@ import numpy as np
 
 from tfq.core.actions import BoxActions
 from tfq.core.errors import UsageError
-from tfq.core.observations import Observation
 from tfq.core.spec import EnvSpec
 from tfq.data.normalizer import ObservationNormalizer
-from tfq.data.refitting import moved_features, refitted
+from tfq.data.refitting import Line, line_between, moved_features, refitted
 from tfq.nn.distributions import Gaussian
 from tfq.nn.encoders import users_encoder
-from tfq.nn.features import standardised
-from tfq.nn.first_layers import CHOICE, FirstLayers, Line, Weights
+from tfq.nn.first_layers import CHOICE, FirstLayers, Weights
 from tfq.nn.network import Network
 from tfq.training.loop import Loop
 
@@ -85,28 +83,21 @@ class Adapter:
             for name in _spreads(network):
                 weights[name] -= np.log(slope)
 
-    def refit(self, fresh: ObservationNormalizer, sample: Observation, narrowest: float) -> list[str]:
+    def refit(self, fresh: ObservationNormalizer, narrowest: float) -> list[str]:
         """Takes the `fresh` statistics for the features that have moved, and returns the inputs that have any."""
-        normalizer, lines = self._policy.normalizer, dict[str, Line]()
-        before, state, moves = normalizer.statistics, normalizer.state(), dict[str, np.ndarray]()
+        normalizer = self._policy.normalizer
+        state, lines = normalizer.state(), dict[str, Line]()
         for name in normalizer.of_numbers:
             old, new = normalizer.moments[name], fresh.moments[name]
-            if new.count:
-                moves[name] = moved_features(old, new, narrowest) | (not old.count)
-                state[name] = refitted(old, new, moves[name]) if old.count else new.state()
+            if old.count and new.count:
+                moved = moved_features(old, new, narrowest)
+                state[name] = refitted(old, new, moved)
+                if moved.any():
+                    lines[name] = line_between(old, new, moved)
+            elif new.count:
+                state[name] = new.state()
         normalizer.restore(state)
-        for name, moved in moves.items():
-            if moved.any():
-                rows = normalizer.rows_of(name, sample)
-                lines[name] = _line(
-                    standardised(rows, before[name]), standardised(rows, normalizer.statistics[name]), moved
-                )
         self._rescale(lines)
-        images = {each.leaf.name for each in self._policy.features.by_input.values() if each.is_image}
-        if unadjusted := sorted(lines.keys() & (self._hidden | images)):
-            log.warning(
-                f"The encoder cannot be adjusted to the new statistics of {unadjusted[0]}, so the policy changes."
-            )
         return list(lines)
 
     def _rescale(self, lines: dict[str, Line]) -> None:
@@ -117,13 +108,3 @@ class Adapter:
 
 def _spreads(network: Network) -> list[str]:
     return [name for name in network.names if name.startswith("log_std/")]
-
-
-def _line(old: np.ndarray, new: np.ndarray, moved: np.ndarray) -> Line:
-    """By least squares. It is exact, unless the old statistics clip some of a feature's values and not others."""
-    if not len(old):
-        return Line(np.ones(moved.shape), np.zeros(moved.shape))
-    old, new = old.astype(float), new.astype(float)
-    covariance, variance = ((old - old.mean(0)) * (new - new.mean(0))).mean(0), new.var(0)
-    slope = covariance / np.where(variance > 0, variance, np.inf)
-    return Line(np.where(moved, slope, 1), np.where(moved, old.mean(0) - slope * new.mean(0), 0))

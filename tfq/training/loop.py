@@ -4,7 +4,7 @@ With `overlap`, a block runs while the next segment is played, by the weights fr
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from time import perf_counter
 from typing import Any, NamedTuple
 
@@ -62,6 +62,7 @@ class Loop:
         self.acting = self.policy._understudy() if self._overlaps else self.policy
         self._running: Begun | None = None
         self._learned: list[Learned] = []
+        self._first_change: dict[str, Any] | None = None
         self.source = make_source(self)
         self._hand_over(self.policy.weights)
 
@@ -69,11 +70,32 @@ class Loop:
     def step(self) -> int:
         return self.source.step
 
+    @contextmanager
+    def from_first_round(self) -> Iterator[None]:
+        """What is done to the weights and the normaliser inside only takes effect when the first round begins."""
+        before = self._learned_values()
+        yield
+        self._first_change = self._learned_values()
+        self._take_on(before)
+
+    def _learned_values(self) -> dict[str, Any]:
+        variables = self.updater.variables
+        return {"learner": variables.named(variables.values(optimizers=False)), "policy": self.policy.snapshot()}
+
+    def _take_on(self, values: dict[str, Any]) -> None:
+        variables = self.updater.variables
+        variables.assign(variables.joined(values["learner"]))
+        self.policy.load(values["policy"])
+        self._hand_over(self.policy.weights)
+
     def __iter__(self) -> Iterator[Round]:
         return self.rounds(nullcontext)
 
     def rounds(self, collecting: Callable[[], AbstractContextManager[Any]]) -> Iterator[Round]:
         """Never ends. The state can be saved between any two rounds. Environments step inside `collecting()`."""
+        if self._first_change:
+            self._take_on(self._first_change)
+            self._first_change = None
         while True:
             with collecting():
                 played = self.source.collect(self.memory.segment(self.step), _SECONDS_BETWEEN_ROUNDS)
@@ -174,6 +196,7 @@ class Loop:
             "ranges": self.ranges.state(),
             **({"multiplier": self.multiplier.state()} if self.multiplier else {}),
             **({"acting": self.policy.network.named(self.acting.weights)} if self._overlaps else {}),
+            **({"first_change": self._first_change} if self._first_change else {}),
             **self.source.state(),
         }
 
@@ -188,4 +211,5 @@ class Loop:
         self.ranges.restore(state.get("ranges"))
         if self.multiplier:
             self.multiplier.restore(state["multiplier"])
+        self._first_change = state.get("first_change")
         self.source.restore(state)

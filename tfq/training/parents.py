@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfq.algorithms.resolve import stored_values
+from tfq.config.families import LogSettings
 from tfq.config.settings import Settings
 from tfq.core.actions import ActionSpec, BoxActions
 from tfq.core.categories import NONE, Categories
@@ -58,6 +59,9 @@ class Parent:
         self.source, self.state = settings.init, dict[str, Any]()
         is_run = os.path.isfile(Path(self.source, "run.json"))
         self.obstacle = self._read(RunFolder(Path(self.source)), settings, spec) if is_run else "it is no run folder"
+        if is_run and isinstance(settings, LogSettings):
+            # Nothing is cloned for a log, so it does not matter whether that run has an export.
+            self.require_weights(settings)
 
     def _read(self, folder: RunFolder, settings: Settings, spec: EnvSpec) -> str | None:
         folder.status()

@@ -15,7 +15,7 @@ from tfq.core.actions import BoxActions, for_step
 from tfq.core.errors import UsageError
 from tfq.core.observations import Observation
 from tfq.core.seeding import Stream, episode_seed, generator
-from tfq.data.log_memory import LogMemory, MixedMemory
+from tfq.data.log_memory import LogMemory
 from tfq.data.normalizer import ObservationNormalizer
 from tfq.envs.player import Player
 from tfq.envs.turns import one_by_one
@@ -33,7 +33,6 @@ from tfq.training.parents import Parent, differ_in_bounds
 
 log = logging.getLogger(__name__)
 
-_ROWS_OF_A_LOG = 4096
 _MOST_NUMBERS = 2**24
 _MOST_STEPS, _SHARE_OF_STEPS, _FEWEST_STEPS = 1000, 0.1, 32
 # Of its old deviation, below which a feature has moved. A good policy keeps to a small part of what it has seen.
@@ -63,13 +62,16 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
     else:
         record |= {"how": "weights", "step": parent.snapshot["step"]}
         log.info(f"Starting from the weights and the normaliser of {parent.source}, at its step {record['step']:,}.")
-        if moved := _refit(settings, loop, environments, adapter, of_log):
-            log.info(f"The statistics of {', '.join(moved):.300} are fitted anew, since the values have moved.")
         for caution in settings._cautions_with_weights():
             log.warning(caution)
     for network in (loop.policy.network, loop.policy.critic):
         if network:
             loop.updater.variables.copy_to_clones(network)
+    if not parent.obstacle:
+        # The first evaluation is of the old policy exactly, even where new statistics cannot keep it so.
+        with loop.from_first_round():
+            if moved := _refit(settings, loop, environments, adapter, of_log):
+                log.info(f"The statistics of {', '.join(moved):.300} are fitted anew, since the values have moved.")
     return record
 
 
@@ -109,27 +111,20 @@ def _take_reward_scale(stored: dict[str, Any], loop: Loop) -> None:
 def _refit(
     settings: Settings, loop: Loop, environments: Environments | None, adapter: Adapter, fresh: ObservationNormalizer
 ) -> list[str]:
-    """To the log if there is one, which `fresh` has seen, and otherwise to a little play. Returns what has moved."""
+    """To any log, which `fresh` has seen, and to a little play if the run plays. Returns what has moved."""
     if not fresh.of_numbers:
         return []
-    row = sum(math.prod(leaf.shape) for leaf in loop.policy.spec.observations.leaves)
-    most = max(_FEWEST_STEPS, _MOST_NUMBERS // row)
-    if isinstance(loop.memory, LogMemory | MixedMemory):
-        logged, random = loop.memory.logged, generator(settings.seed, Stream.CLONING)
-        rows = random.choice(logged.rows, min(len(logged.rows), _ROWS_OF_A_LOG, most), replace=False)
-        return adapter.refit(
-            fresh,
-            logged.observe(rows),
-            _NARROWEST_IN_A_LOG if isinstance(loop.memory, LogMemory) else _NARROWEST_IN_PLAY,
-        )
+    if isinstance(loop.memory, LogMemory):
+        return adapter.refit(fresh, _NARROWEST_IN_A_LOG)
     assert environments
-    steps = max(_FEWEST_STEPS, min(_MOST_STEPS, int(_SHARE_OF_STEPS * settings.steps), most))
+    row = sum(math.prod(leaf.shape) for leaf in loop.policy.spec.observations.leaves)
+    steps = max(_FEWEST_STEPS, min(_MOST_STEPS, int(_SHARE_OF_STEPS * settings.steps), _MOST_NUMBERS // row))
     with ExitStack() as stack:
-        sample = _played(settings, loop.policy, _player(environments, stack), steps)
-    with_stand_ins = sample | {name: sample[source] for name, source in fresh.stand_ins.items()}
-    sample = {name: np.concatenate([rows, with_stand_ins[name]]) for name, rows in sample.items()}
-    fresh.fit(lambda: [sample], 2 * steps)
-    return adapter.refit(fresh, sample, _NARROWEST_IN_PLAY)
+        played = _played(settings, loop.policy, _player(environments, stack), steps)
+    fresh.add(played)
+    if fresh.stand_ins:
+        fresh.add(played | {name: played[source] for name, source in fresh.stand_ins.items()})
+    return adapter.refit(fresh, _NARROWEST_IN_PLAY)
 
 
 def _played(settings: Settings, policy: Policy, player: Player, steps: int) -> Observation:
