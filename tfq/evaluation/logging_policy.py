@@ -124,7 +124,7 @@ class LoggingPolicy:
             # Before the rule is asked, since it may write into what it gets.
             inputs = policy.inputs_of(observation, action_mask)
             proposal = certain(policy._act(observation, action_mask, stochastic))
-            if policy._baseline.rule is None:
+            if policy._baseline.is_random:
                 proposal, epsilon = NOTHING, 1.0
         action, probability = with_epsilon(proposal, self._spec.actions, inputs.get(MASK), epsilon, random)
         is_known = epsilon == 1 or not (self._noise and self._noise.is_noisy)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tfq.core.files import atomic_file, parse_versioned
 
-FORMAT = 2
+FORMAT = 3
 _TREE = "state.json"
 _ARRAY = "$array"
 

@@ -24,9 +24,11 @@ from tfq.evaluation.loading import opened
 from tfq.evaluation.playing import default_cap, episode_seeds, moments, play
 from tfq.evaluation.seating import rival_at, seated
 from tfq.nn.policy import Policy
+from tfq.serving.loaded import LoadedPolicy
 from tfq.training.adapting import Adapter, Unadaptable
 from tfq.training.cloning import clone
 from tfq.training.environments import Environments
+from tfq.training.lineage import stored_rows
 from tfq.training.loop import Loop
 from tfq.training.migration import migrate
 from tfq.training.parents import Parent, differ_in_bounds
@@ -60,6 +62,7 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
         log.info(f"Cloning {parent.source} in {settings.clone_steps:,} steps of play, since {parent.obstacle}.")
         record |= {"how": "cloned", **_clone(settings, parent, loop, environments)}
     else:
+        loop.lineage.inherit(stored_rows(parent.state["loop"]), parent.state["loop"].get("learned_from"))
         record |= {"how": "weights", "step": parent.snapshot["step"]}
         log.info(f"Starting from the weights and the normaliser of {parent.source}, at its step {record['step']:,}.")
         for caution in settings._cautions_with_weights():
@@ -168,6 +171,8 @@ def _within_bounds_of(parent: Parent, player: Player) -> Player:
 def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environments) -> dict[str, float]:
     with ExitStack() as stack:
         source, player = stack.enter_context(opened(settings.init)), _player(environments, stack)
+        if isinstance(source, LoadedPolicy):
+            loop.lineage.inherit(source.learned_rows(), source._description.learned_from)
         if player.spec.agents and loop.policy.state_size:
             raise UsageError(
                 "For a team, a recurrent policy can only start from a run with the same network. It cannot clone."
