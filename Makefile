@@ -15,7 +15,7 @@ test-quick: .venv-dev/installed
 # Its frames reach Arrow in another way than those of pandas 3, which the other tests get.
 test-pandas-2: .venv-dev/installed .venv-dev/pandas-2/installed
 	PYTHONPATH=$(CURDIR)/.venv-dev/pandas-2 .venv-dev/bin/python -c "import pandas; assert pandas.__version__[:2] == '2.'"
-	PYTHONPATH=$(CURDIR)/.venv-dev/pandas-2 .venv-dev/bin/pytest -q tests/data/test_tables.py tests/data/test_typed_values.py
+	PYTHONPATH=$(CURDIR)/.venv-dev/pandas-2 .venv-dev/bin/pytest -q tests/datasets/test_tables.py tests/datasets/test_typed_values.py
 
 lint: .venv-dev/installed
 	.venv-dev/bin/ruff check .

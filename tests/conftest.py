@@ -23,7 +23,7 @@ SLOWEST = [
     "algorithms/test_updates.py",
     "algorithms/test_rainbow.py",
     "envs/test_environments.py",
-    "core/test_spaces.py",
+    "spaces/test_spaces.py",
     "algorithms/test_recurrent_replay.py",
     "algorithms/test_hindsight.py",
     "algorithms/test_budget.py",
@@ -33,8 +33,8 @@ SLOWEST = [
     "envs/test_nested_actions.py",
     "exporting/test_converting.py",
     "training/test_warm_start.py",
-    "storage/test_stored.py",
-    "experiments/test_functions.py",
+    "runs/test_stored.py",
+    "api/test_functions.py",
     "experiments/test_own_algorithm.py",
     "nn/test_process.py",
     "algorithms/test_own.py",
@@ -43,7 +43,7 @@ SLOWEST = [
     "serving/test_production.py",
     "serving/test_server.py",
     "serving/test_server_load.py",
-    "serving/test_without_tensorflow.py",
+    "policies/test_without_tensorflow.py",
     "serving/test_shapes.py",
     "nn/test_internals.py",
 ]
@@ -64,7 +64,7 @@ def pytest_sessionstart(session):
     if session.config.pluginmanager.has_plugin("dsession"):
         return
     from tfq.evaluation import curves
-    from tfq.nn.backend import use_threads
+    from tfq.nn.runtime.backend import use_threads
 
     # As in a run of its own, so that a run in this process and one in a child give the same bits.
     use_threads(1)
@@ -101,4 +101,4 @@ def pictures(monkeypatch):
 def forked_workers(monkeypatch):
     """The workers of a local pool skip the wait for TensorFlow."""
     starter = SimpleNamespace(get_context=lambda _: forked.Context())
-    monkeypatch.setattr("tfq.experiments.local_pool.multiprocessing", starter)
+    monkeypatch.setattr("tfq.experiments.pools.local.multiprocessing", starter)

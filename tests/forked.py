@@ -42,7 +42,7 @@ class Context(ForkServerContext):
 
 
 def _run_command(arguments, prepare):
-    from tfq.cli import main
+    from tfq.cli.main import main
 
     os.setsid()
     if prepare:

@@ -10,11 +10,11 @@ import psutil
 from click.testing import CliRunner
 
 from tfq.algorithms.resolve import resolve
-from tfq.cli import main
-from tfq.core.rollout import Rollout
-from tfq.envs.recipe import EnvRecipe
-from tfq.envs.vector import vectorise
-from tfq.storage.archive import read_archive
+from tfq.cli.main import main
+from tfq.envs.factory import EnvRecipe
+from tfq.envs.vector.sync import vectorise
+from tfq.runs.archive import read_archive
+from tfq.spaces.rollout import Rollout
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent
@@ -48,7 +48,7 @@ def without_export(training):
 
 def make_loop(algo, env, **changes):
     from tfq.training.loop import Loop
-    from tfq.training.source import LocalSource
+    from tfq.training.sources import LocalSource
 
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
     # Most tests of a loop look at a block's results in the round that began it.

@@ -1,7 +1,7 @@
 """TF Serving's official messages and stubs, which tfq's own have to match."""
 
 # They import TensorFlow, which has to start quietly first.
-import tfq.nn.backend  # noqa: F401
+import tfq.nn.runtime.backend  # noqa: F401
 
 # isort: split
 from tensorflow_serving.apis import (

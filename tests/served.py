@@ -34,7 +34,7 @@ def eventually(condition, seconds=60):
 
 def seed_draws():
     """For `prepare`. An export holds no seed, so the server is made to seed its draws as a forked worker does."""
-    from tfq.serving import session
+    from tfq.policies.backends import saved_model as session
 
     session.is_forked = lambda: True
     session.own_generator = lambda: np.random.default_rng(0)

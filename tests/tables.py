@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfq.config.columns import columns_of
-from tfq.data.logs.opening import read_log
+from tfq.datasets.read import read_log
 
 HEADER = ["Customer", "Date", "Balance", "Plan", "Offer", "Margin", "Churned", "Chance"]
 COLUMNS = {

@@ -13,7 +13,7 @@ import numpy as np
 from helpers import small
 
 import tfq
-from tfq.nn.backend import keras, tf
+from tfq.nn.runtime.backend import keras, tf
 
 MODULES = [
     "tensorflow.python.eager.context",
@@ -54,12 +54,12 @@ def hide_attribute(owner, name, missed):
 
 
 def hide(missed):
-    assert "tfq.nn.internals" not in sys.modules
+    assert "tfq.nn.runtime.internals" not in sys.modules
     for name, place in ATTRIBUTES.items():
         hide_attribute(pkgutil.resolve_name(place), name, missed)
     modules = {name: importlib.import_module(name) for name in MODULES}
     sys.modules |= dict.fromkeys(MODULES)
-    internals = importlib.import_module("tfq.nn.internals")
+    internals = importlib.import_module("tfq.nn.runtime.internals")
     sys.modules |= modules
     held = {each.__name__ for each in vars(internals).values() if isinstance(each, ModuleType)}
     assert not [name for name in held if name.startswith(("tensorflow.", "keras.", "tensorboard."))]
@@ -77,7 +77,7 @@ class Nested(keras.Layer):
 
 
 def copies():
-    from tfq.nn.layer_copies import copy_of
+    from tfq.nn.runtime.layer_copies import copy_of
 
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2, dtype="float32")])
     copied = copy_of(model, "It", "")

@@ -3,26 +3,27 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from tfq.core.errors import Interrupted, RunError, TfqError, UsageError
-from tfq.core.version import VERSION as __version__
+from tfq.utils.errors import Interrupted, RunError, TfqError, UsageError
+from tfq.utils.version import VERSION as __version__
 
 if TYPE_CHECKING:
-    from tfq.core.rollout import Rollout
-    from tfq.data.buffer import ReplayBuffer
-    from tfq.data.sum_tree import SumTree
+    from tfq.api.check import check
+    from tfq.api.compare import compare
+    from tfq.api.evaluate import evaluate
+    from tfq.api.export import export
+    from tfq.api.plot import plot
+    from tfq.api.record import record
+    from tfq.api.resume import resume
+    from tfq.api.serve import serve
+    from tfq.api.start import start
+    from tfq.api.train import train
+    from tfq.api.tune import tune
     from tfq.envs.collector import Collector
-    from tfq.envs.vector import make_envs
-    from tfq.evaluation.check import check
-    from tfq.evaluation.judging import evaluate
-    from tfq.evaluation.loading import load
-    from tfq.evaluation.recording import record
-    from tfq.experiments.comparison import compare
-    from tfq.experiments.plot import plot
-    from tfq.experiments.searching import tune
-    from tfq.experiments.seeds import resume, train
-    from tfq.serving.hosting import serve
-    from tfq.training.launch import start
-    from tfq.training.promotion import export
+    from tfq.envs.vector.sync import make_envs
+    from tfq.policies.load import load
+    from tfq.replay.buffer import ReplayBuffer
+    from tfq.replay.sum_tree import SumTree
+    from tfq.spaces.rollout import Rollout
 
 __all__ = [
     "Collector",
@@ -52,22 +53,22 @@ __all__ = [
 # Imported on first use, so that `tfq --help` and environment workers never wait for TensorFlow.
 _MODULES = {
     "Collector": "envs.collector",
-    "ReplayBuffer": "data.buffer",
-    "Rollout": "core.rollout",
-    "SumTree": "data.sum_tree",
-    "check": "evaluation.check",
-    "compare": "experiments.comparison",
-    "evaluate": "evaluation.judging",
-    "export": "training.promotion",
-    "load": "evaluation.loading",
-    "make_envs": "envs.vector",
-    "plot": "experiments.plot",
-    "record": "evaluation.recording",
-    "resume": "experiments.seeds",
-    "serve": "serving.hosting",
-    "start": "training.launch",
-    "train": "experiments.seeds",
-    "tune": "experiments.searching",
+    "ReplayBuffer": "replay.buffer",
+    "Rollout": "spaces.rollout",
+    "SumTree": "replay.sum_tree",
+    "check": "api.check",
+    "compare": "api.compare",
+    "evaluate": "api.evaluate",
+    "export": "api.export",
+    "load": "policies.load",
+    "make_envs": "envs.vector.sync",
+    "plot": "api.plot",
+    "record": "api.record",
+    "resume": "api.resume",
+    "serve": "api.serve",
+    "start": "api.start",
+    "train": "api.train",
+    "tune": "api.tune",
 }
 
 

@@ -1,4 +1,4 @@
-from tfq.cli import main
+from tfq.cli.main import main
 
 if __name__ == "__main__":
     main()

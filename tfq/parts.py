@@ -2,22 +2,19 @@
 
 from tfq.algorithms.a2c import A2C
 from tfq.algorithms.a2c.learner import A2CLearner
-from tfq.algorithms.algorithm import ReplayAlgorithm, RolloutAlgorithm
+from tfq.algorithms.base import ReplayAlgorithm, RolloutAlgorithm
+from tfq.algorithms.common.exploration import EpsilonGreedy
+from tfq.algorithms.common.minibatches import Rows, by_time, minibatches, unroll
 from tfq.algorithms.dqn import DQN
 from tfq.algorithms.dqn.learner import DQNLearner
-from tfq.algorithms.exploration import EpsilonGreedy
 from tfq.algorithms.learner import Clock, Learner, Minibatches, Update
 from tfq.algorithms.ppo import PPO
 from tfq.algorithms.ppo.learner import PPOLearner
-from tfq.algorithms.rollouts import Rows, by_time, minibatches, unroll
 from tfq.algorithms.sac import SAC
 from tfq.algorithms.sac.learner import SACLearner
 from tfq.algorithms.td3 import TD3
 from tfq.algorithms.td3.learner import TD3Learner
-from tfq.config.values import Fraction, Positive, Schedule, Size
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
-from tfq.data.rollout_memory import Trajectory
+from tfq.config.types import Fraction, Positive, Schedule, Size
 from tfq.losses.objectives import huber, mean_where
 from tfq.losses.returns import bootstrap, generalized_advantages
 from tfq.nn.distributions import ActionValues, Categorical, Gaussian, SquashedGaussian
@@ -25,6 +22,9 @@ from tfq.nn.heads import Head
 from tfq.nn.network import Network
 from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
+from tfq.replay.buffer import Batch
+from tfq.replay.on_policy import Trajectory
+from tfq.spaces.spec import EnvSpec
 
 __all__ = [
     "A2C",

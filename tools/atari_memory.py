@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any
 
 import tfq
-from tfq.core.rollout import CHOICE
+from tfq.spaces.rollout import CHOICE
 from tfq.training.launch import reopen
 
 

@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from tfq.data.logs.opening import read_log
+from tfq.datasets.read import read_log
 
 NUMBERS, CATEGORIES = [f"x{index}" for index in range(13)], ["plan", "region"]
 COLUMNS = {

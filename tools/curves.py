@@ -13,8 +13,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from tfq.evaluation.curves import tidy
 from tfq.experiments.groups import runs_in
 from tfq.experiments.plot import on_one_grid
-from tfq.storage.folder import RunFolder
-from tfq.storage.monitor import read_monitor
+from tfq.runs.folder import RunFolder
+from tfq.runs.monitor import read_monitor
 
 
 def main() -> None:

@@ -91,8 +91,8 @@ def scheduling(seeds: range, _: Any) -> None:
 
 def spread(seeds: range, options: Any) -> None:
     """Both play the same episodes greedily, and a return is the sum over agents. Times run from the process's start."""
-    from tfq.core.seeding import Stream
-    from tfq.evaluation.playing import episode_seeds
+    from tfq.evaluation.episodes import episode_seeds
+    from tfq.utils.seeding import Stream
 
     show("Random", [tfq.evaluate("random", SPREAD, episodes=EPISODES).mean_return])
     for seed in seeds:

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import tfq
-from tfq.config.yaml_text import parse_assignment
-from tfq.training.report import MEAN_REWARD
+from tfq.config.yaml import parse_assignment
+from tfq.training.results import MEAN_REWARD
 
 
 class Change(NamedTuple):

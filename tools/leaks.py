@@ -14,8 +14,8 @@ import numpy as np
 import psutil
 
 import tfq
-from tfq.config.yaml_text import parse_assignment
-from tfq.nn.backend import tf
+from tfq.config.yaml import parse_assignment
+from tfq.nn.runtime.backend import tf
 
 _REPLAY: dict[str, int] = {
     "learning_starts": 16,

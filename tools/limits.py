@@ -9,7 +9,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from workloads import PONG, WORKLOADS
 
-from tfq.envs.recipe import EnvRecipe
+from tfq.envs.factory import EnvRecipe
 
 # Multiplications in each layer of the Nature CNN, for one stack of frames.
 _NATURE = [20 * 20 * 32 * 256, 9 * 9 * 64 * 512, 7 * 7 * 64 * 576, 3136 * 512, 512 * 6]

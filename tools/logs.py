@@ -21,10 +21,10 @@ import pyarrow as pa
 import pyarrow.parquet
 
 import tfq
-from tfq.config.yaml_text import parse_assignment
-from tfq.envs.player import Player
-from tfq.envs.recipe import EnvRecipe
-from tfq.evaluation.playing import play
+from tfq.config.yaml import parse_assignment
+from tfq.envs.checked_env import Player
+from tfq.envs.factory import EnvRecipe
+from tfq.evaluation.episodes import play
 
 ENVS = {"pole": "CartPole-v1", "lander": "LunarLander-v3", "pendulum": "Pendulum-v1"}
 SEPSIS_COLUMNS = {

@@ -15,7 +15,7 @@ import gymnasium
 from gymnasium import spaces
 
 import tfq
-from tfq.training.promotion import export
+from tfq.api.export import export
 
 
 class ManyKeys(gymnasium.Env):

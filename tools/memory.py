@@ -13,8 +13,8 @@ from unittest import mock
 import psutil
 
 import tfq
-from tfq.config.yaml_text import parse_assignment
-from tfq.training.saving import Saver
+from tfq.config.yaml import parse_assignment
+from tfq.training.callbacks.checkpoint import Saver
 
 
 def main() -> None:

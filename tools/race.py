@@ -20,8 +20,8 @@ from typing import NamedTuple
 
 from contestants import DEFAULTS, EPISODES, EPISODES_WITHOUT_A_GOAL, RACES
 
-from tfq.core.seeding import Stream
-from tfq.evaluation.playing import episode_seeds
+from tfq.evaluation.episodes import episode_seeds
+from tfq.utils.seeding import Stream
 
 _LIBRARIES = ("tfq", "stable_baselines3", "sbx")
 

@@ -14,7 +14,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import tfq
-from tfq.config.yaml_text import parse_assignment
+from tfq.config.yaml import parse_assignment
 
 
 def score(case: str, seed: int, keep: Path | None) -> tuple[float, int, float, float]:

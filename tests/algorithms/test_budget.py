@@ -12,9 +12,9 @@ from problems import Market
 from shapes import Relay
 
 import tfq
+from tfq.algorithms.common.lagrangian import COST_SCALE, Multiplier
 from tfq.algorithms.resolve import resolve
-from tfq.core.rollout import COST
-from tfq.data.multiplier import COST_SCALE, Multiplier
+from tfq.spaces.rollout import COST
 
 LEARNING = {
     "ppo": {"steps": 20_000, "n_envs": 8, "n_steps": 21, "batch_size": 84, "n_epochs": 4, "learning_rate": "lin_0.01"},

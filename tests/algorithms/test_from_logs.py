@@ -19,8 +19,8 @@ from toys import Masked, Spaces, box
 import tfq
 from tfq.losses.imitation import conservative_gap, imitation_loss
 from tfq.losses.objectives import expectile_loss
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues, Gaussian
+from tfq.nn.runtime.backend import tf
 
 QUICK = {"net_arch": [32], "steps": 600, "eval_freq": 200, "batch_size": 64, "learning_rate": 0.01, "xla": False}
 TINY = QUICK | {"steps": 40, "eval_freq": 10}

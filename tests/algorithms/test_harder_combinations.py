@@ -6,7 +6,7 @@ from problems import Market
 
 import tfq
 from tfq import parts
-from tfq.nn.backend import keras
+from tfq.nn.runtime.backend import keras
 
 
 def half(observation):

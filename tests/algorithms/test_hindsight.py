@@ -9,8 +9,8 @@ from problems import Bits, Reach
 from toys import Spaces, box
 
 import tfq
-from tfq.data.hindsight import Hindsight
 from tfq.envs.goals import Goals
+from tfq.replay.hindsight import Hindsight
 from tfq.training.launch import reopen
 
 KEYS = ("achieved_goal", "desired_goal")

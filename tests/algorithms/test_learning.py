@@ -6,7 +6,7 @@ from helpers import ALGOS, CONTINUOUS, make_loop, run_loop, scalars_of, small
 from toys import OneState, Order, Recall
 
 import tfq
-from tfq.nn.backend import tf
+from tfq.nn.runtime.backend import tf
 
 
 @pytest.mark.parametrize("algo", ALGOS)

@@ -27,9 +27,9 @@ from toys import Masked, OneState, Order
 import tfq
 from tfq import parts
 from tfq.algorithms.resolve import resolve
-from tfq.core.naming import named
-from tfq.nn.backend import keras, tf
+from tfq.nn.runtime.backend import keras, tf
 from tfq.training.launch import reopen
+from tfq.utils.references import named
 
 PAGE = (ROOT / "docs/your-algorithm.md").read_text()
 TINY = {"n_envs": 2, "n_steps": 8, "batch_size": 8, "n_epochs": 2, "net_arch": [8], "eval_freq": 0, "xla": False}

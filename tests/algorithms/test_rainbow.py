@@ -7,8 +7,8 @@ from toys import Counter, Masked, OneState
 
 import tfq
 from tfq.losses.distributional import categorical_error, project, quantile_error
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues
+from tfq.nn.runtime.backend import tf
 
 SUPPORT = np.float32([-1, 0, 1, 2])
 

@@ -7,8 +7,8 @@ from problems import Cue
 from shapes import Queue, Relay
 
 import tfq
-from tfq.data.sequences import sequence_errors
-from tfq.nn.backend import tf
+from tfq.nn.runtime.backend import tf
+from tfq.replay.sequences import sequence_errors
 
 RECURRENT = {"recurrent": "gru", "recurrent_size": 8, "sequence_length": 4, "burn_in": 3}
 

@@ -13,7 +13,7 @@ from gymnasium.spaces import Discrete
 from helpers import make_loop
 from toys import box
 
-from tfq.nn.backend import tf
+from tfq.nn.runtime.backend import tf
 
 STEPS, RATE, BATCH = 1000, 0.02, 16
 WARM_BLOCKS, COMPARED_BLOCKS = 3, 4

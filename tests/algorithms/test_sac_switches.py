@@ -12,11 +12,11 @@ from toys import Masked
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.nn.backend import keras, tf
+from tfq.nn.batch_renorm import BatchRenorm
 from tfq.nn.distributions import Categorical
 from tfq.nn.layers import ValueUnder
 from tfq.nn.network import Network
-from tfq.nn.renorm import BatchRenorm
+from tfq.nn.runtime.backend import keras, tf
 from tfq.training.launch import reopen
 
 

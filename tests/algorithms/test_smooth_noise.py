@@ -6,7 +6,7 @@ from helpers import episodes_of, make_loop, run_loop, small, without_export
 from problems import Field
 
 import tfq
-from tfq.algorithms.smooth_noise import coloured, state_dependent
+from tfq.algorithms.common.exploration import coloured, state_dependent
 from tfq.nn.layers import state_dependent_spread
 
 

@@ -8,16 +8,16 @@ from gymnasium.spaces import Discrete
 from helpers import ALGOS, CONTINUOUS, make_loop, run_loop
 from toys import Counter, Masked, OneState, Spaces, box
 
+from tfq.algorithms.common.minibatches import unroll
 from tfq.algorithms.learner import Clock
-from tfq.algorithms.rollouts import unroll
-from tfq.config.values import scheduled
-from tfq.core.errors import RunError
-from tfq.data.buffer import Batch
-from tfq.nn.backend import tf
-from tfq.nn.compiling import Xla, traced
-from tfq.nn.lowering import lower
+from tfq.config.types import scheduled
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.compile import Xla, traced
+from tfq.nn.runtime.numpy_forward import lower
+from tfq.replay.buffer import Batch
 from tfq.training.pipeline import Pipeline
 from tfq.training.updater import Learned, Updater
+from tfq.utils.errors import RunError
 
 
 def classic(algo):

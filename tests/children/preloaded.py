@@ -3,6 +3,6 @@
 import gc
 
 import tfq.cli
-import tfq.training.training  # noqa: F401
+import tfq.training.trainer  # noqa: F401
 
 gc.freeze()

@@ -157,7 +157,7 @@ def test_a_mistake_gets_one_message_and_leaves_nothing(pole, arguments, message)
 
 
 def test_a_missing_extra_names_the_command():
-    program = "import sys; sys.modules['Box2D'] = None; from tfq.cli import main; main()"
+    program = "import sys; sys.modules['Box2D'] = None; from tfq.cli.main import main; main()"
     arguments = [sys.executable, "-c", program, "train", "--algo=dqn", "--env=LunarLander-v3"]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (

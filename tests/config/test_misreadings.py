@@ -6,8 +6,8 @@ from helpers import cli
 
 from tfq.algorithms.resolve import read_stored, resolve, to_yaml
 from tfq.cli.options import wrapper_entries
-from tfq.config import yaml_text
-from tfq.experiments.spaces import read_space
+from tfq.config import yaml as yaml_text
+from tfq.experiments.tuning.search_space import read_space
 
 pytestmark = pytest.mark.quick
 

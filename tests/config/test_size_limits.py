@@ -7,7 +7,7 @@ from tfq import UsageError
 from tfq.algorithms.registry import built_in
 from tfq.algorithms.resolve import changed, read_stored, resolve
 from tfq.config import limits
-from tfq.experiments.spaces import built_in_space, read_space
+from tfq.experiments.tuning.search_space import built_in_space, read_space
 
 
 def settings(algo, **changes):

@@ -11,8 +11,8 @@ from toys import Spaces
 import tfq
 from tfq import UsageError
 from tfq.algorithms.resolve import resolve, to_yaml
-from tfq.nn.backend import tf
-from tfq.nn.lowering import lower
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.numpy_forward import lower
 
 ATARI = "env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper], frame_stack: 4"
 PONG = "PongNoFrameskip-v4"

@@ -10,8 +10,8 @@ from helpers import assert_same_run, episodes_of, last_state
 import tfq
 from tfq.algorithms.resolve import differences, resolve
 from tfq.envs import atari
-from tfq.envs.recipe import EnvRecipe
-from tfq.envs.vector import SyncEnvs, vectorise
+from tfq.envs.factory import EnvRecipe
+from tfq.envs.vector.sync import SyncEnvs, vectorise
 from tfq.training.launch import reopen
 
 BREAKOUT = "BreakoutNoFrameskip-v4"
@@ -113,9 +113,9 @@ def test_a_game_keeps_its_preset_under_a_module():
 
 
 def test_a_run_keeps_its_kind_of_environment_when_more_cores_come_free(monkeypatch):
-    monkeypatch.setattr("tfq.envs.vector.usable_cores", lambda: 1)
+    monkeypatch.setattr("tfq.envs.vector.sync.usable_cores", lambda: 1)
     with tfq.start("dqn", BREAKOUT, out="run", n_envs=2, steps=1000, eval_freq=0) as training:
         next(training)
-    monkeypatch.setattr("tfq.envs.vector.usable_cores", lambda: 8)
+    monkeypatch.setattr("tfq.envs.vector.sync.usable_cores", lambda: 8)
     with reopen("run", None) as training:
         assert isinstance(training._loop.source.collector._envs, SyncEnvs)

@@ -16,8 +16,8 @@ from quirks import Cue, Door, Exclusive, Popping, Rewritten, Wandering, late_mas
 from toys import Counter, Spaces, box
 
 import tfq
-from tfq.envs.recipe import EnvRecipe
-from tfq.evaluation.check import check_env
+from tfq.envs.factory import EnvRecipe
+from tfq.evaluation.checks.environment import check_env
 
 
 def idle(observation, first, step):
@@ -200,7 +200,7 @@ def test_a_slow_environment_is_tried_once(monkeypatch):
             return super().reset(**arguments)
 
     seeds = []
-    monkeypatch.setattr("tfq.envs.interference._SECONDS", 0)
+    monkeypatch.setattr("tfq.envs.diagnostics.shared_state._SECONDS", 0)
     tfq.make_envs(Counted, 2).close()
     assert len(seeds) == 2 + 2 + 8
 

@@ -10,8 +10,8 @@ from gymnasium.utils import EzPickle
 from toys import Counter, Shifted
 
 import tfq
+from tfq.envs.factory import EnvRecipe
 from tfq.envs.instances import named_env
-from tfq.envs.recipe import EnvRecipe
 
 
 def played(env, steps=20):

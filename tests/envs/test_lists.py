@@ -13,7 +13,7 @@ from toys import Spaces, box
 
 import tfq
 from tfq.nn.attention import DuelingItems, Pooled
-from tfq.serving.sources import open_model
+from tfq.policies.sources import open_model
 
 LEARNING = {
     "ppo": {"steps": 4000, "n_envs": 8, "n_steps": 16, "batch_size": 64, "learning_rate": 0.01, "gamma": 0.0},

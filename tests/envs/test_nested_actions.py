@@ -12,10 +12,10 @@ from shapes import Workshop, workshop_rule
 from toys import Spaces, box
 
 import tfq
-from tfq.core.action_spaces import describe_actions
-from tfq.core.actions import actions_from_json, actions_to_json, for_env
-from tfq.data.logs.opening import read_log
+from tfq.datasets.read import read_log
 from tfq.nn.distributions import Mixed
+from tfq.spaces.action_spaces import describe_actions
+from tfq.spaces.actions import actions_from_json, actions_to_json, for_env
 
 MASK = {"tool": [1, 1, 0]}
 ALL_BOX = spaces.Dict(a=box(0, 9, (2,), np.uint8), b=spaces.Tuple([box(-3, 5, (2, 2)), box(0, 1, (), np.float64)]))

@@ -10,7 +10,7 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 from shapes import Relay, follow_cue
 
 import tfq
-from tfq.data.logs.opening import read_log
+from tfq.datasets.read import read_log
 
 
 def test_each_seat_is_a_column_that_is_real_while_its_agent_acts():

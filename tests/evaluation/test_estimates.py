@@ -9,8 +9,8 @@ from helpers import cli, small
 from toys import Masked, Recall, Spaces, box, highest_legal
 
 import tfq
-from tfq.core.intervals import of_mean, student
-from tfq.evaluation.estimates.weighting import Weights
+from tfq.evaluation.ope.importance_sampling import Weights
+from tfq.utils.statistics import of_mean, student
 
 WALK, EVEN = Walk(), np.full((5, 3), 1 / 3)
 BEST = WALK.rewards.argmax(1)

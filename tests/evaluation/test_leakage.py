@@ -5,11 +5,11 @@ import pytest
 from gate_logs import DISGUISES, WORLDS, columns_of, noise
 
 import tfq
-from tfq.config.values import table_named
-from tfq.data.logs.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
-from tfq.data.logs.leakage.overlap import overlap_with
-from tfq.data.logs.opening import read_log
-from tfq.data.logs.splits import held_out_rows
+from tfq.config.types import table_named
+from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
+from tfq.datasets.leakage.overlap import overlap_with
+from tfq.datasets.read import read_log
+from tfq.datasets.splits import held_out_rows
 
 
 def read(table, **more):

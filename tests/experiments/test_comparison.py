@@ -11,11 +11,10 @@ from helpers import TESTS, cli, small
 from scipy import stats
 
 import tfq
-from tfq.envs.recipe import EnvRecipe
-from tfq.experiments.comparison import _pair, _require_one_task
-from tfq.experiments.histories import histories_in
-from tfq.experiments.plot import on_one_grid
-from tfq.experiments.statistics import chance_to_beat, interval, iqm, mean, p_value
+from tfq.envs.factory import EnvRecipe
+from tfq.experiments.compare.scoring import _pair, _require_one_task
+from tfq.experiments.compare.statistics import chance_to_beat, interval, iqm, mean, p_value
+from tfq.experiments.plot import histories_in, on_one_grid
 
 SAMPLES = [np.random.default_rng(count).normal(100, 30, count).round(-1) for count in (5, 7, 12)]
 

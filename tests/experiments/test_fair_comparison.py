@@ -9,8 +9,8 @@ from helpers import small
 
 import tfq
 from tfq.evaluation.results import Evaluation
-from tfq.experiments.comparison import _despite_failures, _Scored
-from tfq.experiments.standings import Pair
+from tfq.experiments.compare.results import Pair
+from tfq.experiments.compare.scoring import _despite_failures, _Scored
 
 
 def poor(observation):

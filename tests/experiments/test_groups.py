@@ -13,12 +13,12 @@ from helpers import CHILD_ENV, TFQ, assert_same_run, cli, episodes_of, is_alive,
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.core.processors import share_machine, usable_cores
-from tfq.envs.script import Script
+from tfq.envs.isolation.main_script import Script
 from tfq.experiments.groups import Group
-from tfq.experiments.jobs import Job
-from tfq.experiments.local_pool import LocalPool
-from tfq.experiments.worker import Setup
+from tfq.experiments.pools.jobs import Job
+from tfq.experiments.pools.local import LocalPool
+from tfq.experiments.pools.local_worker import Setup
+from tfq.utils.machine import share_machine, usable_cores
 
 SETTINGS = small("a2c", xla=False, steps=200)
 TRAIN = ["train", "--algo=a2c", "--env=toys:Mined", "--out=group", *set_flags(SETTINGS)]
@@ -125,7 +125,7 @@ def test_bad_usage_is_refused_before_any_folder_is_made(flags, words):
 def test_jobs_share_the_cores(monkeypatch):
     monkeypatch.setenv("TFQ_JOBS", "1")
     monkeypatch.setattr("os.sched_getaffinity", lambda _: range(8))
-    monkeypatch.setattr("tfq.core.processors.cpu_quota", lambda: 8)
+    monkeypatch.setattr("tfq.utils.machine.cpu_quota", lambda: 8)
     shares = [share_machine(jobs) or usable_cores() for jobs in (1, 3, 16)]
     assert shares == [8, 2, 1]
 

@@ -13,9 +13,9 @@ from helpers import assert_same_run, episodes_of, small
 from toys import Counter
 
 import tfq
-from tfq.experiments.jobs import Job
-from tfq.nn.backend import keras, tf
-from tfq.storage.recipes import selection_recipe, training_recipe
+from tfq.experiments.pools.jobs import Job
+from tfq.nn.runtime.backend import keras, tf
+from tfq.runs.environments import selection_recipe, training_recipe
 from tfq.training.launch import request_for
 
 pytestmark = pytest.mark.usefixtures("forked_workers")

@@ -13,7 +13,7 @@ from local_ray import local_cluster
 
 import tfq
 from tfq.algorithms.registry import built_in
-from tfq.storage.folder import RunFolder
+from tfq.runs.folder import RunFolder
 
 # Under a name that no other test imports.
 MODULE, ALGO = "own_pqn", "own_pqn:PQN"

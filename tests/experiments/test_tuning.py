@@ -9,8 +9,8 @@ import pytest
 from helpers import ALGOS, CHILD_ENV, TFQ, cli, is_alive, set_flags, small, wait_for
 
 from tfq.algorithms.resolve import changed, resolve
-from tfq.experiments.spaces import Choices, built_in_space
-from tfq.experiments.study import Study
+from tfq.experiments.tuning.search_space import Choices, built_in_space
+from tfq.experiments.tuning.study import Study
 
 
 def table():

@@ -10,9 +10,9 @@ from toys import Spaces, box
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.nn.backend import keras, tf
 from tfq.nn.policy import Policy
-from tfq.training import release
+from tfq.nn.runtime.backend import keras, tf
+from tfq.training import export_checkpoint as release
 
 
 def recurrent_encoder():
@@ -70,7 +70,7 @@ def tf32(monkeypatch):
         assert config is None or dict(config.device_count).get("GPU") == 0
         return session(*arguments, config=config, **named)
 
-    monkeypatch.setattr("tfq.nn.backend.has_gpu", lambda: True)
+    monkeypatch.setattr("tfq.nn.runtime.backend.has_gpu", lambda: True)
     monkeypatch.setattr(Policy, "__init__", noted)
     monkeypatch.setattr(Policy, "decide", rounded)
     monkeypatch.setattr(tf.compat.v1, "Session", without_gpu)

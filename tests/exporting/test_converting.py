@@ -16,8 +16,8 @@ from kinds import COLUMNS, table, trained
 from toys import Spaces, box
 
 import tfq
-from tfq.exporting import converting
-from tfq.nn.backend import keras, tf
+from tfq.exporting import portable as converting
+from tfq.nn.runtime.backend import keras, tf
 
 FORMATS = ["onnx", "litert"]
 

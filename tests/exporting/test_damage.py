@@ -8,9 +8,9 @@ import pytest
 from helpers import cli, small
 
 import tfq
-from tfq.serving.checksums import CHECKSUMS
-from tfq.serving.description import FILE, WARMUP_REQUESTS
-from tfq.serving.export_formats import FORMATS
+from tfq.policies.checksums import CHECKSUMS
+from tfq.policies.export_folder import FORMATS
+from tfq.policies.metadata import FILE, WARMUP_REQUESTS
 
 PORTABLE = ["onnx", "litert"]
 

@@ -9,8 +9,8 @@ from gymnasium import spaces
 from helpers import small
 
 import tfq
-from tfq.exporting import publishing
-from tfq.nn.backend import keras, tf
+from tfq.exporting import publish as publishing
+from tfq.nn.runtime.backend import keras, tf
 
 layers = keras.layers
 

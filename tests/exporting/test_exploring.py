@@ -5,10 +5,10 @@ from helpers import small
 from toys import Masked, Spaces, box
 
 import tfq
-from tfq.core.action_spaces import describe_actions
-from tfq.core.chances import exploring_chance
-from tfq.exporting.exploring import explored, require_explorable
-from tfq.nn.backend import tf
+from tfq.exporting.saved_model import explored, require_explorable
+from tfq.nn.runtime.backend import tf
+from tfq.spaces.action_spaces import describe_actions
+from tfq.spaces.propensities import exploring_chance
 
 DRAWS = 40_000
 

@@ -15,15 +15,16 @@ from tensorflow.core.protobuf import saved_model_pb2
 from toys import Counter, Masked
 
 import tfq
-from tfq.algorithms.building import make_learner
-from tfq.core.spec import EnvSpec
-from tfq.exporting import publishing, saved_model
-from tfq.exporting.warmup import write_warmup
-from tfq.nn.backend import tf
-from tfq.serving.checksums import write_checksums
-from tfq.serving.session import SessionModel
-from tfq.serving.versions import publish
-from tfq.storage.folder import RunFolder
+from tfq.algorithms.build import make_learner
+from tfq.exporting import publish as publishing
+from tfq.exporting import saved_model
+from tfq.exporting.publish import write_warmup
+from tfq.nn.runtime.backend import tf
+from tfq.policies.backends.saved_model import SessionModel
+from tfq.policies.checksums import write_checksums
+from tfq.policies.export_folder import publish
+from tfq.runs.folder import RunFolder
+from tfq.spaces.spec import EnvSpec
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from kinds import KINDS, trained
 
 import tfq
 from tfq.exporting.probes import probes
-from tfq.serving.sources import open_model
+from tfq.policies.sources import open_model
 
 FORMATS = ["onnx", "litert"]
 

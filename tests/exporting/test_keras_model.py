@@ -10,9 +10,9 @@ from helpers import small
 from toys import Masked, Spaces, box
 
 import tfq
-from tfq.core.observations import STATE
-from tfq.nn.backend import keras
-from tfq.serving.session import SessionModel
+from tfq.nn.runtime.backend import keras
+from tfq.policies.backends.saved_model import SessionModel
+from tfq.spaces.observations import STATE
 
 RANDOM = np.random.default_rng(0)
 

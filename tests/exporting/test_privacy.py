@@ -15,11 +15,11 @@ from toys import Counter, Shifted, box
 
 import tfq
 from tfq.exporting.anonymising import widened_range
-from tfq.serving.description import FILE
-from tfq.serving.export_formats import FORMATS
-from tfq.serving.sources import open_model
-from tfq.serving.withholding import withheld_phrase
-from tfq.storage.env_names import played_on
+from tfq.policies.export_folder import FORMATS
+from tfq.policies.metadata import FILE
+from tfq.policies.secrets import withheld_phrase
+from tfq.policies.sources import open_model
+from tfq.runs.environments import played_on
 
 FIRST_ACCOUNT = 7_391_046_528_113
 ARGUMENTS = {"days": 4, "token": "SECRET-a", "login": [{"pin": ("SECRET-b",)}], "limits": {"SECRET-c": 3}}

@@ -12,13 +12,14 @@ from gymnasium import spaces
 from helpers import small
 
 import tfq
-from tfq.algorithms.building import make_learner
+from tfq.algorithms.build import make_learner
 from tfq.algorithms.resolve import resolve
-from tfq.exporting import publishing, saved_model
-from tfq.exporting.verification import verify
-from tfq.nn.backend import tf
-from tfq.serving.description import Description
-from tfq.serving.session import SessionModel
+from tfq.exporting import publish as publishing
+from tfq.exporting import saved_model
+from tfq.exporting.verify_saved_model import verify
+from tfq.nn.runtime.backend import tf
+from tfq.policies.backends.saved_model import SessionModel
+from tfq.policies.metadata import Description
 
 KINDS = {
     "categorical": ("a2c", spaces.MultiDiscrete([2, 3], start=[1, -1]), {}),

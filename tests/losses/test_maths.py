@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tfq.losses import objectives, returns
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues
+from tfq.nn.runtime.backend import tf
 
 pytestmark = pytest.mark.quick
 

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from tfq.core.seeding import NumpyNoise
-from tfq.nn.backend import tf
 from tfq.nn.distributions import Categorical, Gaussian, SquashedGaussian, log_tanh_slope
 from tfq.nn.layers import Dueling, dueling_q_values
 from tfq.nn.noise import counted_noise
+from tfq.nn.runtime.backend import tf
+from tfq.utils.seeding import NumpyNoise
 
 pytestmark = pytest.mark.quick
 

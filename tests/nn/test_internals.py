@@ -11,7 +11,7 @@ import pytest
 from helpers import CHILD_ENV, ROOT, last_weights, scalars_of, without_export
 from without_private_names import ATTRIBUTES, play, start
 
-from tfq.nn.backend import keras, tf
+from tfq.nn.runtime.backend import keras, tf
 
 LIBRARIES = ("tensorflow", "keras", "tensorboard")
 PUBLIC_IMPORTS = {"tensorflow", "keras", "tensorboard.plugins.hparams.api"}
@@ -81,7 +81,7 @@ def private(sources):
 @pytest.mark.quick
 def test_one_file_alone_uses_private_names(sources, private):
     found = {path: names for path, source in sources.items() if (names := list(private_names_in(source, private)))}
-    assert found.pop(Path("tfq/nn/internals.py"))
+    assert found.pop(Path("tfq/nn/runtime/internals.py"))
     assert found == {}
 
 

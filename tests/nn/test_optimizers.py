@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tfq.nn import optimizers
-from tfq.nn.backend import keras, tf
 from tfq.nn.network import Network
+from tfq.nn.runtime.backend import keras, tf
 
 pytestmark = pytest.mark.quick
 

@@ -6,12 +6,12 @@ from helpers import CONTINUOUS, make_loop, run_loop, small
 from toys import Spaces, Spot, box
 
 import tfq
-from tfq.algorithms.building import make_learner
+from tfq.algorithms.build import make_learner
 from tfq.algorithms.resolve import resolve
-from tfq.envs.player import Player
-from tfq.envs.recipe import EnvRecipe
-from tfq.nn.backend import tf
-from tfq.nn.lowering import lower
+from tfq.envs.checked_env import Player
+from tfq.envs.factory import EnvRecipe
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.numpy_forward import lower
 
 # TD3's actor saturates on one action if it moves before the critics can tell the pictures apart.
 PATIENT_ACTOR = {"steps": 800, "learning_starts": 200, "gradient_steps": 6, "policy_delay": 4, "learning_rate": 5e-4}

@@ -12,8 +12,8 @@ from helpers import CHILD_ENV, assert_same_run, last_weights, make_loop, run_loo
 from tensorflow.python.eager.context import context as eager_context
 
 import tfq
-from tfq.core.processors import machine_cores
-from tfq.nn.backend import has_gpu, keras, tf
+from tfq.nn.runtime.backend import has_gpu, keras, tf
+from tfq.utils.machine import machine_cores
 
 MEDDLER = """
 import gymnasium, keras, numpy as np, tensorflow as tf

@@ -22,7 +22,7 @@ from protos import predict_pb2, prediction_service_pb2_grpc
 from served import embedded_only, eventually, seed_draws, serving
 
 import tfq
-from tfq.nn.backend import tf
+from tfq.nn.runtime.backend import tf
 
 pytestmark = embedded_only
 

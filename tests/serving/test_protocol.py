@@ -19,8 +19,8 @@ from hypothesis import strategies as st
 from served import embedded_only, serving
 
 import tfq
-from tfq.nn.backend import tf
-from tfq.serving.server import proto_tensors
+from tfq.nn.runtime.backend import tf
+from tfq.serving import proto_codec as proto_tensors
 
 ROW = {"shelf.on_hand": [0.5, 1], "shelf.class": 2, "action_mask": [0, 0, 1, 0], "recurrent_state": [0] * 4}
 MODELS = {

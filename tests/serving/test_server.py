@@ -21,11 +21,11 @@ from ruamel.yaml import YAML
 from served import IS_TF_SERVING, embedded_only, eventually, free_ports, serving
 
 import tfq
-from tfq.serving.rest_client import RestModel
-from tfq.serving.server.batching import Batcher
-from tfq.serving.server.decisions import Decisions, Origin
-from tfq.serving.server.refusals import Overloaded
-from tfq.serving.session import SessionModel
+from tfq.policies.backends.rest import RestModel
+from tfq.policies.backends.saved_model import SessionModel
+from tfq.serving.batching import Batcher
+from tfq.serving.decision_log import Decisions, Origin
+from tfq.serving.errors import Overloaded
 
 KIT = ROOT / "export"
 BODY = {"instances": [[0, 0, 0, 0]]}

@@ -21,9 +21,9 @@ from helpers import is_alive, small
 from served import embedded_only, eventually, serving
 
 import tfq
-from tfq.nn.backend import tf
-from tfq.serving.server.budget import Budget
-from tfq.serving.server.refusals import Overloaded
+from tfq.nn.runtime.backend import tf
+from tfq.serving.errors import Overloaded
+from tfq.serving.limits import Budget
 
 pytestmark = embedded_only
 
@@ -35,7 +35,7 @@ HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 
 # With few files, short timeouts, and an event loop that lacks what it lacks on Windows.
 CRAMPED = """
 import asyncio, resource
-from tfq.cli import main
+from tfq.cli.main import main
 from tfq.serving.server import limits
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 limits.CLIENT_SECONDS = limits.HANDSHAKE_SECONDS = {seconds}

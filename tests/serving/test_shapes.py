@@ -10,10 +10,10 @@ from served import embedded_only, serving
 from shapes import Queue, Workshop
 
 import tfq
-from tfq.data.logs.opening import read_log
-from tfq.envs.recipe import EnvRecipe
+from tfq.datasets.read import read_log
+from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import player_for
-from tfq.serving.grpc_client import GrpcModel
+from tfq.policies.backends.grpc import GrpcModel
 
 
 def post(server, **body):

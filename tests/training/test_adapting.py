@@ -13,7 +13,7 @@ from toys import box
 
 import tfq
 from tfq.algorithms.resolve import changed, resolve
-from tfq.nn.backend import keras
+from tfq.nn.runtime.backend import keras
 from tfq.training.launch import reopen
 
 

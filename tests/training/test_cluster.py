@@ -31,11 +31,11 @@ from local_ray import local_cluster
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.core.observations import STATE
-from tfq.experiments.mirror import Copy, Original
-from tfq.training.cluster.parcels import Piece, append
-from tfq.training.cluster.remote_actor import actor_settings
+from tfq.experiments.pools.folder_sync import Copy, Original
+from tfq.spaces.observations import STATE
 from tfq.training.launch import reopen
+from tfq.training.ray.actor import actor_settings
+from tfq.training.ray.file_transfer import Piece, append
 
 
 @pytest.fixture(scope="module")

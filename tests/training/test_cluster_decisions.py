@@ -7,8 +7,8 @@ import pytest
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.training.cluster import connection
-from tfq.training.cluster.connection import Cluster
+from tfq.training.ray import cluster as connection
+from tfq.training.ray.cluster import Cluster
 
 SETTINGS = resolve({"algo": "a2c", "env": "CartPole-v1", "threads": 4})
 

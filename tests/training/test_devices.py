@@ -7,8 +7,8 @@ import pytest
 from helpers import small, without_export
 
 import tfq
-from tfq.nn.backend import has_gpu, tf
-from tfq.training import machine
+from tfq.nn.runtime.backend import has_gpu, tf
+from tfq.training import resources as machine
 from tfq.training.launch import reopen
 
 pytestmark = pytest.mark.skipif(has_gpu(), reason="pretends that there is a GPU")

@@ -11,11 +11,11 @@ from helpers import assert_same_run, cli, last_state, small
 from toys import Counter, Shifted, Spaces, box
 
 import tfq
-from tfq.algorithms.building import make_learner
-from tfq.envs.player import Player
-from tfq.envs.recipe import EnvRecipe
-from tfq.nn.backend import keras, tf
+from tfq.algorithms.build import make_learner
+from tfq.envs.checked_env import Player
+from tfq.envs.factory import EnvRecipe
 from tfq.nn.encoders import users_encoder
+from tfq.nn.runtime.backend import keras, tf
 from tfq.training.launch import request_for
 
 layers = keras.layers

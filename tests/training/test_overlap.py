@@ -3,9 +3,9 @@ import pytest
 from helpers import assert_same_run, last_state, make_loop, rollout, run_loop, small, without_export
 
 import tfq
-from tfq.core.errors import RunError
-from tfq.nn import internals
+from tfq.nn.runtime import internals
 from tfq.training.launch import reopen
+from tfq.utils.errors import RunError
 
 pytestmark = pytest.mark.quick
 
@@ -65,7 +65,7 @@ def test_a_block_that_diverges_is_never_saved():
 
 
 def test_an_update_may_call_python():
-    from tfq.nn.backend import tf
+    from tfq.nn.runtime.backend import tf
 
     loop, calls = make_loop("dqn", "CartPole-v1", overlap=True), []
 

@@ -319,7 +319,7 @@ def test_a_failing_evaluation_costs_no_training(monkeypatch):
 
 
 def test_a_slow_run_saves_by_the_clock(monkeypatch):
-    monkeypatch.setattr("tfq.training.saving._SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr("tfq.training.callbacks.checkpoint._SECONDS_BETWEEN_SAVES", 0)
     with tfq.start("dqn", Counter, out="run", **small("dqn", checkpoint_freq=10**6)) as training:
         next(report for report in training if report.step > 8)
         assert saved_step("run") == 8

@@ -13,9 +13,10 @@ from helpers import CHILD_ENV, TESTS, assert_same_run, cli, last_state, scalars_
 
 import tfq
 from tfq.algorithms.resolve import resolve, to_yaml
-from tfq.training import head_start, stopwatch
+from tfq.training import inputs as head_start
+from tfq.training.callbacks import timing as stopwatch
+from tfq.training.callbacks.timing import Stopwatch
 from tfq.training.launch import reopen
-from tfq.training.stopwatch import Stopwatch
 
 
 class TenSteps(gym.Env):
@@ -161,7 +162,7 @@ def test_the_first_update_imports_nothing_of_the_export():
     )
     loaded = subprocess.check_output([sys.executable, "-c", program], env=CHILD_ENV, text=True).split()
     assert "tfq.training.loop" in loaded
-    assert not {"tfq.exporting.publishing", "tfq.evaluation.curves", "ray", "optuna", "tf2onnx"} & set(loaded)
+    assert not {"tfq.exporting.publish", "tfq.evaluation.curves", "ray", "optuna", "tf2onnx"} & set(loaded)
 
 
 def test_only_a_long_reading_starts_the_import(monkeypatch):
@@ -173,4 +174,4 @@ def test_only_a_long_reading_starts_the_import(monkeypatch):
     monkeypatch.setattr(head_start, "_SECONDS_BEFORE_IMPORTING", 0.01)
     with head_start.importing_tensorflow():
         time.sleep(0.5)
-        assert asked == ["tfq.nn.backend"]
+        assert asked == ["tfq.nn.runtime.backend"]

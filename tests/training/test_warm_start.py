@@ -12,7 +12,7 @@ from toys import Masked, box
 
 import tfq
 from tfq.training.launch import reopen
-from tfq.training.parents import difference
+from tfq.training.warm_start.parent import difference
 
 
 class Aim(gym.Env):
@@ -128,7 +128,9 @@ def test_fine_tuning_that_goes_wrong_exports_the_start_and_each_kind_of_source_i
         settings = small(algo, eval_freq=8, eval_episodes=2, clone_steps=400, **changes)
         with tfq.start(algo, Aim, init=source, **settings) as training:
             assert next(training).scalars["eval/mean_reward"] == 5
-            assert tfq.training.parents.Parent(training._settings, training._loop.policy.spec).obstacle == cause
+            assert (
+                tfq.training.warm_start.parent.Parent(training._settings, training._loop.policy.spec).obstacle == cause
+            )
     assert "wrappers" not in caplog.text
     wrapped = small("a2c", wrappers=["gymnasium.wrappers:PassiveEnvChecker"])
     with tfq.start("a2c", Aim, init="old", **wrapped):

@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from tfq.core.errors import UsageError
-from tfq.core.seeding import Stream, integer_seed
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
-from tfq.nn.body import Body
 from tfq.nn.distributions import Noise
 from tfq.nn.noise import counted_noise
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.nn.torso import Body
+from tfq.replay.buffer import Batch
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import UsageError
+from tfq.utils.seeding import Stream, integer_seed
 
 
 class Clock(NamedTuple):

@@ -5,27 +5,28 @@ import importlib
 import pkgutil
 from pathlib import Path
 
-from tfq.algorithms.algorithm import Algorithm, LogAlgorithm
-from tfq.algorithms.own import checked
-from tfq.config.zoo_entries import unknown_algo
-from tfq.core.actions import BoxActions, MixedActions, discrete_side
-from tfq.core.errors import UsageError
-from tfq.core.naming import is_users_code
-from tfq.core.spec import EnvSpec
+from tfq.algorithms.base import Algorithm, LogAlgorithm
+from tfq.algorithms.custom import checked
+from tfq.config.zoo.entries import unknown_algo
 from tfq.envs.imports import import_callable
+from tfq.spaces.actions import BoxActions, MixedActions, discrete_side
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import UsageError
+from tfq.utils.references import is_users_code
 
 
 @functools.cache
 def built_in() -> dict[str, Algorithm]:
     """Each folder here holds the class of its name, in capitals. Importing one does not load TensorFlow."""
     names = [each.name for each in pkgutil.iter_modules([str(Path(__file__).parent)]) if each.ispkg]
+    names.remove("common")
     found = {name: getattr(importlib.import_module(f"{__package__}.{name}"), name.upper())() for name in names}
     return dict(sorted(found.items(), key=lambda item: item[1].rank))
 
 
 def start_backend() -> None:
     """Ahead of the user's own import of TensorFlow, so that it starts as it does for a built-in algorithm."""
-    importlib.import_module("tfq.nn.backend")
+    importlib.import_module("tfq.nn.runtime.backend")
 
 
 def find(name: str) -> Algorithm:

@@ -7,19 +7,20 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from tfq.algorithms.own import require_storable
+from tfq.algorithms.custom import require_storable
 from tfq.algorithms.registry import built_in, find
-from tfq.config import limits, zoo_entries
-from tfq.config.families import LogSettings
-from tfq.config.layering import Layer, layer_of, located, text_in
-from tfq.config.reading import FORMAT, read_file, translated
+from tfq.config import limits
+from tfq.config.groups import LogSettings
+from tfq.config.layers import Layer, layer_of, located, text_in
+from tfq.config.read import FORMAT, read_file, translated
 from tfq.config.settings import Settings
-from tfq.config.yaml_text import Document, dump, read_text
-from tfq.config.zoo_gaps import without_gaps
-from tfq.core.errors import UsageError, suggestion
-from tfq.core.naming import Named, is_placeholder, is_users_code
+from tfq.config.yaml import Document, dump, read_text
+from tfq.config.zoo import entries as zoo_entries
+from tfq.config.zoo.keys import without_gaps
 from tfq.envs.atari import is_atari
 from tfq.envs.imports import import_callable, without_module
+from tfq.utils.errors import UsageError, suggestion
+from tfq.utils.references import Named, is_placeholder, is_users_code
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import click
 from click.core import ParameterSource
 
 from tfq.cli import options
-from tfq.serving.export_formats import FORMATS, SAVED_MODEL
+from tfq.policies.export_folder import FORMATS, SAVED_MODEL
 
 
 def _typed(given: dict[str, Any]) -> dict[str, Any]:
@@ -42,7 +42,7 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
 )
 def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
     """Publish a run's policy as the next version in a folder, and print its path."""
-    from tfq.training.promotion import export
+    from tfq.api.export import export
 
     click.echo(export(**_typed(given), env_kwargs=options.assignments(env_kwargs, "--env-kwarg")))
 
@@ -60,6 +60,6 @@ def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
 @click.option("--tf-serving", is_flag=True, help="Start an installed tensorflow_model_server instead.")
 def serve(**given: Any) -> None:
     """Serve a folder of versions over TF Serving's REST and gRPC protocols."""
-    from tfq.serving.hosting import serve
+    from tfq.api.serve import serve
 
     serve(**_typed(given), on_ready=click.echo)

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from tfq import algorithms
-from tfq.core.arguments import MOST_RUNS
-from tfq.core.errors import UsageError
+from tfq.utils.arguments import MOST_RUNS
+from tfq.utils.errors import UsageError
 
 if TYPE_CHECKING:
     from tfq.algorithms.resolve import Request
@@ -121,7 +121,7 @@ def quoted(path: Path) -> str:
 
 def env_flags(env: str | None, kwargs: Mapping[str, Any]) -> str:
     """The options that give this environment and these arguments, for a shell."""
-    from tfq.config.yaml_text import parse_value
+    from tfq.config.yaml import parse_value
 
     words = ["--env", env] if env else []
     for key, value in kwargs.items():
@@ -141,14 +141,14 @@ def _flow(value: Any) -> str:
 
 
 def assignments(texts: Iterable[str], flag: str) -> dict[str, Any]:
-    from tfq.config.yaml_text import parse_assignment
+    from tfq.config.yaml import parse_assignment
 
     return dict(parse_assignment(text, flag) for text in texts)
 
 
 def wrapper_entries(texts: Iterable[str]) -> list[Any]:
-    from tfq.config.values import wrapper_list
-    from tfq.config.yaml_text import parse_value
+    from tfq.config.types import wrapper_list
+    from tfq.config.yaml import parse_value
 
     try:
         return wrapper_list([parse_value(text, "--wrapper") for text in texts])

@@ -9,10 +9,10 @@ from zoneinfo import available_timezones
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
 
-from tfq.config.values import Count, Word, number
-from tfq.config.yaml_text import Document, read_text
-from tfq.core.errors import UsageError, suggestion
-from tfq.core.limits import MOST_ARRAYS
+from tfq.config.types import Count, Word, number
+from tfq.config.yaml import Document, read_text
+from tfq.utils.errors import UsageError, suggestion
+from tfq.utils.limits import MOST_ARRAYS
 
 NUMBER, CATEGORY = "number", "category"
 _EXAMPLES = {"observation": "{Balance: number}", "action": "{Offer: category}", "reward": "Margin"}

@@ -4,9 +4,9 @@ import math
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from tfq.config.values import number
-from tfq.core.errors import UsageError
-from tfq.core.limits import MOST_ENVS, MOST_FRAMES, MOST_ITEMS
+from tfq.config.types import number
+from tfq.utils.errors import UsageError
+from tfq.utils.limits import MOST_ENVS, MOST_FRAMES, MOST_ITEMS
 
 MOST = {
     "n_envs": MOST_ENVS,

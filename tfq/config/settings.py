@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from tfq.config.columns import ColumnsSetting
 from tfq.config.limits import MOST, Product
 from tfq.config.redeclaring import keep_inherited_types
-from tfq.config.values import (
+from tfq.config.types import (
     Algo,
     Architecture,
     Count,
@@ -28,9 +28,9 @@ from tfq.config.values import (
     Word,
     Wrappers,
 )
-from tfq.core.list_spaces import ListOptions
-from tfq.core.naming import is_users_code
 from tfq.envs.episodes import key_and_summary
+from tfq.spaces.sequence_spaces import ListOptions
+from tfq.utils.references import is_users_code
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
 

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.core.errors import UsageError, import_extra
 from tfq.envs.imports import without_module
+from tfq.utils.errors import UsageError, import_extra
 
 FRAME_SKIP, SIDE, MOST_NOOPS = 4, 84, 30
 MAX_GAME_STEPS = 27_000

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfq.core.errors import UsageError
-from tfq.core.observations import Observation
-from tfq.core.rollout import Episode, Rollout
+from tfq.envs.checked_env import Arrival, Steps, blamed
 from tfq.envs.episodes import OpenEpisodes, info_number
-from tfq.envs.player import Arrival, Steps, blamed
 from tfq.envs.transforms import Transform, transformed
-from tfq.envs.vector import Envs
+from tfq.envs.vector.sync import Envs
+from tfq.spaces.observations import Observation
+from tfq.spaces.rollout import Episode, Rollout
+from tfq.utils.errors import UsageError
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.rollout import Episode
-from tfq.core.seeding import Stream, episode_seed, generator
-from tfq.envs.player import OpenEpisode
+from tfq.envs.checked_env import OpenEpisode
+from tfq.spaces.rollout import Episode
+from tfq.utils.seeding import Stream, episode_seed, generator
 
 SUCCESS = "is_success"
 SUCCESS_KEYS = (SUCCESS, "success")

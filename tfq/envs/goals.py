@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.errors import RunError, UnfitEnvironment
-from tfq.core.spec import EnvSpec
-from tfq.envs.player import Player
+from tfq.envs.checked_env import Player
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import RunError, UnfitEnvironment
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _MOST_PROBED = 1024

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from tfq.core.errors import UsageError, suggestion
-from tfq.core.naming import Named, is_placeholder
-from tfq.envs.surroundings import Surroundings
+from tfq.envs.isolation.surroundings import Surroundings
+from tfq.utils.errors import UsageError, suggestion
+from tfq.utils.references import Named, is_placeholder
 
 _moved_to: dict[str, str] = {}
 

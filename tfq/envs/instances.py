@@ -9,11 +9,10 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.utils import EzPickle
 
-from tfq.core.errors import UnfitEnvironment, UsageError
-from tfq.core.naming import Named, is_placeholder, label_of, placeholder, reference_to
-from tfq.core.snapshots import Snapshot, reduction
-from tfq.envs.calling import is_team
-from tfq.envs.surroundings import Surroundings
+from tfq.envs.constructor_errors import is_team
+from tfq.envs.isolation.surroundings import Surroundings
+from tfq.utils.errors import UnfitEnvironment, UsageError
+from tfq.utils.references import Named, Snapshot, is_placeholder, label_of, placeholder, reduction, reference_to
 
 log = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfq.core.actions import discrete_side
-from tfq.core.errors import RunError, UnfitEnvironment
-from tfq.core.observations import MASK, Observation
-from tfq.core.spec import EnvSpec
-from tfq.envs.recipe import EnvRecipe
-from tfq.envs.rounding import RoundingWatch
+from tfq.envs.diagnostics.rounding import RoundingWatch
+from tfq.envs.factory import EnvRecipe
+from tfq.spaces.actions import discrete_side
+from tfq.spaces.observations import MASK, Observation
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import RunError, UnfitEnvironment
 
 log = logging.getLogger(__name__)
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfq.core.errors import RunError, UsageError
-from tfq.core.rollout import Rollout
+from tfq.spaces.rollout import Rollout
+from tfq.utils.errors import RunError, UsageError
 
 Transform = Callable[[Rollout], Rollout]
 LIVES = "lives"

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from tfq.core.observations import Observation
-from tfq.core.rollout import Turn
-from tfq.envs.calling import is_team
-from tfq.envs.opened import Opened
-from tfq.envs.player import Outcome, Player
-from tfq.envs.recipe import EnvRecipe
-from tfq.envs.team import ACTED, ACTS, Team, observed
+from tfq.envs.checked_env import Outcome, Player
+from tfq.envs.constructor_errors import is_team
+from tfq.envs.factory import EnvRecipe
+from tfq.envs.lifetime import Opened
+from tfq.envs.multi_agent import ACTED, ACTS, Team, observed
+from tfq.spaces.observations import Observation
+from tfq.spaces.rollout import Turn
 
 
 def open_copy(recipe: EnvRecipe, watches: bool = False) -> Player:

@@ -1,1 +1,1 @@
-"""Playing episodes, and pictures of the results."""
+"""Scoring a policy by playing or from a log, and the release gate."""

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tfq.core.intervals import Interval, of_mean
-from tfq.storage.env_names import played_on
+from tfq.runs.environments import played_on
+from tfq.utils.statistics import Interval, of_mean
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "no clear difference"
 CANNOT_TELL = "cannot tell"

@@ -6,8 +6,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.core.errors import UsageError, import_extra
-from tfq.core.files import writing
+from tfq.utils.errors import UsageError, import_extra
+from tfq.utils.files import writing
 
 # ffmpeg's fixed palette dithers flat colours, which also bloats the file. One for each frame needs no buffer.
 _PALETTE = "split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none"

@@ -1,1 +1,1 @@
-"""From one run to a result: groups of seeds, comparison, plots and tuning."""
+"""Many runs: groups of seeds, comparison, plots, tuning, and the pools of workers that they run in."""

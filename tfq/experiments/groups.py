@@ -11,15 +11,15 @@ from typing import Any, Self
 
 from tfq.algorithms.resolve import changed, differences, stored_values, to_yaml
 from tfq.config.settings import Settings
-from tfq.core.errors import RunError, TfqError, UsageError
-from tfq.core.files import FolderLock, parse_versioned, write_text, writing
-from tfq.core.naming import is_placeholder
 from tfq.envs.transforms import Transform
-from tfq.experiments.jobs import Ended, Job, Messages, Pool
-from tfq.storage.env_names import stored_name
-from tfq.storage.folder import GROUP_RECORD, RunFolder, numbered_folder
-from tfq.storage.objects import objects_in, restored
+from tfq.experiments.pools.jobs import Ended, Job, Messages, Pool
+from tfq.runs.environments import stored_name
+from tfq.runs.folder import GROUP_RECORD, RunFolder, numbered_folder
+from tfq.runs.objects import objects_in, restored
 from tfq.training.launch import limit_stands
+from tfq.utils.errors import RunError, TfqError, UsageError
+from tfq.utils.files import FolderLock, parse_versioned, write_text, writing
+from tfq.utils.references import is_placeholder
 
 log = logging.getLogger(__name__)
 

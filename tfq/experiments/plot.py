@@ -7,28 +7,85 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from tfq.core.arguments import Place, one_by_one, path_of, require_one_of
-from tfq.core.errors import UsageError
-from tfq.core.files import writing
-from tfq.evaluation.curves import EXPORTED, lengths_say_more, tidy
-from tfq.evaluation.fonts import save_figure
-from tfq.experiments.histories import History, histories_in
-from tfq.experiments.statistics import interval, mean
+from tfq.evaluation.curves import EXPORTED, Scores, lengths_say_more, save_figure, tidy
+from tfq.experiments.compare.statistics import interval, mean
+from tfq.experiments.groups import warn_if_unlike
+from tfq.runs.monitor_reader import Episodes, read_monitor
+from tfq.runs.scores import stored_scores
+from tfq.utils.errors import UsageError
 
 log = logging.getLogger(__name__)
+
 
 _FORMATS = ("png", "svg", "pdf")
 _POINTS = 120
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _RETURN, _EVALUATION, _LENGTH = "Return while training", "Evaluation return", "Episode length while training"
+
+_MONITORS = "*monitor.csv"
+
+
+class History(NamedTuple):
+    episodes: Episodes
+    scores: Scores
+
+
+def histories_in(source: Path) -> list[History]:
+    """A monitor file, a folder with one run's monitor files, or a folder of such folders."""
+    if source.is_file():
+        runs = {source: [source]}
+    else:
+        folders = (
+            [source]
+            if any(source.glob(_MONITORS))
+            else sorted({path.parent for path in source.glob(f"[!.]*/{_MONITORS}")})
+        )
+        if deeper := sorted({path.parent.parent.name for path in source.glob(f"[!.]*/[!.]*/{_MONITORS}")}):
+            raise UsageError(f"{source} holds groups of its own: {', '.join(deeper)}. Name each group or run.")
+        warn_if_unlike(folders)
+        runs = {folder: sorted(folder.glob(_MONITORS)) for folder in folders}
+    if not runs:
+        raise UsageError(
+            f"{source} {'holds no monitor.csv, nor do its folders' if source.exists() else 'does not exist'}."
+        )
+    merged = {
+        name: History(_merged([read_monitor(path) for path in paths]), _scores(name)) for name, paths in runs.items()
+    }
+    if empty := [str(name) for name, run in merged.items() if not len(run.episodes.rows) + len(run.scores.points)]:
+        if len(empty) == len(merged):
+            raise UsageError(
+                f"No episode has ended in {source} yet. A run that learns from a log plays none: see its curves.png."
+            )
+        log.warning(f"No episode has ended in {', '.join(empty)}, which is left out.")
+    played = [run for name, run in merged.items() if str(name) not in empty]
+    steps = [run.episodes.rows[:, 1].sum() for run in played]
+    if min(steps) < 0.8 * max(steps):
+        log.warning(
+            f"The runs of {source} have {min(steps):,.0f} to {max(steps):,.0f} steps. The curve ends with the shortest."
+        )
+    return played
+
+
+def _scores(run: Path) -> Scores:
+    points, exported = stored_scores(run)
+    return Scores(np.reshape(points, (-1, 2)), exported)
+
+
+def _merged(files: list[Episodes]) -> Episodes:
+    """Stable-Baselines3 writes a file for each environment, with times from that file's own start."""
+    starts = [start if isinstance(start := each.header.get("t_start"), int | float) else 0.0 for each in files]
+    rows = np.concatenate(
+        [each.rows + np.array([0, 0, start - min(starts)]) for each, start in zip(files, starts, strict=True)]
+    )
+    return Episodes(files[0].header, rows[rows[:, 2].argsort(kind="stable")])
 
 
 @dataclass(frozen=True)
@@ -41,35 +98,6 @@ class Plot:
         with tempfile.TemporaryDirectory() as folder:
             save_figure(self.figure, picture := Path(folder, "plot.png"), "png")
             return picture.read_bytes()
-
-
-def plot(
-    *runs: Place | Sequence[Place],
-    out: str | Path | None = None,
-    x: str = "steps",
-    smoothing: float = 0.05,
-    labels: Sequence[str] = (),
-    title: str | None = None,
-) -> Plot:
-    """Draws returns and lengths for runs, groups or Monitor files, over `steps` or `time`, and saves that as `out`."""
-    sources = [path_of(each, "A run") for each in one_by_one(runs, "run or group to plot")]
-    path, labels = (
-        None if out is None else path_of(out, "out"),
-        [labels] if isinstance(labels, str) else list(labels or ()),
-    )
-    if path and path.suffix[1:].lower() not in _FORMATS:
-        raise UsageError(f"--out must end in .{', .'.join(_FORMATS)}, not {path.name!r}.")
-    if labels and len(labels) != len(sources):
-        raise UsageError(f"Give one --label for each of the {len(sources)} runs or groups, not {len(labels)}.")
-    require_one_of(x, "x", ("steps", "time"))
-    if not 0 <= smoothing <= 1:
-        raise UsageError(f"smoothing must be from 0 to 1, not {smoothing}.")
-    figure = _drawn(sources, x, smoothing, title, labels)
-    if path:
-        with writing(path):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        save_figure(figure, path, path.suffix[1:].lower())
-    return Plot(figure, path)
 
 
 def _drawn(sources: Sequence[Path], x: str, smoothing: float, title: str | None, labels: Sequence[str]) -> Figure:

@@ -1,35 +1,30 @@
-"""`tfq.train` and `tfq.resume`: one run in this process, or a group of seeds in a pool of workers."""
+"""Training a group of seeds to its end in a pool of workers."""
 
 import itertools
 import logging
 from collections import Counter
 from collections.abc import Container, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
 from tfq.config.settings import Settings
-from tfq.core.arguments import MOST_RUNS, Place, path_of, whole
-from tfq.core.errors import RunError, UsageError
-from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
-from tfq.experiments.following import followed
 from tfq.experiments.groups import Group
-from tfq.experiments.jobs import Pool
-from tfq.experiments.pools import checked_pool
-from tfq.storage.folder import Run, RunFolder
-from tfq.storage.objects import objects_held_by, restored
-from tfq.training.launch import begin, reopen, request_for
-from tfq.training.progress import Display, is_watched
-from tfq.training.trained import TrainedRun
+from tfq.experiments.pools.factory import checked_pool
+from tfq.experiments.pools.jobs import Pool
+from tfq.experiments.pools.progress import followed
+from tfq.runs.folder import Run, RunFolder
+from tfq.training.progress import is_watched
+from tfq.training.results import TrainedRun
+from tfq.utils.arguments import MOST_RUNS, whole
+from tfq.utils.errors import RunError, UsageError
 
 if TYPE_CHECKING:
-    from tfq.training.training import Training
+    pass
+
 
 log = logging.getLogger(__name__)
-
-Algo = str | type | None
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,77 +43,6 @@ def _outcome(run: Run) -> str:
     best = "" if run.best_return is None else f", best evaluation return {run.best_return:.6g}"
     reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
     return f"{run.steps:,} steps{reason}{best}"
-
-
-@overload
-def train(algo: Algo = ..., env: EnvSource | None = ..., *, seeds: Iterable[int], **settings: Any) -> Runs: ...
-@overload
-def train(algo: Algo = ..., env: EnvSource | None = ..., *, seeds: None = ..., **settings: Any) -> TrainedRun: ...
-def train(
-    algo: Algo = None,
-    env: EnvSource | None = None,
-    *,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
-    transforms: Sequence[Transform] = (),
-    ray: str | None = None,
-    seeds: Iterable[int] | None = None,
-    jobs: int | None = None,
-    progress: bool = True,
-    **settings: Any,
-) -> TrainedRun | Runs:
-    """Trains, exports, and returns the finished run. With `seeds`, it trains one for each, `jobs` at a time.
-
-    `algo` is a name or a class. `env` is an id, an environment, or a function that makes one.
-    """
-    resolved, keys, _ = request_for(algo, env, config, settings)
-    if seeds is None:
-        refuse_jobs(jobs)
-        return _complete(begin(resolved, out, transforms, ray), progress)
-    return Sitting.begin(resolved, keys, seeds, out, jobs, ray, transforms).complete(progress)
-
-
-def resume(
-    run: Place,
-    *,
-    steps: int | None = None,
-    env: EnvSource | None = None,
-    transforms: Sequence[Transform] = (),
-    ray: str | None = None,
-    jobs: int | None = None,
-    progress: bool = True,
-    **objects: Any,
-) -> TrainedRun | Runs:
-    """Continues a run, or what is left of a group, to its end or to a new total of `steps`.
-
-    Objects are not stored, so `transforms` has to be given again. So does each setting that was an object without an
-    importable name, such as `encoder=`, unless `run` is what `train` returned. Another `env` with the same spaces
-    moves a single run there.
-    """
-    path, at_hand = path_of(run, "run"), objects_held_by(run)
-    if Group.lies_in(path):
-        group = Group(path, at_hand)
-        sitting = Sitting.reopen(group, steps, jobs, ray, objects | {"env": env}, transforms)
-        return sitting.complete(progress) if sitting else _runs_of(group)
-    refuse_jobs(jobs)
-    if training := reopen(path, steps, env, transforms, ray, objects, at_hand):
-        return _complete(training, progress)
-    folder = RunFolder(path)
-    return TrainedRun.of(folder, restored(folder.config, "tfq.resume", objects, at_hand))
-
-
-def _complete(training: "Training", progress: bool) -> TrainedRun:
-    with training:
-        with Display() if progress and is_watched() else nullcontext() as display:
-            for report in training:
-                if display:
-                    display.show(report)
-        return training.finish()
-
-
-def refuse_jobs(jobs: int | None) -> None:
-    if jobs is not None:
-        raise UsageError("--jobs says how many seeds run at once, and this is one run. A group is made with --seeds.")
 
 
 @dataclass

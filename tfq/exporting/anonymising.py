@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.limits import LARGEST_FLOAT32
-from tfq.core.observations import STATE, Leaf, Observation
-from tfq.serving.description import Description
+from tfq.policies.metadata import Description
+from tfq.spaces.observations import STATE, Leaf, Observation
+from tfq.utils.limits import LARGEST_FLOAT32
 
 _DIGITS_OF_A_RANGE = 3
 

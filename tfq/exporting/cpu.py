@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from tfq.nn.backend import tf
-from tfq.nn.internals import layers_of
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.internals import layers_of
 
 
 def on_cpu() -> AbstractContextManager[None]:

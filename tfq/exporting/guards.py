@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.list_rows import with_list_mask
-from tfq.core.lists import ItemList
-from tfq.nn.arrays import Array, namespace
-from tfq.nn.backend import tf
-from tfq.serving.checks import checks_of, shape_rule
-from tfq.serving.description import Description
+from tfq.nn.runtime.arrays import Array, namespace
+from tfq.nn.runtime.backend import tf
+from tfq.policies.metadata import Description
+from tfq.policies.signatures import checks_of, shape_rule
+from tfq.spaces.sequence_batches import with_list_mask
+from tfq.spaces.sequences import ItemList
 
 Inputs = dict[str, Array]
 

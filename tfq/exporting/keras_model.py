@@ -3,19 +3,19 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from tfq.core.errors import UsageError
-from tfq.core.observations import STATE
-from tfq.core.rollout import CHOICE
 from tfq.exporting.guards import completed, indexed
 from tfq.exporting.saved_model import served_action
-from tfq.nn.backend import keras, tf
-from tfq.nn.defaults import default_settings
 from tfq.nn.encoders import users_encoder
-from tfq.nn.layer_copies import copy_of
 from tfq.nn.network import Arrays
 from tfq.nn.policy import Policy
-from tfq.serving.description import Description
-from tfq.serving.shown import details
+from tfq.nn.runtime.backend import keras, tf
+from tfq.nn.runtime.global_settings import default_settings
+from tfq.nn.runtime.layer_copies import copy_of
+from tfq.policies.metadata import Description
+from tfq.policies.signatures import details
+from tfq.spaces.observations import STATE
+from tfq.spaces.rollout import CHOICE
+from tfq.utils.errors import UsageError
 
 
 class PolicyModel(keras.Model):

@@ -8,20 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.core.categories import Categories
-from tfq.core.observations import STATE
 from tfq.exporting.guards import completed
 from tfq.exporting.servable import layers_marked
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.distributions import KINDS
 from tfq.nn.encoders import without_spare_rows
-from tfq.nn.lowering import is_plain_layer_norm
 from tfq.nn.network import Arrays, Network
 from tfq.nn.policy import Policy
-from tfq.serving.checks import checks_of, finite, throughout
-from tfq.serving.description import VALID, Description, PortableFile
-from tfq.serving.shown import action_outputs
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.numpy_forward import is_plain_layer_norm
+from tfq.policies.metadata import VALID, Description, PortableFile
+from tfq.policies.signatures import action_outputs, checks_of, finite, throughout
+from tfq.spaces.categories import Categories
+from tfq.spaces.observations import STATE
 
 # Beyond this, a layer normalisation's variance may overflow, which gives a finite output that means nothing.
 _LARGEST_NORMALISED = 1e17

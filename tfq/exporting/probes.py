@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfq.core.actions import discrete_side
-from tfq.core.list_rows import with_list_mask
-from tfq.core.observations import MASK, Leaf, Observation
-from tfq.serving.description import Description
+from tfq.policies.metadata import Description
+from tfq.spaces.actions import discrete_side
+from tfq.spaces.observations import MASK, Leaf, Observation
+from tfq.spaces.sequence_batches import with_list_mask
 
 PROBES = 1000
 _MOST_NUMBERS_AT_ONCE = 2**22

@@ -6,12 +6,12 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
-from tfq.core.errors import RunError
-from tfq.nn.backend import keras, tf
 from tfq.nn.encoders import users_encoder
-from tfq.nn.internals import layers_of
 from tfq.nn.network import Network
-from tfq.nn.sharing import called_functions
+from tfq.nn.runtime.backend import keras, tf
+from tfq.nn.runtime.function_cache import called_functions
+from tfq.nn.runtime.internals import layers_of
+from tfq.utils.errors import RunError
 
 _PYTHON_OPERATIONS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 STATEFUL_DRAW = re.compile("Random(Uniform|StandardNormal|Shuffle|Gamma|Poisson)|TruncatedNormal|Multinomial")

@@ -4,9 +4,9 @@ import numpy as np
 
 from tfq.losses.objectives import quantile_huber
 from tfq.losses.returns import bootstrap
-from tfq.nn.arrays import Array, assert_shapes_match, clip
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues, pick
+from tfq.nn.runtime.arrays import Array, assert_shapes_match, clip
+from tfq.nn.runtime.backend import tf
 
 
 def project(returns: Array, probabilities: Array, support: np.ndarray) -> Array:

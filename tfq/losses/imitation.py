@@ -2,9 +2,9 @@
 
 import math
 
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues, Categorical, Distribution, Gaussian, Mixed, factors
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
 
 # That of Kostrikov et al. 2022. It keeps one lucky step from outweighing a common action.
 _LARGEST_WEIGHT = 100

@@ -1,7 +1,7 @@
 """Losses for each sample, and their weighted means."""
 
-from tfq.nn.arrays import Array, assert_shapes_match, clip
-from tfq.nn.backend import tf
+from tfq.nn.runtime.arrays import Array, assert_shapes_match, clip
+from tfq.nn.runtime.backend import tf
 
 
 def huber(error: Array) -> Array:

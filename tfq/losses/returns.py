@@ -1,8 +1,8 @@
 """Targets and advantages. A name that ends in `_t` belongs to the step, and `_tp1` to its successor."""
 
-from tfq.nn.arrays import Array, assert_shapes_match
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues, pick
+from tfq.nn.runtime.arrays import Array, assert_shapes_match
+from tfq.nn.runtime.backend import tf
 
 
 def bootstrap(reward_t: Array, discount_t: Array, value_tp1: Array) -> Array:

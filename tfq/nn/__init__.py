@@ -1,1 +1,1 @@
-"""Keras encoders and heads, distributions, the policy, optimizers, and compiling."""
+"""Keras encoders and heads, distributions, the policy network and optimizers."""

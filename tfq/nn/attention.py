@@ -7,9 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.nn.arrays import Array, namespace
-from tfq.nn.dense import dense
-from tfq.nn.layers import Portable
+from tfq.nn.layers import Portable, dense
+from tfq.nn.runtime.arrays import Array, namespace
 
 WIDTH, HEADS = 64, 4
 _ABSENT = np.float32(-1e9)

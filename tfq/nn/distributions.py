@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 
-from tfq.core.actions import ActionSpec, BoxActions, DiscreteActions, MixedActions
-from tfq.nn.arrays import Array, clip, log_softmax, namespace
+from tfq.nn.runtime.arrays import Array, clip, log_softmax, namespace
+from tfq.spaces.actions import ActionSpec, BoxActions, DiscreteActions, MixedActions
 
 _ILLEGAL_LOGIT = np.float32(-1e9)
 _ILLEGAL_VALUE = np.finfo(np.float32).min

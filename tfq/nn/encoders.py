@@ -7,16 +7,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from tfq.core.errors import UsageError
-from tfq.core.naming import is_users_code
-from tfq.envs.calling import misfit
+from tfq.envs.constructor_errors import misfit
 from tfq.envs.imports import import_callable
-from tfq.nn.arrays import Array
-from tfq.nn.backend import keras, tf
-from tfq.nn.defaults import default_settings
-from tfq.nn.dense import Dense
-from tfq.nn.features import Features
-from tfq.nn.layer_copies import copy_of
+from tfq.nn.layers import Dense
+from tfq.nn.preprocessing import Features
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import keras, tf
+from tfq.nn.runtime.global_settings import default_settings
+from tfq.nn.runtime.layer_copies import copy_of
+from tfq.utils.errors import UsageError
+from tfq.utils.references import is_users_code
 
 Symbol = Any
 """A symbolic Keras tensor."""

@@ -5,12 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.config.families import ActorCriticSettings
-from tfq.core.actions import BoxActions, DiscreteActions, MixedActions, box_side, discrete_side
+from tfq.config.groups import ActorCriticSettings
 from tfq.nn.attention import Beside, ByItem, DuelingItems, Items
-from tfq.nn.backend import keras
-from tfq.nn.body import Body
-from tfq.nn.dense import dense
 from tfq.nn.distributions import (
     ActionValues,
     Categorical,
@@ -30,8 +26,12 @@ from tfq.nn.layers import (
     StateDependentSpread,
     ValueOfChoice,
     ValueUnder,
+    dense,
 )
 from tfq.nn.recurrent import RecurrentCore, recurrent_inputs
+from tfq.nn.runtime.backend import keras
+from tfq.nn.torso import Body
+from tfq.spaces.actions import BoxActions, DiscreteActions, MixedActions, box_side, discrete_side
 
 # These give the exact density of what was done, so their actions are clipped and not squashed.
 _WITH_A_DENSITY: dict[type, type[Distribution]] = {

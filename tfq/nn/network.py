@@ -6,23 +6,72 @@ An optimizer step, a target update and the copy for acting then each handle a si
 import copy
 import math
 import random
+import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
 
-from tfq.core.errors import UsageError
-from tfq.nn.arrays import Array, namespace
-from tfq.nn.backend import keras, tf
-from tfq.nn.gradients import split
-from tfq.nn.noisy import WeightNoise
-from tfq.nn.renorm import updates_so_far
-from tfq.nn.weight_names import unnumbered_directions, weight_names
+from tfq.nn.batch_renorm import updates_so_far
+from tfq.nn.noisy_dense import WeightNoise
+from tfq.nn.runtime.arrays import Array, namespace
+from tfq.nn.runtime.backend import keras, tf
+from tfq.nn.runtime.gradients import split
+from tfq.nn.runtime.internals import layers_of
+from tfq.utils.errors import UsageError
 
 Arrays = dict[str, Array]
 
 _CHANGED = "The network's layers have changed since this run was saved, so it cannot go on"
+
+
+def weight_names(model: keras.Model) -> dict[int, str]:
+    """By each weight's `id`, its path through the layers, such as `pi_0/kernel`."""
+    names: dict[int, str] = {}
+    for path, weight in _paths(model):
+        names.setdefault(id(weight), unnumbered_directions(path))
+    return names
+
+
+def unnumbered_directions(path: str) -> str:
+    """`Bidirectional` names its two halves after a layer that Keras has numbered through the whole process."""
+    return re.sub(r"(?<=/)((?:for|back)ward_(?:lstm|gru|simple_rnn|rnn))_\d+(?=/)", r"\1", path)
+
+
+def _paths(layer: keras.Layer) -> Iterator[tuple[str, Any]]:
+    children = sublayers(layer)
+    theirs = {id(weight) for child in children for weight in child.weights}
+    own = [weight for weight in layer.weights if id(weight) not in theirs]
+    named = dict(zip(_numbered([*own, *children]), [*own, *children], strict=True))
+    for name, each in named.items():
+        if isinstance(each, keras.Layer):
+            yield from ((f"{name}/{path}", weight) for path, weight in _paths(each))
+        else:
+            yield name, each
+
+
+def sublayers(layer: keras.Layer) -> list[keras.Layer]:
+    if isinstance(layer, keras.Model):
+        return layer.layers
+    within = layers_of(layer)[1:]
+    deeper = {id(each) for child in within for each in layers_of(child)[1:]}
+    return [each for each in within if id(each) not in deeper]
+
+
+def _numbered(siblings: list[Any]) -> Iterator[str]:
+    """Keras numbers what has no name through the whole process. Here the count starts anew among siblings."""
+    seen, taken = Counter[str](), set[str]()
+    for each in siblings:
+        stem = re.sub(r"_\d+$", "", each.name)
+        is_automatic = stem.replace("_", "") == re.sub(r"[\W_]", "", type(each).__name__.lower())
+        name = base = stem if is_automatic else each.name
+        while name in taken:
+            seen[base] += 1
+            name = f"{base}_{seen[base]}"
+        taken.add(name)
+        yield name
 
 
 @contextmanager

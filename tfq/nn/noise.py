@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
-from tfq.nn.internals import as_argument
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.internals import as_argument
 
 
 class GraphNoise:

@@ -3,10 +3,10 @@
 Epsilon stands where PyTorch has it, not where Keras does, so that settings tuned for Stable-Baselines3 carry over.
 """
 
-from tfq.core.errors import UsageError
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
-from tfq.nn.compiling import elementwise
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.compile import elementwise
+from tfq.utils.errors import UsageError
 
 
 def clip_by_norm(gradient: Array, limit: float | None) -> Array:

@@ -6,19 +6,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfq.core.errors import UsageError
-from tfq.core.observations import MASK, STATE, Observation
-from tfq.core.rollout import WINDOW_PICKS
-from tfq.core.spec import EnvSpec
-from tfq.data.normalizer import Statistics
-from tfq.nn.acting import Acting
-from tfq.nn.arrays import Array, namespace
-from tfq.nn.backend import tf
-from tfq.nn.body import Body
-from tfq.nn.compiling import choose_xla
 from tfq.nn.distributions import Stochastic
 from tfq.nn.heads import Head
 from tfq.nn.network import Arrays, Network
+from tfq.nn.runtime.arrays import Array, namespace
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.compile import choose_xla
+from tfq.nn.runtime.numpy_forward import Acting
+from tfq.nn.torso import Body
+from tfq.replay.normalization import Statistics
+from tfq.spaces.observations import MASK, STATE, Observation
+from tfq.spaces.rollout import WINDOW_PICKS
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import UsageError
 
 Forward = Callable[[Arrays], Arrays]
 

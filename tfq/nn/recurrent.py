@@ -1,7 +1,7 @@
 """An LSTM or GRU whose state resets at the start of each episode."""
 
-from tfq.nn.arrays import Array
-from tfq.nn.backend import keras, tf
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import keras, tf
 
 
 class RecurrentCore(keras.layers.Layer):

@@ -1,1 +1,1 @@
-"""Loading a model from disk or a server, and serving it."""
+"""`tfq serve`: a server that speaks the protocols of TF Serving."""

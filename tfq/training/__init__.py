@@ -1,1 +1,1 @@
-"""The loop, where its experience comes from, and what listens to it."""
+"""One run: its loop, where its experience comes from, and its callbacks."""

@@ -5,8 +5,8 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from tfq.config.settings import Settings
-from tfq.core.errors import TfqError, UnfitEnvironment
-from tfq.envs.interference import (
+from tfq.envs.checked_env import Player
+from tfq.envs.diagnostics.shared_state import (
     FEWEST_STEPS,
     MOST_STEPS,
     WARNINGS,
@@ -17,12 +17,12 @@ from tfq.envs.interference import (
     shared_state,
     sharing,
 )
-from tfq.envs.player import Player
-from tfq.envs.recipe import EnvRecipe
+from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import one_by_one, player_for
-from tfq.envs.vector import SyncEnvs, further_copy, sharing_among, vectorise
-from tfq.storage.recipes import selection_recipe
+from tfq.envs.vector.sync import SyncEnvs, further_copy, sharing_among, vectorise
+from tfq.runs.environments import selection_recipe
 from tfq.training.signals import watched_for_hanging
+from tfq.utils.errors import TfqError, UnfitEnvironment
 
 log = logging.getLogger(__name__)
 

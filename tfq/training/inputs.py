@@ -1,28 +1,56 @@
 """What a run learns from, opened and vetted before TensorFlow loads: its environments, its log and its parent."""
 
+import importlib
 import logging
-from contextlib import ExitStack, nullcontext
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
 from tfq.algorithms.registry import find, require_fit
-from tfq.config.families import LogSettings, ReplaySettings, relabels
+from tfq.config.groups import LogSettings, ReplaySettings, relabels
 from tfq.config.settings import Settings
-from tfq.core.bridge import Bridge
-from tfq.core.errors import UsageError
-from tfq.core.limits import MOST_ENVS, require_at_most
-from tfq.core.naming import is_placeholder, target_of
-from tfq.core.spec import EnvSpec
-from tfq.data.logs.log import Log
-from tfq.data.logs.opening import read_log
-from tfq.data.logs.survey import warnings_of
+from tfq.datasets.dataset import Log
+from tfq.datasets.read import read_log
+from tfq.datasets.summary import warnings_of
 from tfq.envs.goals import require_goals
-from tfq.evaluation.seating import require_source
-from tfq.storage.recipes import training_recipe
+from tfq.policies.seating import require_source
+from tfq.runs.environments import training_recipe
+from tfq.spaces.spec import EnvSpec
+from tfq.spaces.table_mapping import Bridge
 from tfq.training.environments import Environments
-from tfq.training.head_start import importing_tensorflow
-from tfq.training.parents import Parent
+from tfq.training.warm_start.parent import Parent
+from tfq.utils.errors import UsageError
+from tfq.utils.limits import MOST_ENVS, require_at_most
+from tfq.utils.references import is_placeholder, target_of
 
 log = logging.getLogger(__name__)
+
+
+# What is read or refused sooner than this never waits for TensorFlow.
+_SECONDS_BEFORE_IMPORTING = 1.0
+
+
+@contextmanager
+def importing_tensorflow() -> Iterator[None]:
+    """Only around tfq's own code: a user's may set TensorFlow up, or import it too. Stderr is held back meanwhile."""
+    failures: list[Exception] = []
+
+    def load() -> None:
+        try:
+            importlib.import_module("tfq.nn.runtime.backend")
+        except Exception as error:
+            failures.append(error)
+
+    timer = threading.Timer(_SECONDS_BEFORE_IMPORTING, load)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+    if failures:
+        raise failures[0]
 
 
 class Inputs:

@@ -1,7 +1,8 @@
 """Starting and resuming a run. Whatever can be refused without TensorFlow is refused before it loads."""
 
+import inspect
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,43 +10,85 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 
 from tfq.algorithms.resolve import Request, changed, request_of
-from tfq.config.families import LogSettings
+from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
-from tfq.core.errors import UsageError
-from tfq.core.naming import Named, is_placeholder, named, target_of
-from tfq.data.logs.formats import READER
+from tfq.config.types import scheduled
+from tfq.datasets.formats import READER
+from tfq.envs.factory import EnvSource
+from tfq.envs.imports import import_callable, without_module
 from tfq.envs.instances import Copies, named_env
-from tfq.envs.recipe import EnvSource
 from tfq.envs.transforms import Transform
-from tfq.envs.vector import automatic_kind
-from tfq.storage.checkpoints import load_checkpoint
-from tfq.storage.folder import RunFolder
-from tfq.storage.objects import objects_in, require_objects, require_sendable, restored, with_objects
-from tfq.storage.recipes import training_recipe
-from tfq.training.cluster.connection import Cluster
+from tfq.envs.vector.sync import automatic_kind
+from tfq.runs.checkpoints import load_checkpoint
+from tfq.runs.environments import training_recipe
+from tfq.runs.folder import RunFolder
+from tfq.runs.objects import objects_in, require_objects, require_sendable, restored, with_objects
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
-from tfq.training.moves import renamed
-from tfq.training.schedules import with_schedules_tried
+from tfq.training.ray.cluster import Cluster
+from tfq.utils.errors import UsageError
+from tfq.utils.references import Named, is_placeholder, is_users_code, named, target_of
 
 if TYPE_CHECKING:
-    from tfq.training.training import Training
+    from tfq.training.trainer import Training
+
 
 log = logging.getLogger(__name__)
 
 
-def start(
-    algo: str | type | None = None,
-    env: EnvSource | None = None,
-    *,
-    out: str | Path | None = None,
-    config: str | Path | None = None,
-    transforms: Sequence[Transform] = (),
-    ray: str | None = None,
-    **settings: Any,
-) -> "Training":
-    """Takes the settings of `train`, and returns one run as an iterator of reports. Use it in `with`."""
-    return begin(request_for(algo, env, config, settings).settings, out, transforms=transforms, ray=ray)
+def renamed(settings: Settings, name: str | None) -> Settings:
+    """The settings for going on in `name`. An `eval_env` stands for the old one, and would choose that one's policy."""
+    if name is None or not _differ(name, settings.env):
+        return settings
+    if is_placeholder(settings.env) or not settings.eval_env:
+        return changed(settings, {"env": name})
+    log.warning(
+        f"eval_env, {settings.eval_env}, was chosen for {settings.env}, so it is dropped with its arguments, and the "
+        f"run is evaluated on {name}. config.yaml may name another."
+    )
+    return changed(settings, {"env": name, "eval_env": None, "eval_env_kwargs": {}})
+
+
+def _differ(one: str, other: str) -> bool:
+    """An id may be given with its module or without, but two modules may register different things under it."""
+    return one != other and one != without_module(other) and without_module(one) != other
+
+
+def leave_behind(state: dict[str, Any], old: str, new: str) -> None:
+    """Drops from a checkpoint's state what is only true of the environment that it was made in."""
+    if is_placeholder(old) or not _differ(new, old):
+        return
+    log.warning(
+        f"This run was trained on {old} up to step {state['step']:,}, and goes on with {new}. It keeps its weights, "
+        "but neither the scores nor the replayed steps of the old environment."
+    )
+    state["selection"] |= {"latest": None, "best": None}
+    state["logbook"]["recent"] = []
+    state["loop"]["memory"].pop("buffer", None)
+
+
+def with_schedules_tried(settings: Settings) -> Settings:
+    """Each function is imported once, and one that fails at either end does so before the first step."""
+    functions = {}
+    for key in settings.schedules():
+        if isinstance(text := getattr(settings, key), str) and is_users_code(text):
+            functions[key] = Named(text, function := import_callable(text))
+            if not _takes_one_argument(function):
+                raise UsageError(f"{key} is {text}, which must take one argument: the progress, from 0 to 1.")
+            for progress in (0.0, 1.0):
+                scheduled(functions[key], progress)
+    return settings.model_copy(update=functions)
+
+
+def _takes_one_argument(function: Callable[..., Any]) -> bool:
+    try:
+        inspect.signature(function).bind(0.0)
+    except TypeError:
+        return False
+    except ValueError:
+        # A function that is written in C may not tell.
+        pass
+    return True
 
 
 def request_for(
@@ -201,7 +244,7 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     inputs = Inputs(settings, *((1, "sync") if ray else (settings.n_envs, kind)), is_new, reader)
     try:
         cluster = Cluster(ray, settings) if ray else None
-        from tfq.training.training import Training
+        from tfq.training.trainer import Training
 
         return Training(settings, folder, inputs, transforms, cluster)
     except BaseException:

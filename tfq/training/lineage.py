@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tfq.data.logs.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
-from tfq.data.logs.log import Log
+from tfq.datasets.dataset import Log
+from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
 
 
 def stored_rows(state: Mapping[str, Any]) -> bytes | None:

@@ -3,32 +3,63 @@
 With `overlap`, a block runs while the next segment is played, by the weights from before that block.
 """
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.algorithms.building import make_learner, require_parts
+from tfq.algorithms.build import make_learner, require_parts
+from tfq.algorithms.common.lagrangian import Multiplier
 from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
-from tfq.core.errors import RunError
-from tfq.core.observations import is_finite
-from tfq.core.rollout import Episode, Rollout
-from tfq.core.spec import EnvSpec
-from tfq.data.logs.log import Log
-from tfq.data.multiplier import Multiplier
-from tfq.data.ranges import Ranges
-from tfq.envs.transforms import Transform
+from tfq.datasets.dataset import Log
+from tfq.envs.transforms import Transform, transformed
+from tfq.replay.input_ranges import Ranges
+from tfq.spaces.actions import ActionSpec
+from tfq.spaces.observations import is_finite
+from tfq.spaces.rollout import CHOICE, Episode, Rollout
+from tfq.spaces.spec import EnvSpec
 from tfq.training.lineage import Lineage
-from tfq.training.priorities import Scorer
-from tfq.training.source import Source
-from tfq.training.transforming import as_learned
-from tfq.training.updater import Begun, Learned, Updater
+from tfq.training.sources import Source
+from tfq.training.updater import Begun, Learned, Scorer, Updater
+from tfq.utils.errors import RunError, UsageError
 
 # A slow environment must not hold up the logs, the progress bar or a signal until its rollout is full.
 _SECONDS_BETWEEN_ROUNDS = 0.25
+
+
+def as_learned(played: Rollout, transforms: Sequence[Transform], actions: ActionSpec) -> Rollout:
+    """`played` stays as it is, whatever a transform does in place."""
+    if not transforms:
+        return played
+    result = transformed(copy.deepcopy(played), transforms)
+    before, after = _shapes(played), _shapes(result)
+    for name in before | after:
+        if before.get(name) != after.get(name):
+            raise UsageError(f"A transform must keep the shape of {name}, {before.get(name)}, not {after.get(name)}.")
+    if (result.truncated & ~played.truncated & ~result.terminated).any():
+        raise UsageError("A transform cannot cut an episode off with truncated. Set terminated, or add a time limit.")
+    if (result.real & ~played.real).any():
+        raise UsageError("A transform cannot make the row of a final observation real: no step was taken from it.")
+    # Only the changed ones, since a choice also holds what was clipped or rounded on its way to the environment.
+    extras = played.extras | result.extras
+    is_changed = (result.action != played.action).reshape(extras[CHOICE].shape) & result.real[..., None]
+    if is_changed.any():
+        if not actions.contains(result.action[is_changed.any(-1)]):
+            raise UsageError("A transform has returned an action outside the action space.")
+        choice = actions.to_choice(result.action).reshape(is_changed.shape)
+        extras[CHOICE] = np.where(is_changed, choice, extras[CHOICE]).astype(extras[CHOICE].dtype)
+    return replace(result, extras=extras)
+
+
+def _shapes(rollout: Rollout) -> dict[str, tuple[int, ...]]:
+    columns = {name: getattr(rollout, name) for name in ("action", "reward", "terminated", "truncated", "real")}
+    columns |= {f"observation[{name!r}]": rows for name, rows in rollout.observation.items()}
+    return {name: np.shape(rows) for name, rows in columns.items()}
 
 
 class Round(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tfq.core.errors import RunError
-from tfq.nn.backend import tf
-from tfq.nn.compiling import Xla, compiled
-from tfq.nn.defaults import default_settings
-from tfq.nn.internals import FlatCall
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.compile import Xla, compiled
+from tfq.nn.runtime.global_settings import default_settings
+from tfq.nn.runtime.internals import FlatCall
+from tfq.utils.errors import RunError
 
 _FLOAT, _LONG, _SMALL, _PIXELS = map(np.dtype, ("float32", "int64", "int32", "uint8"))
 # TensorFlow's kernels need this of a tensor's address.

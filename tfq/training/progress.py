@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
-from tfq.training.report import HELD_OUT_ERROR, MEAN_REWARD, Report
+from tfq.training.results import HELD_OUT_ERROR, MEAN_REWARD, Report
 
 _SECONDS_BETWEEN_LINES = 5
 _SECONDS_BETWEEN_FRAMES = 0.25

@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from types import FrameType
 from typing import Any, Self
 
-from tfq.core.errors import Interrupted, Stuck
-from tfq.core.watchdog import PATIENCE, Watchdog
+from tfq.utils.errors import Interrupted, Stuck
+from tfq.utils.watchdog import PATIENCE, Watchdog
 
 
 class SignalReceived(Exception):

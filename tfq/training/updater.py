@@ -6,20 +6,42 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.algorithms.common.variables import Variables
 from tfq.algorithms.learner import Clock, Learner
-from tfq.algorithms.variables import Variables
 from tfq.config.settings import Settings
-from tfq.config.values import scheduled
-from tfq.core.errors import UsageError
-from tfq.data.memory import Memory
-from tfq.data.normalizer import Statistics
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
-from tfq.nn.compiling import unfused
-from tfq.nn.internals import Background
-from tfq.training.holding import Hold
+from tfq.config.types import scheduled
+from tfq.exporting.servable import STATEFUL_DRAW
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.compile import unfused
+from tfq.nn.runtime.internals import Background
+from tfq.replay.buffer import Batch
+from tfq.replay.memory import Memory
+from tfq.replay.normalization import Statistics
+from tfq.training.critic_warmup import Hold
 from tfq.training.pipeline import Pipeline
-from tfq.training.repeatable import require_repeatable
+from tfq.utils.errors import UsageError
+
+
+def require_repeatable(learner: Learner, saved: Variables) -> None:
+    """At the end of tracing a block."""
+    if type(learner).__module__.startswith("tfq."):
+        return
+    graph, name = tf.compat.v1.get_default_graph(), type(learner).__name__
+    for handle in graph.external_captures:
+        if handle.dtype == tf.resource and not saved.has(handle):
+            raise UsageError(
+                f"{name} uses a variable that no checkpoint would hold. "
+                "Wrap a Keras model in a Network, and use the Adam of tfq.parts. In __init__, keep those and any "
+                "tf.Variable in attributes of the learner, or in lists or dicts there."
+            )
+    definition = graph.as_graph_def()
+    for node in (*definition.node, *(node for each in definition.library.function for node in each.node_def)):
+        if STATEFUL_DRAW.match(node.op):
+            raise UsageError(
+                f"{name} draws from TensorFlow's global generator ({node.op}), which follows neither the seed nor a "
+                "checkpoint. Draw from self.noise(clock.updates)."
+            )
 
 
 class Block(NamedTuple):
@@ -134,3 +156,23 @@ def _scalars(metrics: dict[str, Array]) -> dict[str, Array]:
         if value.shape.rank:
             raise UsageError(f"The metric {name} must be one number, and has the shape {value.shape}.")
     return scalars
+
+
+class Scorer:
+    """Every batch must have the size of the first."""
+
+    def __init__(self, learner: Learner) -> None:
+        self._learner = learner
+        self._pipeline: Pipeline | None = None
+
+    def __call__(self, batch: Batch) -> np.ndarray:
+        self._block = batch, self._learner.policy.normalizer.statistics
+        if self._pipeline is None:
+            self._pipeline = Pipeline(lambda: self._block)
+            self._score = self._pipeline.compile(self._errors, self._learner.policy.xla)
+        return np.asarray(self._score(next(self._pipeline))[0])
+
+    def _errors(self, block: Any) -> Array:
+        batch, statistics = block
+        with self._learner.policy.body.tracing_with(statistics):
+            return self._learner.td_errors(batch)

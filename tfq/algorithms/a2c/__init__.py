@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from tfq.algorithms.a2c.settings import A2CSettings
-from tfq.algorithms.algorithm import RolloutAlgorithm, SearchSpace
-from tfq.core.spec import EnvSpec
+from tfq.algorithms.base import RolloutAlgorithm, SearchSpace
+from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner

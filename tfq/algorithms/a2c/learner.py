@@ -1,14 +1,14 @@
 """The update of A2C."""
 
 from tfq.algorithms.a2c.settings import A2CSettings
-from tfq.algorithms.actor_critic import ActorCriticLearner
+from tfq.algorithms.common.minibatches import Rows
+from tfq.algorithms.common.on_policy import ActorCriticLearner
 from tfq.algorithms.learner import Clock, Update
-from tfq.algorithms.rollouts import Rows
-from tfq.core.spec import EnvSpec
 from tfq.losses.objectives import mean_where
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.optimizers import RMSprop
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.spaces.spec import EnvSpec
 
 
 class A2CLearner(ActorCriticLearner):

@@ -1,7 +1,7 @@
 """The settings of A2C. `docs/settings.md` says what each means."""
 
-from tfq.config.families import ActorCriticSettings
-from tfq.config.values import Positive, Schedule
+from tfq.config.groups import ActorCriticSettings
+from tfq.config.types import Positive, Schedule
 
 
 class A2CSettings(ActorCriticSettings):

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, ClassVar
 
 from pydantic import Field
 
-from tfq.algorithms.algorithm import LogAlgorithm, SearchSpace
-from tfq.config.families import LogSettings
+from tfq.algorithms.base import LogAlgorithm, SearchSpace
+from tfq.config.groups import LogSettings
 from tfq.config.settings import because
-from tfq.config.values import Architecture
-from tfq.core.spec import EnvSpec
+from tfq.config.types import Architecture
+from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner

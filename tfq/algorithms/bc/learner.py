@@ -1,16 +1,16 @@
 """The update of behaviour cloning."""
 
 from tfq.algorithms.learner import Clock, LogLearner, Update
-from tfq.config.families import LogSettings
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
+from tfq.config.groups import LogSettings
 from tfq.losses.imitation import imitation_loss, mismatch
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.distributions import Categorical, factors
 from tfq.nn.heads import imitating_head
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.replay.buffer import Batch
+from tfq.spaces.spec import EnvSpec
 
 
 class BCLearner(LogLearner):

@@ -4,10 +4,10 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 
 from pydantic import Field
 
-from tfq.algorithms.algorithm import LogAlgorithm, SearchSpace
-from tfq.config.families import CriticLogSettings
-from tfq.config.values import Positive, Size
-from tfq.core.spec import EnvSpec
+from tfq.algorithms.base import LogAlgorithm, SearchSpace
+from tfq.config.groups import CriticLogSettings
+from tfq.config.types import Positive, Size
+from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner

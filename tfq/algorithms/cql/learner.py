@@ -2,16 +2,16 @@
 
 from tfq.algorithms.cql import CQLSettings
 from tfq.algorithms.learner import Clock, LogLearner, Update
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
 from tfq.losses.imitation import conservative_gap
 from tfq.losses.returns import bootstrap
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues, pick
 from tfq.nn.heads import q_ensemble_head
 from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.replay.buffer import Batch
+from tfq.spaces.spec import EnvSpec
 
 # Of the maximum. A softer one inflates the values of the log's commonest actions.
 _SOFTNESS = 0.5

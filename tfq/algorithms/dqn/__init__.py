@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from tfq.algorithms.algorithm import ReplayAlgorithm, SearchSpace
+from tfq.algorithms.base import ReplayAlgorithm, SearchSpace
+from tfq.algorithms.common.exploration import EpsilonGreedy, Explorer
 from tfq.algorithms.dqn.settings import DQNSettings
-from tfq.algorithms.exploration import EpsilonGreedy, Explorer
-from tfq.core.spec import EnvSpec
+from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner

@@ -4,19 +4,19 @@ import numpy as np
 
 from tfq.algorithms.dqn.settings import DQNSettings
 from tfq.algorithms.learner import Clock, Learner, Minibatches, Update, when
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
 from tfq.losses.distributional import categorical_error, quantile_error
 from tfq.losses.imitation import conservative_gap
 from tfq.losses.objectives import huber, importance_weighted
 from tfq.losses.returns import q_learning_error
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.distributions import ActionValues
 from tfq.nn.heads import q_head
 from tfq.nn.network import Arrays, Network
 from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.replay.buffer import Batch
+from tfq.spaces.spec import EnvSpec
 
 # In scaled rewards.
 _MARGIN = 0.02

@@ -5,20 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tfq.config.families import RecallSettings
+from tfq.config.groups import RecallSettings
 from tfq.config.limits import Product, pairs_of_atoms
 from tfq.config.settings import because
-from tfq.config.values import (
-    Architecture,
-    Fraction,
-    Integer,
-    Number,
-    Positive,
-    Rate,
-    Schedule,
-    Size,
-    Word,
-)
+from tfq.config.types import Architecture, Fraction, Integer, Number, Positive, Rate, Schedule, Size, Word
 
 
 class DQNSettings(RecallSettings):

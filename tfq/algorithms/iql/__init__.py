@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING, ClassVar
 
-from tfq.algorithms.algorithm import LogAlgorithm, SearchSpace
+from tfq.algorithms.base import LogAlgorithm, SearchSpace
 from tfq.algorithms.iql.settings import IQLSettings
-from tfq.core.actions import MixedActions
-from tfq.core.spec import EnvSpec
+from tfq.spaces.actions import MixedActions
+from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner

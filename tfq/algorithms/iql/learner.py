@@ -1,21 +1,21 @@
 """The update of IQL."""
 
-from tfq.algorithms.critics import Critics
+from tfq.algorithms.common.critics import Critics
 from tfq.algorithms.iql.settings import IQLSettings
 from tfq.algorithms.learner import Clock, LogLearner, Update
-from tfq.core.actions import BoxActions
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
 from tfq.losses.imitation import capped_weights, imitation_loss, relative_weights
 from tfq.losses.objectives import expectile_loss
 from tfq.losses.returns import bootstrap
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.distributions import Distribution
 from tfq.nn.heads import imitating_head, value_model
 from tfq.nn.network import Arrays, Network
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.replay.buffer import Batch
+from tfq.spaces.actions import BoxActions
+from tfq.spaces.spec import EnvSpec
 
 
 class IQLLearner(LogLearner):

@@ -4,8 +4,8 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from tfq.config.families import CriticLogSettings
-from tfq.config.values import Number, Positive
+from tfq.config.groups import CriticLogSettings
+from tfq.config.types import Number, Positive
 
 
 class IQLSettings(CriticLogSettings):

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from tfq.algorithms.algorithm import RolloutAlgorithm, SearchSpace
+from tfq.algorithms.base import RolloutAlgorithm, SearchSpace
 from tfq.algorithms.ppo.settings import PPOSettings
-from tfq.core.spec import EnvSpec
+from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner

@@ -1,15 +1,15 @@
 """The update of PPO."""
 
-from tfq.algorithms.actor_critic import ActorCriticLearner
+from tfq.algorithms.common.minibatches import Rows
+from tfq.algorithms.common.on_policy import ActorCriticLearner
 from tfq.algorithms.learner import Clock, Minibatches, Update, when
 from tfq.algorithms.ppo.settings import PPOSettings
-from tfq.algorithms.rollouts import Rows
-from tfq.core.spec import EnvSpec
-from tfq.data.rollout_memory import Trajectory
 from tfq.losses.objectives import clipped_surrogate, mean_where
-from tfq.nn.arrays import Array, clip
-from tfq.nn.backend import tf
 from tfq.nn.optimizers import Adam
+from tfq.nn.runtime.arrays import Array, clip
+from tfq.nn.runtime.backend import tf
+from tfq.replay.on_policy import Trajectory
+from tfq.spaces.spec import EnvSpec
 
 
 class PPOLearner(ActorCriticLearner):

@@ -2,13 +2,9 @@
 
 from collections.abc import Iterator
 
-from tfq.config.families import ActorCriticSettings, BudgetSettings
+from tfq.config.groups import ActorCriticSettings, BudgetSettings
 from tfq.config.limits import Product
-from tfq.config.values import (
-    Positive,
-    Schedule,
-    Size,
-)
+from tfq.config.types import Positive, Schedule, Size
 
 
 class PPOSettings(ActorCriticSettings, BudgetSettings):

@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
-from tfq.algorithms.algorithm import ReplayAlgorithm, SearchSpace
-from tfq.algorithms.exploration import ActionNoise, Explorer, WarmUp
+from tfq.algorithms.base import ReplayAlgorithm, SearchSpace
+from tfq.algorithms.common.exploration import ActionNoise, Explorer, WarmUp
 from tfq.algorithms.sac.settings import SACSettings
-from tfq.core.actions import BoxActions
-from tfq.core.spec import EnvSpec
+from tfq.spaces.actions import BoxActions
+from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner

@@ -3,20 +3,20 @@
 import math
 from functools import partial
 
-from tfq.algorithms.costs import CostCritics
-from tfq.algorithms.critics import CROSSQ_MOMENTUM, Critics
+from tfq.algorithms.common.cost_critics import CostCritics
+from tfq.algorithms.common.critics import CROSSQ_MOMENTUM, Critics
+from tfq.algorithms.common.variables import Part
 from tfq.algorithms.learner import Clock, Learner, Update, every, when
 from tfq.algorithms.sac.settings import SACSettings
-from tfq.algorithms.variables import Part
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
 from tfq.losses.returns import lowest_quantiles
-from tfq.nn.arrays import Array
-from tfq.nn.backend import tf
 from tfq.nn.distributions import Categorical, Noise, SquashedGaussian
 from tfq.nn.heads import actor_head
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import tf
+from tfq.replay.buffer import Batch
+from tfq.spaces.spec import EnvSpec
 
 _OF_ACTOR = ("actor_loss", "log_prob_mean")
 

@@ -5,18 +5,10 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from tfq.config.families import BudgetSettings, ContinuousSettings, SmoothSettings
+from tfq.config.groups import BudgetSettings, ContinuousSettings, SmoothSettings
 from tfq.config.limits import Product, pairs_of_atoms
 from tfq.config.settings import because
-from tfq.config.values import (
-    Count,
-    Integer,
-    Number,
-    Rate,
-    Schedule,
-    Size,
-    Temperature,
-)
+from tfq.config.types import Count, Integer, Number, Rate, Schedule, Size, Temperature
 
 # At 1, entropy would outweigh all that a given policy knows.
 _AFTER_INIT = "auto_0.02"

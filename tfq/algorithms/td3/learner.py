@@ -1,17 +1,17 @@
 """The update of TD3."""
 
-from tfq.algorithms.critics import Critics
+from tfq.algorithms.common.critics import Critics
 from tfq.algorithms.learner import Clock, Learner, Update, every, when
 from tfq.algorithms.td3.settings import TD3Settings
-from tfq.core.spec import EnvSpec
-from tfq.data.buffer import Batch
-from tfq.nn.arrays import Array, clip
-from tfq.nn.backend import tf
 from tfq.nn.distributions import Deterministic
 from tfq.nn.heads import actor_head
 from tfq.nn.network import Arrays
 from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
+from tfq.nn.runtime.arrays import Array, clip
+from tfq.nn.runtime.backend import tf
+from tfq.replay.buffer import Batch
+from tfq.spaces.spec import EnvSpec
 
 
 class TD3Learner(Learner):

@@ -1,7 +1,7 @@
 """The settings of TD3. `docs/settings.md` says what each means."""
 
-from tfq.config.families import ContinuousSettings, NoiseType
-from tfq.config.values import Amount, Size
+from tfq.config.groups import ContinuousSettings, NoiseType
+from tfq.config.types import Amount, Size
 
 
 class TD3Settings(ContinuousSettings):

@@ -11,12 +11,11 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tfq.core.actions import ActionSpec, DiscreteActions
-from tfq.core.components import components_of
-from tfq.evaluation.curves import tidy
-from tfq.evaluation.fonts import save_figure
-from tfq.evaluation.report.watching import PARTS, Story
+from tfq.evaluation.curves import save_figure, tidy
+from tfq.evaluation.report.trace import PARTS, Story
 from tfq.evaluation.results import Evaluation
+from tfq.spaces.action_columns import components_of
+from tfq.spaces.actions import ActionSpec, DiscreteActions
 
 OURS, THEIRS, GREY = "#0072b2", "#d55e00", "#555555"
 _WIDTH, _MOST_BARS = 9.0, 24

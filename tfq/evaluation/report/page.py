@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, StrictUndefined
 
-from tfq.core.actions import DiscreteActions, MixedActions
-from tfq.core.components import components_of
-from tfq.core.files import write_text, writing
-from tfq.core.version import VERSION
 from tfq.evaluation.report import charts
-from tfq.evaluation.report.influence import Unknowable, influences
-from tfq.evaluation.report.watching import LONGEST_STORY, Story, Watched
+from tfq.evaluation.report.feature_importance import Unknowable, influences
+from tfq.evaluation.report.trace import LONGEST_STORY, Story, Watched
 from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped, verdict_of
-from tfq.storage.env_names import played_on
+from tfq.runs.environments import played_on
+from tfq.spaces.action_columns import components_of
+from tfq.spaces.actions import DiscreteActions, MixedActions
+from tfq.utils.files import write_text, writing
+from tfq.utils.version import VERSION
 
 _MOST_RANKED, _MOST_TABULATED, _MOST_DRAWN = 15, 12, 5
 _MOST_TABLE_ROWS, _FEWEST_DRAWN_STEPS = 1000, 4

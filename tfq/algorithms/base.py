@@ -1,0 +1,126 @@
+"""What an algorithm is: the settings that it takes, and the parts that it gives the loop. No TensorFlow."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from tfq.algorithms.common.exploration import Explorer, StateDependentSampling, WarmUp
+from tfq.config import groups as families
+from tfq.config import settings
+from tfq.datasets.dataset import Log
+from tfq.replay.memory import Memory, Need, RowSizes
+from tfq.replay.off_policy import ReplayMemory
+from tfq.replay.offline import LogMemory, MixedMemory
+from tfq.replay.on_policy import RolloutMemory
+from tfq.spaces.actions import box_side
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import UsageError
+
+if TYPE_CHECKING:
+    from tfq.algorithms.learner import Learner
+
+SearchSpace = dict[str, Any]
+"""As in a space file: for each setting, a list of choices or a range."""
+
+
+class Algorithm(ABC):
+    """Found by its folder's name, or as `module:Class`. Each method's `settings` is an instance of `Settings`."""
+
+    Settings: ClassVar[type[settings.Settings]]
+    search_space: ClassVar[SearchSpace] = {
+        "learning_rate": {"low": 1e-4, "high": 5e-3, "log": True, "linear": True},
+        "gamma": [0.95, 0.98, 0.99, 0.995, 0.999],
+        "net_arch": [[64, 64], [128, 128], [256, 256]],
+    }
+    presets: ClassVar[Path | None] = None
+    # Where lists of the built-in algorithms show it.
+    rank: ClassVar[int] = 100
+
+    def refuses(self, spec: EnvSpec) -> str | None:
+        """What it needs and the environment lacks, if anything."""
+        return None
+
+    def _misfit(self, settings: Any, spec: EnvSpec) -> str | None:
+        """Names a setting that does not go with these spaces."""
+        if isinstance(settings, families.SmoothSettings) and settings.use_sde and not box_side(spec.actions):
+            return "use_sde needs a Box among the actions"
+        return "cost_limit cannot be combined with a team" if settings._budget and spec.agents else None
+
+    @abstractmethod
+    def learner(self, settings: Any, spec: EnvSpec) -> "Learner": ...
+
+    @abstractmethod
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory: ...
+
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> LogMemory | MixedMemory:
+        """For a run with `data`."""
+        raise UsageError(f"{settings.algo} cannot learn from data.")
+
+    def explorer(self, settings: Any, spec: EnvSpec) -> Explorer:
+        return Explorer()
+
+    def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp | None:
+        return None
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        """The bytes that its memory and its batches will take."""
+        yield from ()
+
+
+class ReplayAlgorithm(Algorithm):
+    """Learns from a replay buffer, after a warm-up of random actions. Each update gets a `Batch`."""
+
+    Settings: ClassVar[type[families.ReplaySettings]] = families.ReplaySettings
+
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory:
+        return ReplayMemory(settings, spec)
+
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> MixedMemory:
+        if type(self).memory is not ReplayAlgorithm.memory:
+            raise UsageError(f"{settings.algo} has a memory of its own, into which data cannot be mixed.")
+        return MixedMemory(settings, spec, log)
+
+    def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp | None:
+        repeats = settings.warmup_repeat_prob, settings.warmup_repeat_steps
+        return WarmUp(spec.actions, settings.n_envs, settings.learning_starts, *repeats)
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        return ReplayMemory.needs(settings, sizes)
+
+
+class RolloutAlgorithm(Algorithm):
+    """Learns from each rollout in turn, `n_epochs` times if it has that setting. `prepare` gets a `Trajectory`."""
+
+    Settings: ClassVar[type[families.RolloutSettings]] = families.RolloutSettings
+
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory:
+        is_recurrent = getattr(settings, "recurrent", "none") != "none"
+        return RolloutMemory(
+            settings, getattr(settings, "n_epochs", 1), settings.sequence_length if is_recurrent else 1
+        )
+
+    def explorer(self, settings: Any, spec: EnvSpec) -> Explorer:
+        if isinstance(settings, families.ActorCriticSettings) and settings.use_sde:
+            return StateDependentSampling(max(settings.sde_sample_freq, 0) or settings.n_steps)
+        return Explorer()
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        return RolloutMemory.needs(settings, sizes)
+
+
+class LogAlgorithm(Algorithm):
+    """Learns from a log alone. Each update gets a `Batch`, and its learner is a `LogLearner`."""
+
+    Settings: ClassVar[type[families.LogSettings]] = families.LogSettings
+    # Not `gamma`, which is part of the score.
+    search_space: ClassVar[SearchSpace] = {key: Algorithm.search_space[key] for key in ("learning_rate", "net_arch")}
+
+    def memory(self, settings: Any, spec: EnvSpec) -> Memory:
+        raise UsageError(f"{settings.algo} needs data.")
+
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> LogMemory:
+        return LogMemory(settings, log)
+
+    def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:
+        yield sizes.batch(settings.batch_size, settings.batch_size)

@@ -1,0 +1,73 @@
+"""`tfq.compare`: scores groups of runs on the same fresh episodes."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
+from tfq.evaluation.episodes import episode_seeds, warn_of_cap
+from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
+from tfq.experiments.compare.results import BaselineScore, Comparison
+from tfq.experiments.compare.scoring import (
+    _despite_failures,
+    _judged,
+    _recipes,
+    _require_one_task,
+    _Scored,
+    _summary,
+    score,
+)
+from tfq.experiments.groups import runs_in
+from tfq.policies.rule import Baseline, Rule, is_baseline
+from tfq.utils.arguments import Place, one_by_one, path_of, whole
+from tfq.utils.seeding import Stream
+
+log = logging.getLogger(__name__)
+
+
+def compare(
+    *groups: Place | Rule | Sequence[Place | Rule],
+    baseline: str | Rule | None = None,
+    episodes: int = 50,
+    seed: int = 0,
+    env: EnvSource | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperEntry] | None = None,
+    max_steps: int | None = None,
+    info: str | Sequence[str] = (),
+) -> Comparison:
+    """Scores groups of seeds, single runs, rules and `random` on the same fresh episodes, and judges each pair."""
+    sources, kwargs = one_by_one(groups, "group, run or rule to compare"), env_kwargs or {}
+    asked = info_arguments(info)
+    seeds = episode_seeds(whole(seed, "seed", 0), Stream.EVALUATION, whole(episodes, "episodes"))
+    max_steps = None if max_steps is None else whole(max_steps, "max_steps")
+    # Before any environment is made, which may change the working folder.
+    sizes = [0 if is_baseline(each) else len(runs_in(path_of(each, "A group that is no rule"))) for each in sources]
+    entrants = [Baseline(each) if is_baseline(each) else _recipes(each, env, kwargs, wrappers) for each in sources]
+    trained = {run: recipe for each in entrants if isinstance(each, dict) for run, recipe in each.items()}
+    task = _require_one_task(trained) if trained else Baseline(sources[0]).recipe(env, kwargs, wrappers)
+
+    tallies = list[InfoTally]()
+
+    def tally() -> InfoTally:
+        tallies.append(InfoTally(asked))
+        return tallies[-1]
+
+    def scored(source: Any, entrant: Baseline | dict[Path, EnvRecipe], size: int = 0) -> _Scored:
+        if isinstance(entrant, Baseline):
+            result = entrant.score(task, seeds, max_steps, seed, tally())
+            warn_of_cap(result, "--max-steps")
+            return _Scored(entrant.name, [result], is_rule=True)
+        name = source if isinstance(source, str) else str(path_of(source, "A group"))
+        log.info(f"Scoring {name} on {episodes} episodes for each seed")
+        played = [score(run, recipe, seeds, max_steps, tally()) for run, recipe in entrant.items()]
+        return _Scored(name, played, False, size - len(played))
+
+    rule = scored(baseline, Baseline(baseline)) if baseline else None
+    field = list(map(scored, sources, entrants, sizes))
+    require_numbers(tallies, episodes)
+    pairs = [_despite_failures(_judged(one, other), one, other) for one, other in itertools.combinations(field, 2)]
+    reference = rule and BaselineScore(rule.name, rule.played[0].mean_return, rule.info)
+    return Comparison([_summary(each, rule) for each in field], pairs, reference or None, task.name, task.kwargs)

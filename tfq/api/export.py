@@ -1,0 +1,153 @@
+"""`tfq.export`: a stored run's policy as the next version in a folder, if it scores enough."""
+
+import logging
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfq.api.evaluate import FEWEST_PAIRED_EPISODES
+from tfq.config.settings import Settings
+from tfq.datasets.leakage.learned_rows import to_bytes
+from tfq.envs.factory import EnvRecipe, EnvSource
+from tfq.evaluation.episodes import episode_seeds
+from tfq.evaluation.gate.by_playing import by_playing
+from tfq.evaluation.gate.from_a_log import from_a_log
+from tfq.evaluation.gate.requirements import Bar
+from tfq.evaluation.ope.estimate import Evidence, is_logged, require_evidence_for
+from tfq.evaluation.ope.leakage import rows_of_old_run
+from tfq.policies.export_folder import FORMATS, LITERT, SAVED_MODEL
+from tfq.policies.load import Source
+from tfq.policies.seating import require_source
+from tfq.runs.checkpoints import load_checkpoint
+from tfq.runs.environments import selection_recipe, training_recipe
+from tfq.runs.folder import RunFolder
+from tfq.runs.objects import FOR_THE_POLICY, objects_held_by, require_objects, restored
+from tfq.spaces.spec import EnvSpec
+from tfq.training.export_checkpoint import NEEDED, export_state
+from tfq.training.lineage import stored_rows
+from tfq.utils.arguments import Place, path_of, require_one_of, whole
+from tfq.utils.errors import RunError, UsageError
+from tfq.utils.seeding import Stream
+
+log = logging.getLogger(__name__)
+
+_FOR_PLAYING = ("eval_env", "wrappers")
+
+
+def export(
+    run: Place,
+    to: str | Path,
+    *,
+    format: str = SAVED_MODEL,
+    quantize: bool = False,
+    checkpoint: str | None = None,
+    min_return: float | None = None,
+    beat: Source | None = None,
+    episodes: int | None = None,
+    env: EnvSource | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    data: Any = None,
+    columns: Any = None,
+    outcomes: Any = None,
+    missing_reward: float | None = None,
+    gamma: float | None = None,
+    explore: float | None = None,
+    **objects: Any,
+) -> Path:
+    """Publishes a run's `best` or `last` policy as the next version in `to`, and returns that version's folder.
+
+    Only if it scores `min_return`, and does `beat` a rival: over `episodes` (100) fresh ones, or by an estimate from
+    `data`. Either also keeps out a policy that is clearly worse than the newest version in `to`, or than the best
+    constant action. With `explore`, its `sample` signature takes a random legal action with that chance. A run with a
+    `cost_limit` is always played, and has to keep it.
+
+    `format` is `savedmodel`, `onnx` or `litert`. With `quantize`, a LiteRT file has int8 weights, and is refused
+    if its return is clearly below the float model's.
+
+    A run that is given by its path needs its unnamed objects again: `algo` and `encoder`, and for playing `env`,
+    `eval_env` and `wrappers`. It may still be running, since this takes no lock.
+    """
+    require_one_of(format, "format", tuple(FORMATS))
+    if not isinstance(quantize, bool):
+        raise UsageError(f"quantize must be True or False, not {quantize!r:.80}.")
+    if quantize and format != LITERT:
+        raise UsageError("--quantize only serves --format litert. Add that, or leave it out.")
+    evidence, is_paired = Evidence.of(data, columns, outcomes, gamma, missing_reward), beat is not None or quantize
+    folder = RunFolder(path_of(run, "run"))
+    has_budget = folder.config.is_file() and folder.values().get("cost_limit") is not None
+    has_budget = has_budget and bool(restored(folder.config, "tfq.export", objects, objects_held_by(run))._budget)
+    if has_budget and evidence:
+        raise UsageError("This run has a cost_limit, which only playing can check. Leave out --data.")
+    is_gated = min_return is not None or is_paired or has_budget
+    for key in objects:
+        if key not in (*FOR_THE_POLICY, *_FOR_PLAYING):
+            raise UsageError(f"tfq.export takes no {key}. Its objects are algo, encoder, env, eval_env and wrappers.")
+        if key in _FOR_PLAYING and (evidence or not is_gated):
+            raise UsageError(
+                f"{key} only serves min_return, beat or quantize, without data. Add that, or leave it out."
+            )
+    if not is_gated and (episodes is not None or env is not None or env_kwargs or evidence):
+        raise UsageError(
+            "--data, --env-kwarg, --episodes and --env only serve --min-return, --beat or --quantize. "
+            "Add one, or leave them out."
+        )
+    if evidence and (episodes is not None or (env_kwargs and env is None)):
+        raise UsageError("With --data nothing is played, so it cannot be combined with --episodes or --env-kwarg.")
+    if explore is not None and (
+        isinstance(explore, bool) or not (isinstance(explore, Real) and 0 < float(explore) <= 1)
+    ):
+        raise UsageError(f"explore must be above 0, and at most 1, not {explore!r:.80}.")
+    if checkpoint is not None:
+        require_one_of(checkpoint, "checkpoint", ("best", "last"))
+    if not isinstance(to, str | os.PathLike):
+        raise UsageError(f"to must be the path of a folder of versions, not a {type(to).__name__}.")
+    require_evidence_for(beat, evidence)
+    if beat is not None and not is_logged(beat):
+        require_source(beat)
+    count = 100 if episodes is None else whole(episodes, "episodes", FEWEST_PAIRED_EPISODES if is_paired else 1)
+    folder.status()
+    settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
+    require_objects(settings, "tfq.export", FOR_THE_POLICY)
+
+    bar, kwargs = Bar(Path(to).absolute(), min_return, beat, settings._budget), env_kwargs or {}
+    gate: Callable[..., None] | None = None
+    if evidence:
+        gate = partial(
+            from_a_log, bar, evidence, None if env is None else EnvRecipe(env, kwargs, lists=settings.list_options)
+        )
+    played = _played(settings, env, kwargs) if is_gated and not evidence else None
+    state = load_checkpoint(folder, settings, only=NEEDED)
+    if state is None:
+        raise RunError(
+            f"{folder.path} has no checkpoint yet. Wait for the first one, or stop the run with Ctrl-C to save one."
+        )
+    if checkpoint == "best" and state["selection"]["best"] is None:
+        raise UsageError(f"{folder.path} has not been evaluated, so it has no best policy. Use --checkpoint last.")
+    if not stored_rows(state["loop"]) and (marks := state["loop"].get("learned_from")):
+        spec = EnvSpec.from_json(state["spec"])
+        if record := rows_of_old_run(folder, spec, marks):
+            state["loop"] |= {"learned_rows": np.frombuffer(to_bytes([record]), np.uint8), "learned_from": None}
+    if played:
+        # A policy that was learned from a log reads lists as that had them, which no setting says.
+        played = replace(played, lists=EnvSpec.from_json(state["spec"]).observations.options)
+        seeds = episode_seeds(settings.seed, Stream.RELEASE, count)
+        gate = partial(by_playing, bar, played, seeds, settings.eval_max_steps)
+    # The environment may change the working folder while it is played.
+    base = Path(to).absolute() if gate else Path(to)
+    return Path(to) / export_state(settings, state, base, checkpoint, gate, float(explore or 0), format, quantize).name
+
+
+def _played(settings: Settings, env: EnvSource | None, kwargs: Mapping[str, Any]) -> EnvRecipe:
+    require_objects(settings, "tfq.export", [*_FOR_PLAYING, *["env"] * (env is None)])
+    if not (settings.env or env):
+        raise UsageError("This policy was learned from a log, so judge it on one with --data, or name an --env.")
+    recipe = selection_recipe(settings, training_recipe(settings, env))
+    if env is not None and settings.eval_env:
+        log.warning(f"--env has no effect, because the run's eval_env, {settings.eval_env}, is played.")
+    return replace(recipe, kwargs={**recipe.kwargs, **kwargs})

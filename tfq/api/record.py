@@ -1,0 +1,189 @@
+"""`tfq.record`: episodes of any source as a table, with the probability of each action."""
+
+import logging
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tfq.datasets.formats import PACKINGS, PARQUET, format_of
+from tfq.envs.checked_env import Player
+from tfq.envs.factory import EnvSource, WrapperEntry
+from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
+from tfq.envs.turns import Turns, player_for
+from tfq.evaluation.episodes import Moment, default_cap, episode_seeds, moments, warn_of_cap
+from tfq.policies.behaviour import NOTHING, certain, proposed, require_known_chances, with_epsilon
+from tfq.policies.load import opened, recipe_for, with_lists
+from tfq.policies.loaded_baseline import LoadedBaseline
+from tfq.policies.policy import LoadedPolicy
+from tfq.policies.rule import Rule, Seated
+from tfq.policies.rule_noise import NoiseWatch
+from tfq.spaces.observations import MASK, Observation
+from tfq.spaces.spec import require_same_spaces
+from tfq.utils.arguments import Place, whole
+from tfq.utils.errors import UsageError, import_extra
+from tfq.utils.files import writing
+from tfq.utils.seeding import Stream, generator
+
+if TYPE_CHECKING:
+    from tfq.datasets.write import Row
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, repr=False)
+class Recording:
+    path: Path
+    returns: list[float]
+    lengths: list[int]
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def __repr__(self) -> str:
+        played = f"{len(self.returns):,} episodes and {sum(self.lengths):,} steps"
+        return f"Recorded {played} in {self.path}, with a mean return of {np.mean(self.returns):.6g}."
+
+
+def record(
+    source: LoadedPolicy | LoadedBaseline | Place | Rule,
+    env: EnvSource | None = None,
+    *,
+    out: str | Path,
+    episodes: int = 100,
+    epsilon: float = 0.0,
+    stochastic: bool = False,
+    seed: int = 0,
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperEntry] | None = None,
+    max_steps: int | None = None,
+    choose_from: str | None = None,
+    max_items: int | None = None,
+) -> Recording:
+    """Plays any source of `tfq.load`, and writes a .csv, .parquet or .jsonl file that `train` takes as `data`.
+
+    With the chance `epsilon`, an action is a random legal one. In a team, each stay of an agent is an episode.
+    """
+    if isinstance(epsilon, bool) or not (isinstance(epsilon, int | float | np.floating) and 0 <= epsilon <= 1):
+        raise UsageError(f"epsilon must be from 0 to 1, not {epsilon!r:.80}.")
+    # Among those of training, so that no evaluation replays an episode that was learned from.
+    seeds = episode_seeds(whole(seed, "seed", 0), Stream.TRAINING, whole(episodes, "episodes"))
+    cap, path = None if max_steps is None else whole(max_steps, "max_steps"), _new_file(out)
+    import_extra("pyarrow", "data", "tfq record")
+    from tfq.datasets.write import write_table
+
+    with ExitStack() as stack:
+        policy, absolute = stack.enter_context(opened(source)), path.absolute()
+        recipe = with_lists(recipe_for(policy, source, env, env_kwargs or {}, wrappers), choose_from, max_items, policy)
+        player = stack.enter_context(closing(player_for(recipe, watches=True)))
+        for hazard in player.hazards:
+            log.warning(hazard)
+        recorder = _Recorder(policy, player, epsilon, stochastic, generator(seed, Stream.ACTING))
+        with writing(path):
+            absolute.parent.mkdir(parents=True, exist_ok=True)
+        rows = recorder.rows(seeds, cap or default_cap(player))
+        first = recorder.while_watching(rows)
+        write_table(absolute, player.spec.with_frames(1), chain(first, rows), recorder.knows_probabilities)
+    if cap is None:
+        warn_of_cap(recorder, "--max-steps")
+    return Recording(path, recorder.returns, recorder.lengths)
+
+
+def _new_file(out: Any) -> Path:
+    if not isinstance(out, str | os.PathLike):
+        raise UsageError(f"out must be the path of a file, not a {type(out).__name__}.")
+    kind = format_of(path := Path(out))
+    if kind is None or (kind == PARQUET and path.suffix in PACKINGS):
+        raise UsageError(f"{path} must end in .parquet, .csv or .jsonl. The last two may be followed by .gz.")
+    if os.path.lexists(path):
+        raise UsageError(f"{path} exists already. Choose another --out, or remove it.")
+    return path
+
+
+class _Recorder:
+    def __init__(
+        self,
+        policy: LoadedPolicy | LoadedBaseline,
+        player: Player,
+        epsilon: float,
+        stochastic: bool,
+        random: np.random.Generator,
+    ) -> None:
+        self._player, self._actions, self._random = player, player.spec.actions, random
+        self._epsilon, self._stochastic = epsilon, stochastic
+        self.returns, self.lengths, self.capped = list[float](), list[int](), 0
+        self._policy: LoadedPolicy | Seated
+        self._noise: NoiseWatch | None = None
+        if isinstance(policy, LoadedBaseline):
+            if stochastic:
+                policy._baseline.require_can_sample()
+            baseline, self._noise = policy._baseline.watched()
+            self._policy = Seated(baseline, player, 0)
+            if baseline.is_random:
+                self._epsilon, self._stochastic = 1.0, False
+            return
+        self._policy = policy._at(player.spec)
+        require_same_spaces(self._policy._spec, player.spec)
+        require_known_chances(policy, stochastic, epsilon)
+
+    @property
+    def knows_probabilities(self) -> bool:
+        return not (self._noise and self._noise.is_noisy)
+
+    def while_watching(self, rows: Iterator["Row"]) -> list["Row"]:
+        """The first rows, which have to wait until it is known whether the table has probabilities."""
+        first: list[Row] = []
+        while self._epsilon < 1 and self._noise and self._noise.is_watching and (row := next(rows, None)):
+            first.append(row)
+        return first
+
+    def rows(self, seeds: list[int], cap: int | None) -> Iterator["Row"]:
+        from tfq.datasets.write import Trails
+
+        player, trails = self._player, Trails(self._player.spec.observations)
+        for episode, seed in enumerate(seeds):
+            self._policy.reset()
+            total, seat = 0.0, 0
+            for moment in moments(self._act, player, seed, cap, f"episode {episode + 1}"):
+                is_capped = moment.step == cap and not (moment.terminated or moment.truncated)
+                if moment.step:
+                    trails.decide(seat, self._taken, self._probability)
+                if player.turn is None or player.turn.opens_step:
+                    for arrival in _arrivals(player, moment):
+                        yield from trails.arrive(*arrival, is_capped)
+                seat, total = player.turn.seat if player.turn else 0, total + moment.reward
+            yield from trails.break_off()
+            self.returns.append(total)
+            self.lengths.append(moment.step)
+            self.capped += is_capped
+
+    def _act(self, observation: Observation) -> Any:
+        policy, random = self._policy, self._random
+        if self._player.turn:
+            policy._turn_to(self._player.turn)
+        if self._epsilon == 1:
+            proposal = NOTHING
+        elif isinstance(policy, LoadedPolicy):
+            proposal = proposed(policy, observation, self._stochastic, random)
+        else:
+            proposal = certain(policy._act_on(observation, False))
+        action, self._probability = with_epsilon(proposal, self._actions, observation.get(MASK), self._epsilon, random)
+        # A copy, since the environment may change the one that it gets.
+        self._taken = np.array(action)
+        return action
+
+
+def _arrivals(player: Player, moment: Moment) -> Iterator[tuple[int, Observation, float, bool, bool]]:
+    """For each agent that is or has just been present: its seat, and what the last step has given it."""
+    if not isinstance(player, Turns):
+        yield 0, moment.observation, moment.reward, moment.terminated, moment.truncated
+        return
+    joint = player.joint
+    for seat in np.flatnonzero(joint[ACTS] | joint[ACTED]).tolist():
+        own = {name: rows[seat] for name, rows in observed(joint).items()}
+        yield seat, own, joint[REWARD].item(seat), joint[TERMINATED].item(seat), joint[TRUNCATED].item(seat)

@@ -1,0 +1,101 @@
+"""`tfq compare`, `tfq plot` and `tfq tune`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tfq.cli import options
+from tfq.utils.arguments import MOST_RUNS
+
+
+@click.command()
+@click.argument("groups", nargs=-1, required=True, metavar="GROUP...")
+@click.option("--baseline", metavar="random|module:function", help="Also score a policy that learns nothing.")
+@click.option("--episodes", type=click.IntRange(1), default=50, show_default=True, help="For each seed.")
+@options.episode_seed
+@click.option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the one they were trained on]")
+@options.env_kwarg
+@options.wrapper
+@options.max_steps
+@options.info
+@options.as_json
+def compare(
+    groups: tuple[str, ...], env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], as_json: bool, **given: Any
+) -> None:
+    """Score groups of seeds on the same fresh episodes, and say which differences are real.
+
+    GROUP may also be a single run, random, or a rule as module:function.
+    """
+    from tfq.api.compare import compare
+
+    given["wrappers"] = options.wrapper_entries(wrappers) or None
+    # What an environment prints must not end up in the result.
+    with redirect_stdout(sys.stderr):
+        result = compare(groups, env_kwargs=options.assignments(env_kwargs, "--env-kwarg"), **given)
+    if not as_json:
+        click.echo(result)
+        return
+    click.echo(json.dumps({key: value for key, value in asdict(result).items() if value is not None}))
+    if result.caveat:
+        click.echo(f"\n{result.caveat}", err=True)
+
+
+@click.command()
+@click.argument("sources", nargs=-1, required=True, type=Path, metavar="RUN...")
+@click.option("--out", type=Path, required=True, metavar="FILE", help="A .png, .svg or .pdf.")
+@click.option("--x", type=click.Choice(["steps", "time"]), default="steps", show_default=True)
+@click.option(
+    "--smoothing",
+    type=click.FloatRange(0, 1),
+    default=0.05,
+    show_default=True,
+    help="The share of a run that each point averages.",
+)
+@click.option("--label", "labels", multiple=True, help="For the legend, once for each RUN.  [default: its path]")
+@click.option("--title", help="[default: the environment]")
+def plot(sources: tuple[Path, ...], **given: Any) -> None:
+    """Draw the return while training and in evaluations, with a band across seeds.
+
+    RUN is a run, a group, or a folder or file of Stable-Baselines3's Monitor.
+    """
+    from tfq.api.plot import plot
+
+    click.echo(plot(sources, **given).path)
+
+
+@click.command()
+@options.settings
+@click.option(
+    "--trials",
+    type=click.IntRange(1, 100 * MOST_RUNS),
+    required=True,
+    help="In all: a study that has some goes on.",
+)
+@click.option("--space", type=Path, metavar="FILE", help="What to search.  [default: a space for the algorithm]")
+@click.option("--finalists", type=click.IntRange(1), default=3, show_default=True, help="Best trials to run again.")
+@click.option(
+    "--final-seeds",
+    type=click.IntRange(1, MOST_RUNS),
+    default=3,
+    show_default=True,
+    help="New seeds for each of them.",
+)
+@options.jobs
+@options.ray
+@click.option("--out", type=Path, required=True, metavar="DIR", help="The study's folder.")
+def tune(space: Path | None, out: Path, **given: Any) -> None:
+    """Search for better settings, and write the best to DIR/best.yaml.
+
+    A key given with --set stays fixed. One in the --config file may be searched.
+    """
+    plan = {key: given.pop(key) for key in ("trials", "finalists", "final_seeds", "jobs", "ray")}
+    request = options.requested(**given)
+    from tfq.api.tune import search
+
+    click.echo(search(request, space, out, progress=True, **plan))
+    click.echo(f"\nNext:\n  tfq train --config {options.quoted(out / 'best.yaml')}")

@@ -1,0 +1,1 @@
+"""Reading the settings files of RL Baselines3 Zoo."""

@@ -1,1 +1,0 @@
-"""What every layer speaks of: specs, rollouts, seeds, errors and files."""

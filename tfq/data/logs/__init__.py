@@ -1,1 +1,0 @@
-"""Logs: tables and Minari data sets, read into arrays."""

@@ -1,0 +1,1 @@
+"""Logged data: tables, decision logs and Minari data sets, read into arrays."""

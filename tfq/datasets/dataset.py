@@ -1,0 +1,111 @@
+"""Logged decisions as arrays, whatever they were read from."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from tfq.spaces.observations import Observation
+from tfq.spaces.spec import EnvSpec
+from tfq.spaces.table_mapping import Bridge
+
+MOST_ROWS = 500_000_000
+
+
+@dataclass(frozen=True)
+class Log:
+    """N rows, episode after episode, each in its order. An episode's last row may hold only its final observation."""
+
+    name: str
+    spec: EnvSpec  # of single frames
+    observation: Observation  # [N, ...], by input name
+    choice: np.ndarray  # [N, width]
+    reward: np.ndarray  # [N]
+    has_action: np.ndarray  # [N]
+    terminated: np.ndarray  # [N], on the last row with an action
+    probability: np.ndarray | None  # [N]
+    starts: np.ndarray  # [episodes + 1]
+    remarks: list[str] = field(default_factory=list)  # what the reader assumed or left out
+    unpaid: np.ndarray | None = None  # [N]: decisions without an outcome, whose reward is a stand-in
+    unplaced: float = 0.0  # the share of a decision log whose outcome is overdue, and which is left out
+    own_values: Observation = field(default_factory=dict)  # of those inputs that float32 may have rounded
+
+    @property
+    def episodes(self) -> int:
+        return len(self.starts) - 1
+
+    @cached_property
+    def is_unpaid(self) -> np.ndarray:
+        return np.zeros(len(self.reward), bool) if self.unpaid is None else self.unpaid
+
+    @cached_property
+    def real(self) -> np.ndarray:
+        """The rows that can be learned from: they terminate, or the next row is their successor."""
+        real = self.has_action.copy()
+        last = self.starts[1:] - 1
+        real[last] = self.terminated[last]
+        return real
+
+    @cached_property
+    def ages(self) -> np.ndarray:
+        """Each row's place in its episode."""
+        return (np.arange(self.starts[-1]) - self.starts[:-1].repeat(np.diff(self.starts))).astype(np.int32)
+
+    def observe(self, rows: np.ndarray, spec: EnvSpec) -> Observation:
+        """With as many frames as `spec` stacks."""
+        history, leaves = rows, spec.observations.leaves
+        if (frames := max(leaf.frames for leaf in leaves)) > 1:
+            first = self.starts[self.episode_of(rows)]
+            history = np.maximum(rows[:, None] + np.arange(1 - frames, 1), first[:, None])
+        stored = self.observation
+        return {
+            leaf.name: stored[leaf.name].take(history if leaf.frames > 1 else rows, 0).astype(leaf.dtype, copy=False)
+            for leaf in leaves
+        }
+
+    def observe_as_logged(self, rows: np.ndarray) -> Observation:
+        """Single frames for a rule, with the table's own numbers if it was read for rules."""
+        return self.observe(rows, self.spec) | {name: values[rows] for name, values in self.own_values.items()}
+
+    def sum_by_episode(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
+
+    def episode_of(self, rows: np.ndarray) -> np.ndarray:
+        return self.starts.searchsorted(rows, "right") - 1
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of what is learned from, so a file that is saved in another form or order keeps it."""
+        digest = hashlib.sha256(json.dumps(self.spec.to_json()).encode())
+        for array in (*self.observation.values(), self.choice, self.reward, self.real, self.terminated, self.starts):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+    def of_episodes(self, is_kept: np.ndarray) -> Self:
+        """Returns the log of the flagged episodes alone."""
+        lengths = np.diff(self.starts)
+        rows = np.flatnonzero(is_kept.repeat(lengths))
+        return replace(
+            self,
+            observation={name: values[rows] for name, values in self.observation.items()},
+            own_values={name: values[rows] for name, values in self.own_values.items()},
+            choice=self.choice[rows],
+            reward=self.reward[rows],
+            has_action=self.has_action[rows],
+            terminated=self.terminated[rows],
+            probability=None if self.probability is None else self.probability[rows],
+            unpaid=None if self.unpaid is None else self.unpaid[rows],
+            starts=np.append(0, lengths[is_kept].cumsum()),
+        )
+
+    def in_terms_of(self, env: EnvSpec) -> Self:
+        if not self.spec.is_table:
+            return self
+        bridge = Bridge(self.spec, env := env.with_frames(1))
+        observation, choice = bridge.observation_for_env(self.observation), bridge.choice_for_env(self.choice)
+        remarks = [*self.remarks, *bridge.assumptions]
+        own = self.own_values and bridge.observation_for_env(self.observation | self.own_values, floats="float64")
+        return replace(self, spec=env, observation=observation, choice=choice, remarks=remarks, own_values=own)

@@ -1,0 +1,248 @@
+"""The two layouts of a table: the user's own, which a columns file explains, and the one that `tfq record` writes."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from tfq.config.columns import CATEGORY, NUMBER, Columns, ReadOptions
+from tfq.datasets.dataset import Log
+from tfq.datasets.episodes import Rows, assembled
+from tfq.datasets.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of
+from tfq.datasets.tables.dates import order_of
+from tfq.datasets.tables.labels import categories_of, episodes_of, flags_of, ranks, require_filled, require_no_gaps
+from tfq.datasets.tables.numbers import LARGEST_WHOLE
+from tfq.datasets.tables.table import Labels, Numbers, Table
+from tfq.spaces.actions import ActionSpec, BoxActions, DiscreteActions
+from tfq.spaces.categories import NONE, Categories
+from tfq.spaces.observations import MASK, ObservationSpec
+from tfq.spaces.spec import EnvSpec, require_same_spaces
+from tfq.utils.errors import UnfitData
+from tfq.utils.files import parse_versioned
+
+_LABELS = ("episode", "order", "terminated", "truncated")
+
+
+def own_column(table: Table, name: str, values: np.ndarray) -> np.ndarray:
+    """From float64. A column of whole numbers is given as integers, of any size."""
+    if (values != np.floor(values)).any():
+        return values
+    if np.abs(values).max() < LARGEST_WHOLE:
+        return values.astype(np.int64)
+    labels = table.labels_of(name)
+    digits = [re.fullmatch(r"([-+]?\d+)(\.0*)?", text) for text in labels.values.to_pylist()]
+    first_rows = np.unique(labels.codes, return_index=True)[1]
+    wholes = [int(found[1] if found else values[row]) for found, row in zip(digits, first_rows, strict=True)]
+    return np.array(wholes, np.int64 if max(map(abs, wholes)) < 2**63 else object)[labels.codes]
+
+
+class _Cells:
+    """A table's columns, read in one pass. `roles` names the column of each part that both layouts have."""
+
+    def __init__(self, table: Table, roles: dict[str, str], numbers: list[Numbers], labels: list[str]) -> None:
+        self._table, self._roles = table, roles
+        if "episode" in roles and "order" not in roles and not table.sheets[0].has_order:
+            raise UnfitData(f"{table.name} keeps its rows in no order, so its episodes need a column for order.")
+        amounts = [role for role in ("reward", "probability") if role in roles]
+        wanted = [Numbers(roles[role], "float32" if role == "reward" else "float64", True) for role in amounts]
+        arrays, self.labels = table.read([*wanted, *numbers], [*labels, *filter(None, map(roles.get, _LABELS))])
+        self._amounts = dict(zip(amounts, arrays, strict=False))
+        self.numbers = dict(zip((each.name for each in numbers), arrays[len(amounts) :], strict=True))
+
+    def rows(self, spec: EnvSpec, observation: dict[str, np.ndarray], choice: np.ndarray, acts: np.ndarray) -> Rows:
+        """Hands the arrays over, so that sorting can free them."""
+        table, found = self._table, {role: self.labels[self._roles[role]] for role in _LABELS if role in self._roles}
+        self.labels.clear()
+        episode = episodes_of(table, found["episode"]) if "episode" in found else None
+        order = order_of(table, found["order"], episode) if "order" in found else None
+        terminated = flags_of(table, found["terminated"]) if "terminated" in found else None
+        truncated = flags_of(table, found["truncated"]) if "truncated" in found else None
+        reward, probability = self._amounts.pop("reward"), self._amounts.pop("probability", None)
+        return Rows(spec, observation, choice, acts, reward, probability, terminated, truncated, episode, order)
+
+    def log(self, rows: Rows) -> Log:
+        def place(row: int, role: str) -> str:
+            return f"{self._table.place(row)}, column {self._roles.get(role, role)!r}"
+
+        return assembled(self._table.name, rows, place, self._table.remarks)
+
+
+def read_own(data: Any, columns: Columns, for_rules: bool, reader: int) -> Log:
+    table = Table(data, columns.read, columns.names, reader=reader)
+    ((action, kind),) = columns.action.items()
+    if MASK in columns.observation:
+        raise UnfitData(f"An observed column cannot be named {MASK}. Legal actions belong under the key mask.")
+    roles = {role: name for role in (*_LABELS, "reward", "probability") if (name := getattr(columns, role))}
+    numbers = [
+        Numbers(name, "float64", is_as_written=True) if for_rules else Numbers(name)
+        for name, each in columns.observation.items()
+        if each == NUMBER
+    ]
+    labels = [name for name, each in columns.observation.items() if each == CATEGORY] + columns.mask
+    if kind == CATEGORY:
+        labels.append(action)
+    else:
+        numbers.append(Numbers(action, "float64", may_lack=True))
+    cells = _Cells(table, roles | {"action": action}, numbers, labels)
+    actions: ActionSpec
+    if kind == CATEGORY:
+        require_no_gaps(table, cells.labels[action], "an action")
+        offers, choice = categories_of(table, cells.labels[action])
+        actions = DiscreteActions("Discrete", (), "int64", (len(offers),), (0,), offers)
+        choice, acts = choice[:, None], choice >= 0
+    else:
+        actions = BoxActions.of(spaces.Box(kind[0], kind[1], (), np.float64))
+        choice, acts = choices_of(table, action, cells.numbers.pop(action)[:, None], actions)
+    observations, observation = _observed(table, columns, cells, actions)
+    rows = cells.rows(EnvSpec(observations, actions, is_table=True), observation, choice, acts)
+    del choice
+    for leaf in observations.leaves:
+        if observation[leaf.name].dtype == np.float64:
+            rows.own_values[leaf.name] = own_column(table, leaf.key, observation[leaf.name])
+            observation[leaf.name] = observation[leaf.name].astype(np.float32)
+    return cells.log(rows)
+
+
+def _observed(
+    table: Table, columns: Columns, cells: _Cells, actions: ActionSpec
+) -> tuple[ObservationSpec, dict[str, np.ndarray]]:
+    found: dict[Any, tuple[Categories, np.ndarray]] = {}
+    for name, kind in columns.observation.items():
+        if kind == CATEGORY:
+            require_filled(table, cells.labels[name])
+        found[name] = categories_of(table, cells.labels[name]) if kind == CATEGORY else (NONE, cells.numbers.pop(name))
+    if columns.mask:
+        assert isinstance(actions, DiscreteActions)
+        found[MASK] = NONE, _mask(table, [cells.labels[name] for name in columns.mask], actions.categories)
+    # From pairs, since Gymnasium would sort the keys of a dict.
+    space = spaces.Dict([(name, _space_of(found[name][0])) for name in columns.observation])
+    spec = ObservationSpec.of(space, 1, "info" if columns.mask else None, len(columns.mask))
+    leaves = tuple(replace(leaf, categories=found[leaf.key][0]) for leaf in spec.leaves)
+    return replace(spec, leaves=leaves), {leaf.name: found[leaf.key][1] for leaf in leaves}
+
+
+def _space_of(categories: Categories) -> spaces.Space:
+    return spaces.Discrete(len(categories)) if categories else spaces.Box(-np.inf, np.inf, ())
+
+
+def _mask(table: Table, columns: Sequence[Labels], offers: Categories) -> np.ndarray:
+    if len(columns) != len(offers):
+        raise UnfitData(
+            f"mask names {len(columns)} columns, and {table.name} has {len(offers):,} actions: {offers}. "
+            "Give one column for each, in that order."
+        )
+    # Names such as `may none` and `may month` say more than their order does.
+    named = _named_after(offers, [each.name for each in columns])
+    if len(named) == len(offers):
+        columns = [columns[named[place]] for place in range(len(offers))]
+    # Columns m1 to m3 may well stand for the actions 0 to 2.
+    elif offers.dtype == "string" and (misplaced := [place for place in named if named[place] != place]):
+        raise UnfitData(
+            f"The mask's column {columns[named[misplaced[0]]].name!r} is named after {offers[misplaced[0]]!r}, but "
+            f"does not stand in its place. Name every column after its action, or list them in this order: {offers}."
+        )
+    return np.stack([flags_of(table, each) for each in columns], 1).astype(np.int8)
+
+
+def _named_after(offers: Categories, columns: list[str]) -> dict[int, int]:
+    """For an action's place, that of its column. Once `email_coupon` has its own, only one is left for `email`."""
+    naming = [{at for at, column in enumerate(columns) if _names(column, str(offer))} for offer in offers]
+    named: dict[int, int] = {}
+    while sure := {place: min(found) for place, found in enumerate(naming) if len(found) == 1}:
+        # Of two actions that only the same column names, it belongs to the longer.
+        owners = {sure[place]: place for place in sorted(sure, key=lambda place: len(str(offers[place])))}
+        named |= {place: column for column, place in owners.items()}
+        naming = [found - owners.keys() for found in naming]
+    return named
+
+
+def _names(column: str, offer: str) -> bool:
+    """As words of their own, also in canUp and m2, and however those are joined."""
+    words = re.split(r"(?<=[^\W_])[-_ ]+(?=[^\W_])|(?<=[a-z])(?=[A-Z])", offer)
+    pattern = rf"(?<![^\W_]){'[-_ ]*'.join(map(re.escape, words))}(?![^\W_])"
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", column)
+    return any(re.search(pattern, each, re.IGNORECASE) for each in (column, spaced))
+
+
+def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
+    """From `[rows, width]` numbers, with whether each row has any."""
+    acts = ~np.isnan(action).all(1)
+    choice, is_inside = actions.logged_choice(np.nan_to_num(action))
+    for row in np.flatnonzero(acts & ~(is_inside & np.isfinite(action).all(1)))[:1]:
+        shown = ", ".join(f"{value:.10g}" for value in action[row, :20])
+        raise table.error(row, name, f"{shown} is outside the action's space, {actions.summary}.")
+    return choice, acts
+
+
+def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) -> Log:
+    table = Table(data, ReadOptions(), ROLES.values(), has_columns_file=False, reader=reader)
+    spec = _spaces_of(table, env)
+    _require_list_lengths(table, spec)
+    roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
+    if "probability" in roles and (lacking := [each for each in table.sheets if not each.has("probability")]):
+        table.remarks.append(f"{lacking[0].name} has no probabilities, so those of the other files are not used.")
+        del roles["probability"]
+    leaves, taken = (
+        {column_of(leaf, spec.actions): leaf for leaf in spec.observations.leaves},
+        action_columns(spec.actions),
+    )
+    roles["action"] = next(iter(taken))
+    wide = [leaf.name for leaf in leaves.values() if for_rules and leaf.dtype == "float32"]
+    numbers = [
+        Numbers(name, "float64" if leaf.name in wide else leaf.dtype, width=_width(leaf.frame_shape))
+        for name, leaf in leaves.items()
+    ]
+    cells = _Cells(
+        table, roles, numbers + [Numbers(name, "float64", True, _width(shape)) for name, shape in taken.items()], []
+    )
+    observation = {leaf.name: cells.numbers.pop(name).reshape(-1, *leaf.frame_shape) for name, leaf in leaves.items()}
+    action = np.column_stack([cells.numbers.pop(name) for name in taken])
+    rows = cells.rows(spec, observation, *choices_of(table, ", ".join(taken)[:200], action, spec.actions))
+    rows.narrow(wide)
+    _tell_recordings_apart(rows, np.diff(table.starts))
+    return cells.log(rows)
+
+
+def _require_list_lengths(table: Table, spec: EnvSpec) -> None:
+    for leaf in (each for each in spec.observations.leaves if each.items):
+        name, width = column_of(leaf, spec.actions), math.prod(leaf.shape)
+        if table.has(f"{name}[0]") and (table.has(f"{name}[{width}]") or not table.has(f"{name}[{width - 1}]")):
+            raise UnfitData(
+                f"{table.name} does not pad {leaf.items!r} to {leaf.shape[0]:,} items. Give the max_items, choose_from "
+                "and action space that it was recorded with."
+            )
+
+
+def _width(shape: tuple[int, ...]) -> int:
+    return math.prod(shape) if shape else 0
+
+
+def _spaces_of(table: Table, env: EnvSpec | None) -> EnvSpec:
+    spec = env
+    for sheet in table.sheets:
+        if text := sheet.metadata.get(METADATA_KEY):
+            try:
+                carried = EnvSpec.from_json(parse_versioned(text, f"The description in {sheet.name}", FORMAT))
+            except (KeyError, TypeError) as error:
+                raise UnfitData(f"The description in {sheet.name} is damaged: {error!r}.") from None
+            spec = spec or carried
+            require_same_spaces(carried, spec, sheet.name, "this environment" if env else "an earlier file")
+    if spec is None:
+        raise UnfitData(
+            f"{table.name} does not say what its columns mean. Describe them with --columns FILE, or give --env if "
+            "`tfq record` wrote it."
+        )
+    return spec
+
+
+def _tell_recordings_apart(rows: Rows, counts: np.ndarray) -> None:
+    """Each recording counts its episodes from 0. An episode that a file only continues begins nowhere else."""
+    if len(counts) > 1 and rows.episode is not None:
+        beginnings = rows.episode if rows.order is None else rows.episode[rows.order == 0]
+        if len(np.unique(beginnings)) < len(beginnings):
+            sheet = np.arange(len(counts)).repeat(counts)
+            rows.episode = ranks(sheet * (int(rows.episode.max()) + 1) + rows.episode)

@@ -1,0 +1,1 @@
+"""Reading tables: a file for each format, and one for each kind of cell."""

@@ -1,0 +1,1 @@
+"""Finding what in an environment would spoil a run."""

@@ -1,0 +1,169 @@
+"""From a name, a function or an instance to a Gymnasium environment."""
+
+import importlib.util
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import gymnasium as gym
+from gymnasium.envs.registration import load_env_creator
+
+from tfq.envs import atari
+from tfq.envs.constructor_errors import explained, is_team, require_env, takes
+from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
+from tfq.envs.instances import env_source, layers_of
+from tfq.envs.isolation.surroundings import own_copy
+from tfq.spaces.sequence_spaces import NO_LISTS, ListOptions
+from tfq.utils.arguments import whole
+from tfq.utils.errors import UsageError, suggestion
+from tfq.utils.references import is_placeholder, named
+
+EnvSource = str | Callable[..., gym.Env] | gym.Env
+Wrapper = str | Callable[..., gym.Env]
+WrapperEntry = Wrapper | Mapping[Any, Mapping[str, Any]]
+
+WRAPPER_FORMS = (
+    "must list wrappers as module:Class, or as {module:Class: {argument: value}}. "
+    "From Python, the class itself or a function of the environment can stand for module:Class"
+)
+_TIME_LIMIT = "max_episode_steps"
+_TAKEN_BY_MAKE = (_TIME_LIMIT, "disable_env_checker")
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """All that is needed to build the same environment again, in any process."""
+
+    env: EnvSource
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+    wrappers: Sequence[WrapperEntry] = ()
+    frame_stack: int = 1
+    atari: bool = False
+    # Whether a mask that turns up late is refused. A policy that has been trained without it can still be played.
+    is_strict: bool = False
+    # Whether a terminated step has to give its observation too.
+    needs_final: bool = field(default=False, compare=False)
+    lists: ListOptions = NO_LISTS
+
+    def __post_init__(self) -> None:
+        # Two functions may have one placeholder, so a recipe holds and compares the functions themselves.
+        object.__setattr__(self, "env", env_source(self.env))
+        if not isinstance(self.wrappers, list | tuple):
+            object.__setattr__(self, "wrappers", [self.wrappers])
+
+    @property
+    def name(self) -> str:
+        return self.env if isinstance(self.env, str) else getattr(self.env, "__name__", repr(self.env))
+
+    @property
+    def references(self) -> list[str]:
+        """The names of the user's code in it."""
+        return references_in([self.env] if isinstance(self.env, str) else [], self.wrappers)
+
+    @property
+    def folder(self) -> str | None:
+        """Where importing the environment's or a wrapper's module has left the working folder, if one has moved it."""
+        source = self.resolve()
+        entry_point = gym.spec(source).entry_point if isinstance(source, str) else None
+        modules = [name.rpartition(":")[0] for name in (*self.references, entry_point) if isinstance(name, str)]
+        with explained(self.name):
+            return next(filter(None, [folder_after_import(module) for module in modules if module]), None)
+
+    def make(self) -> gym.Env:
+        env = self._make_bare()
+        with ExitStack() as unless_wrapped:
+            unless_wrapped.callback(env.close)
+            if self.atari:
+                env = atari.AtariProtocol(env)
+            for entry in self.wrappers:
+                reference, arguments = parts_of(entry)
+                with explained(reference):
+                    wrap = import_callable(reference)
+                if is_team(env) and isinstance(wrap, type) and issubclass(wrap, gym.Wrapper):
+                    raise UsageError(f"{reference} is a Gymnasium wrapper. A team needs one of PettingZoo's kind.")
+                with explained(reference, wrap, env, **arguments):
+                    env = require_env(wrap(env, **own_copy(dict(arguments))), reference)
+            unless_wrapped.pop_all()
+        return env
+
+    def _make_bare(self) -> gym.Env:
+        source, kwargs = self.resolve(), own_copy(dict(self.kwargs))
+        if not isinstance(source, str):
+            return self._call(source, kwargs)
+        if self.atari:
+            kwargs = atari.emulator_kwargs(source) | kwargs
+        spec = gym.spec(source)
+        with explained(self.name):
+            creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+        passed_on = {key: value for key, value in (spec.kwargs | kwargs).items() if key not in _TAKEN_BY_MAKE}
+        with explained(self.name, creator, **passed_on):
+            # tfq checks every step itself, so Gymnasium's checker would only add time.
+            return gym.make(source, **{"disable_env_checker": True, **kwargs})
+
+    def _call(self, factory: Callable[..., gym.Env], kwargs: dict[str, Any]) -> gym.Env:
+        """`max_episode_steps` works as for a registered id, unless the factory has such a parameter itself."""
+        limit = kwargs.pop(_TIME_LIMIT) if _TIME_LIMIT in kwargs and not takes(factory, _TIME_LIMIT) else None
+        with explained(self.name, factory, **kwargs):
+            env = require_env(factory(**kwargs), self.name)
+        if limit is None:
+            return env
+        if is_team(env):
+            env.close()
+            raise UsageError(f"{self.name} does not take the argument {_TIME_LIMIT!r}, and a team needs its own limit.")
+        return gym.wrappers.TimeLimit(env, whole(limit, _TIME_LIMIT))
+
+    def resolve(self) -> str | Callable[..., gym.Env]:
+        """Imports what the name asks for, and returns a registered id or a factory."""
+        if not isinstance(self.env, str):
+            return cast(Callable[..., gym.Env], self.env)
+        module, _, name = self.env.rpartition(":")
+        if module:
+            import_module(module)
+        if module and name not in gym.registry and without_module(self.env) != name:
+            return import_callable(self.env)
+        if atari.is_atari(name):
+            atari.register()
+        if name not in gym.registry:
+            raise UsageError(f"Unknown environment {name!r}.{_why_unknown(module, name)}")
+        return name
+
+
+def parts_of(entry: WrapperEntry) -> tuple[str, Mapping[str, Any]]:
+    """A wrapper's name, and its arguments."""
+    wrapper, arguments = next(iter(entry.items())) if isinstance(entry, Mapping) and len(entry) == 1 else (entry, {})
+    if not ((isinstance(wrapper, str) or callable(wrapper)) and isinstance(arguments, Mapping)):
+        raise UsageError(f"wrappers {WRAPPER_FORMS}. One is {entry!r:.80}.")
+    return named(wrapper), arguments
+
+
+def references_in(names: Iterable[str], wrappers: Iterable[WrapperEntry]) -> list[str]:
+    """Those that a worker has to find by name. An object without one travels inside its placeholder."""
+    return [str(name) for name in (*names, *(parts_of(entry)[0] for entry in wrappers)) if not is_placeholder(name)]
+
+
+def _why_unknown(module: str, name: str) -> str:
+    if module:
+        near = suggestion(name, (each for each, spec in gym.registry.items() if not _is_gymnasiums(spec)))
+        return (
+            f"{near} Importing {module} does not register it. If {module} has a function that registers its ids, call "
+            f"that in a module of your own, say envs.py, and give envs:{name}."
+        )
+    game = name.rpartition("-v")[0]
+    if atari.has_game(game):
+        return (
+            f" Name this Atari game as ALE/{game}-v5 or {game}NoFrameskip-v4, which get the Atari preprocessing. "
+            f"ALE's old ids, which skip frames at random and get none, need their module: ale_py:{game}-v4."
+        )
+    package = name.partition("/")[0].lower()
+    if "/" in name and package.isidentifier() and importlib.util.find_spec(package):
+        return f" A package registers its ids when it is imported, so try {package}:{name}."
+    return f"{suggestion(name, gym.registry)} Name your own, or a package's, as module:Id-v0 or module:factory."
+
+
+def _is_gymnasiums(spec: Any) -> bool:
+    return isinstance(spec.entry_point, str) and spec.entry_point.startswith("gymnasium.")
+
+
+def has_time_limit(env: gym.Env) -> bool:
+    return any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))

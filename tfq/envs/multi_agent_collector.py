@@ -1,0 +1,51 @@
+"""Collecting from teams. A rollout has a column for each seat of each environment, which is real while it acts."""
+
+import time
+from typing import Any
+
+import numpy as np
+
+from tfq.envs.collector import Collector, _Row
+from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
+from tfq.spaces.observations import Observation
+
+
+class TeamCollector(Collector):
+    def reset(self) -> None:
+        spec, n_envs = self._envs.spec, self._envs.n_envs
+        self._joint_shape = (n_envs, spec.agents, *spec.actions.shape)
+        self._action_shape = (n_envs * spec.agents, *spec.actions.shape)
+        self._decisions = np.zeros(n_envs, int)
+        super().reset()
+
+    def _add_row(self) -> None:
+        (observation, info), resetting, acts = self._latest(), self._final, self._observation[ACTS].copy()
+        acts[resetting] = False
+        started = time.perf_counter()
+        outputs = self._ask_policy(observation, ~self._observation[ACTED].ravel())
+        action, decided = outputs["action"].reshape(self._joint_shape), time.perf_counter()
+        joint, reward, _, _, infos = self._step_envs(action)
+        self._acting_seconds += decided - started
+        self._env_seconds += time.perf_counter() - decided
+        ends: Any = joint[TERMINATED].ravel(), joint[TRUNCATED].ravel()
+        self._rows.append(
+            _Row(observation, info, outputs, (joint[REWARD] * acts).ravel().tolist(), ends[0], ends[1], acts.ravel())
+        )
+        self.step += int(acts.sum())
+        self._decisions += acts.sum(1)
+        self._decisions[resetting] = 0
+        self._open.record(action, reward, resetting)
+        for index in self._final:
+            episode = self._open.finish(index, self.step, infos[index])
+            self._finished.append(episode._replace(length=int(self._decisions[index])))
+
+    def _latest(self) -> tuple[Observation, dict[str, np.ndarray]]:
+        by_column = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in observed(self._observation).items()}
+        return by_column, {key: numbers.repeat(self._envs.spec.agents) for key, numbers in self._info.items()}
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"decisions": self._decisions.copy()}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._decisions = state["decisions"]
+        super()._restore(state)

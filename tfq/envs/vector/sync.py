@@ -1,0 +1,178 @@
+"""Several environments behind one step: in this process, in subprocesses, or natively vectorised."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfq.envs.checked_env import Arrival, OpenEpisode, Outcome, Player, Steps
+from tfq.envs.diagnostics.shared_state import FEWEST_STEPS, MOST_ROUNDS, Copy, Sharing, Trial, shared_state, sharing
+from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
+from tfq.envs.turns import open_copy
+from tfq.envs.vector import native_atari
+from tfq.envs.vector.native import NativeEnvs
+from tfq.envs.vector.subprocess import RemotePlayer, Workers
+from tfq.spaces.actions import for_step
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import TfqError, UnfitEnvironment, UsageError
+from tfq.utils.limits import MOST_ENVS, MOST_FRAMES
+from tfq.utils.machine import require_room, usable_cores
+
+# With fewer, its threads gain less than it loses by loading the ROM again for each episode's seed.
+_CORES_FOR_NATIVE_ATARI = 2
+# Python with NumPy and Gymnasium.
+_BYTES_OF_A_WORKER = 30e6
+
+
+class Envs(Protocol):
+    spec: EnvSpec
+    n_envs: int
+    hazards: list[str]
+    """What would spoil a run, though nothing fails."""
+
+    @property
+    def copies(self) -> Sequence[Copy]:
+        """Those that can be played one by one."""
+
+    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
+        """Resets the environments that have an entry in `seeds`, and steps the others."""
+
+    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
+        """`Player.replay` for each of these environments. The others may be left in any state."""
+
+    def close(self) -> None: ...
+
+
+def make_envs(
+    env: EnvSource,
+    n_envs: int = 1,
+    *,
+    vec_env: str = "auto",
+    env_kwargs: Mapping[str, Any] | None = None,
+    wrappers: Sequence[WrapperEntry] = (),
+    frame_stack: int = 1,
+) -> Envs:
+    """Environments for a `Collector`. The arguments mean what the settings of the same names do."""
+    for name, value, most in (("n_envs", n_envs, MOST_ENVS), ("frame_stack", frame_stack, MOST_FRAMES)):
+        if not 1 <= value <= most:
+            raise UsageError(f"{name} must be at least 1 and at most {most:,}, not {value}.")
+    recipe = EnvRecipe(env, env_kwargs or {}, wrappers, frame_stack, is_strict=True)
+    envs = vectorise(recipe, n_envs, vec_env)
+    if envs.spec.agents:
+        envs.close()
+        raise UsageError(
+            f"{recipe.name} is a team, which tfq.train takes. A Collector plays one agent in each environment."
+        )
+    if sharing_among(envs, Trial(FEWEST_STEPS, MOST_ROUNDS * FEWEST_STEPS)) is Sharing.STATE:
+        envs.close()
+        raise UnfitEnvironment(shared_state(recipe.name, isinstance(envs, SyncEnvs)))
+    return envs
+
+
+def automatic_kind(recipe: EnvRecipe, n_envs: int) -> str:
+    gains = min(n_envs, usable_cores()) >= _CORES_FOR_NATIVE_ATARI
+    return "native" if gains and not native_atari.obstacle(recipe) else "sync"
+
+
+def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
+    native = native_atari.NativeAtari if recipe.atari else NativeEnvs
+    kinds: dict[str, Any] = {"sync": SyncEnvs, "subprocess": SubprocessEnvs, "native": native}
+    kinds["auto"] = kinds[automatic_kind(recipe, n_envs)]
+    if vec_env not in kinds:
+        raise UsageError(f"vec_env must be one of {', '.join(kinds)}, not {vec_env!r}.")
+    return kinds[vec_env](recipe, n_envs)
+
+
+def sharing_among(envs: Envs, trial: Trial) -> Sharing:
+    """Plays the first copy twice, and more often if the second seems to disturb it."""
+    return sharing(envs.copies[0], envs.copies[1], trial) if len(envs.copies) > 1 else Sharing.NOTHING
+
+
+def further_copy(recipe: EnvRecipe) -> Player:
+    """For when one of the same recipe is open already, so that a failure cannot lie in the recipe."""
+    try:
+        return open_copy(recipe)
+    except TfqError:
+        raise
+    except Exception as error:
+        raise _only_one(recipe, f"{type(error).__name__}: {error}") from error
+
+
+def _only_one(recipe: EnvRecipe, cause: str) -> UnfitEnvironment:
+    return UnfitEnvironment(
+        f"One copy of {recipe.name} could be made, but not another ({cause}). If only one may exist at a time, "
+        "set n_envs=1 and eval_freq=0, since evaluation needs a copy too."
+    )
+
+
+def common_spec(recipe: EnvRecipe, specs: Iterable[EnvSpec]) -> EnvSpec:
+    first, *others = specs
+    if any(other != first for other in others):
+        raise UnfitEnvironment(f"Copies of {recipe.name} differ in their spaces or masks. One policy needs them alike.")
+    return first
+
+
+def _batched(outcomes: Sequence[Outcome]) -> Steps:
+    if len(outcomes) == 1:
+        # The usual case for replay. A player's arrays are copies already, so they only need a batch axis.
+        only, reward, ended, cut, info = outcomes[0]
+        return {name: array[None] for name, array in only.items()}, (reward,), (ended,), (cut,), (info,)
+    observations, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
+    observation = {name: np.array([each[name] for each in observations]) for name in observations[0]}
+    return observation, rewards, terminated, truncated, infos
+
+
+class SyncEnvs:
+    def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
+        self.copies: list[Player] = []
+        with ExitStack() as opened:
+            for index in range(n_envs):
+                self.copies.append(further_copy(recipe) if index else open_copy(recipe, watches=True))
+                opened.callback(self.copies[-1].close)
+            self.spec = common_spec(recipe, (player.spec for player in self.copies))
+            self._opened = opened.pop_all()
+        self.n_envs, self.hazards = n_envs, self.copies[0].hazards
+
+    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
+        each = for_step(self.spec.actions, actions)
+        players = enumerate(self.copies)
+        return _batched([player.reset(seeds[i]) if i in seeds else player.step(each[i]) for i, player in players])
+
+    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
+        return {
+            i: self.copies[i].replay(seed, for_step(self.spec.actions, actions))
+            for i, (seed, actions) in episodes.items()
+        }
+
+    def close(self) -> None:
+        self._opened.close()
+
+
+class SubprocessEnvs:
+    def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
+        recipe.resolve()
+        require_room({f"n_envs={n_envs} with vec_env=subprocess": n_envs * _BYTES_OF_A_WORKER})
+        self._workers = Workers(recipe, n_envs)
+        made = [each for each in self._workers.made if not isinstance(each, TfqError)]
+        try:
+            for failure in (each for each in self._workers.made if isinstance(each, TfqError)):
+                raise _only_one(recipe, str(failure).splitlines()[-1]) if made else failure
+            self.spec = common_spec(recipe, (spec for spec, _ in made))
+        except TfqError:
+            self.close()
+            raise
+        self.n_envs, self.hazards = n_envs, made[0][1]
+        self.copies = [RemotePlayer(self._workers, index, self.spec) for index in range(n_envs)]
+
+    def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
+        each = for_step(self.spec.actions, actions)
+        calls = {i: ("reset", seeds[i]) if i in seeds else ("step", each[i]) for i in range(self.n_envs)}
+        return _batched(self._workers.call(calls))
+
+    def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
+        calls = {i: ("replay", seed, for_step(self.spec.actions, actions)) for i, (seed, actions) in episodes.items()}
+        return dict(zip(calls, self._workers.call(calls), strict=True))
+
+    def close(self) -> None:
+        self._workers.close()

@@ -1,0 +1,133 @@
+"""The best constant action, as found by playing. A policy that does not beat it has learned nothing of use."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfq.envs.checked_env import Player
+from tfq.evaluation.episodes import default_cap, moments
+from tfq.spaces.actions import ActionSpec, DiscreteActions, box_side, discrete_side, for_env, for_step
+from tfq.spaces.observations import MASK, Observation
+from tfq.utils.seeding import Stream, episode_seed, generator
+from tfq.utils.statistics import of_mean
+
+_MOST_LISTED, _LEVELS, _DRAWN = 128, 9, 16
+# Of each component's range. Each step searches around the best action of the step before.
+_REFINEMENTS = (1 / 8, 1 / 32)
+_STEPS, _LONGEST_EPISODE, _FEWEST_TO_TELL = 60_000, 2_000, 16
+
+
+def diagonal(actions: ActionSpec, levels: int) -> np.ndarray:
+    """Returns points from all components at their lowest to all at their highest."""
+    return np.linspace(0, 1, levels)[:, None].repeat(actions.width, 1)
+
+
+def choices_at(actions: ActionSpec, points: np.ndarray) -> np.ndarray:
+    """Maps points of the unit cube to choices."""
+    picks = discrete_side(actions)
+    sizes = np.array(picks.sizes if picks else (), np.int64)
+    picked = np.minimum(points[:, : len(sizes)] * sizes, sizes - 1).astype(np.int64)
+    if not (box := box_side(actions)):
+        return picked
+    amounts = (2 * points[:, len(sizes) :] - 1).astype(np.float32)
+    # Some components take whole numbers only.
+    return np.concatenate([picked, box.to_choice(box.to_env(amounts, np))], 1, dtype=np.float32)
+
+
+def nearest_legal(actions: ActionSpec, choice: np.ndarray, rows: int, mask: np.ndarray | None) -> np.ndarray:
+    """Repeats a choice. Where a row's mask forbids it, the nearest legal option takes its place."""
+    choices = np.tile(choice, (rows, 1))
+    if mask is not None and (picks := discrete_side(actions)):
+        for component, legal in enumerate(np.split(mask, picks.offsets[1:], 1)):
+            by_distance = np.abs(np.arange(legal.shape[1]) - choice[component]).argsort(kind="stable")
+            choices[:, component] = by_distance[legal[:, by_distance].argmax(1)]
+    return choices
+
+
+def constant_action(actions: ActionSpec, choice: np.ndarray, mask: np.ndarray | None) -> Any:
+    """Returns the action as a `Player` takes it."""
+    legal = nearest_legal(actions, choice, 1, None if mask is None else mask[None])
+    return for_step(actions, actions.to_env(legal, np))[0]
+
+
+def plain_action(actions: ActionSpec, choice: np.ndarray) -> Any:
+    """Returns the action in the user's own terms, as JSON can hold it."""
+    action = constant_action(actions, choice, None)
+    return actions.categories[action] if actions.categories else _plain(for_env(actions, action))
+
+
+def constant_name(action: object) -> str:
+    return f"constant (always {action!r:.80})"
+
+
+def _plain(action: Any) -> Any:
+    if isinstance(action, dict):
+        return {key: _plain(each) for key, each in action.items()}
+    if isinstance(action, tuple | list):
+        return [_plain(each) for each in action]
+    if isinstance(action, np.ndarray | np.generic):
+        return _plain(action.tolist())
+    return float(f"{action:.7g}") if isinstance(action, float) else action
+
+
+def search_by_playing(player: Player) -> np.ndarray:
+    """Returns the best choice. Its episodes are of the kind that chooses a policy, so no score is played on them."""
+    actions, random = player.spec.actions, generator(0, Stream.SELECTION, 1)
+    if isinstance(actions, DiscreteActions) and math.prod(actions.sizes) <= _MOST_LISTED:
+        choices = np.array(list(itertools.product(*map(range, actions.sizes))))
+        return choices[_race(player, choices, _STEPS, random)]
+    steps = _STEPS // (1 + len(_REFINEMENTS))
+    points = np.concatenate([diagonal(actions, _LEVELS), random.random((_DRAWN * (actions.width > 1), actions.width))])
+    best = points[_race(player, choices_at(actions, points), steps, random)]
+    for reach in _REFINEMENTS:
+        points = np.array([best, *_neighbours(best, reach, random)]).clip(0, 1)
+        best = points[_race(player, choices_at(actions, points), steps, random)]
+    return choices_at(actions, best[None])[0]
+
+
+def _neighbours(point: np.ndarray, reach: float, random: np.random.Generator) -> Iterator[np.ndarray]:
+    for component in random.permutation(len(point))[: _DRAWN // 4]:
+        for step in (-reach, -reach / 2, reach / 2, reach):
+            yield point + step * (np.arange(len(point)) == component)
+
+
+def _race(player: Player, choices: np.ndarray, steps: int, random: np.random.Generator) -> int:
+    """Sequential halving (Karnin et al. 2013), in which all choices play the same episodes."""
+    alive, returns = np.arange(len(choices)), np.zeros((len(choices), 0))
+    rounds = math.ceil(math.log2(len(choices)))
+    for _ in range(rounds):
+        played, columns = 0, list(returns.T)
+        while played < steps / rounds and not _is_settled(columns):
+            seed = episode_seed(random, Stream.SELECTION)
+            totals, lengths = np.transpose([_episode(player, choices[each], seed) for each in alive])
+            columns.append(totals)
+            played += lengths.sum()
+        returns = np.transpose(columns)
+        kept = np.argsort(-returns.mean(1), kind="stable")[: math.ceil(len(alive) / 2)]
+        alive, returns = alive[kept], returns[kept]
+    return int(alive[0])
+
+
+def _is_settled(columns: list[np.ndarray]) -> bool:
+    """Says whether the leader is clearly ahead of all others. Asking at every power of two keeps that cheap."""
+    if len(columns) < _FEWEST_TO_TELL or len(columns) & (len(columns) - 1):
+        return False
+    returns = np.transpose(columns)
+    leads = returns[returns.mean(1).argmax()] - returns
+    # Equal returns may only mean that a rare reward has not come up yet.
+    are_tied = ~leads.any(1)
+    if are_tied.sum() > 1 and len(columns) < 16 * _FEWEST_TO_TELL:
+        return False
+    return all(of_mean(lead)[0] > lead.mean() / 2 for lead in leads[~are_tied])
+
+
+def _episode(player: Player, choice: np.ndarray, seed: int) -> tuple[float, int]:
+    def act(observation: Observation) -> Any:
+        return constant_action(player.spec.actions, choice, observation.get(MASK))
+
+    cap = min(default_cap(player) or _LONGEST_EPISODE, _LONGEST_EPISODE)
+    rewards = [moment.reward for moment in moments(act, player, seed, cap, "the search for the best constant action")]
+    return sum(rewards), len(rewards)

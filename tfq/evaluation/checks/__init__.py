@@ -1,0 +1,1 @@
+"""What `tfq check` looks for in an environment or a table."""

@@ -1,0 +1,39 @@
+"""`tfq check --data`: what was understood of a log, and what in it would spoil learning."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from typing import Any
+
+from tfq.algorithms.registry import fitting
+from tfq.datasets.read import read_log
+from tfq.datasets.summary import facts_of, warnings_of
+from tfq.envs.factory import EnvRecipe
+from tfq.envs.turns import player_for
+from tfq.evaluation.checks.findings import Findings
+from tfq.spaces.table_mapping import Bridge
+from tfq.utils.errors import RunError, UsageError
+
+
+def check_data(
+    data: str,
+    columns: Mapping[str, Any] | None,
+    outcomes: str | None,
+    missing_reward: float | None,
+    recipe: EnvRecipe | None,
+) -> Findings:
+    findings, env = Findings(), None
+    try:
+        if recipe:
+            with closing(player_for(recipe)) as player:
+                env = player.spec
+        log = read_log(data, columns, env, outcomes, missing_reward=missing_reward)
+        findings.facts = facts_of(log)
+        if renamed := log.spec.observations.renamed:
+            findings.facts["in the export"] = renamed
+        findings.facts["algorithms"] = ", ".join(fitting(log.spec, from_logs=True))
+        findings.warnings += warnings_of(log)
+        if env and log.spec.is_table:
+            findings.warnings += Bridge(log.spec, env).assumptions
+    except (RunError, UsageError) as error:
+        findings.problems.append(str(error))
+    return findings

@@ -1,1 +1,0 @@
-"""A policy's return, estimated from the log of another."""

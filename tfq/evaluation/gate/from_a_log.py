@@ -1,0 +1,71 @@
+"""The gate by off-policy evaluation. What a log leaves open counts against the policy."""
+
+import logging
+from contextlib import ExitStack
+from functools import partial
+
+from tfq.envs.factory import EnvRecipe
+from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss
+from tfq.evaluation.ope.estimate import Evidence, is_logged, spaces_for
+from tfq.evaluation.ope.estimator import Difference, Estimator
+from tfq.policies.load import name_of, opened
+from tfq.policies.policy import LoadedPolicy
+from tfq.utils.errors import TfqError
+
+log = logging.getLogger(__name__)
+
+
+def from_a_log(
+    bar: Bar, evidence: Evidence, env: EnvRecipe | None, policy: LoadedPolicy, unquantized: LoadedPolicy | None
+) -> None:
+    with ExitStack() as stack:
+        rival = None if bar.beat is None or is_logged(bar.beat) else stack.enter_context(opened(bar.beat))
+        spaces = spaces_for(env, [policy, *filter(None, [rival])])
+        data = evidence.read(spaces, rival)
+        for remark in data.remarks:
+            log.warning(remark)
+        against = partial(Estimator, data, spaces, evidence.gamma, policy, False)
+        if unquantized:
+            pair = against((FLOAT_MODEL, unquantized))
+            _require_no_loss(pair, pair.against_rival())
+        if not bar.judges_return:
+            return
+        estimator = against((name_of(bar.beat, rival), rival) if rival else None)
+        _require_bar(bar, estimator, estimator.against_rival() if rival else estimator.against_logged(), evidence)
+    if incumbent := bar.incumbent:
+        try:
+            with opened(incumbent) as serving:
+                pair = against((f"the version that it replaces ({incumbent})", serving))
+                difference = pair.against_rival()
+        except TfqError as error:
+            log.warning(f"It was not compared with {incumbent}, the version that it replaces. {error}")
+        else:
+            _require_no_loss(pair, difference)
+    alone = against(None) if rival else estimator
+    _require_no_loss(alone, alone.against_constant()[1])
+
+
+def _require_bar(bar: Bar, estimator: Estimator, difference: Difference, evidence: Evidence) -> None:
+    missing = estimator.holdout.missing
+    doubts = difference.doubts or [missing.doubt] * (bar.beat is not None and difference.is_open)
+    if doubts:
+        raise refusal(f"The estimate from {evidence.data} is not trusted", "".join(f"\n  {each}" for each in doubts))
+    for note in (*estimator.holdout.notes, *estimator.appraisal.notes):
+        log.info(note)
+    value, (low, high) = estimator.value, estimator.value.ci95
+    # With the estimate itself, a log that says little would pass half the time.
+    bar.require_return(
+        low,
+        f"The exported policy's estimated return is {value.estimate:.6g}: at most {high:.6g}, and at least {low:.6g}",
+    )
+    if bar.beat is not None:
+        require_gain(difference.rival.name, difference.estimate, difference.ci95)
+
+
+def _require_no_loss(estimator: Estimator, difference: Difference) -> None:
+    if difference.doubts:
+        log.warning(f"This log cannot compare it with {difference.rival.name}. {difference.doubts[0]}")
+        return
+    missing, worst = estimator.holdout.missing, difference.at_worst
+    details = f" {missing.doubt}" if difference.ci95[1] >= 0 else ""
+    require_no_loss(difference.rival.name, worst.estimate, worst.ci95, estimator.value.estimate, details)

@@ -1,0 +1,66 @@
+"""What the gate asks for, however the evidence is found."""
+
+import logging
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfq.config.settings import Budget
+from tfq.evaluation.results import with_interval
+from tfq.policies.export_folder import versions
+from tfq.utils.errors import RunError
+from tfq.utils.statistics import Interval
+
+log = logging.getLogger(__name__)
+
+FLOAT_MODEL = "the float model"
+# Of the return. The same policy in another format differs by its rounding.
+_ROUNDING = 1e-5
+
+
+def refusal(reason: str, details: str = "") -> RunError:
+    return RunError(f"{reason}. Nothing was published.{details}")
+
+
+def said(value: float, interval: Interval) -> str:
+    return " ".join(with_interval(value, interval).split())
+
+
+@dataclass(frozen=True)
+class Bar:
+    base: Path  # the folder of versions
+    min_return: float | None
+    beat: Any
+    budget: Budget | None = None
+
+    @property
+    def judges_return(self) -> bool:
+        """Then the policy must also hold its own against the version that it replaces and the best constant action."""
+        return self.min_return is not None or self.beat is not None
+
+    @property
+    def incumbent(self) -> Path | None:
+        """The version that would be replaced, unless `beat` names it already."""
+        newest = max(versions(self.base).items(), default=(0, None))[1]
+        named = Path(self.beat).resolve() if isinstance(self.beat, str | Path) else None
+        return None if newest is None or named in (self.base.resolve(), newest.resolve()) else newest
+
+    def require_return(self, score: float, sentence: str) -> None:
+        if self.min_return is not None and not score >= self.min_return:
+            raise refusal(f"{sentence}, below --min-return {self.min_return:g}")
+        log.info(f"{sentence}.")
+
+
+def require_gain(rival: str, difference: float, interval: Interval) -> None:
+    sentence = f"Its difference from {rival} is {said(difference, interval)}"
+    if not interval[0] > 0:
+        raise refusal(f"{sentence}, which does not lie above 0")
+    log.info(f"{sentence}.")
+
+
+def require_no_loss(rival: str, difference: float, interval: Interval, size: float, details: str = "") -> None:
+    """`size` is that of a return."""
+    sentence = f"Its difference from {rival} is {said(difference, interval)}"
+    if interval[1] < -_ROUNDING * abs(size):
+        raise refusal(f"{sentence}, so it is clearly worse", details)
+    log.info(f"{sentence}.")

@@ -1,0 +1,1 @@
+"""Off-policy evaluation: a policy's return, estimated from the log of another."""

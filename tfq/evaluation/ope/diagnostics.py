@@ -1,0 +1,209 @@
+"""All estimates of one policy on one log, and the reasons not to trust them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tfq.datasets.dataset import Log
+from tfq.evaluation.ope.fqe import Fitted, fitted_q
+from tfq.evaluation.ope.holdout import Holdout
+from tfq.evaluation.ope.importance_sampling import Figure, Weights, as_logged, ratios_of
+from tfq.evaluation.ope.target_policy import Target
+from tfq.policies.asking import UNKNOWN
+from tfq.spaces.actions import DiscreteActions
+from tfq.spaces.propensities import NEAR, is_continuous
+from tfq.utils.statistics import Interval
+
+FEWEST_EFFECTIVE, FEWEST_EFFECTIVE_UNSEEN = 30, 10
+_MOST_UNSUPPORTED = 0.001
+# Of the spread of logged returns. Fitted values have a bias that their interval knows nothing of.
+_LARGEST_DISAGREEMENT, _LARGEST_JUMP = 0.1, 0.25
+_USUAL_DEVIATIONS = 4
+# What never came up may have been due three times, and an interval reaches two errors far.
+_RULE_OF_THREE = 3 / 2
+
+_FEWEST_IN_A_QUARTER = 10
+
+
+def largest_jump(log: Log, choice: np.ndarray, ratios: np.ndarray, fitted: Fitted, gamma: float) -> float:
+    """There is none if near actions all earn alike, or if the fit accounts for how they differ."""
+    rows = np.flatnonzero(ratios)
+    earned = log.reward + gamma * (log.real & ~log.terminated) * np.roll(fitted.values, -1)
+    errors = [(earned - expected)[rows] for expected in (fitted.values, fitted.q_values)]
+    by_component = (np.digitize(each, (-NEAR / 2, 0, NEAR / 2)) for each in (log.choice[rows] - choice[rows]).T)
+    return max(min(_sure_gap(each, ratios[rows], quarters) for each in errors) for quarters in by_component)
+
+
+def _sure_gap(values: np.ndarray, weights: np.ndarray, quarters: np.ndarray) -> float:
+    """Between the highest and the lowest of the quarters' means, less three errors of each."""
+    lows, highs = [-np.inf], [np.inf]
+    for quarter in np.flatnonzero(np.bincount(quarters) >= _FEWEST_IN_A_QUARTER):
+        own, shares = values[quarters == quarter], weights[quarters == quarter] / weights[quarters == quarter].sum()
+        mean = shares @ own
+        reach = 3 * np.linalg.norm(shares * (own - mean))
+        lows.append(mean - reach)
+        highs.append(mean + reach)
+    return max(lows) - min(highs)
+
+
+class Appraisal:
+    def __init__(self, holdout: Holdout, log: Log, target: Target, flattery: float = 0.0) -> None:
+        """`log` is the holdout's, in the policy's terms. `flattery` is as `Figure.raised`."""
+        self._holdout, self._log, self._target, self._returns = holdout, log, target, holdout.all_returns
+        self.notes: list[str] = []
+        self.doubts = list(self._of_strange_actions())
+        self.effective_episodes: float | None = None
+        self.is_weighted = False
+        fitted = fitted_q(log, np.where(target.choices == UNKNOWN, *self._stand_ins()), holdout.gamma)
+        self.possible = self._possible(fitted)
+        self.figures = {"fqe": self._within_reach(fitted.figure)}
+        if not fitted.is_sound:
+            self.doubts.append("Fitted Q evaluation ran away, as it does where the log is thin.")
+        if log.probability is None:
+            self.doubts.append(self._without_probabilities())
+        else:
+            self._weigh(fitted, flattery)
+
+    def _weigh(self, fitted: Fitted, flattery: float) -> None:
+        log, gamma, rows = self._log, self._holdout.gamma, self._log.has_action
+        ratios = ratios_of(log, self._target.chance)
+        weights = Weights(ratios[rows], log.ages[rows], gamma)
+        self.effective_episodes = weights.effective_episodes
+        leverage = weights.leverage(np.flatnonzero(log.is_unpaid[rows]))
+        for name, figure in (
+            ("wis", weights.importance_sampling(log.reward[rows])),
+            ("dr", weights.doubly_robust(log.reward[rows], fitted.q_values[rows], fitted.values[rows])),
+        ):
+            unseen = self._unseen(figure.estimate, weights)
+            self.figures[name] = self._within_reach(figure._replace(unseen=unseen, leverage=leverage, raised=flattery))
+        of_weights = [
+            *self._of_certainty(as_logged(log, self._target.chance)),
+            *self._of_weights(ratios[rows], weights),
+        ]
+        self.is_weighted = not of_weights
+        self.doubts += [*of_weights, *self._of_disagreement()]
+        if self._is_continuous:
+            self.doubts += self._of_jumps(ratios, fitted, gamma)
+            self.notes.append(
+                f"A logged action within {NEAR / 2:.0%} of its range of the policy's counts as the policy's."
+            )
+
+    @property
+    def _is_continuous(self) -> bool:
+        return is_continuous(self._log.spec.actions)
+
+    @property
+    def headline(self) -> Figure:
+        return self.figures["dr" if self.is_weighted else "fqe"]
+
+    def is_checked(self, name: str) -> bool:
+        """The interval of a fit leaves out its bias, so it means something only where the weights agree."""
+        return name != "fqe" or not self.doubts
+
+    def interval(self, figure: Figure) -> Interval:
+        low, high = np.clip(self._holdout.missing.bounds(figure), *self.possible).tolist()
+        return low, high
+
+    def _possible(self, fitted: Fitted) -> Interval:
+        """Returns the lowest and the highest mean return that the rewards allow."""
+        seen = [self._returns.min(), self._returns.max()]
+        if self._log.ages[self._log.has_action].any():
+            seen += fitted.possible
+        if len(self._holdout.missing.rows):
+            seen += self._holdout.missing.rewards
+        return float(min(seen)), float(max(seen))
+
+    def _within_reach(self, figure: Figure) -> Figure:
+        return figure._replace(estimate=float(np.clip(figure.estimate, *self.possible)))
+
+    def _without_probabilities(self) -> str:
+        cause = "is wrong if the old policy knew something that the log lacks"
+        if self._log.ages[self._log.has_action].any():
+            cause = (
+                "guesses what follows the actions that the log seldom took, and adds up those errors over an episode's "
+                "steps. It may be off by any amount, and rank policies backwards"
+            )
+        return f"The log has no probabilities, so nothing can check fitted Q evaluation, which {cause}."
+
+    def _unseen(self, estimate: float, weights: Weights) -> float:
+        """A return far beyond the usual ones is rare, so the few episodes that weigh most may well have missed it."""
+        extreme = np.abs(self._returns - estimate).max()
+        rare = np.abs(self._returns - self._returns.mean()).max() - _USUAL_DEVIATIONS * self._returns.std()
+        heaviest = weights.final.max() / weights.final.sum() if weights.final.any() else 1
+        whole = weights.effective_episodes / self._holdout.share
+        return float(max(extreme / max(whole, 1), _RULE_OF_THREE * rare * heaviest))
+
+    def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
+        """For a category that the log lacks, and for all else."""
+        choices = self._target.choices
+        return self._log.choice[:, None] if self._log.spec.actions.categories else choices, choices
+
+    def _of_strange_actions(self) -> Iterator[str]:
+        log, actions = self._log, self._log.spec.actions
+        logged, choices = log.choice[log.has_action], self._target.choices[log.has_action]
+        if isinstance(actions, DiscreteActions):
+            is_logged = np.bincount((logged + actions.offsets).ravel(), minlength=sum(actions.sizes)) > 0
+            is_strange = (choices == UNKNOWN) | ~is_logged[choices + actions.offsets]
+        else:
+            is_strange = (choices < logged.min(0) - NEAR) | (choices > logged.max(0) + NEAR)
+        if share := is_strange.any(2).mean():
+            sentence = f"In {100 * share:.3g}% of the decisions, the policy takes an action that was never logged."
+            yield from self._beyond(share, sentence)
+
+    def _beyond(self, share: float, sentence: str) -> Iterator[str]:
+        if share > _MOST_UNSUPPORTED:
+            yield sentence
+        elif share:
+            self.notes.append(sentence)
+
+    def _of_certainty(self, chance: np.ndarray) -> Iterator[str]:
+        log = self._log
+        share = ((log.probability == 1) * (1 - chance))[log.has_action].mean()
+        yield from self._beyond(
+            share * (share > 1e-6),
+            f"In {100 * share:.3g}% of the decisions, the log's action had the probability 1 and the policy takes "
+            "another, which was never logged there. Log a policy that explores."
+            + " If that 1 is a density, write it as 0.999999."
+            * self._is_continuous,
+        )
+
+    def _of_weights(self, ratios: np.ndarray, weights: Weights) -> Iterator[str]:
+        share, worth = self._holdout.share, weights.effective_episodes
+        needed = max(FEWEST_EFFECTIVE * share, FEWEST_EFFECTIVE_UNSEEN)
+        if worth < needed:
+            judged, remedy = "of the log", ""
+            if share < 1:
+                judged, remedy = "that it has not learned from", " Train with a higher held_out, or give a newer log."
+            yield (
+                f"Too few effective episodes: the {self._log.episodes:,} {judged} are worth {worth:.3g} of this "
+                f"policy's, and it takes {needed:.3g}.{remedy}"
+            )
+            return
+        for values in (ratios, weights.final):
+            if abs(values.mean() - 1) > 0.02 + 3.5 * values.std() / len(values) ** 0.5:
+                yield (
+                    f"The importance weights have a mean of {values.mean():.3g}, and should have 1. The policy does "
+                    "what was never logged in such situations, or the logged probabilities are wrong."
+                )
+                return
+
+    def _of_jumps(self, ratios: np.ndarray, fitted: Fitted, gamma: float) -> Iterator[str]:
+        choices, allowed = self._target.choices, self._negligible(_LARGEST_JUMP)
+        if choices.shape[1] == 1 and largest_jump(self._log, choices[:, 0], ratios, fitted, gamma) > allowed:
+            yield (
+                f"The reward is steep within {NEAR / 2:.0%} of the range from the policy's action, as at a "
+                "threshold, so the logged actions near it cannot stand for it."
+            )
+
+    def _negligible(self, share: float) -> float:
+        return share * self._returns.std() + 1e-6 * np.abs(self._returns).max()
+
+    def _of_disagreement(self) -> Iterator[str]:
+        names = list(self.figures)
+        lows, highs = np.transpose([self.figures[name].ci95 for name in names])
+        if lows.max() - highs.min() > self._negligible(_LARGEST_DISAGREEMENT):
+            said = (
+                f"{name} gives {self.figures[name].estimate:.6g}"
+                for name in (names[highs.argmin()], names[lows.argmax()])
+            )
+            yield f"The estimators disagree beyond their intervals: {' and '.join(said)}."

@@ -1,0 +1,100 @@
+"""Importance sampling: weighted per decision (Precup et al. 2000), and doubly robust (Thomas and Brunskill 2016)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from tfq.datasets.dataset import Log
+from tfq.spaces.propensities import is_continuous
+from tfq.utils.statistics import Interval, around
+
+# So that the square of a weight is still finite.
+_LARGEST_LOG_WEIGHT = 300
+
+
+class Figure(NamedTuple):
+    """The first four fields are as `around` takes them. Two figures of the same episodes can be subtracted."""
+
+    estimate: float
+    shares: np.ndarray
+    worth: float
+    unseen: float = 0.0
+    # How far the estimate moves with the reward of each decision that has no outcome.
+    leverage: np.ndarray = np.zeros(0)
+    # By how many standard errors a choice that was made on the same rows may have raised the estimate, and lowered it.
+    raised: float = 0.0
+    lowered: float = 0.0
+
+    @property
+    def ci95(self) -> Interval:
+        low, high = around(self.estimate, self.shares, self.worth, self.unseen)
+        error = float(np.linalg.norm(self.shares))
+        return low - self.raised * error, high + self.lowered * error
+
+    def minus(self, other: "Figure") -> "Figure":
+        return Figure(
+            self.estimate - other.estimate,
+            self.shares - other.shares,
+            min(self.worth, other.worth),
+            max(self.unseen, other.unseen),
+            self.leverage - other.leverage,
+            self.raised + other.lowered,
+            self.lowered + other.raised,
+        )
+
+
+def as_logged(log: Log, chance: np.ndarray) -> np.ndarray:
+    """Returns the policy's chances in the log's measure, where a certain action is no point of a density."""
+    return np.where(log.probability == 1, chance > 0, chance) if is_continuous(log.spec.actions) else chance
+
+
+def ratios_of(log: Log, chance: np.ndarray) -> np.ndarray:
+    """Returns for each row the policy's chance of the logged action over the logger's."""
+    assert log.probability is not None
+    return np.divide(as_logged(log, chance), log.probability, np.zeros(len(chance)), where=log.has_action)
+
+
+class Weights:
+    """Of decisions, episode after episode. An episode that is over goes on with its last weight, and no reward."""
+
+    def __init__(self, ratios: np.ndarray, ages: np.ndarray, gamma: float) -> None:
+        self._ages, self._starts = ages, np.flatnonzero(ages == 0)
+        self._lengths = np.diff(self._starts, append=len(ages))
+        self._discounts = gamma ** np.arange(self._lengths.max())
+        logs, misses = self._running(np.log(np.where(ratios > 0, ratios, 1))), self._running(ratios == 0)
+        self._after = np.exp(logs.clip(-_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT)) * (misses == 0)
+        self._before = np.where(ages == 0, 1, np.roll(self._after, 1))
+        self.final = self._after[self._starts + self._lengths - 1]
+        self.effective_episodes = float(self.final.sum() ** 2 / (self.final @ self.final)) if self.final.any() else 0.0
+
+    def _running(self, values: np.ndarray) -> np.ndarray:
+        sums = values.cumsum()
+        return sums - (sums - values)[self._starts].repeat(self._lengths)
+
+    def importance_sampling(self, rewards: np.ndarray) -> Figure:
+        return Figure(*self._sum(rewards, self._after), self.effective_episodes)
+
+    def doubly_robust(self, rewards: np.ndarray, q_values: np.ndarray, values: np.ndarray) -> Figure:
+        (expected, shares), (surprise, others) = (
+            self._sum(values, self._before),
+            self._sum(rewards - q_values, self._after),
+        )
+        return Figure(expected + surprise, shares + others, self.effective_episodes)
+
+    def leverage(self, places: np.ndarray) -> np.ndarray:
+        """Returns how far both estimates move with the rewards of those decisions."""
+        ages = self._ages[places]
+        return self._discounts[ages] * self._after[places] / self._totals(self._after)[ages]
+
+    def _totals(self, weights: np.ndarray) -> np.ndarray:
+        steps = len(self._discounts)
+        totals = np.bincount(self._ages, weights) + np.bincount(self._lengths, self.final, steps + 1)[:steps].cumsum()
+        return np.where(totals == 0, np.inf, totals)
+
+    def _sum(self, values: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+        """The discounted sum of each step's weighted mean, and each episode's share in its error."""
+        ages, totals = self._ages, self._totals(weights)
+        means, unit = np.bincount(ages, weights * values) / totals, self._discounts / totals
+        afterwards = np.append((unit * means)[::-1].cumsum()[::-1], 0)
+        while_on = np.add.reduceat(unit[ages] * weights * (values - means[ages]), self._starts)
+        return float(self._discounts @ means), while_on - self.final * afterwards[self._lengths]

@@ -1,0 +1,77 @@
+"""What a loaded policy has learned of a log, by the hashes that its export keeps."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfq.datasets.dataset import Log
+from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes
+from tfq.datasets.leakage.marks import begins_with_marked_log, marked_episodes
+from tfq.datasets.leakage.overlap import Overlap, overlap_with
+from tfq.datasets.read import read_log
+from tfq.evaluation.ope.holdout import GIVE_NEW_ROWS
+from tfq.policies.policy import LoadedPolicy
+from tfq.policies.sources import run_around
+from tfq.runs.folder import RunFolder
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import TfqError
+
+
+class Leaks(NamedTuple):
+    overlap: Overlap
+    doubts: list[str]
+    notes: list[str]
+
+
+def leaks_of(policy: LoadedPolicy, log: Log, name: str) -> Leaks:
+    overlap, doubts, notes, records = Overlap.none(log), list[str](), list[str](), list[LearnedRows]()
+    if content := policy.learned_rows():
+        records = from_bytes(content, f"The list of the rows that {name} has learned from")
+    elif policy._description.has_learned_rows:
+        doubts.append(
+            f"The rows that {name} has learned from are listed in its export's folder, which a server or a lone file "
+            "does not show. Give that folder, or the run."
+        )
+    if marks := policy._description.learned_from:
+        run = policy.folder and run_around(policy.folder)
+        if (marked := marked_episodes(log, marks)) is not None and not marked.all():
+            overlap = Overlap(marked)
+        elif run and (record := rows_of_old_run(RunFolder(run), policy._spec, marks)):
+            records.append(record)
+        elif marked is not None:
+            overlap = Overlap(marked)
+        else:
+            notes.append(
+                f"An earlier version of tfq trained {name}, and its table is not at hand. Make sure that this log "
+                "holds no part of that table."
+            )
+    for record in records:
+        overlap = overlap.plus(overlap_with(record, log))
+    if overlap.is_blurred:
+        doubts.append(
+            f"This log holds rows that {name} has learned from, which flatter it, and not all of them can be told from "
+            f"the others. {GIVE_NEW_ROWS}"
+        )
+    return Leaks(overlap, doubts, notes)
+
+
+def rows_of_old_run(run: RunFolder, spec: EnvSpec, marks: Mapping[str, Any]) -> LearnedRows | None:
+    """A run of tfq 0.1 kept no learned rows, but it names its table, and its marks show whether that has changed."""
+    if not (settings := run.values()).get("data"):
+        return None
+    spaces = None if spec.is_table else spec
+    try:
+        log = read_log(
+            settings["data"],
+            settings.get("columns"),
+            spaces,
+            settings.get("outcomes"),
+            reader=run.status().get("reader", 1),
+        )
+        log = log.in_terms_of(spaces) if spaces else log
+    except TfqError:
+        return None
+    if not begins_with_marked_log(log, marks):
+        return None
+    return LearnedRows.of(log.of_episodes(np.arange(log.episodes) < marks["episodes"]), marks["held_out"])

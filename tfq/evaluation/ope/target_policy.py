@@ -1,0 +1,197 @@
+"""What the policy that is being judged would have done in each row of a log."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from tfq.datasets.dataset import Log
+from tfq.evaluation.best_constant import nearest_legal
+from tfq.policies.asking import UNKNOWN, in_pieces, rule_choices
+from tfq.policies.loaded_baseline import LoadedBaseline
+from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE
+from tfq.policies.policy import LoadedPolicy
+from tfq.policies.rule import Baseline
+from tfq.spaces.actions import ActionSpec, DiscreteActions
+from tfq.spaces.observations import MASK, STATE, Observation
+from tfq.spaces.propensities import anywhere, chance_of_random_choice, exploring_chance, legal_counts, nearness
+from tfq.spaces.spec import EnvSpec, require_same_spaces
+from tfq.utils.errors import RunError, UsageError
+from tfq.utils.machine import require_room
+
+# Evenly spread, so they are exact for an even choice among 2, 3, 4 or 6.
+_DRAWS = 12
+
+
+class Target(NamedTuple):
+    chance: np.ndarray  # [N], of the logged action
+    choices: np.ndarray  # [N, draws, width]. A table that lacks a category has `UNKNOWN` for it
+
+
+def constant_target(choice: np.ndarray, log: Log) -> Target:
+    choices = nearest_legal(log.spec.actions, choice, len(log.reward), log.observation.get(MASK))
+    return Target(nearness(log.spec.actions, log.choice, choices), choices[:, None])
+
+
+def target_of(policy: LoadedPolicy | LoadedBaseline, log: Log, stochastic: bool) -> Target:
+    if isinstance(policy, LoadedBaseline) and policy._baseline.choice is not None:
+        return constant_target(policy._baseline.choice, log)
+    is_random = isinstance(policy, LoadedBaseline) and policy._baseline.is_random
+    count, draws = len(log.reward), _DRAWS if stochastic or is_random else 1
+    require_room({f"Asking the policy about {count:,} rows": count * (8 + 4 * draws * log.spec.actions.width)})
+    target = Target(np.zeros(count), np.zeros((count, draws, log.spec.actions.width), log.choice.dtype))
+    random = np.random.default_rng(0)
+    if isinstance(policy, LoadedPolicy):
+        parts = _Asked(policy, log, stochastic, random).parts()
+    else:
+        parts = _of_random(log, random) if is_random else _of_rule(policy._baseline, log)
+    for rows, chance, choices in parts:
+        target.chance[rows], target.choices[rows] = chance, choices
+    return target
+
+
+Part = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+
+def _mask(log: Log, rows: np.ndarray) -> np.ndarray | None:
+    return log.observation[MASK][rows] if MASK in log.observation else None
+
+
+def _of_rule(rule: Baseline, log: Log) -> Iterator[Part]:
+    # After a termination, a rule is never asked, and may well fail.
+    rows = np.flatnonzero(log.has_action | ~np.roll(log.terminated, 1))
+    for piece in in_pieces(len(rows), log.spec.observations.leaves):
+        asked = rows[piece]
+        choice = rule_choices(rule, log.spec, log.observe_as_logged(asked), log.ages[asked] == 0)
+        yield asked, nearness(log.spec.actions, log.choice[asked], choice), choice[:, None]
+
+
+def _of_random(log: Log, random: np.random.Generator) -> Iterator[Part]:
+    actions = log.spec.actions
+    for rows in in_pieces(len(log.reward), log.spec.observations.leaves):
+        mask = _mask(log, rows)
+        if isinstance(actions, DiscreteActions):
+            even = (1 if mask is None else mask) / legal_counts(actions, mask).repeat(actions.sizes, -1)
+            draws = _drawn(actions, np.broadcast_to(even, (len(rows), even.shape[-1])), random)
+            yield rows, anywhere(actions, mask), draws
+        else:
+            taken, is_reached = actions.to_env(log.choice[rows], np), (np.abs(log.choice[rows]) <= 1 + 1e-6).all(1)
+            chance = is_reached * [chance_of_random_choice(actions, each, None) for each in taken]
+            yield rows, chance, _at_random(actions, len(rows), None, random)
+
+
+def _at_random(actions: ActionSpec, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+    draws = [actions.to_choice(actions.to_env(actions.random_choice(rows, mask, random), np)) for _ in range(_DRAWS)]
+    return np.stack(draws, 1)
+
+
+def _spread(rows: int, random: np.random.Generator) -> np.ndarray:
+    """Uniform numbers, one from each twelfth."""
+    return random.permuted(np.arange(_DRAWS) + random.random((rows, 1)), axis=1) / _DRAWS
+
+
+def _drawn(actions: DiscreteActions, chances: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    components = []
+    for part in np.split(chances, actions.offsets[1:], 1):
+        sums = part.cumsum(1, dtype=float)
+        points = _spread(len(part), random) * sums[:, -1:]
+        components.append(np.stack([(sums[:, :-1] <= each[:, None]).sum(1) for each in points.T], 1))
+    return np.stack(components, 2)
+
+
+class _Asked:
+    """A model. If it was learned from a table, this log may have other categories, and in another order."""
+
+    def __init__(self, policy: LoadedPolicy, log: Log, stochastic: bool, random: np.random.Generator) -> None:
+        policy = policy if log.spec.is_table else policy._at(log.spec)
+        self._model, self._log, self._stochastic, self._random = policy._model, log, stochastic, random
+        self._told, self._spec = policy._description, policy._spec
+        self._seen = log.spec.with_frames(self._told.frame_stack)
+        if self._spec.is_table:
+            self._meet_table(self._spec, self._seen)
+        else:
+            require_same_spaces(self._spec, self._seen, other=log.name)
+
+    def _meet_table(self, ours: EnvSpec, theirs: EnvSpec) -> None:
+        columns, self._columns = {leaf.key.casefold(): leaf for leaf in theirs.observations.leaves}, {}
+        for leaf in ours.observations.leaves:
+            column = columns.get(leaf.key.casefold())
+            if column is None or column.kind != leaf.kind:
+                kind = "category" if leaf.categories else "mask" if leaf.name == MASK else "number"
+                raise UsageError(f"The policy observes the {kind} {leaf.label}, and {self._log.name} has none such.")
+            # A category of the log's spaces that no row holds need not be known.
+            held = np.unique(self._log.observation[column.name]) if leaf.categories else np.zeros(0, int)
+            codes = np.zeros(len(column.categories), np.int64)
+            try:
+                codes[held] = leaf.categories.codes([column.categories[each] for each in held], leaf.label)
+            except RunError as error:
+                raise UsageError(f"The policy cannot act on all of {self._log.name}: {error}.") from None
+            self._columns[leaf.name] = column.name, codes if leaf.categories else None
+        if MASK in columns and not ours.observations.mask_source:
+            raise UsageError(f"{self._log.name} has a mask of legal actions, and the policy was trained without.")
+        if ours.actions.space != theirs.actions.space or not (
+            ours.actions.categories or ours.actions.has_space_of(theirs.actions)
+        ):
+            raise UsageError(f"The policy acts in {ours.actions.summary}, but the log has {theirs.actions.summary}.")
+
+    def _places(self, of: EnvSpec, among: EnvSpec) -> np.ndarray:
+        places = {value: place for place, value in enumerate(among.actions.categories)}
+        return np.array([places.get(value, UNKNOWN) for value in of.actions.categories])
+
+    def _inputs(self, rows: np.ndarray) -> Observation:
+        logged = self._log.observe(rows, self._seen)
+        if not self._spec.is_table:
+            return logged
+        inputs = {
+            name: logged[at] if codes is None else codes[logged[at]] for name, (at, codes) in self._columns.items()
+        }
+        if MASK in inputs:
+            places = self._places(self._spec, self._seen)
+            inputs[MASK] = np.where(places == UNKNOWN, 0, inputs[MASK][:, places])
+        return inputs
+
+    def parts(self) -> Iterator[Part]:
+        log, leaves = self._log, self._spec.observations.leaves
+        if not self._told.state_size:
+            for rows in in_pieces(len(log.reward), leaves):
+                yield self._part(rows, {})
+            return
+        lengths = np.diff(log.starts)
+        for episodes in in_pieces(log.episodes, leaves):
+            state = {STATE: np.zeros((len(episodes), self._told.state_size), np.float32)}
+            for age in range(lengths[episodes].max()):
+                goes_on = lengths[episodes] > age
+                episodes, state = episodes[goes_on], {STATE: state[STATE][goes_on]}
+                yield self._part(log.starts[episodes] + age, state)
+
+    def _part(self, rows: np.ndarray, state: Observation) -> Part:
+        """Moves `state` on by a step."""
+        inputs, logged, has_categories = (
+            self._inputs(rows) | state,
+            self._log.choice[rows],
+            self._spec.actions.categories,
+        )
+        outputs = self._model.run(GREEDY, inputs)
+        state |= {name: np.asarray(outputs[name]) for name in state}
+        if has_categories:
+            logged = self._places(self._seen, self._spec)[logged]
+        chance, choices = self._chances(inputs, self._spec.actions.to_choice(np.asarray(outputs["action"])), logged)
+        if has_categories:
+            chance, choices = chance * (logged[:, 0] != UNKNOWN), self._places(self._spec, self._seen)[choices]
+        return rows, chance, choices
+
+    def _chances(self, inputs: Observation, greedy: np.ndarray, logged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        actions, epsilon, mask = self._spec.actions, self._told.explore, inputs.get(MASK)
+        if not self._stochastic:
+            return nearness(actions, logged, greedy), greedy[:, None]
+        if not isinstance(actions, DiscreteActions):
+            draws = [actions.to_choice(np.asarray(self._model.run(SAMPLE, inputs)["action"])) for _ in range(_DRAWS)]
+            # A model tells the density of its own draws alone.
+            near = np.mean([nearness(actions, logged, each) for each in draws], 0)
+            return exploring_chance(actions, logged, greedy, None, epsilon) if epsilon else near, np.stack(draws, 1)
+        if epsilon:
+            departs = _spread(len(greedy), self._random)[..., None] < epsilon
+            mixed = np.where(departs, _at_random(actions, len(greedy), mask, self._random), greedy[:, None])
+            return exploring_chance(actions, logged, greedy, mask, epsilon), mixed
+        chances = np.asarray(self._model.run(INSPECT, inputs)["probabilities"])
+        return np.take_along_axis(chances, logged + actions.offsets, 1).prod(1), _drawn(actions, chances, self._random)

@@ -1,0 +1,1 @@
+"""Comparing groups of runs on the same fresh episodes."""

@@ -1,0 +1,1 @@
+"""Running many training jobs at once, on this machine or on Ray."""

@@ -1,0 +1,167 @@
+"""The trials of a search: Optuna's study, kept in a journal of JSON lines that survives a kill."""
+
+import csv
+import io
+import json
+import logging
+import statistics
+import warnings
+from pathlib import Path
+from typing import Any
+
+from tfq.algorithms.resolve import changed
+from tfq.config.settings import Settings
+from tfq.config.yaml import parse_assignment
+from tfq.experiments.tuning.search_space import Space, describe
+from tfq.runs.checkpoints import settings_fingerprint
+from tfq.runs.monitor import dispensable
+from tfq.utils.errors import UsageError, import_extra
+from tfq.utils.files import parse_versioned, write_text
+
+log = logging.getLogger(__name__)
+
+FORMAT = 1
+RECORD = "study.json"
+_CHANGES, _FAILURE = "changes", "failure"
+_TRIALS_BEFORE_PRUNING = 4
+# Some default or preset for these is not what it was before there was an `eval_share`.
+_NEW_DEFAULTS = {
+    *("steps", "threads", "vec_env", "eval_freq", "eval_episodes", "checkpoint_freq", "learning_starts"),
+    *("gradient_steps", "batch_size", "n_steps", "tau", "learning_rate", "policy_delay", "ent_coef"),
+}
+
+
+class _HeldAlready:
+    """The study's folder is locked as a whole. Optuna's own lock file would outlive a kill."""
+
+    def acquire(self) -> bool:
+        return True
+
+    def release(self) -> None:
+        """There is nothing to give back."""
+
+
+class Study:
+    """Needs its folder locked. With `starts_unchanged`, the first trial runs the settings as they are."""
+
+    def __init__(self, folder: Path, settings: Settings, space: Space, starts_unchanged: bool) -> None:
+        self._optuna = optuna = import_extra("optuna", "tune", "tfq tune")
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self._folder, self._settings, self._space, self._starts_unchanged = folder, settings, space, starts_unchanged
+        _require_same_search(folder / RECORD, settings, space)
+        journal = folder / "journal.log"
+        if journal.exists():
+            # A kill may have cut the last line short, and the next would be joined to it.
+            with journal.open("r+b") as file:
+                file.truncate(file.read().rfind(b"\n") + 1)
+        backend = optuna.storages.journal.JournalFileBackend(str(journal), _HeldAlready())
+        self._study = optuna.create_study(
+            storage=optuna.storages.JournalStorage(backend),
+            study_name="tfq",
+            direction="maximize",
+            load_if_exists=True,
+            pruner=optuna.pruners.MedianPruner(_TRIALS_BEFORE_PRUNING, settings.steps // settings.eval_freq // 3),
+        )
+        self._state = optuna.trial.TrialState
+        for trial in self._study.get_trials(states=[self._state.RUNNING]):
+            self._study.enqueue_trial(
+                trial.params, {_CHANGES: trial.user_attrs[_CHANGES]} if _CHANGES in trial.user_attrs else {}
+            )
+            self._study.tell(trial.number, state=self._state.FAIL)
+
+    def finished(self) -> list[Any]:
+        """Without the trials that a kill cut off, which are run again."""
+        trials = self._study.get_trials(deepcopy=False)
+        return [
+            each
+            for each in trials
+            if each.state in (self._state.COMPLETE, self._state.PRUNED) or _FAILURE in each.user_attrs
+        ]
+
+    def ask(self) -> tuple[Any, dict[str, Any]]:
+        """A new trial, and its changes to the settings."""
+        # A seed for each trial, or a study that is reopened would draw its first trials again.
+        seed = (self._settings.seed * 1_000_003 + len(self._study.get_trials(deepcopy=False))) % 2**32
+        with warnings.catch_warnings(action="ignore"):
+            self._study.sampler = self._optuna.samplers.TPESampler(seed=seed, n_startup_trials=8, constant_liar=True)
+            trial = self._study.ask()
+        if trial.user_attrs.get(_CHANGES) == {} or (self._starts_unchanged and trial.number == 0):
+            changes = {}
+        else:
+            changes = {key: each.suggest(trial, key) for key, each in self._space.items()}
+        trial.set_user_attr(_CHANGES, changes)
+        return trial, changes
+
+    def is_hopeless(self, trial: Any, step: int, score: float) -> bool:
+        """Notes an evaluation. True if the trial's best so far is below the median of others at this point."""
+        with warnings.catch_warnings(action="ignore"):
+            trial.report(score, step // self._settings.eval_freq)
+        return bool(trial.should_prune())
+
+    def tell(self, trial: Any, scores: list[float], pruned: bool, failure: str | None) -> str:
+        """Returns the outcome in words."""
+        if pruned:
+            self._study.tell(trial, state=self._state.PRUNED)
+        elif failure:
+            trial.set_user_attr(_FAILURE, failure)
+            self._study.tell(trial, state=self._state.FAIL)
+        else:
+            # The best evaluation alone would reward luck, and could not tell a quick learner from a slow one.
+            self._study.tell(trial, score := statistics.fmean(scores[len(scores) // 2 :]))
+        self.write_table()
+        return "pruned" if pruned else f"failed. {failure}" if failure else f"scored {score:.6g}"
+
+    def best(self, count: int) -> dict[int, dict[str, Any]]:
+        """The changes of the best trials that differ from one another, by trial number."""
+        best: dict[int, dict[str, Any]] = {}
+        for trial in sorted(self._study.get_trials(states=[self._state.COMPLETE]), key=lambda each: -each.value):
+            if len(best) < count and trial.user_attrs[_CHANGES] not in best.values():
+                best[trial.number] = trial.user_attrs[_CHANGES]
+        return best
+
+    def write_table(self) -> None:
+        text = io.StringIO()
+        table = csv.writer(text, lineterminator="\n")
+        table.writerow(["trial", "state", "score", *self._space, "failure"])
+        for trial in self.finished():
+            values = dict(self._settings) | trial.user_attrs[_CHANGES]
+            failure = trial.user_attrs.get(_FAILURE, " ").splitlines()[-1].strip()
+            state = "failed" if failure else trial.state.name.lower()
+            table.writerow(
+                map(_cell, [trial.number, state, trial.value, *(values[key] for key in self._space), failure])
+            )
+        with dispensable(path := self._folder / "trials.csv"):
+            write_text(path, text.getvalue())
+
+
+def _cell(value: Any) -> Any:
+    """A spreadsheet would run text that looks like a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
+
+
+def as_begun(folder: Path, settings: Settings, given: set[str]) -> Settings:
+    """A study from before a release that changed defaults keeps its own, for the keys that the user has not set."""
+    if not (record := folder / RECORD).is_file():
+        return settings
+    stored, now = parse_versioned(record.read_bytes(), str(record), FORMAT)["settings"], settings_fingerprint(settings)
+    if not (lacking := {key: value for key, value in settings._in_older_runs().items() if key not in stored}):
+        return settings
+    own = {key: text for key, text in stored.items() if key in _NEW_DEFAULTS - given and now.get(key) != text}
+    if own:
+        log.warning(f"{folder} goes on with its own {', '.join(f'{key}={text}' for key, text in own.items())}.")
+    values = dict(parse_assignment(f"{key}={text}", RECORD) for key, text in own.items())
+    return changed(settings, dict(settings) | {key: lacking[key] for key in lacking if key not in given} | values)
+
+
+def _require_same_search(record: Path, settings: Settings, space: Space) -> None:
+    search = {"settings": settings_fingerprint(settings), "space": describe(space)}
+    if not record.exists():
+        write_text(record, json.dumps({"format": FORMAT, **search}, indent=1) + "\n")
+        return
+    stored = parse_versioned(record.read_bytes(), str(record), FORMAT)
+    differing = [key for key, value in stored["settings"].items() if search["settings"].get(key) != value]
+    if differing or stored["space"] != search["space"]:
+        raise UsageError(
+            f"{record.parent} holds a study with another {differing[0] if differing else 'space'}. Repeat its command "
+            "to continue it, or choose another --out."
+        )

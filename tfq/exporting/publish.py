@@ -1,0 +1,136 @@
+"""Build under a hidden name, verify in a graph session, and only then publish under a number."""
+
+import json
+import logging
+import shutil
+import uuid
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from tfq.exporting.anonymising import invented_example
+from tfq.exporting.cpu import on_cpu, without_cudnn
+from tfq.exporting.portable import staged_file
+from tfq.exporting.saved_model import require_explorable, save_model
+from tfq.exporting.servable import require_servable_layers
+from tfq.exporting.verify_saved_model import verify, verifying
+from tfq.nn.policy import Policy
+from tfq.nn.runtime.backend import tf
+from tfq.nn.runtime.global_settings import default_settings
+from tfq.policies.adapters import Stored, coded
+from tfq.policies.backends.protos import message, predict_request
+from tfq.policies.backends.saved_model import SessionModel
+from tfq.policies.checksums import write_checksums
+from tfq.policies.export_folder import SAVED_MODEL, format_of, publish, versions
+from tfq.policies.metadata import (
+    EXAMPLE_REQUEST,
+    FILE,
+    GREEDY,
+    INSPECT,
+    LEARNED_ROWS,
+    SAMPLE,
+    WARMUP_REQUESTS,
+    Description,
+)
+from tfq.policies.policy import LoadedPolicy
+from tfq.spaces.observations import STATE, Observation
+from tfq.utils.files import writing
+
+log = logging.getLogger(__name__)
+
+
+Gate = Callable[[LoadedPolicy, LoadedPolicy | None], None]
+"""Takes the policy that is to be published, and for a quantized one that of the float model."""
+
+
+def write_warmup(path: Path, signatures: Iterable[str], inputs: Mapping[str, np.ndarray]) -> None:
+    with tf.io.TFRecordWriter(str(path)) as records:
+        for signature in signatures:
+            request = predict_request({"signature_name": signature}, inputs)
+            records.write(message("PredictionLog", predict_log={"request": request}).SerializeToString())
+
+
+def export(
+    policy: Policy,
+    reward_scale: float,
+    description: Description,
+    observations: Observation,
+    base: Path,
+    gate: Gate | None = None,
+    format: str = SAVED_MODEL,
+    quantize: bool = False,
+    learned_rows: bytes | None = None,
+) -> Path:
+    """`observations` is a batch of real ones, which serve only to verify. The policy's variables must be on the CPU.
+
+    `gate` may raise to keep a verified model from being published.
+    """
+    if description.explore:
+        require_explorable(policy.spec.actions)
+    with on_cpu(), without_cudnn(policy), default_settings():
+        require_servable_layers(policy.network)
+    staged = base / f".staged-{uuid.uuid4().hex}"
+    inputs = dict(observations)
+    if policy.state_size:
+        inputs[STATE] = policy.initial_state(len(next(iter(observations.values()))))
+    try:
+        with writing(base):
+            (staged / FILE).parent.mkdir(parents=True)
+            if learned_rows:
+                (staged / LEARNED_ROWS).write_bytes(learned_rows)
+        model: Stored
+        with on_cpu(), without_cudnn(policy):
+            if format == SAVED_MODEL:
+                model, unquantized = _staged_saved_model(policy, reward_scale, description, inputs, staged), None
+            else:
+                model, unquantized = staged_file(policy, reward_scale, description, inputs, staged, format, quantize)
+                with writing(base):
+                    _write_assets(staged, model.description)
+        with closing(model):
+            # A server does not take a version whose warm-up fails.
+            with verifying():
+                model.run(GREEDY, invented_example(description))
+            if gate:
+                loaded = partial(LoadedPolicy, folder=staged)
+                gate(loaded(coded(model)), loaded(coded(unquantized)) if unquantized else None)
+        _warn_of_mixture(base, format)
+        with writing(base):
+            write_checksums(staged)
+            return publish(staged)
+    finally:
+        shutil.rmtree(staged, ignore_errors=True)
+
+
+def _staged_saved_model(
+    policy: Policy, reward_scale: float, description: Description, inputs: Observation, staged: Path
+) -> SessionModel:
+    with writing(staged.parent), default_settings():
+        try:
+            save_model(policy, reward_scale, description, staged)
+            _write_assets(staged, description)
+            example = invented_example(description)
+            write_warmup(staged / WARMUP_REQUESTS, (GREEDY, INSPECT, *[SAMPLE] * description.can_sample), example)
+        except tf.errors.OpError as error:
+            raise OSError(error.message) from error
+    with ExitStack() as on_failure:
+        model = on_failure.enter_context(closing(SessionModel(staged, cpu_only=True)))
+        with verifying(), default_settings():
+            verify(model, policy, reward_scale, description, inputs)
+        on_failure.pop_all()
+    return model
+
+
+def _warn_of_mixture(base: Path, format: str) -> None:
+    if SAVED_MODEL in (formats := {format, *map(format_of, versions(base).values())} - {None}) and len(formats) > 1:
+        log.warning(f"{base} now holds several formats. tfq serves them all, and TF Serving only a SavedModel.")
+
+
+def _write_assets(folder: Path, description: Description) -> None:
+    (folder / FILE).write_text(description.to_text())
+    row = {name: rows.tolist()[0] for name, rows in invented_example(description).items()}
+    (folder / EXAMPLE_REQUEST).write_text(
+        json.dumps({"instances": [row if len(row) > 1 else next(iter(row.values()))]})
+    )

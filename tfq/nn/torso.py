@@ -1,0 +1,121 @@
+"""What lies below every head: the features, their statistics, the encoder and the hidden layers."""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any
+
+from tfq.config.groups import replays_sequences
+from tfq.config.settings import Settings
+from tfq.envs.goals import ACHIEVED, DESIRED
+from tfq.nn.attention import Items, Size, attend
+from tfq.nn.batch_renorm import BatchRenorm
+from tfq.nn.encoders import Symbol, encode, feature_inputs
+from tfq.nn.layers import Picked, dense, slightly_leaky_relu
+from tfq.nn.network import Arrays, Network
+from tfq.nn.preprocessing import Features, present_in
+from tfq.nn.recurrent import RecurrentCore, recurrent_inputs
+from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.backend import keras, tf
+from tfq.replay.normalization import Statistics
+from tfq.spaces.observations import Observation
+from tfq.spaces.rollout import WINDOW_FIRST, WINDOW_PICKS, WINDOW_STATE
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import UsageError
+from tfq.utils.references import is_users_code
+
+
+class Body:
+    """One for each learner. It follows the settings `encoder`, `net_arch`, `activation`, `normalize` and their kin."""
+
+    def __init__(self, settings: Settings, spec: EnvSpec) -> None:
+        self._settings, self.spec, self.wants_xla = settings, spec, settings.xla
+        self.features = Features(spec.observations, settings)
+        self.normalizer = self.features.normalizer(settings._spares_rare_features, settings.ignore_outliers)
+        self._traced: Statistics | None = None
+        self._trains_encoder = settings.encoder_training and is_users_code(settings.encoder)
+        self._has_trained = False
+        if getattr(settings, "her", "none") != "none" and DESIRED in self.normalizer.moments:
+            self.normalizer.stand_ins[DESIRED] = ACHIEVED
+
+    def encode(self) -> tuple[dict[str, Symbol], Symbol]:
+        """The inputs of a new Keras model, and the vector that a new encoder makes of them."""
+        return self._encode()[:2]
+
+    def _encode(self) -> tuple[dict[str, Symbol], Symbol, Items | None]:
+        """With the items of the list that the action chooses from."""
+        inputs, lists = feature_inputs(self.features), self.features.by_list
+        if not lists:
+            return inputs, encode(inputs, self.features, self._settings.encoder), None
+        rest = [encode(inputs, self.features, self._settings.encoder)] if self.features.by_input else []
+        rest += [Size(name=f"{name}_size")(inputs[present_in(name)]) for name in lists]
+        parts, chosen = [keras.layers.Concatenate(name="rest")(rest) if len(rest) > 1 else rest[0]], None
+        for name, each in lists.items():
+            items, pooled = attend(Items(inputs[name], inputs[present_in(name)]), parts[0], self._activation, name)
+            parts.append(pooled)
+            chosen = items if each.items.is_chosen_from else chosen
+        return inputs, keras.layers.Concatenate(name="with_lists")(parts), chosen
+
+    def _recall(self) -> tuple[dict[str, Symbol], Symbol, Items | None, dict[str, Symbol]]:
+        """`_encode`, and for recurrent replay a core beside the encoder's vector, with its state as an output."""
+        (inputs, x, items), settings = self._encode(), self._settings
+        if not replays_sequences(settings):
+            return inputs, x, items, {}
+        core = RecurrentCore(settings.recurrent, settings.recurrent_size, "core", settings.burn_in)
+        inputs |= recurrent_inputs(core.state_size) | {"picks": keras.Input((), dtype="int32", name="picks")}
+        remembered, state = core(x, inputs["state"], inputs["first"])
+        x = Picked(name="picked")(keras.layers.Concatenate(name="recalled")([x, remembered]), inputs["picks"])
+        if items:
+            items = Items._make(
+                Picked(name=f"picked_{name}")(each, inputs["picks"]) for name, each in items._asdict().items()
+            )
+        return inputs, x, items, {"state": state}
+
+    def learning(self, network: Network, updates: Array) -> AbstractContextManager[None]:
+        """Training mode, around the pass that a gradient is taken of. `updates` counts those so far."""
+        self._has_trained = True
+        if self._trains_encoder or any(isinstance(layer, BatchRenorm) for layer in network.model.layers):
+            return network.training_mode(tf.convert_to_tensor(updates), self._trains_encoder)
+        return nullcontext()
+
+    def _require_training_mode(self) -> None:
+        if self._trains_encoder and not self._has_trained:
+            raise UsageError("encoder_training needs an update that takes its gradient inside body.learning.")
+
+    @property
+    def _activation(self) -> Any:
+        return slightly_leaky_relu if self._settings.activation == "leaky_relu_0.01" else self._settings.activation
+
+    def tower(self, x: Symbol, tower: str, prefix: str = "", gain: float | None = None) -> Symbol:
+        """The hidden layers of `net_arch`. They are named after `prefix`, or else after the tower."""
+        settings, activation = self._settings, self._activation
+        # The critics of a budget keep their targets, with which batch statistics do not get along.
+        renormalises = getattr(settings, "crossq", False) and not prefix.startswith("cost")
+        x = BatchRenorm(name=f"{prefix or tower}_renorm")(x) if renormalises else x
+        for index, width in enumerate(settings.widths(tower)):
+            name = f"{prefix or tower}_{index}"
+            x = dense(x, width, name, gain, None if settings.layer_norm else activation)
+            if settings.layer_norm:
+                x = keras.layers.LayerNormalization(epsilon=1e-5, name=f"{name}_norm")(x)
+                x = keras.layers.Activation(activation, name=f"{name}_activation")(x)
+            x = BatchRenorm(name=f"{name}_renorm")(x) if renormalises else x
+        return x
+
+    def inputs(self, observation: Observation) -> Arrays:
+        """From a batch of raw observations to the values of the inputs that `encode` gave."""
+        inputs = self.features(observation, self.normalizer.statistics if self._traced is None else self._traced)
+        if WINDOW_PICKS in observation:
+            inputs |= {
+                "state": observation[WINDOW_STATE],
+                "first": observation[WINDOW_FIRST],
+                "picks": observation[WINDOW_PICKS],
+            }
+        return inputs
+
+    @contextmanager
+    def tracing_with(self, statistics: Statistics) -> Iterator[None]:
+        """A compiled update takes the statistics as arguments. It would keep those of its first call for ever."""
+        self._traced = statistics
+        try:
+            yield
+        finally:
+            self._traced = None

@@ -1,0 +1,1 @@
+"""A policy to act with, whatever runs it."""

@@ -1,0 +1,1 @@
+"""What runs a policy: a file in its runtime, or a server."""

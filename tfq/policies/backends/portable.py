@@ -1,0 +1,194 @@
+"""An ONNX or LiteRT file behind the signatures of a SavedModel. Nothing here imports TensorFlow."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfq.nn.distributions import KINDS
+from tfq.policies.checksums import check_seal, require_older_format
+from tfq.policies.export_folder import FORMATS, ONNX
+from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
+from tfq.policies.signatures import (
+    OVERFLOW,
+    action_outputs,
+    by_leaf,
+    details,
+    require_sound,
+    served_log_prob,
+    shape_rule,
+)
+from tfq.spaces.action_leaves import joined_outputs
+from tfq.spaces.categories import Categories, numpy_dtype
+from tfq.spaces.observations import MASK, STATE
+from tfq.spaces.propensities import explored_choice, exploring_chance
+from tfq.spaces.sequence_batches import with_list_mask
+from tfq.utils.errors import RunError, TfqError, UsageError, import_extra
+from tfq.utils.processes import PerProcess, own_generator
+from tfq.utils.seeding import NumpyNoise
+
+Arrays = dict[str, np.ndarray]
+
+
+class Runtime(Protocol):
+    metadata: str | None
+
+    def run(self, inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> list[np.ndarray]: ...
+
+
+def runtime_of(format: str, purpose: str) -> Any:
+    import_extra("onnxruntime" if format == ONNX else "ai_edge_litert", format, purpose)
+    if format == ONNX:
+        from tfq.policies.backends.onnx import OnnxRuntime
+
+        return OnnxRuntime
+    from tfq.policies.backends.litert import LiteRtRuntime
+
+    return LiteRtRuntime
+
+
+class PortableModel:
+    """The file draws no random numbers, so `sample` draws here, from the head's outputs."""
+
+    def __init__(self, file: Path, format: str, threads: int = 1) -> None:
+        self.folder, self._title = file.parent, FORMATS[format].title
+        start = runtime_of(format, f"Playing {file}")
+        try:
+            content = file.read_bytes()
+        except OSError as error:
+            raise RunError(f"Cannot read {file} ({error.strerror}).") from None
+        is_sealed = check_seal(content, file)
+        try:
+            self._runtime: Runtime | None = start(content, threads)
+        # The runtimes' errors share no base.
+        except Exception as error:
+            raise RunError(f"{file} does not load as {self._title}: {_cause(error)}") from error
+        if not self._runtime.metadata:
+            raise RunError(f"{file} is not a tfq export: its metadata holds no description.")
+        if not is_sealed:
+            require_older_format(self._runtime.metadata, file)
+        self.description = told = Description.parse(self._runtime.metadata, str(file))
+        if told.file is None:
+            raise RunError(f"The description of {file} is damaged: it names no outputs.")
+        self._file, self._random, self._shapes = told.file, PerProcess(own_generator), told.inputs
+        self._dtypes = {name: numpy_dtype(dtype) for name, (_, dtype) in sorted(told.inputs.items())}
+        self._categories = {leaf.name: leaf.categories for leaf in told.spec.observations.leaves if leaf.categories}
+        self._state = [STATE] if told.state_size else []
+        self._along = told.spec.observations.along
+        action = [part.name for part in told.spec.actions.parts] or ["action"]
+        self._head = [name for name in told.file.outputs if name not in (*action, VALID, STATE)]
+        self._standing = {name: each.array for name, each in self._categories.items() if told.file.holds(each)}
+        fetched = list(told.file.outputs), [*action, VALID, *self._state]
+        self._fetched = [(outputs, [told.file.outputs[name]["name"] for name in outputs]) for outputs in fetched]
+        self._names = {GREEDY, INSPECT, DESCRIBE, *[SAMPLE] * told.can_sample}
+
+    def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
+        if self._runtime is None:
+            raise UsageError("This policy has been closed. Load it again.")
+        if signature not in self._names:
+            raise UsageError(f'Serving signature name: "{signature}" not found in signature def')
+        return {DESCRIBE_INPUT: np.dtype("float32")} if signature == DESCRIBE else self._dtypes
+
+    def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        self.input_dtypes(signature)
+        if signature == DESCRIBE:
+            # A server takes categories as they stand, whatever the file does.
+            text = replace(self.description, file=None).to_text().encode()
+            return {"description": np.array([text] * len(inputs[DESCRIBE_INPUT]), object)}
+        rows = self._indexed(inputs)
+        outputs = self.raw(rows, greedy=signature == GREEDY)
+        if not all(outputs.pop(VALID).tolist()):
+            require_sound(rows, self.description)
+            raise UsageError(OVERFLOW)
+        if signature != GREEDY:
+            answer = self._sampled if signature == SAMPLE else self._inspected
+            mask = with_list_mask(self.description.spec.observations, rows).get(MASK)
+            outputs = answer(outputs, mask) | {name: outputs[name] for name in self._state}
+        if "action" in outputs and (categories := self.description.spec.actions.categories):
+            outputs["action"] = _as_served(categories)[outputs["action"]]
+        return outputs
+
+    def raw(self, rows: Arrays, greedy: bool = False) -> Arrays:
+        """The file's own outputs, for `greedy` without the head's. Categories are indices on both sides."""
+        assert self._runtime
+        if self._standing:
+            rows = rows | {name: values[rows[name]] for name, values in self._standing.items()}
+        outputs, names = self._fetched[greedy]
+        try:
+            results = self._runtime.run(rows, names)
+        except Exception as error:
+            raise RunError(f"The model failed in {self._title}: {_cause(error)}") from error
+        named, categories = dict(zip(outputs, results, strict=True)), self.description.spec.actions.categories
+        if categories and self._file.holds(categories):
+            named["action"] = categories.codes(named["action"], "The model's action")
+        return named
+
+    def _indexed(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
+        rows = {name: np.asarray(inputs[name], self._dtypes[name], order="C") for name in self._shapes}
+        count = next(iter(rows.values())).shape[:1] or (1,)
+        lengths: dict[str, int] = {}
+        for name, (shape, _) in self._shapes.items():
+            wanted = shape
+            if items := self._along.get(name):
+                wanted = (lengths.setdefault(items.name, max((1, *rows[name].shape[1:2]))), *shape[1:])
+            if rows[name].shape != count + wanted:
+                raise UsageError(f"{shape_rule(name, shape)}[{' '.join(map(str, rows[name].shape))}]")
+        try:
+            for name, categories in self._categories.items():
+                rows[name] = categories.codes(rows[name].flat, name).reshape(rows[name].shape)
+        except TfqError as error:
+            raise UsageError(str(error)) from None
+        return rows
+
+    def _distribution(self, outputs: Arrays, mask: np.ndarray | None) -> Any:
+        return KINDS[self._file.distribution].of(outputs, mask, self.description.spec.actions)
+
+    def _inspected(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
+        if self._file.distribution not in KINDS:
+            return {name: outputs[name] for name in self._head}
+        return details(self._distribution(outputs, mask), None, 1.0)
+
+    def _sampled(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
+        actions, epsilon = self.description.spec.actions, self.description.explore
+        if epsilon:
+            greedy = actions.to_choice(joined_outputs(actions.parts, outputs)["action"])
+            action = actions.to_env(explored_choice(actions, greedy, mask, epsilon, self._random.get()), np)
+            with np.errstate(divide="ignore"):
+                log_prob = np.log(exploring_chance(actions, actions.to_choice(action), greedy, mask, epsilon))
+            drawn = by_leaf(actions, action)
+        else:
+            choice, log_prob = self._distribution(outputs, mask).sample_with_log_prob(NumpyNoise(self._random.get()))
+            drawn, log_prob = action_outputs(actions, choice), served_log_prob(actions, log_prob)
+        return drawn | {"log_prob": log_prob.astype(np.float32)}
+
+    @cached_property
+    def signatures(self) -> dict[str, Any]:
+        """As a SavedModel would declare them. They are found by running each, which also warms the file up."""
+        from tfq.policies.backends.protos import signature_def
+
+        observations = self.description.spec.observations
+        row = observations.stack(None, observations.placeholder())
+        row |= {name: np.zeros(self.description.state_size) for name in self._state}
+        example = self.description.spoken({name: value[None] for name, value in row.items()})
+        open_ended = [*self._along], ["q_values", "probabilities"] * bool(observations.chosen)
+        examples = dict.fromkeys(self._names, example) | {DESCRIBE: {DESCRIBE_INPUT: np.zeros(1, np.float32)}}
+        return {name: signature_def(inputs, self.run(name, inputs), open_ended) for name, inputs in examples.items()}
+
+    def warm_up(self) -> None:
+        _ = self.signatures
+
+    def close(self) -> None:
+        self._runtime = None
+
+
+def _as_served(categories: Categories) -> np.ndarray:
+    """TensorFlow gives text as bytes."""
+    is_text = categories.dtype == "string"
+    return np.array([str(each).encode() for each in categories], object) if is_text else categories.array
+
+
+def _cause(error: Exception) -> str:
+    return " ".join(str(error).split())[:600]

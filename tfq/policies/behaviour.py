@@ -1,0 +1,74 @@
+"""A policy's action, with the probability that a log has to record for it."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE
+from tfq.policies.policy import LoadedPolicy
+from tfq.spaces.actions import ActionSpec, DiscreteActions, for_step
+from tfq.spaces.observations import Observation
+from tfq.spaces.propensities import as_density, chance_of_random_choice, has_density, is_continuous
+from tfq.utils.errors import UsageError
+
+
+class Proposal(NamedTuple):
+    action: Any  # as `env.step` takes it, with an index for a category
+    chance_of: Callable[[np.ndarray], float]  # any action
+
+
+def certain(action: Any) -> Proposal:
+    # A copy, since an environment may change the one that it gets.
+    kept = np.array(action)
+    return Proposal(action, lambda other: float(np.array_equal(other, kept)))
+
+
+NOTHING = Proposal(None, lambda _: 0.0)
+
+
+def require_known_chances(policy: LoadedPolicy, stochastic: bool, epsilon: float) -> None:
+    actions, explores = policy._spec.actions, policy._description.explore
+    policy._signature(stochastic)
+    if not stochastic or (isinstance(actions, DiscreteActions) and not explores):
+        return
+    if epsilon:
+        raise UsageError(
+            "This policy's sampled action has a known density only alone. Leave out stochastic, or epsilon."
+        )
+    if not (explores or has_density(actions)):
+        raise UsageError(
+            "A sampled action has no known density once it is rounded to whole numbers. Leave out stochastic."
+        )
+
+
+def proposed(policy: LoadedPolicy, stacked: Observation, stochastic: bool, random: np.random.Generator) -> Proposal:
+    actions = policy._spec.actions
+    if not stochastic:
+        return certain(for_step(actions, policy._advance(GREEDY, stacked)["action"])[0])
+    if policy._description.explore or not isinstance(actions, DiscreteActions):
+        outputs = policy._advance(SAMPLE, stacked)
+        chance = math.exp(outputs["log_prob"][0])
+        chance = as_density(chance) if is_continuous(actions) else chance
+        return Proposal(for_step(actions, outputs["action"])[0], lambda _: chance)
+    # Drawn here, since a model's own draws follow no seed.
+    chances = np.asarray(policy._advance(INSPECT, stacked)["probabilities"], float)[0]
+    choice = [random.choice(len(each), p=each / each.sum()) for each in np.split(chances, actions.offsets[1:])]
+    own = for_step(actions, actions.to_env(np.array([choice]), np))[0]
+    return Proposal(own, lambda action: float(chances[actions.to_choice(action)[0] + actions.offsets].prod()))
+
+
+def with_epsilon(
+    proposal: Proposal, actions: ActionSpec, mask: np.ndarray | None, epsilon: float, random: np.random.Generator
+) -> tuple[Any, float]:
+    """With the chance `epsilon`, a random legal action takes the proposal's place."""
+    own = proposal.action
+    if random.random() < epsilon:
+        choice = actions.random_choice(1, None if mask is None else mask[None], random)
+        own = for_step(actions, actions.to_env(choice, np))[0]
+    action = np.array(own)
+    chance = (1 - epsilon) * proposal.chance_of(action)
+    by_luck = epsilon and epsilon * chance_of_random_choice(actions, action, mask)
+    # Beside the chance of a single point, a density counts for nothing.
+    return own, (chance or as_density(by_luck)) if is_continuous(actions) else chance + by_luck

@@ -1,0 +1,153 @@
+"""`tfq.json`: what a caller has to know of an exported policy."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from tfq.config.yaml import Document, dump
+from tfq.envs import atari
+from tfq.policies.export_folder import FORMATS
+from tfq.policies.secrets import withheld_arguments, withheld_wrappers
+from tfq.spaces.categories import Categories, numpy_dtype
+from tfq.spaces.observations import MASK, STATE
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.errors import RunError
+from tfq.utils.files import parse_versioned
+from tfq.utils.version import VERSION
+
+if TYPE_CHECKING:
+    from tfq.config.settings import Settings
+
+FORMAT = 4
+METADATA_KEY = "tfq"
+FILE = "assets.extra/tfq.json"
+LEARNED_ROWS = "assets.extra/learned_rows.npz"
+EXAMPLE_REQUEST = "assets.extra/example_request.json"
+WARMUP_REQUESTS = "assets.extra/tf_serving_warmup_requests"
+
+GREEDY, SAMPLE, INSPECT, DESCRIBE = "serving_default", "sample", "inspect", "describe"
+DESCRIBE_INPUT = "ignored"
+VALID = "valid"
+
+_OPTIONAL = ("explore", "ranges", "learned_from", "has_learned_rows", "file")
+
+
+@dataclass(frozen=True)
+class PortableFile:
+    """What an ONNX or LiteRT file has that a SavedModel has not."""
+
+    format: str
+    distribution: str  # a key of `KINDS`, or the name of the user's class
+    outputs: dict[str, dict[str, Any]]  # each one's `name` in the file, the `shape` of a row, and its `dtype`
+    quantized: bool = False
+
+    def holds(self, categories: Categories) -> bool:
+        """Or else it has their indices in their place."""
+        return categories.dtype not in FORMATS[self.format].indexed
+
+
+@dataclass(frozen=True)
+class Description:
+    spec: EnvSpec
+    algo: str
+    env: str
+    env_kwargs: dict[str, Any]
+    wrappers: list[Any]
+    atari: bool
+    state_size: int
+    can_sample: bool
+    scores: dict[str, Any] = field(default_factory=dict)
+    explore: float = 0.0
+    ranges: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    learned_from: dict[str, Any] | None = None  # all that a run of tfq 0.1 kept of its log
+    has_learned_rows: bool = False  # whether `LEARNED_ROWS` lies beside it
+    file: PortableFile | None = None
+
+    @classmethod
+    def of(cls, settings: "Settings", policy: Any, scores: dict[str, Any]) -> Self:
+        recipe = settings.env, settings.env_kwargs, settings.wrappers, settings.atari
+        return cls(policy.spec, settings.algo, *recipe, policy.state_size, policy.can_sample, scores)
+
+    @property
+    def inputs(self) -> dict[str, tuple[tuple[Any, ...], str]]:
+        """The shape of one row and the dtype of each input. Along a list, the size is None."""
+        spec = self.spec.observations
+        inputs = {
+            leaf.name: ((None, *leaf.shape[1:]) if leaf.name in spec.along else leaf.shape, leaf.served_dtype)
+            for leaf in spec.leaves
+            if leaf.name != MASK or spec.mask_source
+        }
+        return inputs | ({STATE: ((self.state_size,), "float32")} if self.state_size else {})
+
+    def spoken(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """As the export takes them: categories in place of their indices, and each input in its dtype."""
+        values = {leaf.name: leaf.categories.array for leaf in self.spec.observations.leaves if leaf.categories}
+        return {
+            name: values[name][inputs[name]] if name in values else np.asarray(inputs[name], numpy_dtype(dtype))
+            for name, (_, dtype) in self.inputs.items()
+        }
+
+    @property
+    def frame_stack(self) -> int:
+        return max(leaf.frames for leaf in self.spec.observations.leaves)
+
+    def _duties(self) -> list[str]:
+        duties = [atari.PREPROCESSING] if self.atari else []
+        if self.wrappers:
+            duties.append("Apply the wrappers, in order.")
+        if self.frame_stack > 1:
+            duties.append(
+                f"Stack the last {self.frame_stack} observations on a new first axis, oldest first. "
+                "At the start of an episode, repeat its first. Do not stack the mask."
+            )
+        for items in (each for each in self.spec.observations.lists if each.count):
+            duties.append(
+                f"Send {items.name} at any length from 1, with the number of its items in {items.count}. "
+                "What lies beyond them is ignored."
+            )
+        if self.file:
+            duties.append(f"Use a row's action only where {VALID} is true.")
+        if self.state_size:
+            duties.append(f"Send zeros as {STATE} at the start of an episode, and then the one from the last reply.")
+        return duties
+
+    def _declared_inputs(self) -> dict[str, dict[str, Any]]:
+        declared = {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()}
+        for leaf in self.spec.observations.leaves:
+            if self.file and leaf.categories and not self.file.holds(leaf.categories):
+                declared[leaf.name] |= {"dtype": "int64", "categories": leaf.categories}
+        return declared
+
+    def to_text(self) -> str:
+        """Every format and every client gets this text, so it is here that arguments are withheld."""
+        own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
+        own["file"] = self.file and asdict(self.file)
+        own["env_kwargs"] = withheld_arguments(self.env_kwargs)
+        own["wrappers"] = withheld_wrappers(self.wrappers)
+        content = {
+            "format": FORMAT,
+            "tfq": VERSION,
+            **{name: value for name, value in own.items() if value or name not in _OPTIONAL},
+            "inputs": self._declared_inputs(),
+            # JSON has no tuples and no keys that are numbers, and an environment may depend on either.
+            "env_kwargs_yaml": dump(own["env_kwargs"]),
+            "frame_stack": self.frame_stack,
+            "before_calling": self._duties(),
+            **self.spec.to_json(),
+        }
+        return json.dumps(content, indent=1)
+
+    @classmethod
+    def parse(cls, text: str | bytes, source: str) -> Self:
+        content = parse_versioned(text, f"The description of {source}", FORMAT)
+        try:
+            exact = Document(content["env_kwargs_yaml"], source)
+            content["env_kwargs"] = exact.value(exact.root) if exact.root else {}
+            content["file"] = PortableFile(**content["file"]) if "file" in content else None
+            names = [each.name for each in fields(cls)[1:] if each.name in content or each.name not in _OPTIONAL]
+            return cls(EnvSpec.from_json(content), **{name: content[name] for name in names})
+        except (KeyError, TypeError, AttributeError) as error:
+            raise RunError(f"The description of {source} is damaged: {error!r}.") from error

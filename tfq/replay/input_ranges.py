@@ -1,0 +1,53 @@
+"""The lowest and highest value that training has seen of each input, for a server to hold its requests against."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tfq.spaces.observations import MASK, Observation, ObservationSpec
+from tfq.spaces.rollout import Rollout
+
+# Beyond this lie images, whose range says little and would cost much.
+MOST_NUMBERS = 1024
+# A look at a few rows costs as much as one at this many.
+_ROWS_AT_ONCE = 256
+
+
+class Ranges:
+    def __init__(self, spec: ObservationSpec) -> None:
+        self._shapes = {
+            leaf.name: leaf.frame_shape
+            for leaf in spec.leaves
+            if leaf.name != MASK and not (leaf.categories or leaf.items) and math.prod(leaf.frame_shape) <= MOST_NUMBERS
+        }
+        self._ends: dict[str, list[np.ndarray]] | None = {}
+        self._waiting: list[tuple[Observation, np.ndarray]] = []
+        self._rows_waiting = 0
+
+    def observe(self, rollout: Rollout) -> None:
+        self._waiting.append(({name: rollout.observation[name][:-1] for name in self._shapes}, rollout.real))
+        self._rows_waiting += rollout.real.size
+        if self._rows_waiting >= _ROWS_AT_ONCE:
+            self._catch_up()
+
+    def _catch_up(self) -> None:
+        waiting, self._waiting, self._rows_waiting = self._waiting, [], 0
+        if waiting:
+            real = np.concatenate([real for _, real in waiting])
+            self.add({name: np.concatenate([rows[name] for rows, _ in waiting])[real] for name in self._shapes})
+
+    def add(self, batch: Observation) -> None:
+        for name, shape in self._shapes.items():
+            if self._ends is not None and len(rows := batch[name].reshape(-1, math.prod(shape))):
+                low, high = rows.min(0), rows.max(0)
+                before = self._ends.get(name)
+                self._ends[name] = [np.minimum(before[0], low), np.maximum(before[1], high)] if before else [low, high]
+
+    def state(self) -> dict[str, Any] | None:
+        self._catch_up()
+        return None if self._ends is None else dict(self._ends)
+
+    def restore(self, state: dict[str, Any] | None) -> None:
+        """A run that began without them has seen more than it can tell, so it stays without."""
+        self._ends = None if state is None else {name: list(ends) for name, ends in state.items()}

@@ -1,0 +1,124 @@
+"""A log as a memory: alone, or mixed into the batches of a replay buffer."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfq.config.groups import LogSettings, ReplaySettings
+from tfq.datasets.dataset import Log
+from tfq.datasets.splits import held_out_rows
+from tfq.replay.buffer import Batch
+from tfq.replay.memory import Score, Segment
+from tfq.replay.normalization import RewardScale
+from tfq.replay.off_policy import ReplayMemory, for_learner
+from tfq.replay.transitions import Transitions
+from tfq.spaces.rollout import Rollout
+from tfq.spaces.spec import EnvSpec
+from tfq.utils.seeding import Stream, generator
+
+_MOST_UPDATES_IN_A_BLOCK = 100
+_MOST_BYTES_IN_A_BLOCK = 2**25
+_STEPS_TO_SHOW_SKILL, _LARGEST_LOG_WEIGHT = 100, 4
+
+
+class LogMemory:
+    """Its steps are updates. Each draws uniformly from the episodes that are not held out.
+
+    A step's `weight` says how much its action is worth imitating. It must not reach values, which luck would inflate.
+    """
+
+    draws_ahead = True
+
+    def __init__(self, settings: LogSettings, log: Log) -> None:
+        self._settings, self._random = settings, generator(settings.seed, Stream.MEMORY)
+        is_held_out = held_out_rows(log, settings.held_out_share)
+        self.logged = Transitions(log, settings, np.flatnonzero(log.real & ~is_held_out))
+        self.held_out = Transitions(log, settings, np.flatnonzero(log.real & is_held_out))
+        # All rewards are known, so small ones can be enlarged without drowning one that is yet to be found.
+        self.reward_scale = RewardScale(settings.normalize_reward, 0.0, 1, least=0.0)
+        self.reward_scale.add(self.logged.rewards[self.logged.rows])
+        self._updates = self._block_for(settings.steps)
+        self._weights = _episode_weights(self.logged, getattr(settings, "return_weighting", 0.0))
+
+    def _block_for(self, steps: int) -> int:
+        """A divisor, so that the run ends on its last step."""
+        row = 2 * self._settings.frame_stack * sum(rows[0].nbytes for rows in self.logged.log.observation.values())
+        most = min(_MOST_UPDATES_IN_A_BLOCK, _MOST_BYTES_IN_A_BLOCK // (row * self._settings.batch_size))
+        # A short run would otherwise get fewer evaluations than it asks for.
+        return next(size for size in range(max(min(most, steps // 20), 1), 0, -1) if steps % size == 0)
+
+    def segment(self, step: int) -> Segment:
+        return Segment(until_step=step + self._updates)
+
+    def add(self, rollout: Rollout, step: int, score: Score) -> Iterator[int]:
+        yield step - self._updates
+
+    def draw(self) -> Batch:
+        size = self._settings.batch_size
+        batch = self.logged.draw(self._random, self._updates * size)
+        batch = batch._replace(weight=self._weights[self.logged.log.episode_of(batch.slot)])
+        return for_learner(batch, (self._updates, size), self.reward_scale.value)
+
+    def feed_back(self, errors: np.ndarray) -> None:
+        """It keeps no priorities."""
+
+    def summaries(self) -> dict[str, float]:
+        return {}
+
+    def state(self) -> dict[str, Any]:
+        return {"random": self._random.bit_generator.state, "updates": self._updates, "steps": self._settings.steps}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self._random.bit_generator.state = state["random"]
+        is_extended = state["steps"] != self._settings.steps
+        self._updates = math.gcd(state["updates"], self._settings.steps) if is_extended else state["updates"]
+
+
+def _episode_weights(logged: Transitions, strength: float) -> np.ndarray:
+    """By their returns (Hong et al. 2023), with a mean of 1 over the steps that are learned from."""
+    log = logged.log
+    returns, steps = (
+        log.sum_by_episode(logged.rewards),
+        np.bincount(log.episode_of(logged.rows), minlength=log.episodes),
+    )
+    centred = returns - np.average(returns, weights=steps)
+    spread = np.sqrt(np.average(np.square(centred), weights=steps)) or np.inf
+    # The return of a short episode shows the luck of each action, and would favour gambles.
+    strength *= min((steps[steps > 0].mean() - 1) / _STEPS_TO_SHOW_SKILL, 1)
+    weights = np.exp((strength * centred / spread).clip(-_LARGEST_LOG_WEIGHT * 10, _LARGEST_LOG_WEIGHT))
+    return (weights / np.average(weights, weights=steps)).astype(np.float32)
+
+
+class MixedMemory(ReplayMemory):
+    """Each batch ends on a fixed number of logged steps (Ball et al. 2023)."""
+
+    def __init__(self, settings: ReplaySettings, spec: EnvSpec, log: Log) -> None:
+        super().__init__(settings, spec)
+        self.logged, self._random = Transitions(log, settings), generator(settings.seed, Stream.LOGS, 1)
+        self._replayed = settings.batch_size - settings.logged_in_a_batch
+        self.reward_scale.add(self.logged.rewards[self.logged.rows])
+
+    def draw(self) -> Batch:
+        ours, shape = super().draw(), (self._settings.updates_per_block, self._settings.logged_in_a_batch)
+        theirs = for_learner(self.logged.draw(self._random, math.prod(shape)), shape, self.reward_scale.value)
+        # Priorities make the weights of replayed steps small, which must not tip the balance.
+        theirs = theirs._replace(weight=theirs.weight * ours.weight.mean(1, keepdims=True))
+        return Batch._make([*map(_side_by_side, ours[:-1], theirs[:-1]), ()])
+
+    def feed_back(self, errors: np.ndarray) -> None:
+        super().feed_back(errors[:, : self._replayed])
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"logged": self._random.bit_generator.state}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self._random.bit_generator.state = state["logged"]
+
+
+def _side_by_side(one: Any, other: Any) -> Any:
+    if isinstance(one, dict):
+        return {name: _side_by_side(rows, other[name]) for name, rows in one.items()}
+    return np.concatenate([one, other], 1, dtype=one.dtype)

@@ -1,0 +1,1 @@
+"""Bringing what earlier releases have stored to the present formats."""

@@ -1,1 +1,0 @@
-"""`tfq serve`: an embedded server that speaks the protocols of TF Serving."""

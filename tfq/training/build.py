@@ -1,0 +1,125 @@
+"""Putting a run's loop together on its environments, new or from its checkpoint."""
+
+import logging
+import shlex
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from typing import Any
+
+from tfq.algorithms.registry import find
+from tfq.config.groups import RecallSettings, relabels
+from tfq.config.settings import Settings
+from tfq.datasets.formats import READER
+from tfq.envs.checked_env import Player
+from tfq.envs.goals import Goals
+from tfq.envs.transforms import Transform
+from tfq.envs.vector.sync import further_copy
+from tfq.nn.encoders import users_encoder
+from tfq.nn.preprocessing import Features
+from tfq.replay.hindsight import Hindsight
+from tfq.replay.off_policy import ReplayMemory
+from tfq.replay.offline import LogMemory, MixedMemory
+from tfq.runs.checkpoints import load_checkpoint, set_aside_later_checkpoints
+from tfq.runs.folder import RunFolder
+from tfq.runs.migrations.checkpoints import migrate
+from tfq.spaces.spec import EnvSpec, require_same_spaces
+from tfq.training.environments import Environments
+from tfq.training.inputs import Inputs
+from tfq.training.launch import leave_behind
+from tfq.training.loop import Loop
+from tfq.training.ray.cluster import Cluster
+from tfq.training.ray.source import RaySource
+from tfq.training.resources import Machine, fitted_machine, keep_freed_memory, require_memory
+from tfq.training.sources import LocalSource, NoSource, Source
+from tfq.training.warm_start.start import warm_start
+from tfq.utils.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+
+def assemble(
+    settings: Settings,
+    folder: RunFolder,
+    inputs: Inputs,
+    transforms: Sequence[Transform],
+    cluster: Cluster | None,
+    resources: ExitStack,
+) -> tuple[Loop, dict[str, Any], Machine]:
+    """The loop, the checkpoint's state if there is one, and what it computes on. `resources` gets what to close.
+
+    With a cluster, its actors collect, and the environments here only show the spaces and evaluate.
+    """
+    environments, parent = inputs.environments, inputs.parent
+
+    def make_source(loop: Loop) -> Source:
+        # Before the first reset, since cloning plays in the same environment.
+        if parent and parent.state and not state:
+            loop.ranges.restore(parent.state["loop"].get("ranges") or {})
+        if isinstance(loop.memory, LogMemory | MixedMemory) and not state:
+            loop.memory.logged.show_to(loop.policy.normalizer, loop.ranges)
+        if parent and not state:
+            folder.update_status(parent=warm_start(settings, parent, loop, environments))
+        if isinstance(loop.memory, LogMemory):
+            return NoSource(loop.memory.logged)
+        assert environments
+        if relabels(settings):
+            _add_hindsight(settings, loop, environments, bool(cluster), resources)
+        if cluster:
+            return RaySource(settings, loop, environments.recipe, environments.envs, cluster)
+        return LocalSource(settings, loop.acting, environments.envs)
+
+    if transforms and relabels(settings):
+        raise UsageError("her cannot be combined with transforms, which would not reach the relabelled rewards.")
+    features = Features(inputs.spec.observations, settings)
+    features.warn_of_idle(settings)
+    require_memory(find(settings.algo), settings.by_seat(inputs.spec.agents), inputs.spec, features)
+    state = load_checkpoint(folder, settings) or {}
+    if state and settings._eval_share and state["settings"]["eval_freq"] != repr(settings.eval_freq):
+        log.warning(f"eval_share still leaves evaluations out. For all of them, set it to null in {folder.config}.")
+    if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
+        misread = ", or the release that began the run misread its values" if inputs.reader < READER else ""
+        raise UsageError(
+            f"{settings.data} has changed since this run was saved{misread}, so it cannot go on. If it has changed, "
+            "give the old data with --data. Or learn on in another run, with "
+            f"--init {shlex.quote(str(folder.path))}"
+        )
+    # A stored policy keeps the mapping of actions that it was trained with.
+    spec = EnvSpec.from_json(state["spec"]) if state else parent.spec_for(inputs.spec) if parent else inputs.spec
+    if not spec.has_spaces_of(inputs.spec) or spec.agents != inputs.spec.agents:
+        raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
+    if environments and environments.judge:
+        require_same_spaces(environments.envs.spec.as_long_as(environments.judge.spec), environments.judge.spec)
+    status = folder.status()
+    machine = resources.enter_context(
+        fitted_machine(settings, features.has_images, status.get("threads"), status.get("device"))
+    )
+    resources.callback(inputs.close)
+    loop = Loop(settings, spec, make_source, transforms, inputs.log)
+    resources.callback(loop.close)
+    first = loop.source.playing_observation()
+    assert first
+    features.warn_of_size(first)
+    if state:
+        migrate(state, loop.learner)
+        leave_behind(state, state["env"], settings.env)
+        loop.restore(state["loop"], state["last"])
+        set_aside_later_checkpoints(folder, loop.step)
+    elif users_encoder(loop.policy.network.model):
+        from tfq.training.export_checkpoint import require_exportable
+
+        require_exportable(settings, loop.policy, first)
+    if features.has_images:
+        # Only now, since restoring relies on each chunk of the buffer going back to the system.
+        keep_freed_memory()
+    return loop, state, machine
+
+
+def _add_hindsight(
+    settings: RecallSettings, loop: Loop, environments: Environments, is_remote: bool, resources: ExitStack
+) -> None:
+    """Rewards are computed in this process, by a copy that stays open."""
+    if not isinstance(loop.memory, ReplayMemory):
+        raise UsageError(f"her needs tfq's replay memory, and {settings.algo} has one of its own.")
+    player = next((copy for copy in environments.envs.copies if isinstance(copy, Player) and not is_remote), None)
+    player = player or resources.enter_context(closing(further_copy(environments.recipe)))
+    loop.memory.hindsight = Hindsight(settings, loop.memory.buffer, Goals(player))

@@ -1,0 +1,1 @@
+"""What goes on around the loop: evaluation, logging and checkpoints."""

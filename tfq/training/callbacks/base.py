@@ -1,0 +1,24 @@
+"""What goes on around the loop. A run calls each of its listeners in turn."""
+
+from typing import Any
+
+from tfq.training.loop import Round
+from tfq.training.results import Report
+
+
+class Listener:
+    def after_round(self, round_: Round) -> None:
+        """Takes note of what has happened."""
+
+    def between_segments(self) -> Report | None:
+        """A round can also end on a timer, so whatever changes the run's result belongs here."""
+
+    def before_round(self) -> Report | None:
+        """Only if the run goes on."""
+
+    def at_end(self) -> Report | None:
+        """May be called more than once."""
+
+    def state(self) -> dict[str, Any]:
+        """Its entries in a checkpoint."""
+        return {}

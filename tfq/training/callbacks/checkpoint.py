@@ -1,0 +1,76 @@
+"""When a checkpoint is written, and what goes into it."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfq.config.settings import Settings
+from tfq.runs.checkpoints import save_checkpoint, settings_fingerprint
+from tfq.runs.folder import RunFolder
+from tfq.spaces.observations import Observation
+from tfq.training.callbacks.base import Listener
+from tfq.training.callbacks.logger import Logbook
+from tfq.training.loop import Loop
+from tfq.training.sources import Source
+
+# A slow environment can take hours to reach `checkpoint_freq`.
+_SECONDS_BETWEEN_SAVES = 300
+
+_KEPT = 16
+
+
+class Saver(Listener):
+    def __init__(self, settings: Settings, folder: RunFolder, loop: Loop, others: Sequence[Listener]) -> None:
+        self._settings, self._folder, self._loop, self._others = settings, folder, loop, others
+        self._saved_at, self._save_by = loop.step, time.monotonic() + _SECONDS_BETWEEN_SAVES
+        if settings.init and folder.status()["checkpoint_step"] is None:
+            # At once, so that the run no longer depends on what it started from.
+            self._saved_at = -1
+
+    def before_round(self) -> None:
+        every, step = self._settings.checkpoint_freq, self._loop.step
+        if not every or step == self._saved_at:
+            return
+        if step // every > self._saved_at // every or time.monotonic() > self._save_by:
+            self.save()
+
+    def save(self) -> dict[str, Any]:
+        loop, started = self._loop, time.monotonic()
+        state = {
+            "step": loop.step,
+            "settings": settings_fingerprint(self._settings),
+            "spec": loop.policy.spec.to_json(),
+            "last": loop.snapshot(),
+            **{key: value for listener in self._others for key, value in listener.state().items()},
+            "loop": loop.state(),
+        }
+        save_checkpoint(self._folder, loop.step, state)
+        # The clock never asks for saves that would take over a fiftieth of the time.
+        pause = max(_SECONDS_BETWEEN_SAVES, 50 * (time.monotonic() - started))
+        self._saved_at, self._save_by = loop.step, started + pause
+        return state
+
+
+class Examples(Listener):
+    """Takes one for each report."""
+
+    def __init__(self, source: Source, logbook: Logbook, saved: Observation | None) -> None:
+        self._source, self._logbook = source, logbook
+        self._kept: deque[Observation] = deque(maxlen=_KEPT)
+        self._take()
+        if saved:
+            self._kept.extend(dict(zip(saved, row, strict=True)) for row in zip(*saved.values(), strict=True))
+
+    def before_round(self) -> None:
+        if self._logbook.is_due:
+            self._take()
+
+    def _take(self) -> None:
+        if observation := self._source.playing_observation():
+            self._kept.append(observation)
+
+    def state(self) -> dict[str, Any]:
+        return {"observations": {name: np.array([each[name] for each in self._kept]) for name in self._kept[0]}}

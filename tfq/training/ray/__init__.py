@@ -1,0 +1,1 @@
+"""Collecting experience on a Ray cluster."""

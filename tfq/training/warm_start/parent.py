@@ -1,0 +1,171 @@
+"""Starting from the weights of an earlier run, where its network is this run's."""
+
+import logging
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tfq.algorithms.resolve import stored_values
+from tfq.config.groups import LogSettings
+from tfq.config.settings import Settings
+from tfq.runs.checkpoints import load_checkpoint
+from tfq.runs.folder import RunFolder
+from tfq.runs.objects import FOR_THE_POLICY, objects_in, restored
+from tfq.spaces.actions import ActionSpec, BoxActions
+from tfq.spaces.categories import NONE, Categories
+from tfq.spaces.observations import Leaf
+from tfq.spaces.spec import EnvSpec
+from tfq.training.export_checkpoint import NEEDED
+from tfq.utils.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+# The settings that decide what weights mean.
+_OF_THE_NETWORK = [
+    "net_arch",
+    "activation",
+    "layer_norm",
+    "encoder",
+    "image_layout",
+    "frame_stack",
+    "normalize",
+    "normalize_reward",
+    "normalize_pixels",
+    "scale_actions",
+    "recurrent",
+    "recurrent_size",
+    "recurrent_critic",
+    "use_sde",
+    "crossq",
+    "dueling",
+    "noisy",
+    "distributional",
+    "n_atoms",
+    "n_quantiles",
+    "v_min",
+    "v_max",
+    "n_critics",
+]
+# Not the replay buffer, which may be large, and holds a world that has changed.
+_PARTS = (*NEEDED, "loop/learner", "loop/agent", "loop/reward_scale")
+
+
+class Parent:
+    """What `init` names. `obstacle` says why its weights cannot be taken. If there is none, `state` holds them."""
+
+    def __init__(self, settings: Settings, spec: EnvSpec) -> None:
+        assert settings.init
+        self.source, self.state = settings.init, dict[str, Any]()
+        is_run = os.path.isfile(Path(self.source, "run.json"))
+        self.obstacle = self._read(RunFolder(Path(self.source)), settings, spec) if is_run else "it is no run folder"
+        if is_run and isinstance(settings, LogSettings):
+            # Nothing is cloned for a log, so it does not matter whether that run has an export.
+            self.require_weights(settings)
+
+    def _read(self, folder: RunFolder, settings: Settings, spec: EnvSpec) -> str | None:
+        folder.status()
+        if (algo := stored_values(folder.config).get("algo")) != settings.algo:
+            return f"it was trained by {algo}"
+        at_hand = {key: each for key, each in objects_in(settings).items() if key == FOR_THE_POLICY[0]}
+        theirs, idle = restored(folder.config, "tfq.train", {}, at_hand), dict(settings.idle())
+        for key in _OF_THE_NETWORK:
+            if key not in idle and getattr(theirs, key, None) != getattr(settings, key, None):
+                return f"it has {key}={getattr(theirs, key)}"
+        if not any(folder.checkpoints.glob("*.zip")):
+            return "it has no checkpoint"
+        state = load_checkpoint(folder, theirs, only=_PARTS)
+        assert state
+        self.spec = EnvSpec.from_json(state["spec"]).as_long_as(spec)
+        if obstacle := difference(self.spec, spec):
+            return obstacle
+        if settings.env and theirs.env and theirs.wrappers != settings.wrappers:
+            log.warning(
+                f"{self.source} was trained with the wrappers {theirs.wrappers}, and this run has {settings.wrappers}. "
+                "Wrappers are not inherited."
+            )
+        self.state, self.resets = state, _resets(theirs, settings)
+        self.snapshot = (theirs.eval_freq and state["selection"]["best"]) or state["last"]
+        return None
+
+    def spec_for(self, spec: EnvSpec) -> EnvSpec:
+        """Within the same bounds, the weights keep the mapping of actions that they were trained with."""
+        is_same = self.state and self.spec.actions.has_space_of(spec.actions)
+        return replace(spec, actions=self.spec.actions) if is_same else spec
+
+    def require_weights(self, settings: Settings) -> None:
+        if self.obstacle:
+            raise UsageError(
+                f"{settings.algo} can only start from a run of its own with the same network and spaces, and cannot "
+                f"from {self.source}: {self.obstacle}. `tfq record` turns any policy into a log."
+            )
+
+
+def _resets(theirs: Settings, ours: Settings) -> set[str]:
+    """The keys whose first value wins. One in an edited copy of a run's file is neither that run's nor the default."""
+    fields, values = type(ours).model_fields, dict(ours)
+    edited = {
+        key
+        for key in ours.first_values
+        if values[key]
+        not in (getattr(theirs, key), fields[key].get_default(call_default_factory=True, validated_data=values))
+    }
+    # A fixed temperature has left nothing learned behind.
+    never_learned = {"ent_coef"} if isinstance(getattr(theirs, "ent_coef", None), int | float) else set()
+    return ({*ours.init_resets, *edited, *never_learned} & set(ours.first_values)) - dict(ours.idle()).keys()
+
+
+def difference(old: EnvSpec, new: EnvSpec) -> str | None:
+    """What keeps the old weights from the new spaces. Another order of keys and other bounds of actions do not."""
+    theirs, ours = ({leaf.label: leaf for leaf in spec.observations.leaves} for spec in (old, new))
+    for label in ours | theirs:
+        if label not in theirs or label not in ours:
+            return f"only {'this run' if label in ours else 'it'} observes {label}"
+        if category := _lone_category(label, theirs[label].categories, ours[label].categories):
+            return category
+        if theirs[label] != ours[label]:
+            return f"it observes {label} as {_form(theirs[label])}, and this run as {_form(ours[label])}"
+    if old.observations.members != new.observations.members or (
+        list(old.observations.members) != list(new.observations.members)
+    ):
+        return "its lists have other limits, or they or their items' keys are in another order"
+    if replace(old.observations, leaves=new.observations.leaves) != new.observations:
+        return "it gets its mask of legal actions in another way"
+    if old.actions.has_space_of(new.actions) or differ_in_bounds(old.actions, new.actions):
+        return None
+    categories = (getattr(spec.actions, "categories", NONE) for spec in (old, new))
+    return (
+        _lone_category("the action", *categories)
+        or f"it acts in {old.actions.summary} ({_dtype(old)}), and this run in {new.actions.summary} ({_dtype(new)})"
+    )
+
+
+def differ_in_bounds(old: ActionSpec, new: ActionSpec) -> bool:
+    """And in nothing else. A component whose bounds are equal has no unit to convert."""
+    return (
+        isinstance(old, BoxActions)
+        and isinstance(new, BoxActions)
+        and (old.shape, old.served_dtype, old.parts) == (new.shape, new.served_dtype, new.parts)
+        and not old.has_space_of(new)
+        and all((each.scaling.half_range > 0).all() for each in (old, new))
+    )
+
+
+def _lone_category(label: str, theirs: Categories, ours: Categories) -> str | None:
+    """A newer table often has a category more or less, which is hard to find by eye."""
+    for first, second, owner in ((ours, theirs, "this"), (theirs, ours, "its")):
+        if second and (extra := sorted(set(first) - set(second))):
+            return f"only in {owner} table does {label} have the category {extra[0]!r:.80}"
+    return None
+
+
+def _dtype(spec: EnvSpec) -> str:
+    return getattr(spec.actions, "dtype", "mixed")
+
+
+def _form(leaf: Leaf) -> str:
+    if leaf.categories:
+        return f"categories of {leaf.categories.dtype}"
+    values = f" with sizes {list(leaf.sizes)} from {list(leaf.starts)}" if leaf.sizes else ""
+    brightest = f" up to {leaf.brightest}" if leaf.dtype == "uint8" else ""
+    return f"{leaf.kind} of {leaf.dtype} and shape {list(leaf.shape)}{values:.200}{brightest}"

@@ -1,0 +1,1 @@
+"""Errors, files, seeds and processes. Nothing here knows of reinforcement learning."""
