@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from tfq.config.columns import columns_of
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 
 HEADER = ["Customer", "Date", "Balance", "Plan", "Offer", "Margin", "Churned", "Chance"]
 COLUMNS = {
@@ -50,7 +50,7 @@ def saved(content, name="orders.csv"):
 
 def log_of(data, env=None, **changes):
     columns = {key: value for key, value in (COLUMNS | changes).items() if value is not None}
-    return read_log(data, columns_of(columns), env)
+    return read_dataset(data, columns_of(columns), env)
 
 
 def changed(rows, column, change):

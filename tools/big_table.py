@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 
 NUMBERS, CATEGORIES = [f"x{index}" for index in range(13)], ["plan", "region"]
 COLUMNS = {
@@ -43,7 +43,7 @@ def peak_megabytes() -> float:
 
 def measure(path: Path) -> None:
     before, started = peak_megabytes(), time.monotonic()
-    log = read_log(str(path), COLUMNS, None)
+    log = read_dataset(str(path), COLUMNS, None)
     seconds, grown = time.monotonic() - started, peak_megabytes() - before
     arrays = [*log.observation.values(), *(each for each in vars(log).values() if isinstance(each, np.ndarray))]
     size = sum(each.nbytes for each in arrays) / 1e6

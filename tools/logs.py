@@ -22,7 +22,7 @@ import pyarrow.parquet
 
 import tfq
 from tfq.config.yaml import parse_assignment
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.episodes import play
 
@@ -114,7 +114,7 @@ def score(folder: Path, name: str, algo: str, seed: int, settings: dict[str, Any
                 result = survival(policy.act_batch({"state": np.arange(LIVING_STATES)}))
             else:
                 # The episodes that tools/logs_peer.py plays.
-                with closing(Player(EnvRecipe(ENVS[name]))) as player:
+                with closing(CheckedEnv(EnvRecipe(ENVS[name]))) as player:
                     result = play(policy, player, range(50)).mean_return
             chosen = policy._description.scores["policy_steps"]
     return {"data": name, "algo": algo, "seed": seed, "score": result, "chosen": chosen, "seconds": round(seconds)}

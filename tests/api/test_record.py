@@ -9,8 +9,8 @@ from helpers import cli, small
 from toys import Counter, Masked, Spaces, box
 
 import tfq
-from tfq.datasets.read import read_log
-from tfq.envs.checked_env import Player
+from tfq.datasets.read import read_dataset
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 
 NESTED = {
@@ -28,7 +28,7 @@ ENVS = {
 
 
 def spec_of(env):
-    with closing(Player(EnvRecipe(env))) as player:
+    with closing(CheckedEnv(EnvRecipe(env))) as player:
         return player.spec
 
 
@@ -37,13 +37,13 @@ def spec_of(env):
 def test_every_format_holds_the_same_episodes(name):
     env = ENVS[name]
     recording = tfq.record("random", env, out="log.parquet", episodes=3)
-    log = read_log("log.parquet", None, None)
+    log = read_dataset("log.parquet", None, None)
     assert log.spec == spec_of(env)
     np.testing.assert_allclose(log.sum_by_episode(log.reward), recording.returns, rtol=1e-6)
     assert log.sum_by_episode(log.real).tolist() == recording.lengths
     for out in ("log.csv", "log.tsv.zst", "log.jsonl.gz"):
         tfq.record("random", env, out=out, episodes=3)
-        other = read_log(out, None, log.spec)
+        other = read_dataset(out, None, log.spec)
         np.testing.assert_allclose(other.choice, log.choice, atol=1e-6)
         np.testing.assert_equal(other.observation, log.observation)
         np.testing.assert_equal((other.terminated, other.probability), (log.terminated, log.probability))
@@ -68,15 +68,18 @@ def test_the_table_is_as_documented():
 def test_recordings_in_a_folder_keep_their_episodes_apart_and_parts_of_one_join():
     for seed in (0, 1):
         tfq.record("random", Counter, out=f"two/{seed}.parquet", episodes=2, seed=seed)
-    assert read_log("two", None, None).episodes == 4
+    assert read_dataset("two", None, None).episodes == 4
     Path("parts").mkdir()
     table = pd.read_parquet("two/0.parquet")
     table[:6].to_parquet("parts/a.parquet")
     table[6:].to_parquet("parts/b.parquet")
-    assert read_log("parts", None, spec_of(Counter)).fingerprint == read_log("two/0.parquet", None, None).fingerprint
+    assert (
+        read_dataset("parts", None, spec_of(Counter)).fingerprint
+        == read_dataset("two/0.parquet", None, None).fingerprint
+    )
     tfq.record("random", Masked, out="two/2.parquet", episodes=1)
     with pytest.raises(tfq.UsageError, match="but an earlier file gives"):
-        read_log("two", None, None)
+        read_dataset("two", None, None)
 
 
 def played(source, env, **options):

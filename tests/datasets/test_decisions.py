@@ -13,7 +13,7 @@ from toys import Counter, Masked, highest_legal
 import tfq
 from tfq.datasets.decisions import write as decision_writer
 from tfq.datasets.decisions.write import DecisionWriter, records
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 
 pytestmark = pytest.mark.quick
 
@@ -27,7 +27,7 @@ def served(*ids, inputs=None):
 
 
 def joined(text):
-    return read_log("log", None, None, saved(text, "outcomes.csv"))
+    return read_dataset("log", None, None, saved(text, "outcomes.csv"))
 
 
 def seen(log):
@@ -45,7 +45,7 @@ def test_a_client_logs_what_it_played_with_true_chances():
                 observation, reward, _, is_over, info = env.step(action)
                 policy.outcome(reward, truncated=is_over)
                 played.append([action, reward, chance])
-        log = read_log("log", None, None)
+        log = read_dataset("log", None, None)
         with pytest.raises(tfq.UsageError, match="none that lacks one"):
             policy.outcome(1)
     np.testing.assert_allclose(np.c_[log.choice, log.reward, log.probability], played, rtol=1e-6)
@@ -63,8 +63,8 @@ def test_a_clients_outcome_may_arrive_later_and_an_open_decision_is_a_successor(
         policy.outcome(2)
         policy.act([2])
     with pytest.raises(tfq.UsageError, match=r"row 1, column 'reward': it has no outcome, and a later"):
-        read_log("log", None, None)
-    log = read_log("log", None, None, pd.DataFrame({"id": [late], "reward": [5]}))
+        read_dataset("log", None, None)
+    log = read_dataset("log", None, None, pd.DataFrame({"id": [late], "reward": [5]}))
     assert (log.reward.tolist(), log.real.tolist(), log.probability[0]) == ([5, 2, 0], [True, True, False], 0.5)
 
 
@@ -97,7 +97,7 @@ def test_outcomes_are_joined_by_id_and_nothing_is_left_out_unsaid():
 def test_outcomes_that_cannot_be_joined(outcomes, message):
     served("a", "b", "c")
     with pytest.raises(tfq.UsageError, match=message):
-        joined(outcomes) if outcomes else read_log("log", None, None)
+        joined(outcomes) if outcomes else read_dataset("log", None, None)
 
 
 def test_files_rotate_and_may_be_packed_or_still_growing(monkeypatch):
@@ -117,11 +117,11 @@ def test_files_rotate_and_may_be_packed_or_still_growing(monkeypatch):
     first.unlink()
     second.write_text(second.read_text() + '{"id": "f", "ti')
     outcomes = saved("id,reward\n" + "".join(f"{each},1\n" for each in "abcde"), "log/outcomes.csv")
-    assert read_log("log", None, None, outcomes).observation["observation"].ravel().tolist() == [0, 1, 2, 3, 4]
+    assert read_dataset("log", None, None, outcomes).observation["observation"].ravel().tolist() == [0, 1, 2, 3, 4]
     with pytest.raises(tfq.UsageError, match=r"needs _spaces-\w+.json beside it"):
-        read_log(shutil.copy(second, "."), None, None, outcomes)
+        read_dataset(shutil.copy(second, "."), None, None, outcomes)
     with pytest.raises(tfq.UsageError, match="needs a column of rewards"):
-        read_log(outcomes, None, None, outcomes)
+        read_dataset(outcomes, None, None, outcomes)
 
 
 def test_versions_with_other_categories_share_a_log():
@@ -223,7 +223,7 @@ def test_a_server_and_a_client_share_a_folder():
         for step in (7, 8):
             policy.act([step])
             policy.outcome(step, terminated=step == 8)
-    log = read_log("log", None, None)
+    log = read_dataset("log", None, None)
     assert (log.reward.tolist(), log.remarks[0][:32]) == ([7, 8], "3 of 5 decisions have no outcome")
     log = joined("id,reward\na,1\nb,2\nc,3\n")
     assert [each.tolist() for each in seen(log)] == [[0], [1], [2], [7, 8]]

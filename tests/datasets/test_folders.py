@@ -11,7 +11,7 @@ import pytest
 from tables import saved
 
 import tfq
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.utils.errors import UnfitData
 
 pytestmark = pytest.mark.quick
@@ -21,7 +21,7 @@ YEAR = pa.table({"who": ["A"] * 12, "month": MONTHS, "x": MONTHS, "a": ["up", "d
 
 
 def read(path, **changes):
-    return read_log(path, COLUMNS | changes, None)
+    return read_dataset(path, COLUMNS | changes, None)
 
 
 def write(path, rows):
@@ -113,7 +113,7 @@ def test_a_run_reads_its_folder_to_the_end_as_it_began(monkeypatch):
     write_parts()
     write("elsewhere/0.parquet", YEAR)
     os.symlink("../elsewhere", "t/linked")
-    first = read_log("t", COLUMNS, None, reader=1)
+    first = read_dataset("t", COLUMNS, None, reader=1)
     np.testing.assert_array_equal(first.reward, [1, 2, 11, 12, *range(3, 11)])
     with monkeypatch.context() as patched:
         patched.setattr("tfq.training.launch.READER", 1)

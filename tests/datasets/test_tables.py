@@ -12,7 +12,7 @@ from tables import COLUMNS, HEADER, as_csv, changed, log_of, orders, saved, with
 
 import tfq
 from tfq.config.columns import columns_of
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.utils.errors import UnfitData
 
 pytestmark = pytest.mark.quick
@@ -413,6 +413,6 @@ def test_a_mask_column_that_is_named_after_another_action_than_its_place_says_is
 def test_mask_columns_are_matched_by_the_words_in_their_names(offers, names):
     frame = pd.DataFrame({"x": [1, 2], "a": offers, "r": 0, names[0]: [0, 1], names[1]: [1, 1]})
     columns = {"observation": {"x": "number"}, "action": {"a": "category"}, "reward": "r", "mask": names}
-    assert read_log(frame, columns, None).observation["action_mask"].tolist() == [[1, 0], [1, 1]]
+    assert read_dataset(frame, columns, None).observation["action_mask"].tolist() == [[1, 0], [1, 1]]
     with pytest.raises(tfq.UsageError, match="reset_index"):
-        read_log(frame.set_index("x"), columns, None)
+        read_dataset(frame.set_index("x"), columns, None)

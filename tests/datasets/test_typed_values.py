@@ -12,7 +12,7 @@ from gymnasium import spaces
 from tables import COLUMNS, HEADER, as_csv, log_of, orders, saved
 
 import tfq
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.spaces.action_spaces import describe_actions
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UnfitData
@@ -22,7 +22,7 @@ PLAIN = {"observation": {"x": "number"}, "action": {"a": "category"}, "reward": 
 
 
 def read(data, for_rules=False, **changes):
-    return read_log(data, PLAIN | changes, None, for_rules=for_rules)
+    return read_dataset(data, PLAIN | changes, None, for_rules=for_rules)
 
 
 def table_of(x, **more):
@@ -162,7 +162,7 @@ def test_own_numbers_reach_an_environments_arrays():
     seen = log.in_terms_of(env).observe_as_logged(np.arange(3))
     assert (seen["x"].ravel().tolist(), seen["n"].ravel().tolist()) == (PRICES, [2**24 + 1] * 3)
     for x, dtype in ((1234567.89, np.float64), (19.99, np.float32)):
-        recorded = read_log(saved(f"x[0],n[0],action,reward\n{x},1,0,1\n"), None, env, for_rules=True)
+        recorded = read_dataset(saved(f"x[0],n[0],action,reward\n{x},1,0,1\n"), None, env, for_rules=True)
         seen = recorded.observe_as_logged(np.arange(1))["x"]
         assert (seen.dtype, seen[0, 0], recorded.observation["x"].dtype) == (dtype, dtype(x), np.float32)
 

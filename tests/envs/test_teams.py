@@ -10,7 +10,7 @@ from pettingzoo.utils.conversions import turn_based_aec_to_parallel
 from shapes import Relay, follow_cue
 
 import tfq
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 
 
 def test_each_seat_is_a_column_that_is_real_while_its_agent_acts():
@@ -65,7 +65,7 @@ def test_numbers_in_info_are_summed_over_agents():
 
 def test_each_stay_is_an_episode_of_a_table():
     recorded = tfq.record(follow_cue, Relay, out="log.parquet", episodes=3)
-    log = read_log("log.parquet", None, None)
+    log = read_dataset("log.parquet", None, None)
     assert recorded.returns == [Relay.DECISIONS] * 3
     assert log.sum_by_episode(log.reward).tolist() == [2, 5, 3, 3] * 3
     assert log.sum_by_episode(log.terminated).tolist() == [1, 0, 1, 1] * 3
@@ -74,7 +74,7 @@ def test_each_stay_is_an_episode_of_a_table():
     with pytest.raises(tfq.UsageError, match="cannot estimate a team's return"):
         tfq.evaluate(run, data="log.parquet")
     tfq.record(follow_cue, Relay, out="cut.parquet", episodes=1, max_steps=4)
-    assert read_log("cut.parquet", None, None).has_action.sum() == 2
+    assert read_dataset("cut.parquet", None, None).has_action.sum() == 2
 
 
 def test_a_rule_is_cloned():

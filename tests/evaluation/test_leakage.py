@@ -8,12 +8,12 @@ import tfq
 from tfq.config.types import table_named
 from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
 from tfq.datasets.leakage.overlap import overlap_with
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.datasets.splits import held_out_rows
 
 
 def read(table, **more):
-    return read_log(table_named(table, "data"), columns_of(table) | more, None)
+    return read_dataset(table_named(table, "data"), columns_of(table) | more, None)
 
 
 def learned(table, **more):

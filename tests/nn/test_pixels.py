@@ -8,7 +8,7 @@ from toys import Spaces, Spot, box
 import tfq
 from tfq.algorithms.build import make_learner
 from tfq.algorithms.resolve import resolve
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.numpy_forward import lower
@@ -19,7 +19,7 @@ PATIENT_ACTOR |= {"noise_std": 0.5, "layer_norm": True, "gamma": 0, "net_arch": 
 
 
 def network(shape, **settings):
-    spec = Player(EnvRecipe(lambda: Spaces(box(0, 255, shape, np.uint8)))).spec
+    spec = CheckedEnv(EnvRecipe(lambda: Spaces(box(0, 255, shape, np.uint8)))).spec
     return make_learner(
         resolve({"algo": "dqn", "env": "unnamed", "net_arch": [], "dueling": False, **settings}), spec
     ).online

@@ -11,7 +11,7 @@ import pytest
 from toys import Counter
 
 import tfq
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 
 pytestmark = pytest.mark.quick
 
@@ -104,19 +104,19 @@ def test_a_noisy_rule_has_no_probability(make, caplog):
     assert "the probabilities of its actions are unknown" in caplog.text
     played(tfq.load(make(), env=ENV, log="log"))
     assert json.loads(next(Path("log").glob("*.jsonl")).read_text().splitlines()[-1])["probability"] is None
-    log = read_log("log", None, None)
+    log = read_dataset("log", None, None)
     assert (log.probability, "adds noise of its own" in log.remarks[0]) == (None, True)
 
 
 @pytest.mark.parametrize("make", STEADY)
 def test_a_rule_with_a_state_keeps_its_probability_and_its_actions(make):
     assert played(tfq.load(make(), env=ENV, log="log")) == played(tfq.load(make(), env=ENV))
-    for log in (read_log("log", None, None), read_log(recorded(make(), "table.parquet").path, None, None)):
+    for log in (read_dataset("log", None, None), read_dataset(recorded(make(), "table.parquet").path, None, None)):
         assert set(log.probability[log.has_action]) == {1}
 
 
 def test_random_actions_in_a_noisy_rules_place_have_a_probability():
-    log = read_log(recorded(seeded_noise(), "table.parquet", epsilon=1.0).path, None, None)
+    log = read_dataset(recorded(seeded_noise(), "table.parquet", epsilon=1.0).path, None, None)
     assert set(log.probability[log.has_action]) == {0.25}
 
 
@@ -128,7 +128,7 @@ def test_a_rule_that_writes_into_its_observation_changes_no_log():
     with tfq.load(rule, env=Counter, log="log") as policy:
         policy.act(np.float32([1]))
         policy.outcome(0, terminated=True)
-    log = read_log("log", None, None)
+    log = read_dataset("log", None, None)
     assert (log.observation["observation"].tolist(), log.probability.tolist()) == ([[1]], [1])
 
 
@@ -149,12 +149,12 @@ def test_a_rule_cannot_write_into_the_environment():
         observation += 100
         return 0
 
-    log = read_log(tfq.record(rule, Tank, out="table.parquet", episodes=1).path, None, None)
+    log = read_dataset(tfq.record(rule, Tank, out="table.parquet", episodes=1).path, None, None)
     assert log.observation["observation"].ravel().tolist() == [0, 1, 2, 3]
 
 
 def test_a_folder_with_a_noisy_rules_table_has_no_probabilities():
     recorded(Controller(), "tables/steady.parquet")
     recorded(seeded_noise(), "tables/noisy.parquet")
-    log = read_log("tables", None, None)
+    log = read_dataset("tables", None, None)
     assert (log.episodes, log.probability, "noisy.parquet has no probabilities" in log.remarks[0]) == (4, None, True)

@@ -16,7 +16,7 @@ from served import embedded_only, serving
 from toys import Counter
 
 import tfq
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 
 CALLERS, STEPS = 4, 5
 
@@ -71,7 +71,7 @@ def test_each_caller_logs_its_own_episode(together):
         policy.reset()
         together(play)
     assert {each["reward"]: each["id"] for each in lines()} == ids
-    log = read_log("log", None, None)
+    log = read_dataset("log", None, None)
     assert (log.observation["observation"][:, 0].tolist(), log.remarks) == (log.reward.tolist(), [])
     episodes = sorted(log.reward.reshape(CALLERS, STEPS).tolist())
     assert (episodes, log.episodes) == (np.add.outer(10 * np.arange(CALLERS), range(STEPS)).tolist(), CALLERS)
@@ -194,6 +194,6 @@ def test_a_client_and_its_server_log_a_decision_once(run):
                 for step in range(STEPS):
                     policy.act([step], epsilon=0.5)
                     policy.outcome(step, terminated=step == STEPS - 1)
-    log = read_log("log", None, None)
+    log = read_dataset("log", None, None)
     assert (len(lines()), log.reward.tolist(), log.remarks) == (4 * STEPS, [*range(STEPS)] * 2, [])
     assert set(log.probability.tolist()) <= {0.25, 0.75}

@@ -11,8 +11,8 @@ from toys import Counter, Masked
 
 import tfq
 from tfq.algorithms.resolve import resolve
-from tfq.datasets.read import read_log
-from tfq.envs.checked_env import Player
+from tfq.datasets.read import read_dataset
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.replay.offline import LogMemory, MixedMemory
 from tfq.replay.transitions import Transitions
@@ -58,7 +58,7 @@ def test_whole_episodes_are_held_out_whatever_the_seed_and_are_never_drawn():
 
 def test_every_batch_of_a_mixed_memory_holds_its_share_of_logged_steps():
     env = lambda: gym.wrappers.TransformReward(Counter(), lambda reward: -reward)  # noqa: E731
-    log = read_log(str(tfq.record("random", env, out="log.parquet", episodes=5).path), None, None)
+    log = read_dataset(str(tfq.record("random", env, out="log.parquet", episodes=5).path), None, None)
     changes = {
         "batch_size": 8,
         "data_share": 0.25,
@@ -80,7 +80,7 @@ def test_every_batch_of_a_mixed_memory_holds_its_share_of_logged_steps():
 def test_a_minari_data_set_is_the_log_that_was_recorded(data_format, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(Path("minari").absolute()))
     env = Masked("info")
-    ours = read_log(str(tfq.record("random", env, out="log.parquet", episodes=3).path), None, None)
+    ours = read_dataset(str(tfq.record("random", env, out="log.parquet", episodes=3).path), None, None)
     episodes = []
     for index in range(3):
         rows, steps = slice(6 * index, 6 * index + 6), slice(6 * index, 6 * index + 5)
@@ -98,13 +98,13 @@ def test_a_minari_data_set_is_the_log_that_was_recorded(data_format, monkeypatch
     spaces = {"observation_space": env.observation_space, "action_space": env.action_space}
     minari.create_dataset_from_buffers("shop/masked-v0", episodes, data_format=data_format, **spaces)
     for name in ("shop/masked-v0", "minari/shop/masked-v0", "minari/shop/masked-v0/data"):
-        assert read_log(name, None, None).fingerprint == ours.fingerprint
+        assert read_dataset(name, None, None).fingerprint == ours.fingerprint
     with pytest.raises(tfq.UsageError, match="but this environment gives"):
-        read_log("shop/masked-v0", None, Player(EnvRecipe(Counter)).spec)
+        read_dataset("shop/masked-v0", None, CheckedEnv(EnvRecipe(Counter)).spec)
     metadata = Path("minari/shop/masked-v0/data/metadata.json")
     metadata.write_text(json.dumps({k: v for k, v in json.loads(metadata.read_text()).items() if k != "action_space"}))
     with pytest.raises(UnfitData, match="does not state its spaces"):
-        read_log("shop/masked-v0", None, None)
+        read_dataset("shop/masked-v0", None, None)
 
 
 @pytest.mark.parametrize(("length", "ratio"), [(1, 1), (51, np.e**2), (200, np.e**4)])

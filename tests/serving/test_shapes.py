@@ -10,9 +10,9 @@ from served import embedded_only, serving
 from shapes import Queue, Workshop
 
 import tfq
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.envs.factory import EnvRecipe
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.policies.backends.grpc import GrpcModel
 
 
@@ -66,9 +66,9 @@ def test_a_decision_log_of_lists_is_read_back(queue):
     with open("outcomes.csv", "w") as file:
         file.write("id,reward\na/0,1\na/1,0\n")
     with pytest.raises(tfq.TfqError, match="Give --env with room for the longest list"):
-        read_log("log", None, None, "outcomes.csv")
-    with closing(player_for(EnvRecipe(Queue(8), lists=tfq.load(queue.path)._spec.observations.options))) as player:
-        log = read_log("log", None, player.spec, "outcomes.csv")
+        read_dataset("log", None, None, "outcomes.csv")
+    with closing(open_turn_based(EnvRecipe(Queue(8), lists=tfq.load(queue.path)._spec.observations.options))) as player:
+        log = read_dataset("log", None, player.spec, "outcomes.csv")
     assert log.observation["jobs.size"].tolist() == [[110, 190, *[0] * 6], [*[150] * 7, 0]]
     assert log.observation["action_mask"].sum(1).tolist() == [2, 7]
 
@@ -94,4 +94,4 @@ def test_a_callers_padding_stays_out_of_the_decision_log(queue):
         requests.post(f"{server.rest}:predict", json=body, headers={"x-request-id": "a"})
     with open("outcomes.csv", "w") as file:
         file.write("id,reward\na,1\n")
-    assert read_log("log", None, None, "outcomes.csv").observation["jobs.size"].tolist() == [[110, 190, 0, 0, 0]]
+    assert read_dataset("log", None, None, "outcomes.csv").observation["jobs.size"].tolist() == [[110, 190, 0, 0, 0]]

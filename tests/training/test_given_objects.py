@@ -12,7 +12,7 @@ from toys import Counter, Shifted, Spaces, box
 
 import tfq
 from tfq.algorithms.build import make_learner
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.nn.encoders import users_encoder
 from tfq.nn.runtime.backend import keras, tf
@@ -91,7 +91,7 @@ def test_an_unchanged_instance_resumes_by_name():
 
 def agent_of(algo, env, **settings):
     settings = request_for(algo, env, None, small(algo, **settings)).settings
-    return make_learner(settings, Player(EnvRecipe(env)).spec)
+    return make_learner(settings, CheckedEnv(EnvRecipe(env)).spec)
 
 
 def test_the_actor_and_the_critic_each_start_from_a_copy():

@@ -21,7 +21,7 @@ from tfq.experiments.compare.scoring import (
 )
 from tfq.experiments.groups import runs_in
 from tfq.policies.rule import Baseline, Rule, is_baseline
-from tfq.utils.arguments import Place, one_by_one, path_of, whole
+from tfq.utils.arguments import Place, as_turn_based, path_of, whole
 from tfq.utils.seeding import Stream
 
 log = logging.getLogger(__name__)
@@ -39,7 +39,7 @@ def compare(
     info: str | Sequence[str] = (),
 ) -> Comparison:
     """Scores groups of seeds, single runs, rules and `random` on the same fresh episodes, and judges each pair."""
-    sources, kwargs = one_by_one(groups, "group, run or rule to compare"), env_kwargs or {}
+    sources, kwargs = as_turn_based(groups, "group, run or rule to compare"), env_kwargs or {}
     asked = info_arguments(info)
     seeds = episode_seeds(whole(seed, "seed", 0), Stream.EVALUATION, whole(episodes, "episodes"))
     max_steps = None if max_steps is None else whole(max_steps, "max_steps")

@@ -12,7 +12,7 @@ from typing import Any, overload
 
 from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.evaluation.episodes import Moment, Plays, Spending, episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
 from tfq.evaluation.ope.estimate import Estimate, Evidence, estimate, require_evidence_for
@@ -155,7 +155,7 @@ class _Table:
         recipe, tally = self._recipe, InfoTally(self._info)
         if render or video:
             recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
-        with closing(player_for(recipe, watches=True)) as player:
+        with closing(open_turn_based(recipe, watches=True)) as player:
             for hazard in () if is_rival else player.hazards:
                 log.warning(hazard)
             self.is_team = bool(player.spec.agents)

@@ -10,7 +10,7 @@ from tfq.experiments.plot import (
     Plot,
     _drawn,
 )
-from tfq.utils.arguments import Place, one_by_one, path_of, require_one_of
+from tfq.utils.arguments import Place, as_turn_based, path_of, require_one_of
 from tfq.utils.errors import UsageError
 from tfq.utils.files import writing
 
@@ -26,7 +26,7 @@ def plot(
     title: str | None = None,
 ) -> Plot:
     """Draws returns and lengths for runs, groups or Monitor files, over `steps` or `time`, and saves that as `out`."""
-    sources = [path_of(each, "A run") for each in one_by_one(runs, "run or group to plot")]
+    sources = [path_of(each, "A run") for each in as_turn_based(runs, "run or group to plot")]
     path, labels = (
         None if out is None else path_of(out, "out"),
         [labels] if isinstance(labels, str) else list(labels or ()),

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfq.datasets.formats import PACKINGS, PARQUET, format_of
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvSource, WrapperEntry
 from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
-from tfq.envs.turns import Turns, player_for
+from tfq.envs.turns import TurnBasedEnv, open_turn_based
 from tfq.evaluation.episodes import Moment, default_cap, episode_seeds, moments, warn_of_cap
 from tfq.policies.behaviour import NOTHING, certain, proposed, require_known_chances, with_epsilon
 from tfq.policies.load import opened, recipe_for, with_lists
@@ -80,7 +80,7 @@ def record(
     with ExitStack() as stack:
         policy, absolute = stack.enter_context(opened(source)), path.absolute()
         recipe = with_lists(recipe_for(policy, source, env, env_kwargs or {}, wrappers), choose_from, max_items, policy)
-        player = stack.enter_context(closing(player_for(recipe, watches=True)))
+        player = stack.enter_context(closing(open_turn_based(recipe, watches=True)))
         for hazard in player.hazards:
             log.warning(hazard)
         recorder = _Recorder(policy, player, epsilon, stochastic, generator(seed, Stream.ACTING))
@@ -109,7 +109,7 @@ class _Recorder:
     def __init__(
         self,
         policy: LoadedPolicy | LoadedBaseline,
-        player: Player,
+        player: CheckedEnv,
         epsilon: float,
         stochastic: bool,
         random: np.random.Generator,
@@ -143,9 +143,9 @@ class _Recorder:
         return first
 
     def rows(self, seeds: list[int], cap: int | None) -> Iterator["Row"]:
-        from tfq.datasets.write import Trails
+        from tfq.datasets.write import EpisodeRecorder
 
-        player, trails = self._player, Trails(self._player.spec.observations)
+        player, trails = self._player, EpisodeRecorder(self._player.spec.observations)
         for episode, seed in enumerate(seeds):
             self._policy.reset()
             total, seat = 0.0, 0
@@ -178,9 +178,9 @@ class _Recorder:
         return action
 
 
-def _arrivals(player: Player, moment: Moment) -> Iterator[tuple[int, Observation, float, bool, bool]]:
+def _arrivals(player: CheckedEnv, moment: Moment) -> Iterator[tuple[int, Observation, float, bool, bool]]:
     """For each agent that is or has just been present: its seat, and what the last step has given it."""
-    if not isinstance(player, Turns):
+    if not isinstance(player, TurnBasedEnv):
         yield 0, moment.observation, moment.reward, moment.terminated, moment.truncated
         return
     joint = player.joint

@@ -16,7 +16,7 @@ MOST_ROWS = 500_000_000
 
 
 @dataclass(frozen=True)
-class Log:
+class Dataset:
     """N rows, episode after episode, each in its order. An episode's last row may hold only its final observation."""
 
     name: str
@@ -109,3 +109,6 @@ class Log:
         remarks = [*self.remarks, *bridge.assumptions]
         own = self.own_values and bridge.observation_for_env(self.observation | self.own_values, floats="float64")
         return replace(self, spec=env, observation=observation, choice=choice, remarks=remarks, own_values=own)
+
+
+Log = Dataset

@@ -1,11 +1,11 @@
-"""From rows in any order to a `Log`, refusing those that contradict each other."""
+"""From rows in any order to a `Dataset`, refusing those that contradict each other."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.spaces.actions import DiscreteActions, discrete_side
 from tfq.spaces.observations import MASK, Observation
 from tfq.spaces.propensities import is_allowed
@@ -15,7 +15,7 @@ from tfq.utils.errors import UnfitData
 
 
 @dataclass
-class Rows:
+class RawRows:
     """As they stand in the source. An empty number is NaN."""
 
     spec: EnvSpec
@@ -73,7 +73,7 @@ class _Checks:
             raise UnfitData(f"{self.where(is_wrong, role)}: {problem}.{more}")
 
 
-def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
+def assemble_dataset(name: str, rows: RawRows, place: Place, remarks: list[str]) -> Dataset:
     checks = _Checks(place)
     _settle_lists(rows, checks)
     _require_whole_decisions(rows, checks)
@@ -96,7 +96,7 @@ def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
         is_last = is_last[~is_lone]
     starts = np.append(0, np.flatnonzero(is_last) + 1)
     decisions = rows.choice, rows.reward, rows.has_action, rows.terminated, rows.probability
-    log = Log(
+    log = Dataset(
         name, rows.spec, rows.observation, *decisions, starts, remarks, rows.is_unpaid, own_values=rows.own_values
     )
     if not log.real.any():
@@ -104,7 +104,7 @@ def assembled(name: str, rows: Rows, place: Place, remarks: list[str]) -> Log:
     return log
 
 
-def _settle_lists(rows: Rows, checks: _Checks) -> None:
+def _settle_lists(rows: RawRows, checks: _Checks) -> None:
     spec = rows.spec.observations
     for items in (each for each in spec.lists if each.count):
         count, most = rows.observation[items.count], min(items.length, items.limit)
@@ -112,7 +112,7 @@ def _settle_lists(rows: Rows, checks: _Checks) -> None:
     rows.observation |= as_stored(spec, with_list_mask(spec, rows.observation))
 
 
-def _require_whole_decisions(rows: Rows, checks: _Checks) -> None:
+def _require_whole_decisions(rows: RawRows, checks: _Checks) -> None:
     acts, is_unpaid = rows.has_action, np.isnan(rows.reward)
     checks.refuse(acts & is_unpaid, "reward", "it is empty, though the row has an action")
     checks.refuse(~acts & ~is_unpaid & (rows.reward != 0), "action", "it is empty, though the row has a reward")
@@ -126,7 +126,7 @@ def _require_whole_decisions(rows: Rows, checks: _Checks) -> None:
         checks.refuse(acts & ~is_legal, "action", "the mask of this row forbids this action")
 
 
-def _sort(rows: Rows, checks: _Checks, remarks: list[str]) -> None:
+def _sort(rows: RawRows, checks: _Checks, remarks: list[str]) -> None:
     assert rows.episode is not None
     key = rows.episode.astype(np.int64)
     if rows.order is not None:
@@ -157,7 +157,7 @@ def _sort(rows: Rows, checks: _Checks, remarks: list[str]) -> None:
         checks.origins = kept if checks.origins is None else checks.origins[kept]
 
 
-def _terminations(rows: Rows, is_last: np.ndarray, checks: _Checks) -> np.ndarray:
+def _terminations(rows: RawRows, is_last: np.ndarray, checks: _Checks) -> np.ndarray:
     acts = rows.has_action
     checks.refuse(~acts & ~is_last, "action", "it is empty, which only an episode's last row may be")
     goes_on = ~is_last & np.roll(acts, -1)
@@ -171,7 +171,7 @@ def _terminations(rows: Rows, is_last: np.ndarray, checks: _Checks) -> np.ndarra
     return acts & (rows.terminated | (~is_last & np.roll(rows.terminated & ~acts, -1)))
 
 
-def _require_observations_in_space(rows: Rows, checks: _Checks) -> None:
+def _require_observations_in_space(rows: RawRows, checks: _Checks) -> None:
     """But for one after a termination, from which nothing is learned."""
     assert rows.terminated is not None
     is_unused = ~rows.has_action & np.roll(rows.terminated, 1)

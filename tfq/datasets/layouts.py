@@ -10,8 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from tfq.config.columns import CATEGORY, NUMBER, Columns, ReadOptions
-from tfq.datasets.dataset import Log
-from tfq.datasets.episodes import Rows, assembled
+from tfq.datasets.dataset import Dataset
+from tfq.datasets.episodes import RawRows, assemble_dataset
 from tfq.datasets.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of
 from tfq.datasets.tables.dates import order_of
 from tfq.datasets.tables.labels import categories_of, episodes_of, flags_of, ranks, require_filled, require_no_gaps
@@ -45,7 +45,7 @@ class _Cells:
 
     def __init__(self, table: Table, roles: dict[str, str], numbers: list[Numbers], labels: list[str]) -> None:
         self._table, self._roles = table, roles
-        if "episode" in roles and "order" not in roles and not table.sheets[0].has_order:
+        if "episode" in roles and "order" not in roles and not table.fragments[0].has_order:
             raise UnfitData(f"{table.name} keeps its rows in no order, so its episodes need a column for order.")
         amounts = [role for role in ("reward", "probability") if role in roles]
         wanted = [Numbers(roles[role], "float32" if role == "reward" else "float64", True) for role in amounts]
@@ -53,7 +53,7 @@ class _Cells:
         self._amounts = dict(zip(amounts, arrays, strict=False))
         self.numbers = dict(zip((each.name for each in numbers), arrays[len(amounts) :], strict=True))
 
-    def rows(self, spec: EnvSpec, observation: dict[str, np.ndarray], choice: np.ndarray, acts: np.ndarray) -> Rows:
+    def rows(self, spec: EnvSpec, observation: dict[str, np.ndarray], choice: np.ndarray, acts: np.ndarray) -> RawRows:
         """Hands the arrays over, so that sorting can free them."""
         table, found = self._table, {role: self.labels[self._roles[role]] for role in _LABELS if role in self._roles}
         self.labels.clear()
@@ -62,16 +62,16 @@ class _Cells:
         terminated = flags_of(table, found["terminated"]) if "terminated" in found else None
         truncated = flags_of(table, found["truncated"]) if "truncated" in found else None
         reward, probability = self._amounts.pop("reward"), self._amounts.pop("probability", None)
-        return Rows(spec, observation, choice, acts, reward, probability, terminated, truncated, episode, order)
+        return RawRows(spec, observation, choice, acts, reward, probability, terminated, truncated, episode, order)
 
-    def log(self, rows: Rows) -> Log:
+    def log(self, rows: RawRows) -> Dataset:
         def place(row: int, role: str) -> str:
             return f"{self._table.place(row)}, column {self._roles.get(role, role)!r}"
 
-        return assembled(self._table.name, rows, place, self._table.remarks)
+        return assemble_dataset(self._table.name, rows, place, self._table.remarks)
 
 
-def read_own(data: Any, columns: Columns, for_rules: bool, reader: int) -> Log:
+def read_described_table(data: Any, columns: Columns, for_rules: bool, reader: int) -> Dataset:
     table = Table(data, columns.read, columns.names, reader=reader)
     ((action, kind),) = columns.action.items()
     if MASK in columns.observation:
@@ -178,12 +178,12 @@ def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec)
     return choice, acts
 
 
-def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) -> Log:
+def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) -> Dataset:
     table = Table(data, ReadOptions(), ROLES.values(), has_columns_file=False, reader=reader)
     spec = _spaces_of(table, env)
     _require_list_lengths(table, spec)
     roles = {role: name for role, name in ROLES.items() if table.has(name) or role in ("action", "reward")}
-    if "probability" in roles and (lacking := [each for each in table.sheets if not each.has("probability")]):
+    if "probability" in roles and (lacking := [each for each in table.fragments if not each.has("probability")]):
         table.remarks.append(f"{lacking[0].name} has no probabilities, so those of the other files are not used.")
         del roles["probability"]
     leaves, taken = (
@@ -223,14 +223,14 @@ def _width(shape: tuple[int, ...]) -> int:
 
 def _spaces_of(table: Table, env: EnvSpec | None) -> EnvSpec:
     spec = env
-    for sheet in table.sheets:
-        if text := sheet.metadata.get(METADATA_KEY):
+    for fragment in table.fragments:
+        if text := fragment.metadata.get(METADATA_KEY):
             try:
-                carried = EnvSpec.from_json(parse_versioned(text, f"The description in {sheet.name}", FORMAT))
+                carried = EnvSpec.from_json(parse_versioned(text, f"The description in {fragment.name}", FORMAT))
             except (KeyError, TypeError) as error:
-                raise UnfitData(f"The description in {sheet.name} is damaged: {error!r}.") from None
+                raise UnfitData(f"The description in {fragment.name} is damaged: {error!r}.") from None
             spec = spec or carried
-            require_same_spaces(carried, spec, sheet.name, "this environment" if env else "an earlier file")
+            require_same_spaces(carried, spec, fragment.name, "this environment" if env else "an earlier file")
     if spec is None:
         raise UnfitData(
             f"{table.name} does not say what its columns mean. Describe them with --columns FILE, or give --env if "
@@ -239,10 +239,10 @@ def _spaces_of(table: Table, env: EnvSpec | None) -> EnvSpec:
     return spec
 
 
-def _tell_recordings_apart(rows: Rows, counts: np.ndarray) -> None:
+def _tell_recordings_apart(rows: RawRows, counts: np.ndarray) -> None:
     """Each recording counts its episodes from 0. An episode that a file only continues begins nowhere else."""
     if len(counts) > 1 and rows.episode is not None:
         beginnings = rows.episode if rows.order is None else rows.episode[rows.order == 0]
         if len(np.unique(beginnings)) < len(beginnings):
-            sheet = np.arange(len(counts)).repeat(counts)
-            rows.episode = ranks(sheet * (int(rows.episode.max()) + 1) + rows.episode)
+            fragment = np.arange(len(counts)).repeat(counts)
+            rows.episode = ranks(fragment * (int(rows.episode.max()) + 1) + rows.episode)

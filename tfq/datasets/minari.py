@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfq.datasets.dataset import MOST_ROWS, Log
-from tfq.datasets.episodes import Rows, assembled
+from tfq.datasets.dataset import MOST_ROWS, Dataset
+from tfq.datasets.episodes import RawRows, assemble_dataset
 from tfq.spaces.action_leaves import flat_mask, flattened
 from tfq.spaces.action_spaces import describe_actions
 from tfq.spaces.actions import box_side, discrete_side
@@ -19,7 +19,7 @@ from tfq.utils.errors import RunError, TfqError, UnfitData, import_extra
 from tfq.utils.machine import require_room
 
 
-def read_minari(name: str, folder: Path, env: EnvSpec | None, for_rules: bool) -> Log:
+def read_minari(name: str, folder: Path, env: EnvSpec | None, for_rules: bool) -> Dataset:
     minari = import_extra("minari", "data", "A Minari data set")
     try:
         stated = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
@@ -42,7 +42,7 @@ def read_minari(name: str, folder: Path, env: EnvSpec | None, for_rules: bool) -
         raise UnfitData(f"Cannot read the Minari data set {name}: {error or repr(error)}") from error
 
 
-def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Log:
+def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Dataset:
     spec, count = _spec_of(name, dataset, env), dataset.total_steps + dataset.total_episodes
     if count > MOST_ROWS:
         raise UnfitData(f"{name} has {count:,} rows, and the limit is {MOST_ROWS:,}.")
@@ -90,7 +90,7 @@ def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Log:
     for role, flags in is_sound.items():
         for row in np.flatnonzero(~flags)[:1]:
             raise UnfitData(f"{place(row, role)}: it is NaN, infinite or outside its space.")
-    rows = Rows(spec, observation, choice, acts, reward, None, terminated, truncated, episode, None)
+    rows = RawRows(spec, observation, choice, acts, reward, None, terminated, truncated, episode, None)
     rows.own_values = {key: observation[key] for key in wide}
     observation |= {key: observation[key].astype(np.float32) for key in wide}
     remarks = []
@@ -99,7 +99,7 @@ def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Log:
             f"{is_clipped.sum():,} of {acts.sum():,} actions lie outside their space, and are clipped to it. "
             f"The first is {place(int(is_clipped.argmax()), 'action')}."
         )
-    return assembled(name, rows, place, remarks)
+    return assemble_dataset(name, rows, place, remarks)
 
 
 def _spec_of(name: str, dataset: Any, env: EnvSpec | None) -> EnvSpec:

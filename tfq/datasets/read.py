@@ -1,4 +1,4 @@
-"""From whatever `--data` names to a `Log`."""
+"""From whatever `--data` names to a `Dataset`."""
 
 import os
 from collections.abc import Mapping
@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from tfq.config.columns import Columns
-from tfq.datasets.dataset import Log
-from tfq.datasets.decisions.missing_outcomes import Unpaid
+from tfq.datasets.dataset import Dataset
+from tfq.datasets.decisions.missing_outcomes import MissingOutcomes
 from tfq.datasets.formats import READER, is_of_decisions
 from tfq.datasets.minari import read_minari
 from tfq.spaces.spec import EnvSpec
@@ -15,7 +15,7 @@ from tfq.utils.errors import UnfitData, UsageError, import_extra
 from tfq.utils.references import target_of
 
 
-def read_log(
+def read_dataset(
     data: Any,
     columns: Mapping[str, Any] | None,
     env: EnvSpec | None,
@@ -25,7 +25,7 @@ def read_log(
     keeps_unpaid: bool = False,
     for_rules: bool = False,
     reader: int = READER,
-) -> Log:
+) -> Dataset:
     """`data` is a path, a Minari id or a frame. Without `columns`, the log takes the spaces of `env`.
 
     A logged decision without an outcome gets `missing_reward`. Without that it is left out, as learning can do without
@@ -46,10 +46,10 @@ def read_log(
             raise UnfitData(f"{source} does not exist, as a file, a folder or a local Minari data set.")
         source = Path(source)
     import_extra("pyarrow", "data", "Reading a table")
-    from tfq.datasets.layouts import read_own, read_recorded
+    from tfq.datasets.layouts import read_described_table, read_recorded
 
     if isinstance(source, Path) and not columns:
-        unpaid = Unpaid(missing_reward, keeps_unpaid)
+        unpaid = MissingOutcomes(missing_reward, keeps_unpaid)
         if log := _decision_log(source, env, target_of(outcomes), unpaid, reader):
             return log
     if outcomes is not None or missing_reward is not None:
@@ -59,11 +59,13 @@ def read_log(
             "own names and without --columns. A table of your own needs a column of rewards."
         )
     if columns:
-        return read_own(source, Columns.model_validate(columns), for_rules, reader)
+        return read_described_table(source, Columns.model_validate(columns), for_rules, reader)
     return read_recorded(source, env, for_rules, reader)
 
 
-def _decision_log(path: Path, env: EnvSpec | None, outcomes: Any, unpaid: Unpaid, reader: int) -> Log | None:
+def _decision_log(
+    path: Path, env: EnvSpec | None, outcomes: Any, unpaid: MissingOutcomes, reader: int
+) -> Dataset | None:
     from tfq.datasets.decisions.read import read_decisions
     from tfq.datasets.tables.folders import files_in, is_delta
 
@@ -92,3 +94,6 @@ def _minari_folder(name: str) -> Path | None:
         if os.path.isfile(each / "metadata.json") and b'"minari_version"' in (each / "metadata.json").read_bytes():
             return each
     return None
+
+
+read_log = read_dataset

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.utils.seeding import Stream, generator
 
 _MOST_HELD_OUT_STEPS = 50_000
 _FEWEST_EPISODES_TO_SPLIT = 10
 
 
-def held_out_rows(log: Log, share: float, episodes: int | None = None) -> np.ndarray:
+def held_out_rows(log: Dataset, share: float, episodes: int | None = None) -> np.ndarray:
     """Flags `share` of the steps of the log's first `episodes`, or of all.
 
     The choice does not follow the run's seed, so that seeds and trials are judged on the same episodes.

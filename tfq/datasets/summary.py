@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.spaces.action_columns import components_of
 from tfq.spaces.actions import DiscreteActions, box_side, discrete_side
 from tfq.spaces.observations import MASK, Leaf
@@ -18,7 +18,7 @@ _SHOWN = 12
 _LARGEST_UNSCALED = 30
 
 
-def facts_of(log: Log) -> dict[str, str]:
+def facts_of(log: Dataset) -> dict[str, str]:
     returns, lengths = log.sum_by_episode(log.reward), log.sum_by_episode(log.has_action)
     ended, finals = int(np.count_nonzero(log.terminated)), len(log.reward) - int(lengths.sum())
     mean_length = lengths.mean()
@@ -36,7 +36,7 @@ def facts_of(log: Log) -> dict[str, str]:
     }
 
 
-def _described(log: Log, leaf: Leaf) -> str:
+def _described(log: Dataset, leaf: Leaf) -> str:
     if leaf.categories:
         return f"{leaf.key}: {len(leaf.categories):,} categories, {leaf.categories}"
     values = log.observation[leaf.name]
@@ -44,13 +44,13 @@ def _described(log: Log, leaf: Leaf) -> str:
     return f"{leaf.key}: {kind}, from {values.min():.6g} to {values.max():.6g}"
 
 
-def _labels(log: Log) -> list[str]:
+def _labels(log: Dataset) -> list[str]:
     """What stands before each component's figures. An action with one component needs none."""
     actions = log.spec.actions
     return [f"action{each.name} " * (actions.width > 1) for each in components_of(actions)]
 
 
-def _counts(log: Log, actions: DiscreteActions) -> Iterator[tuple[str, list[str], np.ndarray]]:
+def _counts(log: Dataset, actions: DiscreteActions) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """For each component of the action: its name, and the names and counts of its values."""
     labels = _labels(log)
     for index, (size, start) in enumerate(zip(actions.sizes, actions.starts, strict=True)):
@@ -58,7 +58,7 @@ def _counts(log: Log, actions: DiscreteActions) -> Iterator[tuple[str, list[str]
         yield labels[index], names, np.bincount(log.choice[log.has_action, index].astype(int), minlength=size)
 
 
-def _coverage(log: Log) -> Iterator[str]:
+def _coverage(log: Dataset) -> Iterator[str]:
     actions, decisions = log.spec.actions, np.count_nonzero(log.has_action)
     if picks := discrete_side(actions):
         for _, (component, names, counts) in zip(range(_SHOWN), _counts(log, picks), strict=False):
@@ -74,12 +74,12 @@ def _coverage(log: Log) -> Iterator[str]:
             yield f"{labels[index]}{' '.join(f'{share:.0%}' for share in shares)} in the fifths of its range"
 
 
-def warnings_of(log: Log, uses_rewards: bool = True) -> list[str]:
+def warnings_of(log: Dataset, uses_rewards: bool = True) -> list[str]:
     of_rewards = [*_of_rewards(log), *_of_coverage(log)] if uses_rewards else []
     return [*log.remarks, *_of_actions(log), *of_rewards, *_of_columns(log)]
 
 
-def _of_actions(log: Log) -> Iterator[str]:
+def _of_actions(log: Dataset) -> Iterator[str]:
     actions, choices = log.spec.actions, log.choice[log.has_action]
     if (choices == choices[0]).all():
         yield "The log holds only one action, so it cannot show what any other would do."
@@ -87,7 +87,7 @@ def _of_actions(log: Log) -> Iterator[str]:
         yield f"The actions have no bounds and reach {reach:.3g}, which is slow to learn. Give bounds."
 
 
-def _of_coverage(log: Log) -> Iterator[str]:
+def _of_coverage(log: Dataset) -> Iterator[str]:
     if (actions := discrete_side(log.spec.actions)) and not log.spec.observations.chosen:
         rare = [
             f"{component}{names[each]} ({counts[each]})"
@@ -101,7 +101,7 @@ def _of_coverage(log: Log) -> Iterator[str]:
         yield "Every action had the probability 1, so the log shows no alternative in any situation. Expect its policy."
 
 
-def _of_rewards(log: Log) -> Iterator[str]:
+def _of_rewards(log: Dataset) -> Iterator[str]:
     rows = np.flatnonzero(log.real)
     rows = rows[:: 1 + len(rows) // _SAMPLE]
     rewards = log.reward[log.real]
@@ -140,7 +140,7 @@ def _explained(values: np.ndarray, rewards: np.ndarray, leaf: Leaf) -> np.ndarra
     return (centred @ values) ** 2 / np.maximum(np.square(values).sum(0) * total, np.finfo(float).tiny)
 
 
-def _of_columns(log: Log) -> Iterator[str]:
+def _of_columns(log: Dataset) -> Iterator[str]:
     for leaf in log.spec.observations.seen if log.spec.is_table else ():
         values = log.observation[leaf.name]
         low, high = float(values.min()), float(values.max())

@@ -116,7 +116,7 @@ def _packed(text: bytes, packing: str | None) -> bytes:
     return sink.getvalue().to_pybytes()
 
 
-class Trails:
+class EpisodeRecorder:
     def __init__(self, spec: ObservationSpec) -> None:
         self._stacked, self._episodes = [leaf.name for leaf in spec.stacked], itertools.count()
         self._open: dict[int, Row] = {}

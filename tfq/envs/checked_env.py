@@ -11,7 +11,7 @@ import numpy as np
 from tfq.envs.diagnostics.hazards import hazards_of
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.isolation.surroundings import exited
-from tfq.envs.lifetime import Opened
+from tfq.envs.lifetime import OpenedEnv
 from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.spaces.action_spaces import describe_actions
 from tfq.spaces.actions import discrete_side, for_env
@@ -76,14 +76,14 @@ def blamed(error: Exception, moment: str) -> Exception:
     return error
 
 
-class Player:
+class CheckedEnv:
     """`watches` is as an `Observer` takes it. `opened` is the recipe's environment, if that has been made already."""
 
     turn: Turn | None = None
 
-    def __init__(self, recipe: EnvRecipe, watches: bool = False, opened: Opened | None = None) -> None:
-        self._opened = opened or Opened(recipe)
-        self.env, self.surroundings = self._opened.env, self._opened.surroundings
+    def __init__(self, recipe: EnvRecipe, watches: bool = False, opened: OpenedEnv | None = None) -> None:
+        self.opened = opened or OpenedEnv(recipe)
+        self.env, self.surroundings = self.opened.env, self.opened.surroundings
         try:
             self.spec, self.hazards = self._inspect(recipe), hazards_of(recipe, self.env)
         except BaseException:
@@ -106,7 +106,7 @@ class Player:
     def _find_mask(self) -> MaskSource | None:
         if holds_mask(self.observation_space):
             return "observation"
-        info = {} if self.env.has_wrapper_attr(MASK_METHOD) else self._opened.reset(0)[1]
+        info = {} if self.env.has_wrapper_attr(MASK_METHOD) else self.opened.reset(0)[1]
         # The attribute may have been set by that reset.
         return "method" if self.env.has_wrapper_attr(MASK_METHOD) else None if info.get(MASK) is None else "info"
 
@@ -120,7 +120,7 @@ class Player:
         return self._observer.raw
 
     def reset(self, seed: int) -> Outcome:
-        observation, info = self._opened.reset(seed)
+        observation, info = self.opened.reset(seed)
         return self._observer.begin(observation, info), 0.0, False, False, info
 
     def step(self, action: Any) -> Outcome:
@@ -160,8 +160,11 @@ class Player:
         return observation, total
 
     def close(self) -> None:
-        self._opened.close()
+        self.opened.close()
 
 
 def holds_mask(space: gym.Space) -> bool:
     return isinstance(space, gym.spaces.Dict) and MASK in space.spaces
+
+
+Player = CheckedEnv

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import RunError, UnfitEnvironment
 
@@ -26,10 +26,10 @@ def require_goals(spec: EnvSpec) -> None:
 class Goals:
     """Each call takes many rows. A method of the environment that takes only one is called for each."""
 
-    def __init__(self, player: Player) -> None:
-        if not player.env.has_wrapper_attr("compute_reward"):
+    def __init__(self, checked: CheckedEnv) -> None:
+        if not checked.env.has_wrapper_attr("compute_reward"):
             raise UnfitEnvironment(f"her needs the environment's method compute_reward({ACHIEVED}, {DESIRED}, info).")
-        self._player = player
+        self._checked = checked
         self._takes_many: dict[str, bool] = {}
 
     def rewards(self, achieved: np.ndarray, desired: np.ndarray) -> np.ndarray:
@@ -40,7 +40,7 @@ class Goals:
 
     def can_terminate(self, goals: np.ndarray) -> bool:
         """Whether `compute_terminated` has anything to say about goals like these."""
-        if not self._player.env.has_wrapper_attr("compute_terminated"):
+        if not self._checked.env.has_wrapper_attr("compute_terminated"):
             return False
         # Gymnasium-Robotics' continuing tasks answer with one False, which is not worth a call for each row.
         return self._is_batched("compute_terminated", goals) or bool(self.terminations(goals[:1], goals[:1])[0])
@@ -64,8 +64,8 @@ class Goals:
             if self._is_batched(method, desired):
                 answer = self._call(method, achieved, desired, np.full(rows, {}))
             else:
-                with self._player.surroundings:
-                    compute = self._player.env.get_wrapper_attr(method)
+                with self._checked.surroundings:
+                    compute = self._checked.env.get_wrapper_attr(method)
                     answer = [compute(*pair, {}) for pair in zip(achieved, desired, strict=True)]
         except Exception as error:
             error.add_note(
@@ -81,5 +81,5 @@ class Goals:
         return answers.reshape(rows)
 
     def _call(self, method: str, achieved: np.ndarray, desired: np.ndarray, infos: np.ndarray) -> Any:
-        with self._player.surroundings:
-            return self._player.env.get_wrapper_attr(method)(achieved, desired, infos)
+        with self._checked.surroundings:
+            return self._checked.env.get_wrapper_attr(method)(achieved, desired, infos)

@@ -31,9 +31,9 @@ def named_env(env: Any) -> str:
     if isinstance(env, str):
         return env
     if isinstance(env, gym.Env):
-        copies = Copies(env)
+        copies = CopyFactory(env)
         return copies.plain_id() or copies.named()
-    if isinstance(env, Copies):
+    if isinstance(env, CopyFactory):
         return env.named()
     if not callable(env):
         kind = f"{type(env).__module__}.{type(env).__name__}".removeprefix("builtins.")
@@ -55,7 +55,7 @@ def env_source(env: Any) -> Any:
     return source
 
 
-class Copies:
+class CopyFactory:
     """A factory for the environment as it is now, with its wrappers and its changed attributes."""
 
     def __init__(self, env: gym.Env) -> None:

@@ -10,11 +10,11 @@ from tfq.envs.instances import layers_of
 from tfq.envs.isolation.surroundings import Surroundings
 from tfq.utils.errors import RunError, UnfitEnvironment
 
-# Two players on one environment, as `lambda: env` gives, would step each other's episodes.
-_open: WeakValueDictionary[int, "Opened"] = WeakValueDictionary()
+# Two users of one environment, as `lambda: env` gives, would step each other's episodes.
+_open: WeakValueDictionary[int, "OpenedEnv"] = WeakValueDictionary()
 
 
-class Opened:
+class OpenedEnv:
     def __init__(self, recipe: EnvRecipe) -> None:
         self.surroundings = Surroundings(recipe.folder)
         with self.surroundings:

@@ -1,4 +1,4 @@
-"""A PettingZoo parallel environment as one player, whose observations and actions have a row for each seat.
+"""A PettingZoo parallel environment as one environment, whose observations and actions have a row for each seat.
 
 A seat is an agent's place among `possible_agents`. The outcome is the team's: the sum of the rewards, and an ending
 once nobody is left. What each agent has of it travels in the observation, under names that no input can have.
@@ -13,10 +13,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.envs.checked_env import Outcome, Player, as_flag, as_info, as_reward, holds_mask
+from tfq.envs.checked_env import CheckedEnv, Outcome, as_flag, as_info, as_reward, holds_mask
 from tfq.envs.episodes import SUCCESS_KEYS
 from tfq.envs.factory import EnvRecipe
-from tfq.envs.lifetime import Opened
+from tfq.envs.lifetime import OpenedEnv
 from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.spaces.actions import for_env
 from tfq.spaces.observations import MASK, MaskSource, Observation
@@ -44,8 +44,8 @@ def one_deciding(observation: Observation) -> Observation:
     return {name: rows[observation[ACTS].argmax()] for name, rows in observed(observation).items()}
 
 
-class Team(Player):
-    def __init__(self, recipe: EnvRecipe, watches: bool, opened: Opened) -> None:
+class MultiAgentEnv(CheckedEnv):
+    def __init__(self, recipe: EnvRecipe, watches: bool, opened: OpenedEnv) -> None:
         super().__init__(recipe, watches, opened)
         self.observers = [self._observer, *(Observer(self.spec, recipe, False) for _ in self.agents[1:])]
         spec = self.spec.observations
@@ -84,7 +84,7 @@ class Team(Player):
     def _find_mask(self) -> MaskSource | None:
         if holds_mask(self.observation_space):
             return "observation"
-        infos = self._opened.reset(0)[1]
+        infos = self.opened.reset(0)[1]
         if any(as_info(infos.get(agent)).get(MASK) is not None for agent in self.agents):
             return "info"
         if hasattr(getattr(self.env, "unwrapped", self.env), MASK_METHOD):
@@ -95,7 +95,7 @@ class Team(Player):
         return None
 
     def reset(self, seed: int) -> Outcome:
-        observations, infos = self._opened.reset(seed)
+        observations, infos = self.opened.reset(seed)
         self._acting = []
         outcome = self._outcome((observations, {}, {}, {}, infos))
         if not self._acting:

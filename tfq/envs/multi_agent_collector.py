@@ -10,7 +10,7 @@ from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, obs
 from tfq.spaces.observations import Observation
 
 
-class TeamCollector(Collector):
+class MultiAgentCollector(Collector):
     def reset(self) -> None:
         spec, n_envs = self._envs.spec, self._envs.n_envs
         self._joint_shape = (n_envs, spec.agents, *spec.actions.shape)

@@ -1,35 +1,35 @@
-"""Any recipe as a player that asks for one decision at a time. A team's agents take turns before each of its steps."""
+"""An environment that asks for one decision at a time. A team's agents take turns before each of its steps."""
 
 from typing import Any
 
-from tfq.envs.checked_env import Outcome, Player
+from tfq.envs.checked_env import CheckedEnv, Outcome
 from tfq.envs.constructor_errors import is_team
 from tfq.envs.factory import EnvRecipe
-from tfq.envs.lifetime import Opened
-from tfq.envs.multi_agent import ACTED, ACTS, Team, observed
+from tfq.envs.lifetime import OpenedEnv
+from tfq.envs.multi_agent import ACTED, ACTS, MultiAgentEnv, observed
 from tfq.spaces.observations import Observation
 from tfq.spaces.rollout import Turn
 
 
-def open_copy(recipe: EnvRecipe, watches: bool = False) -> Player:
+def open_copy(recipe: EnvRecipe, watches: bool = False) -> CheckedEnv:
     """For a collector, to which a team gives all its agents at once."""
-    opened = Opened(recipe)
-    return (Team if is_team(opened.env) else Player)(recipe, watches, opened)
+    opened = OpenedEnv(recipe)
+    return (MultiAgentEnv if is_team(opened.env) else CheckedEnv)(recipe, watches, opened)
 
 
-def player_for(recipe: EnvRecipe, watches: bool = False) -> Player:
-    return one_by_one(open_copy(recipe, watches))
+def open_turn_based(recipe: EnvRecipe, watches: bool = False) -> CheckedEnv:
+    return as_turn_based(open_copy(recipe, watches))
 
 
-def one_by_one(copy: Player) -> Player:
-    return Turns(copy) if isinstance(copy, Team) else copy
+def as_turn_based(copy: CheckedEnv) -> CheckedEnv:
+    return TurnBasedEnv(copy) if isinstance(copy, MultiAgentEnv) else copy
 
 
-class Turns(Player):
+class TurnBasedEnv(CheckedEnv):
     """The team's reward and info follow the last decision of a step. Returns are sums, and lengths count decisions."""
 
-    def __init__(self, team: Team) -> None:
-        self.team, self._opened, self.env, self.surroundings = team, team._opened, team.env, team.surroundings
+    def __init__(self, team: MultiAgentEnv) -> None:
+        self.team, self.opened, self.env, self.surroundings = team, team.opened, team.env, team.surroundings
         self.spec, self.hazards = team.spec, team.hazards
         self.observation_space, self.action_space = team.observation_space, team.action_space
 
@@ -53,3 +53,6 @@ class Turns(Player):
         seat = self._waiting[-1]
         self.turn, self._observer = Turn(seat, not self.joint[ACTED][seat], opens_step), self.team.observers[seat]
         return {name: rows[seat, ...] for name, rows in observed(self.joint).items()}
+
+
+player_for = open_turn_based

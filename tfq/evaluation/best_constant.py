@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.evaluation.episodes import default_cap, moments
 from tfq.spaces.actions import ActionSpec, DiscreteActions, box_side, discrete_side, for_env, for_step
 from tfq.spaces.observations import MASK, Observation
@@ -48,7 +48,7 @@ def nearest_legal(actions: ActionSpec, choice: np.ndarray, rows: int, mask: np.n
 
 
 def constant_action(actions: ActionSpec, choice: np.ndarray, mask: np.ndarray | None) -> Any:
-    """Returns the action as a `Player` takes it."""
+    """Returns the action as a `CheckedEnv` takes it."""
     legal = nearest_legal(actions, choice, 1, None if mask is None else mask[None])
     return for_step(actions, actions.to_env(legal, np))[0]
 
@@ -73,7 +73,7 @@ def _plain(action: Any) -> Any:
     return float(f"{action:.7g}") if isinstance(action, float) else action
 
 
-def search_by_playing(player: Player) -> np.ndarray:
+def search_by_playing(player: CheckedEnv) -> np.ndarray:
     """Returns the best choice. Its episodes are of the kind that chooses a policy, so no score is played on them."""
     actions, random = player.spec.actions, generator(0, Stream.SELECTION, 1)
     if isinstance(actions, DiscreteActions) and math.prod(actions.sizes) <= _MOST_LISTED:
@@ -94,7 +94,7 @@ def _neighbours(point: np.ndarray, reach: float, random: np.random.Generator) ->
             yield point + step * (np.arange(len(point)) == component)
 
 
-def _race(player: Player, choices: np.ndarray, steps: int, random: np.random.Generator) -> int:
+def _race(player: CheckedEnv, choices: np.ndarray, steps: int, random: np.random.Generator) -> int:
     """Sequential halving (Karnin et al. 2013), in which all choices play the same episodes."""
     alive, returns = np.arange(len(choices)), np.zeros((len(choices), 0))
     rounds = math.ceil(math.log2(len(choices)))
@@ -124,7 +124,7 @@ def _is_settled(columns: list[np.ndarray]) -> bool:
     return all(of_mean(lead)[0] > lead.mean() / 2 for lead in leads[~are_tied])
 
 
-def _episode(player: Player, choice: np.ndarray, seed: int) -> tuple[float, int]:
+def _episode(player: CheckedEnv, choice: np.ndarray, seed: int) -> tuple[float, int]:
     def act(observation: Observation) -> Any:
         return constant_action(player.spec.actions, choice, observation.get(MASK))
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfq.config.settings import Budget
 from tfq.envs import atari
-from tfq.envs.checked_env import Player, blamed
+from tfq.envs.checked_env import CheckedEnv, blamed
 from tfq.envs.episodes import info_number, success_in
 from tfq.envs.factory import has_time_limit
 from tfq.evaluation.info_metrics import InfoTally
@@ -57,7 +57,7 @@ class Moment(NamedTuple):
 
 
 def moments(
-    act: Callable[[Observation], Any], player: Player, seed: int, cap: int | None, name: str
+    act: Callable[[Observation], Any], player: CheckedEnv, seed: int, cap: int | None, name: str
 ) -> Iterator[Moment]:
     """One episode, from its reset to its final observation."""
     step, action = 0, None
@@ -75,7 +75,7 @@ def moments(
 
 def play(
     policy: Plays,
-    player: Player,
+    player: CheckedEnv,
     seeds: Sequence[int],
     max_steps: int | None = None,
     stochastic: bool = False,
@@ -127,7 +127,7 @@ def warn_of_cap(result: Played, option: str) -> None:
         )
 
 
-def default_cap(player: Player) -> int | None:
+def default_cap(player: CheckedEnv) -> int | None:
     if player.spec.agents:
         return DEFAULT_CAP * player.spec.agents
     if has_time_limit(player.env):

@@ -9,7 +9,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from tfq.envs.factory import EnvSource
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.policies.batches import count_rows, mask_rows, read_starts, require_same_count, split_rows
 from tfq.policies.rule import Baseline, random_action
 from tfq.policies.rule_noise import NoiseWatch
@@ -40,7 +40,7 @@ class LoadedBaseline:
         self._spec: EnvSpec | None = None
         self._lists = lists
         if env is not None:
-            with closing(player_for(replace(baseline.recipe(env, {}, None), lists=lists))) as player:
+            with closing(open_turn_based(replace(baseline.recipe(env, {}, None), lists=lists))) as player:
                 self._spec, self._space = player.spec, player.action_space
                 baseline.meet(player)
 

@@ -119,7 +119,7 @@ class LoadedPolicy:
         return categories.array[actions] if categories else actions
 
     def _for_caller(self, action: Any) -> Any:
-        """From one as a `Player` takes it."""
+        """From one as a `CheckedEnv` takes it."""
         if self._spec.is_table:
             return self._as_logged(np.array([action])).item(0)
         return for_env(self._spec.actions, action)

@@ -11,11 +11,11 @@ import gymnasium as gym
 import numpy as np
 
 from tfq.envs.atari import is_atari
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.imports import import_callable
 from tfq.envs.isolation.surroundings import exited
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.evaluation.best_constant import constant_action, constant_name, plain_action, search_by_playing
 from tfq.evaluation.episodes import play
 from tfq.evaluation.info_metrics import InfoTally
@@ -75,7 +75,7 @@ class Baseline:
         if self._reset:
             self._reset()
 
-    def meet(self, player: Player) -> None:
+    def meet(self, player: CheckedEnv) -> None:
         """The best constant action is that of the first environment that it is to play."""
         if self.is_constant and self.choice is None:
             self.choice = search_by_playing(player)
@@ -108,7 +108,7 @@ class Baseline:
             raise UsageError(f"{self.name} is a rule, which has no distribution to sample. Leave out stochastic.")
 
     def score(self, recipe: EnvRecipe, seeds: list[int], cap: int | None, seed: int, tally: InfoTally) -> Evaluation:
-        with closing(player_for(recipe)) as player:
+        with closing(open_turn_based(recipe)) as player:
             return play(Seated(self, player, seed), player, seeds, cap, tally=tally)
 
     def ask(self, observation: Any, mask: Any) -> Any:
@@ -120,7 +120,7 @@ class Baseline:
             raise exited(error) from error
 
     def checked(self, action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray | None) -> Any:
-        """The rule's answer as a `Player` takes it."""
+        """The rule's answer as a `CheckedEnv` takes it."""
         typed = (_legal_leaves if actions.parts else _legal)(action, actions, space, mask)
         if typed is None:
             allowed = "" if mask is None else f" under the mask {np.array2string(mask, threshold=50)}"
@@ -135,7 +135,7 @@ class Baseline:
 class Seated:
     """A baseline at one environment, as `play` takes a policy. `seed` gives the random actions."""
 
-    def __init__(self, baseline: Baseline, player: Player, seed: int) -> None:
+    def __init__(self, baseline: Baseline, player: CheckedEnv, seed: int) -> None:
         self._baseline, self._player, self._spec = baseline, player, player.spec
         self._random = np.random.default_rng(seed)
         baseline.meet(player)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfq.config.types import wrapper_list
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.episodes import Plays
 from tfq.policies.export_folder import format_of
@@ -33,11 +33,11 @@ def require_source(source: Any) -> None:
         base_of(Path(source))
 
 
-def seated(policy: LoadedPolicy | LoadedBaseline, player: Player) -> Plays:
+def seated(policy: LoadedPolicy | LoadedBaseline, player: CheckedEnv) -> Plays:
     return _Restacked(policy, player) if isinstance(policy, LoadedPolicy) else Seated(policy._baseline, player, 0)
 
 
-def rival_at(policy: LoadedPolicy | LoadedBaseline, name: str, player: Player, recipe: EnvRecipe) -> Plays:
+def rival_at(policy: LoadedPolicy | LoadedBaseline, name: str, player: CheckedEnv, recipe: EnvRecipe) -> Plays:
     """At an environment that was made for another policy. Rewards must be the same for both, so the wrappers are."""
     theirs = policy._description.wrappers if isinstance(policy, LoadedPolicy) else []
     if theirs and withheld_wrappers(theirs) != withheld_wrappers(wrapper_list(list(recipe.wrappers))):
@@ -51,7 +51,7 @@ def rival_at(policy: LoadedPolicy | LoadedBaseline, name: str, player: Player, r
 class _Restacked:
     """A model may stack more frames than the player does, or fewer."""
 
-    def __init__(self, policy: LoadedPolicy, player: Player) -> None:
+    def __init__(self, policy: LoadedPolicy, player: CheckedEnv) -> None:
         self._spec, self._policy = player.spec, policy._at(player.spec)
         require_same_spaces(self._policy._spec, player.spec.with_frames(policy._description.frame_stack))
         self.reset()

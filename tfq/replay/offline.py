@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfq.config.groups import LogSettings, ReplaySettings
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.splits import held_out_rows
 from tfq.replay.buffer import Batch
 from tfq.replay.memory import Score, Segment
@@ -31,7 +31,7 @@ class LogMemory:
 
     draws_ahead = True
 
-    def __init__(self, settings: LogSettings, log: Log) -> None:
+    def __init__(self, settings: LogSettings, log: Dataset) -> None:
         self._settings, self._random = settings, generator(settings.seed, Stream.MEMORY)
         is_held_out = held_out_rows(log, settings.held_out_share)
         self.logged = Transitions(log, settings, np.flatnonzero(log.real & ~is_held_out))
@@ -94,7 +94,7 @@ def _episode_weights(logged: Transitions, strength: float) -> np.ndarray:
 class MixedMemory(ReplayMemory):
     """Each batch ends on a fixed number of logged steps (Ball et al. 2023)."""
 
-    def __init__(self, settings: ReplaySettings, spec: EnvSpec, log: Log) -> None:
+    def __init__(self, settings: ReplaySettings, spec: EnvSpec, log: Dataset) -> None:
         super().__init__(settings, spec)
         self.logged, self._random = Transitions(log, settings), generator(settings.seed, Stream.LOGS, 1)
         self._replayed = settings.batch_size - settings.logged_in_a_batch

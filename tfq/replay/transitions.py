@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from tfq.config.settings import Settings
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.replay.buffer import Batch
 from tfq.replay.input_ranges import Ranges
 from tfq.replay.normalization import ObservationNormalizer
@@ -19,7 +19,7 @@ _MOST_NUMBERS = 2**21
 
 
 class Transitions:
-    def __init__(self, log: Log, settings: Settings, rows: np.ndarray | None = None) -> None:
+    def __init__(self, log: Dataset, settings: Settings, rows: np.ndarray | None = None) -> None:
         """Of the log's real rows, or of some."""
         self.log, self.rows = log, np.flatnonzero(log.real) if rows is None else rows
         self._spec = log.spec.with_frames(settings.frame_stack)

@@ -178,12 +178,12 @@ def actions_from_json(content: dict[str, Any]) -> ActionSpec:
 
 
 def for_env(actions: ActionSpec, action: Any) -> Any:
-    """From one action as a `Player` takes it, or a batch, to what `env.step` does."""
+    """From one action as a `CheckedEnv` takes it, or a batch, to what `env.step` does."""
     return unflattened(actions.parts, np.asarray(action)) if actions.parts else action
 
 
 def for_step(actions: ActionSpec, batch: np.ndarray) -> Any:
-    """A batch of actions as a `Player` takes each of them, in a copy that the environment may change."""
+    """A batch of actions as a `CheckedEnv` takes each of them, in a copy that the environment may change."""
     if actions.space == "Discrete":
         return batch.tolist()
     typed = batch.astype(actions.dtype)

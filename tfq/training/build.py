@@ -10,7 +10,7 @@ from tfq.algorithms.registry import find
 from tfq.config.groups import RecallSettings, relabels
 from tfq.config.settings import Settings
 from tfq.datasets.formats import READER
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.goals import Goals
 from tfq.envs.transforms import Transform
 from tfq.envs.vector.sync import further_copy
@@ -120,6 +120,6 @@ def _add_hindsight(
     """Rewards are computed in this process, by a copy that stays open."""
     if not isinstance(loop.memory, ReplayMemory):
         raise UsageError(f"her needs tfq's replay memory, and {settings.algo} has one of its own.")
-    player = next((copy for copy in environments.envs.copies if isinstance(copy, Player) and not is_remote), None)
+    player = next((copy for copy in environments.envs.copies if isinstance(copy, CheckedEnv) and not is_remote), None)
     player = player or resources.enter_context(closing(further_copy(environments.recipe)))
     loop.memory.hindsight = Hindsight(settings, loop.memory.buffer, Goals(player))

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from tfq.config.settings import Settings
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.diagnostics.shared_state import (
     FEWEST_STEPS,
     MOST_STEPS,
@@ -18,7 +18,7 @@ from tfq.envs.diagnostics.shared_state import (
     sharing,
 )
 from tfq.envs.factory import EnvRecipe
-from tfq.envs.turns import one_by_one, player_for
+from tfq.envs.turns import as_turn_based, open_turn_based
 from tfq.envs.vector.sync import SyncEnvs, further_copy, sharing_among, vectorise
 from tfq.runs.environments import selection_recipe
 from tfq.training.signals import watched_for_hanging
@@ -36,7 +36,7 @@ class Environments:
     def __init__(self, settings: Settings, recipe: EnvRecipe, n_envs: int, kind: str, is_new: bool) -> None:
         recipe = replace(recipe, is_strict=is_new)
         self.recipe, self.judged_on = recipe, selection_recipe(settings, recipe)
-        self.judge: Player | None = None
+        self.judge: CheckedEnv | None = None
         trial = Trial(min(max(settings.steps // 100, FEWEST_STEPS), MOST_STEPS), settings.steps // 50)
         with ExitStack() as opened:
             self.envs = vectorise(recipe, n_envs, kind)
@@ -60,14 +60,14 @@ class Environments:
             self.is_disturbed_by_judge = with_judge is Sharing.STATE
             self.close = opened.pop_all().close
 
-    def _open_judge(self, opened: ExitStack) -> Player:
+    def _open_judge(self, opened: ExitStack) -> CheckedEnv:
         if self.judged_on == self.recipe:
-            judge = one_by_one(further_copy(self.recipe))
+            judge = as_turn_based(further_copy(self.recipe))
             opened.callback(judge.close)
             return judge
         before = {play_through(copy, Trial()) for copy in [*self.envs.copies[:1]] * 2}
         try:
-            judge = player_for(self.judged_on)
+            judge = open_turn_based(self.judged_on)
         except Exception as error:
             if not isinstance(error, TfqError):
                 error.add_note("This is the environment for evaluation. If only one may exist, set eval_freq=0.")

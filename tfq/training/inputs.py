@@ -10,8 +10,8 @@ from dataclasses import replace
 from tfq.algorithms.registry import find, require_fit
 from tfq.config.groups import LogSettings, ReplaySettings, relabels
 from tfq.config.settings import Settings
-from tfq.datasets.dataset import Log
-from tfq.datasets.read import read_log
+from tfq.datasets.dataset import Dataset
+from tfq.datasets.read import read_dataset
 from tfq.datasets.summary import warnings_of
 from tfq.envs.goals import require_goals
 from tfq.policies.seating import require_source
@@ -60,7 +60,7 @@ class Inputs:
         self.reader = reader
         self._will_train = will_train
         self.environments: Environments | None = None
-        self.log: Log | None = None
+        self.log: Dataset | None = None
         self.parent: Parent | None = None
         is_offline = isinstance(settings, LogSettings)
         with ExitStack() as opened:
@@ -87,7 +87,7 @@ class Inputs:
     def _read(self, settings: Settings, is_offline: bool, is_new: bool) -> None:
         env = self.environments.envs.spec if self.environments else None
         with importing_tensorflow() if self._will_train else nullcontext():
-            self.log = read_log(
+            self.log = read_dataset(
                 settings.data,
                 settings.columns,
                 env,

@@ -16,7 +16,7 @@ from tfq.config.types import scheduled
 from tfq.datasets.formats import READER
 from tfq.envs.factory import EnvSource
 from tfq.envs.imports import import_callable, without_module
-from tfq.envs.instances import Copies, named_env
+from tfq.envs.instances import CopyFactory, named_env
 from tfq.envs.transforms import Transform
 from tfq.envs.vector.sync import automatic_kind
 from tfq.runs.checkpoints import load_checkpoint
@@ -102,7 +102,7 @@ def request_for(
     settings, judge = request.settings, overrides.get("eval_env")
     if isinstance(judge, gym.Env) and settings.env_kwargs and not is_placeholder(settings.eval_env):
         # Under its id, it would inherit the arguments of the training environment.
-        return request._replace(settings=changed(settings, {"eval_env": Copies(judge)}))
+        return request._replace(settings=changed(settings, {"eval_env": CopyFactory(judge)}))
     return request
 
 

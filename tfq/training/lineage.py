@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
 
 
@@ -15,7 +15,7 @@ def stored_rows(state: Mapping[str, Any]) -> bytes | None:
 
 
 class Lineage:
-    def __init__(self, log: Log | None, held_out: float) -> None:
+    def __init__(self, log: Dataset | None, held_out: float) -> None:
         self._log, self._held_out = log, held_out
         self._content: bytes | None = None
         self._inherited: list[LearnedRows] = []

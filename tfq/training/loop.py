@@ -16,7 +16,7 @@ from tfq.algorithms.build import make_learner, require_parts
 from tfq.algorithms.common.lagrangian import Multiplier
 from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.envs.transforms import Transform, transformed
 from tfq.replay.input_ranges import Ranges
 from tfq.spaces.actions import ActionSpec
@@ -75,7 +75,7 @@ class Loop:
         spec: EnvSpec,
         make_source: Callable[["Loop"], Source],
         transforms: Sequence[Transform] = (),
-        log: Log | None = None,
+        log: Dataset | None = None,
     ) -> None:
         settings = settings.by_seat(spec.agents)
         self._transforms, algorithm = transforms, find(settings.algo)

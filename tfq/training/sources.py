@@ -11,7 +11,7 @@ from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
 from tfq.envs.collector import Collector
 from tfq.envs.multi_agent import one_deciding
-from tfq.envs.multi_agent_collector import TeamCollector
+from tfq.envs.multi_agent_collector import MultiAgentCollector
 from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
 from tfq.envs.vector.sync import Envs
 from tfq.nn.policy import Policy
@@ -112,7 +112,7 @@ class LocalSource:
             info_keys = [*info_keys, budget.key]
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
-        kind = TeamCollector if envs.spec.agents else Collector
+        kind = MultiAgentCollector if envs.spec.agents else Collector
         self.collector = kind(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
 
     @property

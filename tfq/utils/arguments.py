@@ -28,7 +28,7 @@ def path_of(place: Any, name: str) -> Path:
     return Path(path)
 
 
-def one_by_one(given: Sequence[Any], name: str) -> list[Any]:
+def as_turn_based(given: Sequence[Any], name: str) -> list[Any]:
     """For a function that takes its arguments one by one, or in a list."""
     items = [item for each in given for item in (each if isinstance(each, list | tuple) else [each])]
     if not items:

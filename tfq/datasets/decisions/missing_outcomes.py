@@ -9,7 +9,7 @@ from tfq.utils.errors import UsageError
 _LARGEST_REWARD = 1e30
 
 
-class Unpaid(NamedTuple):
+class MissingOutcomes(NamedTuple):
     reward: float | None  # that the user gives each
     is_kept: bool  # without that, whether those that are overdue stay in the log, with a flag
 

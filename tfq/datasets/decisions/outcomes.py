@@ -7,8 +7,8 @@ import numpy as np
 
 from tfq.config.columns import ReadOptions
 from tfq.datasets.decisions.ids import DecisionIds
-from tfq.datasets.episodes import Rows
-from tfq.datasets.tables.csv import CsvSheet
+from tfq.datasets.episodes import RawRows
+from tfq.datasets.tables.csv import CsvFragment
 from tfq.datasets.tables.labels import episodes_of, flags_of, ranks, require_filled
 from tfq.datasets.tables.table import Labels, Numbers, Table
 from tfq.utils.errors import UnfitData
@@ -20,7 +20,7 @@ Facts = dict[str, np.ndarray]
 """Those columns of `_BLANKS` that a table has."""
 
 
-class Cells:
+class OutcomeColumns:
     """A table with ids. Both a log and its outcomes may say what followed a decision, and in which episode."""
 
     def __init__(self, table: Table, numbers: list[Numbers], labels: list[str]) -> None:
@@ -45,8 +45,8 @@ class Cells:
 def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, remarks: list[str]) -> Facts:
     """For each decision, what its outcome says, and otherwise what the log does."""
     table = Table(source, ReadOptions(letter_case="keep"), ("id", "reward"), has_columns_file=False)
-    table.sheets[0].position("reward")
-    cells = Cells(table, [], [])
+    table.fragments[0].position("reward")
+    cells = OutcomeColumns(table, [], [])
     if "episode" in cells.labels:
         require_filled(table, cells.labels["episode"])
     told = cells.facts()
@@ -96,13 +96,13 @@ def _open_ends(table: Table) -> list[str]:
     return [
         f"{table.place(end - 1)} has no line end, so its last cell may be cut off. It is taken as it stands. "
         "If it is whole, end the file with a newline."
-        for sheet, (start, end) in zip(table.sheets, pairwise(table.starts), strict=True)
-        if end > start and isinstance(sheet, CsvSheet) and sheet.ends_within_a_line()
+        for fragment, (start, end) in zip(table.fragments, pairwise(table.starts), strict=True)
+        if end > start and isinstance(fragment, CsvFragment) and fragment.ends_within_a_line()
     ]
 
 
 def keep_with_outcomes(
-    table: Table, rows: Rows, steps: np.ndarray | None, is_kept: np.ndarray, is_paid: np.ndarray
+    table: Table, rows: RawRows, steps: np.ndarray | None, is_kept: np.ndarray, is_paid: np.ndarray
 ) -> np.ndarray:
     """Keeps those rows in their order, and returns their places. One that follows them is still a successor."""
     assert rows.order is not None

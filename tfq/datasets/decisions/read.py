@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.decisions.ids import decision_ids
-from tfq.datasets.decisions.missing_outcomes import Unpaid
-from tfq.datasets.decisions.outcomes import ENDINGS, Cells, keep_with_outcomes, with_outcomes
-from tfq.datasets.episodes import Rows, assembled
+from tfq.datasets.decisions.missing_outcomes import MissingOutcomes
+from tfq.datasets.decisions.outcomes import ENDINGS, OutcomeColumns, keep_with_outcomes, with_outcomes
+from tfq.datasets.episodes import RawRows, assemble_dataset
 from tfq.datasets.formats import DECISIONS_FORMAT, action_columns, spaces_file
 from tfq.datasets.layouts import choices_of
 from tfq.datasets.tables.dates import order_of
@@ -74,12 +74,12 @@ def _united(one: EnvSpec, other: EnvSpec) -> EnvSpec:
 
 
 def read_decisions(
-    name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, unpaid: Unpaid, remarks: list[str]
-) -> Log:
+    name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, unpaid: MissingOutcomes, remarks: list[str]
+) -> Dataset:
     table = Table.of_growing_files(name, files)
-    if not table.sheets:
+    if not table.fragments:
         raise UnfitData(f"{name} holds no decision yet.")
-    spec = spaces_of([Path(sheet.name) for sheet in table.sheets], env)
+    spec = spaces_of([Path(fragment.name) for fragment in table.fragments], env)
     if outcomes is None and not table.has("reward"):
         raise UnfitData(
             f"{name} holds decisions without rewards. Give those with --outcomes: a table of id and reward."
@@ -94,7 +94,7 @@ def read_decisions(
         if not kinds
     ]
     numbers.append(Numbers("probability", "float64", may_lack=True))
-    cells = Cells(table, numbers, ["time", *(at for at, kinds, *_ in columns if kinds)])
+    cells = OutcomeColumns(table, numbers, ["time", *(at for at, kinds, *_ in columns if kinds)])
     found = [
         (_codes(table, cells.labels[at], kinds) if kinds else cells.numbers.pop(at)).reshape(-1, *shape)
         for at, kinds, _, shape in columns
@@ -117,7 +117,7 @@ def read_decisions(
     observation = {leaf.name: values for leaf, values in zip(leaves, observed, strict=True)}
     ends = {name: facts.get(name) for name in (*ENDINGS, "episode")}
     probability = _known_probabilities(table, cells.numbers["probability"], is_kept, remarks)
-    rows = Rows(spec, observation, choice, acts, facts["reward"], probability, order=order, **ends)
+    rows = RawRows(spec, observation, choice, acts, facts["reward"], probability, order=order, **ends)
     del found, observed, observation, action, choice
     is_missing = is_kept & ~is_paid
     # The outcomes of the newest decisions may still be on their way.
@@ -137,11 +137,13 @@ def read_decisions(
     if (is_left_out := is_missing & ~is_filled).any():
         remarks.append(_without_outcome(table, is_left_out, is_kept, "They are left out"))
     origins = keep_with_outcomes(table, rows, facts.get("step"), is_kept, is_paid | is_filled)
-    log = assembled(name, rows, lambda row, role: f"{table.place(origins[row])}, {role}", remarks)
+    log = assemble_dataset(name, rows, lambda row, role: f"{table.place(origins[row])}, {role}", remarks)
     return replace(log, unplaced=float((is_overdue & ~is_filled).sum() / is_kept.sum()))
 
 
-def _place_missing(rows: Rows, is_paid: np.ndarray, is_missing: np.ndarray, is_from_client: np.ndarray) -> np.ndarray:
+def _place_missing(
+    rows: RawRows, is_paid: np.ndarray, is_missing: np.ndarray, is_from_client: np.ndarray
+) -> np.ndarray:
     """Makes each an episode of its own where all the others are, and flags the decisions whose episode is known."""
     if rows.episode is None:
         is_alone = is_missing

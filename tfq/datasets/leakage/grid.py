@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.hashing import MOST_HASHED_COLUMNS, row_hashes
 from tfq.spaces.categories import Categories
 from tfq.spaces.observations import MASK
@@ -67,7 +67,7 @@ class Grid(NamedTuple):
                 yield values if column.names is None else column.names[values]
 
 
-def inputs_of(log: Log) -> list[Input]:
+def inputs_of(log: Dataset) -> list[Input]:
     """Picks the observed numbers to hash: all of a few, and an even spread of many."""
     leaves = [leaf for leaf in log.spec.observations.leaves if leaf.name != MASK]
     ends = np.cumsum([math.prod(leaf.frame_shape) for leaf in leaves])
@@ -77,7 +77,7 @@ def inputs_of(log: Log) -> list[Input]:
     return [(leaves[owner].key.casefold(), int(place)) for owner, place in zip(owners, places, strict=True)]
 
 
-def columns_of(log: Log, inputs: Sequence[Input]) -> list[Column] | None:
+def columns_of(log: Dataset, inputs: Sequence[Input]) -> list[Column] | None:
     """Returns the inputs, then the action's components, then the reward. None means that the log lacks an input."""
     leaves = {leaf.key.casefold(): leaf for leaf in log.spec.observations.leaves}
     columns = []

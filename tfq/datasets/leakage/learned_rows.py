@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.grid import Column, Grid, Input, Units, columns_of, inputs_of
-from tfq.datasets.leakage.luck import Luck
+from tfq.datasets.leakage.luck import ActionFrequencies
 from tfq.datasets.splits import held_out_rows
 from tfq.spaces.actions import DiscreteActions
 from tfq.utils.errors import RunError
@@ -48,10 +48,10 @@ class LearnedRows:
     inputs: list[Input]
     units: Units
     views: list[View]
-    luck: Luck | None
+    luck: ActionFrequencies | None
 
     @classmethod
-    def of(cls, log: Log, held_out: float) -> Self:
+    def of(cls, log: Dataset, held_out: float) -> Self:
         inputs = inputs_of(log)
         columns = columns_of(log, inputs)
         assert columns
@@ -62,7 +62,7 @@ class LearnedRows:
         if isinstance(log.spec.actions, DiscreteActions):
             rows = training.rows[training.is_learned]
             cells = [grid.cells(columns, training.units, rows) for grid in luck_grids(len(inputs), len(columns))]
-            luck = Luck.of(cells[0], cells[1], None if log.probability is None else log.probability[rows])
+            luck = ActionFrequencies.of(cells[0], cells[1], None if log.probability is None else log.probability[rows])
         return cls(inputs, training.units, list(training.by_decisions()), luck)
 
 
@@ -74,7 +74,7 @@ def luck_grids(inputs: int, columns: int) -> tuple[Grid, Grid]:
 class _Training:
     """Finds the coarsest grids that tell a log's rows apart."""
 
-    def __init__(self, log: Log, columns: Sequence[Column], held_out: float) -> None:
+    def __init__(self, log: Dataset, columns: Sequence[Column], held_out: float) -> None:
         self._columns = columns
         self.rows = np.flatnonzero(log.has_action)
         self.is_learned = ~held_out_rows(log, held_out)[self.rows]
@@ -143,7 +143,11 @@ def from_bytes(content: bytes, source: str) -> list[LearnedRows]:
                     for place, view in enumerate(entry["views"])
                 ]
                 units = Units(*(arrays[f"{number}/{name}"] for name in Units._fields))
-                luck = Luck(*(arrays[f"{number}/{name}"] for name in Luck._fields)) if entry["has_luck"] else None
+                luck = (
+                    ActionFrequencies(*(arrays[f"{number}/{name}"] for name in ActionFrequencies._fields))
+                    if entry["has_luck"]
+                    else None
+                )
                 records.append(LearnedRows(entry["inputs"], units, views, luck))
             return records
     except (zipfile.BadZipFile, ValueError, KeyError, EOFError) as error:

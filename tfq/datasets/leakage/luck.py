@@ -11,7 +11,7 @@ import numpy as np
 from tfq.datasets.leakage.grid import found_in
 
 
-class Luck(NamedTuple):
+class ActionFrequencies(NamedTuple):
     """By how much each action's share of a situation exceeded its probability, and each situation's sum of that."""
 
     decisions: np.ndarray

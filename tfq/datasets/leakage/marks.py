@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.hashing import row_hashes
 from tfq.datasets.splits import held_out_rows
 from tfq.spaces.categories import Categories
@@ -15,11 +15,11 @@ from tfq.spaces.categories import Categories
 _FEWEST_MARKS = 16
 
 
-def begins_with_marked_log(log: Log, marks: Mapping[str, Any]) -> bool:
+def begins_with_marked_log(log: Dataset, marks: Mapping[str, Any]) -> bool:
     return hashlib.sha256(_episode_hashes(log)[: marks["episodes"]].data).hexdigest()[:32] == marks["digest"]
 
 
-def marked_episodes(log: Log, marks: Mapping[str, Any]) -> np.ndarray | None:
+def marked_episodes(log: Dataset, marks: Mapping[str, Any]) -> np.ndarray | None:
     """Flags the episodes that may have been learned from. None means that the log shows no sign of them."""
     if begins_with_marked_log(log, marks):
         count = marks["episodes"]
@@ -33,7 +33,7 @@ def marked_episodes(log: Log, marks: Mapping[str, Any]) -> np.ndarray | None:
     return np.ones(log.episodes, bool) if is_mostly_found or (found.sum() > 1 and counts.max() == 1) else None
 
 
-def _episode_hashes(log: Log) -> np.ndarray:
+def _episode_hashes(log: Dataset) -> np.ndarray:
     def as_logged(codes: np.ndarray, categories: Categories) -> np.ndarray:
         """Another log numbers its categories otherwise."""
         return np.array([zlib.crc32(repr(each).encode()) for each in categories])[codes] if categories else codes

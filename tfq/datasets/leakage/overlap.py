@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.grid import Column, Units, columns_of, found_in
 from tfq.datasets.leakage.learned_rows import LearnedRows, luck_grids
 
@@ -21,7 +21,7 @@ class Overlap(NamedTuple):
     resemblance: float = 0.0  # of the others to learned rows, in standard errors
 
     @classmethod
-    def none(cls, log: Log) -> Self:
+    def none(cls, log: Dataset) -> Self:
         return cls(np.zeros(log.episodes, bool))
 
     def plus(self, other: "Overlap") -> "Overlap":
@@ -32,7 +32,7 @@ class Overlap(NamedTuple):
         )
 
 
-def overlap_with(record: LearnedRows, log: Log) -> Overlap:
+def overlap_with(record: LearnedRows, log: Dataset) -> Overlap:
     columns = columns_of(log, record.inputs)
     if columns is None or len(columns) != len(record.units.centres):
         return Overlap.none(log)
@@ -69,7 +69,7 @@ def _best_reading(record: LearnedRows, columns: Sequence[Column], rows: np.ndarr
     return readings[1] if readings[1][1].sum() > 1.5 * readings[0][1].sum() + 10 else readings[0]
 
 
-def _episodes_with(log: Log, rows: np.ndarray, is_hit: np.ndarray, chance: float) -> np.ndarray:
+def _episodes_with(log: Dataset, rows: np.ndarray, is_hit: np.ndarray, chance: float) -> np.ndarray:
     """Flags those with more known rows than a long episode has by chance."""
     episodes = log.episode_of(rows)
     lengths = np.bincount(episodes, minlength=log.episodes)

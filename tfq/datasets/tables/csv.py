@@ -14,14 +14,14 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfq.config.columns import ReadOptions
-from tfq.datasets.tables.files import BATCH_BYTES, Sheet, open_bytes, open_text, plain
+from tfq.datasets.tables.files import BATCH_BYTES, Fragment, open_bytes, open_text, plain
 from tfq.utils.errors import UnfitData
 
 _SEPARATORS = ",;\t|"
 _LINES_ABOVE_A_HEADER = 100
 
 
-class CsvSheet(Sheet):
+class CsvFragment(Fragment):
     def __init__(self, path: Path, options: ReadOptions, expected: Collection[str], has_columns_file: bool) -> None:
         self.name, self._path = str(path), path
         self._has_columns_file = has_columns_file

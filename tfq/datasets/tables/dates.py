@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from tfq.datasets.tables.daylight_saving import in_clock_order
 from tfq.datasets.tables.labels import ranks, require_filled
-from tfq.datasets.tables.numbers import Doubt, as_numbers, decimal_mark
+from tfq.datasets.tables.numbers import AmbiguousNumber, as_numbers, decimal_mark
 from tfq.datasets.tables.table import Labels, Table, unclear
 from tfq.utils.errors import UnfitData
 
@@ -91,8 +91,8 @@ def _without_separators(texts: pa.Array) -> dict[str, np.ndarray]:
 
 
 def _numbers(table: Table, labels: Labels) -> np.ndarray:
-    mark = table.options.decimal or decimal_mark([[labels.values]], table.sheets[0].separator)
-    if isinstance(mark, Doubt):
+    mark = table.options.decimal or decimal_mark([[labels.values]], table.fragments[0].separator)
+    if isinstance(mark, AmbiguousNumber):
         raise table.error(int((labels.codes == mark.row).argmax()), labels.name, unclear(mark, table.has_columns_file))
     return as_numbers(labels.values, mark)
 

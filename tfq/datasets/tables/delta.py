@@ -7,12 +7,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs
 
-from tfq.datasets.tables.files import MOST_BATCH_ROWS, Sheet
+from tfq.datasets.tables.files import MOST_BATCH_ROWS, Fragment
 from tfq.datasets.tables.folders import MOST_FILES, counting_order
 from tfq.utils.errors import UnfitData, import_extra
 
 
-class DeltaSheet(Sheet):
+class DeltaFragment(Fragment):
     """One live file, with the partition keys and with the columns that the table has gained since it was written."""
 
     has_order = False
@@ -30,7 +30,7 @@ class DeltaSheet(Sheet):
             yield [batch[name] for name in names]
 
 
-def delta_sheets(root: Path) -> list[Sheet]:
+def delta_fragments(root: Path) -> list[Fragment]:
     deltalake = import_extra("deltalake", "delta", f"{root} is a Delta Lake table, which")
     files = pyarrow.fs.SubTreeFileSystem(str(root.resolve()), pyarrow.fs.LocalFileSystem())
     try:
@@ -45,4 +45,4 @@ def delta_sheets(root: Path) -> list[Sheet]:
         raise UnfitData(f"{root} holds over {MOST_FILES:,} files, which is the limit.")
     if not fragments:
         raise UnfitData(f"{root} has no rows.")
-    return [DeltaSheet(root, each, dataset.schema) for each in fragments]
+    return [DeltaFragment(root, each, dataset.schema) for each in fragments]

@@ -25,11 +25,11 @@ def plain(name: str) -> str:
     return " ".join(name.replace("_", " ").split()).casefold()
 
 
-class Sheet(ABC):
+class Fragment(ABC):
     name: str
     columns: list[str]
     metadata: Mapping[bytes, bytes] = {}
-    separator = ""  # a sheet that has one holds only text
+    separator = ""  # a fragment that has one holds only text
     has_order = True  # its rows stand as they were written
     _keys: Mapping[int, str | None] = {}
 
@@ -92,7 +92,7 @@ def open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
     return io.TextIOWrapper(open_bytes(path), encoding, errors="replace", newline="")
 
 
-class ParquetSheet(Sheet):
+class ParquetFragment(Fragment):
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
         with pyarrow.parquet.ParquetFile(path) as file:
@@ -112,7 +112,7 @@ def _batch_rows(cells_in_a_row: float) -> int:
     return int(min(max(BATCH_BYTES / max(cells_in_a_row, 1), 1), MOST_BATCH_ROWS))
 
 
-class FrameSheet(Sheet):
+class FrameFragment(Fragment):
     """A pandas or Polars frame, or an Arrow table."""
 
     def __init__(self, frame: Any) -> None:

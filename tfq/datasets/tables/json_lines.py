@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from tfq.datasets.tables.files import BATCH_BYTES, Sheet, open_text
+from tfq.datasets.tables.files import BATCH_BYTES, Fragment, open_text
 from tfq.datasets.tables.numbers import LARGEST_WHOLE
 from tfq.utils.errors import UnfitData
 
@@ -21,7 +21,7 @@ _KINDS = {"string": "text", "number": "a number", "boolean": "true or false", "a
 _ONE_A_LINE = "Write one whole object on each line"
 
 
-class JsonLinesSheet(Sheet):
+class JsonLinesFragment(Fragment):
     """Nested objects give columns such as `customer.plan`. The first lines say which columns there are."""
 
     _may_be_empty = False
@@ -131,7 +131,7 @@ def _dates_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
     return found
 
 
-class GrowingSheet(JsonLinesSheet):
+class GrowingJsonLinesFragment(JsonLinesFragment):
     """Its last line may not be whole yet, and it may have no other."""
 
     _may_be_empty = True

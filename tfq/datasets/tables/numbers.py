@@ -26,7 +26,7 @@ _TIDYING = (
 )
 
 
-class Doubt(NamedTuple):
+class AmbiguousNumber(NamedTuple):
     """A cell such as 1,234, which has a value under either mark."""
 
     row: int
@@ -56,7 +56,7 @@ def _tidied(cells: pa.Array) -> pa.Array:
     return cells
 
 
-def decimal_mark(batches: Iterable[list[pa.Array]], separator: str) -> str | Doubt:
+def decimal_mark(batches: Iterable[list[pa.Array]], separator: str) -> str | AmbiguousNumber:
     """The first cell that only one mark can read decides for the whole file."""
     doubt, before = None, 0
     for batch in batches:
@@ -69,7 +69,7 @@ def decimal_mark(batches: Iterable[list[pa.Array]], separator: str) -> str | Dou
             # Semicolons are a sign of a country in which 1.234 is over a thousand.
             has_mark = _flags(pc.match_substring_regex(cells, "[.,]" if separator == ";" else ","))
             for row in np.flatnonzero(point & has_mark)[:1]:
-                doubt = doubt or Doubt(before + int(row), index, column[row].as_py())
+                doubt = doubt or AmbiguousNumber(before + int(row), index, column[row].as_py())
         before += len(batch[0])
     return doubt or "."
 

@@ -14,12 +14,12 @@ import pyarrow.compute as pc
 from tfq.config.columns import ReadOptions
 from tfq.datasets.dataset import MOST_ROWS
 from tfq.datasets.formats import CSV, JSON_LINES, PARQUET, READER, format_of
-from tfq.datasets.tables.csv import CsvSheet
-from tfq.datasets.tables.delta import delta_sheets
-from tfq.datasets.tables.files import FrameSheet, ParquetSheet, Sheet
+from tfq.datasets.tables.csv import CsvFragment
+from tfq.datasets.tables.delta import delta_fragments
+from tfq.datasets.tables.files import Fragment, FrameFragment, ParquetFragment
 from tfq.datasets.tables.folders import files_in, is_delta, partition_keys
-from tfq.datasets.tables.json_lines import GrowingSheet, JsonLinesSheet
-from tfq.datasets.tables.numbers import LARGEST_WHOLE, Doubt, as_numbers, as_written, decimal_mark, is_text
+from tfq.datasets.tables.json_lines import GrowingJsonLinesFragment, JsonLinesFragment
+from tfq.datasets.tables.numbers import LARGEST_WHOLE, AmbiguousNumber, as_numbers, as_written, decimal_mark, is_text
 from tfq.utils.errors import UnfitData
 from tfq.utils.limits import LARGEST_FLOAT32
 from tfq.utils.machine import require_room
@@ -65,47 +65,47 @@ class Table:
         self.mark: str = options.decimal or "."
         self.name = str(data) if isinstance(data, Path) else "the frame"
         if isinstance(data, Path):
-            self.sheets = list(self._sheets_in(data, expected))
+            self.fragments = list(self._fragments_in(data, expected))
         else:
-            self.sheets = data if isinstance(data, list) else [FrameSheet(data)]
-        self.starts = [0]  # of each sheet's rows, once they are read
+            self.fragments = data if isinstance(data, list) else [FrameFragment(data)]
+        self.starts = [0]  # of each fragment's rows, once they are read
 
     @classmethod
     def of_growing_files(cls, name: str, paths: list[Path]) -> Self:
         """JSON Lines that tfq may still be writing. A column that only some files have is empty in the others."""
         with _reading(name):
-            sheets = [sheet for path in paths if (sheet := GrowingSheet(path, "utf-8")).columns]
-        columns = list(dict.fromkeys(column for sheet in sheets for column in sheet.columns))
-        for sheet in sheets:
-            sheet.columns = columns
-        table = cls(sheets, ReadOptions(decimal=".", letter_case="keep"), (), has_columns_file=False)
+            fragments = [fragment for path in paths if (fragment := GrowingJsonLinesFragment(path, "utf-8")).columns]
+        columns = list(dict.fromkeys(column for fragment in fragments for column in fragment.columns))
+        for fragment in fragments:
+            fragment.columns = columns
+        table = cls(fragments, ReadOptions(decimal=".", letter_case="keep"), (), has_columns_file=False)
         table.name = name
         return table
 
-    def _sheets_in(self, root: Path, expected: Collection[str]) -> Iterator[Sheet]:
+    def _fragments_in(self, root: Path, expected: Collection[str]) -> Iterator[Fragment]:
         if is_delta(root, self.reader):
             with _reading(str(root)):
-                yield from delta_sheets(root)
+                yield from delta_fragments(root)
             return
         for path in files_in(root, self.remarks, self.reader):
             with _reading(str(path)):
                 yield self._open(path, root, expected)
 
-    def _open(self, path: Path, root: Path, expected: Collection[str]) -> Sheet:
-        sheet: Sheet = {
-            CSV: lambda: CsvSheet(path, self.options, expected, self.has_columns_file),
-            JSON_LINES: lambda: JsonLinesSheet(path, self.options.encoding),
-            PARQUET: lambda: ParquetSheet(path),
+    def _open(self, path: Path, root: Path, expected: Collection[str]) -> Fragment:
+        fragment: Fragment = {
+            CSV: lambda: CsvFragment(path, self.options, expected, self.has_columns_file),
+            JSON_LINES: lambda: JsonLinesFragment(path, self.options.encoding),
+            PARQUET: lambda: ParquetFragment(path),
         }[format_of(path) or CSV]()
-        sheet.add_keys(partition_keys(path, root))
-        return sheet
+        fragment.add_keys(partition_keys(path, root))
+        return fragment
 
     def has(self, column: str) -> bool:
-        return any(sheet.has(column) for sheet in self.sheets)
+        return any(fragment.has(column) for fragment in self.fragments)
 
     def place(self, row: int) -> str:
-        index = min(bisect_right(self.starts, row), len(self.sheets)) - 1
-        return f"{self.sheets[index].name}, row {self.sheets[index].row_number(int(row) - self.starts[index]):,}"
+        index = min(bisect_right(self.starts, row), len(self.fragments)) - 1
+        return f"{self.fragments[index].name}, row {self.fragments[index].row_number(int(row) - self.starts[index]):,}"
 
     def error(self, row: int, column: str, problem: str) -> UnfitData:
         return UnfitData(f"{self.place(row)}, column {column!r}: {problem}")
@@ -113,19 +113,19 @@ class Table:
     def read(self, numbers: Sequence[Numbers], labels: Collection[str]) -> tuple[list[np.ndarray], dict[str, Labels]]:
         arrays = [np.empty((0, each.width) if each.width else 0, each.dtype) for each in numbers]
         coders, rows, checked = [_Coder(name) for name in dict.fromkeys(labels)], 0, 0
-        for sheet in self.sheets:
-            parts = [_parts(sheet, each) for each in numbers]
-            positions = [sheet.position(name) for names in parts for name in names]
-            places = [sheet.position(coder.name) for coder in coders]
-            with _reading(sheet.name):
-                self.mark = self.options.decimal or self._decimal_mark(sheet, positions, rows)
-                for batch in sheet.cells(positions + places):
+        for fragment in self.fragments:
+            parts = [_parts(fragment, each) for each in numbers]
+            positions = [fragment.position(name) for names in parts for name in names]
+            places = [fragment.position(coder.name) for coder in coders]
+            with _reading(fragment.name):
+                self.mark = self.options.decimal or self._decimal_mark(fragment, positions, rows)
+                for batch in fragment.cells(positions + places):
                     columns = iter(batch)
                     for wanted, names, array in zip(numbers, parts, arrays, strict=True):
                         values = [self._numbers(next(columns), name, wanted, len(names), rows) for name in names]
                         _append(array, np.stack(values, 1).reshape(-1, *array.shape[1:]))
                     for coder, place, column in zip(coders, places, columns, strict=True):
-                        coder.add(column, sheet.has_types(place))
+                        coder.add(column, fragment.has_types(place))
                     rows += len(batch[0])
                     checked = self._require_room(rows, arrays, checked)
             self.starts.append(rows)
@@ -139,10 +139,10 @@ class Table:
     def labels_of(self, column: str) -> Labels:
         """Reads one column again, after `read`."""
         coder = _Coder(column)
-        for sheet in self.sheets:
-            with _reading(sheet.name):
-                for (cells,) in sheet.cells([place := sheet.position(column)]):
-                    coder.add(cells, sheet.has_types(place))
+        for fragment in self.fragments:
+            with _reading(fragment.name):
+                for (cells,) in fragment.cells([place := fragment.position(column)]):
+                    coder.add(cells, fragment.has_types(place))
         if len((labels := coder.labels()).codes) != self.starts[-1]:
             raise UnfitData(f"{self.name} has changed while it was read. Try again.")
         return labels
@@ -156,14 +156,14 @@ class Table:
         require_room({f"Reading on after row {rows:,} of {self.name}": size / 2})
         return size
 
-    def _decimal_mark(self, sheet: Sheet, positions: list[int], before: int) -> str:
+    def _decimal_mark(self, fragment: Fragment, positions: list[int], before: int) -> str:
         # The types of JSON Lines may change from one batch to the next.
-        has_schema = not isinstance(sheet, CsvSheet | JsonLinesSheet)
-        if has_schema and not any(map(is_text, next(sheet.cells(positions), []))):
+        has_schema = not isinstance(fragment, CsvFragment | JsonLinesFragment)
+        if has_schema and not any(map(is_text, next(fragment.cells(positions), []))):
             return "."
-        found = decimal_mark(sheet.cells(positions), sheet.separator)
-        if isinstance(found, Doubt):
-            column = sheet.columns[positions[found.column]]
+        found = decimal_mark(fragment.cells(positions), fragment.separator)
+        if isinstance(found, AmbiguousNumber):
+            column = fragment.columns[positions[found.column]]
             raise self.error(before + found.row, column, unclear(found, self.has_columns_file))
         return found
 
@@ -189,7 +189,7 @@ class Table:
         return (values + 0.0).astype(wanted.dtype)
 
 
-def unclear(doubt: Doubt, has_columns_file: bool) -> str:
+def unclear(doubt: AmbiguousNumber, has_columns_file: bool) -> str:
     problem = f"in {doubt.text!r}, the mark could part thousands or decimals"
     if has_columns_file:
         return f'{problem}. Add read: {{decimal: "."}} or read: {{decimal: ","}} to the columns file.'
@@ -207,10 +207,10 @@ def _reading(name: str) -> Iterator[None]:
         raise UnfitData(f"Cannot read {name}: {error!s:.300}") from None
 
 
-def _parts(sheet: Sheet, wanted: Numbers) -> list[str]:
-    if wanted.width and not sheet.has(wanted.name):
-        if sheet.has(beyond := f"{wanted.name}[{wanted.width}]"):
-            raise UnfitData(f"{sheet.name} has a column {beyond}, and its space has only {wanted.width:,} numbers.")
+def _parts(fragment: Fragment, wanted: Numbers) -> list[str]:
+    if wanted.width and not fragment.has(wanted.name):
+        if fragment.has(beyond := f"{wanted.name}[{wanted.width}]"):
+            raise UnfitData(f"{fragment.name} has a column {beyond}, and its space has only {wanted.width:,} numbers.")
         return [f"{wanted.name}[{index}]" for index in range(wanted.width)]
     return [wanted.name]
 

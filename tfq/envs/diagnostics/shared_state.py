@@ -97,7 +97,7 @@ class Trial(NamedTuple):
     steps: int = 0  # in all further rounds, which are needed since another's goal may be the same by chance
 
 
-class Play(NamedTuple):
+class Playthrough(NamedTuple):
     digest: bytes
     steps: int
 
@@ -164,7 +164,7 @@ def _in_time(items: Iterable[Any], fewest: int, deadline: float) -> Iterator[Any
             yield item
 
 
-def play_through(copy: Copy, trial: Trial, interrupt: Callable[[int], Any] | None = None) -> Play | None:
+def play_through(copy: Copy, trial: Trial, interrupt: Callable[[int], Any] | None = None) -> Playthrough | None:
     """Fixed random play. None after an error, which training will meet and report with its step."""
     digest, choosing, seeds = hashlib.sha256(), np.random.default_rng(0), itertools.count(1)
     steps, is_over, has_ended = 0, True, False
@@ -184,7 +184,7 @@ def play_through(copy: Copy, trial: Trial, interrupt: Callable[[int], Any] | Non
                     digest.update(part.tobytes())
     except Exception:
         return None
-    return Play(digest.digest(), steps)
+    return Playthrough(digest.digest(), steps)
 
 
 def _step(copy: Copy, observation: Observation, choosing: np.random.Generator) -> Outcome:

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.envs.checked_env import Arrival, OpenEpisode, Player, Steps
+from tfq.envs.checked_env import Arrival, CheckedEnv, OpenEpisode, Steps
 from tfq.envs.constructor_errors import explained
 from tfq.envs.diagnostics.shared_state import Copy
 from tfq.envs.factory import EnvRecipe
@@ -55,7 +55,7 @@ class NativeEnvs:
     def _compare_with_single(self, recipe: EnvRecipe) -> None:
         """Evaluation and `tfq evaluate` play the id's single environment."""
         try:
-            single = Player(recipe)
+            single = CheckedEnv(recipe)
         except UsageError:
             # Its arguments may be the vector class's alone. Evaluation will say so, if it is on.
             return

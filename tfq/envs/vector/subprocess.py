@@ -56,7 +56,7 @@ class Workers:
             raise
 
     def call(self, calls: Mapping[int, tuple[Any, ...]]) -> list[Any]:
-        """Runs `(method, *arguments)` on each named worker's `Player`, all at once. A failure is final."""
+        """Runs `(method, *arguments)` on each named worker's `CheckedEnv`, all at once. A failure is final."""
         if self._failure:
             raise self._failure
         try:
@@ -88,7 +88,7 @@ class Workers:
         return reply
 
 
-class RemotePlayer:
+class SubprocessEnv:
     def __init__(self, workers: Workers, index: int, spec: EnvSpec) -> None:
         self._workers, self._index, self.spec = workers, index, spec
 
@@ -130,14 +130,14 @@ def _serve(pipe: Connection, script: Script, recipe: bytes, watches: bool, from_
     _end_with_parent(from_main_thread)
     allow_forced_end()
     logging.getLogger("tfq").addHandler(_Forwarding(pipe))
-    player = None
+    env = None
     try:
         adopt(script)
-        player = open_copy(cloudpickle.loads(recipe), watches)
-        pipe.send((player.spec, player.hazards))
+        env = open_copy(cloudpickle.loads(recipe), watches)
+        pipe.send((env.spec, env.hazards))
         while (call := _next_call(pipe)) is not None:
             method, *arguments = call
-            reply = getattr(player, method)(*arguments)
+            reply = getattr(env, method)(*arguments)
             if method != "replay":
                 # An info may hold anything, and only its numbers are ever used.
                 reply = (*reply[:4], {key: value for key, value in reply[4].items() if _is_number(value)})
@@ -146,8 +146,8 @@ def _serve(pipe: Connection, script: Script, recipe: bytes, watches: bool, from_
         with suppress(OSError):
             pipe.send(portable(error, "a worker"))
     finally:
-        if player:
-            player.close()
+        if env:
+            env.close()
 
 
 def _end_with_parent(from_main_thread: bool) -> None:

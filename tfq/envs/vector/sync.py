@@ -6,13 +6,13 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from tfq.envs.checked_env import Arrival, OpenEpisode, Outcome, Player, Steps
+from tfq.envs.checked_env import Arrival, CheckedEnv, OpenEpisode, Outcome, Steps
 from tfq.envs.diagnostics.shared_state import FEWEST_STEPS, MOST_ROUNDS, Copy, Sharing, Trial, shared_state, sharing
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.turns import open_copy
 from tfq.envs.vector import native_atari
 from tfq.envs.vector.native import NativeEnvs
-from tfq.envs.vector.subprocess import RemotePlayer, Workers
+from tfq.envs.vector.subprocess import SubprocessEnv, Workers
 from tfq.spaces.actions import for_step
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import TfqError, UnfitEnvironment, UsageError
@@ -39,7 +39,7 @@ class Envs(Protocol):
         """Resets the environments that have an entry in `seeds`, and steps the others."""
 
     def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
-        """`Player.replay` for each of these environments. The others may be left in any state."""
+        """`CheckedEnv.replay` for each of these environments. The others may be left in any state."""
 
     def close(self) -> None: ...
 
@@ -89,7 +89,7 @@ def sharing_among(envs: Envs, trial: Trial) -> Sharing:
     return sharing(envs.copies[0], envs.copies[1], trial) if len(envs.copies) > 1 else Sharing.NOTHING
 
 
-def further_copy(recipe: EnvRecipe) -> Player:
+def further_copy(recipe: EnvRecipe) -> CheckedEnv:
     """For when one of the same recipe is open already, so that a failure cannot lie in the recipe."""
     try:
         return open_copy(recipe)
@@ -115,7 +115,7 @@ def common_spec(recipe: EnvRecipe, specs: Iterable[EnvSpec]) -> EnvSpec:
 
 def _batched(outcomes: Sequence[Outcome]) -> Steps:
     if len(outcomes) == 1:
-        # The usual case for replay. A player's arrays are copies already, so they only need a batch axis.
+        # The usual case for replay. A copy's arrays are copies already, so they only need a batch axis.
         only, reward, ended, cut, info = outcomes[0]
         return {name: array[None] for name, array in only.items()}, (reward,), (ended,), (cut,), (info,)
     observations, rewards, terminated, truncated, infos = zip(*outcomes, strict=True)
@@ -125,19 +125,19 @@ def _batched(outcomes: Sequence[Outcome]) -> Steps:
 
 class SyncEnvs:
     def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
-        self.copies: list[Player] = []
+        self.copies: list[CheckedEnv] = []
         with ExitStack() as opened:
             for index in range(n_envs):
                 self.copies.append(further_copy(recipe) if index else open_copy(recipe, watches=True))
                 opened.callback(self.copies[-1].close)
-            self.spec = common_spec(recipe, (player.spec for player in self.copies))
+            self.spec = common_spec(recipe, (env.spec for env in self.copies))
             self._opened = opened.pop_all()
         self.n_envs, self.hazards = n_envs, self.copies[0].hazards
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         each = for_step(self.spec.actions, actions)
-        players = enumerate(self.copies)
-        return _batched([player.reset(seeds[i]) if i in seeds else player.step(each[i]) for i, player in players])
+        copies = enumerate(self.copies)
+        return _batched([env.reset(seeds[i]) if i in seeds else env.step(each[i]) for i, env in copies])
 
     def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
         return {
@@ -163,7 +163,7 @@ class SubprocessEnvs:
             self.close()
             raise
         self.n_envs, self.hazards = n_envs, made[0][1]
-        self.copies = [RemotePlayer(self._workers, index, self.spec) for index in range(n_envs)]
+        self.copies = [SubprocessEnv(self._workers, index, self.spec) for index in range(n_envs)]
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         each = for_step(self.spec.actions, actions)

@@ -5,10 +5,10 @@ from contextlib import closing
 from typing import Any
 
 from tfq.algorithms.registry import fitting
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.datasets.summary import facts_of, warnings_of
 from tfq.envs.factory import EnvRecipe
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.evaluation.checks.findings import Findings
 from tfq.spaces.table_mapping import Bridge
 from tfq.utils.errors import RunError, UsageError
@@ -24,9 +24,9 @@ def check_data(
     findings, env = Findings(), None
     try:
         if recipe:
-            with closing(player_for(recipe)) as player:
+            with closing(open_turn_based(recipe)) as player:
                 env = player.spec
-        log = read_log(data, columns, env, outcomes, missing_reward=missing_reward)
+        log = read_dataset(data, columns, env, outcomes, missing_reward=missing_reward)
         findings.facts = facts_of(log)
         if renamed := log.spec.observations.renamed:
             findings.facts["in the export"] = renamed

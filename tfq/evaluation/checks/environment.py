@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfq.algorithms.registry import fitting
-from tfq.envs.checked_env import Player, blamed
+from tfq.envs.checked_env import CheckedEnv, blamed
 from tfq.envs.diagnostics.rounding import RoundingWatch
 from tfq.envs.diagnostics.shared_state import (
     FEWEST_STEPS,
@@ -23,7 +23,7 @@ from tfq.envs.diagnostics.shared_state import (
     sharing,
 )
 from tfq.envs.factory import EnvRecipe, has_time_limit
-from tfq.envs.turns import Turns, one_by_one, player_for
+from tfq.envs.turns import TurnBasedEnv, as_turn_based, open_turn_based
 from tfq.envs.vector.sync import common_spec, further_copy
 from tfq.evaluation.checks.findings import Findings
 from tfq.spaces.actions import for_step
@@ -52,10 +52,10 @@ class _Episode:
 def check_env(recipe: EnvRecipe) -> Findings:
     findings = Findings()
     try:
-        with closing(player_for(replace(recipe, is_strict=True))) as player:
+        with closing(open_turn_based(replace(recipe, is_strict=True))) as player:
             findings.problems += player.hazards
             speed = _examine(player, findings)
-            if isinstance(player, Turns) and player.team.stray_reward:
+            if isinstance(player, TurnBasedEnv) and player.team.stray_reward:
                 findings.warnings.append(player.team.stray_reward)
             _examine_copies(recipe, player, speed, findings)
     except (RunError, UnfitEnvironment) as error:
@@ -63,7 +63,7 @@ def check_env(recipe: EnvRecipe) -> Findings:
     return findings
 
 
-def _examine(player: Player, findings: Findings) -> float:
+def _examine(player: CheckedEnv, findings: Findings) -> float:
     """Returns the steps that it makes in a second."""
     spec, facts = player.spec, findings.facts
     if spec.agents:
@@ -133,8 +133,8 @@ def _examine(player: Player, findings: Findings) -> float:
     return speed
 
 
-def _examine_copies(recipe: EnvRecipe, player: Player, speed: float, findings: Findings) -> None:
-    with closing(one_by_one(further_copy(recipe))) as other:
+def _examine_copies(recipe: EnvRecipe, player: CheckedEnv, speed: float, findings: Findings) -> None:
+    with closing(as_turn_based(further_copy(recipe))) as other:
         common_spec(recipe, [player.spec, other.spec])
         longest = min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS)
         found = sharing(player, other, Trial(longest, MOST_ROUNDS * longest))
@@ -144,7 +144,7 @@ def _examine_copies(recipe: EnvRecipe, player: Player, speed: float, findings: F
         findings.warnings.append(WARNINGS[found])
 
 
-def _play(player: Player, seed: int, deadline: float, outside: dict[str, str], rounding: RoundingWatch) -> _Episode:
+def _play(player: CheckedEnv, seed: int, deadline: float, outside: dict[str, str], rounding: RoundingWatch) -> _Episode:
     episode, random, actions = _Episode(seed), np.random.default_rng(seed), player.spec.actions
     try:
         observation, _, terminated, truncated, _ = player.reset(seed)
@@ -172,7 +172,7 @@ def _play(player: Player, seed: int, deadline: float, outside: dict[str, str], r
         raise blamed(error, f"step {len(episode.actions)} of episode {seed + 1}") from error.__cause__
 
 
-def _note_out_of_bounds(player: Player, observation: Observation, outside: dict[str, str]) -> None:
+def _note_out_of_bounds(player: CheckedEnv, observation: Observation, outside: dict[str, str]) -> None:
     spec = player.spec.observations
     for leaf in (*spec.seen, *(leaf for leaf in spec.leaves if leaf.items)):
         if leaf.kind == "box" and leaf.name not in outside:
@@ -203,7 +203,7 @@ def _as_input(leaf: Leaf, spec: ObservationSpec) -> str:
     return f"{leaf.name} [{', '.join(map(str, sizes))}] {leaf.served_dtype}"
 
 
-def _seeding_problems(player: Player, episodes: list[_Episode]) -> Iterator[str]:
+def _seeding_problems(player: CheckedEnv, episodes: list[_Episode]) -> Iterator[str]:
     remedy = (
         "Call super().reset(seed=seed), draw every random number from self.np_random, and carry nothing over from the "
         "last episode. Running statistics, say, would be missing from the export."

@@ -9,7 +9,7 @@ import numpy as np
 
 from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.evaluation.episodes import Spending, play, warn_of_cap
 from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss, said
 from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped
@@ -42,7 +42,7 @@ class _Episodes(NamedTuple):
 
     def play(self, source: Any, is_rival: bool = True) -> _Played:
         spending = self.budget and Spending(self.budget)
-        with opened(source) as policy, closing(player_for(self.recipe)) as player:
+        with opened(source) as policy, closing(open_turn_based(self.recipe)) as player:
             plays = rival_at(policy, name_of(source, policy), player, self.recipe) if is_rival else source
             result = play(plays, player, self.seeds, self.cap, each_step=spending.see if spending else None)
             return _Played(name_of(source, policy), result, spending.totals if spending else [])

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.hashing import row_hashes
 from tfq.evaluation.best_constant import choices_at, diagonal
 from tfq.evaluation.ope.holdout import discounted_returns
@@ -17,7 +17,7 @@ _MOST_CANDIDATES, _LEVELS = 32, 21
 _MOST_ROWS = 200_000
 
 
-def best_constant(log: Log, gamma: float) -> tuple[np.ndarray, float]:
+def best_constant(log: Dataset, gamma: float) -> tuple[np.ndarray, float]:
     """Returns its choice, and by how many standard errors being the best of several may flatter it."""
     if len(log.reward) > _MOST_ROWS:
         share = max(_MOST_ROWS / len(log.reward), 1 / log.episodes)
@@ -38,7 +38,7 @@ def best_constant(log: Log, gamma: float) -> tuple[np.ndarray, float]:
     return candidates[best], 0.75 * math.sqrt(2 * math.log(max(contenders, 1)))
 
 
-def _candidates(log: Log, returns: np.ndarray) -> np.ndarray:
+def _candidates(log: Dataset, returns: np.ndarray) -> np.ndarray:
     """Ranks them by the returns of the episodes that began with them."""
     actions, firsts = log.spec.actions, log.choice[log.starts[:-1]]
     if isinstance(actions, DiscreteActions):

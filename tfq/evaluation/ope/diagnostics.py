@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.evaluation.ope.fqe import Fitted, fitted_q
 from tfq.evaluation.ope.holdout import Holdout
 from tfq.evaluation.ope.importance_sampling import Figure, Weights, as_logged, ratios_of
@@ -25,7 +25,7 @@ _RULE_OF_THREE = 3 / 2
 _FEWEST_IN_A_QUARTER = 10
 
 
-def largest_jump(log: Log, choice: np.ndarray, ratios: np.ndarray, fitted: Fitted, gamma: float) -> float:
+def largest_jump(log: Dataset, choice: np.ndarray, ratios: np.ndarray, fitted: Fitted, gamma: float) -> float:
     """There is none if near actions all earn alike, or if the fit accounts for how they differ."""
     rows = np.flatnonzero(ratios)
     earned = log.reward + gamma * (log.real & ~log.terminated) * np.roll(fitted.values, -1)
@@ -47,7 +47,7 @@ def _sure_gap(values: np.ndarray, weights: np.ndarray, quarters: np.ndarray) -> 
 
 
 class Appraisal:
-    def __init__(self, holdout: Holdout, log: Log, target: Target, flattery: float = 0.0) -> None:
+    def __init__(self, holdout: Holdout, log: Dataset, target: Target, flattery: float = 0.0) -> None:
         """`log` is the holdout's, in the policy's terms. `flattery` is as `Figure.raised`."""
         self._holdout, self._log, self._target, self._returns = holdout, log, target, holdout.all_returns
         self.notes: list[str] = []

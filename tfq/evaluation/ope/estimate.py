@@ -11,11 +11,11 @@ import numpy as np
 
 from tfq.config.columns import columns_of
 from tfq.config.types import table_named
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.decisions.missing_outcomes import missing_reward_of
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.envs.factory import EnvRecipe
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.evaluation.ope.estimator import LOGGED, Difference, Estimator
 from tfq.evaluation.results import CANNOT_TELL, verdict_of, with_interval
 from tfq.policies.load import Loaded, name_of, opened
@@ -113,10 +113,10 @@ class Evidence(NamedTuple):
         discount = 1.0 if gamma is None else float(gamma)
         return cls(table_named(data, "data"), columns_of(columns), later, discount, missing_reward_of(missing_reward))
 
-    def read(self, spaces: EnvSpec | None, *policies: Loaded | None) -> Log:
+    def read(self, spaces: EnvSpec | None, *policies: Loaded | None) -> Dataset:
         _require_estimable(spaces)
         for_rules = any(isinstance(each, LoadedBaseline) and each._baseline.rule for each in policies)
-        log = read_log(
+        log = read_dataset(
             self.data,
             self.columns,
             spaces,
@@ -205,6 +205,6 @@ def _require_estimable(spec: EnvSpec | None) -> None:
 
 def spaces_for(env: EnvRecipe | None, policies: list[Loaded]) -> EnvSpec | None:
     if env:
-        with closing(player_for(env)) as player:
+        with closing(open_turn_based(env)) as player:
             return player.spec
     return next((each._spec for each in policies if each._spec and not each._spec.is_table), None)

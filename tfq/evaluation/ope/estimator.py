@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.overlap import Overlap
 from tfq.evaluation.best_constant import constant_name, plain_action
 from tfq.evaluation.ope.best_constant import best_constant
@@ -49,7 +49,7 @@ class Estimator:
 
     def __init__(
         self,
-        whole: Log,
+        whole: Dataset,
         spaces: EnvSpec | None,
         gamma: float,
         policy: Loaded,
@@ -126,6 +126,6 @@ class Estimator:
         return appraisal
 
 
-def _in_terms_of(policy: Loaded, log: Log, spaces: EnvSpec | None) -> Log:
+def _in_terms_of(policy: Loaded, log: Dataset, spaces: EnvSpec | None) -> Dataset:
     speaks_table = isinstance(policy, LoadedPolicy) and policy._spec.is_table
     return log.in_terms_of(spaces) if spaces and not speaks_table else log

@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.evaluation.ope.fqe_ridge import Smooth
 from tfq.evaluation.ope.fqe_tabular import Cells, recurring_states
 from tfq.evaluation.ope.importance_sampling import Figure
@@ -40,12 +40,12 @@ class Fitted(NamedTuple):
     possible: tuple[float, float]  # the returns that the logged rewards allow
 
 
-def folds_of(log: Log) -> np.ndarray:
+def folds_of(log: Dataset) -> np.ndarray:
     """For each episode."""
     return np.random.default_rng(0).permutation(log.episodes) % _FOLDS
 
 
-def fitted_q(log: Log, choices: np.ndarray, gamma: float) -> Fitted:
+def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> Fitted:
     by_episode, firsts = folds_of(log), log.starts[:-1]
     fold, states = by_episode.repeat(np.diff(log.starts)), recurring_states(log)
     weights = _weights_as_moves(log)
@@ -91,7 +91,7 @@ def fitted_q(log: Log, choices: np.ndarray, gamma: float) -> Fitted:
     return Fitted(figure, q_values, values, is_sound, (float(lowest[0]), float(highest[0])))
 
 
-def _weights_as_moves(log: Log) -> np.ndarray:
+def _weights_as_moves(log: Dataset) -> np.ndarray:
     """For each row. Where episodes are cut off without a successor, those that terminate would seem too many.
 
     So they would at the last step of all, whose moves are never needed: it may be a time limit that is not observed.
@@ -101,7 +101,7 @@ def _weights_as_moves(log: Log) -> np.ndarray:
     return np.where(log.terminated, (followed / np.maximum(at_risk, 1))[log.ages], log.real)
 
 
-def _going_on(log: Log) -> np.ndarray:
+def _going_on(log: Dataset) -> np.ndarray:
     """For each step of an episode, the chance that one which does not terminate there is not cut off either."""
     steps, is_open = log.ages[log.has_action].max() + 1, log.has_action & ~log.terminated
     at_risk = np.bincount(log.ages[is_open], minlength=steps)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.spaces.actions import DiscreteActions
 from tfq.spaces.observations import Leaf
 from tfq.spaces.propensities import NEAR
@@ -48,7 +48,7 @@ class _Input:
 
 
 class Smooth:
-    def __init__(self, log: Log, choices: np.ndarray, fold: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, log: Dataset, choices: np.ndarray, fold: np.ndarray, weights: np.ndarray) -> None:
         self._log, self._choices, self._weights, random = log, choices, weights, np.random.default_rng(0)
         rows = np.sort(random.permutation(np.flatnonzero(log.has_action))[:_MOST_FITTED_ROWS])
         budget = int(np.clip(len(rows) // _ROWS_FOR_A_PARAMETER, 24, _MOST_PARAMETERS))

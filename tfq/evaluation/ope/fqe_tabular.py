@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.hashing import MOST_HASHED_COLUMNS, row_hashes
 from tfq.spaces.actions import DiscreteActions
 
@@ -16,7 +16,7 @@ def _numbered(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1]
 
 
-def recurring_states(log: Log) -> np.ndarray | None:
+def recurring_states(log: Dataset) -> np.ndarray | None:
     """A number for each row's observation, unless they are too many for a table."""
     widest = max(math.prod(leaf.shape) for leaf in log.spec.observations.leaves)
     if not isinstance(log.spec.actions, DiscreteActions) or max(widest, log.spec.actions.width) > MOST_HASHED_COLUMNS:
@@ -33,7 +33,7 @@ class Cells:
     """
 
     def __init__(
-        self, log: Log, states: np.ndarray, choices: np.ndarray, fold: np.ndarray, weights: np.ndarray
+        self, log: Dataset, states: np.ndarray, choices: np.ndarray, fold: np.ndarray, weights: np.ndarray
     ) -> None:
         self._log, self._fold, self._weights = log, fold, weights
         every = np.concatenate([log.choice[:, None], choices], 1)

@@ -2,21 +2,21 @@
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.evaluation.ope.missing_outcomes import MissingOutcomes
 
 _MOST_UNPLACED = 0.001
 GIVE_NEW_ROWS = "Give a log of newer rows alone, or the very one that it was trained on."
 
 
-def discounted_returns(log: Log, gamma: float) -> np.ndarray:
+def discounted_returns(log: Dataset, gamma: float) -> np.ndarray:
     return log.sum_by_episode(log.reward * gamma ** log.ages.astype(float))
 
 
 class Holdout:
     """What was learned from never counts for a policy. It still shows how high and how low a return can be."""
 
-    def __init__(self, whole: Log, is_learned: np.ndarray, gamma: float) -> None:
+    def __init__(self, whole: Dataset, is_learned: np.ndarray, gamma: float) -> None:
         self.doubts, self.notes = list[str](), list[str]()
         self.gamma, self.log = gamma, whole
         self.all_returns = discounted_returns(whole, gamma)

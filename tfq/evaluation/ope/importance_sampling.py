@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.spaces.propensities import is_continuous
 from tfq.utils.statistics import Interval, around
 
@@ -43,12 +43,12 @@ class Figure(NamedTuple):
         )
 
 
-def as_logged(log: Log, chance: np.ndarray) -> np.ndarray:
+def as_logged(log: Dataset, chance: np.ndarray) -> np.ndarray:
     """Returns the policy's chances in the log's measure, where a certain action is no point of a density."""
     return np.where(log.probability == 1, chance > 0, chance) if is_continuous(log.spec.actions) else chance
 
 
-def ratios_of(log: Log, chance: np.ndarray) -> np.ndarray:
+def ratios_of(log: Dataset, chance: np.ndarray) -> np.ndarray:
     """Returns for each row the policy's chance of the logged action over the logger's."""
     assert log.probability is not None
     return np.divide(as_logged(log, chance), log.probability, np.zeros(len(chance)), where=log.has_action)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes
 from tfq.datasets.leakage.marks import begins_with_marked_log, marked_episodes
 from tfq.datasets.leakage.overlap import Overlap, overlap_with
-from tfq.datasets.read import read_log
+from tfq.datasets.read import read_dataset
 from tfq.evaluation.ope.holdout import GIVE_NEW_ROWS
 from tfq.policies.policy import LoadedPolicy
 from tfq.policies.sources import run_around
@@ -24,7 +24,7 @@ class Leaks(NamedTuple):
     notes: list[str]
 
 
-def leaks_of(policy: LoadedPolicy, log: Log, name: str) -> Leaks:
+def leaks_of(policy: LoadedPolicy, log: Dataset, name: str) -> Leaks:
     overlap, doubts, notes, records = Overlap.none(log), list[str](), list[str](), list[LearnedRows]()
     if content := policy.learned_rows():
         records = from_bytes(content, f"The list of the rows that {name} has learned from")
@@ -62,7 +62,7 @@ def rows_of_old_run(run: RunFolder, spec: EnvSpec, marks: Mapping[str, Any]) -> 
         return None
     spaces = None if spec.is_table else spec
     try:
-        log = read_log(
+        log = read_dataset(
             settings["data"],
             settings.get("columns"),
             spaces,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.evaluation.ope.importance_sampling import Figure
 from tfq.utils.statistics import Interval
 
@@ -10,7 +10,7 @@ from tfq.utils.statistics import Interval
 class MissingOutcomes:
     """A missing reward may be 0, or anything between the lowest and the highest that was seen."""
 
-    def __init__(self, log: Log, seen: np.ndarray) -> None:
+    def __init__(self, log: Dataset, seen: np.ndarray) -> None:
         self.rows = np.flatnonzero(log.is_unpaid)
         self.rewards = min(float(seen.min()), 0.0), max(float(seen.max()), 0.0)
         self._episodes = log.episode_of(self.rows)

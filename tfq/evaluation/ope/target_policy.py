@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.evaluation.best_constant import nearest_legal
 from tfq.policies.asking import UNKNOWN, in_pieces, rule_choices
 from tfq.policies.loaded_baseline import LoadedBaseline
@@ -28,12 +28,12 @@ class Target(NamedTuple):
     choices: np.ndarray  # [N, draws, width]. A table that lacks a category has `UNKNOWN` for it
 
 
-def constant_target(choice: np.ndarray, log: Log) -> Target:
+def constant_target(choice: np.ndarray, log: Dataset) -> Target:
     choices = nearest_legal(log.spec.actions, choice, len(log.reward), log.observation.get(MASK))
     return Target(nearness(log.spec.actions, log.choice, choices), choices[:, None])
 
 
-def target_of(policy: LoadedPolicy | LoadedBaseline, log: Log, stochastic: bool) -> Target:
+def target_of(policy: LoadedPolicy | LoadedBaseline, log: Dataset, stochastic: bool) -> Target:
     if isinstance(policy, LoadedBaseline) and policy._baseline.choice is not None:
         return constant_target(policy._baseline.choice, log)
     is_random = isinstance(policy, LoadedBaseline) and policy._baseline.is_random
@@ -53,11 +53,11 @@ def target_of(policy: LoadedPolicy | LoadedBaseline, log: Log, stochastic: bool)
 Part = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-def _mask(log: Log, rows: np.ndarray) -> np.ndarray | None:
+def _mask(log: Dataset, rows: np.ndarray) -> np.ndarray | None:
     return log.observation[MASK][rows] if MASK in log.observation else None
 
 
-def _of_rule(rule: Baseline, log: Log) -> Iterator[Part]:
+def _of_rule(rule: Baseline, log: Dataset) -> Iterator[Part]:
     # After a termination, a rule is never asked, and may well fail.
     rows = np.flatnonzero(log.has_action | ~np.roll(log.terminated, 1))
     for piece in in_pieces(len(rows), log.spec.observations.leaves):
@@ -66,7 +66,7 @@ def _of_rule(rule: Baseline, log: Log) -> Iterator[Part]:
         yield asked, nearness(log.spec.actions, log.choice[asked], choice), choice[:, None]
 
 
-def _of_random(log: Log, random: np.random.Generator) -> Iterator[Part]:
+def _of_random(log: Dataset, random: np.random.Generator) -> Iterator[Part]:
     actions = log.spec.actions
     for rows in in_pieces(len(log.reward), log.spec.observations.leaves):
         mask = _mask(log, rows)
@@ -102,7 +102,7 @@ def _drawn(actions: DiscreteActions, chances: np.ndarray, random: np.random.Gene
 class _Asked:
     """A model. If it was learned from a table, this log may have other categories, and in another order."""
 
-    def __init__(self, policy: LoadedPolicy, log: Log, stochastic: bool, random: np.random.Generator) -> None:
+    def __init__(self, policy: LoadedPolicy, log: Dataset, stochastic: bool, random: np.random.Generator) -> None:
         policy = policy if log.spec.is_table else policy._at(log.spec)
         self._model, self._log, self._stochastic, self._random = policy._model, log, stochastic, random
         self._told, self._spec = policy._description, policy._spec

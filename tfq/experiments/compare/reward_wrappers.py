@@ -11,7 +11,7 @@ from tfq.envs.checked_env import as_reward
 from tfq.envs.constructor_errors import is_team
 from tfq.envs.diagnostics.shared_state import MOST_STEPS, Trial, play_through
 from tfq.envs.factory import EnvRecipe, WrapperEntry
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 
 
 class _Total(gym.Wrapper):
@@ -34,7 +34,7 @@ def reward_wrappers(recipe: EnvRecipe) -> list[WrapperEntry]:
         return totals[-1]
 
     wrappers = [counted, *(each for entry in recipe.wrappers for each in (entry, counted))]
-    with closing(player_for(replace(recipe, wrappers=wrappers))) as player:
+    with closing(open_turn_based(replace(recipe, wrappers=wrappers))) as player:
         play_through(player, Trial(MOST_STEPS))
     return [
         entry

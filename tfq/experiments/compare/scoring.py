@@ -12,7 +12,7 @@ import numpy as np
 
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.imports import without_module
-from tfq.envs.turns import player_for
+from tfq.envs.turns import open_turn_based
 from tfq.evaluation.episodes import play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally
 from tfq.evaluation.results import BETTER, CANNOT_TELL, UNCLEAR, WORSE, Evaluation, verdict_of
@@ -75,7 +75,7 @@ def _recipes(
 def score(
     run: Path, recipe: EnvRecipe, seeds: list[int], cap: int | None, tally: InfoTally | None = None
 ) -> Evaluation:
-    with load_model(run) as policy, closing(player_for(recipe)) as player:
+    with load_model(run) as policy, closing(open_turn_based(recipe)) as player:
         result = play(policy, player, seeds, cap, tally=tally)
     warn_of_cap(result, "--max-steps")
     return result

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfq.config.settings import Settings
-from tfq.envs.checked_env import Player
+from tfq.envs.checked_env import CheckedEnv
 from tfq.evaluation.episodes import Plays, default_cap, moments
 from tfq.losses.imitation import conservative_gap, mismatch
 from tfq.nn.batch_renorm import BatchRenorm
@@ -37,7 +37,7 @@ _SLIP_CHANCE, _SLIP_SIZE = 0.1, 0.3
 _ENTROPY_WEIGHT, _SPREAD, _LARGEST_TANH, _VALUE_UNIT = 0.25, 0.25, 0.99, 0.25
 
 
-def clone(settings: Settings, student: Policy, teacher: Plays, player: Player) -> float:
+def clone(settings: Settings, student: Policy, teacher: Plays, player: CheckedEnv) -> float:
     """Returns the mean `mismatch` of the last updates."""
     random = generator(settings.seed, Stream.CLONING)
     lessons = _Lessons(settings, student, random)
@@ -67,7 +67,7 @@ class _Lessons:
         self._batch = _BATCH_OF_IMAGES if student.features.has_images else _BATCH
         self._length = min(_LONGEST_SEQUENCE, self._batch) if student.state_size else 1
 
-    def play(self, teacher: Plays, player: Player, until: int, by_student: bool) -> None:
+    def play(self, teacher: Plays, player: CheckedEnv, until: int, by_student: bool) -> None:
         state, age = self._student.initial_state(1), 0
 
         def act(observation: Observation) -> Any:

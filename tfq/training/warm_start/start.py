@@ -11,8 +11,8 @@ import numpy as np
 
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
-from tfq.envs.checked_env import Player
-from tfq.envs.turns import one_by_one
+from tfq.envs.checked_env import CheckedEnv
+from tfq.envs.turns import as_turn_based
 from tfq.envs.vector.sync import further_copy
 from tfq.evaluation.episodes import default_cap, episode_seeds, moments, play
 from tfq.nn.policy import Policy
@@ -130,7 +130,7 @@ def _refit(
     return adapter.refit(fresh, _NARROWEST_IN_PLAY)
 
 
-def _played(settings: Settings, policy: Policy, player: Player, steps: int) -> Observation:
+def _played(settings: Settings, policy: Policy, player: CheckedEnv, steps: int) -> Observation:
     """What the policy sees in so many steps."""
     random, seen, actions = generator(settings.seed, Stream.CLONING), list[Observation](), policy.spec.actions
     states: dict[int, np.ndarray | None] = {}
@@ -150,13 +150,13 @@ def _played(settings: Settings, policy: Policy, player: Player, steps: int) -> O
     return {name: np.concatenate([row[name] for row in seen]) for name in seen[0]}
 
 
-def _player(environments: Environments, stack: ExitStack) -> Player:
+def _player(environments: Environments, stack: ExitStack) -> CheckedEnv:
     copies = environments.envs.copies
-    player = copies[0] if copies and isinstance(copies[0], Player) else None
-    return one_by_one(player or stack.enter_context(closing(further_copy(environments.recipe))))
+    player = copies[0] if copies and isinstance(copies[0], CheckedEnv) else None
+    return as_turn_based(player or stack.enter_context(closing(further_copy(environments.recipe))))
 
 
-def _within_bounds_of(parent: Parent, player: Player) -> Player:
+def _within_bounds_of(parent: Parent, player: CheckedEnv) -> CheckedEnv:
     """A run can play, and teach, where the bounds of actions are wider than its own."""
     old, new = parent.spec.actions if parent.state else None, player.spec.actions
     if not (isinstance(old, BoxActions) and isinstance(new, BoxActions) and differ_in_bounds(old, new)):
