@@ -9,11 +9,11 @@ import numpy as np
 import psutil
 from click.testing import CliRunner
 
-from tfq.algorithms.resolve import resolve
 from tfq.cli.main import main
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.vector.sync import vectorise
 from tfq.runs.archive import read_archive
+from tfq.runs.resolve import resolve
 from tfq.spaces.rollout import Rollout
 
 TESTS = Path(__file__).parent

@@ -10,7 +10,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from tfq import UsageError
-from tfq.algorithms.resolve import resolve
+from tfq.runs.resolve import resolve
 
 ALGORITHMS = ["a2c", "ppo", "ppo_lstm", "dqn", "qrdqn", "sac", "td3", "ddpg", "tqc", "crossq", "her"]
 STAND_INS = {"atari": "ALE/Pong-v5", "default": "Other-v0"}

@@ -13,7 +13,7 @@ from shapes import Relay
 
 import tfq
 from tfq.algorithms.common.lagrangian import COST_SCALE, Multiplier
-from tfq.algorithms.resolve import resolve
+from tfq.runs.resolve import resolve
 from tfq.spaces.rollout import COST
 
 LEARNING = {
@@ -24,7 +24,7 @@ LEARNING = {
 
 def test_the_multiplier_follows_the_excess_over_the_limit():
     settings = resolve({"algo": "ppo", "env": "unnamed", "steps": 600, "n_envs": 1, "cost_limit": 4})
-    multiplier = Multiplier(settings, settings._budget)
+    multiplier = Multiplier(settings, settings.enforced_budget)
     played = replace(
         rollout([0] * 4, [6, 8, 0], real=[1, 1, 0]), info={"cost": np.array([[np.nan], [3], [3], [np.nan]])}
     )

@@ -26,8 +26,8 @@ from toys import Masked, OneState, Order
 
 import tfq
 from tfq import parts
-from tfq.algorithms.resolve import resolve
 from tfq.nn.runtime.backend import keras, tf
+from tfq.runs.resolve import resolve
 from tfq.training.launch import reopen
 from tfq.utils.references import named
 

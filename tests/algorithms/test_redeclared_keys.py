@@ -30,12 +30,19 @@ def settings_of(base, key, annotation, default, **given):
 def test_a_default_does_what_the_same_value_does_when_it_is_set(base, key, default):
     declared = settings_of(base, key, type(default), default)
     given = request_for(base, "Pendulum-v1", None, {key: default}).settings
-    for name in (key, "eval_episodes", "_budget", "_overlaps", "_eval_share", "_spares_rare_features"):
+    for name in (
+        key,
+        "eval_episodes",
+        "enforced_budget",
+        "is_overlapping",
+        "enforced_eval_share",
+        "spares_rare_features",
+    ):
         assert getattr(declared, name) == getattr(given, name), name
 
 
 def test_a_key_keeps_its_type():
-    assert settings_of(parts.PPO, "cost_limit", float, 25.0, cost_limit=None)._budget is None
+    assert settings_of(parts.PPO, "cost_limit", float, 25.0, cost_limit=None).enforced_budget is None
     assert settings_of(parts.PPO, "eval_share", float, 0.5, eval_freq=10).eval_share is None
     scheduled = settings_of(parts.PPO, "learning_rate", float, 0.1, learning_rate="lin_0.1")
     assert "learning_rate" in scheduled.schedules()

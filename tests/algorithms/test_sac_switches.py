@@ -11,12 +11,12 @@ from shapes import Queue
 from toys import Masked
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.nn.batch_renorm import BatchRenorm
 from tfq.nn.distributions import Categorical
 from tfq.nn.layers import ValueUnder
 from tfq.nn.network import Network
 from tfq.nn.runtime.backend import keras, tf
+from tfq.runs.resolve import resolve
 from tfq.training.launch import reopen
 
 

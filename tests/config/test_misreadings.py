@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 from helpers import cli
 
-from tfq.algorithms.resolve import read_stored, resolve, to_yaml
 from tfq.cli.options import wrapper_entries
 from tfq.config import yaml as yaml_text
 from tfq.experiments.tuning.search_space import read_space
+from tfq.runs.resolve import read_stored, resolve, to_yaml
 
 pytestmark = pytest.mark.quick
 

@@ -12,13 +12,13 @@ import pytest
 from toys import Counter, Shifted
 
 import tfq
-from tfq.algorithms.resolve import changed, read_stored, resolve, to_yaml
 from tfq.config.types import scheduled
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.imports import import_callable
 from tfq.nn.runtime.backend import keras
 from tfq.runs.environments import selection_recipe, training_recipe
 from tfq.runs.objects import missing_keys, unnamed_keys, with_objects
+from tfq.runs.resolve import changed, read_stored, resolve, to_yaml
 from tfq.training.launch import request_for
 
 

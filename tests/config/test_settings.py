@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tfq import UsageError
 from tfq.algorithms.registry import built_in
-from tfq.algorithms.resolve import resolve, to_yaml
 from tfq.config import yaml as yaml_text
+from tfq.runs.resolve import resolve, to_yaml
 
 BASE = {"algo": "dqn", "env": "CartPole-v1"}
 CLEAN = "learning_rate: 1e-4\nsteps: 1_000\ndouble: off\nnet_arch: [32, 32]\n"

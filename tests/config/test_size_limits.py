@@ -5,9 +5,9 @@ from helpers import ROOT, cli, set_flags
 
 from tfq import UsageError
 from tfq.algorithms.registry import built_in
-from tfq.algorithms.resolve import changed, read_stored, resolve
 from tfq.config import limits
 from tfq.experiments.tuning.search_space import built_in_space, read_space
+from tfq.runs.resolve import changed, read_stored, resolve
 
 
 def settings(algo, **changes):

@@ -10,9 +10,9 @@ from toys import Spaces
 
 import tfq
 from tfq import UsageError
-from tfq.algorithms.resolve import resolve, to_yaml
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.numpy_forward import lower
+from tfq.runs.resolve import resolve, to_yaml
 
 ATARI = "env_wrapper: [stable_baselines3.common.atari_wrappers.AtariWrapper], frame_stack: 4"
 PONG = "PongNoFrameskip-v4"

@@ -8,10 +8,10 @@ import pytest
 from helpers import assert_same_run, episodes_of, last_state
 
 import tfq
-from tfq.algorithms.resolve import differences, resolve
 from tfq.envs import atari
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.vector.sync import SyncEnvs, vectorise
+from tfq.runs.resolve import differences, resolve
 from tfq.training.launch import reopen
 
 BREAKOUT = "BreakoutNoFrameskip-v4"

@@ -12,12 +12,12 @@ import pytest
 from helpers import CHILD_ENV, TFQ, assert_same_run, cli, episodes_of, is_alive, last_state, set_flags, small, wait_for
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.envs.isolation.main_script import Script
 from tfq.experiments.groups import Group
 from tfq.experiments.pools.jobs import Job
 from tfq.experiments.pools.local import LocalPool
 from tfq.experiments.pools.local_worker import Setup
+from tfq.runs.resolve import resolve
 from tfq.utils.machine import share_machine, usable_cores
 
 SETTINGS = small("a2c", xla=False, steps=200)

@@ -8,9 +8,9 @@ import psutil
 import pytest
 from helpers import ALGOS, CHILD_ENV, TFQ, cli, is_alive, set_flags, small, wait_for
 
-from tfq.algorithms.resolve import changed, resolve
 from tfq.experiments.tuning.search_space import Choices, built_in_space
 from tfq.experiments.tuning.study import Study
+from tfq.runs.resolve import changed, resolve
 
 
 def table():

@@ -9,9 +9,9 @@ from tensorflow.python.eager.context import context
 from toys import Spaces, box
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.nn.policy import Policy
 from tfq.nn.runtime.backend import keras, tf
+from tfq.runs.resolve import resolve
 from tfq.training import export_checkpoint as release
 
 

@@ -13,13 +13,13 @@ from helpers import small
 
 import tfq
 from tfq.algorithms.build import make_learner
-from tfq.algorithms.resolve import resolve
 from tfq.exporting import publish as publishing
 from tfq.exporting import saved_model
 from tfq.exporting.verify_saved_model import verify
 from tfq.nn.runtime.backend import tf
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.metadata import Description
+from tfq.runs.resolve import resolve
 
 KINDS = {
     "categorical": ("a2c", spaces.MultiDiscrete([2, 3], start=[1, -1]), {}),

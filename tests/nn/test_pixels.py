@@ -7,11 +7,11 @@ from toys import Spaces, Spot, box
 
 import tfq
 from tfq.algorithms.build import make_learner
-from tfq.algorithms.resolve import resolve
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.numpy_forward import lower
+from tfq.runs.resolve import resolve
 
 # TD3's actor saturates on one action if it moves before the critics can tell the pictures apart.
 PATIENT_ACTOR = {"steps": 800, "learning_starts": 200, "gradient_steps": 6, "policy_delay": 4, "learning_rate": 5e-4}

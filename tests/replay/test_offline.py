@@ -10,12 +10,12 @@ from tables import log_of, orders, saved
 from toys import Counter, Masked
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.datasets.read import read_dataset
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.replay.offline import LogMemory, MixedMemory
 from tfq.replay.transitions import Transitions
+from tfq.runs.resolve import resolve
 from tfq.utils.errors import UnfitData
 
 pytestmark = pytest.mark.quick

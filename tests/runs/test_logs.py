@@ -18,9 +18,9 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.evaluation.curves import draw_curves
 from tfq.runs.monitor import Monitor, read_monitor
+from tfq.runs.resolve import resolve
 from tfq.spaces.rollout import Episode
 from tfq.training.callbacks.tensorboard import Summaries
 

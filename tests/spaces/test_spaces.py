@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from toys import Masked, Spaces, box
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.nn.preprocessing import Features
 from tfq.replay.normalization import ObservationNormalizer
+from tfq.runs.resolve import resolve
 from tfq.spaces.action_spaces import describe_actions
 from tfq.spaces.observations import ObservationSpec
 

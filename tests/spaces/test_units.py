@@ -12,10 +12,10 @@ from quirks import Cue
 from toys import Spaces, box
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.nn.preprocessing import Features
 from tfq.nn.runtime.arrays import namespace
 from tfq.nn.runtime.backend import tf
+from tfq.runs.resolve import resolve
 from tfq.spaces.action_spaces import describe_actions
 from tfq.spaces.actions import actions_from_json, actions_to_json, for_step
 from tfq.spaces.observations import ObservationSpec

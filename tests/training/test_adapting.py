@@ -12,8 +12,8 @@ from helpers import assert_same_run, last_state, small, without_export
 from toys import box
 
 import tfq
-from tfq.algorithms.resolve import changed, resolve
 from tfq.nn.runtime.backend import keras
+from tfq.runs.resolve import changed, resolve
 from tfq.training.launch import reopen
 
 

@@ -30,8 +30,8 @@ from helpers import (
 from local_ray import local_cluster
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.experiments.pools.folder_sync import Copy, Original
+from tfq.runs.resolve import resolve
 from tfq.spaces.observations import STATE
 from tfq.training.launch import reopen
 from tfq.training.ray.actor import actor_settings

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 import tfq
-from tfq.algorithms.resolve import resolve
+from tfq.runs.resolve import resolve
 from tfq.training.ray import cluster as connection
 from tfq.training.ray.cluster import Cluster
 

@@ -12,7 +12,7 @@ import pytest
 from helpers import CHILD_ENV, TESTS, assert_same_run, cli, last_state, scalars_of, set_flags, small, without_export
 
 import tfq
-from tfq.algorithms.resolve import resolve, to_yaml
+from tfq.runs.resolve import resolve, to_yaml
 from tfq.training import inputs as head_start
 from tfq.training.callbacks import timing as stopwatch
 from tfq.training.callbacks.timing import Stopwatch
@@ -73,7 +73,7 @@ def test_the_count_goes_on_after_a_resume():
     ],
 )
 def test_evaluations_that_are_needed_are_not_left_out(given, share):
-    assert resolve({"algo": "ppo", "env": "unnamed", **given})._eval_share == share
+    assert resolve({"algo": "ppo", "env": "unnamed", **given}).enforced_eval_share == share
 
 
 def test_a_stored_file_keeps_its_share_until_a_schedule_is_given():

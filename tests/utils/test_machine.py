@@ -11,8 +11,8 @@ import pytest
 from helpers import small
 
 import tfq
-from tfq.algorithms.resolve import resolve
 from tfq.experiments.pools.factory import checked_pool
+from tfq.runs.resolve import resolve
 from tfq.utils import machine as cgroups
 from tfq.utils.files import write_text
 from tfq.utils.machine import available_bytes, require_room, share_machine, usable_cores

@@ -41,11 +41,11 @@ class Algorithm(ABC):
         """What it needs and the environment lacks, if anything."""
         return None
 
-    def _misfit(self, settings: Any, spec: EnvSpec) -> str | None:
+    def misfit(self, settings: Any, spec: EnvSpec) -> str | None:
         """Names a setting that does not go with these spaces."""
         if isinstance(settings, families.SmoothSettings) and settings.use_sde and not box_side(spec.actions):
             return "use_sde needs a Box among the actions"
-        return "cost_limit cannot be combined with a team" if settings._budget and spec.agents else None
+        return "cost_limit cannot be combined with a team" if settings.enforced_budget and spec.agents else None
 
     @abstractmethod
     def learner(self, settings: Any, spec: EnvSpec) -> "Learner": ...

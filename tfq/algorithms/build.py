@@ -39,9 +39,9 @@ def require_parts(settings: Settings, learner: Learner) -> None:
     """A user's learner may inherit the settings of parts that only the built-in one makes."""
     policy = learner.policy
     lacks = {
-        "recurrent": replays_sequences(settings) and not policy._replays,
+        "recurrent": replays_sequences(settings) and not policy.replays_sequences,
         "use_sde": isinstance(settings, SmoothSettings) and settings.use_sde and "loadings" not in policy.outputs,
-        "cost_limit": settings._budget and not getattr(learner, "costs", None),
+        "cost_limit": settings.enforced_budget and not getattr(learner, "costs", None),
         "crossq": isinstance(settings, SACSettings) and settings.crossq and not isinstance(learner, SACLearner),
     }
     for key, is_lacking in lacks.items():

@@ -81,7 +81,9 @@ def export(
     evidence, is_paired = Evidence.of(data, columns, outcomes, gamma, missing_reward), beat is not None or quantize
     folder = RunFolder(path_of(run, "run"))
     has_budget = folder.config.is_file() and folder.values().get("cost_limit") is not None
-    has_budget = has_budget and bool(restored(folder.config, "tfq.export", objects, objects_held_by(run))._budget)
+    has_budget = has_budget and bool(
+        restored(folder.config, "tfq.export", objects, objects_held_by(run)).enforced_budget
+    )
     if has_budget and evidence:
         raise UsageError("This run has a cost_limit, which only playing can check. Leave out --data.")
     is_gated = min_return is not None or is_paired or has_budget
@@ -115,7 +117,7 @@ def export(
     settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
 
-    bar, kwargs = Bar(Path(to).absolute(), min_return, beat, settings._budget), env_kwargs or {}
+    bar, kwargs = Bar(Path(to).absolute(), min_return, beat, settings.enforced_budget), env_kwargs or {}
     gate: Callable[..., None] | None = None
     if evidence:
         gate = partial(

@@ -15,7 +15,7 @@ from tfq.utils.arguments import MOST_RUNS
 from tfq.utils.errors import UsageError
 
 if TYPE_CHECKING:
-    from tfq.algorithms.resolve import Request
+    from tfq.runs.resolve import Request
 
 ENV_HELP = "A Gymnasium id, module:Id-v0 or module:factory."
 
@@ -89,7 +89,7 @@ def requested(
     file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **flags: Any
 ) -> "Request":
     """What the `settings` options say."""
-    from tfq.algorithms.resolve import request_of
+    from tfq.runs.resolve import request_of
 
     overrides = assignments(changes, "--set")
     flags = {key: value for key, value in flags.items() if value is not None}

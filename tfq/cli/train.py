@@ -62,9 +62,9 @@ def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | N
 @options.settings
 def config(**given: Any) -> None:
     """Print the settings that `train` would use, as YAML."""
-    from tfq.algorithms.resolve import to_yaml
     from tfq.envs.atari import is_atari
     from tfq.envs.factory import EnvRecipe
+    from tfq.runs.resolve import to_yaml
 
     settings = options.requested(**given).settings
     # A misspelt id would otherwise lose its preset without a word.
@@ -116,6 +116,6 @@ def _exported(training: "Training") -> str:
         return f"{which} (update {best['step']:,}, chosen on {best['held_out']['steps']:,} held-out steps)"
     judged_on = training._environments.judged_on
     played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
-    if len(training._selection._history) == 1 and training._settings._eval_share:
+    if len(training._selection._history) == 1 and training._settings.enforced_eval_share:
         which = "the last policy, the only one evaluated in so few steps unless you set eval_freq"
     return f"{which} (evaluation return {best['mean_return']:.6g} on {played})"

@@ -36,7 +36,7 @@ class OverlapSettings(Settings):
     overlap: bool = True
 
     @property
-    def _overlaps(self) -> bool:
+    def is_overlapping(self) -> bool:
         return self.overlap and not self.actors and "overlap" not in self.left_out
 
     def idle(self) -> Iterator[tuple[str, str]]:
@@ -281,12 +281,12 @@ class BudgetSettings(Settings):
 
     @model_validator(mode="after")
     def _played_costs_only(self) -> Self:
-        if self.data and self._budget:
+        if self.data and self.enforced_budget:
             raise ValueError("cost_limit cannot be combined with data, since a log holds no costs")
         return self
 
     @property
-    def _budget(self) -> Budget | None:
+    def enforced_budget(self) -> Budget | None:
         if self.cost_limit is None or "cost_limit" in self.left_out:
             return None
         return Budget(self.cost_key, self.cost_limit)
@@ -298,7 +298,7 @@ class BudgetSettings(Settings):
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
-        if self._budget and not self.eval_freq:
+        if self.enforced_budget and not self.eval_freq:
             yield "With eval_freq=0 the last policy is exported, whether or not it keeps cost_limit."
 
 
@@ -327,8 +327,8 @@ class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
         if self.recurrent == "none":
             yield from because("recurrent is none", "recurrent_size recurrent_critic sequence_length")
 
-    def _cautions_with_weights(self) -> Iterator[str]:
-        yield from super()._cautions_with_weights()
+    def cautions_with_weights(self) -> Iterator[str]:
+        yield from super().cautions_with_weights()
         if not self.ortho_init:
             yield "ortho_init has no effect, because the weights were taken as they are."
 

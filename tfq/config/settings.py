@@ -159,21 +159,21 @@ class Settings(BaseModel):
         return self.n_envs * (self.actors or 1)
 
     @property
-    def _budget(self) -> Budget | None:
+    def enforced_budget(self) -> Budget | None:
         return None
 
     @property
-    def _spares_rare_features(self) -> bool:
+    def spares_rare_features(self) -> bool:
         return False
 
     @property
-    def _overlaps(self) -> bool:
+    def is_overlapping(self) -> bool:
         return False
 
     @property
-    def _eval_share(self) -> float | None:
+    def enforced_eval_share(self) -> float | None:
         """No evaluation is left out where it decides on the run's end or on its budget."""
-        is_off = self.target_return is not None or self._budget
+        is_off = self.target_return is not None or self.enforced_budget
         return None if is_off else self.eval_share
 
     @classmethod
@@ -211,7 +211,7 @@ class Settings(BaseModel):
         """The keys that another setting switches off, each with the reason."""
         if not self.eval_freq:
             yield from because("eval_freq is 0", "eval_share eval_episodes eval_max_steps eval_env eval_env_kwargs")
-        elif self.target_return is not None or self._budget:
+        elif self.target_return is not None or self.enforced_budget:
             yield from because("target_return and cost_limit need every evaluation", "eval_share")
         if not self.init:
             yield from because("init is not set", "clone_steps catch_up_steps init_resets")
@@ -227,7 +227,7 @@ class Settings(BaseModel):
         if self.init and not self.eval_freq:
             yield "With eval_freq=0 the last policy is exported, even if it is worse than the one that init gives."
 
-    def _cautions_with_weights(self) -> Iterator[str]:
+    def cautions_with_weights(self) -> Iterator[str]:
         """What it is warned of besides, once `init` turns out to have weights that fit."""
         if self.clone_steps != type(self).model_fields["clone_steps"].default:
             yield "clone_steps has no effect, because the weights were taken as they are."

@@ -9,13 +9,13 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, Self
 
-from tfq.algorithms.resolve import changed, differences, stored_values, to_yaml
 from tfq.config.settings import Settings
 from tfq.envs.transforms import Transform
 from tfq.experiments.pools.jobs import Ended, Job, Messages, Pool
 from tfq.runs.environments import stored_name
 from tfq.runs.folder import GROUP_RECORD, RunFolder, numbered_folder
 from tfq.runs.objects import objects_in, restored
+from tfq.runs.resolve import changed, differences, stored_values, to_yaml
 from tfq.training.launch import limit_stands
 from tfq.utils.errors import RunError, TfqError, UsageError
 from tfq.utils.files import FolderLock, parse_versioned, write_text, writing

@@ -31,7 +31,7 @@ def pick(values: Array, index: Array) -> Array:
 class Distribution(ABC):
     outputs: ClassVar[tuple[str, ...]]
     """The model's outputs that it is made of."""
-    _loadings: Array = None  # under gSDE
+    loadings: Array = None  # under gSDE
 
     @classmethod
     def of(cls, outputs: Mapping[str, Array], mask: Array | None, actions: Any) -> Self:
@@ -43,7 +43,7 @@ class Distribution(ABC):
         return actions.width if isinstance(actions, BoxActions) else None
 
     @classmethod
-    def _widths(cls, actions: ActionSpec) -> dict[str, int] | None:
+    def output_widths(cls, actions: ActionSpec) -> dict[str, int] | None:
         columns = cls.columns(actions)
         return None if columns is None else dict.fromkeys(cls.outputs, columns)
 
@@ -195,7 +195,7 @@ class Mixed(Stochastic):
         return cls(Categorical.of(outputs, mask, actions.discrete), Gaussian.of(outputs, None, actions.box))
 
     @classmethod
-    def _widths(cls, actions: ActionSpec) -> dict[str, int] | None:
+    def output_widths(cls, actions: ActionSpec) -> dict[str, int] | None:
         if not isinstance(actions, MixedActions):
             return None
         return {"logits": sum(actions.discrete.sizes)} | dict.fromkeys(Gaussian.outputs, actions.box.width)

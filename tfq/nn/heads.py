@@ -52,7 +52,7 @@ class Head(NamedTuple):
 def q_head(body: Body, dueling: bool, atoms: int = 0, support: np.ndarray | None = None) -> Head:
     """`atoms` are logits over `support`, or without one quantiles."""
     assert isinstance(body.spec.actions, DiscreteActions)
-    (inputs, encoded, items, state), columns = body._recall(), body.spec.actions.sizes[0] + dueling
+    (inputs, encoded, items, state), columns = body.encode_with_memory(), body.spec.actions.sizes[0] + dueling
     if items:
         x = _item_values(body, items, encoded, dueling, atoms)
     else:
@@ -84,7 +84,7 @@ def q_ensemble_head(body: Body, members: int) -> Head:
 
 def actor_critic_head(body: Body, settings: ActorCriticSettings) -> Head:
     """The policy and the value share the encoder, and have a tower each. They share the core too, or have one each."""
-    (inputs, x, items), outputs = body._encode(), {}
+    (inputs, x, items), outputs = body.encode_with_items(), {}
     for_value = x
     if settings.recurrent != "none":
         x, for_value, outputs["state"] = _cores(settings, inputs, x)
@@ -152,7 +152,7 @@ def _state_dependent(hidden: Symbol, width: int, log_std: Any, moves_features: b
 def actor_head(
     body: Body, distribution: type[SquashedGaussian | Deterministic | Categorical], sde_log_std: float | None = None
 ) -> Head:
-    inputs, encoded, items, outputs = body._recall()
+    inputs, encoded, items, outputs = body.encode_with_memory()
     if distribution is Categorical:
         return Head(
             keras.Model(inputs, outputs | _policy_outputs(body, encoded, items, (None, None), _Spread())), Categorical
@@ -168,7 +168,7 @@ def actor_head(
 
 def imitating_head(body: Body) -> Head:
     """A policy that has a likelihood for any logged action, those on a bound included."""
-    inputs, encoded, items = body._encode()
+    inputs, encoded, items = body.encode_with_items()
     outputs = _policy_outputs(body, encoded, items, (None, None), _Spread())
     return Head(keras.Model(inputs, outputs), _WITH_A_DENSITY[type(body.spec.actions)])
 
@@ -186,7 +186,7 @@ def twin_critic_model(
     body: Body, critics: int, quantiles: int, prefix: str = "", averages: bool = False
 ) -> keras.Model:
     """With `averages`, the choice of a Discrete action may also be its probabilities."""
-    (inputs, encoded, items, _), actions = body._recall(), body.spec.actions
+    (inputs, encoded, items, _), actions = body.encode_with_memory(), body.spec.actions
     names = [f"{prefix}q{index + 1}" for index in range(critics)]
     if isinstance(actions, DiscreteActions) and averages:
         choice = inputs["choice"] = keras.Input((None,), name="choice")

@@ -39,10 +39,9 @@ class Policy:
         self.xla = choose_xla(body.wants_xla, self.network.has_convolutions)
         self.outputs = set(head.model.output)
         self.state_size = head.model.output["state"].shape[-1] if "state" in self.outputs else 0
-        self._replays = "picks" in head.model.input
-        # The loop refreshes this copy after each block, and acting reads it without entering TensorFlow.
-        self.weights = self.network.weights.numpy().copy()
-        self._acting = Acting(self.network, self.weights, self._acting_inputs, self.xla)
+        self.replays_sequences = "picks" in head.model.input
+        # The loop refreshes this copy after each block.
+        self.act_with(self.network, self.network.weights.numpy().copy())
 
     def step(
         self,
@@ -63,7 +62,7 @@ class Policy:
         self, observation: Observation, state: np.ndarray | None, first: np.ndarray, draws: np.ndarray | None = None
     ) -> Decision:
         """The step for acting, on NumPy arrays. `draws` are for a noisy network, as `Network` takes them."""
-        outputs = self._acting((self.normalizer.statistics, observation, state, first[None]), draws)
+        outputs = self.forward((self.normalizer.statistics, observation, state, first[None]), draws)
         return self._decision(outputs, observation)
 
     def assess(self, inputs: Observation) -> Decision:
@@ -84,7 +83,9 @@ class Policy:
         if not self.state_size or "picks" in inputs:
             return inputs
         # Keras takes tensors or arrays, and no mixture.
-        picks = {"picks": (np if isinstance(state, np.ndarray) else tf).zeros(0, "int32")} if self._replays else {}
+        picks = (
+            {"picks": (np if isinstance(state, np.ndarray) else tf).zeros(0, "int32")} if self.replays_sequences else {}
+        )
         return inputs | {"state": state, "first": first} | picks
 
     def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
@@ -93,7 +94,7 @@ class Policy:
             mask = tf.gather(mask, observation[WINDOW_PICKS])
         distribution = self.kind.of(outputs, mask, self.spec.actions)
         if "loadings" in outputs:
-            distribution._loadings = outputs["loadings"]
+            distribution.loadings = outputs["loadings"]
         return Decision(distribution, outputs["value"][:, 0] if "value" in outputs else None, outputs.get("state"))
 
     def to_env(self, choice: Array) -> Array:
@@ -107,12 +108,17 @@ class Policy:
         weights = self.network.named(self.weights.copy())
         return {"weights": weights, "critic": critic, "normalizer": self.normalizer.state()}
 
-    def _understudy(self) -> Self:
+    def acting_copy(self) -> Self:
         """Acts with weights of its own, while this one learns. They share the normaliser."""
         twin = copy.copy(self)
-        twin.network, twin.weights = self.network.clone(), self.weights.copy()
-        twin._acting = Acting(twin.network, twin.weights, twin._acting_inputs, self.xla)
+        twin.act_with(self.network.clone(), self.weights.copy())
         return twin
+
+    def act_with(self, network: Network, weights: np.ndarray) -> None:
+        """Makes `network` its own. Acting reads `weights`, a NumPy copy that spares it from entering TensorFlow."""
+        self.network = network
+        self.weights = weights
+        self.forward = Acting(network, weights, self._acting_inputs, self.xla)
 
     def set_weights(self, weights: np.ndarray) -> None:
         self.network.weights.assign(weights)
@@ -127,7 +133,7 @@ class Policy:
 
 def _require_fitting(head: Head, spec: EnvSpec) -> None:
     """An output of another width would broadcast, or choose among other actions, without an error."""
-    kind, outputs, widths = head.distribution, head.model.output, head.distribution._widths(spec.actions)
+    kind, outputs, widths = head.distribution, head.model.output, head.distribution.output_widths(spec.actions)
     if widths is None:
         raise UsageError(f"{kind.__name__} cannot stand for {spec.actions.space} actions.")
     found = {name: list(each.shape[1:]) for name, each in outputs.items()} if isinstance(outputs, dict) else {}

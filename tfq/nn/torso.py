@@ -30,7 +30,7 @@ class Body:
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
         self._settings, self.spec, self.wants_xla = settings, spec, settings.xla
         self.features = Features(spec.observations, settings)
-        self.normalizer = self.features.normalizer(settings._spares_rare_features, settings.ignore_outliers)
+        self.normalizer = self.features.normalizer(settings.spares_rare_features, settings.ignore_outliers)
         self._traced: Statistics | None = None
         self._trains_encoder = settings.encoder_training and is_users_code(settings.encoder)
         self._has_trained = False
@@ -39,10 +39,10 @@ class Body:
 
     def encode(self) -> tuple[dict[str, Symbol], Symbol]:
         """The inputs of a new Keras model, and the vector that a new encoder makes of them."""
-        return self._encode()[:2]
+        return self.encode_with_items()[:2]
 
-    def _encode(self) -> tuple[dict[str, Symbol], Symbol, Items | None]:
-        """With the items of the list that the action chooses from."""
+    def encode_with_items(self) -> tuple[dict[str, Symbol], Symbol, Items | None]:
+        """It also gives the items of the list that the action chooses from."""
         inputs, lists = feature_inputs(self.features), self.features.by_list
         if not lists:
             return inputs, encode(inputs, self.features, self._settings.encoder), None
@@ -55,9 +55,9 @@ class Body:
             chosen = items if each.items.is_chosen_from else chosen
         return inputs, keras.layers.Concatenate(name="with_lists")(parts), chosen
 
-    def _recall(self) -> tuple[dict[str, Symbol], Symbol, Items | None, dict[str, Symbol]]:
-        """`_encode`, and for recurrent replay a core beside the encoder's vector, with its state as an output."""
-        (inputs, x, items), settings = self._encode(), self._settings
+    def encode_with_memory(self) -> tuple[dict[str, Symbol], Symbol, Items | None, dict[str, Symbol]]:
+        """For recurrent replay, it adds a core beside the encoder's vector, and gives that core's state as well."""
+        (inputs, x, items), settings = self.encode_with_items(), self._settings
         if not replays_sequences(settings):
             return inputs, x, items, {}
         core = RecurrentCore(settings.recurrent, settings.recurrent_size, "core", settings.burn_in)
@@ -77,7 +77,7 @@ class Body:
             return network.training_mode(tf.convert_to_tensor(updates), self._trains_encoder)
         return nullcontext()
 
-    def _require_training_mode(self) -> None:
+    def require_training_mode(self) -> None:
         if self._trains_encoder and not self._has_trained:
             raise UsageError("encoder_training needs an update that takes its gradient inside body.learning.")
 

@@ -38,11 +38,11 @@ class ReplayMemory:
         self._period = settings.steps_per_block
         self._step, self._replayed = 0, settings.batch_size
         self._recurrent = settings if replays_sequences(settings) else None
-        self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings._budget)
+        self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings.enforced_budget)
         self.hindsight: Hindsight | None = None
         self.draws_ahead = not settings.scores_new_steps
         # With overlap, the next block is drawn while this one runs, so its errors count from the block after that.
-        self._feeds_back_late = settings._overlaps and bool(settings.per_alpha) and self.draws_ahead
+        self._feeds_back_late = settings.is_overlapping and bool(settings.per_alpha) and self.draws_ahead
         self._open_draws: list[dict[str, Any]] = []
 
     def segment(self, step: int) -> Segment:

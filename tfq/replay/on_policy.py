@@ -66,7 +66,7 @@ class RolloutMemory:
         unused[1:] = real & rollout.terminated
         unused[:-1] &= ~real
         unused[-1] = False
-        cost = {COST: np.pad(rollout.extras[COST], [(0, 1), (0, 0)])} if self._settings._budget else {}
+        cost = {COST: np.pad(rollout.extras[COST], [(0, 1), (0, 0)])} if self._settings.enforced_budget else {}
         return Trajectory(
             observation={name: _zeroed(rows, unused) for name, rows in rollout.observation.items()} | cost,
             choice=_zeroed(rollout.extras[CHOICE], ~real),

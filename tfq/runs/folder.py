@@ -14,8 +14,8 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
-from tfq.algorithms.resolve import read_stored, stored_values, to_yaml
 from tfq.config.settings import Settings
+from tfq.runs.resolve import read_stored, stored_values, to_yaml
 from tfq.utils.errors import UsageError
 from tfq.utils.files import FolderLock, parse_versioned, write_text, writing
 from tfq.utils.references import is_users_code

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import read_stored, stored_values
 from tfq.config.settings import Settings
 from tfq.config.types import named_data, named_encoder, named_source, schedule_of, wrapper_list
 from tfq.envs.factory import parts_of
@@ -16,6 +15,7 @@ from tfq.envs.imports import import_callable
 from tfq.envs.instances import named_env
 from tfq.runs.folder import RunFolder
 from tfq.runs.migrations.settings import as_trained
+from tfq.runs.resolve import read_stored, stored_values
 from tfq.utils.errors import UsageError
 from tfq.utils.references import Named, Sealed, is_placeholder, is_users_code, named, target_of
 

@@ -74,7 +74,7 @@ def assemble(
     features.warn_of_idle(settings)
     require_memory(find(settings.algo), settings.by_seat(inputs.spec.agents), inputs.spec, features)
     state = load_checkpoint(folder, settings) or {}
-    if state and settings._eval_share and state["settings"]["eval_freq"] != repr(settings.eval_freq):
+    if state and settings.enforced_eval_share and state["settings"]["eval_freq"] != repr(settings.eval_freq):
         log.warning(f"eval_share still leaves evaluations out. For all of them, set it to null in {folder.config}.")
     if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
         misread = ", or the release that began the run misread its values" if inputs.reader < READER else ""

@@ -78,7 +78,7 @@ def export_state(
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
         scores |= {"selection_env": withheld_phrase(snapshot["played_on"])} if "played_on" in snapshot else {}
-    if budget := settings._budget:
+    if budget := settings.enforced_budget:
         scores |= {"cost_limit": budget.limit, "cost_key": budget.key} | (
             {"selection_mean_cost": snapshot["mean_cost"]} if "mean_cost" in snapshot else {}
         )

@@ -73,7 +73,7 @@ class Inputs:
                 self._read(settings, is_offline, is_new)
             if is_new:
                 require_fit(settings.algo, self.spec)
-                if misfit := find(settings.algo)._misfit(settings, self.spec):
+                if misfit := find(settings.algo).misfit(settings, self.spec):
                     raise UsageError(f"{misfit}.")
                 if relabels(settings):
                     require_goals(self.spec)

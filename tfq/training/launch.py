@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
-from tfq.algorithms.resolve import Request, changed, request_of
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.config.types import scheduled
@@ -23,6 +22,7 @@ from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.environments import training_recipe
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import objects_in, require_objects, require_sendable, restored, with_objects
+from tfq.runs.resolve import Request, changed, request_of
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
 from tfq.training.ray.cluster import Cluster

@@ -88,9 +88,9 @@ class Loop:
         self.lineage = Lineage(log, settings.held_out_share)
         self.ranges = Ranges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
-        self.multiplier = Multiplier(settings, budget) if (budget := settings._budget) else None
-        self._overlaps = settings._overlaps
-        self.acting = self.policy._understudy() if self._overlaps else self.policy
+        self.multiplier = Multiplier(settings, budget) if (budget := settings.enforced_budget) else None
+        self._overlaps = settings.is_overlapping
+        self.acting = self.policy.acting_copy() if self._overlaps else self.policy
         self._running: Begun | None = None
         self._learned: list[Learned] = []
         self._first_change: dict[str, Any] | None = None
@@ -174,7 +174,7 @@ class Loop:
 
     def _hand_over(self, weights: np.ndarray) -> None:
         if self._overlaps:
-            self.acting._acting.follow(weights)
+            self.acting.forward.follow(weights)
 
     def settle(self) -> None:
         """Waits for the block that is running, so that `policy` is the newest. This never changes a run's result."""

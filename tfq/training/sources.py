@@ -108,7 +108,7 @@ class LocalSource:
     def __init__(self, settings: Settings, policy: Policy, envs: Envs) -> None:
         self.actor, info_keys = Actor(policy, settings.by_seat(envs.spec.agents)), settings.last_info_keys
         transforms: list[Transform] = [clip_rewards] if settings.clip_rewards else []
-        if budget := settings._budget:
+        if budget := settings.enforced_budget:
             info_keys = [*info_keys, budget.key]
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 
-from tfq.algorithms.resolve import changed
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.envs.transforms import Transform
@@ -17,6 +16,7 @@ from tfq.policies.metadata import FILE, Description
 from tfq.policies.policy import LoadedPolicy
 from tfq.runs.folder import RunFolder
 from tfq.runs.monitor import read_monitor
+from tfq.runs.resolve import changed
 from tfq.training.build import assemble
 from tfq.training.callbacks.best_policy import Chooser
 from tfq.training.callbacks.checkpoint import Examples, Saver
@@ -81,12 +81,12 @@ def warn_if_below_parent(folder: RunFolder, best_return: float | None) -> None:
 
 
 def _breaks_budget(settings: Settings, best: dict[str, Any] | None) -> bool:
-    budget = settings._budget
+    budget = settings.enforced_budget
     return bool(budget and settings.eval_freq and best and best["mean_cost"] > budget.limit)
 
 
 def require_budget_kept(settings: Settings, folder: RunFolder, best: dict[str, Any] | None) -> None:
-    if not ((budget := settings._budget) and best):
+    if not ((budget := settings.enforced_budget) and best):
         return
     cost, keeps = best["mean_cost"], not _breaks_budget(settings, best)
     folder.update_status(best_cost=cost, keeps_cost_limit=keeps)
@@ -224,7 +224,7 @@ class Training:
             best = self._selection.best if settings.eval_freq else None
             best_return = best.get("mean_return") if best else None
             # Keeping a limit may well cost return.
-            warn_if_below_parent(folder, None if settings._budget else best_return)
+            warn_if_below_parent(folder, None if settings.enforced_budget else best_return)
             require_budget_kept(settings, folder, best)
             if not self._loop.updater.updates and self._loop.step < settings.steps:
                 log.warning(f"The run ended at step {self._loop.step:,}, before its first update.")

@@ -74,7 +74,7 @@ class Updater:
         self.variables, self.updates = Variables(learner), 0
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
-        self._background = Background() if settings._overlaps else None
+        self._background = Background() if settings.is_overlapping else None
         self._around_update: Any = Hold(learner).around_update if Hold.suits(learner) else nullcontext
         schedules = {key: getattr(settings, key) for key in settings.schedules()}
         # The rate is always an argument, since it may be set while the run goes on.
@@ -146,7 +146,7 @@ class Updater:
             else:
                 rows = tf.map_fn(update, tf.range(self._count), parallel_iterations=1, fn_output_signature=tf.float32)
         require_repeatable(learner, self.variables)
-        learner.policy.body._require_training_mode()
+        learner.policy.body.require_training_mode()
         return tf.concat([unfused(learner.policy.network.weights), unfused(tf.reshape(rows, [-1]))], 0)
 
 

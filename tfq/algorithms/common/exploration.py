@@ -76,7 +76,7 @@ class StateDependentSampling(Explorer):
 
 
 def _smooth_sample(distribution: Any, period: int, state: State, random: Random) -> np.ndarray:
-    return distribution.sample(GivenNoise(random, state_dependent(distribution._loadings, period, state, random)))
+    return distribution.sample(GivenNoise(random, state_dependent(distribution.loadings, period, state, random)))
 
 
 class EpsilonGreedy(Explorer):

@@ -34,8 +34,8 @@ class ActorCriticLearner(Learner):
     def __init__(self, settings: ActorCriticSettings, spec: EnvSpec) -> None:
         super().__init__(settings, spec)
         self.policy = Policy(self.body, actor_critic_head(self.body, settings))
-        self.costs = CostValue(self.body, settings, self.policy.state_size) if settings._budget else None
-        self.acted = self.policy.network.clone() if settings._overlaps else None
+        self.costs = CostValue(self.body, settings, self.policy.state_size) if settings.enforced_budget else None
+        self.acted = self.policy.network.clone() if settings.is_overlapping else None
 
     def prepare(self, drawn: Trajectory, clock: Clock) -> Minibatches:
         real, unrolled = drawn.real, unroll(self.policy, drawn)

@@ -31,16 +31,16 @@ class SAC(ReplayAlgorithm):
         is_bounded = isinstance(spec.actions, BoxActions) and spec.actions.is_bounded
         return None if is_bounded or spec.actions.space == "Discrete" else "it needs a bounded Box, or Discrete"
 
-    def _misfit(self, settings: SACSettings, spec: EnvSpec) -> str | None:
+    def misfit(self, settings: SACSettings, spec: EnvSpec) -> str | None:
         if spec.actions.space != "Discrete":
             is_usual = settings.entropy_share == SACSettings.model_fields["entropy_share"].default
-            return super()._misfit(settings, spec) if is_usual else "entropy_share needs a Discrete action"
+            return super().misfit(settings, spec) if is_usual else "entropy_share needs a Discrete action"
         for key, plain in {"n_quantiles": 1, "noise_type": "none", "crossq": False}.items():
             if getattr(settings, key) != plain:
                 return f"{key} cannot be combined with a Discrete action in SAC"
         if settings.target_entropy is not None and settings.target_entropy <= 0:
             return "For a Discrete action, target_entropy must be above 0"
-        return super()._misfit(settings, spec)
+        return super().misfit(settings, spec)
 
     def explorer(self, settings: SACSettings, spec: EnvSpec) -> Explorer:
         if spec.actions.space == "Discrete":

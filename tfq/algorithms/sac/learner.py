@@ -52,7 +52,7 @@ class SACLearner(Learner):
         self.policy = Policy(self.body, head, self.critics.for_export)
         self.optimizer = Adam(self.policy.network.weights, limit, momentum=CROSSQ_MOMENTUM if settings.crossq else 0.9)
         self.temperature = Temperature(settings.ent_coef)
-        self.costs = CostCritics(self.body, settings) if settings._budget else None
+        self.costs = CostCritics(self.body, settings) if settings.enforced_budget else None
         # The latest, where most updates leave the actor alone.
         self.of_actor = {name: tf.Variable(0.0) for name in _OF_ACTOR if settings.policy_delay > 1}
 

@@ -53,7 +53,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
     spare_rare_features: bool = True
 
     @property
-    def _spares_rare_features(self) -> bool:
+    def spares_rare_features(self) -> bool:
         return self.spare_rare_features
 
     @model_validator(mode="after")
@@ -72,7 +72,7 @@ class SACSettings(ContinuousSettings, SmoothSettings, BudgetSettings):
 
     def idle(self) -> Iterator[tuple[str, str]]:
         yield from super().idle()
-        if not self.normalize and self._spares_rare_features:
+        if not self.normalize and self.spares_rare_features:
             yield from because("normalize is off", "spare_rare_features")
         if self.n_quantiles == 1:
             yield from because("n_quantiles is 1", "top_quantiles_to_drop_per_net")

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfq.algorithms.resolve import changed, to_yaml
 from tfq.config.settings import Settings
 from tfq.evaluation.episodes import episode_seeds
 from tfq.experiments.compare.scoring import score
@@ -23,6 +22,7 @@ from tfq.policies.metadata import FILE, Description
 from tfq.runs.environments import selection_recipe, training_recipe
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import objects_in
+from tfq.runs.resolve import changed, to_yaml
 from tfq.training.results import Report
 from tfq.utils.errors import RunError, UsageError, import_extra
 from tfq.utils.files import FolderLock, write_text, writing
@@ -82,7 +82,7 @@ class Search:
         import_extra("optuna", "tune", "tfq tune")
         if not self.settings.eval_freq:
             raise UsageError("A trial is scored by its evaluations, so eval_freq must be above 0.")
-        if self.settings._budget:
+        if self.settings.enforced_budget:
             raise UsageError("tune cannot be combined with cost_limit: it ranks by return, which favours breaking it.")
         if not self.space:
             raise UsageError("Every setting of the search is fixed by --set, so there is nothing to tune.")

@@ -10,10 +10,10 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tfq.algorithms.registry import find
-from tfq.algorithms.resolve import changed
 from tfq.config.settings import Settings
 from tfq.config.types import Number, Size
 from tfq.config.yaml import UNTYPED, Document, read_text
+from tfq.runs.resolve import changed
 from tfq.utils.errors import UsageError
 
 log = logging.getLogger(__name__)

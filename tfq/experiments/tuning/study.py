@@ -9,12 +9,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import changed
 from tfq.config.settings import Settings
 from tfq.config.yaml import parse_assignment
 from tfq.experiments.tuning.search_space import Space, describe
 from tfq.runs.checkpoints import settings_fingerprint
 from tfq.runs.monitor import dispensable
+from tfq.runs.resolve import changed
 from tfq.utils.errors import UsageError, import_extra
 from tfq.utils.files import parse_versioned, write_text
 

@@ -57,7 +57,7 @@ class Selection(Chooser):
 
     def _can_afford(self) -> bool:
         """Whether `eval_share` has room for this evaluation, and for the one that ends the run."""
-        settings, share = self._settings, self._settings._eval_share
+        settings, share = self._settings, self._settings.enforced_eval_share
         if share is None or self._step < 0:
             return True
         worth = _STEPS_FOR_AN_UPDATE if isinstance(settings, LogSettings) else 1 / min(settings.all_envs, _MOST_SAVED)
@@ -120,14 +120,14 @@ class Selection(Chooser):
 
     def _rank(self, scores: dict[str, Any]) -> tuple[bool, float]:
         """Whether it keeps the budget, and then its return. Among those that do not, the cheapest is the best."""
-        if (budget := self._settings._budget) and scores["mean_cost"] > budget.limit:
+        if (budget := self._settings.enforced_budget) and scores["mean_cost"] > budget.limit:
             return False, -scores["mean_cost"]
         return True, scores["mean_return"]
 
     def _play(self, tally: InfoTally | None = None) -> tuple[Evaluation, dict[str, float]]:
         """With its `mean_cost`, under a budget."""
         assert self._player
-        spending = Spending(budget) if (budget := self._settings._budget) else None
+        spending = Spending(budget) if (budget := self._settings.enforced_budget) else None
 
         def each_step(moment: Moment) -> None:
             self._signals.heed()

@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfq.algorithms.resolve import stored_values
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import FOR_THE_POLICY, objects_in, restored
+from tfq.runs.resolve import stored_values
 from tfq.spaces.actions import ActionSpec, BoxActions
 from tfq.spaces.categories import NONE, Categories
 from tfq.spaces.observations import Leaf

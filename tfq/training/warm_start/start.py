@@ -65,7 +65,7 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
         loop.lineage.inherit(stored_rows(parent.state["loop"]), parent.state["loop"].get("learned_from"))
         record |= {"how": "weights", "step": parent.snapshot["step"]}
         log.info(f"Starting from the weights and the normaliser of {parent.source}, at its step {record['step']:,}.")
-        for caution in settings._cautions_with_weights():
+        for caution in settings.cautions_with_weights():
             log.warning(caution)
     for network in (loop.policy.network, loop.policy.critic):
         if network:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from tfq import algorithms
 from tfq.algorithms.custom import require_storable
 from tfq.algorithms.registry import built_in, find
 from tfq.config import limits
@@ -24,7 +25,7 @@ from tfq.utils.references import Named, is_placeholder, is_users_code
 
 log = logging.getLogger(__name__)
 
-_ATARI = Path(__file__).with_name("atari.yaml")
+_ATARI = Path(algorithms.__file__).with_name("atari.yaml")
 _INCIDENTAL = ("seed", "checkpoint_freq", "threads", "device")
 # A file with all of these was written by tfq, so a key that it lacks is newer than the file.
 _IN_A_STORED_FILE = {"algo", "terminal_on_life_loss", "image_layout", "eval_env_kwargs", "max_episodes"}
