@@ -1,16 +1,16 @@
 PYTHON ?= python3
 
-.PHONY: quickstart test test-quick test-pandas-2 lint
+.PHONY: quickstart test test-slow test-pandas-2 lint
 
 quickstart: .venv/installed
 	@out=$$(n=1; while [ -e runs/quickstart_$$n ]; do n=$$((n + 1)); done; echo runs/quickstart_$$n); \
 	.venv/bin/tfq train --algo dqn --env CartPole-v1 --out $$out && .venv/bin/tfq evaluate $$out/export --episodes 100
 
 test: .venv-dev/installed
-	.venv-dev/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	.venv-dev/bin/pytest -q -n 2 --dist loadfile -m "not slow"
 
-test-quick: .venv-dev/installed
-	.venv-dev/bin/pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m quick
+test-slow: .venv-dev/installed
+	.venv-dev/bin/pytest -q -n 2 --dist loadfile -m slow
 
 # Its frames reach Arrow in another way than those of pandas 3, which the other tests get.
 test-pandas-2: .venv-dev/installed .venv-dev/pandas-2/installed

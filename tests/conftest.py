@@ -11,42 +11,6 @@ from hypothesis import settings
 from local_ray import ON_LOOPBACK
 
 TESTS = Path(__file__).parent
-# The slowest go first, so that both workers end at about the same time.
-SLOWEST = [
-    "training/test_cluster.py",
-    "training/test_resume.py",
-    "algorithms/test_learning.py",
-    "exporting/test_formats.py",
-    "algorithms/test_from_logs.py",
-    "cli/test_runs.py",
-    "experiments/test_groups.py",
-    "algorithms/test_updates.py",
-    "algorithms/test_rainbow.py",
-    "envs/test_environments.py",
-    "spaces/test_spaces.py",
-    "algorithms/test_recurrent_replay.py",
-    "algorithms/test_hindsight.py",
-    "algorithms/test_budget.py",
-    "algorithms/test_sac_switches.py",
-    "envs/test_lists.py",
-    "envs/test_teams.py",
-    "envs/test_nested_actions.py",
-    "exporting/test_converting.py",
-    "training/test_warm_start.py",
-    "runs/test_stored.py",
-    "api/test_functions.py",
-    "experiments/test_own_algorithm.py",
-    "nn/test_process.py",
-    "algorithms/test_own.py",
-    "nn/test_pixels.py",
-    "exporting/test_export.py",
-    "serving/test_production.py",
-    "serving/test_server.py",
-    "serving/test_server_load.py",
-    "policies/test_without_tensorflow.py",
-    "serving/test_shapes.py",
-    "nn/test_internals.py",
-]
 
 # Before any test imports Ray.
 os.environ |= ON_LOOPBACK
@@ -71,14 +35,9 @@ def pytest_sessionstart(session):
     # Drawing is a fifth of a small run. This comes before the modules that import the function by its name.
     draw = curves.draw_curves
     curves.draw_curves = lambda *arguments, **named: draw(*arguments, **named) if _pictures.are_drawn else None
-    os.environ["PYTHONPATH"] = str(TESTS / "children")
+    os.environ["PYTHONPATH"] = str(TESTS / "support/children")
     # Under PYTHONDONTWRITEBYTECODE, every child would compile the package anew.
     compileall.compile_dir(TESTS.parent / "tfq", quiet=2)
-
-
-def pytest_collection_modifyitems(items):
-    places = {TESTS / name: place for place, name in enumerate(SLOWEST)}
-    items.sort(key=lambda item: places.get(item.path, len(places)))
 
 
 def pytest_collection_finish():

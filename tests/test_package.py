@@ -5,7 +5,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import pytest
 from helpers import ROOT
 
 import tfq
@@ -21,7 +20,6 @@ def test_the_wheel_holds_the_package_alone():
     assert packed == {str(path.relative_to("source")) for path in Path("source/tfq").rglob("*") if path.is_file()}
 
 
-@pytest.mark.quick
 def test_help_imports_nothing_heavy():
     imports = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "tfq", "--help"], capture_output=True, text=True
@@ -30,7 +28,6 @@ def test_help_imports_nothing_heavy():
     assert not [name for name in ("numpy", "tensorflow", "pydantic", "gymnasium") if name in imports.stderr]
 
 
-@pytest.mark.quick
 def test_every_public_name_exists():
     assert all(getattr(tfq, name) for name in tfq.__all__)
 

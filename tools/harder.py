@@ -15,7 +15,7 @@ import numpy as np
 
 import tfq
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests/support"))
 from problems import Bits, Market
 
 

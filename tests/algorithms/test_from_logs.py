@@ -26,7 +26,6 @@ QUICK = {"net_arch": [32], "steps": 600, "eval_freq": 200, "batch_size": 64, "le
 TINY = QUICK | {"steps": 40, "eval_freq": 10}
 
 
-@pytest.mark.quick
 def test_losses_have_known_values():
     assert expectile_loss(tf.constant([2.0, -2.0]), 0.9).numpy() == pytest.approx([3.6, 0.4])
     # The third value is a decoy that the mask forbids.
@@ -234,7 +233,6 @@ def test_columns_fill_a_single_array_in_their_order_and_a_number_is_given_back()
     np.testing.assert_allclose(table.dropna()["action[0]"], 30 + 10 * table.dropna()["observation[0]"], atol=1)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

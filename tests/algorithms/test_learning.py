@@ -52,7 +52,6 @@ def test_defaults_cope_with_offsets_bounds_and_large_rewards(algo, steps, extra,
     assert np.max(shown.get("q_values", shown.get("value"))) > 4000
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("algo", "extra"),
     [

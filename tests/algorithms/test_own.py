@@ -39,7 +39,6 @@ def with_learner(base, learner):
     return type("Own", (base,), {"learner": lambda _, settings, spec: learner(settings, spec)})
 
 
-@pytest.mark.quick
 def test_pqn_is_short_and_the_page_names_every_part():
     source = (ROOT / "docs/examples/pqn.py").read_text()
     assert len(source.splitlines()) < 130
@@ -95,7 +94,6 @@ def test_a_replay_algorithm_learns_and_gets_its_schedule_and_clock():
     assert scalars["train/updates"][20][1] == pytest.approx(step - 200, abs=24)
 
 
-@pytest.mark.quick
 def test_the_changed_loss_of_the_page_is_used(monkeypatch, tmp_path):
     Path("robust.py").write_text(re.search(r"(?s)```python\n(.*?)```", PAGE)[1])
     monkeypatch.syspath_prepend(tmp_path)
@@ -203,7 +201,6 @@ def with_setting(key, kind, *default):
 Mode = enum.Enum("Mode", ["FAST"])
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("algo", "message"),
     [

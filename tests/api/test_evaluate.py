@@ -43,7 +43,6 @@ def run(tmp_path_factory):
     return tfq.train("dqn", ENV, out=tmp_path_factory.mktemp("run"), **settings)
 
 
-@pytest.mark.quick
 def test_a_difference_is_paired_and_info_is_summed_up_as_asked():
     keys = {"cost": 3, "cost:last": 3, "cost:sum": 9, "cost:mean": 3, "cost:max": 5, "slip:sum": 0}
     found = json.loads(
@@ -55,7 +54,6 @@ def test_a_difference_is_paired_and_info_is_summed_up_as_asked():
     assert cli("evaluate", SHY, "--env", ENV, "--against", BOLD).stdout.endswith(": worse\n")
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -32,7 +32,6 @@ def spec_of(env):
         return player.spec
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("name", ENVS)
 def test_every_format_holds_the_same_episodes(name):
     env = ENVS[name]
@@ -49,7 +48,6 @@ def test_every_format_holds_the_same_episodes(name):
         np.testing.assert_equal((other.terminated, other.probability), (log.terminated, log.probability))
 
 
-@pytest.mark.quick
 def test_the_table_is_as_documented():
     result = cli("record", "random", "--env", "toys:Counter", "--out", "a/log.csv", "--episodes", 1, "--max-steps", 2)
     assert result.stdout == "Recorded 1 episodes and 2 steps in a/log.csv, with a mean return of 2.\n"
@@ -64,7 +62,6 @@ def test_the_table_is_as_documented():
     assert [path.name for path in Path("a").iterdir()] == ["log.csv"]
 
 
-@pytest.mark.quick
 def test_recordings_in_a_folder_keep_their_episodes_apart_and_parts_of_one_join():
     for seed in (0, 1):
         tfq.record("random", Counter, out=f"two/{seed}.parquet", episodes=2, seed=seed)
@@ -87,7 +84,6 @@ def played(source, env, **options):
     return pd.read_parquet(tfq.record(source, env, out="log.parquet", **options).path).dropna()
 
 
-@pytest.mark.quick
 def test_probabilities_are_those_of_the_draws():
     table = played(lambda _, action_mask: int(action_mask.argmax()), Masked("info"), epsilon=0.4, episodes=200)
     is_own = table.action == table.action_mask.map(np.argmax)

@@ -179,7 +179,6 @@ def test_stopping_early():
         tfq.resume(by_evaluation.path, steps=2000)
 
 
-@pytest.mark.quick
 def test_reports_and_transforms_write_their_own_summaries():
     def doubled(rollout):
         return replace(rollout, reward=2 * rollout.reward, summaries={"mine/rows": len(rollout.real)})
@@ -197,7 +196,6 @@ def test_reports_and_transforms_write_their_own_summaries():
         tfq.resume(run.path)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("arguments", "code", "message"),
     [

@@ -9,8 +9,6 @@ from tfq.config import yaml as yaml_text
 from tfq.experiments.tuning.search_space import read_space
 from tfq.runs.resolve import read_stored, resolve, to_yaml
 
-pytestmark = pytest.mark.quick
-
 BASE = {"algo": "dqn", "env": "CartPole-v1"}
 CHANGED = {"01234": 1234, "1.10": 1.1, "NO": False, "On": True, "0x1F": 31, "0o17": 15, "1_000": 1000, "1e3": 1000.0}
 CHANGED |= {"+49": 49, "NULL": None, "12e999": float("inf"), "0.12345678901234567891": 0.12345678901234568}

@@ -24,7 +24,6 @@ def from_file(content, **overrides):
     return resolve(BASE | overrides, "s.yaml")
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("key", "text", "value"),
     [
@@ -133,7 +132,6 @@ def test_an_absurd_file_is_refused_at_once(content, message):
     assert time.process_time() - started < 3
 
 
-@pytest.mark.quick
 def test_later_wins():
     assert resolve(BASE | {"env": "Other-v0"}).steps == 100_000
     assert resolve(BASE).steps == 50_000
@@ -156,7 +154,6 @@ def test_stored_settings_come_back_unchanged(text):
     assert settings.env_kwargs["by_number"][1] == (2.0, 1e-7)
 
 
-@pytest.mark.quick
 def test_a_setting_without_effect_is_pointed_out(caplog):
     resolve(BASE | {"per_beta": 0.9})
     assert caplog.messages == ["per_beta has no effect, because per_alpha is 0."]
@@ -194,7 +191,6 @@ Evil-v0:
 """
 
 
-@pytest.mark.quick
 def test_zoo_entries_are_translated():
     hopper = from_file(ZOO, algo="ppo", env="Hopper-v4")
     assert (hopper.steps, hopper.learning_rate, hopper.normalize, hopper.normalize_reward) == (
@@ -234,7 +230,6 @@ def test_every_preset_resolves_and_repeats(algo, caplog):
     assert not caplog.messages
 
 
-@pytest.mark.quick
 def test_the_manual_lists_every_setting_and_no_other():
     rows = re.findall(
         r"(?m)^\| ((?:`\w+`(?:, )?)+) \|", (ROOT / "docs/settings.md").read_text().split("\n## RL Baselines3 Zoo")[0]

@@ -49,7 +49,6 @@ DEFAULTS = {
 }
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(("name", "expected"), DEFAULTS.items())
 def test_an_entry_gets_its_algorithms_defaults_and_no_preset(name, expected):
     env = "Pendulum-v1" if expected["algo"] in ("sac", "td3") else "CartPole-v1"

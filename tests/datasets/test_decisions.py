@@ -15,8 +15,6 @@ from tfq.datasets.decisions import write as decision_writer
 from tfq.datasets.decisions.write import DecisionWriter, records
 from tfq.datasets.read import read_dataset
 
-pytestmark = pytest.mark.quick
-
 
 def served(*ids, inputs=None):
     """As a server logs them. Without `inputs`, the observation counts the decisions."""

@@ -14,7 +14,6 @@ import tfq
 from tfq.datasets.read import read_dataset
 from tfq.utils.errors import UnfitData
 
-pytestmark = pytest.mark.quick
 COLUMNS = {"observation": {"x": "number"}, "action": {"a": "category"}, "reward": "r"}
 MONTHS = list(range(1, 13))
 YEAR = pa.table({"who": ["A"] * 12, "month": MONTHS, "x": MONTHS, "a": ["up", "down"] * 6, "r": MONTHS})

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from tfq.datasets.read import read_dataset
 from tfq.utils.errors import UnfitData
 
-pytestmark = [pytest.mark.quick, pytest.mark.filterwarnings("ignore::UserWarning")]
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 AMOUNT = spaces.Box(-1, 1, (1,), np.float64)
 
 

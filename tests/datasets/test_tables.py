@@ -15,7 +15,6 @@ from tfq.config.columns import columns_of
 from tfq.datasets.read import read_dataset
 from tfq.utils.errors import UnfitData
 
-pytestmark = pytest.mark.quick
 ROWS = orders()
 CLEAN = as_csv(ROWS)
 

@@ -17,7 +17,6 @@ from tfq.spaces.action_spaces import describe_actions
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UnfitData
 
-pytestmark = pytest.mark.quick
 PLAIN = {"observation": {"x": "number"}, "action": {"a": "category"}, "reward": "r"}
 
 

@@ -30,7 +30,6 @@ def play(envs, seed, actions):
     return np.array([each["observation"][0] for each in frames]), np.ravel(rewards), np.ravel(terminated), infos
 
 
-@pytest.mark.quick
 def test_frames_match_gymnasiums_own_preprocessing():
     with EnvRecipe("PongNoFrameskip-v4", atari=True).make() as ours, gym.make("PongNoFrameskip-v4") as raw:
         waited = ours.reset(seed=3)[1]["episode_frame_number"]

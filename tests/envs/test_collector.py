@@ -13,7 +13,6 @@ def idle(observation, first, step):
     return {"action": np.zeros(len(first), int)}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("in_place", [False, True])
 @pytest.mark.parametrize("vec_env", ["sync", "subprocess", "native"])
 def test_only_true_transitions_are_learned_from(vec_env, in_place):
@@ -41,7 +40,6 @@ def test_subprocesses_play_the_same_episodes_and_seeds_share_none():
     assert len(set(map(tuple, first + starts(1, "sync")))) == 2 * len(first)
 
 
-@pytest.mark.quick
 def test_extras_transforms_the_step_counter_and_reset():
     class Policy:
         def reset(self):
@@ -69,7 +67,6 @@ def test_a_policy_without_a_fitting_action_is_refused(returned):
         Collector(make_envs(Counter), lambda *_: returned).collect(1)
 
 
-@pytest.mark.quick
 def test_lives_and_clipping_are_for_the_learner_only():
     collector = Collector(make_envs(TwoLives), idle, transforms=[end_at_life_loss, clip_rewards], info_keys=["lives"])
     rollout = collector.collect(3)
@@ -96,7 +93,6 @@ def test_a_fault_names_its_step_and_cause(fault, vec_env, message):
     assert not multiprocessing.active_children()
 
 
-@pytest.mark.quick
 def test_the_users_exception_stays_theirs():
     with pytest.raises(ZeroDivisionError, match="at step 5"):
         Collector(make_envs(lambda: Faulty("raise")), idle).collect(10)
@@ -113,7 +109,6 @@ def test_a_mask_with_nothing_legal_is_an_error_before_the_end():
         Collector(make_envs(Stuck), idle)
 
 
-@pytest.mark.quick
 def test_rows_wait_when_time_runs_out():
     collector = Collector(make_envs(Counter), idle)
     assert collector._advance(rows=3, seconds=-1) is None

@@ -42,7 +42,6 @@ def test_what_code_does_to_its_arguments_reaches_no_copy_and_no_file():
     assert returns_of(lambda days: Counter(days.__imul__(2)[0]), env_kwargs={"days": length}) == {2}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "rewrite",
     [
@@ -67,7 +66,6 @@ def test_no_info_and_no_terminal_observation_train_in_workers():
     assert tfq.train("a2c", env, **settings).best_return == 3
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("rewrite", "message"),
     [
@@ -84,7 +82,6 @@ def test_check_and_play_name_the_same_fault(rewrite, message):
         returns_of(lambda: Rewritten(rewrite))
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("sizes", "mask"),
     [

@@ -41,7 +41,6 @@ def test_it_is_a_source_like_any_other():
         tfq.load("constant").act([0])
 
 
-@pytest.mark.quick
 def test_every_estimate_shows_the_best_constant_action():
     table = noise("numbers", 0, gain=1.0)
     table.to_csv("log.csv", index=False)

@@ -25,7 +25,6 @@ def holds(figure, truth, width=np.inf):
     return low <= truth <= high and high - low < width
 
 
-@pytest.mark.quick
 def test_weights_and_intervals_have_known_values():
     # The second episode is over after one step, and its weight of 1 stays in the second step's total.
     weights = Weights(np.array([2.0, 1.5, 1.0, 0.0, 9.0]), np.array([0, 1, 0, 0, 1]), 0.5)
@@ -41,7 +40,6 @@ def test_weights_and_intervals_have_known_values():
     assert (low, high > 3.9) == (pytest.approx(1 - 2.262, abs=1e-3), True)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("source", "chances", "gamma"), [(rule_of(BEST, "place"), np.eye(3)[BEST], 1), ("random", EVEN, 0.5)]
 )
@@ -69,7 +67,6 @@ def with_column(table, **columns):
     return table.to_pandas().assign(**columns)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("data", "changes", "cause"),
     [
@@ -109,7 +106,6 @@ def test_estimators_that_disagree_are_not_trusted():
 SHORT = {"observation": {"x": "category"}, "action": {"a": "category"}, "reward": "r", "probability": "p"}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("kind", ["category", "number"])
 def test_a_time_limit_may_terminate_without_being_observed(kind):
     random, rows = np.random.default_rng(0), np.arange(1800)
@@ -119,7 +115,6 @@ def test_a_time_limit_may_terminate_without_being_observed(kind):
     assert (found.trusted, found.estimators["fqe"]["estimate"]) == (True, pytest.approx(3, abs=0.05))
 
 
-@pytest.mark.quick
 def test_a_rare_loss_may_have_missed_the_few_episodes_that_weigh_most():
     """Action 1 was tried 33 times where the policy takes it, and never met the loss that 3% of departures meet."""
     rows = np.arange(10_000)
@@ -130,7 +125,6 @@ def test_a_rare_loss_may_have_missed_the_few_episodes_that_weigh_most():
     assert holds(found.difference_ci95, 0.1 * (2 - 3))
 
 
-@pytest.mark.quick
 def test_a_price_just_beyond_a_threshold_is_not_judged_by_those_before_it():
     price = np.append(np.random.default_rng(0).uniform(0, 10, 2000), 5)
     data = pd.DataFrame({"x": 1, "a": price, "p": 0.1, "r": price * (price < 5)})
@@ -227,7 +221,6 @@ def test_sharp_edges_in_the_reward_do_not_set_the_fit_against_the_weights():
     assert (found.trusted, found.estimators["fqe"]["estimate"]) == (True, pytest.approx(4, abs=0.1))
 
 
-@pytest.mark.quick
 def test_a_rare_click_has_no_negative_rate():
     for random in map(np.random.default_rng, range(10)):
         data = pd.DataFrame({"x": random.normal(size=1500), "a": random.integers(3, size=1500), "p": 1 / 3})
@@ -237,7 +230,6 @@ def test_a_rare_click_has_no_negative_rate():
         assert all(0 <= each["ci95"][0] <= each["estimate"] <= each["ci95"][1] <= 1 for each in figures)
 
 
-@pytest.mark.quick
 def test_a_guess_gets_no_narrow_interval():
     found = estimated("random", WALK.log(EVEN, 3000, 0), WALK_COLUMNS | {"probability": None}, against="logged")
     assert "estimate      cannot tell" in str(found)

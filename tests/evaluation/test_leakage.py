@@ -21,7 +21,6 @@ def learned(table, **more):
     return record
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("disguise", ["same", "reward times 5", "other reward", "one region", "shuffled", "rounded"])
 def test_exactly_the_learned_rows_are_known_again(disguise):
     table = noise("numbers", 0).assign(row=range(2000))

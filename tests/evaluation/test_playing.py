@@ -6,15 +6,12 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 from helpers import small
 from matplotlib.image import imread
 from toys import Counter
 
 import tfq
 from tfq.evaluation.video import Video
-
-pytestmark = pytest.mark.quick
 
 
 def test_a_gif_keeps_flat_colours_and_an_odd_size():

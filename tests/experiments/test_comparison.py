@@ -31,7 +31,6 @@ def test_the_statistics_agree_with_scipy(scores):
         np.testing.assert_allclose(interval(ours, scores), expected, atol=0.12 * scores.std())
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("ours", "theirs", "verdict"),
     [
@@ -46,7 +45,6 @@ def test_verdicts(ours, theirs, verdict):
     assert _pair("a", np.array(ours), "b", np.array(theirs))["verdict"] == verdict
 
 
-@pytest.mark.quick
 def test_compare_scores_exports_on_the_episodes_of_evaluate():
     for seed in (0, 1):
         tfq.train("a2c", "toys:Masked", out=f"two/seed_{seed}", seed=seed, **small("a2c", xla=False))

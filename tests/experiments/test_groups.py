@@ -28,7 +28,6 @@ def statuses():
     return sorted(json.loads(path.read_text())["status"] for path in Path("group").glob("*/run.json"))
 
 
-@pytest.mark.quick
 def test_a_dead_seed_stops_no_other_and_resume_finishes_it(forked_workers):
     (mine := Path("mine").absolute()).touch()
     failed = cli(*TRAIN, f"--env-kwarg=mine={mine}", "--seeds=3,5-6", "--jobs=2")

@@ -48,7 +48,6 @@ def test_a_study_survives_a_kill_and_divergence_and_its_winner_trains(forked_wor
     assert "another gamma" in cli(*flags, "--set=gamma=0.5").stderr
 
 
-@pytest.mark.quick
 def test_a_trial_is_pruned_only_below_the_median_and_after_a_third_of_its_steps():
     settings = resolve({"algo": "dqn", "env": "x", "steps": 900, "eval_freq": 100})
     study = Study(Path(), settings, {"gamma": Choices([0.5, 0.9])}, starts_unchanged=False)
@@ -73,7 +72,6 @@ def test_the_built_in_space_gives_sound_settings_and_leaves_given_keys_alone(alg
     assert "gamma" not in others[0]
 
 
-@pytest.mark.quick
 def test_a_trial_that_a_kill_cut_off_runs_again():
     settings = resolve({"algo": "ppo", "env": "x"})
     arguments = Path(), settings, built_in_space(settings, ()), True

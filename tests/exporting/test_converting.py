@@ -39,7 +39,6 @@ def description_of(version):
     return json.loads((version / "assets.extra/tfq.json").read_text())
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("format", FORMATS)
 def test_valid_singles_out_rows_and_the_description_names_what_the_file_has(runs, format):
     version = Path(cli("export", runs["lstm"].path, "--to", "base", "--format", format.upper()).stdout.strip())

@@ -13,7 +13,6 @@ from tfq.spaces.propensities import exploring_chance
 DRAWS = 40_000
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("space", "greedy", "mask", "size"),
     [

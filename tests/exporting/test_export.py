@@ -47,7 +47,6 @@ def inputs_for(model, rows):
     return {name: np.array([value] * rows) for name, value in row.items()}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("algo", "shown"),
     [
@@ -80,7 +79,6 @@ def test_signatures_and_assets(runs, algo, shown):
     assert sent == {name: rows.tolist() for name, rows in inputs_for(model, 1).items()}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("algo", ALGOS)
 def test_the_export_acts_as_the_live_policy_on_fresh_observations(runs, algo):
     settings, state = RunFolder(runs[algo].path).settings(), last_state(runs[algo].path)
@@ -100,7 +98,6 @@ def test_the_export_acts_as_the_live_policy_on_fresh_observations(runs, algo):
     np.testing.assert_allclose(rollout.action, rollout.extras["live"], atol=1e-2)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("signature", ["serving_default", "sample", "inspect"])
 @pytest.mark.parametrize(
     ("name", "value", "message"),

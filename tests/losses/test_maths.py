@@ -5,8 +5,6 @@ from tfq.losses import objectives, returns
 from tfq.nn.distributions import ActionValues
 from tfq.nn.runtime.backend import tf
 
-pytestmark = pytest.mark.quick
-
 
 def floats(values):
     return tf.constant(values, tf.float32)

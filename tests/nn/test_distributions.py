@@ -7,8 +7,6 @@ from tfq.nn.noise import counted_noise
 from tfq.nn.runtime.backend import tf
 from tfq.utils.seeding import NumpyNoise
 
-pytestmark = pytest.mark.quick
-
 
 def floats(values):
     return tf.constant(values, tf.float32)

@@ -78,14 +78,12 @@ def private(sources):
     return (theirs - ours) | {*ATTRIBUTES, "call_flat"}
 
 
-@pytest.mark.quick
 def test_one_file_alone_uses_private_names(sources, private):
     found = {path: names for path, source in sources.items() if (names := list(private_names_in(source, private)))}
     assert found.pop(Path("tfq/nn/runtime/internals.py"))
     assert found == {}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "source",
     [

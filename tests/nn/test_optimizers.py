@@ -5,8 +5,6 @@ from tfq.nn import optimizers
 from tfq.nn.network import Network
 from tfq.nn.runtime.backend import keras, tf
 
-pytestmark = pytest.mark.quick
-
 
 def floats(values):
     return tf.constant(values, tf.float32)

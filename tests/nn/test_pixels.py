@@ -68,7 +68,6 @@ def test_normalised_pixels_lose_their_background_and_share_one_scale():
     assert not seen["feature_0"][:, -1, -1].any()
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("rows", [1, 3])
 @pytest.mark.parametrize(("shape", "encoder"), [((4, 41, 50), "nature"), ((9, 12, 3), "auto")])
 def test_numpy_convolutions_equal_the_keras_model(shape, encoder, rows):

@@ -13,8 +13,6 @@ from toys import Counter
 import tfq
 from tfq.datasets.read import read_dataset
 
-pytestmark = pytest.mark.quick
-
 ENV, STEPS = "Pendulum-v1", 30
 
 

@@ -90,7 +90,6 @@ def assert_is_part_of(ours, official):
             assert_is_part_of(field.message_type, theirs.message_type)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("module", ["predict", "prediction_log", "get_model_metadata", "get_model_status"])
 def test_the_messages_are_tf_servings(module):
     official = getattr(protos, f"{module}_pb2").DESCRIPTOR.message_types_by_name

@@ -18,8 +18,6 @@ from tfq.replay.transitions import Transitions
 from tfq.runs.resolve import resolve
 from tfq.utils.errors import UnfitData
 
-pytestmark = pytest.mark.quick
-
 
 def settings_of(algo="iql", **changes):
     return resolve({"algo": algo, "data": "any", **changes})

@@ -14,7 +14,6 @@ def by_observation(buffer, beta=1.0):
     return batch, {int(value): index for index, value in enumerate(batch.observation["observation"])}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(("terminated", "target"), [(False, 4), (True, 2)])
 def test_an_n_step_return_stops_at_either_ending(terminated, target):
     buffer = ReplayBuffer(100, gamma=0.5, n_steps=3)
@@ -25,7 +24,6 @@ def test_an_n_step_return_stops_at_either_ending(terminated, target):
     assert batch.reward[index[0]] + batch.discount[index[0]] * 8 == target
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("alpha", [0, 0.6])
 @pytest.mark.parametrize("rows", [1, 4, 37])
 def test_samples_never_straddle_the_cursor(rows, alpha):
@@ -42,7 +40,6 @@ def test_samples_never_straddle_the_cursor(rows, alpha):
     assert len(buffer) == 10
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("capacity", [4, 1000])
 def test_frequencies_and_weights(capacity):
     buffer = ReplayBuffer(capacity, alpha=1, epsilon=0)
@@ -81,7 +78,6 @@ class Frames(gym.Env):
         return self.np_random.integers(256, size=6, dtype=np.uint8), 0.0, ending < 0.1, ending > 0.9, {}
 
 
-@pytest.mark.quick
 @given(st.integers(1, 3), st.integers(2, 4), st.integers(4, 12), st.lists(st.integers(1, 15), min_size=1, max_size=6))
 def test_frames_kept_once_give_the_bytes_of_a_naive_buffer(n_envs, frames, capacity_rows, segments):
     buffer, naive = ReplayBuffer(capacity_rows * n_envs, n_envs, stacked={"observation": frames}), {}

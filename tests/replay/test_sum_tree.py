@@ -5,8 +5,6 @@ from hypothesis import strategies as st
 
 from tfq import SumTree, UsageError
 
-pytestmark = pytest.mark.quick
-
 
 @pytest.mark.parametrize("capacity", [1024, 150_000])
 def test_the_root_does_not_drift(capacity):

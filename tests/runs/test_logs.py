@@ -57,7 +57,6 @@ SAVED_AGAIN = {
 }
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("form", SAVED_AGAIN)
 def test_a_monitor_file_reads_and_resumes_the_same_however_it_was_saved(form):
     path, content = Path("monitor.csv"), SAVED_AGAIN[form](CLEAN)
@@ -158,7 +157,6 @@ def points(reader):
     return [(each.step, each.tensor_proto.float_val[0]) for each in reader.Tensors("x")]
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("loader", [event_accumulator, plugin_event_accumulator])
 def test_an_open_tensorboard_forgets_what_a_resume_cut_off(loader):
     # The first release wrote no START.

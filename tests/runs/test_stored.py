@@ -17,7 +17,6 @@ from tfq.training.launch import reopen
 STORED = TESTS / "stored"
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("name", sorted(os.listdir(STORED / "format_1")))
 def test_a_finished_run_evaluates_exports_and_extends(name):
     shutil.copytree(STORED / "format_1" / name, "run")

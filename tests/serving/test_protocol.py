@@ -47,7 +47,6 @@ def predict(server, body, path=""):
     )
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize("algo", MODELS)
 def test_every_source_gives_the_same_returns(servers, algo):
     server = servers[algo]
@@ -73,7 +72,6 @@ def test_the_kits_client_needs_nothing_installed(servers):
     assert subprocess.run(arguments, capture_output=True, text=True).stdout == "2\n"
 
 
-@pytest.mark.quick
 def test_status_and_metadata(servers):
     url = servers["dqn"].rest
     status = {"version": "1", "state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
@@ -104,7 +102,6 @@ def test_several_inputs_and_outputs(servers):
     assert (columns["action"], np.shape(columns["recurrent_state"])) == ([2, 2], (2, 4))
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     "body",
     [
@@ -176,7 +173,6 @@ def call(server, name="policy", tensor=None, spec=None, **fields):
         return protos.prediction_service_pb2_grpc.PredictionServiceStub(channel).Predict(request, timeout=10)
 
 
-@pytest.mark.quick
 def test_grpc_through_the_official_stubs(servers):
     reply = call(servers["dqn"])
     assert (reply.model_spec.version.value, reply.model_spec.signature_name) == (1, "serving_default")

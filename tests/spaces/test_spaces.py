@@ -24,20 +24,17 @@ def features_of(space, observation, frames=1, **settings):
     return [rows[0] for rows in features(batch, {}).values()]
 
 
-@pytest.mark.quick
 def test_choices_span_the_bounds():
     actions = describe_actions(spaces.Box(np.float32([0, -3]), np.float32([10, -1])))
     assert actions.to_env(np.float32([[-1, -1], [0, 0], [1, 1]]), np).tolist() == [[0, -3], [5, -2], [10, -1]]
 
 
-@pytest.mark.quick
 @given(st.floats(-1e6, 1e6), st.floats(1, 1e6), st.sampled_from([-5, -1, 1, 5]))
 def test_rounding_never_leaves_the_bounds(low, width, choice):
     space = box(low, low + width, dtype=np.float64)
     assert space.contains(describe_actions(space).to_env(np.float32([[choice]]), np)[0])
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("space", "width", "lit"),
     [
@@ -79,7 +76,6 @@ def test_an_ambiguous_layout_asks():
     assert features_of(space, space.sample(), image_layout="channels_first")[0].shape == (10, 10, 10)
 
 
-@pytest.mark.quick
 def test_names_that_tensorflow_refuses_are_mapped_apart():
     keys = ["a b", "a_b", "A_b", "class", "3d", "recurrent_state", "größe"]
     spec = ObservationSpec.of(spaces.Dict([(key, box()) for key in keys] + [("a", spaces.Dict({"b": box()}))]))
@@ -119,7 +115,6 @@ def test_a_rare_event_is_scaled_by_its_own_size_and_a_stored_normaliser_keeps_it
         assert resumed.statistics["x"][1] * unit == pytest.approx(expected, rel=1e-3)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("algo", "space", "message"),
     [
@@ -195,7 +190,6 @@ def test_a_mask_for_each_component():
     assert set(map(tuple, actions)) == {(1, 0), (1, 2)}
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("algo", "env", "inputs"),
     [

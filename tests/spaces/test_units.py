@@ -53,7 +53,6 @@ def test_every_action_is_in_its_space(space):
         assert (served[1:] >= served[:-1]).all()
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(
     ("space", "expected"),
     [
@@ -109,7 +108,6 @@ def test_a_whole_numbers_unit_does_not_reach_the_network(readings, offset, scale
     np.testing.assert_allclose(seen(converted, "int64"), seen(readings, "float32"), atol=1e-5)
 
 
-@pytest.mark.quick
 @pytest.mark.parametrize(("constant", "dtype"), [(20.0, "float32"), (0.1, "float64"), (0.0, "float32"), (7, "int64")])
 def test_a_feature_that_never_changed_changes_no_action(constant, dtype):
     assert not seen([constant] * 14, dtype, then=[constant + 0.001, constant + 1000]).any()

@@ -212,7 +212,6 @@ def test_a_cluster_without_a_gpu_is_refused_where_one_is_asked_for(address):
     assert (result.exit_code, f"{address} offers no GPU" in result.stderr, Path("runs").exists()) == (2, True, False)
 
 
-@pytest.mark.quick
 def test_a_copy_follows_its_original_through_a_broken_transfer():
     def write(files):
         for name, content in files.items():

@@ -48,7 +48,6 @@ def test_the_live_policy_refuses_what_the_export_would():
             training.policy.act({"shelf": shelf | {"class": 0}, "action_mask": [1] * 4})
 
 
-@pytest.mark.quick
 def test_a_rate_that_is_set_applies_at_once_and_survives_a_resume():
     def set_at_half(out, stop):
         with tfq.start("a2c", "CartPole-v1", out=out, **small("a2c", steps=200, learning_rate=0.01)) as training:

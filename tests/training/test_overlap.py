@@ -7,8 +7,6 @@ from tfq.nn.runtime import internals
 from tfq.training.launch import reopen
 from tfq.utils.errors import RunError
 
-pytestmark = pytest.mark.quick
-
 
 def blocks(algo, env, count, **changes):
     """After each round that begins a block: what will act next, and what has been learned by the block's end."""

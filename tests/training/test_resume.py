@@ -113,7 +113,6 @@ def test_a_run_that_is_killed_and_signalled_ends_as_one_left_alone(algo):
     assert len(list(Path("run/checkpoints").iterdir())) == 2
 
 
-@pytest.mark.quick
 def test_a_slow_rollout_is_saved_half_way_and_a_second_process_is_refused():
     settings = small("ppo", n_envs=1, n_steps=400, steps=300, batch_size=100)
     slow = ["--env=toys:Counter", "--env-kwarg=delay=0.01"]
@@ -170,7 +169,6 @@ def checkpoints(references):
     return sorted(Path("run/checkpoints").iterdir())
 
 
-@pytest.mark.quick
 def test_schedules_go_on_and_a_finished_run_extends(checkpoints, references):
     assert cli("resume", "run").exit_code == 0
     epsilon = dict(scalars_of("run")["rollout/exploration_rate"])

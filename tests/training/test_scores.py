@@ -64,7 +64,6 @@ def test_an_environment_that_changes_under_its_name_keeps_no_stale_policy(caplog
     assert (run.best_return, tfq.load("run").act([1.0])) == (5, 1)
 
 
-@pytest.mark.quick
 def test_every_score_names_its_environment_and_the_hint_plays_the_held_out_one():
     flags = ["--env-kwarg=length=2", "--set=eval_env_kwargs={length: 5}", "--wrapper=toys:Shifted"]
     trained = cli("train", "--algo=dqn", "--env=toys:Counter", "--out=run", *flags, *set_flags(small("dqn", **QUICK)))

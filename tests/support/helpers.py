@@ -16,9 +16,10 @@ from tfq.runs.archive import read_archive
 from tfq.runs.resolve import resolve
 from tfq.spaces.rollout import Rollout
 
-TESTS = Path(__file__).parent
+SUPPORT = Path(__file__).parent
+TESTS = SUPPORT.parent
 ROOT = TESTS.parent
-CHILD_ENV = os.environ | {"PYTHONPATH": os.pathsep.join([str(TESTS), str(TESTS / "children")])}
+CHILD_ENV = os.environ | {"PYTHONPATH": os.pathsep.join([str(SUPPORT), str(SUPPORT / "children")])}
 TFQ = [sys.executable, "-m", "tfq"]
 
 ALGOS = ["dqn", "a2c", "ppo", "sac", "td3"]
