@@ -1,9 +1,10 @@
 """`curves.png`: the return while training and in evaluations, or the scores of a run that learns from a log."""
 
+import io
 import logging
+import re
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -26,62 +27,49 @@ _DARK, _WARM = "#0b3d6b", "#d55e00"
 
 
 def save_figure(figure: Figure, path: Path, form: str) -> None:
-    with _matplotlib_quiet():
-        if missing := _add_fonts(figure.findobj(Text)):
-            log.warning(
-                f"No installed font has {' '.join(sorted(missing)[:10])}, so {path.name} shows boxes there. "
-                "Install one that does, such as a Noto font."
-            )
-        with atomic_file(path) as file:
+    """Saves a figure. Where its font lacks a character, Matplotlib falls back on the installed fonts that have it."""
+    content, missing = _render(figure, form)
+    if missing and (fallbacks := _families_with(missing)):
+        for text in figure.findobj(Text):
+            text.set_fontfamily([*text.get_fontfamily(), *fallbacks])
+        content, missing = _render(figure, form)
+    if missing:
+        log.warning(
+            f"No installed font has {' '.join(map(chr, sorted(missing)[:10]))}, so {path.name} shows boxes there. "
+            "Install one that does, such as a Noto font."
+        )
+    with atomic_file(path) as file:
+        file.write(content)
+
+
+def _render(figure: Figure, form: str) -> tuple[bytes, set[int]]:
+    """Returns the file's content, and the code points that Matplotlib has found in no font."""
+    file = io.BytesIO()
+    # It would also complain of each font that comes in another weight only.
+    font_log = logging.getLogger(font_manager.__name__)
+    level = font_log.level
+    font_log.setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings(record=True, action="always") as caught:
             figure.savefig(file, format=form)
-
-
-@contextmanager
-def _matplotlib_quiet() -> Iterator[None]:
-    """It would warn of each missing glyph, and of each font that comes in another weight only."""
-    theirs = logging.getLogger(font_manager.__name__)
-    level = theirs.level
-    theirs.setLevel(logging.ERROR)
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-            yield
     finally:
-        theirs.setLevel(level)
+        font_log.setLevel(level)
+    found = (re.match(r"Glyph (\d+) .*missing", str(each.message)) for each in caught)
+    return file.getvalue(), {int(each[1]) for each in found if each}
 
 
-def _add_fonts(texts: list[Text]) -> set[str]:
-    """Returns the characters that no font has."""
-    missing = {each for text in texts for each in text.get_text() if each.isprintable()}
-    for family in {family for text in texts for family in text.get_fontfamily()}:
-        missing -= _drawn_by(family, missing)
-    offers = {family: _drawn_by(family, missing) for family in _installed_families()} if missing else {}
-    # The fewest fonts, so that one word is not set in two.
-    while best := max(offers, key=lambda family: len(offers[family] & missing), default=None):
-        if not offers[best] & missing:
-            break
-        missing -= offers[best]
-        for text in texts:
-            text.set_fontfamily([*text.get_fontfamily(), best])
-    return missing
-
-
-def _drawn_by(family: str, characters: set[str]) -> set[str]:
-    try:
-        font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties(family=[family])))
-    except (OSError, RuntimeError):
-        return set()
-    return {each for each in characters if font.get_char_index(ord(each))}
-
-
-def _installed_families() -> list[str]:
-    manager = font_manager.fontManager
-    # Matplotlib lists the system's fonts once, and never notices one that is installed later.
-    for path in set(font_manager.findSystemFonts()) - {font.fname for font in manager.ttflist}:
+def _families_with(code_points: set[int]) -> list[str]:
+    """Only fonts that can help are offered, since Matplotlib keeps a file open for each."""
+    families = set()
+    for path in font_manager.findSystemFonts():
         with suppress(OSError, RuntimeError, ValueError):
-            manager.addfont(path)
-    # Last Resort has a box for every character.
-    return sorted({font.name for font in manager.ttflist if "LastResort" not in font.name.replace(" ", "")})
+            font = font_manager.get_font(path)
+            # Last Resort has a box for every character.
+            if any(map(font.get_char_index, code_points)) and "LastResort" not in font.family_name.replace(" ", ""):
+                # Matplotlib lists the system's fonts once, and never notices one that is installed later.
+                font_manager.fontManager.addfont(path)
+                families.add(font.family_name)
+    return sorted(families)
 
 
 class Scores(NamedTuple):

@@ -10,7 +10,7 @@ from tfq.envs.diagnostics.shared_state import (
     FEWEST_STEPS,
     MOST_STEPS,
     WARNINGS,
-    Play,
+    Playthrough,
     Sharing,
     Trial,
     play_through,
@@ -81,6 +81,6 @@ class Environments:
             )
         return judge
 
-    def _now_plays_otherwise(self, before: set[Play | None]) -> bool:
+    def _now_plays_otherwise(self, before: set[Playthrough | None]) -> bool:
         after = play_through(copy := self.envs.copies[0], Trial())
         return after not in {None, *before} and all(play_through(copy, Trial()) == after for _ in range(_REPEATS))

@@ -14,11 +14,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from tfq.config.columns import ReadOptions
-from tfq.datasets.tables.files import BATCH_BYTES, Fragment, open_bytes, open_text, plain
+from tfq.datasets.tables.dialect import find_header, record_at
+from tfq.datasets.tables.files import BATCH_BYTES, Fragment, open_bytes, open_text
 from tfq.utils.errors import UnfitData
-
-_SEPARATORS = ",;\t|"
-_LINES_ABOVE_A_HEADER = 100
 
 
 class CsvFragment(Fragment):
@@ -28,17 +26,8 @@ class CsvFragment(Fragment):
         with open_text(path, options.encoding) as text:
             self._encoding = text.encoding
             lines = io.StringIO(text.read(BATCH_BYTES // 4), newline="").readlines()
-        wanted = set(map(plain, expected))
-
-        def fit(place: tuple[int, str]) -> tuple[int, int]:
-            names = _record(lines, *place)[0]
-            found = len(wanted.intersection(map(plain, names)))
-            return found, 0 if found else len(names)
-
-        starts = range(min(len(lines), _LINES_ABOVE_A_HEADER) or 1) if options.skip is None else [options.skip]
-        places = [(start, separator) for start in starts for separator in options.separator or _SEPARATORS]
-        start, self.separator = max(places, key=fit)
-        self.columns, self._skipped = _record(lines, start, self.separator)
+        start, self.separator = find_header(lines, expected, options.skip, options.separator)
+        self.columns, self._skipped = record_at(lines, start, self.separator)
         if not self.columns:
             raise UnfitData(f"{path} has no header{f' after {start} lines' * bool(start)}.")
         # Some programs end only the header, or only the other lines, with a separator.
@@ -147,15 +136,6 @@ def has_byte(column: pa.Array, wanted: bytes) -> bool:
     """A quick look at the whole buffer of a text column, which may be shared with neighbouring rows."""
     data = (column.buffers()[2] or pa.py_buffer(b"")).to_pybytes()
     return any(byte in data for byte in wanted)
-
-
-def _record(lines: list[str], start: int, separator: str) -> tuple[list[str], int]:
-    """The cells of the row that begins on a line, and the line after it."""
-    reader = csv.reader(islice(lines, start, None), delimiter=separator, skipinitialspace=True)
-    try:
-        return [cell.strip() for cell in next(reader, [])], start + reader.line_num
-    except csv.Error:
-        return [], start
 
 
 def _without_blank_rows(batch: pa.RecordBatch) -> pa.RecordBatch:

@@ -12,17 +12,13 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
 
+from tfq.datasets.tables.dialect import plain
 from tfq.utils.errors import UnfitData, suggestion
 from tfq.utils.files import encoding_of
 
 BATCH_BYTES = 2**22
 MOST_BATCH_ROWS = 2**16
 _SHOWN_NAMES = 20
-
-
-def plain(name: str) -> str:
-    """A column's name without what typing varies in."""
-    return " ".join(name.replace("_", " ").split()).casefold()
 
 
 class Fragment(ABC):

@@ -8,16 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tfq.datasets.tables.csv import has_byte
+from tfq.datasets.tables.dialect import GROUPING, TYPOGRAPHY, number_pattern
 
 # Up to here, float64 holds every whole number.
 LARGEST_WHOLE = 2**53
 YES, NO = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
 MISSING = ("", "nan", "na", "n/a", "null", "none")
-_GROUPING = {".": "[,' ]", ",": "[.' ]"}
 _TIDYING = (
-    ("[\u00a0\u202f]", " "),
-    ("\u2019", "'"),
-    ("\u2212", "-"),
+    *TYPOGRAPHY.items(),
     (r'^\s+"(.*)"\s*$', r"\1"),
     (r"^\s+|\s+$", ""),
     (r"^([-+(]?)[$€£¥] ?| ?[$€£¥](\)?)$", r"\1\2"),
@@ -40,9 +38,7 @@ def is_text(column: pa.Array) -> bool:
 
 
 def _fits(cells: pa.Array, mark: str) -> np.ndarray:
-    whole = rf"([1-9]\d{{0,2}}({_GROUPING[mark]}\d{{3}})+|\d+)"
-    pattern = rf"^[-+]?({whole}([{mark}]\d*)?|[{mark}]\d+)([eE][-+]?\d+)?( ?%)?$"
-    return _flags(pc.match_substring_regex(cells, pattern))
+    return _flags(pc.match_substring_regex(cells, number_pattern(mark)))
 
 
 def _flags(answers: pa.Array) -> np.ndarray:
@@ -102,7 +98,7 @@ def as_flags(texts: pa.Array) -> np.ndarray:
 
 def _from_text(column: pa.Array, mark: str, is_flag: bool = False) -> np.ndarray:
     fits, result = _fits(cells := _tidied(column), mark), np.full(len(column), np.inf)
-    digits = pc.replace_substring(pc.replace_substring_regex(cells.filter(fits), _GROUPING[mark], ""), ",", ".")
+    digits = pc.replace_substring(pc.replace_substring_regex(cells.filter(fits), GROUPING[mark], ""), ",", ".")
     if has_byte(digits, b"%"):
         # Moving the exponent is exact, where dividing by 100 would round again.
         digits = pc.replace_substring_regex(digits, r"^([^eE]*)%$", r"\1e-2")
