@@ -7,6 +7,7 @@ from types import SimpleNamespace
 
 import forked
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 from local_ray import ON_LOOPBACK
 
@@ -36,6 +37,8 @@ def pytest_sessionstart(session):
     draw = curves.draw_curves
     curves.draw_curves = lambda *arguments, **named: draw(*arguments, **named) if _pictures.are_drawn else None
     os.environ["PYTHONPATH"] = str(TESTS / "support/children")
+    # A small run would wait for the disk dozens of times, which only a power cut could tell. Children still do.
+    os.fsync = os.fstat
     # Under PYTHONDONTWRITEBYTECODE, every child would compile the package anew.
     compileall.compile_dir(TESTS.parent / "tfq", quiet=2)
 
@@ -48,6 +51,27 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def trained_kind(tmp_path_factory):
+    """Gives the finished run of a kind in `kinds.KINDS`. All tests and workers share it, so none may change it."""
+    from kinds import arguments_of
+
+    import tfq
+
+    # Each of xdist's workers has a folder of its own within the session's.
+    own = tmp_path_factory.getbasetemp()
+    store = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "kinds"
+    store.mkdir(exist_ok=True)
+
+    def trained(kind):
+        with FileLock(store / f"{kind}.lock"):
+            if (store / kind).exists():
+                return tfq.resume(store / kind)
+            return tfq.train(out=store / kind, **arguments_of(kind))
+
+    return trained
 
 
 @pytest.fixture

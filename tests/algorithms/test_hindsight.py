@@ -1,17 +1,15 @@
 """Hindsight replay."""
 
-import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import assert_same_run, make_loop, run_loop, scalars_of, small, without_export
-from problems import Bits, Reach
+from helpers import make_loop, run_loop, scalars_of, small, without_export
+from problems import Bits, Corridor, Reach
 from toys import Spaces, box
 
 import tfq
 from tfq.envs.goals import Goals
 from tfq.replay.hindsight import Hindsight
-from tfq.training.launch import reopen
 
 KEYS = ("achieved_goal", "desired_goal")
 LEARNING = {"learning_rate": 0.003, "gamma": 0.9, "n_steps": 1, "batch_size": 128, "net_arch": [64, 64], "xla": True}
@@ -145,35 +143,6 @@ def test_a_method_that_needs_a_key_of_info_is_told_what_it_gets():
         tfq.train("dqn", NeedsInfo, **small("dqn", her="future"))
 
 
-class Corridor(gym.Env):
-    """Action 0 goes left and 1 right. 2 goes right too, at a `penalty`. The goal pays `factor`, and may end it."""
-
-    action_space = spaces.Discrete(3)
-    observation_space = spaces.Dict(dict.fromkeys(KEYS, box(0, 4, (1,))))
-
-    def __init__(self, penalty=0.0, factor=1.0, ends=True):
-        self.penalty, self.factor, self.ends = penalty, factor, ends
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.place, self.goal = self.np_random.permutation(5)[:2]
-        self.steps = 0
-        return self.observe(), {}
-
-    def observe(self):
-        return {"achieved_goal": np.float32([self.place]), "desired_goal": np.float32([self.goal])}
-
-    def step(self, action):
-        self.place = np.clip(self.place + (1 if action else -1), 0, 4)
-        self.steps += 1
-        is_there = bool(self.place == self.goal)
-        reward = self.factor * is_there - self.penalty * (action == 2)
-        return self.observe(), float(reward), is_there and self.ends, self.steps == 8, {}
-
-    def compute_reward(self, achieved, desired, info):
-        return (achieved == desired).all(-1) - np.array([each.get("penalty", 0) for each in info])
-
-
 class OneRow(Corridor):
     """As Gymnasium-Robotics' mazes are, whose `compute_terminated` reduces over all that it gets."""
 
@@ -258,13 +227,3 @@ def test_a_goal_that_ends_the_episode_is_worth_its_reward_and_a_penalty_is_avoid
         list(training)
         values = training.policy.inspect({"achieved_goal": [2], "desired_goal": [3]})["q_values"]
     assert values[1:] == pytest.approx([1, 0.5], abs=0.1)
-
-
-def test_what_step_has_shown_outlasts_the_buffer_and_a_resume():
-    settings = small("dqn", her="future", steps=160, buffer_size=24, eval_freq=16, eval_episodes=1)
-    env = Corridor(penalty=0.1, factor=3)
-    without_export(tfq.start("dqn", env, out="whole", **settings))
-    with tfq.start("dqn", env, out="parts", **settings) as training:
-        next(report for report in training if report.step > 80)
-    without_export(reopen("parts", None, env))
-    assert_same_run("whole", "parts")

@@ -11,7 +11,6 @@ from helpers import (
     ALGOS,
     CONTINUOUS,
     ROOT,
-    assert_same_run,
     cli,
     last_state,
     make_loop,
@@ -28,7 +27,6 @@ import tfq
 from tfq import parts
 from tfq.nn.runtime.backend import keras, tf
 from tfq.runs.resolve import resolve
-from tfq.training.launch import reopen
 from tfq.utils.references import named
 
 PAGE = (ROOT / "docs/your-algorithm.md").read_text()
@@ -69,20 +67,6 @@ def test_pqn_bootstraps_only_from_a_truncation(terminated, expected):
     run_loop(loop, 1000)
     q_values = loop.policy.step({"observation": tf.ones((1, 1))}).distribution.q_values
     np.testing.assert_allclose(q_values, expected, atol=0.05)
-
-
-@pytest.mark.parametrize(
-    ("algo", "env", "settings"),
-    [(PQN, "CartPole-v1", TINY), (Soft, "Pendulum-v1", small("sac", per_alpha=0.5, xla=True))],
-    ids=["rollouts", "replay"],
-)
-def test_it_resumes_exactly(algo, env, settings):
-    settings = settings | {"steps": 160}
-    without_export(tfq.start(algo, env, out="whole", **settings))
-    with tfq.start(algo, env, out="stopped", **settings) as training:
-        next(report for report in training if report.step > 70)
-    without_export(reopen("stopped", None))
-    assert_same_run("whole", "stopped")
 
 
 def test_a_replay_algorithm_learns_and_gets_its_schedule_and_clock():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import ROOT, assert_same_run, make_loop, run_loop, small
+from helpers import ROOT, make_loop, run_loop, small
 from toys import Counter, Masked, OneState
 
 import tfq
@@ -91,12 +91,9 @@ def test_noise_explores_without_epsilon_and_its_scale_is_learned():
     "changes",
     [{"xla": True}, {"distributional": "quantile", "double": False, "dueling": False, "initial_priority": "td_error"}],
 )
-def test_the_rainbow_file_learns_under_masks_resumes_and_exports_no_noise(changes):
+def test_the_rainbow_file_learns_under_masks_and_exports_no_noise(changes):
     settings = small("dqn", steps=1200, learning_rate=5e-3, gamma=0.5, config=ROOT / "docs/rainbow.yaml", **changes)
     run = tfq.train(env=Masked, **settings)
-    with tfq.start(env=Masked, out="stopped", **settings) as training:
-        next(report for report in training if report.step > 500)
-    assert_same_run(run.path, tfq.resume("stopped").path)
     # The higher of two legal actions earns 14.2 on average, and a random one 10.
     assert tfq.evaluate(run.path, episodes=50).mean_return > 13
     assert b"Random" not in (run.export_dir / "1/saved_model.pb").read_bytes()

@@ -5,7 +5,7 @@ import copy
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import assert_same_run, last_state, make_loop, run_loop, scalars_of, small, without_export
+from helpers import last_state, make_loop, run_loop, scalars_of, small, without_export
 from problems import Market
 from shapes import Queue
 from toys import Masked
@@ -17,7 +17,6 @@ from tfq.nn.layers import ValueUnder
 from tfq.nn.network import Network
 from tfq.nn.runtime.backend import keras, tf
 from tfq.runs.resolve import resolve
-from tfq.training.launch import reopen
 
 
 def test_a_discrete_critic_averages_over_the_legal_actions():
@@ -88,19 +87,13 @@ def test_an_encoder_trains_its_statistics_only_if_asked(algo, changes):
         assert loop.policy.snapshot()["weights"]["encoder/norm/moving_mean"].any() == is_asked
 
 
-def test_dropout_differs_between_updates_and_repeats_on_resuming():
+def test_dropout_differs_between_updates_and_repeats_for_the_same_update():
     x = keras.Input((64,))
     network, masks = Network(keras.Model({"x": x}, {"y": keras.layers.Dropout(0.5)(keras.layers.Dense(64)(x))})), []
     for updates in (0, 1, 0):
         with network.training_mode(tf.constant(updates, tf.int64), True):
             masks.append((network({"x": tf.ones((1, 64))})["y"].numpy() == 0).tolist())
     assert masks[0] == masks[2] != masks[1]
-    settings = small("td3", steps=200, encoder=f"{__name__}:noisy_encoder", encoder_training=True, xla=True)
-    whole = tfq.train("td3", "Pendulum-v1", **settings)
-    with tfq.start("td3", "Pendulum-v1", out="broken", **settings) as training:
-        next(report for report in training if report.step > 80)
-    without_export(reopen("broken", None))
-    assert_same_run(whole.path, "broken")
 
 
 @pytest.mark.parametrize(

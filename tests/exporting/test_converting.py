@@ -12,7 +12,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from ai_edge_litert.interpreter import Interpreter
 from helpers import cli, small
-from kinds import COLUMNS, table, trained
+from kinds import COLUMNS, table
 from toys import Spaces, box
 
 import tfq
@@ -23,8 +23,8 @@ FORMATS = ["onnx", "litert"]
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
-    return {kind: trained(kind, tmp_path_factory.mktemp(kind)) for kind in ("lstm", "text", "scalar")}
+def runs(trained_kind):
+    return {kind: trained_kind(kind) for kind in ("lstm", "text", "scalar")}
 
 
 def in_its_runtime(version, inputs):

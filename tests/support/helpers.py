@@ -40,6 +40,13 @@ def small(algo, **changes):
     }
 
 
+def on_defaults(algo, **changes):
+    """A small run as users make it: with XLA, overlap and evaluation, which comes three times."""
+    settings = small(algo, **changes)
+    del settings["xla"]
+    return settings | {"eval_freq": settings["steps"] // 3, "eval_episodes": 2} | changes
+
+
 def without_export(training):
     """Takes what `tfq.start` returns to its last checkpoint, which saves half of a small run's time."""
     with training:

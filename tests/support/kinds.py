@@ -1,13 +1,14 @@
-"""A small run of every kind of policy, observation and action. Whatever joins this table is tested in every format."""
+"""A small run of every kind of policy, observation and action.
+
+Whatever joins this table is trained on the defaults, resumed, and exported in every format by `test_kinds.py`.
+"""
 
 import numpy as np
 import pandas as pd
 from gymnasium import spaces
-from helpers import small
+from helpers import on_defaults, small
 from shapes import Queue, Workshop
 from toys import Masked, Meters, Spaces, Spot, box
-
-import tfq
 
 EVERY_LEAF = spaces.Dict(
     {
@@ -62,15 +63,17 @@ KINDS = {
     ),
     "discrete_sac": ("sac", Queue(), {"choose_from": "jobs"}),
     "crossq": ("sac", Spaces(None, box(-1, 1, (2,))), {"crossq": True, "use_sde": True}),
+    "dropout": ("td3", Spaces(None, box(-1, 1, (2,))), {"encoder": "toys:encoder", "encoder_training": True}),
     "text": ("iql", {"Offer": "category"}, {}),
     "numbered": ("cql", {"Price": "category"}, {}),
     "priced": ("bc", {"Price": [5, 20]}, {}),
 }
 
 
-def trained(kind, out):
+def arguments_of(kind):
+    """For `tfq.train` and `tfq.start`."""
     algo, env, settings = KINDS[kind]
     if isinstance(env, dict):
-        settings = small(algo, steps=8, **settings)
-        return tfq.train(algo, data=table(), columns=COLUMNS | {"action": env}, out=out, **settings)
-    return tfq.train(algo, env, out=out, **small(algo, **settings))
+        log = {"data": table(), "columns": COLUMNS | {"action": env}}
+        return {"algo": algo, **log, **small(algo, steps=30, eval_freq=10, xla=True, **settings)}
+    return {"algo": algo, "env": env, **on_defaults(algo, steps=180, **settings)}

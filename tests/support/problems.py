@@ -109,3 +109,32 @@ class Field(gym.Env):
         self.place, self.steps = self.place + action[0], self.steps + 1
         is_there = abs(self.place) >= 30
         return np.float32([self.place]), float(is_there), is_there, self.steps == 60, {}
+
+
+class Corridor(gym.Env):
+    """Action 0 goes left and 1 right. 2 goes right too, at a `penalty`. The goal pays `factor`, and may end it."""
+
+    action_space = spaces.Discrete(3)
+    observation_space = spaces.Dict(dict.fromkeys(["achieved_goal", "desired_goal"], box(0, 4, (1,))))
+
+    def __init__(self, penalty=0.0, factor=1.0, ends=True):
+        self.penalty, self.factor, self.ends = penalty, factor, ends
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.goal = self.np_random.permutation(5)[:2]
+        self.steps = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return {"achieved_goal": np.float32([self.place]), "desired_goal": np.float32([self.goal])}
+
+    def step(self, action):
+        self.place = np.clip(self.place + (1 if action else -1), 0, 4)
+        self.steps += 1
+        is_there = bool(self.place == self.goal)
+        reward = self.factor * is_there - self.penalty * (action == 2)
+        return self.observe(), float(reward), is_there and self.ends, self.steps == 8, {}
+
+    def compute_reward(self, achieved, desired, info):
+        return (achieved == desired).all(-1) - np.array([each.get("penalty", 0) for each in info])

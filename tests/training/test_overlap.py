@@ -4,7 +4,6 @@ from helpers import assert_same_run, last_state, make_loop, rollout, run_loop, s
 
 import tfq
 from tfq.nn.runtime import internals
-from tfq.training.launch import reopen
 from tfq.utils.errors import RunError
 
 
@@ -74,16 +73,6 @@ def test_an_update_may_call_python():
     run_loop(loop, 64)
     loop.settle()
     assert len(calls) == loop.updater.updates > 0
-
-
-@pytest.mark.parametrize("changes", [{}, {"recurrent": "gru", "recurrent_size": 4, "sequence_length": 4}])
-def test_late_priorities_survive_a_resume(changes):
-    settings = small("dqn", steps=400, per_alpha=0.6, buffer_size=60, **changes)
-    without_export(tfq.start("dqn", "CartPole-v1", out="whole", **settings))
-    with tfq.start("dqn", "CartPole-v1", out="cut", **settings) as training:
-        next(report for report in training if report.step > 200)
-    without_export(reopen("cut", None))
-    assert_same_run("whole", "cut")
 
 
 def test_a_late_error_does_not_reach_the_step_that_took_its_slot():

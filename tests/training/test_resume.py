@@ -35,7 +35,6 @@ from toys import Counter, Faulty, Spaces, Unseeded, box
 from worker_toys import freeze_while_saving
 
 import tfq
-from tfq.training.launch import reopen
 
 COMMON = {"steps": 2400, "checkpoint_freq": 100, "eval_freq": 800, "eval_episodes": 2}
 CASES = {
@@ -378,35 +377,3 @@ def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_
         said = process.communicate(timeout=40)[1]
         assert (process.returncode != 0, saved_step(tmp_path / name / "run")) == (True, 0 if name == "trial" else 80)
         assert name == "orphan" or ("quirks.py" in said and "The last checkpoint is intact" in said), said
-
-
-@pytest.mark.parametrize(
-    ("algo", "env", "changes"),
-    [
-        (
-            "dqn",
-            "problems:Bits",
-            {"her": "episode", "n_envs": 2, "buffer_size": 50, "per_alpha": 0.5, "recurrent": "gru"},
-        ),
-        ("td3", "problems:Reach", {"her": "future", "noise_type": "pink", "vec_env": "subprocess"}),
-        ("sac", "problems:Market", {"cost_limit": 4, "use_sde": True, "sde_sample_freq": 5, "crossq": True}),
-        ("ppo", "problems:Market", {"cost_limit": 4, "use_sde": True, "recurrent": "gru", "recurrent_critic": True}),
-        ("dqn", "Relay", {"n_envs": 2, "frame_stack": 2, "per_alpha": 0.5, "initial_priority": "td_error"}),
-        ("sac", "Relay", {"env_kwargs": {"continuous": True}, "noise_type": "ornstein-uhlenbeck"}),
-        ("ppo", "Relay", {"recurrent": "lstm", "recurrent_size": 4, "info_keys": ["cost"]}),
-        ("ppo", "Workshop", {"vec_env": "subprocess"}),
-        ("dqn", "Queue", {"choose_from": "jobs", "noisy": True, "distributional": "categorical"}),
-        ("ppo", "Queue", {"choose_from": "jobs", "recurrent": "gru", "recurrent_size": 4, "xla": True}),
-    ],
-)
-def test_every_part_resumes_exactly(algo, env, changes, caplog):
-    settings = small(
-        algo, steps=300, eval_freq=100, eval_episodes=2, env=env if ":" in env else f"shapes:{env}", **changes
-    )
-    without_export(tfq.start(algo, out="whole", **settings))
-    with tfq.start(algo, out="broken", **settings) as training:
-        stop = next(report for report in training if report.step > 120)
-    without_export(reopen("broken", None))
-    assert stop.step < 300
-    assert_same_run("whole", "broken")
-    assert "Replaying did not" not in caplog.text

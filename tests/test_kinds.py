@@ -1,23 +1,103 @@
-"""Every kind of policy acts in ONNX and LiteRT as its SavedModel does."""
+"""Every kind of run resumes exactly, and its policy acts in ONNX and LiteRT as its SavedModel does.
+
+Both are in one file, and so in one process, where XLA compiles each kind's update only once.
+"""
 
 import json
 from contextlib import closing
 
 import numpy as np
 import pytest
-from helpers import last_state
-from kinds import KINDS, trained
+from helpers import assert_same_run, last_state, small, without_export
+from kinds import KINDS, arguments_of
 
 import tfq
 from tfq.exporting.probes import probes
 from tfq.policies.sources import open_model
+from tfq.training.launch import reopen
 
 FORMATS = ["onnx", "litert"]
+RAINBOW = {"noisy": True, "distributional": "categorical", "per_alpha": 0.5, "n_steps": 3, "dueling": True}
+SDE_WITH_COSTS = {"cost_limit": 4, "use_sde": True, "xla": True}
+# These add nothing to an export, but each has state of its own that a checkpoint must hold.
+WAYS_TO_TRAIN = {
+    "hindsight": (
+        "dqn",
+        "problems:Bits",
+        {"her": "episode", "n_envs": 2, "buffer_size": 50, "per_alpha": 0.5, "recurrent": "gru"},
+    ),
+    "hindsight_pink": ("td3", "problems:Reach", {"her": "future", "noise_type": "pink", "vec_env": "subprocess"}),
+    # What `step` has shown of its rewards has to outlast the buffer.
+    "hindsight_penalty": (
+        "dqn",
+        "problems:Corridor",
+        {"her": "future", "buffer_size": 24, "eval_freq": 16, "env_kwargs": {"penalty": 0.1, "factor": 3}},
+    ),
+    "costs_sac": ("sac", "problems:Market", SDE_WITH_COSTS | {"sde_sample_freq": 5, "crossq": True}),
+    "costs_ppo": ("ppo", "problems:Market", SDE_WITH_COSTS | {"recurrent": "gru", "recurrent_critic": True}),
+    "team_dqn": (
+        "dqn",
+        "shapes:Relay",
+        {"n_envs": 2, "frame_stack": 2, "per_alpha": 0.5, "initial_priority": "td_error"},
+    ),
+    "team_sac": ("sac", "shapes:Relay", {"env_kwargs": {"continuous": True}, "noise_type": "ornstein-uhlenbeck"}),
+    "team_ppo": ("ppo", "shapes:Relay", {"recurrent": "lstm", "recurrent_size": 4, "info_keys": ["cost"]}),
+    "mixed_subprocess": ("ppo", "shapes:Workshop", {"vec_env": "subprocess"}),
+    "chosen_noisy": ("dqn", "shapes:Queue", {"choose_from": "jobs", "noisy": True, "distributional": "categorical"}),
+    "chosen_gru": (
+        "ppo",
+        "shapes:Queue",
+        {"choose_from": "jobs", "recurrent": "gru", "recurrent_size": 4, "xla": True},
+    ),
+    "rainbow": ("dqn", "toys:Masked", RAINBOW | {"xla": True}),
+    "rainbow_quantile": (
+        "dqn",
+        "toys:Masked",
+        RAINBOW | {"distributional": "quantile", "double": False, "dueling": False, "initial_priority": "td_error"},
+    ),
+    "late_priorities": ("dqn", "CartPole-v1", {"per_alpha": 0.6, "buffer_size": 60}),
+    "late_priorities_gru": (
+        "dqn",
+        "CartPole-v1",
+        {"per_alpha": 0.6, "buffer_size": 60, "recurrent": "gru", "recurrent_size": 4, "sequence_length": 4},
+    ),
+    "own_rollouts": ("pqn:PQN", "CartPole-v1", {"n_envs": 2, "n_steps": 8, "batch_size": 8, "n_epochs": 2}),
+    "own_replay": ("own_algorithms:Soft", "Pendulum-v1", small("sac", per_alpha=0.5, xla=True, eval_freq=100)),
+}
 
 
-@pytest.fixture(scope="module", params=KINDS)
-def run(request, tmp_path_factory):
-    return trained(request.param, tmp_path_factory.mktemp(request.param))
+@pytest.fixture(params=KINDS)
+def kind(request):
+    return request.param
+
+
+@pytest.fixture
+def run(kind, trained_kind):
+    return trained_kind(kind)
+
+
+def stop_and_resume(out, arguments):
+    with tfq.start(out=out, **arguments) as training:
+        stop = next(report for report in training if report.step > 0.4 * arguments["steps"])
+    assert stop.step < arguments["steps"]
+    log = {"data": arguments["data"]} if "data" in arguments else {}
+    without_export(reopen(out, None, arguments.get("env"), given=log))
+
+
+def test_it_resumes_exactly(kind, run, caplog):
+    stop_and_resume("parts", arguments_of(kind))
+    assert_same_run(run.path, "parts")
+    assert "Replaying did not" not in caplog.text
+
+
+@pytest.mark.parametrize("way", WAYS_TO_TRAIN)
+def test_every_way_to_train_resumes_exactly(way, caplog):
+    algo, env, changes = WAYS_TO_TRAIN[way]
+    arguments = small(algo, eval_freq=100) | changes | {"algo": algo, "env": env, "steps": 300, "eval_episodes": 2}
+    without_export(tfq.start(out="whole", **arguments))
+    stop_and_resume("parts", arguments)
+    assert_same_run("whole", "parts")
+    assert "Replaying did not" not in caplog.text
 
 
 def rows_for(run, told):
