@@ -22,7 +22,7 @@ from tfq.nn.heads import Head
 from tfq.nn.network import Network
 from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.replay.on_policy import Trajectory
 from tfq.spaces.spec import EnvSpec
 

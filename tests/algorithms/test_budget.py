@@ -46,7 +46,7 @@ def test_costs_are_summed_over_n_steps_as_rewards_are():
     loop = make_loop("sac", Even, cost_limit=1, cost_key="wear", n_steps=3, normalize=False, learning_starts=100)
     run_loop(loop, 64)
     batch = loop.memory.draw()
-    np.testing.assert_allclose(batch.observation[COST], 2 * batch.reward, rtol=1e-5)
+    np.testing.assert_allclose(batch.cost, 2 * batch.reward, rtol=1e-5)
 
 
 @pytest.mark.parametrize("algo", LEARNING)

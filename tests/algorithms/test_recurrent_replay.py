@@ -8,6 +8,7 @@ from shapes import Queue, Relay
 
 import tfq
 from tfq.nn.runtime.backend import tf
+from tfq.replay.batches import Horizon, gather, n_step_returns
 from tfq.replay.sequences import sequence_errors
 
 RECURRENT = {"recurrent": "gru", "recurrent_size": 8, "sequence_length": 4, "burn_in": 3}
@@ -21,15 +22,16 @@ def test_a_window_gives_the_values_that_acting_had(env, changes):
     run_loop(loop, 200)
     buffer, batch = loop.memory.buffer, tf.nest.map_structure(lambda each: each[0], loop.memory.draw())
     starts = loop.memory._drawn[:64]
-    slots = starts + np.arange(4)[:, None] * buffer._n_envs
+    slots = starts + np.arange(4)[:, None] * buffer.n_envs
     slots = np.where(batch.weight.reshape(4, -1) > 0, slots, starts).ravel()
-    assert (buffer._columns["real"][slots]).all()
+    assert (buffer.columns["real"][slots]).all()
     assert 0.5 < batch.weight.mean() < 1
-    plain = buffer._gather(slots, batch.weight)
+    horizon = Horizon(loop.learner.settings.gamma, loop.learner.settings.n_steps)
+    plain = gather(buffer, slots, batch.weight, horizon)
     np.testing.assert_equal(plain[1:4], batch[1:4])
-    successors = buffer._returns(slots, buffer._outcomes).successors
+    successors = n_step_returns(buffer, slots, horizon, buffer.outcomes).successors
     for window, at in ((batch.observation, slots), (batch.next_observation, successors)):
-        acted = loop.policy.decide(buffer._observe(at), buffer._columns["recurrent_state"][at], np.zeros(len(at), bool))
+        acted = loop.policy.decide(buffer.observe(at), buffer.columns["recurrent_state"][at], np.zeros(len(at), bool))
         replayed = loop.policy.step(tf.nest.map_structure(tf.constant, window)).distribution
         is_stored = at < buffer._written
         np.testing.assert_allclose(replayed.q_values[is_stored], acted.distribution.q_values[is_stored], atol=1e-5)

@@ -14,7 +14,7 @@ from tfq.config.types import scheduled
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import Xla, traced
 from tfq.nn.runtime.numpy_forward import lower
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.training.pipeline import Pipeline
 from tfq.training.updater import Learned, Updater
 from tfq.utils.errors import RunError
@@ -143,10 +143,10 @@ def test_reset_rows_do_not_change_the_update_ratio():
 def test_the_next_block_sees_new_priorities():
     loop = make_loop("dqn", Counter, per_alpha=1, learning_starts=1000, steps=1000)
     run_loop(loop, 40)
-    pipeline, tree = Pipeline(loop.memory.draw), loop.memory.buffer._sampler.tree
+    pipeline, tree = Pipeline(loop.memory.draw), loop.memory.buffer.sampler.tree
     next(pipeline)
     for slot in (1, 2, 4):
-        tree.update(np.arange(100), np.arange(100) == slot)
+        tree.set(np.arange(100), np.arange(100) == slot)
         block = pipeline._packing.unpack(next(pipeline))
         assert set(block.observation["observation"].numpy().ravel()) == {slot % 4}
 
@@ -191,7 +191,7 @@ def test_new_steps_can_start_with_their_own_error(algo):
 
     loop = make_loop(algo, env, per_alpha=1, initial_priority="td_error", gamma=0, normalize=False, steps=20)
     run_loop(loop, 20)
-    sampler = loop.memory.buffer._sampler
+    sampler = loop.memory.buffer.sampler
     priorities = sampler.tree[:][sampler.ready]
     np.testing.assert_allclose(priorities[:16], 9, atol=1e-3)
     assert len(set(priorities[16:])) == 4

@@ -111,8 +111,8 @@ def test_a_mask_with_nothing_legal_is_an_error_before_the_end():
 
 def test_rows_wait_when_time_runs_out():
     collector = Collector(make_envs(Counter), idle)
-    assert collector._advance(rows=3, seconds=-1) is None
-    assert collector._advance(rows=3).observation["observation"].ravel().tolist() == [0, 1, 2, 3]
+    assert collector._collector.advance(rows=3, seconds=-1) is None
+    assert collector._collector.advance(rows=3).observation["observation"].ravel().tolist() == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("alpha", [0, 0.6])

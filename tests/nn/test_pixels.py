@@ -63,7 +63,8 @@ def test_normalised_pixels_lose_their_background_and_share_one_scale():
     mean, scale = loop.policy.normalizer.statistics["observation"]
     assert (mean.shape, scale.shape) == ((12, 12, 1), ())
     assert mean[-1, -1] == 80
-    seen = loop.policy.features(loop.memory.buffer.sample(500).observation, loop.policy.normalizer.statistics)
+    buffer = loop.memory.buffer
+    seen = loop.policy.features(buffer.observe(buffer.draw(500, 1.0)[0]), loop.policy.normalizer.statistics)
     assert seen["feature_0"].std() == pytest.approx(1, abs=0.1)
     assert not seen["feature_0"][:, -1, -1].any()
 

@@ -13,6 +13,7 @@ import tfq
 from tfq.datasets.read import read_dataset
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
+from tfq.replay.batches import Horizon
 from tfq.replay.offline import LogMemory, MixedMemory
 from tfq.replay.transitions import Transitions
 from tfq.runs.resolve import resolve
@@ -28,7 +29,7 @@ def test_transitions_have_known_returns_successors_and_stacks():
     table = "e,x,a,r,end\n" + "1,0,0,1,0\n1,1,1,2,0\n1,2,0,4,1\n" + "2,3,0,8,0\n2,4,0,16,0\n" + "3,5,1,32,0\n3,6,,,\n"
     roles = {"episode": "e", "observation": {"x": "number"}, "action": {"a": "category"}, "reward": "r"}
     log = log_of(saved(table), **roles, terminated="end", order=None, probability=None)
-    steps = Transitions(log, settings_of(gamma=0.5, n_steps=2, frame_stack=2))
+    steps = Transitions(log, np.flatnonzero(log.real), Horizon(gamma=0.5, n_steps=2), frames=2)
     batch = steps.at(steps.rows)
     assert batch.observation["x"].tolist() == [[0, 0], [0, 1], [1, 2], [3, 3], [5, 5]]
     assert batch.reward.tolist() == [2, 4, 4, 8, 32]
@@ -70,7 +71,7 @@ def test_every_batch_of_a_mixed_memory_holds_its_share_of_logged_steps():
     assert list(memory.add(round_.rollout, 8, None)) == [8]
     assert memory.draw().reward.tolist() == [[1] * 6 + [-1] * 2] * 3
     memory.feed_back(np.tile([1.0] * 6 + [1e6] * 2, (3, 1)))
-    assert memory.buffer._sampler.largest < 2
+    assert memory.buffer.sampler.largest < 2
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from toys import box
 
 from tfq import Collector, ReplayBuffer, UsageError, make_envs
+from tfq.replay.batches import Horizon, gather
+from tfq.replay.ring import RingBuffer
 
 
 def by_observation(buffer, beta=1.0):
@@ -57,7 +59,7 @@ def test_a_new_step_gets_the_largest_priority_and_nan_is_refused():
     buffer.add(rollout([1, 2], [0]))
     with pytest.raises(UsageError, match="NaN"):
         buffer.update_priorities([0, 1], [100, np.nan])
-    assert buffer._sampler.tree[:3].tolist() == [2, 2, 0]
+    assert buffer._ring.sampler.tree[:3].tolist() == [2, 2, 0]
 
 
 @pytest.mark.parametrize("alpha", [0, 1])
@@ -94,7 +96,7 @@ def test_frames_kept_once_give_the_bytes_of_a_naive_buffer(n_envs, frames, capac
             batch.observation["observation"], batch.next_observation["observation"], strict=True
         ):
             assert naive[stack.tobytes()] == successor.tobytes()
-    assert buffer._observation["observation"].shape[1:] == (6,)
+    assert buffer._ring.observation["observation"].shape[1:] == (6,)
 
 
 def cliffwalk_updates(alpha, seed, n=10, gamma=0.9):
@@ -139,11 +141,10 @@ def test_priorities_speed_up_the_blind_cliffwalk():
 
 
 def test_a_buffer_that_expected_fewer_rows_draws_the_same():
-    buffers = [ReplayBuffer(60, 2, n_steps=2, stacked={"observation": 3}) for _ in range(2)]
-    buffers[1]._expect(4)
+    buffers = [RingBuffer(60, 2, frames={"observation": 3}, expected_rows=rows) for rows in (None, 4)]
     collector = Collector(make_envs(Frames, 2, frame_stack=3), lambda *_: {"action": np.zeros(2, int)})
     for _ in range(20):
         segment = collector.collect(2)
         for buffer in buffers:
             buffer.add(segment)
-        np.testing.assert_equal(*(buffer.sample(50) for buffer in buffers))
+        np.testing.assert_equal(*(gather(buffer, *buffer.draw(50, 1.0), Horizon(0.99, 2)) for buffer in buffers))

@@ -10,7 +10,7 @@ from tfq.nn.policy import Policy
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.torso import Body
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
 from tfq.utils.seeding import Stream, integer_seed

@@ -8,7 +8,9 @@ from typing import Self
 
 import numpy as np
 
+from tfq.datasets.storage import ACTION, REAL, REWARD, TERMINATED, RowStorage
 from tfq.spaces.observations import Observation
+from tfq.spaces.rollout import COST
 from tfq.spaces.spec import EnvSpec
 from tfq.spaces.table_mapping import Bridge
 
@@ -32,6 +34,7 @@ class Dataset:
     unpaid: np.ndarray | None = None  # [N]: decisions without an outcome, whose reward is a stand-in
     unplaced: float = 0.0  # the share of a decision log whose outcome is overdue, and which is left out
     own_values: Observation = field(default_factory=dict)  # of those inputs that float32 may have rounded
+    cost: np.ndarray | None = None  # [N], if it was read for a cost limit
 
     @property
     def episodes(self) -> int:
@@ -54,20 +57,32 @@ class Dataset:
         """Each row's place in its episode."""
         return (np.arange(self.starts[-1]) - self.starts[:-1].repeat(np.diff(self.starts))).astype(np.int32)
 
+    @cached_property
+    def continues(self) -> np.ndarray:
+        """The rows whose next row belongs to the same episode."""
+        continues = np.ones(len(self.reward), bool)
+        continues[self.starts[1:] - 1] = False
+        return continues
+
+    def storage(self, spec: EnvSpec) -> RowStorage:
+        """Returns the same arrays as the rows of one environment, with as many frames as `spec` stacks."""
+        leaves = spec.observations.leaves
+        columns = {ACTION: self.choice, REWARD: self.reward, TERMINATED: self.terminated, REAL: self.real}
+        return RowStorage(
+            len(self.reward),
+            1,
+            observation={leaf.name: self.observation[leaf.name] for leaf in leaves},
+            columns=columns | ({} if self.cost is None else {COST: self.cost}),
+            continues=self.continues,
+            frames={leaf.name: leaf.frames for leaf in leaves if leaf.frames > 1},
+            dtypes={leaf.name: leaf.dtype for leaf in leaves if self.observation[leaf.name].dtype != leaf.dtype},
+        )
+
     def observe(self, rows: np.ndarray, spec: EnvSpec) -> Observation:
-        """With as many frames as `spec` stacks."""
-        history, leaves = rows, spec.observations.leaves
-        if (frames := max(leaf.frames for leaf in leaves)) > 1:
-            first = self.starts[self.episode_of(rows)]
-            history = np.maximum(rows[:, None] + np.arange(1 - frames, 1), first[:, None])
-        stored = self.observation
-        return {
-            leaf.name: stored[leaf.name].take(history if leaf.frames > 1 else rows, 0).astype(leaf.dtype, copy=False)
-            for leaf in leaves
-        }
+        return self.storage(spec).observe(rows)
 
     def observe_as_logged(self, rows: np.ndarray) -> Observation:
-        """Single frames for a rule, with the table's own numbers if it was read for rules."""
+        """Returns single frames for a rule, with the table's own numbers if it was read for rules."""
         return self.observe(rows, self.spec) | {name: values[rows] for name, values in self.own_values.items()}
 
     def sum_by_episode(self, values: np.ndarray) -> np.ndarray:
@@ -78,10 +93,12 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of what is learned from, so a file that is saved in another form or order keeps it."""
+        """A hash of what is learned from, so a file that is saved in another form or order keeps it."""
         digest = hashlib.sha256(json.dumps(self.spec.to_json()).encode())
         for array in (*self.observation.values(), self.choice, self.reward, self.real, self.terminated, self.starts):
             digest.update(np.ascontiguousarray(array).data)
+        if self.cost is not None:
+            digest.update(np.ascontiguousarray(self.cost).data)
         return digest.hexdigest()
 
     def of_episodes(self, is_kept: np.ndarray) -> Self:
@@ -98,6 +115,7 @@ class Dataset:
             terminated=self.terminated[rows],
             probability=None if self.probability is None else self.probability[rows],
             unpaid=None if self.unpaid is None else self.unpaid[rows],
+            cost=None if self.cost is None else self.cost[rows],
             starts=np.append(0, lengths[is_kept].cumsum()),
         )
 

@@ -5,12 +5,12 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from tfq.envs.checked_env import Arrival, Steps, blamed
-from tfq.envs.episodes import OpenEpisodes, info_number
+from tfq.envs.episodes import OpenEpisodes, OpenEpisodesState, info_number
 from tfq.envs.transforms import Transform, transformed
 from tfq.envs.vector.sync import Envs
 from tfq.spaces.observations import Observation
@@ -24,7 +24,7 @@ Behaviour = Callable[[Observation, np.ndarray, int], dict[str, Any]]
 _stretches = itertools.count()
 
 
-class _Row(NamedTuple):
+class PendingRow(NamedTuple):
     observation: Observation
     info: dict[str, np.ndarray]
     outputs: dict[str, np.ndarray]
@@ -34,13 +34,19 @@ class _Row(NamedTuple):
     real: np.ndarray
 
 
-class Collector:
-    """Collects rollouts that continue from one call to the next.
+class CollectorState(TypedDict):
+    step: int
+    observation: Observation
+    info: dict[str, np.ndarray]
+    first: np.ndarray
+    final: list[int]
+    open: OpenEpisodesState
+    rows: dict[str, Any]  # each field of the pending rows, stacked
+    decisions: NotRequired[np.ndarray]  # of each team, in its open episode
 
-    `policy(observation, first, step)` gets a dict of `[B, ...]` arrays, a `[B]` flag that marks the first observation
-    of an episode, and the number of steps so far. It returns a dict with `"action"`, and any other arrays that the
-    rollout should keep. If the policy has a `reset` method, `Collector.reset` calls it.
-    """
+
+class RolloutCollector:
+    """What training collects with. It can stop within a rollout, and be saved there. Arguments are `Collector`'s."""
 
     def __init__(
         self,
@@ -64,23 +70,23 @@ class Collector:
         self._nobody.flags.writeable = False
         self.reset()
 
-    def collect(self, rows: int) -> Rollout:
-        """The next `rows` rows from every environment."""
-        if rows < 1:
-            raise UsageError(f"A rollout needs at least one row, not {rows}.")
-        rollout = self._advance(rows=rows)
-        assert rollout is not None
-        return rollout
+    @property
+    def is_between_rollouts(self) -> bool:
+        return not self._rows
+
+    def playing_observation(self) -> Observation | None:
+        """Returns the present observation of an environment whose episode is open, if there is one."""
+        playing = self._playing()
+        return {name: rows[playing[0]] for name, rows in self._observation.items()} if playing else None
 
     def pop_episodes(self) -> list[Episode]:
-        """The episodes that have finished since the last call."""
         finished, self._finished = self._finished, []
         return finished
 
     def reset(self) -> None:
         """Drops the open episodes and the policy's state, and starts new episodes. The step count stays."""
-        self._rows: list[_Row] = []
-        self._places = zip(itertools.repeat(next(_stretches)), itertools.count())
+        self._rows: list[PendingRow] = []
+        self._positions = zip(itertools.repeat(next(_stretches)), itertools.count())
         self._final = list(range(self._envs.n_envs))
         self._step_envs(np.zeros((self._envs.n_envs, *self._action_shape[1:])))
         if hasattr(self._policy, "reset"):
@@ -89,13 +95,7 @@ class Collector:
     def close(self) -> None:
         self._envs.close()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def _advance(
+    def advance(
         self, rows: float = math.inf, until_step: float = math.inf, seconds: float = math.inf
     ) -> Rollout | None:
         """Collects up to a number of rows or a step. If time runs out first, the rows wait for the next call."""
@@ -116,7 +116,7 @@ class Collector:
         self._acting_seconds += decided - started
         self._env_seconds += time.perf_counter() - decided
         real = ~self._first if resetting else self._everybody
-        self._rows.append(_Row(observation, info, outputs, reward, terminated, truncated, real))
+        self._rows.append(PendingRow(observation, info, outputs, reward, terminated, truncated, real))
         self.step += len(real) - len(resetting)
         self._open.record(outputs["action"], reward, resetting)
         for index in self._final:
@@ -171,16 +171,16 @@ class Collector:
             info=_stacked((*infos, last_info)),
         )
         rollout = transformed(rollout, self._transforms)
-        rollout._place = next(self._places)
+        rollout._place = next(self._positions)
         return rollout
 
-    def _pop_seconds(self) -> dict[str, float]:
+    def pop_seconds(self) -> dict[str, float]:
         seconds = {"environment": self._env_seconds, "acting": self._acting_seconds}
         self._acting_seconds = self._env_seconds = 0.0
         return seconds
 
-    def _state(self) -> dict[str, Any]:
-        columns = zip(_Row._fields, zip(*self._rows, strict=True), strict=False)
+    def state(self) -> CollectorState:
+        columns = zip(PendingRow._fields, zip(*self._rows, strict=True), strict=False)
         return {
             "step": self.step,
             "observation": self._observation,
@@ -191,18 +191,18 @@ class Collector:
             "rows": {name: _stacked(rows) if isinstance(rows[0], dict) else np.array(rows) for name, rows in columns},
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: CollectorState) -> None:
         self.step, self._observation, self._info = state["step"], state["observation"], state["info"]
         self._first, self._final = state["first"], state["final"]
         self._open.restore(state["open"])
         columns = state["rows"]
         self._rows = [
-            _Row(**{name: _row_of(column, t) for name, column in columns.items()})
+            PendingRow(**{name: _row_of(column, t) for name, column in columns.items()})
             for t in range(len(columns.get("real", ())))
         ]
-        self._replay()
+        self.replay()
 
-    def _replay(self) -> None:
+    def replay(self) -> None:
         """Brings the environments back to where their open episodes stand."""
         arrivals = self._envs.replay(self._open.replayable(self._playing()))
         lost = [index for index in self._playing() if not self._is_back(index, arrivals.get(index))]
@@ -223,6 +223,64 @@ class Collector:
         observation, total_reward = arrival
         same = all(np.array_equal(observation[name], saved[index]) for name, saved in self._observation.items())
         return same and total_reward == self._open.returns[index]
+
+
+class Collector:
+    """Collects rollouts that continue from one call to the next.
+
+    `policy(observation, first, step)` gets a dict of `[B, ...]` arrays, a `[B]` flag that marks the first observation
+    of an episode, and the number of steps so far. It returns a dict with `"action"`, and any other arrays that the
+    rollout should keep. If the policy has a `reset` method, `Collector.reset` calls it.
+    """
+
+    def __init__(
+        self,
+        envs: Envs,
+        policy: Behaviour,
+        *,
+        transforms: Sequence[Transform] = (),
+        info_keys: Sequence[str] = (),
+        seed: int = 0,
+        step: int = 0,
+    ) -> None:
+        self._collector = RolloutCollector(
+            envs, policy, transforms=transforms, info_keys=info_keys, seed=seed, step=step
+        )
+
+    @property
+    def step(self) -> int:
+        """The number of steps so far."""
+        return self._collector.step
+
+    @step.setter
+    def step(self, step: int) -> None:
+        self._collector.step = step
+
+    def collect(self, rows: int) -> Rollout:
+        """Returns the next `rows` rows from every environment."""
+        if rows < 1:
+            raise UsageError(f"A rollout needs at least one row, not {rows}.")
+        rollout = self._collector.advance(rows=rows)
+        assert rollout is not None
+        return rollout
+
+    def pop_episodes(self) -> list[Episode]:
+        """Returns the episodes that have finished since the last call."""
+        return self._collector.pop_episodes()
+
+    def reset(self) -> None:
+        """Drops the open episodes and the policy's state, and starts new episodes. The step count stays."""
+        self._collector.reset()
+
+    def close(self) -> None:
+        """Closes the environments."""
+        self._collector.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
 
 def _stacked(rows: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from operator import itemgetter
 from statistics import fmean
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -21,7 +21,7 @@ SUMMARIES: dict[str, Callable[[list[float]], Any]] = {"last": itemgetter(-1), "s
 
 
 def key_and_summary(argument: str) -> tuple[str, str]:
-    """Of `KEY` or `KEY:sum`."""
+    """Splits `KEY` or `KEY:sum`."""
     key, _, summary = argument.rpartition(":")
     return (key, summary) if key and summary in SUMMARIES else (argument, "last")
 
@@ -34,8 +34,16 @@ def info_number(info: Mapping[str, Any], key: str) -> float:
 
 
 def success_in(info: Mapping[str, Any]) -> float:
-    """NaN if it does not say."""
+    """Returns NaN if the info does not say."""
     return next((info_number(info, key) for key in SUCCESS_KEYS if key in info), math.nan)
+
+
+class OpenEpisodesState(TypedDict):
+    streams: list[Mapping[str, Any]]
+    recent_actions: np.ndarray
+    seeds: list[int]
+    returns: list[float]
+    lengths: list[int]
 
 
 class OpenEpisodes:
@@ -80,7 +88,7 @@ class OpenEpisodes:
             if self.lengths[index] <= len(rows)
         }
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> OpenEpisodesState:
         return {
             "streams": [stream.bit_generator.state for stream in self._streams],
             "recent_actions": np.array(self._recent_actions),
@@ -89,8 +97,10 @@ class OpenEpisodes:
             "lengths": self.lengths,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: OpenEpisodesState) -> None:
         for stream, saved in zip(self._streams, state["streams"], strict=True):
             stream.bit_generator.state = saved
         self._recent_actions = deque(state["recent_actions"], maxlen=LONGEST_REPLAY)
-        self.seeds, self.returns, self.lengths = (list(state[key]) for key in ("seeds", "returns", "lengths"))
+        self.seeds = list(state["seeds"])
+        self.returns = list(state["returns"])
+        self.lengths = list(state["lengths"])

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from tfq.envs.collector import Collector, _Row
+from tfq.envs.collector import CollectorState, PendingRow, RolloutCollector
 from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
 from tfq.spaces.observations import Observation
 
 
-class MultiAgentCollector(Collector):
+class MultiAgentCollector(RolloutCollector):
     def reset(self) -> None:
         spec, n_envs = self._envs.spec, self._envs.n_envs
         self._joint_shape = (n_envs, spec.agents, *spec.actions.shape)
@@ -29,7 +29,9 @@ class MultiAgentCollector(Collector):
         self._env_seconds += time.perf_counter() - decided
         ends: Any = joint[TERMINATED].ravel(), joint[TRUNCATED].ravel()
         self._rows.append(
-            _Row(observation, info, outputs, (joint[REWARD] * acts).ravel().tolist(), ends[0], ends[1], acts.ravel())
+            PendingRow(
+                observation, info, outputs, (joint[REWARD] * acts).ravel().tolist(), ends[0], ends[1], acts.ravel()
+            )
         )
         self.step += int(acts.sum())
         self._decisions += acts.sum(1)
@@ -43,9 +45,11 @@ class MultiAgentCollector(Collector):
         by_column = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in observed(self._observation).items()}
         return by_column, {key: numbers.repeat(self._envs.spec.agents) for key, numbers in self._info.items()}
 
-    def _state(self) -> dict[str, Any]:
-        return super()._state() | {"decisions": self._decisions.copy()}
+    def state(self) -> CollectorState:
+        state = super().state()
+        state["decisions"] = self._decisions.copy()
+        return state
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: CollectorState) -> None:
         self._decisions = state["decisions"]
-        super()._restore(state)
+        super().restore(state)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfq.policies.metadata import Description
+from tfq.replay.normalization import MomentsState
 from tfq.spaces.observations import STATE, Leaf, Observation
 from tfq.utils.limits import LARGEST_FLOAT32
 
@@ -52,11 +53,11 @@ def _widened(low: float, high: float) -> tuple[float, float]:
     return max(lowest, -float(LARGEST_FLOAT32)), min(highest, float(LARGEST_FLOAT32))
 
 
-def recentred(normalizer: Mapping[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+def recentred(normalizer: Mapping[str, MomentsState]) -> dict[str, MomentsState]:
     """A normaliser's state that counts whole numbers from their mean. In training, their origin is the first row."""
     result = dict(normalizer)
     for name, moments in normalizer.items():
-        if moments.get("origin") is not None:
+        if (origin := moments.get("origin")) is not None:
             shift = np.rint(moments["mean"]).astype(np.int64)
-            result[name] = moments | {"origin": moments["origin"] + shift, "mean": moments["mean"] - shift}
+            result[name] = moments | {"origin": origin + shift, "mean": moments["mean"] - shift}
     return result

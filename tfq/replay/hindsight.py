@@ -4,9 +4,9 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from tfq.config.groups import RecallSettings
-from tfq.envs.goals import ACHIEVED, DESIRED, Goals
-from tfq.replay.buffer import Batch, Outcomes, ReplayBuffer
+from tfq.datasets.storage import REAL, RowStorage
+from tfq.envs.goals import ACHIEVED, DESIRED
+from tfq.replay.batches import Batch, Horizon, Outcomes, gather
 from tfq.replay.hindsight_outcomes import Evidence, GoalOutcomes, Steps
 from tfq.spaces.observations import Observation
 
@@ -14,14 +14,14 @@ _OPEN = -1
 
 
 class HindsightState(TypedDict):
-    """What the buffer forgets."""
+    """What the storage forgets."""
 
     evidence: Evidence
     rows_read: int
 
 
 class Relabelling(NamedTuple):
-    """For each of some slots."""
+    """For each of some slots: whether it gets a new goal, and which."""
 
     is_new: np.ndarray
     goal: np.ndarray
@@ -29,47 +29,61 @@ class Relabelling(NamedTuple):
     def at(self, index: np.ndarray) -> "Relabelling":
         return Relabelling(self.is_new[index], self.goal[index])
 
-    def applied(self, observation: Observation) -> Observation:
-        """To arrays that were just gathered. Every frame of a stack gets the goal."""
+    def apply(self, observation: Observation) -> None:
+        """Changes arrays that were just gathered. Every frame of a stack gets the goal."""
         goals, new = observation[DESIRED], self.goal[self.is_new]
         goals[self.is_new] = new if goals.ndim == self.goal.ndim else new[:, None]
-        return observation
 
 
 class Hindsight:
-    """It knows for each slot the rows of its episode's first and final observation. Both follow from the buffer."""
+    """It knows for each slot the rows of its episode's first and final observation. Both follow from the storage.
 
-    def __init__(self, settings: RecallSettings, buffer: ReplayBuffer, goals: Goals) -> None:
-        self._settings, self._buffer = settings, buffer
-        self._outcomes = GoalOutcomes(settings, goals)
-        self._first, self._final = np.zeros((2, buffer._size), np.int64)
-        self._starts, self._known = np.zeros(buffer._n_envs, np.int64), 0
+    `strategy` is `future`, `final` or `episode`. For each step that keeps its goal, `n_sampled_goal` get a new one.
+    """
+
+    def __init__(
+        self,
+        storage: RowStorage,
+        random: np.random.Generator,
+        outcomes: GoalOutcomes,
+        strategy: str,
+        n_sampled_goal: int,
+    ) -> None:
+        self._storage = storage
+        self._random = random
+        self._outcomes = outcomes
+        self._strategy = strategy
+        self._share = n_sampled_goal / (n_sampled_goal + 1)
+        self._first, self._final = np.zeros((2, storage.size), np.int64)
+        self._starts = np.zeros(storage.n_envs, np.int64)
+        self._known = 0
         self._rows_read = 0
 
-    def gather(self, slots: np.ndarray, weight: np.ndarray) -> Batch:
+    def gather(self, slots: np.ndarray, weight: np.ndarray, horizon: Horizon) -> Batch:
         relabelling = self.relabel(slots, slots)
-        batch = self._buffer._gather(slots, weight, self.outcomes(relabelling))
-        for observation in (batch.observation, batch.next_observation):
-            relabelling.applied(observation)
+        batch = gather(self._storage, slots, weight, horizon, self.outcomes(relabelling))
+        relabelling.apply(batch.observation)
+        relabelling.apply(batch.next_observation)
         return batch
 
     def relabel(self, slots: np.ndarray, drawn: np.ndarray) -> Relabelling:
         """The last axis of `slots` runs along `drawn`. Those of one draw and one episode get the same goal."""
-        self._catch_up()
-        buffer, share = self._buffer, self._settings.n_sampled_goal / (self._settings.n_sampled_goal + 1)
-        (oldest, cursor), (chance, place) = buffer._span, buffer._random.random((2, len(drawn)))
-        last = np.where(self._final[slots] == _OPEN, cursor, self._final[slots])
-        after = np.maximum(self._first[slots], buffer._rows_of(drawn) if self._settings.her == "future" else oldest)
-        lowest = last if self._settings.her == "final" else np.minimum(after + 1, last)
+        self.catch_up()
+        storage = self._storage
+        oldest, newest = storage.span
+        chance, place = self._random.random((2, len(drawn)))
+        last = np.where(self._final[slots] == _OPEN, newest, self._final[slots])
+        after = np.maximum(self._first[slots], storage.rows_of(drawn) if self._strategy == "future" else oldest)
+        lowest = last if self._strategy == "final" else np.minimum(after + 1, last)
         rows = lowest + (place * (last - lowest + 1)).astype(np.int64)
-        goal = buffer._observation[ACHIEVED].take(buffer._slots_at(rows, slots).ravel(), 0)
-        return Relabelling(np.broadcast_to(chance < share, slots.shape).ravel(), goal)
+        goal = storage.frame(ACHIEVED, storage.slots_at(rows, slots).ravel())
+        return Relabelling(np.broadcast_to(chance < self._share, slots.shape).ravel(), goal)
 
     def outcomes(self, relabelling: Relabelling) -> Outcomes:
-        buffer, is_new = self._buffer, relabelling.is_new
+        is_new = relabelling.is_new
 
         def under_new_goals(slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            reward, terminated = buffer._outcomes(slots)
+            reward, terminated = self._storage.outcomes(slots)
             if is_new.any():
                 steps, goals = self._steps(slots[is_new]), relabelling.goal[is_new]
                 reward[is_new] = self._outcomes.rewards(steps, goals)
@@ -79,26 +93,31 @@ class Hindsight:
         return under_new_goals
 
     def _steps(self, slots: np.ndarray) -> Steps:
-        buffer = self._buffer
-        seen, successors = buffer._observation, (slots + buffer._n_envs) % buffer._size
+        storage = self._storage
+        successors = storage.successors(slots)
         return Steps(
-            seen[ACHIEVED][successors], seen[DESIRED][slots], seen[DESIRED][successors], *buffer._outcomes(slots)
+            storage.frame(ACHIEVED, successors),
+            storage.frame(DESIRED, slots),
+            storage.frame(DESIRED, successors),
+            *storage.outcomes(slots),
         )
 
-    def _catch_up(self) -> None:
-        buffer, envs = self._buffer, np.arange(self._buffer._n_envs)
-        (oldest, cursor), real = buffer._span, buffer._columns["real"]
-        rows = np.arange(max(self._known, oldest), cursor + 1)[:, None]
-        slots = buffer._slots_at(rows, envs)
-        is_final = ~real[slots[:-1]]
+    def catch_up(self) -> None:
+        """Finds the episodes among the rows that are new, and learns from their steps how goals pay."""
+        storage = self._storage
+        oldest, newest = storage.span
+        rows = np.arange(max(self._known, oldest), newest + 1)[:, None]
+        slots = storage.slots_at(rows, np.arange(storage.n_envs))
+        is_final = ~storage.columns[REAL][slots[:-1]]
         firsts = np.maximum.accumulate(np.vstack([self._starts, is_final * rows[1:]]))
         self._first[slots], self._final[slots] = firsts, _OPEN
         for index, env in np.argwhere(is_final).tolist():
             end = rows[index, 0]
-            self._final[buffer._slots_at(np.arange(max(firsts[index, env], oldest), end + 1), env)] = end
-        self._starts, self._known = firsts[-1], cursor
+            self._final[storage.slots_at(np.arange(max(firsts[index, env], oldest), end + 1), env)] = end
+        self._starts = firsts[-1]
+        self._known = newest
         unread = slots[:-1][~is_final & (rows[:-1] >= self._rows_read)]
-        self._rows_read = cursor
+        self._rows_read = newest
         if len(unread):
             self._outcomes.learn_from(self._steps(unread))
 

@@ -4,7 +4,6 @@ from typing import NamedTuple, TypedDict
 
 import numpy as np
 
-from tfq.config.groups import RecallSettings
 from tfq.envs.goals import Goals
 from tfq.utils.limits import LARGEST_FLOAT32
 
@@ -14,7 +13,7 @@ _ROUNDING = 1e-5
 
 
 class Steps(NamedTuple):
-    """As they were played."""
+    """Some steps, with the goals and the outcomes that they were played with."""
 
     achieved: np.ndarray
     desired: np.ndarray
@@ -36,10 +35,10 @@ class Evidence(TypedDict):
 
 
 class GoalOutcomes:
-    def __init__(self, settings: RecallSettings, goals: Goals) -> None:
+    def __init__(self, goals: Goals, follows_step: bool, clips_rewards: bool) -> None:
         self._goals = goals
-        self._follows_step = settings.her_follows_step
-        self._clips = settings.clip_rewards
+        self._follows_step = follows_step
+        self._clips = clips_rewards
         self.evidence = Evidence(
             products=np.zeros((3, 3)), least_shortfall_ending=LARGEST_FLOAT32, least_shortfall_going_on=LARGEST_FLOAT32
         )

@@ -1,7 +1,6 @@
 """The lowest and highest value that training has seen of each input, for a server to hold its requests against."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -44,10 +43,10 @@ class Ranges:
                 before = self._ends.get(name)
                 self._ends[name] = [np.minimum(before[0], low), np.maximum(before[1], high)] if before else [low, high]
 
-    def state(self) -> dict[str, Any] | None:
+    def state(self) -> dict[str, list[np.ndarray]] | None:
         self._catch_up()
         return None if self._ends is None else dict(self._ends)
 
-    def restore(self, state: dict[str, Any] | None) -> None:
+    def restore(self, state: dict[str, list[np.ndarray]] | None) -> None:
         """A run that began without them has seen more than it can tell, so it stays without."""
         self._ends = None if state is None else {name: list(ends) for name, ends in state.items()}

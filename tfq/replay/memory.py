@@ -1,11 +1,11 @@
 """What the loop asks of a memory, which decides when to learn and from what."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.replay.normalization import RewardScale
 from tfq.spaces.rollout import Rollout
 
@@ -43,9 +43,10 @@ class Memory(Protocol):
 
     def summaries(self) -> dict[str, float]: ...
 
-    def state(self) -> dict[str, Any]: ...
+    def state(self) -> Mapping[str, Any]:
+        """Returns what a checkpoint keeps of it, under keys of its own. `restore` gets that back."""
 
-    def restore(self, state: dict[str, Any]) -> None: ...
+    def restore(self, state: Any) -> None: ...
 
 
 class RowSizes(NamedTuple):

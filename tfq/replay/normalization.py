@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -20,6 +20,24 @@ _FORMAT_1_EPSILON = 1e-8
 _MOST_SCREENED = 4096
 # Of a log. With the extremes of each batch, they show its usual values.
 _SAMPLED_ROWS = 4096
+
+
+class MomentsState(TypedDict):
+    count: int
+    mean: np.ndarray
+    variance: np.ndarray
+    origin: np.ndarray | None
+    epsilon: float
+    resting: NotRequired[np.ndarray]
+    rows_at_rest: NotRequired[np.ndarray]
+    usual: NotRequired[UsualRange | None]
+    first_rows: NotRequired[list[np.ndarray]]
+
+
+class RewardScaleState(TypedDict):
+    sums: np.ndarray
+    squares: float
+    count: int
 
 
 class RunningMoments:
@@ -98,13 +116,21 @@ class RunningMoments:
             variance = variance * self.count / np.maximum(self.count - self.rows_at_rest, 1)
         return np.minimum(np.where(variance > 0, variance, np.inf) ** -0.5, LARGEST_FLOAT32)
 
-    def state(self) -> dict[str, Any]:
-        moments = {"count": self.count, "mean": np.array(self.mean), "variance": np.array(self.variance)}
-        rest = {} if self.resting is None else {"resting": self.resting, "rows_at_rest": np.array(self.rows_at_rest)}
-        screening = {"usual": self.usual, "first_rows": self._first_rows} if self.screens else {}
-        return moments | rest | screening | {"origin": self.origin, "epsilon": self.epsilon}
+    def state(self) -> MomentsState:
+        state = MomentsState(
+            count=self.count,
+            mean=np.array(self.mean),
+            variance=np.array(self.variance),
+            origin=self.origin,
+            epsilon=self.epsilon,
+        )
+        if self.resting is not None:
+            state |= {"resting": self.resting, "rows_at_rest": np.array(self.rows_at_rest)}
+        if self.screens:
+            state |= {"usual": self.usual, "first_rows": self._first_rows}
+        return state
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: MomentsState) -> None:
         """A stored run keeps the arithmetic that its weights were trained with."""
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
         self.origin, self.epsilon = state.get("origin"), state.get("epsilon", _FORMAT_1_EPSILON)
@@ -150,10 +176,14 @@ class ObservationNormalizer:
         """The inputs that are no images."""
         return [name for name in self.moments if name not in self._pixels]
 
+    def _sources(self) -> list[tuple[str, str]]:
+        """Pairs each normalised input with every input whose values count towards its statistics."""
+        return [*zip(self.moments, self.moments, strict=True), *self.stand_ins.items()]
+
     def observe(self, rollout: Rollout) -> None:
         if not self.moments:
             return
-        for name, source in (*zip(self.moments, self.moments, strict=True), *self.stand_ins.items()):
+        for name, source in self._sources():
             moments, rows = self.moments[name], rollout.observation[source][:-1]
             if name in self._lists:
                 present = self._lists[name].present(rollout.observation, np.arange(rows.shape[2]))
@@ -168,19 +198,19 @@ class ObservationNormalizer:
         self._publish()
 
     def fit(self, batches: Callable[[], Iterable[Observation]], rows: int) -> None:
-        """To rows that are all known, such as a log's. It reads them twice: first for what is usual among them."""
+        """Fits to rows that are all known, such as a log's. It reads them twice: first for what is usual."""
         samples: dict[str, list[np.ndarray]] = {name: [] for name, each in self.moments.items() if each.screens}
         random = np.random.default_rng(0)
         for batch in batches() if samples else ():
-            for name, sample in samples.items():
-                if len(values := self.rows_of(name, batch)):
+            for name, source in self._sources():
+                if name in samples and len(values := self.rows_of(source, batch)):
                     is_sampled = random.random(len(values)) * rows < _SAMPLED_ROWS
-                    sample += [values[is_sampled], values.min(0, keepdims=True), values.max(0, keepdims=True)]
+                    samples[name] += [values[is_sampled], values.min(0, keepdims=True), values.max(0, keepdims=True)]
         for name, sample in samples.items():
             self.moments[name].usual = usual_range(np.concatenate(sample)) if sample else None
         for batch in batches():
-            for name, moments in self.moments.items():
-                moments.merge(self.rows_of(name, batch))
+            for name, source in self._sources():
+                self.moments[name].merge(self.rows_of(source, batch))
         self._publish()
 
     def rows_of(self, name: str, batch: Observation) -> np.ndarray:
@@ -198,10 +228,10 @@ class ObservationNormalizer:
             origin = () if moments.origin is None else (moments.origin,)
             self.statistics[name] = np.asarray(moments.mean, np.float32), np.asarray(scale, np.float32), *origin
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> dict[str, MomentsState]:
         return {name: moments.state() for name, moments in self.moments.items()}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: Mapping[str, MomentsState]) -> None:
         for name, moments in self.moments.items():
             moments.restore(state[name])
         self._publish()
@@ -223,7 +253,7 @@ class RewardScale:
         return max(self._least, (self._squares / max(self._count, 1)) ** 0.5) or 1.0
 
     def add(self, rewards: np.ndarray) -> None:
-        """Single rewards from a log."""
+        """Takes single rewards from a log."""
         if self._enabled:
             self._squares += float(np.square(rewards, dtype=np.float64).sum())
             self._count += len(rewards)
@@ -239,8 +269,8 @@ class RewardScale:
         self._squares += float(np.square(sums).sum())
         self._count += int(np.count_nonzero(rollout.real))
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> RewardScaleState:
         return {"sums": self._sums, "squares": self._squares, "count": self._count}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: RewardScaleState) -> None:
         self._sums, self._squares, self._count = state["sums"], state["squares"], state["count"]

@@ -2,48 +2,78 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
 from tfq.config.groups import ReplaySettings, replays_sequences
-from tfq.replay.buffer import Batch, ReplayBuffer
-from tfq.replay.hindsight import Hindsight
+from tfq.datasets.storage import RowStorage
+from tfq.replay.batches import Batch, Horizon, for_learner, gather
+from tfq.replay.hindsight import Hindsight, HindsightState
+from tfq.replay.hindsight_outcomes import GoalOutcomes
 from tfq.replay.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
 from tfq.replay.normalization import RewardScale
-from tfq.replay.sequences import draw_sequences, sequence_errors
+from tfq.replay.ring import RingBuffer, RingState
+from tfq.replay.sequences import Window, as_rows, gather_sequences, sequence_errors
 from tfq.spaces.observations import STATE
 from tfq.spaces.rollout import CHOICE, COST, TD_ERROR, Rollout
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import RunError, UsageError
 
 
+class OpenDraw(TypedDict):
+    """A block whose errors have not become priorities yet."""
+
+    slots: np.ndarray
+    cursor: int
+    errors: NotRequired[np.ndarray]
+
+
+class ReplayState(TypedDict):
+    step: int
+    open_draws: list[OpenDraw]
+    buffer: NotRequired[RingState]  # a run may be saved without it
+    hindsight: NotRequired[HindsightState]
+
+
 class ReplayMemory:
+    """A sample is a transition, or for a recurrent policy a sequence."""
+
     def __init__(self, settings: ReplaySettings, spec: EnvSpec) -> None:
         self._settings = settings
-        self.buffer = ReplayBuffer(
+        self._horizon = Horizon(settings.gamma, settings.n_steps)
+        self._window: Window | None = None
+        self._samples = settings.batch_size
+        if replays_sequences(settings):
+            state_size = settings.recurrent_size * (2 if settings.recurrent == "lstm" else 1)
+            self._window = Window(settings.burn_in, settings.sequence_length, state_size)
+            self._samples = settings.sequences
+        # Those of a batch's samples that come from the buffer.
+        self._replayed = self._samples
+        self.buffer = RingBuffer(
             settings.buffer_size,
             settings.all_envs,
-            gamma=settings.gamma,
-            n_steps=settings.n_steps,
             alpha=settings.per_alpha,
             epsilon=settings.per_epsilon,
-            stacked={leaf.name: leaf.frames for leaf in spec.observations.stacked},
+            frames={leaf.name: leaf.frames for leaf in spec.observations.stacked},
+            extras=[STATE] * bool(self._window) + [COST] * bool(settings.enforced_budget),
+            # Each step may be followed by the row of a final observation. The system backs only what is written.
+            expected_rows=2 * (settings.steps + settings.all_envs),
             seed=settings.seed,
         )
-        # Each step may be followed by the row of a final observation. The system backs only the rows that are written.
-        self.buffer._expect(2 * (settings.steps + settings.all_envs))
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         self._period = settings.steps_per_block
-        self._step, self._replayed = 0, settings.batch_size
-        self._recurrent = settings if replays_sequences(settings) else None
-        self.buffer._extras = [STATE] * bool(self._recurrent) + [COST] * bool(settings.enforced_budget)
-        self.hindsight: Hindsight | None = None
+        self._step = 0
+        self._hindsight: Hindsight | None = None
         self.draws_ahead = not settings.scores_new_steps
         # With overlap, the next block is drawn while this one runs, so its errors count from the block after that.
         self._feeds_back_late = settings.is_overlapping and bool(settings.per_alpha) and self.draws_ahead
-        self._open_draws: list[dict[str, Any]] = []
+        self._open_draws: list[OpenDraw] = []
+
+    def relabel_goals(self, outcomes: GoalOutcomes, strategy: str, n_sampled_goal: int) -> None:
+        """Turns hindsight replay on. It takes an environment, which is not there yet when a memory is made."""
+        self._hindsight = Hindsight(self.buffer, self.buffer.random, outcomes, strategy, n_sampled_goal)
 
     def segment(self, step: int) -> Segment:
         settings = self._settings
@@ -67,37 +97,49 @@ class ReplayMemory:
 
     def draw(self) -> Batch:
         """Its arrays are `[updates, batch_size, ...]`."""
-        updates, size = self._settings.updates_per_block, self._replayed
-        count = self._recurrent.sequences if self._recurrent else size
-        self._drawn, weight = self.buffer._draw(updates * count, self._beta)
+        block = self._draw_samples(self._settings.updates_per_block)
+        return as_rows(block) if self._window else block
+
+    def _draw_samples(self, updates: int) -> Batch:
+        self._drawn, self._weight = self.buffer.draw(updates * self._replayed, self._beta)
         if self._feeds_back_late:
-            self._open_draws.append({"slots": self._drawn, "cursor": self.buffer._span[1]})
+            self._open_draws.append(OpenDraw(slots=self._drawn, cursor=self.buffer.span[1]))
             self._set_late_priorities()
-        if self._recurrent:
-            batch = draw_sequences(
-                self._recurrent, self.buffer, self.hindsight, self._drawn.reshape(updates, -1), weight
-            )
+        return self._samples_at(self.buffer, self._hindsight, self._drawn, self._weight, updates)
+
+    def _samples_at(
+        self, storage: RowStorage, hindsight: Hindsight | None, slots: np.ndarray, weight: np.ndarray, updates: int
+    ) -> Batch:
+        """Returns `[updates, samples, ...]` arrays."""
+        if self._window:
+            starts = slots.reshape(updates, -1)
+            batch = gather_sequences(storage, starts, weight, self._horizon, self._window, hindsight)
             return batch._replace(reward=batch.reward / self.reward_scale.value)
-        batch = (self.hindsight.gather if self.hindsight else self.buffer._gather)(self._drawn, weight)
-        return for_learner(batch, (updates, size), self.reward_scale.value)
+        if hindsight:
+            batch = hindsight.gather(slots, weight, self._horizon)
+        else:
+            batch = gather(storage, slots, weight, self._horizon)
+        return for_learner(batch, (updates, len(slots) // updates), self.reward_scale.value)
 
     def feed_back(self, errors: np.ndarray) -> None:
-        if self._settings.per_alpha:
-            if self._recurrent and errors.size:
-                errors = sequence_errors(errors, self._recurrent.sequences)
-            if errors.size != self._drawn.size:
-                raise UsageError("With per_alpha above 0, an update must return one error for each sample.")
-            if self._feeds_back_late:
-                self._open_draws[0]["errors"] = errors.ravel()
-                self._set_late_priorities()
-            else:
-                self._set_priorities(self._drawn, errors)
+        if not self._settings.per_alpha:
+            return
+        if self._window and errors.size:
+            errors = sequence_errors(errors, self._samples)
+        if errors.size * self._replayed != self._drawn.size * self._samples:
+            raise UsageError("With per_alpha above 0, an update must return one error for each sample.")
+        errors = errors.reshape(-1, self._samples)[:, : self._replayed].ravel()
+        if self._feeds_back_late:
+            self._open_draws[0]["errors"] = errors
+            self._set_late_priorities()
+        else:
+            self._set_priorities(self._drawn, errors)
 
     def _set_late_priorities(self) -> None:
         """Always between the next draw and the next `add`, however soon the errors came."""
         if len(self._open_draws) > 1 and "errors" in self._open_draws[0]:
             draw = self._open_draws.pop(0)
-            is_same_step = self.buffer._rows_of(draw["slots"]) < draw["cursor"]
+            is_same_step = self.buffer.rows_of(draw["slots"]) < draw["cursor"]
             self._set_priorities(draw["slots"][is_same_step], draw["errors"][is_same_step])
 
     def summaries(self) -> dict[str, float]:
@@ -120,18 +162,21 @@ class ReplayMemory:
         if TD_ERROR in rollout.extras:
             return rollout.extras[TD_ERROR][rollout.real]
         most = self._period + self._settings.n_envs - 1
-        return errors_of(self.buffer, slots, most, self.reward_scale.value, score)
+        return errors_of(self.buffer, slots, most, self._horizon, self.reward_scale.value, score)
 
-    def state(self) -> dict[str, Any]:
-        state = {"step": self._step, "buffer": self.buffer._state(), "open_draws": list(self._open_draws)}
-        return state | ({"hindsight": self.hindsight.state()} if self.hindsight else {})
+    def state(self) -> ReplayState:
+        state = ReplayState(step=self._step, buffer=self.buffer.state(), open_draws=list(self._open_draws))
+        if self._hindsight:
+            state["hindsight"] = self._hindsight.state()
+        return state
 
-    def restore(self, state: dict[str, Any]) -> None:
-        self._step, self._open_draws = state["step"], list(state.get("open_draws", ()))
+    def restore(self, state: ReplayState) -> None:
+        self._step = state["step"]
+        self._open_draws = list(state.get("open_draws", ()))
         if "buffer" in state:
-            self.buffer._restore(state["buffer"])
-        if self.hindsight and "hindsight" in state:
-            self.hindsight.restore(state["hindsight"])
+            self.buffer.restore(state["buffer"])
+        if self._hindsight and "hindsight" in state:
+            self._hindsight.restore(state["hindsight"])
 
     @staticmethod
     def needs(settings: ReplaySettings, sizes: RowSizes) -> Iterator[Need]:
@@ -160,22 +205,9 @@ class ReplayMemory:
         yield Need(f"buffer_size={settings.buffer_size}", settings.buffer_size * slot + filled * row, smaller)
 
 
-def errors_of(buffer: ReplayBuffer, slots: np.ndarray, most: int, reward_scale: float, score: Score) -> np.ndarray:
-    """The TD errors of up to `most` stored steps. Fewer are padded, so that one trace serves all."""
-    batch = buffer._gather(np.resize(slots, most), np.ones(most, np.float32))
+def errors_of(
+    storage: RowStorage, slots: np.ndarray, most: int, horizon: Horizon, reward_scale: float, score: Score
+) -> np.ndarray:
+    """Returns the TD errors of up to `most` stored steps. Fewer are padded, so that one trace serves all."""
+    batch = gather(storage, np.resize(slots, most), np.ones(most, np.float32), horizon)
     return score(for_learner(batch, (most,), reward_scale))[: len(slots)]
-
-
-def for_learner(batch: Batch, leading: tuple[int, ...], reward_scale: float) -> Batch:
-    def shaped(array: np.ndarray) -> np.ndarray:
-        return array.reshape(leading + array.shape[1:])
-
-    return Batch(
-        observation={name: shaped(array) for name, array in batch.observation.items()},
-        action=shaped(batch.action),
-        reward=shaped(batch.reward / reward_scale),
-        discount=shaped(batch.discount),
-        next_observation={name: shaped(array) for name, array in batch.next_observation.items()},
-        weight=shaped(batch.weight),
-        slot=(),
-    )

@@ -1,15 +1,15 @@
 """The latest rollout as a memory, and the order in which its rows are learned from."""
 
 import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, TypedDict
 
 import numpy as np
 
 from tfq.config.groups import RolloutSettings
 from tfq.replay.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
 from tfq.replay.normalization import RewardScale
-from tfq.spaces.observations import STATE
+from tfq.spaces.observations import STATE, Observation
 from tfq.spaces.rollout import CHOICE, COST, Rollout
 from tfq.utils.seeding import Stream, generator
 
@@ -24,13 +24,18 @@ class Picks(NamedTuple):
 class Trajectory(NamedTuple):
     """A rollout as a learner gets it: T rows from B environments, with scaled rewards."""
 
-    observation: dict[str, Any]  # [T + 1, B, ...]
+    observation: Observation  # [T + 1, B, ...]
     choice: Any  # [T, B, width]
     reward: Any  # [T, B]
     discount: Any  # [T, B], which is gamma, or 0 on termination
     real: Any  # [T, B], false on the row of a final observation
     state: Any  # [B, size], the recurrent state before row 0, or ()
     picks: Picks  # one for each update
+    cost: Any = ()  # [T, B], under a cost limit
+
+
+class RolloutState(TypedDict):
+    random: Mapping[str, Any]
 
 
 class RolloutMemory:
@@ -66,15 +71,15 @@ class RolloutMemory:
         unused[1:] = real & rollout.terminated
         unused[:-1] &= ~real
         unused[-1] = False
-        cost = {COST: np.pad(rollout.extras[COST], [(0, 1), (0, 0)])} if self._settings.enforced_budget else {}
         return Trajectory(
-            observation={name: _zeroed(rows, unused) for name, rows in rollout.observation.items()} | cost,
+            observation={name: _zeroed(rows, unused) for name, rows in rollout.observation.items()},
             choice=_zeroed(rollout.extras[CHOICE], ~real),
             reward=rollout.reward / self.reward_scale.value,
             discount=np.float32(self._settings.gamma) * ~rollout.terminated,
             real=real,
             state=rollout.extras[STATE][0] if STATE in rollout.extras else (),
             picks=self._shuffled(),
+            cost=rollout.extras.get(COST, ()),
         )
 
     def _shuffled(self) -> Picks:
@@ -93,10 +98,10 @@ class RolloutMemory:
     def summaries(self) -> dict[str, float]:
         return {}
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> RolloutState:
         return {"random": self._random.bit_generator.state}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: RolloutState) -> None:
         self._random.bit_generator.state = state["random"]
 
     @staticmethod

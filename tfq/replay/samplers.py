@@ -1,12 +1,18 @@
 """Which stored steps to draw: uniformly, or by priority."""
 
 import math
-from typing import Any
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
-from tfq.replay.sum_tree import SumTree
+from tfq.replay.sum_tree import PriorityTree
 from tfq.utils.errors import UsageError
+
+
+class SamplerState(TypedDict):
+    ready: np.ndarray
+    priorities: NotRequired[np.ndarray]
+    largest: NotRequired[float]
 
 
 class UniformSampler:
@@ -26,10 +32,10 @@ class UniformSampler:
                 raise UsageError("The replay buffer holds no step yet.")
         return slots[:count], np.ones(count, np.float32)
 
-    def state(self, used: int) -> dict[str, Any]:
+    def state(self, used: int) -> SamplerState:
         return {"ready": self.ready[:used]}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: SamplerState) -> None:
         self.ready[: len(state["ready"])] = state["ready"]
 
 
@@ -38,13 +44,13 @@ class PrioritizedSampler:
 
     def __init__(self, capacity: int, alpha: float, epsilon: float) -> None:
         self.ready = np.zeros(capacity, bool)
-        self.tree = SumTree(capacity)
+        self.tree = PriorityTree(capacity)
         self.largest = 1.0
         self._alpha, self._epsilon = alpha, epsilon
 
     def offer(self, slots: np.ndarray, ready: np.ndarray) -> None:
         self.ready[slots] = ready
-        self.tree._set(slots, ready * self.largest)
+        self.tree.set(slots, ready * self.largest)
 
     def draw(self, random: np.random.Generator, count: int, used: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
         # Not stratified: consecutive draws form a minibatch, and strata would sort each into one part of the buffer.
@@ -57,12 +63,12 @@ class PrioritizedSampler:
         if not math.isfinite(largest):
             raise UsageError("A TD error is NaN or infinite, so no priority was changed.")
         self.largest = max(self.largest, largest)
-        self.tree._set(slots, priorities * self.ready[slots])
+        self.tree.set(slots, priorities * self.ready[slots])
 
-    def state(self, used: int) -> dict[str, Any]:
+    def state(self, used: int) -> SamplerState:
         return {"ready": self.ready[:used], "priorities": self.tree[:used], "largest": self.largest}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: SamplerState) -> None:
         used = len(state["ready"])
         self.ready[:used], self.largest = state["ready"], state["largest"]
-        self.tree.update(np.arange(used), state["priorities"])
+        self.tree.set(np.arange(used), state["priorities"])

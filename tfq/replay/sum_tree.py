@@ -13,15 +13,13 @@ _TOP_WIDTH = 4096
 _JUST_BELOW_ONE = 1 - 2**-52
 
 
-class SumTree:
+class PriorityTree:
     """Non-negative priorities in `capacity` slots, all 0 at first.
 
     A parent is always summed afresh from its children, so rounding errors never build up.
     """
 
     def __init__(self, capacity: int) -> None:
-        if capacity < 1:
-            raise UsageError(f"A sum tree needs a capacity of at least 1, not {capacity}.")
         self.capacity = capacity
         self._families: list[np.ndarray] = []
         width = capacity
@@ -37,20 +35,8 @@ class SumTree:
     def __getitem__(self, slots: ArrayLike | slice) -> np.ndarray:
         return np.array(self._leaves[slots])  # type: ignore[index]
 
-    def update(self, slots: ArrayLike, priorities: ArrayLike) -> None:
-        """Sets priorities. Where a slot appears twice, the last wins. Bad input changes nothing."""
-        slots, priorities = np.array(slots, ndmin=1), np.array(priorities, np.float64, ndmin=1)
-        if slots.ndim != 1 or slots.shape != priorities.shape:
-            raise UsageError(f"Give one priority for each slot, not {priorities.shape} for {slots.shape}.")
-        if not slots.size:
-            return
-        if slots.dtype.kind not in "iu" or slots.min() < 0 or slots.max() >= self.capacity:
-            raise UsageError(f"Slots must be integers from 0 to {self.capacity - 1}.")
-        if not (priorities.min() >= 0 and priorities.max() < math.inf):
-            raise UsageError("A priority must be finite and not negative. NaN is refused.")
-        self._set(slots, priorities)
-
-    def _set(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+    def set(self, slots: np.ndarray, priorities: np.ndarray) -> None:
+        """Checks nothing, since every step that is added or learned from passes here."""
         self._leaves[slots] = priorities
         self._changed.append(slots)
         if len(self._changed) > 16:
@@ -108,3 +94,43 @@ class SumTree:
             masses -= edges[rows, children]
             nodes = nodes * _FAN_OUT + children
         return nodes
+
+
+class SumTree:
+    """Non-negative priorities in `capacity` slots, all 0 at first, for drawing slots in proportion to them."""
+
+    def __init__(self, capacity: int) -> None:
+        if capacity < 1:
+            raise UsageError(f"A sum tree needs a capacity of at least 1, not {capacity}.")
+        self.capacity = capacity
+        self._tree = PriorityTree(capacity)
+
+    def __getitem__(self, slots: ArrayLike | slice) -> np.ndarray:
+        return self._tree[slots]
+
+    def update(self, slots: ArrayLike, priorities: ArrayLike) -> None:
+        """Sets priorities. Where a slot appears twice, the last wins. Bad input changes nothing."""
+        slots, priorities = np.array(slots, ndmin=1), np.array(priorities, np.float64, ndmin=1)
+        if slots.ndim != 1 or slots.shape != priorities.shape:
+            raise UsageError(f"Give one priority for each slot, not {priorities.shape} for {slots.shape}.")
+        if not slots.size:
+            return
+        if slots.dtype.kind not in "iu" or slots.min() < 0 or slots.max() >= self.capacity:
+            raise UsageError(f"Slots must be integers from 0 to {self.capacity - 1}.")
+        if not (priorities.min() >= 0 and priorities.max() < math.inf):
+            raise UsageError("A priority must be finite and not negative. NaN is refused.")
+        self._tree.set(slots, priorities)
+
+    @property
+    def total(self) -> float:
+        """The sum of all priorities."""
+        return self._tree.total
+
+    @property
+    def smallest(self) -> float:
+        """The smallest positive priority, or infinity."""
+        return self._tree.smallest
+
+    def find(self, masses: ArrayLike) -> np.ndarray:
+        """For each mass from 0 to `total`, returns the slot that covers it, which never has the priority 0."""
+        return self._tree.find(masses)

@@ -1,12 +1,12 @@
-"""Transitions from a log, with n-step returns and frame stacks, as a replay buffer gives them."""
+"""The steps of a data set as a learner gets them."""
 
 import logging
 
 import numpy as np
 
-from tfq.config.settings import Settings
 from tfq.datasets.dataset import Dataset
-from tfq.replay.buffer import Batch
+from tfq.datasets.storage import REWARD
+from tfq.replay.batches import Batch, Horizon, gather
 from tfq.replay.input_ranges import Ranges
 from tfq.replay.normalization import ObservationNormalizer
 from tfq.replay.outliers import REWARD_RATIO, outlying_reward
@@ -19,44 +19,52 @@ _MOST_NUMBERS = 2**21
 
 
 class Transitions:
-    def __init__(self, log: Dataset, settings: Settings, rows: np.ndarray | None = None) -> None:
-        """Of the log's real rows, or of some."""
-        self.log, self.rows = log, np.flatnonzero(log.real) if rows is None else rows
-        self._spec = log.spec.with_frames(settings.frame_stack)
-        leaves = self._spec.observations.leaves
-        self._gamma, self._n_steps = np.float32(settings.gamma), getattr(settings, "n_steps", 1)
-        is_screened = settings.ignore_outliers and settings.uses_rewards and not settings.clip_rewards
-        self._outlier = outlying_reward(log.reward) if is_screened else None
-        self.rewards = np.sign(log.reward) if settings.clip_rewards else log.reward
+    """The steps in `rows` of a data set, with stacks of `frames`. `screens_rewards` tames a lone, huge reward.
+
+    What follows a termination may be anything, so it is only read for `needs_final`, as hindsight does.
+    """
+
+    def __init__(
+        self,
+        log: Dataset,
+        rows: np.ndarray,
+        horizon: Horizon,
+        *,
+        frames: int = 1,
+        clips_rewards: bool = False,
+        screens_rewards: bool = False,
+        needs_final: bool = False,
+    ) -> None:
+        self.log = log
+        self.rows = rows
+        self._horizon = horizon
+        self._outlier = outlying_reward(log.reward) if screens_rewards and not clips_rewards else None
+        self.rewards = np.sign(log.reward) if clips_rewards else log.reward
         if self._outlier is not None:
             others = np.delete(log.reward, self._outlier)
             self.rewards = log.reward.clip(others.min(), others.max())
+        spec = log.spec.with_frames(frames)
+        self.storage = log.storage(spec)
+        self.storage.columns[REWARD] = self.rewards
+        if not needs_final:
+            self.storage.continues = log.continues & ~log.terminated
+        leaves = spec.observations.leaves
         self._width = sum(np.prod(leaf.shape, dtype=int) + sum(leaf.sizes) * leaf.frames for leaf in leaves)
 
-    def draw(self, random: np.random.Generator, count: int) -> Batch:
-        return self.at(self.rows[random.integers(len(self.rows), size=count)])
+    def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
+        """Returns rows, uniformly and with replacement."""
+        return self.rows[random.integers(len(self.rows), size=count)]
 
     def pieces(self) -> list[np.ndarray]:
-        """All rows, in parts that are small enough to pass through a network at once."""
+        """Returns all rows, in parts that are small enough to pass through a network at once."""
         return np.array_split(self.rows, min(len(self.rows), 1 + len(self.rows) * (self._width + 128) // _MOST_NUMBERS))
 
     def at(self, rows: np.ndarray) -> Batch:
-        terminated, real = self.log.terminated, self.log.real
-        reward, discount, last = self.rewards[rows], self._gamma * ~terminated[rows], rows
-        for _ in range(self._n_steps - 1):
-            goes_on = ~terminated[last] & real.take(last + 1, mode="clip")
-            last = last + goes_on
-            reward = reward + np.where(goes_on, discount * self.rewards[last], 0)
-            discount = np.where(goes_on, discount * self._gamma * ~terminated[last], discount)
-        # A step that terminates needs no successor, and may have none.
-        successors = last + ~terminated[last]
-        choice = self.log.choice[rows]
-        choice = choice.astype(np.int64) if choice.dtype.kind == "i" else choice
-        weight = np.ones(len(rows), np.float32)
-        return Batch(self.observe(rows), choice, reward, discount, self.observe(successors), weight, rows)
+        batch = gather(self.storage, rows, np.ones(len(rows), np.float32), self._horizon)
+        return batch._replace(action=batch.action.astype(np.int64)) if batch.action.dtype.kind == "i" else batch
 
     def observe(self, rows: np.ndarray) -> Observation:
-        return self.log.observe(rows, self._spec)
+        return self.storage.observe(rows)
 
     def show_to(self, normalizer: ObservationNormalizer, ranges: Ranges) -> None:
         normalizer.fit(lambda: map(self.observe, self.pieces()), len(self.rows))

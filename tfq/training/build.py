@@ -16,7 +16,7 @@ from tfq.envs.transforms import Transform
 from tfq.envs.vector.sync import further_copy
 from tfq.nn.encoders import users_encoder
 from tfq.nn.preprocessing import Features
-from tfq.replay.hindsight import Hindsight
+from tfq.replay.hindsight_outcomes import GoalOutcomes
 from tfq.replay.off_policy import ReplayMemory
 from tfq.replay.offline import LogMemory, MixedMemory
 from tfq.runs.checkpoints import load_checkpoint, set_aside_later_checkpoints
@@ -122,4 +122,5 @@ def _add_hindsight(
         raise UsageError(f"her needs tfq's replay memory, and {settings.algo} has one of its own.")
     player = next((copy for copy in environments.envs.copies if isinstance(copy, CheckedEnv) and not is_remote), None)
     player = player or resources.enter_context(closing(further_copy(environments.recipe)))
-    loop.memory.hindsight = Hindsight(settings, loop.memory.buffer, Goals(player))
+    outcomes = GoalOutcomes(Goals(player), settings.her_follows_step, settings.clip_rewards)
+    loop.memory.relabel_goals(outcomes, settings.her, settings.n_sampled_goal)

@@ -9,7 +9,7 @@ import numpy as np
 from tfq.algorithms.common.exploration import Explorer
 from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
-from tfq.envs.collector import Collector
+from tfq.envs.collector import RolloutCollector
 from tfq.envs.multi_agent import one_deciding
 from tfq.envs.multi_agent_collector import MultiAgentCollector
 from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
@@ -112,7 +112,7 @@ class LocalSource:
             info_keys = [*info_keys, budget.key]
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
-        kind = MultiAgentCollector if envs.spec.agents else Collector
+        kind = MultiAgentCollector if envs.spec.agents else RolloutCollector
         self.collector = kind(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
 
     @property
@@ -121,35 +121,33 @@ class LocalSource:
 
     @property
     def is_between_segments(self) -> bool:
-        return not self.collector._rows
+        return self.collector.is_between_rollouts
 
     def collect(self, segment: Segment, seconds: float) -> Rollout | None:
-        return self.collector._advance(segment.rows or math.inf, segment.until_step or math.inf, seconds)
+        return self.collector.advance(segment.rows or math.inf, segment.until_step or math.inf, seconds)
 
     def pop_episodes(self) -> list[Episode]:
         return self.collector.pop_episodes()
 
     def playing_observation(self) -> Observation | None:
-        playing = self.collector._playing()
-        if not playing:
-            return None
-        return one_deciding({name: rows[playing[0]] for name, rows in self.collector._observation.items()})
+        observation = self.collector.playing_observation()
+        return observation and one_deciding(observation)
 
     def pop_seconds(self) -> dict[str, float]:
-        return self.collector._pop_seconds()
+        return self.collector.pop_seconds()
 
     def summaries(self) -> dict[str, float]:
         return self.actor.explore.summaries(self.step)
 
     def state(self) -> dict[str, Any]:
-        return {"actor": self.actor.state(), "collector": self.collector._state()}
+        return {"actor": self.actor.state(), "collector": self.collector.state()}
 
     def restore(self, state: dict[str, Any]) -> None:
         self.actor.restore(state["actor"])
-        self.collector._restore(state["collector"])
+        self.collector.restore(state["collector"])
 
     def replay(self) -> None:
-        self.collector._replay()
+        self.collector.replay()
 
     def close(self) -> None:
         self.collector.close()

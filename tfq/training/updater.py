@@ -15,7 +15,7 @@ from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import unfused
 from tfq.nn.runtime.internals import Background
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.replay.memory import Memory
 from tfq.replay.normalization import Statistics
 from tfq.training.critic_warmup import Hold

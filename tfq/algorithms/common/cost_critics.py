@@ -15,9 +15,8 @@ from tfq.nn.optimizers import Adam
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.torso import Body
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.replay.on_policy import Trajectory
-from tfq.spaces.rollout import COST
 
 
 class CostValue(Part):
@@ -28,19 +27,16 @@ class CostValue(Part):
         self.network = Network(value_model(body, state_size))
         self.optimizer = Adam(self.network.weights, settings.max_grad_norm)
 
-    def charged(
-        self, drawn: Trajectory, state: Array | None, advantage: Array, clock: Clock
-    ) -> tuple[Trajectory, Array]:
-        """The trajectory with the targets of `fit` in place of its costs, and the advantages less those of cost."""
+    def charged(self, drawn: Trajectory, state: Array | None, advantage: Array, clock: Clock) -> tuple[Array, Array]:
+        """Returns the advantages less those of cost, and the targets for the value of cost."""
         value_t, value_tp1 = by_time(self._value(tf.nest.map_structure(flat, drawn.observation), state), drawn)
-        cost, price = drawn.observation[COST][:-1] / clock.scheduled[COST_SCALE], clock.scheduled[MULTIPLIER]
+        cost, price = drawn.cost / clock.scheduled[COST_SCALE], clock.scheduled[MULTIPLIER]
         excess = generalized_advantages(cost, drawn.discount, drawn.real, value_t, value_tp1, self._lambda)
-        targets = {COST: tf.pad(excess + value_t, [(0, 1), (0, 0)])}
-        return drawn._replace(observation=drawn.observation | targets), (advantage - price * excess) / (1 + price)
+        return (advantage - price * excess) / (1 + price), excess + value_t
 
     def fit(self, batch: Rows, state: Array | None, clock: Clock) -> dict[str, Array]:
         with self._body.learning(self.network, self.optimizer.count), tf.GradientTape() as tape:
-            loss = mean_where(batch.real, tf.square(batch.observation[COST] - self._value(batch.observation, state)))
+            loss = mean_where(batch.real, tf.square(batch.targets.cost_value - self._value(batch.observation, state)))
         self.optimizer.step(tape.gradient(loss, self.network.weights), clock.learning_rate)
         return {"cost_value_loss": loss}
 
@@ -55,7 +51,7 @@ class CostCritics(Part):
         self.critics = Critics(body, 1, settings.tau, settings.max_grad_norm, prefix="cost_", averages=True)
 
     def fit(self, batch: Batch, choice_tp1: Array, clock: Clock) -> dict[str, Array]:
-        critics, cost = self.critics, batch.observation[COST] / clock.scheduled[COST_SCALE]
+        critics, cost = self.critics, batch.cost / clock.scheduled[COST_SCALE]
         value_tp1 = critics.values(critics.target, batch.next_observation, choice_tp1)[:, 0]
         fitted = critics.fit(batch._replace(reward=cost), value_tp1, tf.square, clock.learning_rate)
         return {"cost_critic_loss": fitted.metrics["critic_loss"]}

@@ -13,7 +13,7 @@ from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.torso import Body
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 
 CROSSQ_MOMENTUM = 0.5
 

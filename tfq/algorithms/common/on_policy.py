@@ -28,6 +28,7 @@ class Targets(NamedTuple):
     advantage: Array
     value: Array
     lag_weight: Array = 1.0  # how much likelier the choice was to this policy than to the one that acted
+    cost_value: Array = ()  # under a cost limit
 
 
 class ActorCriticLearner(Learner):
@@ -50,8 +51,8 @@ class ActorCriticLearner(Learner):
         spread = variance_where(real, targets.value)
         explained = tf.math.divide_no_nan(spread - variance_where(real, advantage), spread)
         if self.costs:
-            drawn, advantage = self.costs.charged(drawn, unrolled.state, advantage, clock)
-            targets = targets._replace(advantage=advantage)
+            advantage, cost_value = self.costs.charged(drawn, unrolled.state, advantage, clock)
+            targets = targets._replace(advantage=advantage, cost_value=cost_value)
         return minibatches(drawn, targets, unrolled)._replace(metrics={"explained_variance": explained})
 
     def value_loss(self, error: Array) -> Array:

@@ -13,7 +13,7 @@ from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.spaces.actions import BoxActions
 from tfq.spaces.spec import EnvSpec
 

@@ -10,7 +10,7 @@ from tfq.nn.optimizers import Adam, move_towards
 from tfq.nn.policy import Policy
 from tfq.nn.runtime.arrays import Array, clip
 from tfq.nn.runtime.backend import tf
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.spaces.spec import EnvSpec
 
 

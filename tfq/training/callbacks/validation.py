@@ -10,7 +10,7 @@ from tfq.algorithms.learner import LogLearner
 from tfq.config.groups import LogSettings
 from tfq.nn.distributions import ActionValues
 from tfq.nn.runtime.global_settings import default_settings
-from tfq.replay.buffer import Batch
+from tfq.replay.batches import Batch
 from tfq.replay.offline import LogMemory
 from tfq.spaces.actions import DiscreteActions
 from tfq.training.callbacks.best_policy import Chooser

@@ -13,9 +13,10 @@ from tfq.algorithms.common.variables import Variables
 from tfq.config.settings import Settings
 from tfq.envs.vector.sync import vectorise
 from tfq.nn.runtime.backend import use_threads
-from tfq.replay.buffer import ReplayBuffer
+from tfq.replay.batches import Horizon
 from tfq.replay.memory import Segment
 from tfq.replay.off_policy import errors_of
+from tfq.replay.ring import RingBuffer
 from tfq.spaces.rollout import CHOICE, TD_ERROR, Episode, Rollout
 from tfq.training.sources import LocalSource
 from tfq.training.updater import Scorer
@@ -71,8 +72,9 @@ class RemoteActor:
 
     def _td_errors(self, rollout: Rollout, reward_scale: float) -> np.ndarray:
         settings, errors = self._settings, np.zeros(rollout.real.shape, np.float32)
-        buffer = ReplayBuffer(errors.size, rollout.real.shape[1], gamma=settings.gamma, n_steps=settings.n_steps)
+        buffer = RingBuffer(errors.size, rollout.real.shape[1])
         slots = buffer.add(replace(rollout, action=rollout.extras[CHOICE]))
         if len(slots):
-            errors[rollout.real] = errors_of(buffer, slots, errors.size, reward_scale, self._score)
+            horizon = Horizon(settings.gamma, settings.n_steps)
+            errors[rollout.real] = errors_of(buffer, slots, errors.size, horizon, reward_scale, self._score)
         return errors

@@ -1,10 +1,10 @@
 """Statistics for a run that starts from another: the old ones, but for the features that have moved since."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from tfq.replay.normalization import RunningMoments
+from tfq.replay.normalization import MomentsState, RunningMoments
 
 # The root mean square of a feature in its old deviations: beyond the first it has moved, and beyond the second the
 # old weights know nothing of its values.
@@ -37,7 +37,7 @@ def line_between(old: RunningMoments, new: RunningMoments, moved: np.ndarray) ->
     return Line(np.where(is_kept, slope, 1), np.where(is_kept, _shift(old, new) * old.inverse_deviation, 0))
 
 
-def refitted(old: RunningMoments, new: RunningMoments, moved: np.ndarray) -> dict[str, Any]:
+def refitted(old: RunningMoments, new: RunningMoments, moved: np.ndarray) -> MomentsState:
     """A state in the manner of `new`, under which the other features are standardised as they were."""
     if not moved.any() and (old.resting is None) == (new.resting is None):
         return old.state()

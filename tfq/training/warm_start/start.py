@@ -19,7 +19,7 @@ from tfq.nn.policy import Policy
 from tfq.policies.load import opened
 from tfq.policies.policy import LoadedPolicy
 from tfq.policies.seating import rival_at, seated
-from tfq.replay.normalization import ObservationNormalizer
+from tfq.replay.normalization import ObservationNormalizer, RewardScaleState
 from tfq.replay.offline import LogMemory
 from tfq.runs.migrations.checkpoints import migrate
 from tfq.spaces.actions import BoxActions, for_step
@@ -102,7 +102,7 @@ def _take_weights(parent: Parent, loop: Loop, adapter: Adapter) -> None:
     _take_reward_scale(stored["reward_scale"], loop)
 
 
-def _take_reward_scale(stored: dict[str, Any], loop: Loop) -> None:
+def _take_reward_scale(stored: RewardScaleState, loop: Loop) -> None:
     """Under a scale of their own, rewards in another unit meet values of the size that the critics have."""
     scale = loop.memory.reward_scale
     own_state, own_value = scale.state(), scale.value
