@@ -9,7 +9,7 @@ from toys import Spaces, box
 
 import tfq
 from tfq.envs.goals import Goals
-from tfq.replay.hindsight import Hindsight
+from tfq.replay.hindsight_outcomes import GoalOutcomes
 
 KEYS = ("achieved_goal", "desired_goal")
 LEARNING = {"learning_rate": 0.003, "gamma": 0.9, "n_steps": 1, "batch_size": 128, "net_arch": [64, 64], "xla": True}
@@ -40,12 +40,17 @@ class Trail(Spaces):
     compute_terminated = compute_reward
 
 
+def turn_hindsight_on(loop):
+    settings, goals = loop.learner.settings, Goals(loop.source.collector._envs.copies[0])
+    outcomes = GoalOutcomes(goals, settings.her_follows_step, settings.clip_rewards)
+    loop.memory.relabel_goals(outcomes, settings.her, settings.n_sampled_goal)
+
+
 def drawn(**changes):
     """From a ring that has wrapped, with open episodes at its cursor."""
     settings = {"n_envs": 3, "buffer_size": 60, "learning_starts": 10**6, "batch_size": 2000, "gamma": 0.5}
     loop = make_loop("dqn", Trail, steps=400, gradient_steps=1, normalize=False, **settings | changes)
-    player = loop.source.collector._envs.copies[0]
-    loop.memory.hindsight = Hindsight(loop.learner.settings, loop.memory.buffer, Goals(player))
+    turn_hindsight_on(loop)
     for steps in range(24, 400, 48):
         run_loop(loop, steps)
         yield loop.memory.draw()
@@ -130,7 +135,6 @@ class NeedsInfo(Bits):
         (Unreduced, {}, "compute_reward must give one finite value for each row"),
         (NoEnding, {}, "her needs the goal that a terminated step"),
         (Bits, {"transforms": [lambda rollout: rollout]}, "her cannot be combined with transforms"),
-        (Bits, {"data": "log.csv"}, "her cannot be combined with data"),
     ],
 )
 def test_what_does_not_fit_is_refused(env, settings, cause):
@@ -183,9 +187,7 @@ def relabelled(env, **changes):
     """A block, and how far each step has come from its goal."""
     settings = {"her": "future", "learning_starts": 10**6, "batch_size": 1000, "gradient_steps": 1, "steps": 400}
     loop = make_loop("dqn", lambda: env, normalize=False, n_steps=1, **settings | changes)
-    loop.memory.hindsight = Hindsight(
-        loop.learner.settings, loop.memory.buffer, Goals(loop.source.collector._envs.copies[0])
-    )
+    turn_hindsight_on(loop)
     run_loop(loop, 400)
     batch = loop.memory.draw()
     return batch, np.abs(batch.next_observation["achieved_goal"] - batch.observation["desired_goal"])[..., 0]

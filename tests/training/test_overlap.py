@@ -85,7 +85,7 @@ def test_a_late_error_does_not_reach_the_step_that_took_its_slot():
     add(4)
     memory.draw()
     memory.feed_back(np.full(64, 0.25))
-    assert memory.buffer._sampler.tree[:5].tolist() == [1, 1, 1, 1, 0]
+    assert memory.buffer.sampler.tree[:5].tolist() == [1, 1, 1, 1, 0]
     assert add(2).tolist() == [4, 0]
     memory.draw()
-    assert memory.buffer._sampler.tree[:5] == pytest.approx([1, 0, 0.25, 0.25, 1])
+    assert memory.buffer.sampler.tree[:5] == pytest.approx([1, 0, 0.25, 0.25, 1])

@@ -16,7 +16,7 @@ from tfq.utils.errors import UnfitData
 
 @dataclass
 class RawRows:
-    """As they stand in the source. An empty number is NaN."""
+    """Rows as they stand in the source. An empty number is NaN."""
 
     spec: EnvSpec
     observation: Observation
@@ -29,13 +29,14 @@ class RawRows:
     episode: np.ndarray | None
     order: np.ndarray | None
     is_unpaid: np.ndarray | None = None
+    cost: np.ndarray | None = None
     own_values: Observation = field(default_factory=dict, init=False)
 
     def arrays(self) -> list[np.ndarray]:
         return [*self.observation.values(), *(each for each in vars(self).values() if isinstance(each, np.ndarray))]
 
     def keep(self, rows: np.ndarray) -> None:
-        """One array at a time, so that the memory is not needed twice."""
+        """Keeps these rows, one array at a time, so that the memory is not needed twice."""
         for members in (self.observation, self.own_values, vars(self)):
             for name in list(members):
                 if isinstance(members[name], np.ndarray):
@@ -95,9 +96,20 @@ def assemble_dataset(name: str, rows: RawRows, place: Place, remarks: list[str])
         rows.keep(np.flatnonzero(~is_lone))
         is_last = is_last[~is_lone]
     starts = np.append(0, np.flatnonzero(is_last) + 1)
-    decisions = rows.choice, rows.reward, rows.has_action, rows.terminated, rows.probability
     log = Dataset(
-        name, rows.spec, rows.observation, *decisions, starts, remarks, rows.is_unpaid, own_values=rows.own_values
+        name,
+        rows.spec,
+        rows.observation,
+        rows.choice,
+        rows.reward,
+        rows.has_action,
+        rows.terminated,
+        rows.probability,
+        starts,
+        remarks,
+        unpaid=rows.is_unpaid,
+        own_values=rows.own_values,
+        cost=rows.cost,
     )
     if not log.real.any():
         raise UnfitData(f"{name} has no step to learn from: no row terminates or has a successor in its episode.")
@@ -121,6 +133,9 @@ def _require_whole_decisions(rows: RawRows, checks: _Checks) -> None:
         is_sound = (chance > 0) & ((chance <= 1 + 1e-6) | (not is_discrete))
         checks.refuse(acts & ~is_sound, "probability", f"it must be above 0{', and at most 1' * is_discrete}")
     rows.choice[~acts], rows.reward[~acts] = 0, 0
+    if rows.cost is not None:
+        checks.refuse(acts & np.isnan(rows.cost), "cost", "it is empty, though the row has an action. Give 0 for none")
+        rows.cost[~acts] = 0
     if MASK in rows.observation:
         is_legal = is_allowed(actions, rows.choice, rows.observation[MASK])
         checks.refuse(acts & ~is_legal, "action", "the mask of this row forbids this action")
@@ -172,7 +187,7 @@ def _terminations(rows: RawRows, is_last: np.ndarray, checks: _Checks) -> np.nda
 
 
 def _require_observations_in_space(rows: RawRows, checks: _Checks) -> None:
-    """But for one after a termination, from which nothing is learned."""
+    """An observation after a termination is exempt, since nothing is learned from it."""
     assert rows.terminated is not None
     is_unused = ~rows.has_action & np.roll(rows.terminated, 1)
     for leaf in rows.spec.observations.leaves:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tfq.spaces.action_leaves import in_columns
 from tfq.spaces.actions import ActionSpec
-from tfq.spaces.observations import Leaf
+from tfq.spaces.observations import Leaf, ObservationSpec
 
 CSV, PARQUET, JSON_LINES = "csv", "parquet", "jsonl"
 PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
@@ -33,8 +33,16 @@ def column_of(leaf: Leaf, actions: ActionSpec) -> str:
     return f"observation.{leaf.name}" if leaf.name.lower().strip("_") in taken else leaf.name
 
 
+def cost_column(key: str, observations: ObservationSpec) -> str:
+    """Names the column that holds `info[key]`, in letters that need no quotes, and unlike any input."""
+    name = "info." + re.sub(r"[^\w.-]", "_", key)
+    while any(leaf.name.lower() == name.lower() for leaf in observations.leaves):
+        name = f"info.{name}"
+    return name
+
+
 def action_columns(actions: ActionSpec) -> dict[str, tuple[int, ...]]:
-    """Each with its shape, in the order in which they are joined."""
+    """Returns each with its shape, in the order in which they are joined."""
     return {part.name: part.shape for part in in_columns(actions.parts)} or {"action": actions.shape}
 
 

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from tfq.config.columns import CATEGORY, NUMBER, Columns, ReadOptions
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.episodes import RawRows, assemble_dataset
-from tfq.datasets.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of
+from tfq.datasets.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of, cost_column
 from tfq.datasets.tables.dates import order_of
 from tfq.datasets.tables.labels import categories_of, episodes_of, flags_of, ranks, require_filled, require_no_gaps
 from tfq.datasets.tables.numbers import LARGEST_WHOLE
@@ -28,7 +28,7 @@ _LABELS = ("episode", "order", "terminated", "truncated")
 
 
 def own_column(table: Table, name: str, values: np.ndarray) -> np.ndarray:
-    """From float64. A column of whole numbers is given as integers, of any size."""
+    """Takes float64. A column of whole numbers is given as integers, of any size."""
     if (values != np.floor(values)).any():
         return values
     if np.abs(values).max() < LARGEST_WHOLE:
@@ -40,15 +40,15 @@ def own_column(table: Table, name: str, values: np.ndarray) -> np.ndarray:
     return np.array(wholes, np.int64 if max(map(abs, wholes)) < 2**63 else object)[labels.codes]
 
 
-class _Cells:
+class _RoleColumns:
     """A table's columns, read in one pass. `roles` names the column of each part that both layouts have."""
 
     def __init__(self, table: Table, roles: dict[str, str], numbers: list[Numbers], labels: list[str]) -> None:
         self._table, self._roles = table, roles
         if "episode" in roles and "order" not in roles and not table.fragments[0].has_order:
             raise UnfitData(f"{table.name} keeps its rows in no order, so its episodes need a column for order.")
-        amounts = [role for role in ("reward", "probability") if role in roles]
-        wanted = [Numbers(roles[role], "float32" if role == "reward" else "float64", True) for role in amounts]
+        amounts = [role for role in ("reward", "cost", "probability") if role in roles]
+        wanted = [Numbers(roles[role], "float64" if role == "probability" else "float32", True) for role in amounts]
         arrays, self.labels = table.read([*wanted, *numbers], [*labels, *filter(None, map(roles.get, _LABELS))])
         self._amounts = dict(zip(amounts, arrays, strict=False))
         self.numbers = dict(zip((each.name for each in numbers), arrays[len(amounts) :], strict=True))
@@ -62,7 +62,9 @@ class _Cells:
         terminated = flags_of(table, found["terminated"]) if "terminated" in found else None
         truncated = flags_of(table, found["truncated"]) if "truncated" in found else None
         reward, probability = self._amounts.pop("reward"), self._amounts.pop("probability", None)
-        return RawRows(spec, observation, choice, acts, reward, probability, terminated, truncated, episode, order)
+        rows = RawRows(spec, observation, choice, acts, reward, probability, terminated, truncated, episode, order)
+        rows.cost = self._amounts.pop("cost", None)
+        return rows
 
     def log(self, rows: RawRows) -> Dataset:
         def place(row: int, role: str) -> str:
@@ -71,12 +73,15 @@ class _Cells:
         return assemble_dataset(self._table.name, rows, place, self._table.remarks)
 
 
-def read_described_table(data: Any, columns: Columns, for_rules: bool, reader: int) -> Dataset:
+def read_described_table(data: Any, columns: Columns, cost_key: str | None, for_rules: bool, reader: int) -> Dataset:
     table = Table(data, columns.read, columns.names, reader=reader)
     ((action, kind),) = columns.action.items()
     if MASK in columns.observation:
         raise UnfitData(f"An observed column cannot be named {MASK}. Legal actions belong under the key mask.")
     roles = {role: name for role in (*_LABELS, "reward", "probability") if (name := getattr(columns, role))}
+    if cost_key:
+        _require_costs(table, cost_key, "Add it, or set cost_key to the name that this column and `info` share.")
+        roles["cost"] = cost_key
     numbers = [
         Numbers(name, "float64", is_as_written=True) if for_rules else Numbers(name)
         for name, each in columns.observation.items()
@@ -87,7 +92,7 @@ def read_described_table(data: Any, columns: Columns, for_rules: bool, reader: i
         labels.append(action)
     else:
         numbers.append(Numbers(action, "float64", may_lack=True))
-    cells = _Cells(table, roles | {"action": action}, numbers, labels)
+    cells = _RoleColumns(table, roles | {"action": action}, numbers, labels)
     actions: ActionSpec
     if kind == CATEGORY:
         require_no_gaps(table, cells.labels[action], "an action")
@@ -108,7 +113,7 @@ def read_described_table(data: Any, columns: Columns, for_rules: bool, reader: i
 
 
 def _observed(
-    table: Table, columns: Columns, cells: _Cells, actions: ActionSpec
+    table: Table, columns: Columns, cells: _RoleColumns, actions: ActionSpec
 ) -> tuple[ObservationSpec, dict[str, np.ndarray]]:
     found: dict[Any, tuple[Categories, np.ndarray]] = {}
     for name, kind in columns.observation.items():
@@ -169,7 +174,7 @@ def _names(column: str, offer: str) -> bool:
 
 
 def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec) -> tuple[np.ndarray, np.ndarray]:
-    """From `[rows, width]` numbers, with whether each row has any."""
+    """Returns the choices for `[rows, width]` numbers, and whether each row has any."""
     acts = ~np.isnan(action).all(1)
     choice, is_inside = actions.logged_choice(np.nan_to_num(action))
     for row in np.flatnonzero(acts & ~(is_inside & np.isfinite(action).all(1)))[:1]:
@@ -178,7 +183,7 @@ def choices_of(table: Table, name: str, action: np.ndarray, actions: ActionSpec)
     return choice, acts
 
 
-def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) -> Dataset:
+def read_recorded(data: Any, env: EnvSpec | None, cost_key: str | None, for_rules: bool, reader: int) -> Dataset:
     table = Table(data, ReadOptions(), ROLES.values(), has_columns_file=False, reader=reader)
     spec = _spaces_of(table, env)
     _require_list_lengths(table, spec)
@@ -186,6 +191,9 @@ def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) 
     if "probability" in roles and (lacking := [each for each in table.fragments if not each.has("probability")]):
         table.remarks.append(f"{lacking[0].name} has no probabilities, so those of the other files are not used.")
         del roles["probability"]
+    if cost_key:
+        roles["cost"] = cost_column(cost_key, spec.observations)
+        _require_costs(table, roles["cost"], f"Record it again with --cost-key {cost_key}.")
     leaves, taken = (
         {column_of(leaf, spec.actions): leaf for leaf in spec.observations.leaves},
         action_columns(spec.actions),
@@ -196,7 +204,7 @@ def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) 
         Numbers(name, "float64" if leaf.name in wide else leaf.dtype, width=_width(leaf.frame_shape))
         for name, leaf in leaves.items()
     ]
-    cells = _Cells(
+    cells = _RoleColumns(
         table, roles, numbers + [Numbers(name, "float64", True, _width(shape)) for name, shape in taken.items()], []
     )
     observation = {leaf.name: cells.numbers.pop(name).reshape(-1, *leaf.frame_shape) for name, leaf in leaves.items()}
@@ -205,6 +213,11 @@ def read_recorded(data: Any, env: EnvSpec | None, for_rules: bool, reader: int) 
     rows.narrow(wide)
     _tell_recordings_apart(rows, np.diff(table.starts))
     return cells.log(rows)
+
+
+def _require_costs(table: Table, column: str, remedy: str) -> None:
+    if lacking := [each for each in table.fragments if not each.has(column)]:
+        raise UnfitData(f"cost_limit needs each step's cost, and {lacking[0].name} has no column {column!r}. {remedy}")
 
 
 def _require_list_lengths(table: Table, spec: EnvSpec) -> None:

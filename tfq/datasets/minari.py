@@ -19,7 +19,7 @@ from tfq.utils.errors import RunError, TfqError, UnfitData, import_extra
 from tfq.utils.machine import require_room
 
 
-def read_minari(name: str, folder: Path, env: EnvSpec | None, for_rules: bool) -> Dataset:
+def read_minari(name: str, folder: Path, env: EnvSpec | None, cost_key: str | None, for_rules: bool) -> Dataset:
     minari = import_extra("minari", "data", "A Minari data set")
     try:
         stated = minari.dataset.minari_storage.MinariStorage.read_raw_metadata(folder)
@@ -27,7 +27,7 @@ def read_minari(name: str, folder: Path, env: EnvSpec | None, for_rules: bool) -
             # Minari would import and run whatever the file names as its environment.
             raise ValueError("it does not state its spaces")
         dataset = minari.MinariDataset(folder)
-        log = _read(name, dataset, env, for_rules)
+        log = _read(name, dataset, env, cost_key, for_rules)
         is_image = minari.dataset.minari_storage.is_image_space
         if stated.get("jpeg_encoding", True) and any(is_image(part) for _, part in walk(dataset.observation_space)):
             log.remarks.append(
@@ -42,7 +42,7 @@ def read_minari(name: str, folder: Path, env: EnvSpec | None, for_rules: bool) -
         raise UnfitData(f"Cannot read the Minari data set {name}: {error or repr(error)}") from error
 
 
-def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Dataset:
+def _read(name: str, dataset: Any, env: EnvSpec | None, cost_key: str | None, for_rules: bool) -> Dataset:
     spec, count = _spec_of(name, dataset, env), dataset.total_steps + dataset.total_episodes
     if count > MOST_ROWS:
         raise UnfitData(f"{name} has {count:,} rows, and the limit is {MOST_ROWS:,}.")
@@ -53,6 +53,7 @@ def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Data
     require_room({name: count * sum(math.prod(leaf.shape) * dtypes[leaf.name].itemsize for leaf in leaves)})
     observation = {leaf.name: np.zeros((count, *leaf.shape), dtypes[leaf.name]) for leaf in leaves}
     action, reward = np.zeros((count, actions.width)), np.zeros(count, np.float32)
+    cost = np.zeros(count if cost_key else 0, np.float32)
     acts, terminated, truncated = np.zeros((3, count), bool)
     episode, starts = np.zeros(count, np.int32), [0]
 
@@ -69,6 +70,8 @@ def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Data
             taken = flattened(actions.parts, each.actions, (end - start,)) if actions.parts else each.actions
             action[start:end] = _rows(taken, "actions", end - start, (actions.width,))
             reward[start:end] = each.rewards
+            if cost_key:
+                cost[start:end] = _costs(each, cost_key)
             terminated[start:end] = _rows(each.terminations, "terminations", end - start, ())
             truncated[start:end] = _rows(each.truncations, "truncations", end - start, ())
         except (ValueError, RunError) as error:
@@ -83,7 +86,7 @@ def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Data
     is_clipped = acts & ~is_inside & np.isfinite(action).all(1) & bool(box_side(actions))
     if picks := discrete_side(actions):
         is_clipped &= picks.logged_choice(action[:, : picks.width])[1]
-    is_sound = {"action": is_inside | is_clipped | ~acts, "reward": np.isfinite(reward)}
+    is_sound = {"action": is_inside | is_clipped | ~acts, "reward": np.isfinite(reward), "cost": np.isfinite(cost)}
     is_sound |= {
         key: np.isfinite(rows.reshape(count, -1)).all(1) for key, rows in observation.items() if rows.dtype.kind == "f"
     }
@@ -91,6 +94,7 @@ def _read(name: str, dataset: Any, env: EnvSpec | None, for_rules: bool) -> Data
         for row in np.flatnonzero(~flags)[:1]:
             raise UnfitData(f"{place(row, role)}: it is NaN, infinite or outside its space.")
     rows = RawRows(spec, observation, choice, acts, reward, None, terminated, truncated, episode, None)
+    rows.cost = cost if cost_key else None
     rows.own_values = {key: observation[key] for key in wide}
     observation |= {key: observation[key].astype(np.float32) for key in wide}
     remarks = []
@@ -122,6 +126,13 @@ def _frames(episode: Any, leaf: Leaf, spec: ObservationSpec) -> np.ndarray:
         frames = flat_mask(spec.parts, frames, lambda rows: np.reshape(rows, (len(episode.rewards) + 1, -1)))
     what = f"values of {leaf.label}" if leaf.path else "observations"
     return _rows(frames, what, len(episode.rewards) + 1, leaf.shape)
+
+
+def _costs(episode: Any, key: str) -> np.ndarray:
+    """Minari keeps the info of the reset too, before those of the steps."""
+    if key not in (episode.infos or {}):
+        raise ValueError(f"cost_limit needs each step's cost, and its infos have no {key!r}")
+    return _rows(episode.infos[key], f"values of info[{key!r}]", len(episode.rewards) + 1, ())[1:]
 
 
 def _rows(values: Any, what: str, count: int, shape: tuple[int, ...]) -> np.ndarray:

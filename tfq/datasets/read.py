@@ -22,6 +22,7 @@ def read_dataset(
     outcomes: Any = None,
     *,
     missing_reward: float | None = None,
+    cost_key: str | None = None,
     keeps_unpaid: bool = False,
     for_rules: bool = False,
     reader: int = READER,
@@ -30,6 +31,8 @@ def read_dataset(
 
     A logged decision without an outcome gets `missing_reward`. Without that it is left out, as learning can do without
     it, or it is flagged and kept for `keeps_unpaid`, since it may be one that went wrong.
+
+    With `cost_key`, every decision needs a cost: in the column of that name, or in that key of a recorded `info`.
 
     `for_rules` also keeps the observed numbers as the table has them, which takes three times the memory.
     """
@@ -41,7 +44,7 @@ def read_dataset(
                     f"{source} is a Minari data set, which has no columns. Leave out --columns, "
                     "--outcomes and --missing-reward."
                 )
-            return read_minari(source, folder, env, for_rules)
+            return read_minari(source, folder, env, cost_key, for_rules)
         if not os.path.exists(source):
             raise UnfitData(f"{source} does not exist, as a file, a folder or a local Minari data set.")
         source = Path(source)
@@ -50,7 +53,7 @@ def read_dataset(
 
     if isinstance(source, Path) and not columns:
         unpaid = MissingOutcomes(missing_reward, keeps_unpaid)
-        if log := _decision_log(source, env, target_of(outcomes), unpaid, reader):
+        if log := _decision_log(source, env, target_of(outcomes), unpaid, cost_key, reader):
             return log
     if outcomes is not None or missing_reward is not None:
         option = "--missing-reward" if outcomes is None else "--outcomes"
@@ -59,12 +62,12 @@ def read_dataset(
             "own names and without --columns. A table of your own needs a column of rewards."
         )
     if columns:
-        return read_described_table(source, Columns.model_validate(columns), for_rules, reader)
-    return read_recorded(source, env, for_rules, reader)
+        return read_described_table(source, Columns.model_validate(columns), cost_key, for_rules, reader)
+    return read_recorded(source, env, cost_key, for_rules, reader)
 
 
 def _decision_log(
-    path: Path, env: EnvSpec | None, outcomes: Any, unpaid: MissingOutcomes, reader: int
+    path: Path, env: EnvSpec | None, outcomes: Any, unpaid: MissingOutcomes, cost_key: str | None, reader: int
 ) -> Dataset | None:
     from tfq.datasets.decisions.read import read_decisions
     from tfq.datasets.tables.folders import files_in, is_delta
@@ -83,7 +86,7 @@ def _decision_log(
             raise UnfitData(
                 f"{path} holds a decision log and {stranger}, which is none. Move that, or give it as --outcomes."
             )
-    return read_decisions(str(path), ours, env, outcomes, unpaid, remarks)
+    return read_decisions(str(path), ours, env, outcomes, unpaid, cost_key, remarks)
 
 
 def _minari_folder(name: str) -> Path | None:

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from tfq.datasets.formats import CSV, FORMAT, METADATA_KEY, PACKINGS, PARQUET, column_of, format_of
+from tfq.datasets.formats import CSV, FORMAT, METADATA_KEY, PACKINGS, PARQUET, column_of, cost_column, format_of
 from tfq.spaces.action_leaves import split_by_leaf
 from tfq.spaces.observations import Observation, ObservationSpec
 from tfq.spaces.spec import EnvSpec
@@ -34,14 +34,20 @@ class Row(NamedTuple):
     terminated: bool | None = None
     truncated: bool | None = None
     probability: float | None = None
+    cost: float | None = None
 
 
-def write_table(path: Path, spec: EnvSpec, rows: Iterable[Row], has_probabilities: bool = True) -> None:
-    """The file appears only when it is whole."""
+def write_table(
+    path: Path, spec: EnvSpec, rows: Iterable[Row], has_probabilities: bool = True, cost_key: str = "cost"
+) -> None:
+    """The file appears only when it is whole. It has a column for `info[cost_key]` if its first row has a cost."""
     kind, width = format_of(path), sum(math.prod(leaf.shape) for leaf in spec.observations.leaves) + spec.actions.width
     if kind == CSV and width > MOST_CSV_COLUMNS:
         raise UsageError(f"A row has {width:,} numbers, and the limit for CSV is {MOST_CSV_COLUMNS:,}. Use .parquet.")
-    tables = (_arrow(batch, spec, kind == CSV) for batch in _batches(rows, 1 + _NUMBERS_IN_A_BATCH // (width + 100)))
+    batches = _batches(rows, 1 + _NUMBERS_IN_A_BATCH // (width + 100))
+    first_batch = next(batches)
+    costs = None if first_batch[0].cost is None else cost_column(cost_key, spec.observations)
+    tables = (_arrow(batch, spec, kind == CSV, costs) for batch in itertools.chain([first_batch], batches))
     if not has_probabilities:
         tables = (table.drop_columns("probability") for table in tables)
     with atomic_file(path) as file:
@@ -69,8 +75,8 @@ def _batches(rows: Iterable[Row], size: int) -> Iterator[list[Row]]:
         yield batch
 
 
-def _arrow(rows: list[Row], spec: EnvSpec, is_flat: bool) -> pa.Table:
-    episode, step, observation, action, reward, terminated, truncated, probability = zip(*rows, strict=True)
+def _arrow(rows: list[Row], spec: EnvSpec, is_flat: bool, costs: str | None) -> pa.Table:
+    episode, step, observation, action, reward, terminated, truncated, probability, cost = zip(*rows, strict=True)
     columns = {"episode": pa.array(episode), "step": pa.array(step)}
     for leaf in spec.observations.leaves:
         values = np.array([each[leaf.name] for each in observation])
@@ -84,7 +90,10 @@ def _arrow(rows: list[Row], spec: EnvSpec, is_flat: bool) -> pa.Table:
         columns |= _columns(name, values, np.array([each is None for each in action]), is_flat)
     columns["reward"] = pa.array(reward, pa.float64())
     columns |= {"terminated": pa.array(terminated, pa.bool_()), "truncated": pa.array(truncated, pa.bool_())}
-    return pa.table(columns | {"probability": pa.array(probability, pa.float64())})
+    columns["probability"] = pa.array(probability, pa.float64())
+    if costs:
+        columns[costs] = pa.array(cost, pa.float64())
+    return pa.table(columns)
 
 
 def _columns(name: str, values: np.ndarray, is_empty: np.ndarray, is_flat: bool) -> dict[str, pa.Array]:
@@ -117,6 +126,8 @@ def _packed(text: bytes, packing: str | None) -> bytes:
 
 
 class EpisodeRecorder:
+    """Turns what each agent decides and then receives into rows. Each stay of an agent is an episode."""
+
     def __init__(self, spec: ObservationSpec) -> None:
         self._stacked, self._episodes = [leaf.name for leaf in spec.stacked], itertools.count()
         self._open: dict[int, Row] = {}
@@ -125,13 +136,21 @@ class EpisodeRecorder:
         self._open[seat] = self._open[seat]._replace(action=action, probability=probability)
 
     def arrive(
-        self, seat: int, observation: Observation, reward: float, terminated: bool, truncated: bool, is_capped: bool
+        self,
+        seat: int,
+        observation: Observation,
+        reward: float,
+        terminated: bool,
+        truncated: bool,
+        is_capped: bool,
+        cost: float | None = None,
     ) -> Iterator[Row]:
         frame = observation | {name: observation[name][-1] for name in self._stacked}
         if (last := self._open.pop(seat, None)) is None:
             self._open[seat] = Row(next(self._episodes), 0, frame)
             return
-        yield last._replace(reward=reward, terminated=terminated, truncated=truncated or (is_capped and not terminated))
+        is_cut_off = truncated or (is_capped and not terminated)
+        yield last._replace(reward=reward, terminated=terminated, truncated=is_cut_off, cost=cost)
         self._open[seat] = Row(last.episode, last.step + 1, frame)
         if terminated or truncated:
             yield self._open.pop(seat)

@@ -24,12 +24,15 @@ class UniformSampler:
         self.ready[slots] = ready
 
     def draw(self, random: np.random.Generator, count: int, used: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        slots = np.empty(0, np.int64)
-        while len(slots) < count:
+        def attempt() -> np.ndarray:
             candidates = (random.random(count + count // 4 + 8) * used).astype(np.int64)
-            slots = np.concatenate([slots, candidates[self.ready[candidates]]])
+            return candidates[self.ready.take(candidates)]
+
+        slots = attempt()
+        while len(slots) < count:
             if not len(slots) and not self.ready.any():
                 raise UsageError("The replay buffer holds no step yet.")
+            slots = np.concatenate([slots, attempt()])
         return slots[:count], np.ones(count, np.float32)
 
     def state(self, used: int) -> SamplerState:

@@ -14,7 +14,7 @@ from tfq.datasets.tables.table import Labels, Numbers, Table
 from tfq.utils.errors import UnfitData
 
 ENDINGS = ("terminated", "truncated")
-_BLANKS = {"reward": np.nan, "step": np.nan, "episode": -1, "terminated": False, "truncated": False}
+_BLANKS = {"reward": np.nan, "cost": np.nan, "step": np.nan, "episode": -1, "terminated": False, "truncated": False}
 
 Facts = dict[str, np.ndarray]
 """Those columns of `_BLANKS` that a table has."""
@@ -23,13 +23,16 @@ Facts = dict[str, np.ndarray]
 class OutcomeColumns:
     """A table with ids. Both a log and its outcomes may say what followed a decision, and in which episode."""
 
-    def __init__(self, table: Table, numbers: list[Numbers], labels: list[str]) -> None:
+    def __init__(self, table: Table, numbers: list[Numbers], labels: list[str], cost_key: str | None = None) -> None:
         self._table = table
+        self._cost_key = cost_key
         numbers = numbers + [
             Numbers(name, dtype, True)
             for name, dtype in (("reward", "float32"), ("step", "float64"))
             if table.has(name)
         ]
+        if cost_key:
+            numbers.append(Numbers(cost_key, "float32", True))
         arrays, self.labels = table.read(numbers, ["id", *labels, *filter(table.has, ("episode", *ENDINGS))])
         self.numbers = dict(zip((each.name for each in numbers), arrays, strict=True))
         require_filled(table, self.labels["id"])
@@ -39,14 +42,16 @@ class OutcomeColumns:
         if episodes := self.labels.get("episode"):
             named = episodes._replace(codes=np.maximum(episodes.codes, 0))
             found["episode"] = np.where(episodes.codes < 0, -1, episodes_of(self._table, named))
+        if self._cost_key:
+            found["cost"] = self.numbers[self._cost_key]
         return found | {name: self.numbers[name] for name in ("reward", "step") if name in self.numbers}
 
 
-def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, remarks: list[str]) -> Facts:
+def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, cost_key: str | None, remarks: list[str]) -> Facts:
     """For each decision, what its outcome says, and otherwise what the log does."""
     table = Table(source, ReadOptions(letter_case="keep"), ("id", "reward"), has_columns_file=False)
     table.fragments[0].position("reward")
-    cells = OutcomeColumns(table, [], [])
+    cells = OutcomeColumns(table, [], [], cost_key)
     if "episode" in cells.labels:
         require_filled(table, cells.labels["episode"])
     told = cells.facts()

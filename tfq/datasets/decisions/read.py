@@ -74,7 +74,13 @@ def _united(one: EnvSpec, other: EnvSpec) -> EnvSpec:
 
 
 def read_decisions(
-    name: str, files: list[Path], env: EnvSpec | None, outcomes: Any, unpaid: MissingOutcomes, remarks: list[str]
+    name: str,
+    files: list[Path],
+    env: EnvSpec | None,
+    outcomes: Any,
+    unpaid: MissingOutcomes,
+    cost_key: str | None,
+    remarks: list[str],
 ) -> Dataset:
     table = Table.of_growing_files(name, files)
     if not table.fragments:
@@ -83,6 +89,11 @@ def read_decisions(
     if outcomes is None and not table.has("reward"):
         raise UnfitData(
             f"{name} holds decisions without rewards. Give those with --outcomes: a table of id and reward."
+        )
+    if cost_key and outcomes is None:
+        raise UnfitData(
+            f"cost_limit needs each step's cost, and {name} holds none. Give --outcomes: a table of id, reward and "
+            f"{cost_key}."
         )
     leaves, actions = spec.observations.leaves, spec.actions
     columns = [(f"inputs.{leaf.name}", leaf.categories, leaf.dtype, leaf.shape) for leaf in leaves]
@@ -110,7 +121,7 @@ def read_decisions(
     ids = decision_ids(table, cells.labels["id"], observed, order, is_from_client, remarks)
     is_kept = ids.is_kept
     if outcomes is not None:
-        facts = with_outcomes(facts, outcomes, ids, remarks)
+        facts = with_outcomes(facts, outcomes, ids, cost_key, remarks)
     is_paid = ~np.isnan(facts["reward"]) & is_kept
     if not is_paid.any():
         raise UnfitData(f"No decision in {name} has an outcome. Call the policy's outcome(), or give --outcomes.")
@@ -118,6 +129,7 @@ def read_decisions(
     ends = {name: facts.get(name) for name in (*ENDINGS, "episode")}
     probability = _known_probabilities(table, cells.numbers["probability"], is_kept, remarks)
     rows = RawRows(spec, observation, choice, acts, facts["reward"], probability, order=order, **ends)
+    rows.cost = facts.get("cost")
     del found, observed, observation, action, choice
     is_missing = is_kept & ~is_paid
     # The outcomes of the newest decisions may still be on their way.
