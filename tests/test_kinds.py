@@ -109,7 +109,9 @@ def rows_for(run, told):
         rows |= {items.count: np.maximum(rows[items.count], 1)} if items.count else {}
         if name == "action_mask":
             rows[name][:, 0] = 1
-    return told.spoken(rows | {"recurrent_state": np.random.default_rng(0).normal(size=(count, told.state_size))})
+    return told.served_inputs(
+        rows | {"recurrent_state": np.random.default_rng(0).normal(size=(count, told.state_size))}
+    )
 
 
 def spoiled(rows, told):

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from tfq.api.compare import compare
     from tfq.api.evaluate import evaluate
     from tfq.api.export import export
+    from tfq.api.load import load
     from tfq.api.plot import plot
     from tfq.api.record import record
     from tfq.api.resume import resume
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from tfq.api.tune import tune
     from tfq.envs.collector import Collector
     from tfq.envs.vector.sync import make_envs
-    from tfq.policies.load import load
+    from tfq.policies.loaded_policy import LoadedPolicy
     from tfq.replay.buffer import ReplayBuffer
     from tfq.replay.sum_tree import SumTree
     from tfq.spaces.rollout import Rollout
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Collector",
     "Interrupted",
+    "LoadedPolicy",
     "ReplayBuffer",
     "Rollout",
     "RunError",
@@ -53,6 +55,7 @@ __all__ = [
 # Imported on first use, so that `tfq --help` and environment workers never wait for TensorFlow.
 _MODULES = {
     "Collector": "envs.collector",
+    "LoadedPolicy": "policies.loaded_policy",
     "ReplayBuffer": "replay.buffer",
     "Rollout": "spaces.rollout",
     "SumTree": "replay.sum_tree",
@@ -60,7 +63,7 @@ _MODULES = {
     "compare": "api.compare",
     "evaluate": "api.evaluate",
     "export": "api.export",
-    "load": "policies.load",
+    "load": "api.load",
     "make_envs": "envs.vector.sync",
     "plot": "api.plot",
     "record": "api.record",

@@ -14,8 +14,9 @@ import tfq
 
 _PLAY = """
 import pathlib, sys, time, numpy, tfq
+from tfq.policies.policy import policy_behind
 policy = tfq.load(sys.argv[1])
-(leaf,) = policy._spec.observations.leaves
+(leaf,) = policy_behind(policy).spec.observations.leaves
 observation = numpy.ones(leaf.frame_shape, leaf.dtype)
 policy.act(observation)
 print(time.time())

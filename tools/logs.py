@@ -25,6 +25,7 @@ from tfq.config.yaml import parse_assignment
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.episodes import play
+from tfq.policies.policy import policy_behind
 
 ENVS = {"pole": "CartPole-v1", "lander": "LunarLander-v3", "pendulum": "Pendulum-v1"}
 SEPSIS_COLUMNS = {
@@ -110,13 +111,15 @@ def score(folder: Path, name: str, algo: str, seed: int, settings: dict[str, Any
         run = tfq.train(algo, data=folder / name, columns=columns, out=out, seed=seed, **settings)
         seconds = time.monotonic() - started
         with tfq.load(run) as policy:
+            inner = policy_behind(policy)
+            assert inner and inner.description
             if name == "sepsis":
                 result = survival(policy.act_batch({"state": np.arange(LIVING_STATES)}))
             else:
                 # The episodes that tools/logs_peer.py plays.
                 with closing(CheckedEnv(EnvRecipe(ENVS[name]))) as player:
-                    result = play(policy, player, range(50)).mean_return
-            chosen = policy._description.scores["policy_steps"]
+                    result = play(inner.bind(player.spec), player, range(50)).mean_return
+            chosen = inner.description.scores["policy_steps"]
     return {"data": name, "algo": algo, "seed": seed, "score": result, "chosen": chosen, "seconds": round(seconds)}
 
 

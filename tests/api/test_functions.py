@@ -16,6 +16,7 @@ from toys import Counter, Unseeded
 
 import tfq
 from tfq.cli.main import main
+from tfq.policies.policy import policy_behind
 from tfq.runs.folder import RunFolder
 
 SETTINGS = small("a2c", steps=40)
@@ -145,7 +146,10 @@ except tfq.Interrupted:
     print("back", __file__[-9:])
 """) as process:
         try:
-            assert tfq.load(process.stdout.readline().strip())._description == tfq.load("group/seed_0")._description
+            assert (
+                policy_behind(tfq.load(process.stdout.readline().strip())).description
+                == policy_behind(tfq.load("group/seed_0")).description
+            )
         finally:
             process.send_signal(signal.SIGTERM)
         assert (process.communicate(timeout=60)[0], Path("starts").read_text()) == ("back script.py\n", ".")

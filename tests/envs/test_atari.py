@@ -11,6 +11,7 @@ import tfq
 from tfq.envs import atari
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.vector.sync import SyncEnvs, vectorise
+from tfq.policies.policy import policy_behind
 from tfq.runs.resolve import differences, resolve
 from tfq.training.launch import reopen
 
@@ -102,7 +103,7 @@ def test_a_run_resumes_exactly_exports_and_evaluates(vec_env, caplog):
     assert [(float(score) >= 5, int(length) > 360) for score, length in episodes_of(whole.path)] == [(True, True)] * 2
 
     policy = tfq.load(whole.export_dir)
-    assert policy._description.inputs == {"observation": ((4, 84, 84), "uint8")}
+    assert policy_behind(policy).description.inputs == {"observation": ((4, 84, 84), "uint8")}
     assert tfq.evaluate(policy, episodes=1, max_steps=20).lengths == [20]
 
 

@@ -14,6 +14,7 @@ from toys import Spaces, box
 import tfq
 from tfq.datasets.read import read_dataset
 from tfq.nn.distributions import Mixed
+from tfq.policies.policy import policy_behind
 from tfq.spaces.action_spaces import describe_actions
 from tfq.spaces.actions import actions_from_json, actions_to_json, for_env
 
@@ -72,7 +73,7 @@ def test_a_loaded_policy_answers_in_the_form_of_the_space(run):
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv", "log.jsonl"])
 def test_a_table_has_a_column_for_each_leaf(name):
     recorded = tfq.record(workshop_rule, Workshop, out=name, episodes=4)
-    log = read_dataset(str(recorded.path), None, tfq.load("random", env=Workshop)._spec)
+    log = read_dataset(str(recorded.path), None, policy_behind(tfq.load("random", env=Workshop)).spec)
     taken = log.spec.actions.to_env(log.choice[log.real], np)
     for row, observation in zip(taken, log.observation["observation"][log.real], strict=True):
         np.testing.assert_equal(for_env(log.spec.actions, row), workshop_rule(observation))

@@ -19,15 +19,16 @@ from tfq.datasets.splits import held_out_rows
 from tfq.evaluation.gate.from_a_log import from_a_log
 from tfq.evaluation.gate.requirements import Bar
 from tfq.evaluation.ope.estimate import Evidence
+from tfq.policies.backends.base import Model
 from tfq.policies.metadata import Description
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.policy import InferencePolicy
 
 
-class Memoriser:
+class Memoriser(Model):
     """Takes the action that paid best in the nearest training rows, which fits noise better than any network does."""
 
     def __init__(self, log, bandwidth):
-        self.description = Description(log.spec, "memoriser", "", {}, [], False, 0, False, has_learned_rows=True)
+        super().__init__(Description(log.spec, "memoriser", "", {}, [], False, 0, False, has_learned_rows=True))
         rows = ~held_out_rows(log, 0.1)
         self.points, self.bandwidth = self.placed(log.observation)[rows], bandwidth
         self.gains = np.eye(3, dtype=np.float32)[log.choice[rows, 0]] * (log.reward - log.reward.mean())[rows, None]
@@ -50,7 +51,7 @@ def evidence_of(table):
 def is_published(training, judged, bandwidth=0.05, remembers=True):
     log = evidence_of(training).read(None)
     rows = to_bytes([LearnedRows.of(log, 0.1)] if remembers else [])
-    policy = LoadedPolicy(Memoriser(log, bandwidth), learned_rows=lambda: rows)
+    policy = InferencePolicy(Memoriser(log, bandwidth), read_learned_rows=lambda: rows)
     with suppress(tfq.RunError):
         from_a_log(Bar(Path("models"), None, "logged"), evidence_of(judged), None, policy, None)
         return True

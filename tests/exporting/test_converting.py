@@ -18,6 +18,7 @@ from toys import Spaces, box
 import tfq
 from tfq.exporting import portable as converting
 from tfq.nn.runtime.backend import keras, tf
+from tfq.policies.policy import policy_behind
 
 FORMATS = ["onnx", "litert"]
 
@@ -92,7 +93,10 @@ def test_a_file_alone_is_a_source_and_a_damaged_one_is_named(runs, format):
 @pytest.mark.parametrize("explore", [None, 0.3])
 def test_samples_follow_the_saved_models_distribution(runs, explore):
     formats = ("savedmodel", "onnx")
-    models = [tfq.load(tfq.export(runs["scalar"], each, format=each, explore=explore))._model for each in formats]
+    models = [
+        policy_behind(tfq.load(tfq.export(runs["scalar"], each, format=each, explore=explore))).backend
+        for each in formats
+    ]
     wanted, given = (model.run("sample", {"observation": np.full(400_000, 2)}) for model in models)
     for name, close in (("action", 8), ("log_prob", 0.05)):
         found, expected = (np.percentile(each[name], [10, 50, 90]) for each in (given, wanted))

@@ -23,6 +23,7 @@ from tfq.nn.runtime.backend import tf
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.checksums import write_checksums
 from tfq.policies.export_folder import publish
+from tfq.policies.policy import policy_behind
 from tfq.runs.folder import RunFolder
 from tfq.spaces.spec import EnvSpec
 
@@ -249,7 +250,7 @@ def test_another_spelling_keeps_the_arguments_and_another_environment_says_that_
     run = tfq.train("dqn", "Counter-v0", env_kwargs={"length": 7, "in_place": (1, 2)}, steps=8)
     assert "will stay untrained" in caplog.text
     policy = tfq.load(run.export_dir)
-    assert policy._description.env_kwargs["in_place"] == (1, 2)
+    assert policy_behind(policy).description.env_kwargs["in_place"] == (1, 2)
     assert tfq.evaluate(policy, "toys:Counter-v0", episodes=1).returns == [7]
     assert tfq.evaluate(policy, "toys:Counter", episodes=1).returns == [3]
     assert "does not get that environment's in_place, length" in caplog.text

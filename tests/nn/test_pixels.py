@@ -11,6 +11,7 @@ from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.numpy_forward import lower
+from tfq.policies.policy import policy_behind
 from tfq.runs.resolve import resolve
 
 # TD3's actor saturates on one action if it moves before the critics can tell the pictures apart.
@@ -38,7 +39,7 @@ def test_pixels_are_learned(algo, env_kwargs, extra):
     env_kwargs |= {"continuous": algo in CONTINUOUS}
     run = tfq.train(algo, Spot, env_kwargs=env_kwargs, **small(algo, **{"steps": 600, "learning_rate": 2e-3} | extra))
     policy = tfq.load(run.export_dir)
-    assert "uint8" in [dtype for _, dtype in policy._description.inputs.values()]
+    assert "uint8" in [dtype for _, dtype in policy_behind(policy).description.inputs.values()]
     assert tfq.evaluate(policy, Spot, episodes=30).mean_return > 0.85
 
 

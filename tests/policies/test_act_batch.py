@@ -11,6 +11,7 @@ from toys import Masked, box
 
 import tfq
 from tfq.policies.batches import read_rows
+from tfq.policies.policy import policy_behind
 from tfq.spaces.observations import ObservationSpec
 
 STORED = TESTS / "stored/format_1"
@@ -77,9 +78,9 @@ def test_a_batch_that_does_not_fit_is_refused(space, given, words):
 
 def test_continuous_actions_come_from_one_call_of_the_model(monkeypatch):
     with tfq.load(STORED / "sac") as policy:
-        levels, calls, run = np.linspace([9999.8], [10_000.2], 9), [], policy._model.run
+        levels, calls, run = np.linspace([9999.8], [10_000.2], 9), [], policy_behind(policy).backend.run
         expected = np.array([policy.act({"demand": {"level": level}}) for level in levels])
-        monkeypatch.setattr(policy._model, "run", lambda *given: calls.append(given) or run(*given))
+        monkeypatch.setattr(policy_behind(policy).backend, "run", lambda *given: calls.append(given) or run(*given))
         actions, empty = policy.act_batch({"demand": {"level": levels}}), policy.act_batch([])
         np.testing.assert_allclose(actions, expected, rtol=1e-5, atol=1e-5)
         assert (len(calls), actions.dtype, empty.shape) == (1, expected.dtype, (0, *expected.shape[1:]))
@@ -105,10 +106,7 @@ def test_rows_with_masks_stacks_and_state_are_episodes_of_their_own_wherever_the
             if starts[step, row]:
                 policy.reset()
             expected[step, row] = policy.act(steps[step][row], action_mask=masks[step, row])
-            inputs[step, row] = {
-                name: policy.episode.stack[name] for name in policy.episode.stack if name != "action_mask"
-            }
-            inputs[step, row]["recurrent_state"] = policy._state["recurrent_state"][0]
+            inputs[step, row] = {name: rows[0] for name, rows in policy._actor.actor().history.kept.items()}
     with serving(run.export_dir) as server:
         for source in (run, server.rest, server.grpc):
             with tfq.load(source) as policy:
@@ -117,7 +115,9 @@ def test_rows_with_masks_stacks_and_state_are_episodes_of_their_own_wherever_the
                     actions = policy.act_batch(given, action_mask=masks[step], episode_start=starts[step])
                     assert actions.tolist() == expected[step].tolist()
                     # An untrained policy's actions hardly depend on what it remembers.
-                    for name, remembered in policy.episode.remembered.items():
+                    kept = policy._actor.batch_actor().history.kept
+                    assert kept.keys() == inputs[step, 0].keys() > {"recurrent_state"}
+                    for name, remembered in kept.items():
                         np.testing.assert_allclose(remembered, [inputs[step, row][name] for row in range(4)], atol=1e-5)
                     policy.act(rows[0], action_mask=masks[step, 0])
                 if source is not run:

@@ -87,7 +87,7 @@ def played(policy):
         for _ in range(STEPS):
             actions.append(policy.act(observation).item())
             observation, reward, *_ = env.step(actions[-1:])
-            if hasattr(policy, "outcome"):
+            if policy.decision_id:
                 policy.outcome(reward)
     return actions
 

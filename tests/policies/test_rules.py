@@ -15,6 +15,7 @@ from toys import Counter, Masked, Spaces, highest_legal
 import tfq
 from tfq.evaluation.results import Evaluation
 from tfq.experiments.compare.scoring import _judged, _Scored
+from tfq.policies.policy import policy_behind
 
 
 def lean(observation):
@@ -73,7 +74,7 @@ def test_a_path_that_exists_wins():
     Path("random/run.json").unlink()
     for name in ("random", "toys:highest_legal"):
         shutil.copytree("random/export/1", Path(name, "1"))
-        assert tfq.load(name)._description.algo == "sac"
+        assert policy_behind(tfq.load(name)).description.algo == "sac"
 
 
 @pytest.mark.parametrize(

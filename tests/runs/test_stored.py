@@ -12,6 +12,7 @@ from helpers import TESTS, assert_ends_as, cli, episodes_of, last_state, set_fla
 
 import tfq
 from tfq.nn.runtime.backend import keras
+from tfq.policies.policy import policy_behind
 from tfq.training.launch import reopen
 
 STORED = TESTS / "stored"
@@ -24,8 +25,11 @@ def test_a_finished_run_evaluates_exports_and_extends(name):
     assert cli("export", "run", "--to", "base").exit_code == 0
     observations = last_state("run")["observations"]
     with tfq.load("run") as old, tfq.load("base") as new:
-        state = {name: zeros.repeat(len(next(iter(observations.values()))), 0) for name, zeros in old._state.items()}
-        before, after = (policy._model.run("inspect", observations | state) for policy in (old, new))
+        size = policy_behind(old).backend.state_size
+        state = (
+            {"recurrent_state": np.zeros((len(next(iter(observations.values()))), size), np.float32)} if size else {}
+        )
+        before, after = (policy_behind(policy).backend.run("inspect", observations | state) for policy in (old, new))
         for output in before:
             np.testing.assert_allclose(after[output], before[output], rtol=1e-4, atol=1e-6)
         stored = tfq.evaluate(old, episodes=3)
@@ -46,7 +50,7 @@ def test_a_stopped_run_ends_as_it_did_under_its_own_release(name):
     tfq.resume("run")
     assert_ends_as("run", ending)
     with tfq.load("run") as policy:
-        for output, values in policy._model.run("inspect", ending["inputs"]).items():
+        for output, values in policy_behind(policy).backend.run("inspect", ending["inputs"]).items():
             np.testing.assert_allclose(values, ending["inspect"][output], atol=1e-3)
         assert tfq.evaluate(policy, episodes=1).lengths in ([7], [25])
 

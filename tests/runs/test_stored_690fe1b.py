@@ -16,6 +16,7 @@ import toys
 from helpers import TESTS, assert_ends_as, cli, last_weights, set_flags
 
 import tfq
+from tfq.policies.policy import policy_behind
 from tfq.training.launch import reopen
 
 STORED = TESTS / "stored/690fe1b"
@@ -41,7 +42,7 @@ def test_a_stopped_run_ends_as_it_did_under_its_own_release(name):
     else:
         assert_ends_as(run, ending)
     with tfq.load(run) as policy:
-        for output, values in policy._model.run("inspect", ending["inputs"]).items():
+        for output, values in policy_behind(policy).backend.run("inspect", ending["inputs"]).items():
             np.testing.assert_allclose(values, ending["inspect"][output], rtol=1e-4, atol=1e-3)
 
 

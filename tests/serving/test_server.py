@@ -23,6 +23,7 @@ from served import IS_TF_SERVING, embedded_only, eventually, free_ports, serving
 import tfq
 from tfq.policies.backends.rest import RestModel
 from tfq.policies.backends.saved_model import SessionModel
+from tfq.policies.policy import policy_behind
 from tfq.serving.batching import Batcher
 from tfq.serving.decision_log import Decisions, Origin
 from tfq.serving.errors import Overloaded
@@ -50,7 +51,7 @@ def states(server):
 
 def algo_at(source):
     with tfq.load(source) as policy:
-        return policy._description.algo
+        return policy_behind(policy).description.algo
 
 
 @embedded_only

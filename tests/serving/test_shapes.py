@@ -14,6 +14,7 @@ from tfq.datasets.read import read_dataset
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import open_turn_based
 from tfq.policies.backends.grpc import GrpcModel
+from tfq.policies.policy import policy_behind
 
 
 def post(server, **body):
@@ -67,7 +68,9 @@ def test_a_decision_log_of_lists_is_read_back(queue):
         file.write("id,reward\na/0,1\na/1,0\n")
     with pytest.raises(tfq.TfqError, match="Give --env with room for the longest list"):
         read_dataset("log", None, None, "outcomes.csv")
-    with closing(open_turn_based(EnvRecipe(Queue(8), lists=tfq.load(queue.path)._spec.observations.options))) as player:
+    with closing(
+        open_turn_based(EnvRecipe(Queue(8), lists=policy_behind(tfq.load(queue.path)).spec.observations.options))
+    ) as player:
         log = read_dataset("log", None, player.spec, "outcomes.csv")
     assert log.observation["jobs.size"].tolist() == [[110, 190, *[0] * 6], [*[150] * 7, 0]]
     assert log.observation["action_mask"].sum(1).tolist() == [2, 7]

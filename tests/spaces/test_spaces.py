@@ -11,6 +11,7 @@ from toys import Masked, Spaces, box
 
 import tfq
 from tfq.nn.preprocessing import Features
+from tfq.policies.policy import policy_behind
 from tfq.replay.normalization import ObservationNormalizer
 from tfq.runs.resolve import resolve
 from tfq.spaces.action_spaces import describe_actions
@@ -200,6 +201,6 @@ def test_a_mask_for_each_component():
 )
 def test_toy_text_works_as_it_is(algo, env, inputs):
     policy = tfq.load(tfq.train(algo, env, **small(algo)).export_dir)
-    assert set(policy._model.signatures["serving_default"].inputs) == set(inputs)
+    assert set(policy_behind(policy).backend.signatures["serving_default"].inputs) == set(inputs)
     # Taxi charges 10 for a pick-up or drop-off that its mask forbids.
     assert min(tfq.evaluate(policy, episodes=2).returns) >= -200

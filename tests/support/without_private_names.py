@@ -14,6 +14,7 @@ from helpers import small
 
 import tfq
 from tfq.nn.runtime.backend import keras, tf
+from tfq.policies.policy import policy_behind
 
 MODULES = [
     "tensorflow.python.eager.context",
@@ -118,7 +119,9 @@ def main():
 
     tf.config.experimental.enable_op_determinism()
     with tfq.load("public") as policy:
-        found["wrong_shape"] = refusal(policy._model.run, "serving_default", {"observation": np.zeros((1, 9))})
+        found["wrong_shape"] = refusal(
+            policy_behind(policy).backend.run, "serving_default", {"observation": np.zeros((1, 9))}
+        )
         found["determinism"] = refusal(policy.act, np.eye(3)[0], stochastic=True)
         found["greedy_under_determinism"] = policy.act(np.eye(3)[0]).tolist()
     tf.experimental.numpy.experimental_enable_numpy_behavior()

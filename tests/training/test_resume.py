@@ -35,6 +35,7 @@ from toys import Counter, Faulty, Spaces, Unseeded, box
 from worker_toys import freeze_while_saving
 
 import tfq
+from tfq.policies.policy import policy_behind
 
 COMMON = {"steps": 2400, "checkpoint_freq": 100, "eval_freq": 800, "eval_episodes": 2}
 CASES = {
@@ -281,7 +282,7 @@ def test_export_of_a_running_run():
         next(report for report in training if report.step > 200)
         assert cli("export", "run", "--to", "base").exit_code == 0
         assert "no best policy" in cli("export", "run", "--to", "base", "--checkpoint", "best").stderr
-    assert tfq.load("base")._description.scores["policy_steps"] == 200
+    assert policy_behind(tfq.load("base")).description.scores["policy_steps"] == 200
 
 
 def test_saving_makes_no_copy_of_the_buffer():
@@ -326,7 +327,7 @@ def test_switching_evaluation_off_exports_the_last_policy():
     tfq.train("dqn", Counter, out="run", **small("dqn", eval_freq=32))
     Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("eval_freq: 32", "eval_freq: 0"))
     assert tfq.resume("run", steps=128).best_return is None
-    assert tfq.load("run")._description.scores["policy_steps"] == 128
+    assert policy_behind(tfq.load("run")).description.scores["policy_steps"] == 128
 
 
 def test_a_signal_during_start_up_keeps_the_run():

@@ -12,7 +12,7 @@ from tfq.evaluation.checks.environment import (
     check_env,
 )
 from tfq.evaluation.checks.findings import Findings
-from tfq.policies.load import with_lists
+from tfq.policies.environments import with_lists
 from tfq.utils.errors import UsageError
 
 

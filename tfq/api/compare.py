@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
-from tfq.evaluation.episodes import episode_seeds, warn_of_cap
+from tfq.evaluation.episodes import episode_seeds
 from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
 from tfq.experiments.compare.results import BaselineScore, Comparison
 from tfq.experiments.compare.scoring import (
@@ -18,9 +18,13 @@ from tfq.experiments.compare.scoring import (
     _Scored,
     _summary,
     score,
+    score_policy,
 )
 from tfq.experiments.groups import runs_in
-from tfq.policies.rule import Baseline, Rule, is_baseline
+from tfq.policies.backends.rule import Rule
+from tfq.policies.environments import baseline_recipe
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import is_baseline, load_baseline
 from tfq.utils.arguments import Place, as_turn_based, path_of, whole
 from tfq.utils.seeding import Stream
 
@@ -45,9 +49,9 @@ def compare(
     max_steps = None if max_steps is None else whole(max_steps, "max_steps")
     # Before any environment is made, which may change the working folder.
     sizes = [0 if is_baseline(each) else len(runs_in(path_of(each, "A group that is no rule"))) for each in sources]
-    entrants = [Baseline(each) if is_baseline(each) else _recipes(each, env, kwargs, wrappers) for each in sources]
+    entrants = [load_baseline(each) if is_baseline(each) else _recipes(each, env, kwargs, wrappers) for each in sources]
     trained = {run: recipe for each in entrants if isinstance(each, dict) for run, recipe in each.items()}
-    task = _require_one_task(trained) if trained else Baseline(sources[0]).recipe(env, kwargs, wrappers)
+    task = _require_one_task(trained) if trained else baseline_recipe(load_baseline(sources[0]), env, kwargs, wrappers)
 
     tallies = list[InfoTally]()
 
@@ -55,17 +59,16 @@ def compare(
         tallies.append(InfoTally(asked))
         return tallies[-1]
 
-    def scored(source: Any, entrant: Baseline | dict[Path, EnvRecipe], size: int = 0) -> _Scored:
-        if isinstance(entrant, Baseline):
-            result = entrant.score(task, seeds, max_steps, seed, tally())
-            warn_of_cap(result, "--max-steps")
+    def scored(source: Any, entrant: InferencePolicy | dict[Path, EnvRecipe], size: int = 0) -> _Scored:
+        if isinstance(entrant, InferencePolicy):
+            result = score_policy(entrant, task, seeds, max_steps, tally(), seed)
             return _Scored(entrant.name, [result], is_rule=True)
         name = source if isinstance(source, str) else str(path_of(source, "A group"))
         log.info(f"Scoring {name} on {episodes} episodes for each seed")
         played = [score(run, recipe, seeds, max_steps, tally()) for run, recipe in entrant.items()]
         return _Scored(name, played, False, size - len(played))
 
-    rule = scored(baseline, Baseline(baseline)) if baseline else None
+    rule = scored(baseline, load_baseline(baseline)) if baseline else None
     field = list(map(scored, sources, entrants, sizes))
     require_numbers(tallies, episodes)
     pairs = [_despite_failures(_judged(one, other), one, other) for one, other in itertools.combinations(field, 2)]

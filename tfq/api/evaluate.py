@@ -13,17 +13,17 @@ from typing import Any, overload
 from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.turns import open_turn_based
-from tfq.evaluation.episodes import Moment, Plays, Spending, episode_seeds, play, warn_of_cap
+from tfq.evaluation.binding import bind, bind_rival
+from tfq.evaluation.episodes import Moment, Spending, episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
 from tfq.evaluation.ope.estimate import Estimate, Evidence, estimate, require_evidence_for
 from tfq.evaluation.report.trace import Watched
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.video import Video
-from tfq.policies.load import Loaded, Source, name_of, opened, recipe_for, with_lists
-from tfq.policies.loaded_baseline import LoadedBaseline
-from tfq.policies.rule import Seated
-from tfq.policies.seating import rival_at
-from tfq.runs.environments import stored_name
+from tfq.policies.environments import with_lists
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import Source, opened
+from tfq.runs.environments import recipe_for, stored_name
 from tfq.utils.arguments import path_of
 from tfq.utils.errors import UsageError
 from tfq.utils.seeding import Stream
@@ -86,21 +86,20 @@ def evaluate(  # type: ignore[misc]
     with ExitStack() as stack:
         recording = stack.enter_context(closing(Video(Path(video)))) if video else None
         loaded = stack.enter_context(opened(policy, timeout))
-        if stochastic:
-            loaded._baseline.require_can_sample() if isinstance(loaded, LoadedBaseline) else loaded._signature(True)
+        loaded.backend.signature(stochastic)
         if evidence:
             spaces = None if env is None else EnvRecipe(env, kwargs, wrappers or ())
             return estimate(loaded, evidence, spaces, stochastic, against, timeout)
         rival = None if against is None else stack.enter_context(opened(against, timeout))
         # A rule has no environment of its own, but its rival may.
-        is_homeless = isinstance(loaded, LoadedBaseline) and loaded._env is None and env is None
+        is_homeless = not loaded.description and loaded.env is None and env is None
         recipe = recipe_for(*((rival, against) if rival and is_homeless else (loaded, policy)), env, kwargs, wrappers)
         recipe = with_lists(recipe, choose_from, max_items, loaded, rival)
         seeds = episode_seeds(seed, Stream.EVALUATION, count)
         table = _Table(recipe, seeds, seed, max_steps, info, bool(page), _budget_of(loaded))
-        result = table.play(loaded, name_of(policy, loaded), stochastic, render, recording)
+        result = table.play(loaded, stochastic, render, recording)
         if rival:
-            result = replace(result, against=table.play(rival, name_of(against, rival), is_rival=True))
+            result = replace(result, against=table.play(rival, is_rival=True))
         require_numbers(table.tallies, count)
         if page:
             from tfq.evaluation.report.page import write_page
@@ -109,8 +108,8 @@ def evaluate(  # type: ignore[misc]
     return result
 
 
-def _budget_of(policy: Loaded) -> Budget | None:
-    scores = {} if isinstance(policy, LoadedBaseline) else policy._description.scores
+def _budget_of(policy: InferencePolicy) -> Budget | None:
+    scores = policy.description.scores if policy.description else {}
     return Budget(scores.get("cost_key", "cost"), scores["cost_limit"]) if "cost_limit" in scores else None
 
 
@@ -145,8 +144,7 @@ class _Table:
 
     def play(
         self,
-        policy: Loaded,
-        name: str,
+        policy: InferencePolicy,
         stochastic: bool = False,
         render: bool = False,
         video: Video | None = None,
@@ -159,14 +157,11 @@ class _Table:
             for hazard in () if is_rival else player.hazards:
                 log.warning(hazard)
             self.is_team = bool(player.spec.agents)
-            plays: Plays
-            if isinstance(policy, LoadedBaseline):
-                plays = Seated(policy._baseline, player, self._seed)
-            elif not is_rival:
-                plays = policy._at(player.spec)
+            if is_rival:
+                actor = bind_rival(policy, player, recipe, self._seed)
             else:
-                plays = rival_at(policy, name, player, recipe)
-            watched = Watched(plays, is_detailed=not is_rival) if self._is_watched else None
+                actor = bind(policy, player, stochastic, self._seed)
+            watched = Watched(actor, is_detailed=not is_rival) if self._is_watched else None
             # Another environment may have no costs.
             spending = self._budget and Spending(self._budget, is_strict=False)
 
@@ -179,13 +174,10 @@ class _Table:
                     with player.surroundings:
                         video.add(player.env)
 
-            result = play(watched or plays, player, self._seeds, self._cap, stochastic, each_step, tally)
+            result = play(actor, player, self._seeds, self._cap, each_step, tally, watched.note if watched else None)
         warn_of_cap(result, "--max-steps")
         self.tallies.append(tally)
         self.watched += [watched] if watched else []
         if self._budget and spending and math.isfinite(cost := fmean(spending.totals)):
             result = replace(result, mean_cost=cost, cost_limit=self._budget.limit)
-        if isinstance(policy, LoadedBaseline):
-            # The best constant action is known only now.
-            name = policy._baseline.name
-        return replace(result, env=stored_name(recipe.env), env_kwargs=self._recipe.kwargs, name=name)
+        return replace(result, env=stored_name(recipe.env), env_kwargs=self._recipe.kwargs, name=policy.name)

@@ -22,8 +22,7 @@ from tfq.evaluation.gate.requirements import Bar
 from tfq.evaluation.ope.estimate import Evidence, is_logged, require_evidence_for
 from tfq.evaluation.ope.leakage import rows_of_old_run
 from tfq.policies.export_folder import FORMATS, LITERT, SAVED_MODEL
-from tfq.policies.load import Source
-from tfq.policies.seating import require_source
+from tfq.policies.sources import Source, require_source
 from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.environments import selection_recipe, training_recipe
 from tfq.runs.folder import RunFolder

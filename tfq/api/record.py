@@ -16,16 +16,15 @@ from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvSource, WrapperEntry
 from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
 from tfq.envs.turns import TurnBasedEnv, open_turn_based
+from tfq.evaluation.binding import bind
 from tfq.evaluation.episodes import Moment, default_cap, episode_seeds, moments, warn_of_cap
-from tfq.policies.behaviour import NOTHING, certain, proposed, require_known_chances, with_epsilon
-from tfq.policies.load import opened, recipe_for, with_lists
-from tfq.policies.loaded_baseline import LoadedBaseline
-from tfq.policies.policy import LoadedPolicy
-from tfq.policies.rule import Rule, Seated
-from tfq.policies.rule_noise import NoiseWatch
+from tfq.policies.behaviour import NOTHING, proposed, require_known_chances, watched_for_noise, with_epsilon
+from tfq.policies.environments import with_lists
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import Source, opened
+from tfq.runs.environments import recipe_for
 from tfq.spaces.observations import MASK, Observation
-from tfq.spaces.spec import require_same_spaces
-from tfq.utils.arguments import Place, whole
+from tfq.utils.arguments import whole
 from tfq.utils.errors import UsageError, import_extra
 from tfq.utils.files import writing
 from tfq.utils.seeding import Stream, generator
@@ -51,7 +50,7 @@ class Recording:
 
 
 def record(
-    source: LoadedPolicy | LoadedBaseline | Place | Rule,
+    source: Source,
     env: EnvSource | None = None,
     *,
     out: str | Path,
@@ -108,28 +107,19 @@ def _new_file(out: Any) -> Path:
 class _Recorder:
     def __init__(
         self,
-        policy: LoadedPolicy | LoadedBaseline,
+        policy: InferencePolicy,
         player: CheckedEnv,
         epsilon: float,
         stochastic: bool,
         random: np.random.Generator,
     ) -> None:
-        self._player, self._actions, self._random = player, player.spec.actions, random
-        self._epsilon, self._stochastic = epsilon, stochastic
+        self._player = player
+        self._epsilon = 1.0 if policy.backend.is_uniform else epsilon
+        self._stochastic = stochastic
         self.returns, self.lengths, self.capped = list[float](), list[int](), 0
-        self._policy: LoadedPolicy | Seated
-        self._noise: NoiseWatch | None = None
-        if isinstance(policy, LoadedBaseline):
-            if stochastic:
-                policy._baseline.require_can_sample()
-            baseline, self._noise = policy._baseline.watched()
-            self._policy = Seated(baseline, player, 0)
-            if baseline.is_random:
-                self._epsilon, self._stochastic = 1.0, False
-            return
-        self._policy = policy._at(player.spec)
-        require_same_spaces(self._policy._spec, player.spec)
-        require_known_chances(policy, stochastic, epsilon)
+        policy, self._noise = watched_for_noise(policy)
+        self._actor = bind(policy, player, stochastic, random)
+        require_known_chances(policy.backend, stochastic, epsilon)
 
     @property
     def knows_probabilities(self) -> bool:
@@ -147,7 +137,7 @@ class _Recorder:
 
         player, trails = self._player, EpisodeRecorder(self._player.spec.observations)
         for episode, seed in enumerate(seeds):
-            self._policy.reset()
+            self._actor.reset()
             total, seat = 0.0, 0
             for moment in moments(self._act, player, seed, cap, f"episode {episode + 1}"):
                 is_capped = moment.step == cap and not (moment.terminated or moment.truncated)
@@ -163,16 +153,14 @@ class _Recorder:
             self.capped += is_capped
 
     def _act(self, observation: Observation) -> Any:
-        policy, random = self._policy, self._random
-        if self._player.turn:
-            policy._turn_to(self._player.turn)
+        actor = self._actor
+        env = self._player
         if self._epsilon == 1:
             proposal = NOTHING
-        elif isinstance(policy, LoadedPolicy):
-            proposal = proposed(policy, observation, self._stochastic, random)
         else:
-            proposal = certain(policy._act_on(observation, False))
-        action, self._probability = with_epsilon(proposal, self._actions, observation.get(MASK), self._epsilon, random)
+            proposal, _ = proposed(actor, observation, self._stochastic, env.raw_observation, env.turn)
+        mask = observation.get(MASK)
+        action, self._probability = with_epsilon(proposal, env.spec.actions, mask, self._epsilon, actor.random)
         # A copy, since the environment may change the one that it gets.
         self._taken = np.array(action)
         return action

@@ -9,7 +9,9 @@ import numpy as np
 
 from tfq.envs.checked_env import CheckedEnv
 from tfq.evaluation.episodes import default_cap, moments
-from tfq.spaces.actions import ActionSpec, DiscreteActions, box_side, discrete_side, for_env, for_step
+from tfq.policies.backends.baseline import ConstantBackend, constant_action
+from tfq.policies.policy import InferencePolicy
+from tfq.spaces.actions import ActionSpec, DiscreteActions, box_side, discrete_side
 from tfq.spaces.observations import MASK, Observation
 from tfq.utils.seeding import Stream, episode_seed, generator
 from tfq.utils.statistics import of_mean
@@ -37,40 +39,10 @@ def choices_at(actions: ActionSpec, points: np.ndarray) -> np.ndarray:
     return np.concatenate([picked, box.to_choice(box.to_env(amounts, np))], 1, dtype=np.float32)
 
 
-def nearest_legal(actions: ActionSpec, choice: np.ndarray, rows: int, mask: np.ndarray | None) -> np.ndarray:
-    """Repeats a choice. Where a row's mask forbids it, the nearest legal option takes its place."""
-    choices = np.tile(choice, (rows, 1))
-    if mask is not None and (picks := discrete_side(actions)):
-        for component, legal in enumerate(np.split(mask, picks.offsets[1:], 1)):
-            by_distance = np.abs(np.arange(legal.shape[1]) - choice[component]).argsort(kind="stable")
-            choices[:, component] = by_distance[legal[:, by_distance].argmax(1)]
-    return choices
-
-
-def constant_action(actions: ActionSpec, choice: np.ndarray, mask: np.ndarray | None) -> Any:
-    """Returns the action as a `CheckedEnv` takes it."""
-    legal = nearest_legal(actions, choice, 1, None if mask is None else mask[None])
-    return for_step(actions, actions.to_env(legal, np))[0]
-
-
-def plain_action(actions: ActionSpec, choice: np.ndarray) -> Any:
-    """Returns the action in the user's own terms, as JSON can hold it."""
-    action = constant_action(actions, choice, None)
-    return actions.categories[action] if actions.categories else _plain(for_env(actions, action))
-
-
-def constant_name(action: object) -> str:
-    return f"constant (always {action!r:.80})"
-
-
-def _plain(action: Any) -> Any:
-    if isinstance(action, dict):
-        return {key: _plain(each) for key, each in action.items()}
-    if isinstance(action, tuple | list):
-        return [_plain(each) for each in action]
-    if isinstance(action, np.ndarray | np.generic):
-        return _plain(action.tolist())
-    return float(f"{action:.7g}") if isinstance(action, float) else action
+def find_constant(policy: InferencePolicy, env: CheckedEnv) -> None:
+    """Gives `constant` the best action of the first environment that it is to play. Others need nothing."""
+    if isinstance(policy.backend, ConstantBackend) and policy.backend.choice is None:
+        policy.backend.settle_on(search_by_playing(env), env.spec.actions)
 
 
 def search_by_playing(player: CheckedEnv) -> np.ndarray:

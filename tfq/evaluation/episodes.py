@@ -14,10 +14,9 @@ from tfq.envs.episodes import info_number, success_in
 from tfq.envs.factory import has_time_limit
 from tfq.evaluation.info_metrics import InfoTally
 from tfq.evaluation.results import Ending, Evaluation
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.actor import Actor
+from tfq.policies.backends.base import Decision
 from tfq.spaces.observations import Observation
-from tfq.spaces.rollout import Turn
-from tfq.spaces.spec import EnvSpec, require_same_spaces
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.seeding import Stream, episode_seed, generator
 
@@ -33,16 +32,6 @@ def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
         raise UsageError(f"episodes is {count:,}, and the limit is {MOST_EPISODES:,}.")
     random = generator(seed, stream)
     return [episode_seed(random, stream) for _ in range(count)]
-
-
-class Plays(Protocol):
-    _spec: EnvSpec
-
-    def reset(self) -> None: ...
-
-    def _act_on(self, stacked: Observation, stochastic: bool) -> Any: ...
-
-    def _turn_to(self, turn: Turn) -> None: ...
 
 
 class Moment(NamedTuple):
@@ -74,27 +63,26 @@ def moments(
 
 
 def play(
-    policy: Plays,
+    actor: Actor,
     player: CheckedEnv,
     seeds: Sequence[int],
     max_steps: int | None = None,
-    stochastic: bool = False,
     each_step: Callable[[Moment], None] | None = None,
     tally: InfoTally | None = None,
+    each_decision: Callable[[Decision], None] | None = None,
 ) -> Evaluation:
     """One episode after another. Taking the first to finish among several environments would favour short ones."""
-    policy = policy._at(player.spec) if isinstance(policy, LoadedPolicy) else policy
-    require_same_spaces(policy._spec, player.spec)
 
     def act(observation: Observation) -> Any:
-        if player.turn:
-            policy._turn_to(player.turn)
-        return policy._act_on(observation, stochastic)
+        decision = actor.decide(observation, player.raw_observation, player.turn)
+        if each_decision:
+            each_decision(decision)
+        return decision.actions[0]
 
     cap, returns, tally = max_steps or default_cap(player), list[float](), tally or InfoTally()
     lengths, successes, endings = [], [], list[Ending]()
     for seed in seeds:
-        policy.reset()
+        actor.reset()
         total = 0.0
         for moment in moments(act, player, seed, cap, f"evaluation episode {len(returns) + 1}"):
             total += moment.reward

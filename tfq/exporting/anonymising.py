@@ -22,7 +22,7 @@ def invented_example(description: Description) -> Observation:
     row = {leaf.name: _invented(leaf, description.ranges.get(leaf.name), random) for leaf in spec.leaves}
     row |= {items.count: np.array(1) for items in spec.lists if items.count}
     row[STATE] = np.zeros(description.state_size)
-    return description.spoken({name: value[None] for name, value in row.items()})
+    return description.served_inputs({name: value[None] for name, value in row.items()})
 
 
 def _invented(leaf: Leaf, seen: Mapping[str, list[float]] | None, random: np.random.Generator) -> np.ndarray:

@@ -20,7 +20,8 @@ from tfq.exporting.verify_saved_model import verify, verifying
 from tfq.nn.policy import Policy
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.global_settings import default_settings
-from tfq.policies.adapters import Stored, coded
+from tfq.policies.backends.adapters import with_indices
+from tfq.policies.backends.base import StoredModel
 from tfq.policies.backends.protos import message, predict_request
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.checksums import write_checksums
@@ -35,14 +36,14 @@ from tfq.policies.metadata import (
     WARMUP_REQUESTS,
     Description,
 )
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.policy import InferencePolicy
 from tfq.spaces.observations import STATE, Observation
 from tfq.utils.files import writing
 
 log = logging.getLogger(__name__)
 
 
-Gate = Callable[[LoadedPolicy, LoadedPolicy | None], None]
+Gate = Callable[[InferencePolicy, InferencePolicy | None], None]
 """Takes the policy that is to be published, and for a quantized one that of the float model."""
 
 
@@ -81,7 +82,7 @@ def export(
             (staged / FILE).parent.mkdir(parents=True)
             if learned_rows:
                 (staged / LEARNED_ROWS).write_bytes(learned_rows)
-        model: Stored
+        model: StoredModel
         with on_cpu(), without_cudnn(policy):
             if format == SAVED_MODEL:
                 model, unquantized = _staged_saved_model(policy, reward_scale, description, inputs, staged), None
@@ -94,8 +95,8 @@ def export(
             with verifying():
                 model.run(GREEDY, invented_example(description))
             if gate:
-                loaded = partial(LoadedPolicy, folder=staged)
-                gate(loaded(coded(model)), loaded(coded(unquantized)) if unquantized else None)
+                loaded = partial(InferencePolicy, folder=staged)
+                gate(loaded(with_indices(model)), loaded(with_indices(unquantized)) if unquantized else None)
         _warn_of_mixture(base, format)
         with writing(base):
             write_checksums(staged)

@@ -11,7 +11,8 @@ from tfq.nn.distributions import factors, pick
 from tfq.nn.network import Arrays
 from tfq.nn.policy import Decision, Policy
 from tfq.nn.runtime.backend import tf
-from tfq.policies.adapters import Model, coded
+from tfq.policies.backends.adapters import with_indices
+from tfq.policies.backends.base import Model
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.policies.signatures import details
@@ -45,15 +46,17 @@ def verify(
         inputs = {name: np.concatenate([rows, live.state if name == STATE else rows]) for name, rows in inputs.items()}
         live = policy.assess(inputs)
     state = {} if live.state is None else {STATE: live.state}
-    _compare(INSPECT, coded(model).run(INSPECT, inputs), details(live.distribution, live.value, reward_scale) | state)
-    served, expected = _greedy(coded(model).run(GREEDY, inputs), policy, live)
+    _compare(
+        INSPECT, with_indices(model).run(INSPECT, inputs), details(live.distribution, live.value, reward_scale) | state
+    )
+    served, expected = _greedy(with_indices(model).run(GREEDY, inputs), policy, live)
     _compare(GREEDY, served, expected | state)
     if description.explore:
-        served, expected = _explored(coded(model), inputs, description)
+        served, expected = _explored(with_indices(model), inputs, description)
         _compare(SAMPLE, served, expected | state)
     elif policy.can_sample:
         # Once as it is, since the comparison runs a copy of the graph without its random operation.
-        coded(model).run(SAMPLE, inputs)
+        with_indices(model).run(SAMPLE, inputs)
         served, expected = _sampled(model, inputs, policy, live)
         _compare(SAMPLE, served, expected | state)
 
@@ -76,7 +79,7 @@ def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Dec
     noise, actions = _KnownNoise(), policy.spec.actions
     choice, log_prob = live.distribution.sample_with_log_prob(noise)
     with closing(SessionModel(model.folder, meta_graph=noise.put_into(model.meta_graph), cpu_only=True)) as pinned:
-        served = coded(pinned).run(SAMPLE, inputs)
+        served = with_indices(pinned).run(SAMPLE, inputs)
     if picks := discrete_side(actions):
         side, drawn = factors(live.distribution, choice)[0]
         log_prob = log_prob - side.log_prob(drawn) + side.log_prob(_choice(picks, served["action"], SAMPLE))

@@ -76,6 +76,16 @@ def _row_by_row(spec: ObservationSpec, observations: Any, mask: Any, state_size:
     return batch
 
 
+def split_batch(observations: Any, mask: Any, masks_have_parts: bool) -> tuple[list[Any], Sequence[Any]]:
+    """Returns each row's observation and its mask, without checking either against a space."""
+    rows = split_rows(observations, "observations")
+    if mask is None:
+        return rows, [None] * len(rows)
+    masks = split_rows(mask, MASK) if masks_have_parts else mask_rows(mask)
+    require_same_count({"observations": len(rows), MASK: count_rows(masks, MASK)})
+    return rows, masks
+
+
 def split_rows(batch: Any, label: str, by_parts: bool = True) -> list[Any]:
     """With `by_parts`, a dict or a tuple holds a batch, or None, for each part of a row. Anything else holds rows."""
     if not (by_parts and isinstance(batch, Mapping | tuple) and batch):
@@ -181,10 +191,16 @@ def _converted(leaf: Leaf, column: Any, rows: int) -> np.ndarray:
 
 
 def read_starts(episode_start: Any, rows: int) -> np.ndarray:
-    starts = np.asarray(episode_start)
+    starts = np.asarray(True if episode_start is None else episode_start)
     if starts.shape not in ((), (rows,)) or not np.isin(starts, (0, 1)).all():
         raise UsageError(
             f"episode_start must be True, False, or one of those for each of the {rows:,} rows, "
             f"not {episode_start!r:.80}."
         )
     return np.broadcast_to(starts.astype(bool), (rows,))
+
+
+def row_pieces(count: int, leaves: Sequence[Leaf]) -> list[np.ndarray]:
+    """Returns row numbers, in parts that any model takes at once. A server's limit is on the text of a request."""
+    size = int(np.clip(2**18 // sum(np.prod(leaf.shape, dtype=int) for leaf in leaves), 1, 4096))
+    return [np.arange(start, min(start + size, count)) for start in range(0, count, size)]

@@ -2,15 +2,21 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.policies.actor import Actor
+from tfq.policies.backends.base import Backend, Decision, Model
+from tfq.policies.backends.rule import RuleBackend
+from tfq.policies.backends.rule_noise import NoiseWatch
 from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.policy import InferencePolicy
 from tfq.spaces.actions import ActionSpec, DiscreteActions, for_step
 from tfq.spaces.observations import Observation
 from tfq.spaces.propensities import as_density, chance_of_random_choice, has_density, is_continuous
+from tfq.spaces.rollout import Turn
 from tfq.utils.errors import UsageError
 
 
@@ -28,9 +34,20 @@ def certain(action: Any) -> Proposal:
 NOTHING = Proposal(None, lambda _: 0.0)
 
 
-def require_known_chances(policy: LoadedPolicy, stochastic: bool, epsilon: float) -> None:
-    actions, explores = policy._spec.actions, policy._description.explore
-    policy._signature(stochastic)
+def watched_for_noise(policy: InferencePolicy) -> tuple[InferencePolicy, NoiseWatch | None]:
+    """A rule may add noise of its own, and then nobody knows its probabilities. Other backends need no watch."""
+    if not isinstance(policy.backend, RuleBackend):
+        return policy, None
+    backend, watch = policy.backend.watched()
+    return replace(policy, backend=backend), watch
+
+
+def require_known_chances(backend: Backend, stochastic: bool, epsilon: float) -> None:
+    backend.signature(stochastic)
+    if not isinstance(backend, Model):
+        return
+    actions = backend.spec.actions
+    explores = backend.description.explore
     if not stochastic or (isinstance(actions, DiscreteActions) and not explores):
         return
     if epsilon:
@@ -43,20 +60,26 @@ def require_known_chances(policy: LoadedPolicy, stochastic: bool, epsilon: float
         )
 
 
-def proposed(policy: LoadedPolicy, stacked: Observation, stochastic: bool, random: np.random.Generator) -> Proposal:
-    actions = policy._spec.actions
-    if not stochastic:
-        return certain(for_step(actions, policy._advance(GREEDY, stacked)["action"])[0])
-    if policy._description.explore or not isinstance(actions, DiscreteActions):
-        outputs = policy._advance(SAMPLE, stacked)
-        chance = math.exp(outputs["log_prob"][0])
+def proposed(
+    actor: Actor, observation: Observation, stochastic: bool, raw: Any, turn: Turn | None = None
+) -> tuple[Proposal, Decision]:
+    """Moves the actor on by one step."""
+    backend = actor.backend
+    actions = actor.spec.actions
+    if not (stochastic and isinstance(backend, Model)):
+        decision = actor.decide(observation, raw, turn, GREEDY)
+        return certain(decision.actions[0]), decision
+    if backend.description.explore or not isinstance(actions, DiscreteActions):
+        decision = actor.decide(observation, raw, turn, SAMPLE)
+        chance = math.exp(decision.outputs["log_prob"][0])
         chance = as_density(chance) if is_continuous(actions) else chance
-        return Proposal(for_step(actions, outputs["action"])[0], lambda _: chance)
+        return Proposal(decision.actions[0], lambda _: chance), decision
     # Drawn here, since a model's own draws follow no seed.
-    chances = np.asarray(policy._advance(INSPECT, stacked)["probabilities"], float)[0]
-    choice = [random.choice(len(each), p=each / each.sum()) for each in np.split(chances, actions.offsets[1:])]
+    decision = actor.decide(observation, raw, turn, INSPECT)
+    chances = np.asarray(decision.outputs["probabilities"], float)[0]
+    choice = [actor.random.choice(len(each), p=each / each.sum()) for each in np.split(chances, actions.offsets[1:])]
     own = for_step(actions, actions.to_env(np.array([choice]), np))[0]
-    return Proposal(own, lambda action: float(chances[actions.to_choice(action)[0] + actions.offsets].prod()))
+    return Proposal(own, lambda action: float(chances[actions.to_choice(action)[0] + actions.offsets].prod())), decision
 
 
 def with_epsilon(

@@ -82,8 +82,8 @@ class Description:
         }
         return inputs | ({STATE: ((self.state_size,), "float32")} if self.state_size else {})
 
-    def spoken(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """As the export takes them: categories in place of their indices, and each input in its dtype."""
+    def served_inputs(self, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Returns them as the export takes them: categories in place of their indices, and each input in its dtype."""
         values = {leaf.name: leaf.categories.array for leaf in self.spec.observations.leaves if leaf.categories}
         return {
             name: values[name][inputs[name]] if name in values else np.asarray(inputs[name], numpy_dtype(dtype))

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -12,11 +13,13 @@ from tfq.envs.atari import is_atari
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry, parts_of
 from tfq.envs.imports import without_module
 from tfq.envs.instances import layers_of, named_env
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.environments import baseline_recipe
+from tfq.policies.metadata import Description
+from tfq.policies.policy import InferencePolicy
 from tfq.policies.secrets import WITHHELD, withheld_arguments
 from tfq.policies.sources import run_around
 from tfq.runs.folder import RunFolder
-from tfq.runs.objects import missing_keys, require_objects
+from tfq.runs.objects import missing_keys, objects_held_by, require_objects
 from tfq.utils.errors import UsageError
 from tfq.utils.references import is_placeholder, reference_to, target_of
 
@@ -61,18 +64,32 @@ def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
     return replace(training, env=settings.eval_env or training.env, kwargs={**inherited, **settings.eval_env_kwargs})
 
 
-def evaluation_recipe(
-    policy: LoadedPolicy,
+def recipe_for(
+    policy: InferencePolicy,
+    source: Any,
+    env: EnvSource | None,
+    kwargs: Mapping[str, Any],
+    wrappers: Sequence[WrapperEntry] | None,
+) -> EnvRecipe:
+    """If `source` is what `train` returned, it still has the environment and the wrappers that had no name."""
+    if policy.description is None:
+        return baseline_recipe(policy, env, kwargs, wrappers)
+    return _trained_recipe(policy, policy.description, env, kwargs, wrappers, objects_held_by(source))
+
+
+def _trained_recipe(
+    policy: InferencePolicy,
+    told: Description,
     env: EnvSource | None,
     kwargs: Mapping[str, Any],
     wrappers: Sequence[WrapperEntry] | None,
     at_hand: Mapping[str, Any],
 ) -> EnvRecipe:
     """A run's `config.yaml` is the user's own and may import. A model may come from anyone, so it never does."""
-    told, lists = policy._description, policy._spec.observations.options
-    if policy._run_folder:
+    lists = told.spec.observations.options
+    if policy.run_folder:
         held = {key: at_hand[key] for key in ("env", "wrappers") if key in at_hand and env is None}
-        settings = RunFolder(policy._run_folder).env_settings().model_copy(update=held)
+        settings = RunFolder(policy.run_folder).env_settings().model_copy(update=held)
         return replace(given_recipe(settings, env, kwargs, wrappers), lists=lists)
     if env is None:
         _require_named(told.env)
@@ -82,7 +99,12 @@ def evaluation_recipe(
     if env is None and (":" in told.env or not (told.env in gym.registry or is_atari(told.env))):
         raise UsageError(f"This policy was trained on {told.env!r}. {never} it with --env, or give the run folder.")
     trained = EnvRecipe(
-        told.env if env is None else env, _arguments_of(policy), (), told.frame_stack, told.atari, lists=lists
+        told.env if env is None else env,
+        _arguments_of(told, policy.folder),
+        (),
+        told.frame_stack,
+        told.atari,
+        lists=lists,
     )
     if told.wrappers and wrappers is None:
         if any(is_placeholder(parts_of(entry)[0]) for entry in told.wrappers):
@@ -101,10 +123,9 @@ def evaluation_recipe(
     return recipe
 
 
-def _arguments_of(policy: LoadedPolicy) -> Mapping[str, Any]:
+def _arguments_of(told: Description, folder: Path | None) -> Mapping[str, Any]:
     """With what the export withholds, if it still lies in its run."""
-    told = policy._description
-    if WITHHELD in told.env_kwargs.values() and policy.folder and (run := run_around(policy.folder)):
+    if WITHHELD in told.env_kwargs.values() and folder and (run := run_around(folder)):
         settings = RunFolder(run).env_settings()
         if settings.env == told.env and withheld_arguments(settings.env_kwargs) == told.env_kwargs:
             return settings.env_kwargs

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfq.policies.adapters import Stored
+from tfq.policies.backends.base import StoredModel
 from tfq.serving.decision_log import Decisions, Origin
 from tfq.serving.errors import Overloaded
 from tfq.serving.limits import LARGE_BYTES, MAX_WAITING
@@ -18,7 +18,7 @@ _LARGEST_MERGED = 64
 
 
 class _Job(NamedTuple):
-    model: Stored
+    model: StoredModel
     signature: str
     inputs: Tensors
     rows: int
@@ -35,7 +35,7 @@ class Batcher:
         self._waiting_alone = 0
         self._thread_for_large = ThreadPoolExecutor(1, "model-large")
 
-    async def run(self, model: Stored, signature: str, inputs: Tensors, origin: Origin) -> Tensors:
+    async def run(self, model: StoredModel, signature: str, inputs: Tensors, origin: Origin) -> Tensors:
         rows = count_rows(inputs)
         is_large = rows > _LARGEST_MERGED or size_of(inputs) > LARGE_BYTES
         if (self._waiting_alone if is_large else len(self._waiting)) >= MAX_WAITING:

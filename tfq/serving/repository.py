@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tfq.policies.adapters import Stored
+from tfq.policies.backends.base import StoredModel
 from tfq.policies.backends.protos import message
 from tfq.policies.export_folder import versions
 from tfq.policies.sources import open_model
@@ -25,7 +25,7 @@ class Target(NamedTuple):
 
 
 class _Served(NamedTuple):
-    models: dict[int, Stored]
+    models: dict[int, StoredModel]
     labels: dict[str, int]
 
 
@@ -51,7 +51,7 @@ class Repository:
 
     def _refresh(self) -> None:
         config, on_disk, before = self._read_config(), versions(self._options.base), self.served.models
-        models: dict[int, Stored] = {}
+        models: dict[int, StoredModel] = {}
         for number in reversed(on_disk):
             is_wanted = len(models) < config.most and (config.only is None or number in config.only)
             if is_wanted and (model := before.get(number) or self._load(number, on_disk[number])):
@@ -80,7 +80,7 @@ class Repository:
 
         return choice_in(path, self._options.name)
 
-    def _load(self, number: int, folder: Path) -> Stored | None:
+    def _load(self, number: int, folder: Path) -> StoredModel | None:
         # A failed version is tried again only once its files change, as they do while it is being copied.
         files = sorted((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in folder.rglob("*"))
         if self._failed_with.get(number) == files:
@@ -96,7 +96,7 @@ class Repository:
             return None
         return model
 
-    def find(self, target: Target) -> tuple[int, Stored]:
+    def find(self, target: Target) -> tuple[int, StoredModel]:
         models, labels = self.served
         # TF Serving looks the label up before the model.
         if target.label is not None and (target.name != self._options.name or target.label not in labels):

@@ -14,7 +14,7 @@ from tfq.datasets.dataset import Dataset
 from tfq.datasets.read import read_dataset
 from tfq.datasets.summary import warnings_of
 from tfq.envs.goals import require_goals
-from tfq.policies.seating import require_source
+from tfq.policies.sources import require_source
 from tfq.runs.environments import training_recipe
 from tfq.spaces.spec import EnvSpec
 from tfq.spaces.table_mapping import Bridge

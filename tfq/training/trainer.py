@@ -11,9 +11,11 @@ import numpy as np
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.envs.transforms import Transform
+from tfq.policies.backends.live import LiveModel
 from tfq.policies.export_folder import versions
+from tfq.policies.loaded_policy import LoadedPolicy
 from tfq.policies.metadata import FILE, Description
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.policy import InferencePolicy
 from tfq.runs.folder import RunFolder
 from tfq.runs.monitor import read_monitor
 from tfq.runs.resolve import changed
@@ -27,7 +29,6 @@ from tfq.training.callbacks.validation import HeldOutSelection
 from tfq.training.export_checkpoint import export_state
 from tfq.training.inputs import Inputs
 from tfq.training.launch import with_schedules_tried
-from tfq.training.live_policy import GuardedLiveModel
 from tfq.training.loop import Loop
 from tfq.training.ray.cluster import Cluster
 from tfq.training.results import Report, TrainedRun
@@ -142,8 +143,9 @@ class Training:
             self._resources = resources.pop_all()
         self._loop, self._logbook, self._selection = loop, logbook, selection
         self._listeners = [*listeners, self._saver]
+        live = LiveModel(loop.policy, Description.of(settings, loop.policy, {}), loop.memory.reward_scale, loop.settle)
         self.policy = LoadedPolicy(
-            GuardedLiveModel(settings, loop), folder.path.absolute(), learned_rows=loop.lineage.to_bytes
+            InferencePolicy(live, run_folder=folder.path.absolute(), read_learned_rows=loop.lineage.to_bytes)
         )
         """Plays the live weights, as `tfq.load` plays an export."""
         self._is_open = True

@@ -10,14 +10,13 @@ import numpy as np
 from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import open_turn_based
+from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import Spending, play, warn_of_cap
 from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss, said
 from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped
-from tfq.policies.load import name_of, opened
-from tfq.policies.loaded_baseline import LoadedBaseline
-from tfq.policies.policy import LoadedPolicy
-from tfq.policies.rule import CONSTANT, Baseline
-from tfq.policies.seating import rival_at
+from tfq.policies.backends.baseline import CONSTANT, ConstantBackend
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import opened
 from tfq.runs.environments import played_on
 from tfq.utils.errors import TfqError
 from tfq.utils.statistics import of_mean
@@ -43,9 +42,9 @@ class _Episodes(NamedTuple):
     def play(self, source: Any, is_rival: bool = True) -> _Played:
         spending = self.budget and Spending(self.budget)
         with opened(source) as policy, closing(open_turn_based(self.recipe)) as player:
-            plays = rival_at(policy, name_of(source, policy), player, self.recipe) if is_rival else source
-            result = play(plays, player, self.seeds, self.cap, each_step=spending.see if spending else None)
-            return _Played(name_of(source, policy), result, spending.totals if spending else [])
+            actor = bind_rival(policy, player, self.recipe) if is_rival else bind(policy, player)
+            result = play(actor, player, self.seeds, self.cap, each_step=spending.see if spending else None)
+            return _Played(policy.name, result, spending.totals if spending else [])
 
 
 def by_playing(
@@ -53,8 +52,8 @@ def by_playing(
     recipe: EnvRecipe,
     seeds: list[int],
     cap: int | None,
-    policy: LoadedPolicy,
-    unquantized: LoadedPolicy | None,
+    policy: InferencePolicy,
+    unquantized: InferencePolicy | None,
 ) -> None:
     episodes = _Episodes(recipe, seeds, cap, bar.budget)
     _, ours, costs = episodes.play(policy, is_rival=False)
@@ -87,7 +86,7 @@ def _guard(bar: Bar, episodes: _Episodes, ours: Evaluation) -> None:
         else:
             _require_no_loss(ours, theirs._replace(name=f"the version that it replaces ({incumbent})"), bar.budget)
     if bar.beat != CONSTANT:
-        constant = LoadedBaseline(Baseline(CONSTANT), None, None)
+        constant = InferencePolicy(ConstantBackend())
         theirs = episodes._replace(seeds=episodes.seeds[:_FIRST_EPISODES]).play(constant)
         gains = np.subtract(ours.returns[:_FIRST_EPISODES], theirs.result.returns)
         if len(episodes.seeds) > _FIRST_EPISODES and not of_mean(gains)[0] > gains.mean() / 2 > 0:

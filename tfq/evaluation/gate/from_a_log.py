@@ -8,15 +8,15 @@ from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss
 from tfq.evaluation.ope.estimate import Evidence, is_logged, spaces_for
 from tfq.evaluation.ope.estimator import Difference, Estimator
-from tfq.policies.load import name_of, opened
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import opened
 from tfq.utils.errors import TfqError
 
 log = logging.getLogger(__name__)
 
 
 def from_a_log(
-    bar: Bar, evidence: Evidence, env: EnvRecipe | None, policy: LoadedPolicy, unquantized: LoadedPolicy | None
+    bar: Bar, evidence: Evidence, env: EnvRecipe | None, policy: InferencePolicy, unquantized: InferencePolicy | None
 ) -> None:
     with ExitStack() as stack:
         rival = None if bar.beat is None or is_logged(bar.beat) else stack.enter_context(opened(bar.beat))
@@ -30,7 +30,7 @@ def from_a_log(
             _require_no_loss(pair, pair.against_rival())
         if not bar.judges_return:
             return
-        estimator = against((name_of(bar.beat, rival), rival) if rival else None)
+        estimator = against((rival.name, rival) if rival else None)
         _require_bar(bar, estimator, estimator.against_rival() if rival else estimator.against_logged(), evidence)
     if incumbent := bar.incumbent:
         try:

@@ -9,7 +9,7 @@ from tfq.evaluation.ope.fqe import Fitted, fitted_q
 from tfq.evaluation.ope.holdout import Holdout
 from tfq.evaluation.ope.importance_sampling import Figure, Weights, as_logged, ratios_of
 from tfq.evaluation.ope.target_policy import Target
-from tfq.policies.asking import UNKNOWN
+from tfq.policies.backends.rule_rows import UNKNOWN
 from tfq.spaces.actions import DiscreteActions
 from tfq.spaces.propensities import NEAR, is_continuous
 from tfq.utils.statistics import Interval

@@ -18,8 +18,9 @@ from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.ope.estimator import LOGGED, Difference, Estimator
 from tfq.evaluation.results import CANNOT_TELL, verdict_of, with_interval
-from tfq.policies.load import Loaded, name_of, opened
-from tfq.policies.loaded_baseline import LoadedBaseline
+from tfq.policies.backends.rule import RuleBackend
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import opened
 from tfq.spaces.propensities import is_uniform
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
@@ -113,9 +114,9 @@ class Evidence(NamedTuple):
         discount = 1.0 if gamma is None else float(gamma)
         return cls(table_named(data, "data"), columns_of(columns), later, discount, missing_reward_of(missing_reward))
 
-    def read(self, spaces: EnvSpec | None, *policies: Loaded | None) -> Dataset:
+    def read(self, spaces: EnvSpec | None, *policies: InferencePolicy | None) -> Dataset:
         _require_estimable(spaces)
-        for_rules = any(isinstance(each, LoadedBaseline) and each._baseline.rule for each in policies)
+        for_rules = any(each and isinstance(each.backend, RuleBackend) for each in policies)
         log = read_dataset(
             self.data,
             self.columns,
@@ -137,16 +138,19 @@ def require_evidence_for(rival: Any, evidence: Evidence | None) -> None:
 
 
 def estimate(
-    policy: Loaded, evidence: Evidence, env: EnvRecipe | None, stochastic: bool, against: Any, timeout: float = 10.0
+    policy: InferencePolicy,
+    evidence: Evidence,
+    env: EnvRecipe | None,
+    stochastic: bool,
+    against: Any,
+    timeout: float = 10.0,
 ) -> Estimate:
     """`env` only gives the spaces, where neither the policy nor the log does."""
     with ExitStack() as stack:
         rival = None if against is None or is_logged(against) else stack.enter_context(opened(against, timeout))
         spaces = spaces_for(env, [policy, *filter(None, [rival])])
         log = evidence.read(spaces, policy, rival)
-        estimator = Estimator(
-            log, spaces, evidence.gamma, policy, stochastic, (name_of(against, rival), rival) if rival else None
-        )
+        estimator = Estimator(log, spaces, evidence.gamma, policy, stochastic, (rival.name, rival) if rival else None)
         difference = None if against is None else estimator.against_rival() if rival else estimator.against_logged()
     value, appraisal, holdout = estimator.value, estimator.appraisal, estimator.holdout
     doubts = (difference or value).doubts or _of_missing_outcomes(estimator, difference)
@@ -203,8 +207,8 @@ def _require_estimable(spec: EnvSpec | None) -> None:
         )
 
 
-def spaces_for(env: EnvRecipe | None, policies: list[Loaded]) -> EnvSpec | None:
+def spaces_for(env: EnvRecipe | None, policies: list[InferencePolicy]) -> EnvSpec | None:
     if env:
         with closing(open_turn_based(env)) as player:
             return player.spec
-    return next((each._spec for each in policies if each._spec and not each._spec.is_table), None)
+    return next((each.spec for each in policies if each.backend.has_spaces and not each.spec.is_table), None)

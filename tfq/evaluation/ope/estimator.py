@@ -6,7 +6,6 @@ import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.overlap import Overlap
-from tfq.evaluation.best_constant import constant_name, plain_action
 from tfq.evaluation.ope.best_constant import best_constant
 from tfq.evaluation.ope.diagnostics import Appraisal
 from tfq.evaluation.ope.fqe import folds_of
@@ -15,9 +14,8 @@ from tfq.evaluation.ope.importance_sampling import Figure
 from tfq.evaluation.ope.leakage import Leaks, leaks_of
 from tfq.evaluation.ope.target_policy import constant_target, target_of
 from tfq.evaluation.results import verdict_of
-from tfq.policies.load import Loaded
-from tfq.policies.loaded_baseline import LoadedBaseline
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.backends.baseline import ConstantBackend, constant_name, plain_action
+from tfq.policies.policy import InferencePolicy
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.statistics import Interval
 
@@ -52,9 +50,9 @@ class Estimator:
         whole: Dataset,
         spaces: EnvSpec | None,
         gamma: float,
-        policy: Loaded,
+        policy: InferencePolicy,
         stochastic: bool = False,
-        rival: tuple[str, Loaded] | None = None,
+        rival: tuple[str, InferencePolicy] | None = None,
     ) -> None:
         self._whole, self._spaces, self._rival = whole, spaces, rival
         leaks = self._leaks_of("the policy", policy)
@@ -110,14 +108,14 @@ class Estimator:
         interval = appraisal.possible if doubts else appraisal.interval(appraisal.headline)
         return Value(name, appraisal.headline.estimate, interval, doubts)
 
-    def _leaks_of(self, name: str, policy: Loaded | None) -> Leaks:
-        if not isinstance(policy, LoadedPolicy):
+    def _leaks_of(self, name: str, policy: InferencePolicy | None) -> Leaks:
+        if not (policy and policy.description):
             return Leaks(Overlap.none(self._whole), [], [])
-        return leaks_of(policy, _in_terms_of(policy, self._whole, policy._spec), name)
+        return leaks_of(policy, _in_terms_of(policy, self._whole, policy.spec), name)
 
-    def _appraised(self, policy: Loaded, stochastic: bool, flattery: float) -> Appraisal:
+    def _appraised(self, policy: InferencePolicy, stochastic: bool, flattery: float) -> Appraisal:
         log = self.holdout.log
-        if isinstance(policy, LoadedBaseline) and policy._baseline.is_constant and policy._baseline.choice is None:
+        if isinstance(policy.backend, ConstantBackend) and policy.backend.choice is None:
             choice, flattery = best_constant(self._whole, self.holdout.gamma)
             return Appraisal(self.holdout, log, constant_target(choice, log), flattery)
         own = _in_terms_of(policy, log, self._spaces)
@@ -126,6 +124,6 @@ class Estimator:
         return appraisal
 
 
-def _in_terms_of(policy: Loaded, log: Dataset, spaces: EnvSpec | None) -> Dataset:
-    speaks_table = isinstance(policy, LoadedPolicy) and policy._spec.is_table
+def _in_terms_of(policy: InferencePolicy, log: Dataset, spaces: EnvSpec | None) -> Dataset:
+    speaks_table = policy.backend.has_spaces and policy.spec.is_table
     return log.in_terms_of(spaces) if spaces and not speaks_table else log

@@ -11,7 +11,7 @@ from tfq.datasets.leakage.marks import begins_with_marked_log, marked_episodes
 from tfq.datasets.leakage.overlap import Overlap, overlap_with
 from tfq.datasets.read import read_dataset
 from tfq.evaluation.ope.holdout import GIVE_NEW_ROWS
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import run_around
 from tfq.runs.folder import RunFolder
 from tfq.spaces.spec import EnvSpec
@@ -24,20 +24,22 @@ class Leaks(NamedTuple):
     notes: list[str]
 
 
-def leaks_of(policy: LoadedPolicy, log: Dataset, name: str) -> Leaks:
+def leaks_of(policy: InferencePolicy, log: Dataset, name: str) -> Leaks:
+    description = policy.description
+    assert description
     overlap, doubts, notes, records = Overlap.none(log), list[str](), list[str](), list[LearnedRows]()
     if content := policy.learned_rows():
         records = from_bytes(content, f"The list of the rows that {name} has learned from")
-    elif policy._description.has_learned_rows:
+    elif description.has_learned_rows:
         doubts.append(
             f"The rows that {name} has learned from are listed in its export's folder, which a server or a lone file "
             "does not show. Give that folder, or the run."
         )
-    if marks := policy._description.learned_from:
+    if marks := description.learned_from:
         run = policy.folder and run_around(policy.folder)
         if (marked := marked_episodes(log, marks)) is not None and not marked.all():
             overlap = Overlap(marked)
-        elif run and (record := rows_of_old_run(RunFolder(run), policy._spec, marks)):
+        elif run and (record := rows_of_old_run(RunFolder(run), policy.spec, marks)):
             records.append(record)
         elif marked is not None:
             overlap = Overlap(marked)

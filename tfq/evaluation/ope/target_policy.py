@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
-from tfq.evaluation.best_constant import nearest_legal
-from tfq.policies.asking import UNKNOWN, in_pieces, rule_choices
-from tfq.policies.loaded_baseline import LoadedBaseline
+from tfq.policies.backends.base import Backend, Model
+from tfq.policies.backends.baseline import ConstantBackend, nearest_legal
+from tfq.policies.backends.rule_rows import UNKNOWN
+from tfq.policies.batches import row_pieces
+from tfq.policies.history import History
 from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE
-from tfq.policies.policy import LoadedPolicy
-from tfq.policies.rule import Baseline
+from tfq.policies.policy import InferencePolicy
 from tfq.spaces.actions import ActionSpec, DiscreteActions
-from tfq.spaces.observations import MASK, STATE, Observation
+from tfq.spaces.observations import MASK, Observation
 from tfq.spaces.propensities import anywhere, chance_of_random_choice, exploring_chance, legal_counts, nearness
 from tfq.spaces.spec import EnvSpec, require_same_spaces
 from tfq.utils.errors import RunError, UsageError
@@ -33,18 +34,19 @@ def constant_target(choice: np.ndarray, log: Dataset) -> Target:
     return Target(nearness(log.spec.actions, log.choice, choices), choices[:, None])
 
 
-def target_of(policy: LoadedPolicy | LoadedBaseline, log: Dataset, stochastic: bool) -> Target:
-    if isinstance(policy, LoadedBaseline) and policy._baseline.choice is not None:
-        return constant_target(policy._baseline.choice, log)
-    is_random = isinstance(policy, LoadedBaseline) and policy._baseline.is_random
+def target_of(policy: InferencePolicy, log: Dataset, stochastic: bool) -> Target:
+    backend = policy.backend
+    if isinstance(backend, ConstantBackend) and backend.choice is not None:
+        return constant_target(backend.choice, log)
+    is_random = backend.is_uniform
     count, draws = len(log.reward), _DRAWS if stochastic or is_random else 1
     require_room({f"Asking the policy about {count:,} rows": count * (8 + 4 * draws * log.spec.actions.width)})
     target = Target(np.zeros(count), np.zeros((count, draws, log.spec.actions.width), log.choice.dtype))
     random = np.random.default_rng(0)
-    if isinstance(policy, LoadedPolicy):
-        parts = _Asked(policy, log, stochastic, random).parts()
+    if isinstance(backend, Model):
+        parts = _Asked(backend, log, stochastic, random).parts()
     else:
-        parts = _of_random(log, random) if is_random else _of_rule(policy._baseline, log)
+        parts = _of_random(log, random) if is_random else _of_rule(backend.at(log.spec.with_frames(1)), log)
     for rows, chance, choices in parts:
         target.chance[rows], target.choices[rows] = chance, choices
     return target
@@ -57,18 +59,18 @@ def _mask(log: Dataset, rows: np.ndarray) -> np.ndarray | None:
     return log.observation[MASK][rows] if MASK in log.observation else None
 
 
-def _of_rule(rule: Baseline, log: Dataset) -> Iterator[Part]:
+def _of_rule(rule: Backend, log: Dataset) -> Iterator[Part]:
     # After a termination, a rule is never asked, and may well fail.
     rows = np.flatnonzero(log.has_action | ~np.roll(log.terminated, 1))
-    for piece in in_pieces(len(rows), log.spec.observations.leaves):
+    for piece in row_pieces(len(rows), log.spec.observations.leaves):
         asked = rows[piece]
-        choice = rule_choices(rule, log.spec, log.observe_as_logged(asked), log.ages[asked] == 0)
+        choice = rule.greedy_choices(log.observe_as_logged(asked), log.ages[asked] == 0)
         yield asked, nearness(log.spec.actions, log.choice[asked], choice), choice[:, None]
 
 
 def _of_random(log: Dataset, random: np.random.Generator) -> Iterator[Part]:
     actions = log.spec.actions
-    for rows in in_pieces(len(log.reward), log.spec.observations.leaves):
+    for rows in row_pieces(len(log.reward), log.spec.observations.leaves):
         mask = _mask(log, rows)
         if isinstance(actions, DiscreteActions):
             even = (1 if mask is None else mask) / legal_counts(actions, mask).repeat(actions.sizes, -1)
@@ -102,10 +104,10 @@ def _drawn(actions: DiscreteActions, chances: np.ndarray, random: np.random.Gene
 class _Asked:
     """A model. If it was learned from a table, this log may have other categories, and in another order."""
 
-    def __init__(self, policy: LoadedPolicy, log: Dataset, stochastic: bool, random: np.random.Generator) -> None:
-        policy = policy if log.spec.is_table else policy._at(log.spec)
-        self._model, self._log, self._stochastic, self._random = policy._model, log, stochastic, random
-        self._told, self._spec = policy._description, policy._spec
+    def __init__(self, model: Model, log: Dataset, stochastic: bool, random: np.random.Generator) -> None:
+        model = model.at(log.spec)
+        self._model, self._log, self._stochastic, self._random = model, log, stochastic, random
+        self._told, self._spec = model.description, model.spec.as_long_as(log.spec)
         self._seen = log.spec.with_frames(self._told.frame_stack)
         if self._spec.is_table:
             self._meet_table(self._spec, self._seen)
@@ -153,26 +155,25 @@ class _Asked:
     def parts(self) -> Iterator[Part]:
         log, leaves = self._log, self._spec.observations.leaves
         if not self._told.state_size:
-            for rows in in_pieces(len(log.reward), leaves):
-                yield self._part(rows, {})
+            for rows in row_pieces(len(log.reward), leaves):
+                yield self._part(rows, History((), 0))
             return
         lengths = np.diff(log.starts)
-        for episodes in in_pieces(log.episodes, leaves):
-            state = {STATE: np.zeros((len(episodes), self._told.state_size), np.float32)}
+        for episodes in row_pieces(log.episodes, leaves):
+            history = History((), self._told.state_size)
             for age in range(lengths[episodes].max()):
                 goes_on = lengths[episodes] > age
-                episodes, state = episodes[goes_on], {STATE: state[STATE][goes_on]}
-                yield self._part(log.starts[episodes] + age, state)
+                episodes = episodes[goes_on]
+                history.keep_rows(goes_on)
+                yield self._part(log.starts[episodes] + age, history)
 
-    def _part(self, rows: np.ndarray, state: Observation) -> Part:
-        """Moves `state` on by a step."""
-        inputs, logged, has_categories = (
-            self._inputs(rows) | state,
-            self._log.choice[rows],
-            self._spec.actions.categories,
-        )
+    def _part(self, rows: np.ndarray, history: History) -> Part:
+        """Moves `history` on by a step."""
+        inputs = history.inputs_for(self._inputs(rows))
+        logged = self._log.choice[rows]
+        has_categories = self._spec.actions.categories
         outputs = self._model.run(GREEDY, inputs)
-        state |= {name: np.asarray(outputs[name]) for name in state}
+        history.remember(inputs, outputs)
         if has_categories:
             logged = self._places(self._seen, self._spec)[logged]
         chance, choices = self._chances(inputs, self._spec.actions.to_choice(np.asarray(outputs["action"])), logged)

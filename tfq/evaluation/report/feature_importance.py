@@ -3,10 +3,8 @@
 import numpy as np
 
 from tfq.evaluation.report.trace import Column, Watched, as_batch
-from tfq.policies.asking import in_pieces, newest_frames, rule_choices
-from tfq.policies.metadata import GREEDY
-from tfq.policies.policy import LoadedPolicy
-from tfq.policies.rule import Seated
+from tfq.policies.backends.base import Model
+from tfq.policies.backends.baseline import ConstantBackend
 from tfq.spaces.actions import DiscreteActions, sides_of
 from tfq.spaces.observations import Observation
 from tfq.utils.errors import TfqError
@@ -18,8 +16,8 @@ class Unknowable(Exception):
 
 def influences(watched: Watched) -> list[float]:
     """For each column: the share of decisions that change, or their mean change as a share of the action's range."""
-    rows = as_batch(watched.situations, watched.policy)
-    count, actions = len(watched.situations), watched._spec.actions
+    rows = as_batch(watched.situations)
+    count, actions = len(watched.situations), watched.spec.actions
     # Each moment gets the next one's value in a random circle, and so never its own.
     circle, others = np.random.default_rng(0).permutation(count), np.zeros(count, int)
     others[circle] = np.roll(circle, 1)
@@ -50,22 +48,18 @@ def _with_others(rows: Observation, column: Column, others: np.ndarray) -> Obser
 
 
 def _choices(watched: Watched, rows: Observation) -> np.ndarray:
-    policy, spec, count = watched.policy, watched._spec, len(watched.situations)
-    if isinstance(policy, LoadedPolicy):
-        pieces = (
-            {name: values[each] for name, values in rows.items()} for each in in_pieces(count, spec.observations.leaves)
-        )
-        return spec.actions.to_choice(np.concatenate([policy._model.run(GREEDY, each)["action"] for each in pieces]))
-    assert isinstance(policy, Seated)
-    if policy._baseline.rule is None:
-        raise Unknowable(
-            f"{'A constant action' if policy._baseline.is_constant else 'Random play'} depends on no input."
-        )
-    if policy._baseline.has_state:
+    backend = watched.backend
+    if backend.is_uniform:
+        raise Unknowable("Random play depends on no input.")
+    if isinstance(backend, ConstantBackend):
+        raise Unknowable("A constant action depends on no input.")
+    if backend.has_hidden_state:
         raise Unknowable("This rule remembers earlier steps, so it cannot be asked about single moments.")
     try:
-        return rule_choices(policy._baseline, spec, newest_frames(spec.observations, rows), np.zeros(count, bool))
-    # A mixture of two moments may be one that the rule was never meant for.
+        return backend.greedy_choices(rows, np.zeros(len(watched.situations), bool))
+    # A mixture of two moments may be one that a rule was never meant for.
     except Exception as error:
+        if isinstance(backend, Model):
+            raise
         cause = error if isinstance(error, TfqError) else repr(error)
         raise Unknowable(f"This rule fails when its inputs are mixed: {cause!s:.300}") from None

@@ -28,7 +28,7 @@ def _number(value: float | None) -> str:
 
 
 def write_page(path: Path, result: Evaluation, watched: list[Watched], stochastic: bool, is_team: bool) -> None:
-    ours, actions = watched[0], watched[0]._spec.actions
+    ours, actions = watched[0], watched[0].spec.actions
     is_discrete, influence = isinstance(actions, DiscreteActions), dict[str, Any]()
     try:
         shares = influences(ours)
@@ -79,7 +79,7 @@ def _told(title: str, story: Story, watched: Watched, ranked: list[int], is_disc
         return {prefix + watched.columns[index].name: seen[:, index] for index, prefix in whole.items()}
 
     inputs, so_far = columns(_MOST_TABULATED), np.cumsum(story.rewards)
-    actions = watched._spec.actions
+    actions = watched.spec.actions
     names = [f"action{each.name}" for each in components_of(actions)]
     leaves = f": {', '.join(name.removeprefix('action.') for name in names):.200}" * bool(actions.parts)
     rows = [

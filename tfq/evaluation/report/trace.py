@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from tfq.evaluation.episodes import Moment, Plays
-from tfq.policies.asking import in_pieces
-from tfq.policies.metadata import INSPECT
-from tfq.policies.policy import LoadedPolicy
+from tfq.evaluation.episodes import Moment
+from tfq.policies.actor import Actor
+from tfq.policies.backends.base import Decision, Model
+from tfq.policies.batches import row_pieces
 from tfq.spaces.action_columns import bin_counts, binned
 from tfq.spaces.observations import MASK, Leaf, Observation
-from tfq.spaces.rollout import Turn
 from tfq.spaces.sequences import ItemList
 from tfq.spaces.spec import EnvSpec
 
@@ -81,40 +79,35 @@ class Story:
 
 
 class Watched:
-    """It plays as the policy inside does. Of a rival, only the actions are counted."""
+    """It notes an actor's decisions and what follows them. Of a rival, only the actions are counted."""
 
-    def __init__(self, policy: Plays, is_detailed: bool) -> None:
-        self.policy, self._spec, self._is_detailed = policy, policy._spec, is_detailed
-        self.columns, actions = columns_of(self._spec), self._spec.actions
+    def __init__(self, actor: Actor, is_detailed: bool) -> None:
+        self.backend = actor.backend
+        self.spec = actor.spec
+        self._is_detailed = is_detailed
+        self.columns, actions = columns_of(self.spec), self.spec.actions
         self.counts = [np.zeros(size, int) for size in bin_counts(actions, PARTS)[:MOST_COMPONENTS]]
         self.situations: list[Observation] = []
-        numbers = sum(math.prod(leaf.shape) for leaf in self._spec.observations.leaves)
+        numbers = sum(math.prod(leaf.shape) for leaf in self.spec.observations.leaves)
         self._room, self._decisions = int(np.clip(_MOST_SITUATION_NUMBERS // numbers, 20, _MOST_SITUATIONS)), 0
         self._random, self._unvalued = np.random.default_rng(0), list[Observation]()
         self._story, self._stories = Story(0), list[Story]()
 
-    def reset(self) -> None:
-        self.policy.reset()
-        self._story = Story(self._story.number + 1)
-
-    def _turn_to(self, turn: Turn) -> None:
-        self.policy._turn_to(turn)
-
-    def _act_on(self, stacked: Observation, stochastic: bool) -> Any:
-        inputs = stacked | (self.policy._state if isinstance(self.policy, LoadedPolicy) else {})
-        action, actions = self.policy._act_on(stacked, stochastic), self._spec.actions
+    def note(self, decision: Decision) -> None:
+        inputs = {name: rows[0] for name, rows in decision.inputs.items()}
+        action = decision.actions[0]
+        actions = self.spec.actions
         parts = binned(actions, actions.to_choice(np.asarray(action)), PARTS)[0]
         for counts, part in zip(self.counts, parts, strict=False):
             counts[int(part)] += 1
         if self._is_detailed:
             self._keep_some(inputs)
             if len(self._story.actions) < LONGEST_STORY:
-                self._story.seen.append(np.array([column.value(stacked) for column in self.columns]))
+                self._story.seen.append(np.array([column.value(inputs) for column in self.columns]))
                 self._story.actions.append(np.ravel(action)[:MOST_COMPONENTS].copy())
                 self._unvalued.append(inputs)
             if len(self._unvalued) >= self._room:
                 self._value()
-        return action
 
     def _keep_some(self, inputs: Observation) -> None:
         """A reservoir, in which every decision is as likely to be."""
@@ -125,6 +118,8 @@ class Watched:
             self.situations[place] = inputs
 
     def see(self, moment: Moment) -> None:
+        if not moment.step:
+            self._story = Story(self._story.number + 1)
         story = self._story
         story.total, story.length = story.total + moment.reward, moment.step
         story.rewards += [moment.reward] * (len(story.rewards) < len(story.actions))
@@ -142,10 +137,10 @@ class Watched:
 
     def _value(self) -> None:
         waiting, self._unvalued = self._unvalued, []
-        if isinstance(self.policy, LoadedPolicy):
-            for rows in in_pieces(len(waiting), self._spec.observations.leaves):
-                inputs = as_batch([waiting[row] for row in rows], self.policy)
-                shown = self.policy._model.run(INSPECT, inputs)
+        if isinstance(self.backend, Model):
+            for rows in row_pieces(len(waiting), self.spec.observations.leaves):
+                inputs = as_batch([waiting[row] for row in rows])
+                shown = self.backend.inspect(inputs)
                 if "q_values" in shown:
                     shown["value"] = np.where(inputs.get(MASK, 1) > 0, shown["q_values"], -np.inf).max(1)
                 self._stories[-1].values += np.asarray(shown.get("value", [])).tolist()
@@ -164,7 +159,5 @@ class Watched:
         )
 
 
-def as_batch(rows: list[Observation], policy: Plays) -> Observation:
-    """A recurrent state has its batch axis already."""
-    state = getattr(policy, "_state", {})
-    return {name: (np.concatenate if name in state else np.stack)([row[name] for row in rows]) for name in rows[0]}
+def as_batch(rows: list[Observation]) -> Observation:
+    return {name: np.stack([row[name] for row in rows]) for name in rows[0]}

@@ -13,6 +13,7 @@ import numpy as np
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.imports import without_module
 from tfq.envs.turns import open_turn_based
+from tfq.evaluation.binding import bind
 from tfq.evaluation.episodes import play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally
 from tfq.evaluation.results import BETTER, CANNOT_TELL, UNCLEAR, WORSE, Evaluation, verdict_of
@@ -21,6 +22,7 @@ from tfq.experiments.compare.reward_wrappers import reward_wrappers
 from tfq.experiments.compare.statistics import ENOUGH_SEEDS, chance_to_beat, interval, iqm, mean, p_value
 from tfq.experiments.groups import runs_in, warn_if_unlike
 from tfq.policies.export_folder import versions
+from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import load_model
 from tfq.runs.environments import given_recipe
 from tfq.runs.folder import RunFolder
@@ -67,16 +69,28 @@ def _recipes(
         recipes[run] = given_recipe(settings, env, kwargs, wrappers)
         if not settings.env:
             # It reads lists as its log had them, which no setting says.
-            with load_model(run) as policy:
-                recipes[run] = replace(recipes[run], lists=policy._spec.observations.options)
+            with closing(load_model(run)) as policy:
+                recipes[run] = replace(recipes[run], lists=policy.spec.observations.options)
     return recipes
 
 
 def score(
     run: Path, recipe: EnvRecipe, seeds: list[int], cap: int | None, tally: InfoTally | None = None
 ) -> Evaluation:
-    with load_model(run) as policy, closing(open_turn_based(recipe)) as player:
-        result = play(policy, player, seeds, cap, tally=tally)
+    with closing(load_model(run)) as policy:
+        return score_policy(policy, recipe, seeds, cap, tally)
+
+
+def score_policy(
+    policy: InferencePolicy,
+    recipe: EnvRecipe,
+    seeds: list[int],
+    cap: int | None,
+    tally: InfoTally | None,
+    seed: int = 0,
+) -> Evaluation:
+    with closing(open_turn_based(recipe)) as env:
+        result = play(bind(policy, env, seed=seed), env, seeds, cap, tally=tally)
     warn_of_cap(result, "--max-steps")
     return result
 

@@ -1,1 +1,1 @@
-"""What runs a policy: a file in its runtime, or a server."""
+"""What makes a policy's decisions: a rule, random play, a constant, the network in training, a file or a server."""

@@ -8,6 +8,7 @@ from typing import Any
 import grpc
 import numpy as np
 
+from tfq.policies.backends.base import Model
 from tfq.policies.backends.protos import parsed, predict_request, to_array
 from tfq.policies.backends.request_ids import ID_HEADER, request_id
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, Description
@@ -22,7 +23,7 @@ _ANY_REPLY = ("grpc.max_receive_message_length", -1)
 _OWN_CONNECTION = ("grpc.use_local_subchannel_pool", 1)
 
 
-class GrpcModel:
+class GrpcModel(Model):
     def __init__(self, url: str, timeout: float) -> None:
         if not (parts := _URL.fullmatch(url)):
             raise UsageError(f"{url} must have the form grpc://HOST:PORT/NAME[/versions/N].")
@@ -36,7 +37,7 @@ class GrpcModel:
         # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
         self.version: int = reply.model_spec.version.value
         self._spec = {"name": name, "version": {"value": self.version}}
-        self.description = Description.parse(to_array(reply.outputs["description"])[0], url)
+        super().__init__(Description.parse(to_array(reply.outputs["description"])[0], url))
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         typed = {name: inputs[name].astype(numpy_dtype(dtype)) for name, (_, dtype) in self.description.inputs.items()}

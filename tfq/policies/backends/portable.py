@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from tfq.nn.distributions import KINDS
+from tfq.policies.backends.base import Arrays, StoredModel
 from tfq.policies.checksums import check_seal, require_older_format
 from tfq.policies.export_folder import FORMATS, ONNX
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
@@ -30,8 +31,6 @@ from tfq.utils.errors import RunError, TfqError, UsageError, import_extra
 from tfq.utils.processes import PerProcess, own_generator
 from tfq.utils.seeding import NumpyNoise
 
-Arrays = dict[str, np.ndarray]
-
 
 class Runtime(Protocol):
     metadata: str | None
@@ -50,7 +49,7 @@ def runtime_of(format: str, purpose: str) -> Any:
     return LiteRtRuntime
 
 
-class PortableModel:
+class PortableModel(StoredModel):
     """The file draws no random numbers, so `sample` draws here, from the head's outputs."""
 
     def __init__(self, file: Path, format: str, threads: int = 1) -> None:
@@ -70,7 +69,8 @@ class PortableModel:
             raise RunError(f"{file} is not a tfq export: its metadata holds no description.")
         if not is_sealed:
             require_older_format(self._runtime.metadata, file)
-        self.description = told = Description.parse(self._runtime.metadata, str(file))
+        told = Description.parse(self._runtime.metadata, str(file))
+        super().__init__(told)
         if told.file is None:
             raise RunError(f"The description of {file} is damaged: it names no outputs.")
         self._file, self._random, self._shapes = told.file, PerProcess(own_generator), told.inputs
@@ -172,7 +172,7 @@ class PortableModel:
         observations = self.description.spec.observations
         row = observations.stack(None, observations.placeholder())
         row |= {name: np.zeros(self.description.state_size) for name in self._state}
-        example = self.description.spoken({name: value[None] for name, value in row.items()})
+        example = self.description.served_inputs({name: value[None] for name, value in row.items()})
         open_ended = [*self._along], ["q_values", "probabilities"] * bool(observations.chosen)
         examples = dict.fromkeys(self._names, example) | {DESCRIBE: {DESCRIBE_INPUT: np.zeros(1, np.float32)}}
         return {name: signature_def(inputs, self.run(name, inputs), open_ended) for name, inputs in examples.items()}

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import requests
 
+from tfq.policies.backends.base import Model
 from tfq.policies.backends.request_ids import ID_HEADER, request_id
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
 from tfq.spaces.actions import box_side
@@ -26,7 +27,7 @@ def _session() -> requests.Session:
     return session
 
 
-class RestModel:
+class RestModel(Model):
     def __init__(self, url: str, timeout: float) -> None:
         if not (parts := _URL.fullmatch(url)):
             raise UsageError(f"{url} must have the form http://HOST:PORT/v1/models/NAME[/versions/N].")
@@ -45,7 +46,7 @@ class RestModel:
                 self._find_version(parts[1], parts[2] or "")
                 if self._url == gone:
                     raise
-        self.description = Description.parse(str(text), url)
+        super().__init__(Description.parse(str(text), url))
 
     def _find_version(self, model: str, choice: str) -> None:
         try:

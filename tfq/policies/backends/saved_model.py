@@ -13,6 +13,7 @@ from google.protobuf.message import DecodeError
 from tfq.nn.runtime.backend import quiet_logger, session_config, tf
 from tfq.nn.runtime.global_settings import unseeded_draws_allowed
 from tfq.nn.runtime.internals import has_started, session_call
+from tfq.policies.backends.base import StoredModel
 from tfq.policies.backends.protos import parsed, to_array
 from tfq.policies.backends.reseeding import reseeded
 from tfq.policies.metadata import FILE, GREEDY, SAMPLE, WARMUP_REQUESTS, Description
@@ -26,13 +27,13 @@ class _Callable(NamedTuple):
     session: Any  # the call does not keep it open
 
 
-class SessionModel:
+class SessionModel(StoredModel):
     def __init__(self, folder: Path, threads: int = 1, meta_graph: Any = None, cpu_only: bool = False) -> None:
         """`meta_graph` is run in place of the stored one, on the stored weights."""
         self.folder = folder
         self._callables = PerProcess(dict[str, _Callable])
         try:
-            self.description = Description.parse((folder / FILE).read_bytes(), str(folder))
+            super().__init__(Description.parse((folder / FILE).read_bytes(), str(folder)))
         except OSError as error:
             raise RunError(f"{folder} is not a tfq export: cannot read {FILE} ({error.strerror}).") from None
         self._config = config = session_config(threads, has_started())
@@ -45,7 +46,7 @@ class SessionModel:
         except (OSError, RuntimeError, ValueError, KeyError, DecodeError, tf.errors.OpError) as error:
             self.close()
             raise RunError(f"{folder} does not load as a SavedModel: {_cause(error)}") from error
-        self.signatures = {name: each for name, each in self.meta_graph.signature_def.items() if name[:2] != "__"}
+        self._signatures = {name: each for name, each in self.meta_graph.signature_def.items() if name[:2] != "__"}
         self._dtypes = {
             name: {key: tf.as_dtype(info.dtype).as_numpy_dtype for key, info in sorted(each.inputs.items())}
             for name, each in self.signatures.items()
@@ -53,6 +54,10 @@ class SessionModel:
         # TensorFlow optimises the whole graph anew for each signature, so the others wait for their first use.
         if meta_graph is None and GREEDY in self.signatures:
             self._callable(GREEDY)
+
+    @property
+    def signatures(self) -> Mapping[str, Any]:
+        return self._signatures
 
     def _load(self, folder: Path, meta_graph: Any) -> Any:
         if meta_graph is None:

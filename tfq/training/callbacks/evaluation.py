@@ -12,12 +12,13 @@ from tfq.config.settings import Settings
 from tfq.evaluation.episodes import Moment, Spending, episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally
 from tfq.evaluation.results import Evaluation
-from tfq.policies.policy import LoadedPolicy
+from tfq.policies.backends.live import LiveModel
+from tfq.policies.metadata import Description
+from tfq.policies.policy import InferencePolicy
 from tfq.runs.environments import played_on
 from tfq.training.callbacks.best_policy import Chooser
 from tfq.training.callbacks.logger import Logbook
 from tfq.training.environments import Environments
-from tfq.training.live_policy import LiveModel
 from tfq.training.loop import Loop
 from tfq.training.results import MEAN_REWARD, Report
 from tfq.training.signals import HeldSignals, SignalReceived
@@ -48,7 +49,8 @@ class Selection(Chooser):
         self._logbook, self._signals, self._save = logbook, signals, save
         self._disturbs = environments.is_disturbed_by_judge
         self._played_on = played_on(environments.judged_on.env, environments.judged_on.kwargs)
-        self._policy = LoadedPolicy(LiveModel(settings, loop))._at(environments.envs.spec)
+        live = LiveModel(loop.policy, Description.of(settings, loop.policy, {}), loop.memory.reward_scale, loop.settle)
+        self._policy = InferencePolicy(live.at(environments.envs.spec))
         # The same episodes each time, so that two policies' scores differ by the policies alone.
         self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
         self._is_best_confirmed = self._has_warned = self._has_played = False
@@ -134,7 +136,8 @@ class Selection(Chooser):
             if spending:
                 spending.see(moment)
 
-        result = play(self._policy, self._player, self._seeds, self._settings.eval_max_steps, False, each_step, tally)
+        actor = self._policy.bind(self._player.spec)
+        result = play(actor, self._player, self._seeds, self._settings.eval_max_steps, each_step, tally)
         return result, {"mean_cost": fmean(spending.totals)} if spending else {}
 
     def _score_again(self, best: dict[str, Any]) -> None:

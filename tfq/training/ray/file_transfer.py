@@ -12,7 +12,7 @@ from tfq.envs.imports import import_callable, import_module
 from tfq.envs.isolation.main_script import Script, from_script
 from tfq.envs.isolation.module_contents import is_installed
 from tfq.envs.transforms import Transform
-from tfq.policies.rule import is_baseline
+from tfq.policies.sources import is_baseline
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.files import writing
 from tfq.utils.references import is_users_code

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.envs.checked_env import CheckedEnv
-from tfq.evaluation.episodes import Plays, default_cap, moments
+from tfq.evaluation.episodes import default_cap, moments
 from tfq.losses.imitation import conservative_gap, mismatch
 from tfq.nn.batch_renorm import BatchRenorm
 from tfq.nn.distributions import ActionValues, Categorical, Gaussian, Mixed, SquashedGaussian, factors
@@ -20,6 +20,7 @@ from tfq.nn.policy import Policy
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import unfused
+from tfq.policies.actor import Actor
 from tfq.spaces.actions import DiscreteActions, for_step, sides_of
 from tfq.spaces.observations import MASK, Observation, is_finite
 from tfq.training.pipeline import Pipeline
@@ -37,7 +38,7 @@ _SLIP_CHANCE, _SLIP_SIZE = 0.1, 0.3
 _ENTROPY_WEIGHT, _SPREAD, _LARGEST_TANH, _VALUE_UNIT = 0.25, 0.25, 0.99, 0.25
 
 
-def clone(settings: Settings, student: Policy, teacher: Plays, player: CheckedEnv) -> float:
+def clone(settings: Settings, student: Policy, teacher: Actor, player: CheckedEnv) -> float:
     """Returns the mean `mismatch` of the last updates."""
     random = generator(settings.seed, Stream.CLONING)
     lessons = _Lessons(settings, student, random)
@@ -67,16 +68,15 @@ class _Lessons:
         self._batch = _BATCH_OF_IMAGES if student.features.has_images else _BATCH
         self._length = min(_LONGEST_SEQUENCE, self._batch) if student.state_size else 1
 
-    def play(self, teacher: Plays, player: CheckedEnv, until: int, by_student: bool) -> None:
+    def play(self, teacher: Actor, player: CheckedEnv, until: int, by_student: bool) -> None:
         state, age = self._student.initial_state(1), 0
 
         def act(observation: Observation) -> Any:
             nonlocal state
             index, actions, random = self.count, self._actions, self._random
-            if player.turn:
-                teacher._turn_to(player.turn)
             row = {name: value[None] for name, value in observation.items()}
-            self._choice[index] = actions.to_choice(np.asarray(teacher._act_on(observation, False)))[0]
+            taught = teacher.act(observation, player.raw_observation, player.turn)
+            self._choice[index] = actions.to_choice(np.asarray(taught))[0]
             for name, value in observation.items():
                 self.observation[name][index] = value
             self._age[index], self._state[index], self.count = age, state, index + 1

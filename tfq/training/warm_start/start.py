@@ -14,11 +14,10 @@ from tfq.config.settings import Settings
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.turns import as_turn_based
 from tfq.envs.vector.sync import further_copy
+from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import default_cap, episode_seeds, moments, play
 from tfq.nn.policy import Policy
-from tfq.policies.load import opened
-from tfq.policies.policy import LoadedPolicy
-from tfq.policies.seating import rival_at, seated
+from tfq.policies.sources import opened
 from tfq.replay.normalization import ObservationNormalizer, RewardScaleState
 from tfq.replay.offline import LogMemory
 from tfq.runs.migrations.checkpoints import migrate
@@ -171,19 +170,17 @@ def _within_bounds_of(parent: Parent, player: CheckedEnv) -> CheckedEnv:
 def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environments) -> dict[str, float]:
     with ExitStack() as stack:
         source, player = stack.enter_context(opened(settings.init)), _player(environments, stack)
-        if isinstance(source, LoadedPolicy):
-            loop.lineage.inherit(source.learned_rows(), source._description.learned_from)
+        if source.description:
+            loop.lineage.inherit(source.learned_rows(), source.description.learned_from)
         if player.spec.agents and loop.policy.state_size:
             raise UsageError(
                 "For a team, a recurrent policy can only start from a run with the same network. It cannot clone."
             )
-        teacher, found = (
-            rival_at(source, str(settings.init), _within_bounds_of(parent, player), environments.recipe),
-            {},
-        )
+        teacher = bind_rival(source, _within_bounds_of(parent, player), environments.recipe)
+        found = {}
         if environments.judge:
             judge = _within_bounds_of(parent, environments.judge)
             seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
-            found["mean_return"] = play(seated(source, judge), judge, seeds, settings.eval_max_steps).mean_return
+            found["mean_return"] = play(bind(source, judge), judge, seeds, settings.eval_max_steps).mean_return
             log.info(f"Its evaluation return is {found['mean_return']:.6g}.")
         return found | {"mismatch": clone(settings, loop.policy, teacher, player)}

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.policies.rule_state import RuleState, shared_generators
+from tfq.policies.backends.rule_state import RuleState, shared_generators
 from tfq.spaces.paths import copied
 
 log = logging.getLogger(__name__)

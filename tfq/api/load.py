@@ -1,0 +1,62 @@
+"""`tfq.load`: from any source to a policy that acts."""
+
+import os
+from contextlib import ExitStack, closing
+from dataclasses import replace
+
+from tfq.envs.factory import EnvSource
+from tfq.envs.turns import open_turn_based
+from tfq.evaluation.best_constant import find_constant
+from tfq.policies.backends.rule import Rule
+from tfq.policies.decision_logger import LoggingActor
+from tfq.policies.environments import baseline_recipe, list_options
+from tfq.policies.loaded_policy import LoadedPolicy
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.shared_actor import SharedActor
+from tfq.policies.sources import is_baseline, load_baseline, load_model
+from tfq.spaces.sequence_spaces import ListOptions
+from tfq.utils.arguments import Place, path_of, whole
+from tfq.utils.errors import UsageError
+
+
+def load(
+    source: Place | Rule,
+    *,
+    timeout: float = 10.0,
+    env: EnvSource | None = None,
+    seed: int | None = None,
+    log: str | os.PathLike[str] | None = None,
+    choose_from: str | None = None,
+    max_items: int | None = None,
+) -> LoadedPolicy:
+    """Loads a run, an export in any format, the highest version in a base folder, a served model, a rule, or `random`.
+
+    A served model is `http://HOST:PORT/v1/models/NAME` or `grpc://HOST:PORT/NAME`, optionally followed by
+    `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.
+
+    A rule is a function of the observation, or its `module:function`. A rule and `random` take their spaces from
+    `env`, with `choose_from` and `max_items`, and their random actions from `seed`.
+
+    With `log`, each decision and its `outcome` are written to that folder, which `train` takes as `data`.
+    """
+    lists = list_options(choose_from, max_items)
+    if any(lists) and env is None:
+        raise UsageError("choose_from and max_items describe the env of a rule or random. A model knows its own.")
+    if is_baseline(source):
+        seed = None if seed is None else whole(seed, "seed", 0)
+        policy = load_baseline(source) if env is None else _with_spaces(load_baseline(source), env, lists)
+    elif env is not None or seed is not None:
+        raise UsageError("env and seed serve a rule or random. A model knows its spaces, and draws unseeded.")
+    else:
+        policy = load_model(source, timeout)
+    with ExitStack() as on_failure:
+        on_failure.callback(policy.close)
+        actor = SharedActor(policy.backend, seed) if log is None else LoggingActor(policy, seed, path_of(log, "log"))
+        on_failure.pop_all()
+    return LoadedPolicy(policy, actor)
+
+
+def _with_spaces(baseline: InferencePolicy, source: EnvSource, lists: ListOptions) -> InferencePolicy:
+    with closing(open_turn_based(replace(baseline_recipe(baseline, source, {}, None), lists=lists))) as env:
+        find_constant(baseline, env)
+        return replace(baseline, backend=baseline.backend.at(env.spec, env.action_space), env=source, lists=lists)
