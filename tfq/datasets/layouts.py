@@ -154,7 +154,7 @@ def _mask(table: Table, columns: Sequence[Labels], offers: Categories) -> np.nda
 
 
 def _named_after(offers: Categories, columns: list[str]) -> dict[int, int]:
-    """For an action's place, that of its column. Once `email_coupon` has its own, only one is left for `email`."""
+    """Maps each action's place to its column's. Once `email_coupon` has its own, only one is left for `email`."""
     naming = [{at for at, column in enumerate(columns) if _names(column, str(offer))} for offer in offers]
     named: dict[int, int] = {}
     while sure := {place: min(found) for place, found in enumerate(naming) if len(found) == 1}:
@@ -166,7 +166,7 @@ def _named_after(offers: Categories, columns: list[str]) -> dict[int, int]:
 
 
 def _names(column: str, offer: str) -> bool:
-    """As words of their own, also in canUp and m2, and however those are joined."""
+    """Finds the action in a column's name as words of their own, also in canUp and m2, however they are joined."""
     words = re.split(r"(?<=[^\W_])[-_ ]+(?=[^\W_])|(?<=[a-z])(?=[A-Z])", offer)
     pattern = rf"(?<![^\W_]){'[-_ ]*'.join(map(re.escape, words))}(?![^\W_])"
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z\d])", " ", column)

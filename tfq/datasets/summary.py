@@ -51,7 +51,7 @@ def _labels(log: Dataset) -> list[str]:
 
 
 def _counts(log: Dataset, actions: DiscreteActions) -> Iterator[tuple[str, list[str], np.ndarray]]:
-    """For each component of the action: its name, and the names and counts of its values."""
+    """Yields for each component of the action its name, and the names and counts of its values."""
     labels = _labels(log)
     for index, (size, start) in enumerate(zip(actions.sizes, actions.starts, strict=True)):
         names = [f"{each!r:.40}" for each in actions.categories or range(start, start + size)]
@@ -125,7 +125,7 @@ def _of_rewards(log: Dataset) -> Iterator[str]:
 
 
 def _explained(values: np.ndarray, rewards: np.ndarray, leaf: Leaf) -> np.ndarray:
-    """For each element, the share of the rewards' variance that a line through it explains, or its groups' means."""
+    """Returns the share of the rewards' variance that a line through each element explains, or its groups' means."""
     centred = rewards - rewards.mean(dtype=np.float64)
     if not (total := centred @ centred):
         return np.zeros(1)

@@ -49,7 +49,7 @@ def as_reward(value: Any) -> float:
 
 
 def _one_number(value: Any, what: str) -> float:
-    """From a scalar of any library, or from an array or a list of any depth that holds a single number."""
+    """Takes a scalar of any library, or an array or a list of any depth that holds a single number."""
     try:
         return float(value.item() if hasattr(value, "item") else np.asarray(value).item())
     except (TypeError, ValueError, RuntimeError):
@@ -77,7 +77,10 @@ def blamed(error: Exception, moment: str) -> Exception:
 
 
 class CheckedEnv:
-    """`watches` is as an `Observer` takes it. `opened` is the recipe's environment, if that has been made already."""
+    """One environment, whose spaces and steps are checked and whose observations are flat arrays by input name.
+
+    `watches` is as an `Observer` takes it. `opened` is the recipe's environment, if that has been made already.
+    """
 
     turn: Turn | None = None
 

@@ -62,7 +62,7 @@ def takes(called: Callable[..., Any], name: str) -> bool:
 
 
 def is_team(env: Any) -> bool:
-    """By PettingZoo's interface, so that tfq need not import it."""
+    """Judges by PettingZoo's interface, so that tfq need not import it."""
     is_theirs = any(base.__module__.startswith("pettingzoo.") for base in type(env).__mro__)
     return not isinstance(env, gym.Env) and (is_theirs or hasattr(env, "possible_agents"))
 

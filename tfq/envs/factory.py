@@ -138,7 +138,7 @@ def parts_of(entry: WrapperEntry) -> tuple[str, Mapping[str, Any]]:
 
 
 def references_in(names: Iterable[str], wrappers: Iterable[WrapperEntry]) -> list[str]:
-    """Those that a worker has to find by name. An object without one travels inside its placeholder."""
+    """Returns what a worker has to find by name. An object without one travels inside its placeholder."""
     return [str(name) for name in (*names, *(parts_of(entry)[0] for entry in wrappers)) if not is_placeholder(name)]
 
 

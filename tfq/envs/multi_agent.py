@@ -38,7 +38,7 @@ def observed(joint: Observation) -> Observation:
 
 
 def one_deciding(observation: Observation) -> Observation:
-    """Of a team's, that of an agent whose decision is due. Any other stays as it is."""
+    """Reduces a team's observation to that of an agent whose decision is due. Any other stays as it is."""
     if ACTS not in observation:
         return observation
     return {name: rows[observation[ACTS].argmax()] for name, rows in observed(observation).items()}

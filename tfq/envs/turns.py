@@ -12,7 +12,7 @@ from tfq.spaces.rollout import Turn
 
 
 def open_copy(recipe: EnvRecipe, watches: bool = False) -> CheckedEnv:
-    """For a collector, to which a team gives all its agents at once."""
+    """Opens an environment for a collector, to which a team gives all its agents at once."""
     opened = OpenedEnv(recipe)
     return (MultiAgentEnv if is_team(opened.env) else CheckedEnv)(recipe, watches, opened)
 

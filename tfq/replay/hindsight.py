@@ -21,7 +21,7 @@ class HindsightState(TypedDict):
 
 
 class Relabelling(NamedTuple):
-    """For each of some slots: whether it gets a new goal, and which."""
+    """Says for each of some slots whether it gets a new goal, and which."""
 
     is_new: np.ndarray
     goal: np.ndarray

@@ -93,7 +93,7 @@ class GoalOutcomes:
 
     @property
     def _factor(self) -> float:
-        """By which `step` multiplies the goal's reward, as a wrapper may."""
+        """The factor by which `step` multiplies the goal's reward, as a wrapper may."""
         products = self.evidence["products"]
         means = products[0, 1:] / max(products[0, 0], 1)
         (of_goal, of_both), (_, of_added) = products[1:, 1:] - products[0, 0] * np.outer(means, means)

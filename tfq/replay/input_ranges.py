@@ -13,7 +13,7 @@ MOST_NUMBERS = 1024
 _ROWS_AT_ONCE = 256
 
 
-class Ranges:
+class InputRanges:
     def __init__(self, spec: ObservationSpec) -> None:
         self._shapes = {
             leaf.name: leaf.frame_shape

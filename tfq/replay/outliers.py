@@ -19,7 +19,7 @@ _FEWEST_REWARDS = 100
 
 
 class UsualRange(TypedDict):
-    """For each feature. Outliers are counted where they differ from the last, so a code for "unknown" counts once."""
+    """Each feature's range. An outlier counts where it differs from the last, so a code for "unknown" counts once."""
 
     low: np.ndarray
     high: np.ndarray
@@ -58,7 +58,7 @@ def without_outliers(rows: np.ndarray, usual: UsualRange) -> np.ndarray:
 
 
 def widened(usual: UsualRange, rows: np.ndarray, rows_so_far: int) -> UsualRange:
-    """By newly played rows: by those that are near, and by outliers once they are too many to be mistakes."""
+    """Widens the range by new rows that are near it, and by outliers once they are too many to be mistakes."""
     low, high, outliers, last = usual["low"], usual["high"], usual["outliers"], usual["last_outlier"]
     if not ((rows < low) | (rows > high)).any():
         return usual

@@ -75,7 +75,7 @@ class PriorityTree:
         return self._smallest
 
     def find(self, masses: ArrayLike) -> np.ndarray:
-        """For each mass from 0 to `total`, the slot that covers it. Never a slot with priority 0."""
+        """For each mass from 0 to `total`, returns the slot that covers it. That never has the priority 0."""
         self._sum_up()
         edges = np.concatenate([[0.0], self._levels[-1].cumsum()])
         if edges[-1] == 0:

@@ -7,7 +7,7 @@ import numpy as np
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.storage import REWARD
 from tfq.replay.batches import Batch, Horizon, gather
-from tfq.replay.input_ranges import Ranges
+from tfq.replay.input_ranges import InputRanges
 from tfq.replay.normalization import ObservationNormalizer
 from tfq.replay.outliers import REWARD_RATIO, outlying_reward
 from tfq.spaces.observations import Observation
@@ -66,7 +66,7 @@ class Transitions:
     def observe(self, rows: np.ndarray) -> Observation:
         return self.storage.observe(rows)
 
-    def show_to(self, normalizer: ObservationNormalizer, ranges: Ranges) -> None:
+    def show_to(self, normalizer: ObservationNormalizer, ranges: InputRanges) -> None:
         normalizer.fit(lambda: map(self.observe, self.pieces()), len(self.rows))
         for observation in map(self.observe, self.pieces()):
             ranges.add(observation)

@@ -18,7 +18,7 @@ from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
 from tfq.datasets.dataset import Dataset
 from tfq.envs.transforms import Transform, transformed
-from tfq.replay.input_ranges import Ranges
+from tfq.replay.input_ranges import InputRanges
 from tfq.spaces.actions import ActionSpec
 from tfq.spaces.observations import is_finite
 from tfq.spaces.rollout import CHOICE, Episode, Rollout
@@ -86,7 +86,7 @@ class Loop:
         self._held_until = settings.held_until if self.learner.is_held else -1
         self._fingerprint = log and log.fingerprint
         self.lineage = Lineage(log, settings.held_out_share)
-        self.ranges = Ranges(spec.observations)
+        self.ranges = InputRanges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
         self.multiplier = Multiplier(settings, budget) if (budget := settings.enforced_budget) else None
         self._overlaps = settings.is_overlapping

@@ -23,7 +23,7 @@ class DecisionIds(NamedTuple):
         return self.differs | (self.last == np.arange(len(self.last)))
 
     def named_by(self, outcomes: Labels) -> np.ndarray:
-        """For each id of the outcomes, the index of one of the log, or -1. A request of one row is ID and ID/0."""
+        """Returns the log's index for each id of the outcomes, or -1. A request of one row is ID and ID/0."""
         names, known = outcomes.values, self.labels.values
         requests = pc.if_else(pc.ends_with(names, _FIRST_ROW), pc.utf8_slice_codeunits(names, 0, -2), None)
         exact = pc.index_in(names, known).fill_null(-1).to_numpy()

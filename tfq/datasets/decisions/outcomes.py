@@ -48,7 +48,7 @@ class OutcomeColumns:
 
 
 def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, cost_key: str | None, remarks: list[str]) -> Facts:
-    """For each decision, what its outcome says, and otherwise what the log does."""
+    """Returns for each decision what its outcome says, and otherwise what the log does."""
     table = Table(source, ReadOptions(letter_case="keep"), ("id", "reward"), has_columns_file=False)
     table.fragments[0].position("reward")
     cells = OutcomeColumns(table, [], [], cost_key)
@@ -77,7 +77,7 @@ def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, cost_key: str | 
 
 
 def _outcome_rows(table: Table, theirs: Labels, ids: DecisionIds, remarks: list[str]) -> np.ndarray:
-    """For each decision, the row of its outcome, or -1."""
+    """Returns the row of each decision's outcome, or -1."""
     found, ours = ids.named_by(theirs)[theirs.codes], ids.labels
     is_repeated = np.ones(len(found), bool)
     is_repeated[np.unique(np.where(found < 0, -1 - theirs.codes, found), return_index=True)[1]] = False

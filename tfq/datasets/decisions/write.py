@@ -45,7 +45,7 @@ def records(
     actions: np.ndarray,
     probabilities: Sequence[float | None],
 ) -> list[dict[str, Any]]:
-    """From rows as the export takes and gives them. Of a stack, the newest frame is kept, as in any table."""
+    """Takes rows as the export has them. Of a stack, the newest frame is kept, as in any table."""
     now, leaves = datetime.now(UTC).isoformat(timespec="microseconds"), spec.observations.leaves
     inputs = as_stored(spec.observations, inputs)
     by_leaf = {

@@ -66,7 +66,7 @@ class CsvFragment(Fragment):
             before += len(batch)
 
     def _parsed(self) -> Iterator[pa.RecordBatch]:
-        """As bytes, since a column that is not used may be in any encoding."""
+        """Cells are read as bytes, since a column that is not used may be in any encoding."""
         if next(self._records(), None) is None:
             return
         names = list(map(str, range(self._width)))

@@ -23,7 +23,7 @@ _YEAR_1000 = -970 * 365 * 86400
 
 
 def order_of(table: Table, labels: Labels, episode: np.ndarray | None = None) -> np.ndarray:
-    """For each row, a rank. Equal moments have the same. With `episode`, it only holds within each."""
+    """Returns a rank for each row. Equal moments have the same. With `episode`, it only holds within each."""
     require_filled(table, labels)
     texts, given = labels.values, table.options.dates
     readings = {given: _seconds(texts, given)} if given else _readings(table, labels)

@@ -63,7 +63,7 @@ def in_clock_order(
 
 
 def _in_file_order(order: np.ndarray, episode: np.ndarray, turns: np.ndarray, direction: int) -> np.ndarray:
-    """For the episodes of these rows. Neighbours with one time keep one rank, so that copies are still found."""
+    """Works on the episodes of these rows. Neighbours with one time keep one rank, so that copies are found."""
     rows = np.flatnonzero(np.isin(episode, episode[turns]))
     rows = rows[episode[rows].argsort(kind="stable")][::direction]
     mended = order.copy()
@@ -95,7 +95,7 @@ def _without_impossible(zones: list[list[_Change]], seconds: np.ndarray) -> list
 
 
 def _repeated_hours(seconds: np.ndarray, zones: list[list[_Change]]) -> np.ndarray:
-    """For each time, a number for the stretch that repeats in any of these zones and holds it, or else -1."""
+    """Returns for each time a number for the stretch that repeats in any of these zones and holds it, or else -1."""
     edges: list[int] = []
     for start, end in sorted({(after, before) for changes in zones for before, after in changes if after < before}):
         if edges and start <= edges[-1]:

@@ -52,7 +52,7 @@ class Fragment(ABC):
         return not self.separator and position not in self._keys
 
     def row_number(self, index: int) -> int:
-        """As the user's editor counts."""
+        """Counts as the user's editor does."""
         return index + 1
 
     @cached_property

@@ -103,7 +103,7 @@ def _require_plain_files(path: Path, files: list[Path]) -> None:
 
 
 def partition_keys(file: Path, root: Path) -> dict[str, str | None]:
-    """From the folders below `root` that are named `key=value`."""
+    """Reads the names of the folders below `root` that have the form `key=value`."""
     folders = [name for name in file.relative_to(root).parts[:-1] if "=" in name[1:]]
     if not folders:
         return {}

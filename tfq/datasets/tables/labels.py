@@ -48,7 +48,7 @@ def flags_of(table: Table, labels: Labels) -> np.ndarray:
 
 
 def categories_of(table: Table, labels: Labels) -> tuple[Categories, np.ndarray]:
-    """With each row's index, or -1 for an empty cell."""
+    """Returns the categories, and each row's index among them, or -1 for an empty cell."""
     if not 0 < len(labels.values) <= MOST_CATEGORIES:
         raise UnfitData(
             f"{table.name}: the column {labels.name!r} has {len(labels.values):,} different values, and a category "
@@ -133,7 +133,7 @@ def _remark_on_lookalikes(table: Table, labels: Labels) -> None:
 
 
 def episodes_of(table: Table, labels: Labels) -> np.ndarray:
-    """For each row, the rank of its episode's name, which does not depend on the order of the rows."""
+    """Returns the rank of each row's episode by its name, which does not depend on the order of the rows."""
     require_filled(table, labels)
     _remark_on_lookalikes(table, labels)
     require_no_gaps(table, labels, "the name of an episode")

@@ -71,7 +71,7 @@ def decimal_mark(batches: Iterable[list[pa.Array]], separator: str) -> str | Amb
 
 
 def as_numbers(column: pa.Array, mark: str) -> np.ndarray:
-    """In float64, with NaN for an empty cell, and infinity for one that holds no number."""
+    """Returns float64, with NaN for an empty cell, and infinity for one that holds no number."""
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if pa.types.is_decimal(column.type):

@@ -45,7 +45,7 @@ class Labels(NamedTuple):
     is_declared_text: bool  # by a format that has types
 
     def first_row(self, is_meant: np.ndarray) -> int:
-        """Of those whose value is meant."""
+        """Returns the first row that holds one of the flagged values."""
         return int(np.append(is_meant, False)[self.codes].argmax())
 
 
@@ -239,7 +239,7 @@ def _fault(cell: Any, value: float, dtype: str, mark: str) -> str:
 
 
 def _append(array: np.ndarray, rows: np.ndarray) -> None:
-    """In place. Joining batches at the end would need the memory twice."""
+    """Appends in place. Joining batches at the end would need the memory twice."""
     start = len(array)
     array.resize((start + len(rows), *array.shape[1:]), refcheck=False)
     array[start:] = rows

@@ -37,7 +37,7 @@ _received: bytes | None = None
 
 
 def assignments_for(references: Iterable[str], objects: Iterable[Any]) -> bytes:
-    """For the modules behind these names and objects. What cannot reach a worker is refused."""
+    """Collects the changes to the modules behind these names and objects. What cannot reach a worker is refused."""
     if _received is not None:
         return _received
     if _is_the_command():
@@ -79,7 +79,7 @@ class _ModuleFinder(cloudpickle.Pickler):
 
 
 def _modules_behind(references: Iterable[str], objects: Iterable[Any]) -> tuple[str, ...]:
-    """Of installed modules, only those that are named or that define the environment."""
+    """An installed module counts only if it is named, or if it defines the environment."""
     finder = _ModuleFinder()
     objects = list(objects)
     for reference in references:

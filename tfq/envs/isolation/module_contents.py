@@ -109,7 +109,7 @@ def fingerprint(value: Any) -> Fingerprint:
 
 
 def freshly_imported(modules: Sequence[str]) -> Contents:
-    """In a new process: these, and the user's modules that they import. A worker will report one that fails."""
+    """Imports these in a new process, with the user's modules that they need. A worker reports one that fails."""
     if _IS_FRESH in environ:
         raise UsageError("A module that workers import starts workers as it is imported. Move that into a script.")
     with tempfile.TemporaryDirectory() as scratch:

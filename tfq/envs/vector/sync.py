@@ -33,7 +33,7 @@ class Envs(Protocol):
 
     @property
     def copies(self) -> Sequence[Copy]:
-        """Those that can be played one by one."""
+        """The copies that can be played one by one."""
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         """Resets the environments that have an entry in `seeds`, and steps the others."""
@@ -90,7 +90,7 @@ def sharing_among(envs: Envs, trial: Trial) -> Sharing:
 
 
 def further_copy(recipe: EnvRecipe) -> CheckedEnv:
-    """For when one of the same recipe is open already, so that a failure cannot lie in the recipe."""
+    """Opens a copy while one of the same recipe is open already, so that a failure cannot lie in the recipe."""
     try:
         return open_copy(recipe)
     except TfqError:
