@@ -1,6 +1,7 @@
 """`tfq.record`: episodes of any source as a table, with the probability of each action."""
 
 import logging
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
@@ -13,6 +14,7 @@ import numpy as np
 
 from tfq.datasets.formats import PACKINGS, PARQUET, format_of
 from tfq.envs.checked_env import CheckedEnv
+from tfq.envs.episodes import info_number
 from tfq.envs.factory import EnvSource, WrapperEntry
 from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
 from tfq.envs.turns import TurnBasedEnv, open_turn_based
@@ -25,7 +27,7 @@ from tfq.policies.sources import Source, opened
 from tfq.runs.environments import recipe_for
 from tfq.spaces.observations import MASK, Observation
 from tfq.utils.arguments import whole
-from tfq.utils.errors import UsageError, import_extra
+from tfq.utils.errors import RunError, UsageError, import_extra
 from tfq.utils.files import writing
 from tfq.utils.seeding import Stream, generator
 
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from tfq.datasets.write import Row
 
 log = logging.getLogger(__name__)
+
+_USUAL_COST_KEY = "cost"
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,11 +67,15 @@ def record(
     max_steps: int | None = None,
     choose_from: str | None = None,
     max_items: int | None = None,
+    cost_key: str | None = None,
 ) -> Recording:
     """Plays any source of `tfq.load`, and writes a .csv, .parquet or .jsonl file that `train` takes as `data`.
 
     With the chance `epsilon`, an action is a random legal one. In a team, each stay of an agent is an episode.
+    For `cost_limit`, each step's `info["cost"]` is kept too, if there is one. `cost_key` names another key.
     """
+    if not (cost_key is None or (isinstance(cost_key, str) and cost_key)):
+        raise UsageError(f"cost_key must be a key of the environment's info, not {cost_key!r:.80}.")
     if isinstance(epsilon, bool) or not (isinstance(epsilon, int | float | np.floating) and 0 <= epsilon <= 1):
         raise UsageError(f"epsilon must be from 0 to 1, not {epsilon!r:.80}.")
     # Among those of training, so that no evaluation replays an episode that was learned from.
@@ -80,14 +88,17 @@ def record(
         policy, absolute = stack.enter_context(opened(source)), path.absolute()
         recipe = with_lists(recipe_for(policy, source, env, env_kwargs or {}, wrappers), choose_from, max_items, policy)
         player = stack.enter_context(closing(open_turn_based(recipe, watches=True)))
+        if cost_key and player.spec.agents:
+            raise UsageError("cost_key cannot be combined with a team, whose agents have no costs of their own.")
         for hazard in player.hazards:
             log.warning(hazard)
         recorder = _Recorder(policy, player, epsilon, stochastic, generator(seed, Stream.ACTING))
         with writing(path):
             absolute.parent.mkdir(parents=True, exist_ok=True)
-        rows = recorder.rows(seeds, cap or default_cap(player))
+        rows = recorder.rows(seeds, cap or default_cap(player), cost_key)
         first = recorder.while_watching(rows)
-        write_table(absolute, player.spec.with_frames(1), chain(first, rows), recorder.knows_probabilities)
+        spec = player.spec.with_frames(1)
+        write_table(absolute, spec, chain(first, rows), recorder.knows_probabilities, cost_key or _USUAL_COST_KEY)
     if cap is None:
         warn_of_cap(recorder, "--max-steps")
     return Recording(path, recorder.returns, recorder.lengths)
@@ -132,22 +143,23 @@ class _Recorder:
             first.append(row)
         return first
 
-    def rows(self, seeds: list[int], cap: int | None) -> Iterator["Row"]:
+    def rows(self, seeds: list[int], cap: int | None, cost_key: str | None) -> Iterator["Row"]:
         from tfq.datasets.write import EpisodeRecorder
 
-        player, trails = self._player, EpisodeRecorder(self._player.spec.observations)
+        player, episodes = self._player, EpisodeRecorder(self._player.spec.observations)
         for episode, seed in enumerate(seeds):
             self._actor.reset()
             total, seat = 0.0, 0
             for moment in moments(self._act, player, seed, cap, f"episode {episode + 1}"):
                 is_capped = moment.step == cap and not (moment.terminated or moment.truncated)
                 if moment.step:
-                    trails.decide(seat, self._taken, self._probability)
+                    episodes.decide(seat, self._taken, self._probability)
+                cost = _cost_of(moment, cost_key) if moment.step and not player.spec.agents else None
                 if player.turn is None or player.turn.opens_step:
                     for arrival in _arrivals(player, moment):
-                        yield from trails.arrive(*arrival, is_capped)
+                        yield from episodes.arrive(*arrival, is_capped, cost)
                 seat, total = player.turn.seat if player.turn else 0, total + moment.reward
-            yield from trails.break_off()
+            yield from episodes.break_off()
             self.returns.append(total)
             self.lengths.append(moment.step)
             self.capped += is_capped
@@ -164,6 +176,14 @@ class _Recorder:
         # A copy, since the environment may change the one that it gets.
         self._taken = np.array(action)
         return action
+
+
+def _cost_of(moment: Moment, key: str | None) -> float | None:
+    """Only a key that the user has named must be there."""
+    cost = info_number(moment.info, key or _USUAL_COST_KEY)
+    if key and not math.isfinite(cost):
+        raise RunError(f"cost_key needs a finite number in info[{key!r}] from every step. Give 0 where there is none.")
+    return cost if math.isfinite(cost) else None
 
 
 def _arrivals(player: CheckedEnv, moment: Moment) -> Iterator[tuple[int, Observation, float, bool, bool]]:

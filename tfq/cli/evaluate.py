@@ -97,6 +97,9 @@ def check(
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
 @options.episode_seed
 @options.max_steps
+@click.option(
+    "--cost-key", metavar="KEY", help="The key of info with each step's cost.  [default: cost, if it is there]"
+)
 def record(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **given: Any) -> None:
     """Write a policy's episodes as a table, with the probability of each action.
 
