@@ -238,7 +238,7 @@ def test_columns_fill_a_single_array_in_their_order_and_a_number_is_given_back()
     [
         ({"algo": "iql", "data": None}, "No data is set"),
         ({"algo": "dqn"}, "No env is set.* bc, iql and cql learn from data"),
-        ({"algo": "ppo", "env": "CartPole-v1"}, "takes no data. Train bc or iql"),
+        ({"algo": "ppo", "env": "CartPole-v1"}, "data cannot be combined with an on-policy.* Train bc or iql"),
         ({"algo": "cql", "columns": COLUMNS | {"action": {"Margin": [-9, 19]}}}, "cql does not fit Box .* bc, iql"),
         ({"actors": 2}, "no use for actors"),
         ({"held_out": 0}, "Set eval_freq=0 too"),

@@ -52,6 +52,24 @@ def test_a_key_keeps_its_type():
         settings_of(parts.PPO, "overlap", int, 4)
 
 
+def test_a_key_keeps_its_limit_and_its_condition(caplog):
+    with pytest.raises(tfq.UsageError, match="batch_size is 10,000,000, and the limit is 5,000,000"):
+        settings_of(parts.SAC, "batch_size", int, 8, batch_size=10**7)
+    settings_of(parts.SAC, "per_beta", float, 0.5, per_beta=0.6)
+    assert caplog.messages == ["per_beta has no effect, because per_alpha is 0."]
+
+
+@pytest.mark.parametrize("key", ["enforced_budget", "towers", "widths"])
+def test_a_key_with_the_name_of_something_else_is_refused(key):
+    with pytest.raises(tfq.UsageError, match=f"has a setting {key}, a name that means something else"):
+        settings_of(parts.PPO, key, int, 3)
+
+
+@pytest.mark.parametrize("key", ["budget", "crossq"])
+def test_a_key_of_ones_own_means_nothing_to_tfq(key):
+    assert getattr(settings_of(parts.PPO, key, int, 3, recurrent="lstm"), key) == 3
+
+
 def test_a_declared_cost_limit_is_enforced():
     settings = small("ppo", cost_limit=1, eval_freq=64, eval_episodes=2, env_kwargs={"fee": 1})
     with pytest.raises(tfq.RunError, match="No policy of this run kept cost_limit=1"):

@@ -6,13 +6,15 @@ import time
 from pathlib import Path
 
 import pytest
-from helpers import ALGOS, ROOT, cli
+import settings_reference
+from helpers import ALGOS, cli
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tfq import UsageError
 from tfq.algorithms.registry import built_in
 from tfq.config import yaml as yaml_text
+from tfq.config.fields import declarations, inactive_keys
 from tfq.runs.resolve import resolve, to_yaml
 
 BASE = {"algo": "dqn", "env": "CartPole-v1"}
@@ -68,7 +70,7 @@ def test_the_obvious_values(key, text, value):
         ("net_arch: [64, 64", "not valid YAML"),
         ("env_kwargs: !!python/object/apply:os.getcwd []", "is not supported"),
         ("loss: \u201cmse\u201d", "typographic quotes"),
-        ("format: 2", "format 2"),
+        ("format: 3", "format 3"),
     ],
 )
 def test_a_mistake_names_its_line_and_cause(line, message):
@@ -78,9 +80,9 @@ def test_a_mistake_names_its_line_and_cause(line, message):
 
 def test_settings_are_refused_before_tensorflow_loads():
     program = (
-        "import sys, tfq.cli\n"
+        "import sys\nfrom tfq.cli.main import main\n"
         "for extra in (['--set', 'gamma=1.5'], ['--env', 'Nope-v0'], ['--algo', 'td3'], ['--help']):\n"
-        "    print(tfq.cli.main(['train', '--algo', 'dqn', '--env', 'CartPole-v1', *extra], standalone_mode=False))\n"
+        "    print(main(['train', '--algo', 'dqn', '--env', 'CartPole-v1', *extra], standalone_mode=False))\n"
         "print('tensorflow' in sys.modules)"
     )
     lines = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.splitlines()
@@ -230,13 +232,39 @@ def test_every_preset_resolves_and_repeats(algo, caplog):
     assert not caplog.messages
 
 
-def test_the_manual_lists_every_setting_and_no_other():
-    rows = re.findall(
-        r"(?m)^\| ((?:`\w+`(?:, )?)+) \|", (ROOT / "docs/settings.md").read_text().split("\n## RL Baselines3 Zoo")[0]
-    )
-    assert set(re.findall(r"\w+", " ".join(rows))) == {
+def test_the_reference_is_current_and_lists_every_setting_and_no_other():
+    page = settings_reference.PAGE.read_text()
+    assert page == settings_reference.page(), "Run tools/settings_reference.py"
+    assert set(re.findall(r"(?m)^### `(\w+)`$", page)) == {
         key for each in built_in().values() for key in each.Settings.model_fields
     }
+
+
+@pytest.mark.parametrize("algo", built_in())
+def test_every_setting_is_described_in_whole_sentences(algo):
+    kind = built_in()[algo].Settings
+    for key, declared in declarations(kind).items():
+        assert re.fullmatch(r"[A-Z]\S* \S+ .*\.|tfq .*\.|gSDE .*\.", declared.description), key
+        assert bool(declared.derivation) == bool(kind.model_fields[key].default_factory), key
+
+
+@pytest.mark.parametrize(
+    ("given", "key", "reason"),
+    [
+        ({"algo": "dqn"}, "noisy_std", "noisy is off"),
+        ({"algo": "dqn", "noisy": True}, "noisy_std", None),
+        ({"algo": "dqn"}, "burn_in", "recurrent is none"),
+        ({"algo": "dqn", "distributional": "quantile"}, "loss", "distributional is not none"),
+        ({"algo": "ppo"}, "cost_key", "cost_limit is not set"),
+        ({"algo": "ppo", "cost_limit": 0}, "cost_key", None),
+        ({"algo": "sac", "target_entropy": 0}, "entropy_share", "target_entropy is set"),
+        ({"algo": "sac", "noise_type": "pink"}, "noise_std", "pink noise has the policy's own deviation"),
+        ({"algo": "td3", "noise_type": "pink"}, "noise_std", None),
+        ({"algo": "bc", "data": "log.csv"}, "n_envs", "the algorithm learns from a log"),
+    ],
+)
+def test_a_condition_says_why_a_key_has_no_effect(given, key, reason):
+    assert inactive_keys(resolve(BASE | given)).get(key) == reason
 
 
 def test_white_space_inside_a_value_is_kept():

@@ -5,7 +5,8 @@ from helpers import ROOT, cli, set_flags
 
 from tfq import UsageError
 from tfq.algorithms.registry import built_in
-from tfq.config import limits
+from tfq.config.fields import declarations
+from tfq.config.limits import AtMost
 from tfq.experiments.tuning.search_space import built_in_space, read_space
 from tfq.runs.resolve import changed, read_stored, resolve
 
@@ -48,15 +49,27 @@ def test_an_absurd_size_gets_one_line_and_leaves_out_free(algo, changes, message
     assert not Path("run").exists()
 
 
-@pytest.mark.parametrize(("key", "most"), limits.MOST.items())
+MOST = {
+    key: declared.limit.most
+    for algo in ("dqn", "ppo")
+    for key, declared in declarations(built_in()[algo].Settings).items()
+    if isinstance(declared.limit, AtMost)
+}
+
+
+def test_no_limit_has_been_lost():
+    assert len(MOST) == 18
+
+
+@pytest.mark.parametrize(("key", "most"), MOST.items())
 def test_each_limit_holds_exactly_and_is_in_the_manual(key, most):
     algo = next(algo for algo in ("ppo", "dqn") if key in built_in()[algo].Settings.model_fields)
     room = {"buffer_size": 10**9, "actors": int(key == "actor_rows")} if algo == "dqn" else {}
     assert getattr(settings(algo, **room, **{key: most}), key) == most
     with pytest.raises(UsageError, match=f"^{key} is {most + 1:,}, and the limit is {most:,}"):
         settings(algo, **room, **{key: most + 1})
-    table = (ROOT / "docs/settings.md").read_text().partition("## Limits")[2].splitlines()
-    assert any(f"`{key}`" in row and f"| {most:,}" in row for row in table)
+    entries = (ROOT / "docs/reference/settings.md").read_text().split("\n### ")
+    assert any(entry.startswith(f"`{key}`") and f"**Limit:** {most:,}\n" in entry for entry in entries)
 
 
 @pytest.mark.parametrize("algo", built_in())

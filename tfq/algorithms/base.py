@@ -42,10 +42,10 @@ class Algorithm(ABC):
         return None
 
     def misfit(self, settings: Any, spec: EnvSpec) -> str | None:
-        """Names a setting that does not go with these spaces."""
+        """Says what a setting needs of the spaces, if these lack it."""
         if isinstance(settings, families.SmoothSettings) and settings.use_sde and not box_side(spec.actions):
             return "use_sde needs a Box among the actions"
-        return "cost_limit cannot be combined with a team" if settings.enforced_budget and spec.agents else None
+        return None
 
     @abstractmethod
     def learner(self, settings: Any, spec: EnvSpec) -> "Learner": ...

@@ -8,9 +8,9 @@ from typing import Any
 
 from tfq.envs.factory import EnvSource
 from tfq.experiments.pools.progress import followed
+from tfq.experiments.tuning.record import continued
 from tfq.experiments.tuning.search import Finalist, Search
 from tfq.experiments.tuning.search_space import built_in_space, read_space
-from tfq.experiments.tuning.study import as_begun
 from tfq.runs.environments import played_on, selection_recipe, stored_name, training_recipe
 from tfq.runs.objects import require_objects
 from tfq.runs.resolve import Request, changed
@@ -78,11 +78,11 @@ def tune(
 
 def search(request: Request, space: Path | None, out: Path, progress: bool, **plan: Any) -> Tuning:
     settings, fixed, in_file = request
-    dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
     if "eval_share" in fixed and settings.enforced_eval_share:
         raise UsageError("Trials are compared at the same steps, so eval_share cannot leave evaluations out.")
     settings = changed(settings, {"eval_share": None}) if settings.enforced_eval_share else settings
-    settings = as_begun(out, settings, fixed | in_file)
+    settings = continued(out, settings, fixed | in_file)
+    dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
     study = Search(settings, dimensions, space is None, out.absolute(), **plan)
     for _ in followed(study.run(), "The same command continues the study.", progress):
         pass

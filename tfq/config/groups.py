@@ -6,8 +6,9 @@ from typing import Annotated, Any, ClassVar, Literal, Self, TypeGuard
 
 from pydantic import Field, field_validator, model_validator
 
-from tfq.config.limits import LONGEST_HORIZON, MOST, Product
-from tfq.config.settings import Activation, Budget, Settings, because
+from tfq.config.fields import Condition, Derived, setting
+from tfq.config.limits import Product
+from tfq.config.settings import Activation, Budget, Settings, SwitchedOff
 from tfq.config.types import (
     Amount,
     Architecture,
@@ -27,47 +28,98 @@ from tfq.config.types import (
 NoiseType = Annotated[Literal["none", "normal", "ornstein-uhlenbeck", "pink"], Word]
 Core = Annotated[Literal["none", "lstm", "gru"], Word]
 
+_MOST_IN_A_BATCH = 5_000_000
+_MOST_UPDATES = 1_000_000
+_LONGEST_HORIZON = 10_000
+_LONGEST_SEQUENCE = 1_000_000
+_WIDEST_CORE = 8_192
+_READ_AT_ONCE = ("train_freq", "n_envs", "batch_size", "n_steps")
+
+# Several classes declare these keys, with one meaning.
+_BATCH_SIZE = "Each update learns from this many samples."
+_HORIZON = "A target adds up the rewards of this many steps before it relies on a learned value."
+_TAU = "A target network moves by this share towards the network that learns."
+_RECURRENT = "Gives the policy a memory of the episode so far, as an LSTM or a GRU."
+_RECURRENT_SIZE = "The recurrent layer has this many units."
+
 
 class OverlapSettings(Settings):
     """For algorithms that can learn from steps which slightly older weights have played."""
 
-    _before_the_key: ClassVar[dict[str, Any]] = {"overlap": False}
-
-    overlap: bool = True
+    overlap: bool = setting(
+        True,
+        "Learns on one thread while the next steps are collected on another. It is off for a Zoo entry.",
+        unless=Condition("the actors play in processes of their own", lambda settings: settings.actors),
+    )
 
     @property
     def is_overlapping(self) -> bool:
-        return self.overlap and not self.actors and "overlap" not in self.left_out
+        return self.overlap and not self.actors and "overlap" not in self.left_to_algo
 
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        if self.actors:
-            yield from because("the actors play in processes of their own", "overlap")
+
+_WARM_UP_PLAYS_INIT = Condition("the warm-up plays the policy of init", lambda settings: settings.init)
 
 
 class ReplaySettings(OverlapSettings):
     """For learning from a replay buffer."""
 
-    most: ClassVar[dict[str, int]] = MOST | {"n_steps": LONGEST_HORIZON}
-
-    batch_size: Size = 256
-    buffer_size: Size = 1_000_000
-    learning_starts: Count = 1_000
-    train_freq: Size = 8
-    gradient_steps: Integer = -1
-    tau: Rate = 0.005
-    target_update_interval: Size = 1
-    n_steps: Size = 1
-    actor_rows: Size = 32
-    per_alpha: Amount = Field(default_factory=lambda given: 0.6 if given["actors"] else 0.0)
-    per_beta: Fraction = 0.4
-    per_epsilon: Positive = 1e-4
-    initial_priority: Annotated[Literal["max", "td_error"], Word] = Field(
-        default_factory=lambda given: "td_error" if given["actors"] else "max"
+    product_limits: ClassVar[tuple[Product, ...]] = (
+        Product(("train_freq", "n_envs"), "the number of steps between blocks of updates", 50_000_000),
+        Product(("train_freq", "n_envs"), "the number of steps in a block", _MOST_UPDATES, ("gradient_steps", -1)),
+        Product(("train_freq", "n_envs"), "the number of steps in a block", _MOST_UPDATES, ("gradient_steps", -2)),
+        Product(_READ_AT_ONCE, "the number of steps read at once", 10**9, ("gradient_steps", -1)),
+        Product(_READ_AT_ONCE, "twice the number of steps read at once", 2 * 10**9, ("gradient_steps", -2)),
+        Product(("gradient_steps", "batch_size", "n_steps"), "the number of steps read at once", 10**9),
     )
-    warmup_repeat_prob: Fraction = 0.0
-    warmup_repeat_steps: Size = 20
-    data_share: Annotated[Number, Field(gt=0, lt=1)] = 0.5
+
+    batch_size: Size = setting(256, _BATCH_SIZE, most=_MOST_IN_A_BATCH)
+    buffer_size: Size = setting(1_000_000, "The replay buffer keeps this many steps, summed over the environments.")
+    learning_starts: Count = setting(1_000, "This many steps are played at random before the first update.")
+    train_freq: Size = setting(
+        8, "Each environment makes this many steps between two blocks of updates.", most=1_000_000
+    )
+    gradient_steps: Integer = setting(
+        -1,
+        "A block has this many updates. -1 means one for each step collected, and -2 one for every two.",
+        most=_MOST_UPDATES,
+    )
+    tau: Rate = setting(0.005, _TAU)
+    target_update_interval: Size = setting(
+        1,
+        "The target networks move at this interval. It counts environment steps for DQN, critic updates for SAC, and "
+        "actor updates for TD3.",
+    )
+    n_steps: Size = setting(1, _HORIZON, most=_LONGEST_HORIZON)
+    actor_rows: Size = setting(
+        32, "A remote actor sends this many steps of each environment at a time.", most=100_000, needs="actors"
+    )
+    per_alpha: Amount = setting(
+        Derived("0, or 0.6 with `actors`", lambda given: 0.6 if given["actors"] else 0.0),
+        "This is the exponent of the priorities in prioritized replay. 0 draws all steps alike, and 0.6 is usual.",
+    )
+    per_beta: Fraction = setting(
+        0.4, "This is the first exponent of the importance weights, which correct for priorities.", needs="per_alpha"
+    )
+    per_epsilon: Positive = setting(
+        1e-4, "This is added to each TD error, so that no step has the priority 0.", needs="per_alpha"
+    )
+    initial_priority: Annotated[Literal["max", "td_error"], Word] = setting(
+        Derived("`max`, or `td_error` with `actors`", lambda given: "td_error" if given["actors"] else "max"),
+        "A new step gets the highest priority so far, or one from its own TD error.",
+        needs="per_alpha",
+    )
+    warmup_repeat_prob: Fraction = setting(
+        0.0,
+        "With this probability, a random action before `learning_starts` is held for several steps.",
+        needs="learning_starts",
+        unless=_WARM_UP_PLAYS_INIT,
+    )
+    warmup_repeat_steps: Size = setting(
+        20, "A held action lasts this many steps in all.", needs="warmup_repeat_prob", unless=_WARM_UP_PLAYS_INIT
+    )
+    data_share: Annotated[Number, Field(gt=0, lt=1)] = setting(
+        0.5, "This share of each batch comes from the log, and the rest from play.", needs="data"
+    )
 
     @property
     def logged_in_a_batch(self) -> int:
@@ -113,21 +165,6 @@ class ReplaySettings(OverlapSettings):
             raise ValueError("batch_size must be at least 2, to hold a played step and a logged one")
         return self
 
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        if not self.actors:
-            yield from because("actors is 0", "actor_rows")
-        if not self.per_alpha:
-            yield from because("per_alpha is 0", "per_beta per_epsilon initial_priority")
-        if not self.data:
-            yield from because("data is not set", "data_share")
-        if self.init:
-            yield from because("the warm-up plays the policy of init", "warmup_repeat_prob warmup_repeat_steps")
-        if not self.warmup_repeat_prob:
-            yield from because("warmup_repeat_prob is 0", "warmup_repeat_steps")
-        if not self.learning_starts:
-            yield from because("learning_starts is 0", "warmup_repeat_prob")
-
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
         if self.data and self.terminal_on_life_loss:
@@ -139,28 +176,36 @@ class ReplaySettings(OverlapSettings):
                 f"train_freq put the first update at step {first:,}."
             )
 
-    def products(self) -> Iterator[Product]:
-        yield from super().products()
-        yield Product("train_freq n_envs", "the number of steps between blocks of updates", 50_000_000)
-        updates = "train_freq n_envs" if self.gradient_steps < 0 else "gradient_steps"
-        meaning = f"the number of steps in a block with gradient_steps={self.gradient_steps}"
-        yield Product(updates, meaning, MOST["gradient_steps"], "gradient_steps")
-        most = 10**9 * max(1, -self.gradient_steps)
-        yield Product(f"{updates} batch_size n_steps", "the number of steps read at once", most, "gradient_steps")
-
 
 class RecallSettings(ReplaySettings):
     """For replay that can relabel goals, and draw sequences."""
 
-    _before_the_key: ClassVar[dict[str, Any]] = {"her_follows_step": False}
+    switches_off: ClassVar[SwitchedOff] = {
+        ("initial_priority",): Condition(
+            "recurrent replay gives a new sequence the highest priority", lambda settings: settings.recurrent != "none"
+        )
+    }
 
-    her: Annotated[Literal["none", "future", "final", "episode"], Word] = "none"
-    n_sampled_goal: Size = 4
-    her_follows_step: bool = True
-    recurrent: Core = "none"
-    recurrent_size: Size = 64
-    sequence_length: Size = 16
-    burn_in: Count = 8
+    her: Annotated[Literal["none", "future", "final", "episode"], Word] = setting(
+        "none",
+        "Turns on hindsight experience replay, which learns as if a goal that was reached had been the aim. That goal "
+        "comes from a later step, from the final one, or from any step of the episode.",
+    )
+    n_sampled_goal: Size = setting(4, "A batch has this many relabelled steps for each other one.", needs="her")
+    her_follows_step: bool = setting(
+        True,
+        "A relabelled step keeps what `step` did to the goal's reward, and ends as `step` would. If it is off, only "
+        "`compute_reward` and `compute_terminated` count.",
+        needs="her",
+    )
+    recurrent: Core = setting("none", _RECURRENT)
+    recurrent_size: Size = setting(64, _RECURRENT_SIZE, most=_WIDEST_CORE, needs="recurrent")
+    sequence_length: Size = setting(
+        16, "A replayed sequence has this many steps that are learned from.", most=_LONGEST_SEQUENCE, needs="recurrent"
+    )
+    burn_in: Count = setting(
+        8, "This many steps before a sequence only warm up the recurrent state.", most=10_000, needs="recurrent"
+    )
 
     @property
     def scores_new_steps(self) -> bool:
@@ -168,25 +213,8 @@ class RecallSettings(ReplaySettings):
 
     @property
     def sequences(self) -> int:
-        """In a batch."""
+        """A batch has this many sequences."""
         return max(1, self.batch_size // self.sequence_length)
-
-    @model_validator(mode="after")
-    def _played_steps_only(self) -> Self:
-        if self.data and self.recurrent != "none":
-            raise ValueError("recurrent cannot be combined with data, since a log holds no recurrent states")
-        if self.data and self.her != "none":
-            raise ValueError("her cannot be combined with data, since logged steps are not relabelled")
-        return self
-
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        if self.her == "none":
-            yield from because("her is none", "n_sampled_goal her_follows_step")
-        if self.recurrent == "none":
-            yield from because("recurrent is none", "recurrent_size sequence_length burn_in")
-        else:
-            yield from because("a new sequence gets the highest priority", "initial_priority")
 
 
 def relabels(settings: Settings) -> TypeGuard[RecallSettings]:
@@ -203,53 +231,56 @@ class ContinuousSettings(RecallSettings):
     towers: ClassVar[tuple[str, ...]] = ("pi", "qf")
 
     steps: Size = 50_000
-    net_arch: Architecture = Field(default=[128, 128])
+    net_arch: Architecture = setting([128, 128])
     learning_rate: Schedule = 1e-3
-    n_critics: Annotated[Size, Field(le=2)] = 2
-    noise_type: NoiseType = "none"
-    noise_std: Amount = 0.1
-    noise_std_final: Amount | None = None
-    noise_beta: Annotated[Amount, Field(le=4)] = 1.0
+    n_critics: Annotated[Size, Field(le=2)] = setting(
+        2,
+        "This many critics are learned, and the lowest value counts. TD3 with one critic, `policy_delay=1` and "
+        "`target_noise_clip=0` is DDPG.",
+    )
+    noise_type: NoiseType = setting("none", "This kind of noise makes the actions explore during training.")
+    noise_std: Amount = setting(0.1, "This is the standard deviation of the action noise.", needs="noise_type")
+    noise_std_final: Amount | None = setting(
+        None, "If it is set, the deviation of the action noise moves to this by the end of the run.", needs="noise_type"
+    )
+    noise_beta: Annotated[Amount, Field(le=4)] = setting(
+        1.0,
+        "This is the colour of pink noise: 0 is white, and higher values change more slowly.",
+        unless=Condition("noise_type is not pink", lambda settings: settings.noise_type != "pink"),
+    )
 
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        if self.noise_type == "none":
-            yield from because("noise_type is none", "noise_std noise_std_final")
-        if self.noise_type != "pink":
-            yield from because("noise_type is not pink", "noise_beta")
-
-    def for_actor(self, place: float) -> dict[str, Any]:
-        factor, final = 2 ** (1 - 2 * place) if self.actors > 1 else 1, self.noise_std_final
+    def for_actor(self, place: float) -> dict[str, float | None]:
+        factor = 2 ** (1 - 2 * place) if self.actors > 1 else 1
+        final = self.noise_std_final
         return {"noise_std": factor * self.noise_std, "noise_std_final": final and factor * final}
 
 
 class RolloutSettings(Settings):
     """For learning from the latest rollout alone."""
 
+    product_limits: ClassVar[tuple[Product, ...]] = (
+        Product(("n_steps", "n_envs", "actors"), "the size of a rollout", 50_000_000),
+    )
+
     steps: Size = 300_000
     n_envs: Size = 8
-    batch_size: Size | None = None
-    n_steps: Size = 8
-
-    @model_validator(mode="after")
-    def _no_log(self) -> Self:
-        if self.data:
-            raise ValueError(
-                f"{self.algo} learns from its own latest steps alone, so it takes no data. Train bc or iql on the log, "
-                "and start from that run with --init"
-            )
-        return self
-
-    def products(self) -> Iterator[Product]:
-        yield from super().products()
-        yield Product("n_steps n_envs actors", "the size of a rollout", 50_000_000)
+    batch_size: Size | None = setting(
+        None, f"{_BATCH_SIZE} If it is not set, that is the whole rollout.", most=_MOST_IN_A_BATCH
+    )
+    n_steps: Size = setting(8, "Each environment makes this many steps for a rollout.", most=1_000_000)
 
 
 class SmoothSettings(Settings):
     """For generalised state-dependent exploration."""
 
-    use_sde: bool = False
-    sde_sample_freq: Integer = -1
+    use_sde: bool = setting(
+        False, "Explores with generalised state-dependent exploration (gSDE), whose actions are smooth in time."
+    )
+    sde_sample_freq: Integer = setting(
+        -1,
+        "gSDE draws new noise after this many steps. -1 means `n_steps`, or for SAC `train_freq`.",
+        needs="use_sde",
+    )
 
     @field_validator("sde_sample_freq")
     @classmethod
@@ -258,17 +289,14 @@ class SmoothSettings(Settings):
             raise ValueError("must be at least 1, or -1 for once in each rollout or train_freq")
         return steps
 
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        if not self.use_sde:
-            yield from because("use_sde is off", "sde_sample_freq")
-
 
 class BudgetSettings(Settings):
     """For a limit on the mean of an episode's costs."""
 
-    cost_limit: Number | None = None
-    cost_key: Key = "cost"
+    cost_limit: Number | None = setting(
+        None, "Makes the run constrained: the costs of an episode may add up to at most this, on average."
+    )
+    cost_key: Key = setting("cost", "Each step's `info` holds its cost under this key.", needs="cost_limit")
 
     @model_validator(mode="before")
     @classmethod
@@ -279,22 +307,11 @@ class BudgetSettings(Settings):
         has_own_default = fields["eval_episodes"].default != Settings.model_fields["eval_episodes"].default
         return {"eval_episodes": 100} | given if has_limit and not has_own_default else given
 
-    @model_validator(mode="after")
-    def _played_costs_only(self) -> Self:
-        if self.data and self.enforced_budget:
-            raise ValueError("cost_limit cannot be combined with data, since a log holds no costs")
-        return self
-
     @property
     def enforced_budget(self) -> Budget | None:
-        if self.cost_limit is None or "cost_limit" in self.left_out:
+        if self.cost_limit is None or "cost_limit" in self.left_to_algo:
             return None
         return Budget(self.cost_key, self.cost_limit)
-
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        if self.cost_limit is None:
-            yield from because("cost_limit is not set", "cost_key")
 
     def cautions(self) -> Iterator[str]:
         yield from super().cautions()
@@ -303,29 +320,43 @@ class BudgetSettings(Settings):
 
 
 class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
+    """For a policy that learns from rollouts with the help of a value function."""
+
     towers: ClassVar[tuple[str, ...]] = ("pi", "vf")
     first_values: ClassVar[tuple[str, ...]] = ("log_std_init",)
 
     activation: Activation = "tanh"
     max_grad_norm: Positive | None = 0.5
-    gae_lambda: Fraction = 0.95
-    ent_coef: Amount = 0.0
-    vf_coef: Amount = 0.5
-    normalize_advantage: bool = True
-    scale_actions: bool = True
-    log_std_init: Number = Field(
-        default_factory=lambda given: -1.5 * given["use_sde"] - (1.5 if given["init"] else 0.5)
+    gae_lambda: Fraction = setting(
+        0.95,
+        "This is the lambda of generalised advantage estimation: 0 trusts the learned value, and 1 the rewards that "
+        "followed.",
     )
-    ortho_init: bool = True
-    recurrent: Core = "none"
-    recurrent_size: Size = 64
-    recurrent_critic: bool = False
-    sequence_length: Size = 16
-
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        if self.recurrent == "none":
-            yield from because("recurrent is none", "recurrent_size recurrent_critic sequence_length")
+    ent_coef: Amount = setting(0.0, "This is the weight of the entropy bonus, which keeps the policy exploring.")
+    vf_coef: Amount = setting(0.5, "This is the weight of the value function's loss.")
+    normalize_advantage: bool = setting(True, "Standardises the advantages in each minibatch.")
+    scale_actions: bool = setting(
+        True,
+        "The network gives continuous actions in half ranges around the centre of their bounds. If it is off, it "
+        "gives them in the environment's units.",
+    )
+    log_std_init: Number = setting(
+        Derived(
+            "-0.5, or -1.5 with `init`, and 1.5 less with `use_sde`",
+            lambda given: -1.5 * given["use_sde"] - (1.5 if given["init"] else 0.5),
+        ),
+        "This is the logarithm of the first standard deviation of continuous actions, in the units of `scale_actions`.",
+    )
+    ortho_init: bool = setting(True, "Starts the layers with orthogonal weights.")
+    recurrent: Core = setting("none", _RECURRENT)
+    recurrent_size: Size = setting(64, _RECURRENT_SIZE, most=_WIDEST_CORE, needs="recurrent")
+    recurrent_critic: bool = setting(False, "Gives the value function a recurrent layer of its own.", needs="recurrent")
+    sequence_length: Size = setting(
+        16,
+        "A gradient flows back through this many steps of the recurrent layer.",
+        most=_LONGEST_SEQUENCE,
+        needs="recurrent",
+    )
 
     def cautions_with_weights(self) -> Iterator[str]:
         yield from super().cautions_with_weights()
@@ -333,15 +364,30 @@ class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
             yield "ortho_init has no effect, because the weights were taken as they are."
 
 
+_NO_ENV = Condition("there is no env", lambda settings: not settings.env)
+
+
 class LogSettings(Settings):
     """For learning from a log. A step is an update, and an environment only evaluates."""
+
+    switches_off: ClassVar[SwitchedOff] = {
+        ("n_envs", "vec_env", "max_episodes", "terminal_on_life_loss", "clone_steps"): Condition(
+            "the algorithm learns from a log", lambda settings: True
+        ),
+        ("env_kwargs", "wrappers", "atari", "info_keys", "target_return"): _NO_ENV,
+        ("eval_episodes", "eval_max_steps", "eval_env_kwargs", "eval_share"): _NO_ENV,
+    }
 
     env: Env = ""
     steps: Size = 20_000
     catch_up_steps: Literal[0] = 0
     learning_rate: Schedule = "lin_1e-3"
-    batch_size: Size = 256
-    held_out: Annotated[Amount, Field(le=0.5)] = 0.1
+    batch_size: Size = setting(256, _BATCH_SIZE, most=_MOST_IN_A_BATCH)
+    held_out: Annotated[Amount, Field(le=0.5)] = setting(
+        0.1,
+        "This share of the log is not learned from, and chooses the best policy.",
+        unless=Condition("the best policy is chosen by playing env", lambda settings: settings.env),
+    )
 
     @property
     def subject(self) -> str:
@@ -352,33 +398,20 @@ class LogSettings(Settings):
         return 0.0 if self.env else self.held_out
 
     @model_validator(mode="after")
-    def _nothing_to_play(self) -> Self:
-        if self.actors:
-            raise ValueError(f"{self.algo} learns from a log, so it has no use for actors")
+    def _something_to_evaluate_on(self) -> Self:
         if self.eval_env and not self.env:
             raise ValueError(f"{self.algo} only evaluates in an environment, so give eval_env as env")
         if self.eval_freq and not (self.env or self.held_out):
             raise ValueError("With held_out=0 and no env, nothing is left to evaluate on. Set eval_freq=0 too")
         return self
 
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        yield from because(
-            f"{self.algo} learns from a log", "n_envs vec_env max_episodes terminal_on_life_loss clone_steps"
-        )
-        if self.env:
-            yield from because("the best policy is chosen by playing", "held_out")
-        else:
-            keys = "env_kwargs wrappers atari info_keys target_return eval_episodes eval_max_steps eval_env_kwargs"
-            yield from because("there is no env", f"{keys} eval_share")
-
 
 class CriticLogSettings(LogSettings):
-    """For those that also learn values."""
-
-    most: ClassVar[dict[str, int]] = MOST | {"n_steps": LONGEST_HORIZON}
+    """For learning from a log with the help of learned values."""
 
     steps: Size = 80_000
-    tau: Rate = 0.02
-    return_weighting: Annotated[Amount, Field(le=10)] = 2.0
-    n_steps: Size = 1
+    tau: Rate = setting(0.02, _TAU)
+    return_weighting: Annotated[Amount, Field(le=10)] = setting(
+        2.0, "The higher this is, the more the actions of the log's better episodes count. 0 counts all alike."
+    )
+    n_steps: Size = setting(1, _HORIZON, most=_LONGEST_HORIZON)

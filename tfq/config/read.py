@@ -14,7 +14,6 @@ from tfq.utils.errors import UsageError, suggestion
 
 log = logging.getLogger(__name__)
 
-FORMAT = 1
 # The Zoo cannot run an entry that lacks one of these, and tfq has other names for both.
 _ZOO_KEYS = {"n_timesteps", "policy"}
 FLAT_KEYS = _ZOO_KEYS | {"format", "policy_kwargs", "env_wrapper"}
@@ -23,6 +22,7 @@ FLAT_KEYS = _ZOO_KEYS | {"format", "policy_kwargs", "env_wrapper"}
 class File(NamedTuple):
     written: Layer
     is_zoo_entry: bool
+    format: Given | None
 
 
 def read_file(path: Path, env: str | None, keys: set[str], is_stored: bool = False) -> File:
@@ -36,16 +36,14 @@ def read_file(path: Path, env: str | None, keys: set[str], is_stored: bool = Fal
         if key in keys or not _is_template(node):
             value = document.untyped_value(node) if key in UNTYPED and not is_stored else document.value(node)
             written[str(key)] = Given(value, document.place(key_node.start_mark.line))
-    version = written.pop("format", Given(FORMAT, ""))
-    if version.value not in range(1, FORMAT + 1):
-        raise UsageError(f"{version.place}: the file has format {version.value}, and this tfq reads up to {FORMAT}.")
+    version = written.pop("format", None)
     has_zoo_keys, is_flat = written.keys() >= _ZOO_KEYS, entry is document.root
     if has_zoo_keys and is_flat and not is_stored:
         log.warning(
             f"{path} is not keyed by environment, so what it leaves out comes from tfq's preset and defaults. "
             "For Stable-Baselines3's, put its lines under the environment's id, as the Zoo does."
         )
-    return File(written, has_zoo_keys and not is_flat)
+    return File(written, has_zoo_keys and not is_flat, version)
 
 
 def _entry_in_use(document: Document, env: str | None, path: Path, flat_keys: set[str]) -> Any:
@@ -69,7 +67,7 @@ def _is_template(node: Any) -> bool:
 
 
 def translated(written: Layer) -> Layer:
-    """Under tfq's names."""
+    """Gives each value under tfq's name for its key."""
     layer: Layer = {}
     written_as: dict[str, str] = {}
     for name, (value, place) in written.items():

@@ -1,13 +1,14 @@
-"""The settings of every run, with their types and defaults. `docs/settings.md` says what each means."""
+"""The settings of every run. `tools/settings_reference.py` writes the reference page from their declarations."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_type_hints
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from tfq.config.columns import ColumnsSetting
-from tfq.config.limits import MOST, Product
-from tfq.config.redeclaring import keep_inherited_types
+from tfq.config.fields import Condition, Conditions, Derived, setting
+from tfq.config.limits import MOST_INFO_KEYS, Entries, Layers, Product
+from tfq.config.redeclaring import keep_inherited_types, require_free_names
 from tfq.config.types import (
     Algo,
     Architecture,
@@ -30,9 +31,16 @@ from tfq.config.types import (
 )
 from tfq.envs.episodes import key_and_summary
 from tfq.spaces.sequence_spaces import ListOptions
+from tfq.utils.limits import MOST_ENVS, MOST_FRAMES, MOST_ITEMS
 from tfq.utils.references import is_users_code
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
+SwitchedOff = Mapping[tuple[str, ...], Conditions]
+
+_NEEDS_EVERY_EVALUATION = Condition(
+    "target_return or cost_limit needs every evaluation",
+    lambda settings: settings.target_return is not None or settings.enforced_budget,
+)
 
 
 class Budget(NamedTuple):
@@ -45,70 +53,206 @@ class Budget(NamedTuple):
 
 
 class Settings(BaseModel):
+    """A new key also needs a line in `tfq/runs/migrations/settings.py`, which says what older runs had."""
+
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+    # The names under which `net_arch` may give each network its own widths.
     towers: ClassVar[tuple[str, ...]] = ()
-    most: ClassVar[dict[str, int]] = MOST
     uses_rewards: ClassVar[bool] = True
     # The keys that give a first value to something learned, which the weights of `init` would otherwise bring along.
     first_values: ClassVar[tuple[str, ...]] = ()
-    # What a stored run had, if its settings are older than the key. Each class names its own keys.
-    _before_the_key: ClassVar[dict[str, Any]] = {"eval_share": None, "ignore_outliers": False, "init_resets": []}
-    _left_out: frozenset[str] = frozenset()
+    # A class adds these two to those of its bases. The first holds further conditions on keys that it inherits.
+    switches_off: ClassVar[SwitchedOff] = {}
+    product_limits: ClassVar[tuple[Product, ...]] = (
+        Product(("n_envs", "actors"), "the number of environments", 1_000_000),
+        Product(("n_envs",), "the number of processes", 1_024, when=("vec_env", "subprocess")),
+    )
 
-    algo: Algo
-    env: Env
-    env_kwargs: Kwargs = {}
-    wrappers: Wrappers = []
-    frame_stack: Size = 1
-    max_items: Size | None = None
-    choose_from: Key | None = None
-    atari: bool = False
-    clip_rewards: bool = False
-    terminal_on_life_loss: bool = False
-    info_keys: Names = []
-    n_envs: Size = 1
-    actors: Count = 0
-    vec_env: Annotated[Literal["auto", "sync", "subprocess", "native"], Word] = "auto"
-    data: Data | None = None
-    columns: ColumnsSetting = None
-    outcomes: Data | None = None
-    missing_reward: Number | None = None
-    init: Source | None = None
+    # What is learned from.
+    algo: Algo = setting(
+        ...,
+        "Names the algorithm: `dqn`, `a2c`, `ppo`, `sac`, `td3`, `bc`, `iql`, `cql`, or your own as `module:Class`.",
+    )
+    env: Env = setting(..., "Names the environment: a Gymnasium id, `module:Id-v0` or `module:factory`.")
+    env_kwargs: Kwargs = setting({}, "These arguments are passed to the environment. `--env-kwarg` adds to them.")
+    wrappers: Wrappers = setting(
+        [],
+        "These Gymnasium wrappers are put around the environment, innermost first. Each is `module:Class`, or "
+        "`{module:Class: {argument: value}}`.",
+        most=Entries(100),
+    )
+    frame_stack: Size = setting(1, "The policy sees this many of the latest observations at once.", most=MOST_FRAMES)
+    max_items: Size | None = setting(
+        None,
+        "A list in the observation holds at most this many items. If it is not set, that is 64, or for the list of "
+        "`choose_from` the size of the action space.",
+        most=MOST_ITEMS,
+    )
+    choose_from: Key | None = setting(
+        None, "Names the list in the observation from which a Discrete action picks one item by its index."
+    )
+    atari: bool = setting(False, "Applies the standard preprocessing of Atari games.")
+    clip_rewards: bool = setting(False, "The learner sees only the sign of each reward.")
+    terminal_on_life_loss: bool = setting(False, 'The learner sees a fall of `info["lives"]` as the end of an episode.')
+    info_keys: Names = setting(
+        [],
+        "These numbers from each episode's last `info` are logged as `info/KEY` and `eval/KEY`. An entry such as "
+        "`cost:sum` sums up the whole episode, in evaluations only.",
+        most=Entries(MOST_INFO_KEYS),
+    )
+    n_envs: Size = setting(1, "This many copies of the environment step together.", most=MOST_ENVS)
+    actors: Count = setting(
+        0,
+        "This many workers of a Ray cluster collect steps, each with `n_envs` environments. `--actors` sets it.",
+        most=4_096,
+    )
+    vec_env: Annotated[Literal["auto", "sync", "subprocess", "native"], Word] = setting(
+        "auto",
+        "Says where the copies of the environment run. `sync` steps them in this process, and `subprocess` suits slow "
+        "environments. `native` uses the id's own vector class, which takes no wrappers and, but for Atari, cannot "
+        "resume exactly. `auto` is `sync`, or `native` for Atari.",
+    )
+    data: Data | None = setting(None, "Names logged data to learn from: a table, a folder of tables or a Minari set.")
+    columns: ColumnsSetting = setting(
+        None, "Says what the columns of `data` mean. A run keeps the content of the columns file, not its path."
+    )
+    outcomes: Data | None = setting(None, "Names the table that holds the rewards of a decision log.")
+    missing_reward: Number | None = setting(
+        None, "A logged decision that has no outcome gets this reward. If it is not set, such decisions are left out."
+    )
+    init: Source | None = setting(None, "Names the policy to start from: a run, an export, a server or a rule.")
 
-    steps: Size = 100_000
-    seed: Count = 0
-    target_return: Number | None = None
-    max_episodes: Size | None = None
-    eval_freq: Count = Field(default_factory=lambda given: max(1, given["steps"] // 20))
-    eval_share: Rate | None = 0.1
-    eval_episodes: Size = 10
-    eval_max_steps: Size | None = None
-    eval_env: Env | None = None
-    eval_env_kwargs: Kwargs = {}
-    checkpoint_freq: Count = Field(default_factory=lambda given: min(max(given["steps"] // 5, 1), 100_000))
-    clone_steps: Size = 10_000
-    catch_up_steps: Count = Field(default_factory=lambda given: min(given["steps"] // 20, 5_000) * bool(given["init"]))
-    init_resets: list[Literal["log_std_init", "noisy_std", "ent_coef"]] = []
-    threads: Count = 0
-    device: Annotated[Literal["auto", "cpu", "gpu"], Word] = "auto"
-    xla: bool = True
+    # The course of the run.
+    steps: Size = setting(
+        100_000,
+        "The run lasts this many environment steps, summed over the environments. A2C and PPO finish their last "
+        "rollout. For `bc`, `iql` and `cql`, it counts updates.",
+    )
+    seed: Count = setting(0, "Decides every random draw, so that the same seed repeats the run.")
+    target_return: Number | None = setting(
+        None,
+        "The run stops when an evaluation reaches this return. With evaluation off, it stops when the mean of the "
+        "last 100 episodes does.",
+    )
+    max_episodes: Size | None = setting(
+        None, "The run stops at the end of the segment of steps in which this many episodes are complete."
+    )
+    eval_freq: Count = setting(
+        Derived("a twentieth of `steps`", lambda given: max(1, given["steps"] // 20)),
+        "At least this many steps lie between two evaluations. 0 turns evaluation off.",
+    )
+    eval_share: Rate | None = setting(
+        0.1,
+        "An evaluation waits until it fits into this share of the run. Setting `eval_freq` later than this key unsets "
+        "it, so that no evaluation is left out.",
+        needs="eval_freq",
+        unless=_NEEDS_EVERY_EVALUATION,
+    )
+    eval_episodes: Size = setting(
+        10,
+        "Each evaluation plays this many episodes without exploring. With `cost_limit`, the default is 100.",
+        most=100_000,
+        needs="eval_freq",
+    )
+    eval_max_steps: Size | None = setting(
+        None,
+        "An evaluation episode is stopped after this many steps. If it is not set, an environment without a "
+        "`TimeLimit` is stopped after 10,000.",
+        needs="eval_freq",
+    )
+    eval_env: Env | None = setting(None, "Evaluations play this environment in place of `env`.", needs="eval_freq")
+    eval_env_kwargs: Kwargs = setting(
+        {}, "The environment of evaluations gets these further arguments.", needs="eval_freq"
+    )
+    checkpoint_freq: Count = setting(
+        Derived("a fifth of `steps`, and at most 100,000", lambda given: min(max(given["steps"] // 5, 1), 100_000)),
+        "This many steps lie between two checkpoints, and a slow run also saves every five minutes. With 0, a run "
+        "saves only at its end and on a signal.",
+    )
+    clone_steps: Size = setting(
+        10_000,
+        "Where the weights of `init` do not fit, the new network imitates it for this many steps of play.",
+        most=10_000_000,
+        needs="init",
+    )
+    catch_up_steps: Count = setting(
+        Derived(
+            "with `init`, a twentieth of `steps`, and at most 5,000",
+            lambda given: min(given["steps"] // 20, 5_000) if given["init"] else 0,
+        ),
+        "For this many steps the policy of `init` stays as it is, and only the critics learn.",
+        needs="init",
+    )
+    init_resets: list[Literal["log_std_init", "noisy_std", "ent_coef"]] = setting(
+        [],
+        "The values of these settings win over what `init` has learned. tfq lists here the ones that you set.",
+        needs="init",
+    )
+    left_to_algo: list[Literal["cost_limit", "overlap"]] = setting(
+        [],
+        "tfq does not apply these settings, and leaves them to your own algorithm. It lists here those that an "
+        "algorithm declared again in a run from before tfq applied them, so that the run goes on as it began.",
+    )
+    threads: Count = setting(
+        0,
+        "Matrix work uses this many threads. 0 means all cores for images, two for large batches in wide networks, "
+        "and otherwise one.",
+        most=1_024,
+    )
+    device: Annotated[Literal["auto", "cpu", "gpu"], Word] = setting(
+        "auto",
+        "Says where the networks learn. `auto` takes a GPU if there is one. It may change when a run is resumed.",
+    )
+    xla: bool = setting(True, "Compiles the updates with XLA. Turn it off for an encoder that XLA cannot compile.")
 
-    net_arch: Architecture = [64, 64]
-    activation: Activation = "relu"
-    layer_norm: bool = False
-    encoder: Encoder = "auto"
-    encoder_training: bool = False
-    image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], Word] = "auto"
-    normalize: bool = True
-    normalize_reward: bool = Field(default_factory=lambda given: given["normalize"])
-    normalize_pixels: bool = False
-    ignore_outliers: bool = True
-    gamma: Fraction = 0.99
-    learning_rate: Schedule = 3e-4
-    max_grad_norm: Positive | None = None
+    # The networks, and how they learn.
+    net_arch: Architecture = setting(
+        [64, 64],
+        "Gives the widths of the hidden layers. A mapping gives each network its own: `pi` and `vf` for A2C and PPO, "
+        "`pi` and `qf` for SAC and TD3, and all three for IQL.",
+        most=Layers(128, 16_384),
+    )
+    activation: Activation = setting(
+        "relu",
+        "This function follows each hidden layer. `leaky_relu` has the slope 0.2. With `gelu`, acting goes through "
+        "TensorFlow, which is slower.",
+    )
+    layer_norm: bool = setting(False, "Applies layer normalisation in each hidden layer.")
+    encoder: Encoder = setting(
+        "auto",
+        "Names the network that turns an observation into a vector. `tiny`, `small`, `nature` and `impala` are "
+        "convolutional networks for images, `mlp` flattens everything, and `auto` chooses by the observation.",
+    )
+    encoder_training: bool = setting(
+        False,
+        "Runs your own encoder in training mode during updates, as dropout and batch normalisation need.",
+        unless=Condition("the encoder is not your own", lambda settings: not is_users_code(settings.encoder)),
+    )
+    image_layout: Annotated[Literal["auto", "channels_first", "channels_last"], Word] = setting(
+        "auto",
+        "Says which axis of an image holds its channels.",
+        unless=Condition("encoder is mlp", lambda settings: settings.encoder == "mlp"),
+    )
+    normalize: bool = setting(True, "Standardises observations by running statistics, which ship in the export.")
+    normalize_reward: bool = setting(
+        Derived("the value of `normalize`", lambda given: given["normalize"]),
+        "Scales the rewards for the learner. Reported returns stay in the environment's units.",
+    )
+    normalize_pixels: bool = setting(False, "Subtracts the running mean image from uint8 pixels.")
+    ignore_outliers: bool = setting(
+        True,
+        "Keeps a value that is far from all others from distorting the normalisation, or what is learned from a "
+        "log's rewards.",
+    )
+    gamma: Fraction = setting(
+        0.99, "This is the discount factor: a reward counts this much for each step that it is away."
+    )
+    learning_rate: Schedule = setting(3e-4, "This is the size of the optimizer's steps.")
+    max_grad_norm: Positive | None = setting(None, "A gradient whose global norm is larger is scaled down to this.")
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
+        require_free_names(cls)
         keep_inherited_types(cls)
 
     @field_validator("net_arch")
@@ -136,7 +280,7 @@ class Settings(BaseModel):
 
     @property
     def subject(self) -> str:
-        """What it learns from, for names and messages."""
+        """Names what the run learns from, for folders and messages."""
         return self.env
 
     @property
@@ -146,7 +290,7 @@ class Settings(BaseModel):
 
     @property
     def held_out_share(self) -> float:
-        """Of `data`."""
+        """This share of `data` is not learned from, and chooses the best policy."""
         return 0.0
 
     @property
@@ -173,22 +317,7 @@ class Settings(BaseModel):
     @property
     def enforced_eval_share(self) -> float | None:
         """No evaluation is left out where it decides on the run's end or on its budget."""
-        is_off = self.target_return is not None or self.enforced_budget
-        return None if is_off else self.eval_share
-
-    @classmethod
-    def _in_older_runs(cls) -> dict[str, Any]:
-        return {key: value for owner in cls.__mro__ for key, value in vars(owner).get("_before_the_key", {}).items()}
-
-    def leaving_out(self, keys: Iterable[str]) -> Self:
-        """For a stored run that was trained without what these keys add. They keep their values."""
-        settings = self.model_copy()
-        settings._left_out = frozenset(keys)
-        return settings
-
-    @property
-    def left_out(self) -> frozenset[str]:
-        return self._left_out
+        return None if _NEEDS_EVERY_EVALUATION.holds(self) else self.eval_share
 
     @property
     def list_options(self) -> ListOptions:
@@ -207,19 +336,6 @@ class Settings(BaseModel):
     def widths(self, tower: str) -> list[int]:
         return self.net_arch[tower] if isinstance(self.net_arch, dict) else self.net_arch
 
-    def idle(self) -> Iterator[tuple[str, str]]:
-        """The keys that another setting switches off, each with the reason."""
-        if not self.eval_freq:
-            yield from because("eval_freq is 0", "eval_share eval_episodes eval_max_steps eval_env eval_env_kwargs")
-        elif self.target_return is not None or self.enforced_budget:
-            yield from because("target_return and cost_limit need every evaluation", "eval_share")
-        if not self.init:
-            yield from because("init is not set", "clone_steps catch_up_steps init_resets")
-        if not is_users_code(self.encoder):
-            yield from because("the encoder is not your own", "encoder_training")
-        if self.encoder == "mlp":
-            yield from because("encoder is mlp", "image_layout")
-
     def cautions(self) -> Iterator[str]:
         """What a new run is warned of."""
         if not self.eval_freq and self.last_info_keys != self.info_keys:
@@ -232,15 +348,6 @@ class Settings(BaseModel):
         if self.clone_steps != type(self).model_fields["clone_steps"].default:
             yield "clone_steps has no effect, because the weights were taken as they are."
 
-    def products(self) -> Iterator[Product]:
-        yield Product("n_envs actors", "the number of environments", 1_000_000)
-        if self.vec_env == "subprocess":
-            yield Product("n_envs", "the number of processes with vec_env=subprocess", 1_024, "vec_env")
-
-    def for_actor(self, place: float) -> dict[str, Any]:
+    def for_actor(self, place: float) -> dict[str, float | None]:
         """What differs for a remote actor, on a ladder from bold, at 0, to careful, at 1 (Horgan et al. 2018)."""
         return {}
-
-
-def because(reason: str, keys: str) -> Iterator[tuple[str, str]]:
-    return ((key, reason) for key in keys.split())

@@ -14,8 +14,6 @@ _MOST_PROBED = 1024
 
 def require_goals(spec: EnvSpec) -> None:
     leaves = {leaf.name: leaf for leaf in spec.observations.seen if leaf.path == (leaf.name,)}
-    if spec.agents:
-        raise UnfitEnvironment("her cannot be combined with a team.")
     if not leaves.keys() >= {ACHIEVED, DESIRED}:
         raise UnfitEnvironment(f"her needs a Dict observation with one array each for {ACHIEVED} and {DESIRED}.")
     forms = [(leaves[name].kind, leaves[name].frame_shape, leaves[name].dtype) for name in (ACHIEVED, DESIRED)]

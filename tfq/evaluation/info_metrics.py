@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.config.limits import MOST_ENTRIES
+from tfq.config.limits import MOST_INFO_KEYS
 from tfq.envs.episodes import SUMMARIES, info_number, key_and_summary
 from tfq.utils.errors import UsageError, suggestion
 
@@ -20,8 +20,8 @@ def info_arguments(given: Any) -> list[str]:
     arguments = list(given) if isinstance(given, list | tuple | set) else [] if given is None else [given]
     if not all(isinstance(each, str) and each for each in arguments):
         raise UsageError(f"info must be keys such as 'cost' or 'cost:sum', not {given!r:.80}.")
-    if len(arguments) > MOST_ENTRIES["info_keys"]:
-        raise UsageError(f"info has {len(arguments):,} keys, and the limit is {MOST_ENTRIES['info_keys']:,}.")
+    if len(arguments) > MOST_INFO_KEYS:
+        raise UsageError(f"info has {len(arguments):,} keys, and the limit is {MOST_INFO_KEYS:,}.")
     return list(dict.fromkeys(arguments))
 
 

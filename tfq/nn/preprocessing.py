@@ -13,7 +13,6 @@ from tfq.replay.normalization import ObservationNormalizer, Statistics
 from tfq.spaces.observations import Leaf, Observation, ObservationSpec
 from tfq.spaces.sequences import ItemList
 from tfq.utils.errors import UsageError
-from tfq.utils.references import is_users_code
 
 log = logging.getLogger(__name__)
 
@@ -105,8 +104,6 @@ class Features:
             f"list_{index}": ListFeatures(*each, settings) for index, each in enumerate(spec.members.items())
         }
         self._all = [*self.by_input.values(), *(part for each in self.by_list.values() for part in each.parts)]
-        if spec.lists and is_users_code(settings.encoder):
-            raise UsageError(f"An encoder of your own cannot be combined with the list {spec.lists[0].label}.")
         if spec.lists and settings.encoder not in ("auto", "mlp") and not self.has_images:
             raise UsageError(f"encoder={settings.encoder} is for images, and none lies outside the lists.")
 

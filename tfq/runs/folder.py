@@ -14,6 +14,7 @@ from typing import Any, Self
 
 from pydantic import ValidationError
 
+from tfq.config.fields import Values
 from tfq.config.settings import Settings
 from tfq.runs.resolve import read_stored, stored_values, to_yaml
 from tfq.utils.errors import UsageError
@@ -125,7 +126,7 @@ class RunFolder:
         self.status()
         return read_stored(self.config)
 
-    def values(self) -> dict[str, Any]:
+    def values(self) -> Values:
         """The settings for a reader who may lack the run's algorithm, if that is a user's own."""
         self.status()
         written = stored_values(self.config)

@@ -13,8 +13,6 @@ from tfq.config.types import named_data, named_encoder, named_source, schedule_o
 from tfq.envs.factory import parts_of
 from tfq.envs.imports import import_callable
 from tfq.envs.instances import named_env
-from tfq.runs.folder import RunFolder
-from tfq.runs.migrations.settings import as_trained
 from tfq.runs.resolve import read_stored, stored_values
 from tfq.utils.errors import UsageError
 from tfq.utils.references import Named, Sealed, is_placeholder, is_users_code, named, target_of
@@ -95,7 +93,7 @@ def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Map
     algo = given.get("algo") or at_hand.get("algo")
     if algo is None and is_placeholder(stored := stored_values(config).get("algo")):
         raise _not_given({"algo": [str(stored)]}, function)
-    settings = as_trained(read_stored(config, algo and named(algo)), RunFolder(config.parent).checkpoints)
+    settings = read_stored(config, algo and named(algo))
     settings = with_objects(settings, **given)
     return with_objects(settings, **{key: at_hand[key] for key in missing_keys(settings) if key in at_hand})
 

@@ -8,18 +8,21 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from tfq import algorithms
+from tfq.algorithms.conflicts import refuse_conflicts
 from tfq.algorithms.custom import require_storable
 from tfq.algorithms.registry import built_in, find
-from tfq.config import limits
+from tfq.config.fields import Values, declarations, inactive_keys
 from tfq.config.groups import LogSettings
-from tfq.config.layers import Layer, layer_of, located, text_in
-from tfq.config.read import FORMAT, read_file, translated
+from tfq.config.layers import Given, Layer, layer_of, located, text_in
+from tfq.config.limits import products_of
+from tfq.config.read import File, read_file, translated
 from tfq.config.settings import Settings
 from tfq.config.yaml import Document, dump, read_text
 from tfq.config.zoo import entries as zoo_entries
 from tfq.config.zoo.keys import without_gaps
 from tfq.envs.atari import is_atari
 from tfq.envs.imports import import_callable, without_module
+from tfq.runs.migrations.settings import FORMAT, migrate
 from tfq.utils.errors import UsageError, suggestion
 from tfq.utils.references import Named, is_placeholder, is_users_code
 
@@ -49,8 +52,11 @@ def request_of(
 ) -> Request:
     """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
     top = layer_of(overrides)
-    written, is_zoo_entry = read_file(Path(file), text_in(top, "env"), _every_key()) if file else ({}, False)
-    entry = zoo_entries.Entry(Path(file), written, top, built_in()) if file and is_zoo_entry else None
+    content = read_file(Path(file), text_in(top, "env"), _every_key()) if file else File({}, False, None)
+    written = content.written
+    format = _format_of(content)
+    is_stored = written.keys() >= _IN_A_STORED_FILE
+    entry = zoo_entries.Entry(Path(file), written, top, built_in()) if file and content.is_zoo_entry else None
     in_file, on_top = translated(written), translated(top)
     given = in_file | on_top
     if entry:
@@ -63,8 +69,12 @@ def request_of(
         raise UsageError(f"No {needed} is set. Give --{needed}, or a settings file with the key {needed}.{hint}")
     kind, preset = find(algo).Settings, layer_of(entry.defaults) if entry else _preset(algo, env or "")
     base = preset | layer_of({"algo": algo, "env": env or ""})
-    if written.keys() >= _IN_A_STORED_FILE:
-        base |= layer_of({key: value for key, value in kind._in_older_runs().items() if key not in written})
+    if is_stored:
+        migrated = _migrated(in_file, format, kind)
+        # What the file's release did not have is like a default: nobody has chosen it.
+        base |= {key: value for key, value in migrated.items() if key not in in_file}
+        in_file = {key: value for key, value in migrated.items() if key in in_file}
+        given = in_file | on_top
     # What `init` switches on is usual with it.
     base |= {key: given[key] for key in ("init",) if key in given}
     layer = base | without_gaps(given, kind.model_fields) | layer_of({"algo": algo})
@@ -76,11 +86,11 @@ def request_of(
     if env_kwargs:
         layer |= layer_of({"env_kwargs": settings.env_kwargs | dict(env_kwargs)})
     # A file that tfq wrote has every key, whether or not anybody chose it.
-    layer |= _resets(settings, on_top if written.keys() >= _IN_A_STORED_FILE else given)
+    layer |= _resets(settings, on_top if is_stored else given)
     settings, usual = _validated(algo, layer, limited=layer), _validated(algo, base)
     if entry:
         entry.announce(settings)
-    for key, reason in settings.idle():
+    for key, reason in inactive_keys(settings).items():
         if key in given and getattr(settings, key) != getattr(usual, key):
             log.warning(f"{key} has no effect, because {reason}.")
     return Request(settings, set(on_top), set(in_file))
@@ -100,10 +110,13 @@ def _asks_for_every_evaluation(layers: list[Layer]) -> bool:
 
 def read_stored(path: Path, own_algo: str | None = None) -> Settings:
     """A run's own settings. No preset and no limit applies, so a change to those cannot reach a stored run."""
-    layer = _stored_layer(path)
+    content = read_file(path, None, _every_key(), is_stored=True)
+    format = _format_of(content)
+    layer = translated(content.written)
     algo = text_in(layer, "algo") or ""
     if own_algo and is_placeholder(algo):
-        layer |= layer_of({"algo": (algo := Named(algo, import_callable(own_algo)))})
+        algo = Named(algo, import_callable(own_algo))
+        layer |= layer_of({"algo": algo})
     if not (algo in built_in() or is_users_code(algo)):
         raise UsageError(f"{path} names no known algo.")
     try:
@@ -114,23 +127,38 @@ def read_stored(path: Path, own_algo: str | None = None) -> Settings:
             "An export that it has already can be loaded, scored and served without it."
         ) from None
     kind = find(algo).Settings
-    return _validated(algo, layer_of(kind._in_older_runs()) | without_gaps(layer, kind.model_fields))
+    return _validated(
+        algo, without_gaps(_migrated(layer, format, kind, path.parent / "checkpoints"), kind.model_fields)
+    )
 
 
-def stored_values(path: Path) -> dict[str, Any]:
+def stored_values(path: Path) -> Values:
     """A run's settings unchecked, which imports nothing of the user's."""
-    return {key: given.value for key, given in _stored_layer(path).items()}
+    content = read_file(path, None, _every_key(), is_stored=True)
+    return migrate(_values_of(translated(content.written)), _format_of(content), Settings)
 
 
-def _stored_layer(path: Path) -> Layer:
-    return translated(read_file(path, None, _every_key(), is_stored=True).written)
+def _format_of(file: File) -> int:
+    version, place = file.format or Given(1, "")
+    if version not in range(1, FORMAT + 1):
+        raise UsageError(f"{place}: the file has format {version}, and this tfq reads up to {FORMAT}.")
+    return int(version)
+
+
+def _migrated(layer: Layer, format: int, kind: type[Settings], checkpoints: Path | None = None) -> Layer:
+    values = migrate(_values_of(layer), format, kind, checkpoints)
+    return {key: Given(value, layer[key].place if key in layer else "") for key, value in values.items()}
+
+
+def _values_of(layer: Layer) -> Values:
+    return {key: given.value for key, given in layer.items()}
 
 
 def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
     """A default that depends on a changed key follows it. Only the limits on changed keys apply."""
     kept = layer_of({key: value for key, value in settings if key in settings.model_fields_set})
     layer = kept | _resets(settings, changes) | layer_of(changes, place)
-    return _validated(settings.algo, layer, limited=changes).leaving_out(settings.left_out)
+    return _validated(settings.algo, layer, limited=changes)
 
 
 def differences(one: Iterable[tuple[str, Any]], other: Iterable[tuple[str, Any]]) -> list[str]:
@@ -164,15 +192,20 @@ def _read(path: Path) -> dict[str, Any]:
 def _validated(algo: str, layer: Layer, limited: Collection[str] = ()) -> Settings:
     """The keys in `limited` must keep their limits, alone and in products."""
     kind = find(algo).Settings
+    declared = declarations(kind)
     for key in limited:
-        if excess := limits.excess(kind, key, layer[key].value):
+        limit = declared[key].limit if key in declared else None
+        if limit and (excess := limit.excess(key, layer[key].value)):
             raise UsageError(located(layer[key].place, excess))
     try:
-        settings = kind(**{key: given.value for key, given in layer.items()})
+        settings = kind(**_values_of(layer))
     except ValidationError as error:
         problems = [problem for problem in error.errors() if problem["type"] != "default_factory_not_called"]
         raise UsageError("\n".join(_explain(algo, layer, problem) for problem in problems)) from None
-    limits.require_products(settings, limited)
+    refuse_conflicts(settings)
+    for product in products_of(kind):
+        if excess := product.excess(settings, limited):
+            raise UsageError(excess)
     if is_users_code(algo):
         require_storable(settings)
     return settings

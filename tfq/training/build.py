@@ -68,8 +68,6 @@ def assemble(
             return RaySource(settings, loop, environments.recipe, environments.envs, cluster)
         return LocalSource(settings, loop.acting, environments.envs)
 
-    if transforms and relabels(settings):
-        raise UsageError("her cannot be combined with transforms, which would not reach the relabelled rewards.")
     features = Features(inputs.spec.observations, settings)
     features.warn_of_idle(settings)
     require_memory(find(settings.algo), settings.by_seat(inputs.spec.agents), inputs.spec, features)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 
+from tfq.algorithms.conflicts import refuse_conflicts
 from tfq.algorithms.registry import find, require_fit
 from tfq.config.groups import LogSettings, ReplaySettings, relabels
 from tfq.config.settings import Settings
@@ -73,6 +74,7 @@ class Inputs:
                 self._read(settings, is_offline, is_new)
             if is_new:
                 require_fit(settings.algo, self.spec)
+                refuse_conflicts(settings, self.spec)
                 if misfit := find(settings.algo).misfit(settings, self.spec):
                     raise UsageError(f"{misfit}.")
                 if relabels(settings):
@@ -99,8 +101,8 @@ class Inputs:
             self.log = self.log.in_terms_of(env)
         elif env and self.log.spec.is_table:
             Bridge(self.log.spec, env.with_frames(1))
-        if self.log.spec.observations.lists and settings.frame_stack > 1:
-            raise UsageError("frame_stack cannot be combined with a list.")
+        # Before its frames are stacked, which a list cannot be.
+        refuse_conflicts(settings, self.log.spec)
         self.spec = replace(self.log.spec.with_frames(settings.frame_stack), agents=env.agents if env else 0)
         if is_new:
             # Play makes up for what a log lacks, but not for what the reader has assumed.
@@ -128,8 +130,6 @@ def _require_lists(settings: Settings, spec: EnvSpec) -> None:
 def _require_fit_for_team(settings: Settings, agents: int) -> None:
     seats = settings.all_envs * agents
     require_at_most(settings.n_envs * agents, MOST_ENVS, "This run", "agents in its n_envs", "Lower n_envs.")
-    if settings.terminal_on_life_loss:
-        raise UsageError("terminal_on_life_loss cannot be combined with a team, whose agents end one by one.")
     if isinstance(settings, ReplaySettings) and settings.buffer_size < (
         least := seats * max(2, settings.actor_rows * bool(settings.actors))
     ):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 
+from tfq.algorithms.conflicts import refuse_conflicts
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.config.types import scheduled
@@ -175,8 +176,8 @@ def reopen(
         unless_opened.pop_all()
     if settings != stored:
         folder.write_settings(settings)
-    if "cost_limit" in settings.left_out:
-        log.warning("This run was trained without tfq's cost_limit, and goes on so. A new run would keep the limit.")
+    if "cost_limit" in settings.left_to_algo:
+        log.warning("This run was trained without tfq's cost_limit, and goes on so, as left_to_algo says.")
     return training
 
 
@@ -226,10 +227,7 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     require_objects(settings, "tfq.resume")
     if ray:
         require_sendable(objects_in(settings))
-    if transforms and settings.data:
-        raise UsageError(
-            "transforms do not reach logged steps, so they cannot be combined with data. Change the table."
-        )
+    refuse_conflicts(settings, has_transforms=bool(transforms))
     settings = with_schedules_tried(settings)
     # What `auto` means depends on the free cores, and a run must go on as it began.
     kind = (settings.vec_env == "auto" and folder.status().get("vec_env")) or _kind_of_envs(settings, settings.n_envs)

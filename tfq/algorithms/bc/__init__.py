@@ -1,13 +1,11 @@
 """Behaviour cloning: do what the log did."""
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING, ClassVar
 
-from pydantic import Field
-
 from tfq.algorithms.base import LogAlgorithm, SearchSpace
+from tfq.config.fields import Condition, setting
 from tfq.config.groups import LogSettings
-from tfq.config.settings import because
+from tfq.config.settings import SwitchedOff
 from tfq.config.types import Architecture
 from tfq.spaces.spec import EnvSpec
 
@@ -17,12 +15,11 @@ if TYPE_CHECKING:
 
 class BCSettings(LogSettings):
     uses_rewards: ClassVar[bool] = False
+    switches_off: ClassVar[SwitchedOff] = {
+        ("gamma", "normalize_reward", "clip_rewards"): Condition("bc does not look at rewards", lambda settings: True)
+    }
 
-    net_arch: Architecture = Field(default=[128, 128])
-
-    def idle(self) -> Iterator[tuple[str, str]]:
-        yield from super().idle()
-        yield from because("bc does not look at rewards", "gamma normalize_reward clip_rewards")
+    net_arch: Architecture = setting([128, 128])
 
 
 class BC(LogAlgorithm):

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, ClassVar
 from pydantic import Field
 
 from tfq.algorithms.base import LogAlgorithm, SearchSpace
+from tfq.config.fields import setting
 from tfq.config.groups import CriticLogSettings
 from tfq.config.types import Positive, Size
 from tfq.spaces.spec import EnvSpec
@@ -17,8 +18,8 @@ class CQLSettings(CriticLogSettings):
     steps: Size = 50_000
     # Without it, about one seed in three learns a far worse policy from the same log.
     layer_norm: bool = True
-    conservatism: Positive = 0.2
-    n_critics: Annotated[Size, Field(le=16)] = 2
+    conservatism: Positive = setting(0.2, "The higher this is, the closer the policy keeps to the logged actions.")
+    n_critics: Annotated[Size, Field(le=16)] = setting(2, "This many Q-networks are learned side by side.")
 
 
 class CQL(LogAlgorithm):

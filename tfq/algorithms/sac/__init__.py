@@ -35,9 +35,6 @@ class SAC(ReplayAlgorithm):
         if spec.actions.space != "Discrete":
             is_usual = settings.entropy_share == SACSettings.model_fields["entropy_share"].default
             return super().misfit(settings, spec) if is_usual else "entropy_share needs a Discrete action"
-        for key, plain in {"n_quantiles": 1, "noise_type": "none", "crossq": False}.items():
-            if getattr(settings, key) != plain:
-                return f"{key} cannot be combined with a Discrete action in SAC"
         if settings.target_entropy is not None and settings.target_entropy <= 0:
             return "For a Discrete action, target_entropy must be above 0"
         return super().misfit(settings, spec)

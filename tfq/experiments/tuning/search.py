@@ -9,14 +9,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from tfq.algorithms.conflicts import refuse_conflicts
 from tfq.config.settings import Settings
 from tfq.evaluation.episodes import episode_seeds
 from tfq.experiments.compare.scoring import score
 from tfq.experiments.groups import Group, run_all
 from tfq.experiments.pools.factory import checked_pool
 from tfq.experiments.pools.jobs import Ended, Job, Messages, Pool
+from tfq.experiments.tuning.record import RECORD
 from tfq.experiments.tuning.search_space import Space
-from tfq.experiments.tuning.study import RECORD, Study
+from tfq.experiments.tuning.study import Study
 from tfq.policies.export_folder import versions
 from tfq.policies.metadata import FILE, Description
 from tfq.runs.environments import selection_recipe, training_recipe
@@ -82,8 +84,7 @@ class Search:
         import_extra("optuna", "tune", "tfq tune")
         if not self.settings.eval_freq:
             raise UsageError("A trial is scored by its evaluations, so eval_freq must be above 0.")
-        if self.settings.enforced_budget:
-            raise UsageError("tune cannot be combined with cost_limit: it ranks by return, which favours breaking it.")
+        refuse_conflicts(self.settings, is_tuned=True)
         if not self.space:
             raise UsageError("Every setting of the search is fixed by --set, so there is nothing to tune.")
         if (

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from tfq.algorithms.registry import find
+from tfq.config.fields import inactive_keys
 from tfq.config.settings import Settings
 from tfq.config.types import Number, Size
 from tfq.config.yaml import UNTYPED, Document, read_text
@@ -83,7 +84,7 @@ def built_in_space(settings: Settings, given: Collection[str]) -> Space:
     """Without the keys that the user has set, and those that the settings switch off."""
     place, written = f"The search_space of {settings.algo}", find(settings.algo).search_space
     space = {key: _checked(key, each, settings, place) for key, each in written.items()}
-    skipped = {*given, *(key for key, _ in settings.idle())}
+    skipped = {*given, *inactive_keys(settings)}
     if getattr(settings, "noisy", False):
         skipped |= {"exploration_fraction", "exploration_final_eps"}
     return {key: each for key, each in space.items() if key not in skipped}
@@ -97,9 +98,9 @@ def read_space(path: Path, settings: Settings, given: Collection[str]) -> Space:
         raise UsageError(f"{path} searches {key}, which the command line also sets. Keep one.")
     for key in space.keys() & {"env_kwargs", "wrappers"}:
         log.warning(f"Evaluation gets {key} too, so a choice that raises the rewards wins without a better policy.")
-    for key, reason in settings.idle():
+    for key, reason in inactive_keys(settings).items():
         if key in space and all(
-            key in dict(changed(settings, {other: value}).idle())
+            key in inactive_keys(changed(settings, {other: value}))
             for other, each in space.items()
             for value in each.examples()
         ):

@@ -2,33 +2,20 @@
 
 import csv
 import io
-import json
-import logging
 import statistics
 import warnings
 from pathlib import Path
 from typing import Any
 
 from tfq.config.settings import Settings
-from tfq.config.yaml import parse_assignment
-from tfq.experiments.tuning.search_space import Space, describe
-from tfq.runs.checkpoints import settings_fingerprint
+from tfq.experiments.tuning.record import require_same_search
+from tfq.experiments.tuning.search_space import Space
 from tfq.runs.monitor import dispensable
-from tfq.runs.resolve import changed
-from tfq.utils.errors import UsageError, import_extra
-from tfq.utils.files import parse_versioned, write_text
+from tfq.utils.errors import import_extra
+from tfq.utils.files import write_text
 
-log = logging.getLogger(__name__)
-
-FORMAT = 1
-RECORD = "study.json"
 _CHANGES, _FAILURE = "changes", "failure"
 _TRIALS_BEFORE_PRUNING = 4
-# Some default or preset for these is not what it was before there was an `eval_share`.
-_NEW_DEFAULTS = {
-    *("steps", "threads", "vec_env", "eval_freq", "eval_episodes", "checkpoint_freq", "learning_starts"),
-    *("gradient_steps", "batch_size", "n_steps", "tau", "learning_rate", "policy_delay", "ent_coef"),
-}
 
 
 class _HeldAlready:
@@ -48,7 +35,7 @@ class Study:
         self._optuna = optuna = import_extra("optuna", "tune", "tfq tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self._folder, self._settings, self._space, self._starts_unchanged = folder, settings, space, starts_unchanged
-        _require_same_search(folder / RECORD, settings, space)
+        require_same_search(folder, settings, space)
         journal = folder / "journal.log"
         if journal.exists():
             # A kill may have cut the last line short, and the next would be joined to it.
@@ -137,31 +124,3 @@ class Study:
 def _cell(value: Any) -> Any:
     """A spreadsheet would run text that looks like a formula."""
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r")) else value
-
-
-def as_begun(folder: Path, settings: Settings, given: set[str]) -> Settings:
-    """A study from before a release that changed defaults keeps its own, for the keys that the user has not set."""
-    if not (record := folder / RECORD).is_file():
-        return settings
-    stored, now = parse_versioned(record.read_bytes(), str(record), FORMAT)["settings"], settings_fingerprint(settings)
-    if not (lacking := {key: value for key, value in settings._in_older_runs().items() if key not in stored}):
-        return settings
-    own = {key: text for key, text in stored.items() if key in _NEW_DEFAULTS - given and now.get(key) != text}
-    if own:
-        log.warning(f"{folder} goes on with its own {', '.join(f'{key}={text}' for key, text in own.items())}.")
-    values = dict(parse_assignment(f"{key}={text}", RECORD) for key, text in own.items())
-    return changed(settings, dict(settings) | {key: lacking[key] for key in lacking if key not in given} | values)
-
-
-def _require_same_search(record: Path, settings: Settings, space: Space) -> None:
-    search = {"settings": settings_fingerprint(settings), "space": describe(space)}
-    if not record.exists():
-        write_text(record, json.dumps({"format": FORMAT, **search}, indent=1) + "\n")
-        return
-    stored = parse_versioned(record.read_bytes(), str(record), FORMAT)
-    differing = [key for key, value in stored["settings"].items() if search["settings"].get(key) != value]
-    if differing or stored["space"] != search["space"]:
-        raise UsageError(
-            f"{record.parent} holds a study with another {differing[0] if differing else 'space'}. Repeat its command "
-            "to continue it, or choose another --out."
-        )

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfq.config.fields import inactive_keys
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.runs.checkpoints import load_checkpoint
@@ -68,9 +69,10 @@ class Parent:
         if (algo := stored_values(folder.config).get("algo")) != settings.algo:
             return f"it was trained by {algo}"
         at_hand = {key: each for key, each in objects_in(settings).items() if key == FOR_THE_POLICY[0]}
-        theirs, idle = restored(folder.config, "tfq.train", {}, at_hand), dict(settings.idle())
+        theirs = restored(folder.config, "tfq.train", {}, at_hand)
+        inactive = inactive_keys(settings)
         for key in _OF_THE_NETWORK:
-            if key not in idle and getattr(theirs, key, None) != getattr(settings, key, None):
+            if key not in inactive and getattr(theirs, key, None) != getattr(settings, key, None):
                 return f"it has {key}={getattr(theirs, key)}"
         if not any(folder.checkpoints.glob("*.zip")):
             return "it has no checkpoint"
@@ -112,7 +114,7 @@ def _resets(theirs: Settings, ours: Settings) -> set[str]:
     }
     # A fixed temperature has left nothing learned behind.
     never_learned = {"ent_coef"} if isinstance(getattr(theirs, "ent_coef", None), int | float) else set()
-    return ({*ours.init_resets, *edited, *never_learned} & set(ours.first_values)) - dict(ours.idle()).keys()
+    return ({*ours.init_resets, *edited, *never_learned} & set(ours.first_values)) - inactive_keys(ours).keys()
 
 
 def difference(old: EnvSpec, new: EnvSpec) -> str | None:
