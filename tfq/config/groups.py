@@ -122,10 +122,6 @@ class ReplaySettings(OverlapSettings):
     )
 
     @property
-    def logged_in_a_batch(self) -> int:
-        return min(max(round(self.data_share * self.batch_size), 1), self.batch_size - 1) if self.data else 0
-
-    @property
     def held_until(self) -> int:
         return self.learning_starts + self.catch_up_steps
 
@@ -216,6 +212,13 @@ class RecallSettings(ReplaySettings):
         """A batch has this many sequences."""
         return max(1, self.batch_size // self.sequence_length)
 
+    @model_validator(mode="after")
+    def _room_for_two_sequences(self) -> Self:
+        if self.data and self.recurrent != "none" and self.sequences < 2:
+            least = 2 * self.sequence_length
+            raise ValueError(f"batch_size must be at least {least}, to hold a played sequence and a logged one")
+        return self
+
 
 def relabels(settings: Settings) -> TypeGuard[RecallSettings]:
     return isinstance(settings, RecallSettings) and settings.her != "none"
@@ -296,7 +299,11 @@ class BudgetSettings(Settings):
     cost_limit: Number | None = setting(
         None, "Makes the run constrained: the costs of an episode may add up to at most this, on average."
     )
-    cost_key: Key = setting("cost", "Each step's `info` holds its cost under this key.", needs="cost_limit")
+    cost_key: Key = setting(
+        "cost",
+        "Each step's `info` holds its cost under this key, and a table of `data` in this column.",
+        needs="cost_limit",
+    )
 
     @model_validator(mode="before")
     @classmethod

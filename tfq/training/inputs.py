@@ -88,6 +88,7 @@ class Inputs:
 
     def _read(self, settings: Settings, is_offline: bool, is_new: bool) -> None:
         env = self.environments.envs.spec if self.environments else None
+        budget = settings.enforced_budget
         with importing_tensorflow() if self._will_train else nullcontext():
             self.log = read_dataset(
                 settings.data,
@@ -95,6 +96,7 @@ class Inputs:
                 env,
                 settings.outcomes,
                 missing_reward=settings.missing_reward,
+                cost_key=budget.key if budget else None,
                 reader=self.reader,
             )
         if env and not is_offline:
