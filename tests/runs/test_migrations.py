@@ -1,4 +1,4 @@
-"""Stored settings stay what they were, whatever keys and defaults a later release has."""
+"""What was stored is read in the present formats, whatever keys and defaults a later release has."""
 
 import json
 from pathlib import Path
@@ -9,6 +9,8 @@ from helpers import TESTS
 from tfq import RunError, UsageError
 from tfq.algorithms.registry import built_in
 from tfq.experiments.tuning.record import continued, require_same_search
+from tfq.runs.archive import read_archive
+from tfq.runs.migrations import checkpoints
 from tfq.runs.migrations.settings import FORMAT, migrate
 from tfq.runs.resolve import changed, read_stored, resolve, to_yaml
 
@@ -44,6 +46,17 @@ def test_no_default_reaches_a_stored_run_and_the_present_format_keeps_it(path):
     Path("config.yaml").write_text(text := to_yaml(settings))
     assert text.startswith(f"format: {FORMAT}\n")
     assert read_stored(Path("config.yaml")) == settings
+
+
+@pytest.mark.parametrize("path", sorted(STORED.glob("**/step_*.zip")), ids=lambda path: str(path.relative_to(STORED)))
+def test_a_checkpoint_is_read_in_the_present_format_also_in_part(path):
+    state = read_archive(path)
+    assert state["format"] == checkpoints.FORMAT
+    assert state["loop"].keys() >= {"ranges", "learned_from", "learned_rows"}
+    for holder in (state["last"], *state["loop"].get("orders", ())):
+        assert all(moments.keys() >= {"origin", "epsilon"} for moments in holder["normalizer"].values())
+    part = read_archive(path, ["selection/history"])
+    assert part["selection"] == {"history": state["selection"]["history"]}
 
 
 def test_keys_that_an_algorithm_took_for_its_own_stay_its_own():

@@ -130,7 +130,7 @@ def export(
         )
     if checkpoint == "best" and state["selection"]["best"] is None:
         raise UsageError(f"{folder.path} has not been evaluated, so it has no best policy. Use --checkpoint last.")
-    if not stored_rows(state["loop"]) and (marks := state["loop"].get("learned_from")):
+    if not stored_rows(state["loop"]) and (marks := state["loop"]["learned_from"]):
         spec = EnvSpec.from_json(state["spec"])
         if record := rows_of_old_run(folder, spec, marks):
             state["loop"] |= {"learned_rows": np.frombuffer(to_bytes([record]), np.uint8), "learned_from": None}

@@ -75,7 +75,7 @@ class Group:
         self.objects = objects_in(restored(self._config, "tfq.resume", given, self.objects))
         for run in self.runs:
             with suppress(TfqError):
-                began_with = RunFolder(run).status().get("transforms", 0)
+                began_with = RunFolder(run).status()["transforms"]
                 break
         else:
             return

@@ -15,7 +15,6 @@ from tfq.utils.limits import LARGEST_FLOAT32
 Statistics = dict[str, tuple[Any, ...]]
 """For each normalised input: its mean, one over its standard deviation, and for int64 the origin of the mean."""
 
-_FORMAT_1_EPSILON = 1e-8
 # In one input. Beyond this lie images, in which no outliers are looked for.
 _MOST_SCREENED = 4096
 # Of a log. With the extremes of each batch, they show its usual values.
@@ -133,7 +132,8 @@ class RunningMoments:
     def restore(self, state: MomentsState) -> None:
         """A stored run keeps the arithmetic that its weights were trained with."""
         self.count, self.mean, self.variance = state["count"], state["mean"], state["variance"]
-        self.origin, self.epsilon = state.get("origin"), state.get("epsilon", _FORMAT_1_EPSILON)
+        self.origin = state["origin"]
+        self.epsilon = state["epsilon"]
         self.resting, self.rows_at_rest = state.get("resting"), state.get("rows_at_rest")
         self.usual, self._first_rows = state.get("usual"), state.get("first_rows", [])
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from tfq.runs.migrations.checkpoints import FORMAT, migrate
 from tfq.utils.files import atomic_file, parse_versioned
 
-FORMAT = 3
 _TREE = "state.json"
 _ARRAY = "$array"
 
@@ -30,7 +30,7 @@ def write_archive(path: Path, state: dict[str, Any]) -> None:
 
 
 def read_archive(path: Path, only: Collection[str] | None = None) -> dict[str, Any]:
-    """The whole state, or only the named parts of it. A part of a part is named as in `loop/learner`."""
+    """Gives the state in the present format, or only the named parts, such as `last` or `loop/learner`."""
     with zipfile.ZipFile(path) as archive:
 
         def fetch(value: Any) -> Any:
@@ -49,7 +49,7 @@ def read_archive(path: Path, only: Collection[str] | None = None) -> dict[str, A
                 return array
 
         tree = parse_versioned(archive.read(_TREE), str(path), FORMAT)
-        return fetch(tree if only is None else _parts(tree, only))
+        return migrate(fetch(tree if only is None else _parts(tree, only)), tree["format"])
 
 
 def _parts(tree: dict[str, Any], paths: Collection[str]) -> dict[str, Any]:

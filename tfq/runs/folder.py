@@ -16,13 +16,13 @@ from pydantic import ValidationError
 
 from tfq.config.fields import Values
 from tfq.config.settings import Settings
+from tfq.runs.migrations.folders import FORMAT, migrate
 from tfq.runs.resolve import read_stored, stored_values, to_yaml
 from tfq.utils.errors import UsageError
 from tfq.utils.files import FolderLock, parse_versioned, write_text, writing
 from tfq.utils.references import is_users_code
 from tfq.utils.version import VERSION
 
-FORMAT = 1
 GROUP_RECORD = "group.json"
 _OF_THE_ENV = ("algo", "env", "env_kwargs", "wrappers", "frame_stack", "atari", "max_items", "choose_from")
 
@@ -108,6 +108,9 @@ class RunFolder:
         self._lock.release()
 
     def status(self) -> dict[str, Any]:
+        return migrate(self._stored_status())
+
+    def _stored_status(self) -> dict[str, Any]:
         if not self.record.is_file():
             around = [parent for parent in self.path.parents if RunFolder(parent).record.is_file()]
             around += sorted(self.path.glob("seed_*"))
@@ -116,7 +119,8 @@ class RunFolder:
         return parse_versioned(self.record.read_bytes(), str(self.record), FORMAT)
 
     def update_status(self, **changes: Any) -> None:
-        write_text(self.record, json.dumps(self.status() | changes | {"versions": _versions()}, indent=2) + "\n")
+        status = self._stored_status() | changes | {"versions": _versions()}
+        write_text(self.record, json.dumps(status, indent=2) + "\n")
 
     def run(self) -> Run:
         status = self.status()

@@ -21,7 +21,7 @@ from tfq.replay.off_policy import ReplayMemory
 from tfq.replay.offline import LogMemory, MixedMemory
 from tfq.runs.checkpoints import load_checkpoint, set_aside_later_checkpoints
 from tfq.runs.folder import RunFolder
-from tfq.runs.migrations.checkpoints import migrate
+from tfq.runs.migrations.flat_weights import name_flat_weights
 from tfq.spaces.spec import EnvSpec, require_same_spaces
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
@@ -54,7 +54,7 @@ def assemble(
     def make_source(loop: Loop) -> Source:
         # Before the first reset, since cloning plays in the same environment.
         if parent and parent.state and not state:
-            loop.ranges.restore(parent.state["loop"].get("ranges") or {})
+            loop.ranges.restore(parent.state["loop"]["ranges"] or {})
         if isinstance(loop.memory, LogMemory | MixedMemory) and not state:
             loop.memory.logged.show_to(loop.policy.normalizer, loop.ranges)
         if parent and not state:
@@ -98,7 +98,7 @@ def assemble(
     assert first
     features.warn_of_size(first)
     if state:
-        migrate(state, loop.learner)
+        name_flat_weights(state, loop.learner)
         leave_behind(state, state["env"], settings.env)
         loop.restore(state["loop"], state["last"])
         set_aside_later_checkpoints(folder, loop.step)

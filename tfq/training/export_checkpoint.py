@@ -28,11 +28,11 @@ def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None)
     """The best or the last policy of a checkpoint's state, and the snapshot that it was loaded from."""
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
     from tfq.algorithms.build import make_learner
-    from tfq.runs.migrations.checkpoints import migrate
+    from tfq.runs.migrations.flat_weights import name_flat_weights
 
     wants_best = checkpoint == "best" if checkpoint else bool(settings.eval_freq)
     learner = make_learner(settings, EnvSpec.from_json(state["spec"]))
-    migrate(state, learner)
+    name_flat_weights(state, learner)
     policy, snapshot = learner.policy, (wants_best and state["selection"]["best"]) or state["last"]
     policy.load(snapshot)
     return policy, snapshot
@@ -83,15 +83,15 @@ def export_state(
             {"selection_mean_cost": snapshot["mean_cost"]} if "mean_cost" in snapshot else {}
         )
     scores |= {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()}
-    kept = state.get("loop", {})
+    kept = state["loop"]
     learned_rows = stored_rows(kept)
-    ranges = {name: widened_range(*ends) for name, ends in (kept.get("ranges") or {}).items()}
+    ranges = {name: widened_range(*ends) for name, ends in (kept["ranges"] or {}).items()}
     description = replace(
         Description.of(settings, policy, scores),
         can_sample=policy.can_sample or bool(explore),
         explore=explore,
         ranges=ranges,
-        learned_from=kept.get("learned_from"),
+        learned_from=kept["learned_from"],
         has_learned_rows=learned_rows is not None,
     )
     return export(

@@ -151,7 +151,7 @@ def reopen(
     with ExitStack() as unless_opened:
         unless_opened.callback(folder.unlock)
         status, settings = folder.status(), stored if steps is None else changed(stored, {"steps": steps})
-        if status.get("transforms", 0) != len(transforms):
+        if status["transforms"] != len(transforms):
             raise UsageError(
                 f"This run was started with {status['transforms']} transforms. Pass the same to tfq.resume."
             )
@@ -233,7 +233,7 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     kind = (settings.vec_env == "auto" and folder.status().get("vec_env")) or _kind_of_envs(settings, settings.n_envs)
     folder.update_status(vec_env=kind)
     is_new = folder.status().get("checkpoint_step") is None
-    reader = READER if is_new else folder.status().get("reader", 1)
+    reader = READER if is_new else folder.status()["reader"]
     if settings.data:
         folder.update_status(reader=reader)
     if ray and settings.n_envs > 1:

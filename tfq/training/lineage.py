@@ -11,7 +11,7 @@ from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
 
 def stored_rows(state: Mapping[str, Any]) -> bytes | None:
     """Takes the state of a loop."""
-    return None if (stored := state.get("learned_rows")) is None else stored.tobytes()
+    return None if (stored := state["learned_rows"]) is None else stored.tobytes()
 
 
 class Lineage:
@@ -40,4 +40,4 @@ class Lineage:
     def restore(self, state: Mapping[str, Any]) -> None:
         self._content = stored_rows(state)
         # Without learned rows, the marks are of this run's own log, which is at hand.
-        self._marks = state.get("learned_from") if "learned_rows" in state else None
+        self._marks = None if self._content is None and self._log else state["learned_from"]

@@ -239,7 +239,7 @@ class Loop:
         self.memory.restore(state["memory"])
         self.memory.reward_scale.restore(state["reward_scale"])
         self.lineage.restore(state)
-        self.ranges.restore(state.get("ranges"))
+        self.ranges.restore(state["ranges"])
         if self.multiplier:
             self.multiplier.restore(state["multiplier"])
         self._first_change = state.get("first_change")

@@ -69,7 +69,7 @@ def rows_of_old_run(run: RunFolder, spec: EnvSpec, marks: Mapping[str, Any]) -> 
             settings.get("columns"),
             spaces,
             settings.get("outcomes"),
-            reader=run.status().get("reader", 1),
+            reader=run.status()["reader"],
         )
         log = log.in_terms_of(spaces) if spaces else log
     except TfqError:

@@ -1,53 +1,36 @@
-"""Reading a checkpoint of format 1, whose weights are flat vectors without names."""
+"""The formats of a checkpoint. A reader may have asked for some parts only, so a step takes those that are there."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
+Tree = dict[str, Any]
+"""A checkpoint's content, whose keys depend on its format."""
 
-from tfq.algorithms.common.variables import Variables
-from tfq.algorithms.learner import Learner
-from tfq.nn.policy import Policy
-from tfq.nn.runtime.backend import keras
-from tfq.utils.errors import UsageError
-
-# What each algorithm called the network that acts.
-_POLICY = ("online", "weights", "actor")
+# Format 1 standardised each input without an origin, and its weights were trained for that arithmetic.
+_MOMENTS_IN_1 = {"origin": None, "epsilon": 1e-8}
 
 
-def migrate(state: dict[str, Any], learner: Learner) -> None:
-    """Changes `state`, or the parts of it that were read, to the present format. The layers supply the names."""
-    if state.get("format") != 1:
-        return
-    policy = learner.policy
-    _require_same_layout(policy)
-    for snapshot in filter(None, (state["last"], state["selection"]["best"])):
-        snapshot["weights"] = policy.network.named(snapshot["weights"])
-        snapshot["critic"] = policy.critic and policy.critic.named(snapshot["critic"])
-    if loop := state.get("loop"):
-        variables, stored = Variables(learner), dict(_by_path(loop.pop("agent")))
-        # What format 1 did not store is set anew in every block. No built-in update reads the count.
-        loop |= {"learner": variables.named(variables.values() | stored), "updates": 0}
-        networks = [path for path in stored if "optimizer" not in path]
-        for order in loop.get("orders", ()):
-            order["weights"] = policy.network.named(order["weights"])
-            order["networks"] = variables.named(dict(zip(networks, order["networks"], strict=False)))
-    state["format"] = 2
+def _from_1(state: Tree) -> Tree:
+    """Its weights stay flat vectors, since only a learner can name their pieces. See `flat_weights.py`."""
+    loop = {"ranges": None, "learned_from": None, **state.get("loop", {})}
+    holders = [state.get("last"), state.get("selection", {}).get("best"), *loop.get("orders", ())]
+    for holder in filter(None, holders):
+        holder["normalizer"] = {name: _MOMENTS_IN_1 | moments for name, moments in holder["normalizer"].items()}
+    if "selection" in state:
+        state["selection"].setdefault("history", [])
+    return state | {"loop": loop}
 
 
-def _by_path(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, np.ndarray]]:
-    for name, value in tree.items():
-        if isinstance(value, dict):
-            yield from _by_path(value, f"{prefix}{name}/")
-        else:
-            yield "policy" if prefix + name in _POLICY else prefix + name, value
+def _from_2(state: Tree) -> Tree:
+    """Format 3 lists the logged rows that its policy has learned from, where 2 had only the marks of `learned_from`."""
+    return state | {"loop": {"learned_rows": None, **state.get("loop", {})}}
 
 
-def _require_same_layout(policy: Policy) -> None:
-    """Its networks followed Keras's global setting, which decides the order in which an array is flattened."""
-    is_flattened = any(len(feature.shape) > 1 for feature in policy.features.by_input.values())
-    if is_flattened and keras.config.image_data_format() == "channels_first":
-        raise UsageError(
-            "This run has format 1, whose weights depend on Keras's image_data_format, and that is channels_first. If "
-            "it was so in training too, go on with the tfq that made the run. Otherwise set it to channels_last."
-        )
+_STEPS: Mapping[int, Callable[[Tree], Tree]] = {1: _from_1, 2: _from_2}
+FORMAT = max(_STEPS) + 1
+
+
+def migrate(state: Tree, format: int) -> Tree:
+    for version in range(format, FORMAT):
+        state = _STEPS[version](state) | {"format": version + 1}
+    return state

@@ -13,11 +13,11 @@ class Chooser(Listener, ABC):
     def __init__(self, settings: Settings, loop: Loop, state: dict[str, Any] | None) -> None:
         self._settings, self._loop = settings, loop
         # The policy that a run starts from competes too.
-        state = state or {"step": -1 if settings.init else 0, "latest": None, "best": None}
+        state = state or {"step": -1 if settings.init else 0, "latest": None, "best": None, "history": []}
         self._step: int = state["step"]
         self.latest: float | None = state["latest"]  # the return of the last evaluation
         self.best: dict[str, Any] | None = state["best"]
-        self._history: list[list[float]] = state.get("history", [])
+        self._history: list[list[float]] = state["history"]
 
     def between_segments(self) -> Report | None:
         every = self._settings.eval_freq

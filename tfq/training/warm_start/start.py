@@ -20,7 +20,7 @@ from tfq.nn.policy import Policy
 from tfq.policies.sources import opened
 from tfq.replay.normalization import ObservationNormalizer, RewardScaleState
 from tfq.replay.offline import LogMemory
-from tfq.runs.migrations.checkpoints import migrate
+from tfq.runs.migrations.flat_weights import name_flat_weights
 from tfq.spaces.actions import BoxActions, for_step
 from tfq.spaces.observations import Observation
 from tfq.training.environments import Environments
@@ -61,7 +61,7 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
         log.info(f"Cloning {parent.source} in {settings.clone_steps:,} steps of play, since {parent.obstacle}.")
         record |= {"how": "cloned", **_clone(settings, parent, loop, environments)}
     else:
-        loop.lineage.inherit(stored_rows(parent.state["loop"]), parent.state["loop"].get("learned_from"))
+        loop.lineage.inherit(stored_rows(parent.state["loop"]), parent.state["loop"]["learned_from"])
         record |= {"how": "weights", "step": parent.snapshot["step"]}
         log.info(f"Starting from the weights and the normaliser of {parent.source}, at its step {record['step']:,}.")
         for caution in settings.cautions_with_weights():
@@ -80,7 +80,7 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
 def _take_weights(parent: Parent, loop: Loop, adapter: Adapter) -> None:
     """Optimizers start afresh: their moments describe the old task."""
     adapter.require_fit(parent.spec)
-    migrate(parent.state, loop.learner)
+    name_flat_weights(parent.state, loop.learner)
     policy, variables, stored = loop.policy, loop.updater.variables, parent.state["loop"]
     own = variables.values(optimizers=False)
     learned = {path: each for path, each in stored["learner"].items() if path in own and own[path].dtype.kind == "f"}
