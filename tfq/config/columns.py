@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError, model_validator
+from pydantic_core import ErrorDetails
 
 from tfq.config.types import Count, Word, number
 from tfq.config.yaml import Document, read_text
@@ -129,7 +130,7 @@ def columns_of(given: Any) -> dict[str, Any] | None:
         raise UsageError("\n".join(_explained(source, problem) for problem in error.errors())) from None
 
 
-def _explained(source: str, problem: Mapping[str, Any]) -> str:
+def _explained(source: str, problem: ErrorDetails) -> str:
     key = ".".join(str(part) for part in problem["loc"] if part != "[key]")
     causes = {
         "missing": f"is missing, so add a line such as `{key}: {_EXAMPLES.get(key)}`",

@@ -1,8 +1,8 @@
 """A layer is what one source says, such as a file or the command line. Each value remembers where it stood."""
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from tfq.config.fields import Values
 from tfq.utils.errors import UsageError
 
 
@@ -14,7 +14,7 @@ class Given(NamedTuple):
 Layer = dict[str, Given]
 
 
-def layer_of(values: Mapping[str, Any], place: str = "") -> Layer:
+def layer_of(values: Values, place: str = "") -> Layer:
     return {key: Given(value, place) for key, value in values.items()}
 
 

@@ -55,6 +55,8 @@ def read_archive(path: Path, only: Collection[str] | None = None) -> dict[str, A
 def _parts(tree: dict[str, Any], paths: Collection[str]) -> dict[str, Any]:
     found = {key: tree[key] for key in paths if key in tree}
     for outer, _, inner in (path.partition("/") for path in paths if "/" in path):
+        # It stays even if it is empty, so that a migration can add what an older format lacks.
+        found.setdefault(outer, {})
         if inner in tree[outer]:
-            found.setdefault(outer, {})[inner] = tree[outer][inner]
+            found[outer][inner] = tree[outer][inner]
     return found

@@ -1,11 +1,12 @@
 """From defaults, a preset, a file and overrides to checked settings. Later wins."""
 
 import logging
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
+from pydantic_core import ErrorDetails
 
 from tfq import algorithms
 from tfq.algorithms.conflicts import refuse_conflicts
@@ -43,13 +44,11 @@ class Request(NamedTuple):
     in_file: set[str]
 
 
-def resolve(overrides: Mapping[str, Any], file: str | Path | None = None) -> Settings:
+def resolve(overrides: Values, file: str | Path | None = None) -> Settings:
     return request_of(overrides, file).settings
 
 
-def request_of(
-    overrides: Mapping[str, Any], file: str | Path | None, env_kwargs: Mapping[str, Any] | None = None
-) -> Request:
+def request_of(overrides: Values, file: str | Path | None, env_kwargs: Values | None = None) -> Request:
     """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
     top = layer_of(overrides)
     content = read_file(Path(file), text_in(top, "env"), _every_key()) if file else File({}, False, None)
@@ -154,7 +153,7 @@ def _values_of(layer: Layer) -> Values:
     return {key: given.value for key, given in layer.items()}
 
 
-def changed(settings: Settings, changes: Mapping[str, Any], place: str = "") -> Settings:
+def changed(settings: Settings, changes: Values, place: str = "") -> Settings:
     """A default that depends on a changed key follows it. Only the limits on changed keys apply."""
     kept = layer_of({key: value for key, value in settings if key in settings.model_fields_set})
     layer = kept | _resets(settings, changes) | layer_of(changes, place)
@@ -211,11 +210,11 @@ def _validated(algo: str, layer: Layer, limited: Collection[str] = ()) -> Settin
     return settings
 
 
-def _explain(algo: str, layer: Layer, problem: Mapping[str, Any]) -> str:
+def _explain(algo: str, layer: Layer, problem: ErrorDetails) -> str:
     cause = problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
     if not problem["loc"]:
         return f"{cause}."
-    key = problem["loc"][0]
+    key = str(problem["loc"][0])
     value, place = layer[key]
     if problem["type"] == "extra_forbidden":
         if owners := [name for name, each in built_in().items() if key in each.Settings.model_fields]:

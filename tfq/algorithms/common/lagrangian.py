@@ -6,7 +6,7 @@ costs reach the learner at the size of its rewards.
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -21,6 +21,16 @@ _PROPORTIONAL, _INTEGRAL = 1.0, 30.0
 # Steps are in proportion to the multiplier plus this, so that it can both leave 0 and grow large.
 _FLOOR, _LARGEST = 0.3, 1000.0
 _REMEMBERED_EPISODES = 10
+
+
+class MultiplierState(TypedDict):
+    open: np.ndarray
+    is_open: np.ndarray
+    recent: float | None
+    integral: float
+    cost_squares: float
+    reward_squares: float
+    largest: float
 
 
 class Multiplier:
@@ -78,8 +88,22 @@ class Multiplier:
         ratio = math.sqrt(self._cost_squares / self._reward_squares) if has_both else 1.0
         return {MULTIPLIER: self.value, COST_SCALE: ratio * reward_scale}
 
-    def state(self) -> dict[str, Any]:
-        return {name[1:]: value for name, value in vars(self).items() if name not in ("_budget", "_steps")}
+    def state(self) -> MultiplierState:
+        return MultiplierState(
+            open=self._open,
+            is_open=self._is_open,
+            recent=self._recent,
+            integral=self._integral,
+            cost_squares=self._cost_squares,
+            reward_squares=self._reward_squares,
+            largest=self._largest,
+        )
 
-    def restore(self, state: dict[str, Any]) -> None:
-        vars(self).update({f"_{name}": value for name, value in state.items()})
+    def restore(self, state: MultiplierState) -> None:
+        self._open = state["open"]
+        self._is_open = state["is_open"]
+        self._recent = state["recent"]
+        self._integral = state["integral"]
+        self._cost_squares = state["cost_squares"]
+        self._reward_squares = state["reward_squares"]
+        self._largest = state["largest"]

@@ -16,6 +16,10 @@ class Part:
     """A piece of a learner whose attributes are searched as the learner's own are."""
 
 
+StoredVariables = dict[str, np.ndarray | dict[str, np.ndarray]]
+"""Each variable by its path. A network's flat vector is split into its weights by name."""
+
+
 class _Found(NamedTuple):
     variable: tf.Variable
     layout: Network | None  # which names the pieces of a flat vector
@@ -73,28 +77,32 @@ class Variables:
             if each.layout and each.layout.model is network.model and not each.is_optimizers:
                 each.variable.assign(network.weights)
 
-    def named(self, values: Mapping[str, np.ndarray]) -> dict[str, Any]:
-        """For storing: each flat vector becomes its weights by name."""
+    def named(self, values: Mapping[str, np.ndarray]) -> StoredVariables:
+        """Turns each flat vector into its weights by name, which is how they are stored."""
         return {
             path: layout.named(value) if (layout := self._found[path].layout) else value
             for path, value in values.items()
         }
 
-    def joined(self, named: Mapping[str, Any]) -> dict[str, np.ndarray]:
-        """The reverse of `named`."""
+    def joined(self, named: StoredVariables) -> dict[str, np.ndarray]:
+        """Undoes `named`."""
         values = {}
         for path, stored in named.items():
-            if (found := self._found.get(path)) is None or bool(found.layout) != isinstance(stored, dict):
+            found = self._found.get(path)
+            if found and found.layout and isinstance(stored, dict):
+                values[path] = found.layout.joined(stored)
+            elif found and not found.layout and not isinstance(stored, dict):
+                values[path] = stored
+            else:
                 raise _changed(f"{path} is gone")
-            values[path] = found.layout.joined(stored) if found.layout else stored
             if values[path].shape != found.variable.shape:
-                raise _changed(f"{path} had the shape {list(stored.shape)}")
+                raise _changed(f"{path} had the shape {list(values[path].shape)}")
         return values
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> StoredVariables:
         return self.named(self.values())
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: StoredVariables) -> None:
         values = self.joined(state)
         for path in self._found.keys() - values.keys():
             raise _changed(f"{path} is new")

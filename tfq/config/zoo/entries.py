@@ -4,12 +4,14 @@ import logging
 import re
 from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from tfq.config.fields import Values
 from tfq.config.groups import ActorCriticSettings
 from tfq.config.layers import Layer, text_in
 from tfq.config.read import translated
 from tfq.config.settings import Settings
+from tfq.config.types import Architecture
 from tfq.utils.errors import UsageError
 
 log = logging.getLogger(__name__)
@@ -17,10 +19,10 @@ log = logging.getLogger(__name__)
 
 class _Algorithm(NamedTuple):
     algo: str
-    switches: dict[str, Any]  # what makes it out of `algo`
-    defaults: dict[str, Any]
-    mlp: Any  # net_arch, but for a CNN policy
-    cnn: Any
+    switches: Values  # what makes it out of `algo`
+    defaults: Values
+    mlp: Architecture  # net_arch, but for a CNN policy
+    cnn: Architecture
 
 
 _COMMON = {"n_envs": 1, "normalize": False, "gamma": 0.99, "overlap": False}
@@ -121,19 +123,16 @@ class Entry:
         self.algo = self._algorithm.algo
 
     @property
-    def defaults(self) -> dict[str, Any]:
+    def defaults(self) -> Values:
         _, switches, defaults, mlp, cnn = self._algorithm
-        return (
-            defaults
-            | switches
-            | ({"her": "future"} if self._relabels else {})
-            | {"net_arch": cnn if self._policy.startswith("Cnn") else mlp}
-        )
+        hindsight = {"her": "future"} if self._relabels else {}
+        return {**defaults, **switches, **hindsight, "net_arch": cnn if self._policy.startswith("Cnn") else mlp}
 
-    def dependent_defaults(self, settings: Any) -> dict[str, Any]:
-        if self._name == "qrdqn" and settings.distributional == "quantile":
+    def dependent_defaults(self, settings: Settings) -> Values:
+        values = dict(settings)
+        if self._name == "qrdqn" and values["distributional"] == "quantile":
             # There the loss is summed over quantiles, and here averaged. To Adam, that is only another epsilon.
-            return {"adam_epsilon": 0.01 / settings.batch_size / settings.n_quantiles}
+            return {"adam_epsilon": 0.01 / values["batch_size"] / values["n_quantiles"]}
         if isinstance(settings, ActorCriticSettings) and settings.recurrent != "none":
             return {"sequence_length": settings.n_steps}
         return {}

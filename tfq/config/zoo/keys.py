@@ -6,13 +6,14 @@ import re
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from tfq.config.fields import Values
 from tfq.config.layers import Layer, located
 from tfq.utils.errors import UsageError
 
 log = logging.getLogger(__name__)
 
 
-_POLICIES: dict[str, dict[str, Any]] = {
+_POLICIES: dict[str, Values] = {
     "MlpPolicy": {"encoder": "mlp"},
     "CnnPolicy": {"encoder": "nature"},
     "MultiInputPolicy": {},

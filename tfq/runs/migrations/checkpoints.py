@@ -12,7 +12,7 @@ _MOMENTS_IN_1 = {"origin": None, "epsilon": 1e-8}
 
 def _from_1(state: Tree) -> Tree:
     """Its weights stay flat vectors, since only a learner can name their pieces. See `flat_weights.py`."""
-    loop = {"ranges": None, "learned_from": None, **state.get("loop", {})}
+    loop: Tree = {"ranges": None, "learned_from": None, **state.get("loop", {})}
     holders = [state.get("last"), state.get("selection", {}).get("best"), *loop.get("orders", ())]
     for holder in filter(None, holders):
         holder["normalizer"] = {name: _MOMENTS_IN_1 | moments for name, moments in holder["normalizer"].items()}
