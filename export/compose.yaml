@@ -16,6 +16,6 @@ services:
       - --model_config_file_poll_wait_seconds=5
       - --allow_version_labels_for_unavailable_models=true
       - --monitoring_config_file=/config/monitoring.config
-      # Batching is off, since one bad request would fail every request in its batch. See docs/serving.md.
+      # Batching is off, since one bad request would fail every request in its batch. See docs/reference/server.md.
       # - --enable_batching=true
       # - --batching_parameters_file=/config/batching.config

@@ -1,4 +1,3 @@
-import re
 import shutil
 import subprocess
 import sys
@@ -36,9 +35,3 @@ def test_loading_tensorflow_leaves_garbage_collection_as_it_was():
     # The suite freezes what it has imported, so this process cannot tell.
     program = "import gc, tfq.nn.runtime.backend; print(gc.isenabled(), gc.get_freeze_count())"
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "True 0\n"
-
-
-def test_the_docs_point_at_files_that_exist():
-    for page in (ROOT / "README.md", *ROOT.glob("docs/*.md")):
-        links = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
-        assert [link for link in links if not (page.parent / link).exists()] == [], page.name

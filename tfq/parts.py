@@ -1,4 +1,7 @@
-"""The public parts of an algorithm. `docs/your-algorithm.md` says what each promises. This loads TensorFlow."""
+"""The public parts of an algorithm. This loads TensorFlow.
+
+`docs/reference/algorithm-interface.md` says what each promises.
+"""
 
 from tfq.algorithms.a2c import A2C
 from tfq.algorithms.a2c.learner import A2CLearner

@@ -1,4 +1,4 @@
-"""The scores of docs/shapes.md's examples, beside what one would do without those features.
+"""The scores of the examples of hybrid actions, lists and teams, beside what one would do without those features.
 
 python tools/example_scores.py steering scheduling
 python tools/example_scores.py spread --peers PEERS    # a Python with stable-baselines3, supersuit and mpe2

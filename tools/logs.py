@@ -1,4 +1,4 @@
-"""Learning from logs: makes the data sets of docs/benchmarks.md, and scores an algorithm on one with its defaults.
+"""Learning from logs: makes data sets, and scores an algorithm on one with its defaults.
 
 python tools/logs.py make FOLDER
 python tools/logs.py score FOLDER lander:iql sepsis:cql [--seeds 0 1 2] [--set KEY=VALUE]

@@ -1,4 +1,5 @@
-// Plays a tfq policy whose only input is a float32 `observation`. docs/portable.md says how to build it.
+// Plays a tfq policy whose only input is a float32 `observation`.
+// docs/guides/edge-deployment.md says how to build it.
 //
 //     echo "0 0 0.1 0" | ./act policy.onnx
 //

@@ -278,7 +278,7 @@ def test_seeds_and_tuning_need_no_environment(forked_workers):
 
 
 def test_the_guide_from_a_csv_to_a_served_policy_runs():
-    page = (ROOT / "docs/from-logs.md").read_text()
+    page = (ROOT / "docs/guides/offline-rl.md").read_text()
     subprocess.run([sys.executable, ROOT / "docs/examples/make_orders.py"], check=True, env=CHILD_ENV)
     Path("columns.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
     check, train = (cli(*line.split()[1:]) for line in re.findall(r"(?m)^tfq (?:check|train) .*orders.*", page)[:2])

@@ -1,4 +1,4 @@
-"""A user's algorithm, and the examples of `docs/your-algorithm.md`."""
+"""A user's algorithm, and the examples of `docs/guides/custom-algorithm.md`."""
 
 import ast
 import enum
@@ -29,7 +29,7 @@ from tfq.nn.runtime.backend import keras, tf
 from tfq.runs.resolve import resolve
 from tfq.utils.references import named
 
-PAGE = (ROOT / "docs/your-algorithm.md").read_text()
+PAGE = (ROOT / "docs/guides/custom-algorithm.md").read_text()
 TINY = {"n_envs": 2, "n_steps": 8, "batch_size": 8, "n_epochs": 2, "net_arch": [8], "eval_freq": 0, "xla": False}
 
 
@@ -43,7 +43,8 @@ def test_pqn_is_short_and_the_page_names_every_part():
     assert re.findall(r"(?m)^.*import.*tfq.*$|^from tfq.*$", source) == ["from tfq import parts"]
     used = {node.attr for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Attribute)}
     of_tensorflow = {"Dense", "GradientTape", "Model", "layers", "optimizer", "square"}
-    assert {*used, *parts.__all__} - set(re.findall(r"\w+", PAGE)) - of_tensorflow <= PQN.Settings.model_fields.keys()
+    words = set(re.findall(r"\w+", PAGE + (ROOT / "docs/reference/algorithm-interface.md").read_text()))
+    assert {*used, *parts.__all__} - words - of_tensorflow <= PQN.Settings.model_fields.keys()
 
 
 def test_pqn_solves_cartpole():

@@ -227,7 +227,7 @@ def test_check(arguments, code, message):
 
 
 def test_the_guide_to_your_own_environment_runs():
-    page = (ROOT / "docs/your-environment.md").read_text()
+    page = (ROOT / "docs/guides/custom-environment.md").read_text()
     environment, use = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]
     Path("shop.py").write_text(environment)
     results = [cli(*line.split()[1:]) for line in re.findall(r"(?m)^tfq (?:check|train|evaluate) .*", page)]
@@ -252,7 +252,8 @@ def test_life_loss_without_lives_is_not_ignored():
 
 def test_the_examples_of_mixed_actions_lists_and_teams_run(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs/examples")
-    for line in re.findall(r"(?m)^tfq (.*)", (ROOT / "docs/shapes.md").read_text()):
+    pages = "".join((ROOT / "docs/guides" / name).read_text() for name in ("complex-spaces.md", "multi-agent.md"))
+    for line in re.findall(r"(?m)^tfq (.*)", pages):
         shorter = set_flags(small("ppo")) if line.startswith("train") else []
         result = cli(*re.sub(r"--steps \S+", "", line).split(), *shorter)
         assert result.exit_code == 0, result.output

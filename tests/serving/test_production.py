@@ -154,9 +154,9 @@ def test_a_full_disk_is_counted_and_serving_goes_on(base):
 
 
 def test_the_guide_from_an_exploring_policy_to_a_true_gain_runs():
-    page = (ROOT / "docs/production.md").read_text()
+    page = (ROOT / "docs/guides/production.md").read_text()
     old, explore, serve, new, estimate, gate, measure = (
-        shlex.split(line) for line in re.findall(r"(?m)^   tfq (.*)", page)
+        shlex.split(line) for line in re.findall(r"(?m)^tfq (.*)", page)
     )
     assert [cli(*each).exit_code for each in (old, explore)] == [0, 0]
     with serving(*serve[1:], prepare=seed_draws) as server:

@@ -1,4 +1,4 @@
-"""The largest environments that tfq takes. `docs/settings.md` lists them."""
+"""The largest environments that tfq takes. `docs/reference/environments.md` lists them."""
 
 import numpy as np
 
