@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: quickstart test test-slow test-pandas-2 lint
+.PHONY: quickstart test test-slow test-pandas-2 lint protos
 
 quickstart: .venv/installed
 	@out=$$(n=1; while [ -e runs/quickstart_$$n ]; do n=$$((n + 1)); done; echo runs/quickstart_$$n); \
@@ -22,6 +22,16 @@ lint: .venv-dev/installed
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
+
+# The compiler has an environment of its own, since it pins the versions of grpcio and protobuf.
+protos: .venv-protoc/installed
+	.venv-protoc/bin/python -m grpc_tools.protoc --proto_path=tfq/policies/backends --include_imports \
+		--descriptor_set_out=tfq/policies/backends/serving.binpb serving.proto
+
+.venv-protoc/installed:
+	$(PYTHON) -m venv .venv-protoc
+	.venv-protoc/bin/pip install --quiet grpcio-tools
+	touch $@
 
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv

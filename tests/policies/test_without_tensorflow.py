@@ -1,6 +1,7 @@
 """A machine that only plays: a virtual environment with what the docs' install line brings, and nothing else."""
 
 import json
+import re
 import subprocess
 import sysconfig
 import venv
@@ -93,8 +94,25 @@ def assert_is_part_of(ours, official):
 @pytest.mark.parametrize("module", ["predict", "prediction_log", "get_model_metadata", "get_model_status"])
 def test_the_messages_are_tf_servings(module):
     official = getattr(protos, f"{module}_pb2").DESCRIPTOR.message_types_by_name
-    shared = official.keys() & wire.MESSAGES.keys()
+    shared = [each for each in official.values() if each.full_name in wire.MESSAGES]
     assert shared
-    for name in shared:
-        assert wire.message(name).DESCRIPTOR.full_name == official[name].full_name
-        assert_is_part_of(wire.message(name).DESCRIPTOR, official[name])
+    for theirs in shared:
+        assert_is_part_of(wire.MESSAGES[theirs.full_name].DESCRIPTOR, theirs)
+
+
+def numbered_names(scope):
+    """Yields the fields and enum values of a message, and of all that it declares."""
+    yield from ((field.name, field.number) for field in scope.fields)
+    yield from ((value.name, value.number) for enum in scope.enum_types for value in enum.values)
+    for nested in scope.nested_types:
+        if not nested.GetOptions().map_entry:
+            yield from numbered_names(nested)
+
+
+def test_the_compiled_descriptors_have_the_fields_of_the_proto_file():
+    text = (ROOT / "tfq/policies/backends/serving.proto").read_text()
+    written = [(name, int(number)) for name, number in re.findall(r"(\w+) = (\d+);", text)]
+    file = wire.PredictRequest.DESCRIPTOR.file
+    compiled = [pair for message in file.message_types_by_name.values() for pair in numbered_names(message)]
+    compiled += [(value.name, value.number) for enum in file.enum_types_by_name.values() for value in enum.values]
+    assert sorted(compiled) == sorted(written), "Run `make protos`."

@@ -25,7 +25,7 @@ from tfq.policies.backends.rest import RestModel
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.policy import policy_behind
 from tfq.serving.batching import Batcher
-from tfq.serving.decision_log import Decisions, Origin
+from tfq.serving.decision_log import DecisionRecorder, RequestOrigin
 from tfq.serving.errors import Overloaded
 
 KIT = ROOT / "export"
@@ -151,7 +151,7 @@ def test_waiting_requests_share_a_run_and_a_full_queue_is_refused(base):
     model.run = lambda signature, inputs: sizes.append(len(inputs["observation"])) or run(signature, inputs)
 
     async def flood():
-        batcher, origin = Batcher(Decisions(None)), Origin("", 1)
+        batcher, origin = Batcher(DecisionRecorder(None)), RequestOrigin("", 1)
         asks = [
             batcher.run(model, "serving_default", {"observation": np.zeros((1, 4), np.float32)}, origin)
             for _ in range(1025)

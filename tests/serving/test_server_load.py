@@ -23,7 +23,7 @@ from served import embedded_only, eventually, serving
 import tfq
 from tfq.nn.runtime.backend import tf
 from tfq.serving.errors import Overloaded
-from tfq.serving.limits import Budget
+from tfq.serving.limits import MemoryBudget
 
 pytestmark = embedded_only
 
@@ -159,7 +159,7 @@ def test_a_killed_worker_is_replaced(server):
 
 
 def test_only_large_requests_are_refused_for_the_memory_that_others_hold():
-    budget = Budget()
+    budget = MemoryBudget()
     with budget.request() as first:
         first(2**30)
         with budget.request() as second:

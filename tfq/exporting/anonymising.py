@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tfq.policies.metadata import Description
+from tfq.policies.metadata import Description, InputRange
 from tfq.replay.normalization import MomentsState
 from tfq.spaces.observations import STATE, Leaf, Observation
 from tfq.utils.limits import LARGEST_FLOAT32
@@ -25,19 +25,19 @@ def invented_example(description: Description) -> Observation:
     return description.served_inputs({name: value[None] for name, value in row.items()})
 
 
-def _invented(leaf: Leaf, seen: Mapping[str, list[float]] | None, random: np.random.Generator) -> np.ndarray:
+def _invented(leaf: Leaf, seen: InputRange | None, random: np.random.Generator) -> np.ndarray:
     """Numbers are drawn, since a user's encoder may divide by their sum or their spread."""
     if leaf.kind != "box":
         return np.broadcast_to(leaf.blank(), leaf.shape)
     low: Any = 0
     high: Any = leaf.brightest if leaf.dtype == "uint8" else 1
     if seen:
-        low, high = (np.resize(seen[end], leaf.shape) for end in ("low", "high"))
+        low, high = (np.resize(end, leaf.shape) for end in (seen["low"], seen["high"]))
     share = random.uniform(0.25, 0.75, leaf.shape)
     return np.asarray((1 - share) * low + share * high).astype(leaf.dtype)
 
 
-def widened_range(low: np.ndarray, high: np.ndarray) -> dict[str, list[float]]:
+def widened_range(low: np.ndarray, high: np.ndarray) -> InputRange:
     """The extremes are some row's own values, so each moves outward to a round number, by under 1% of their span."""
     ends = [_widened(*pair) for pair in zip(low.tolist(), high.tolist(), strict=True)]
     return {"low": [lowest for lowest, _ in ends], "high": [highest for _, highest in ends]}

@@ -26,7 +26,7 @@ class PolicyModel(keras.Model):
         )
 
 
-class Step(keras.layers.Layer):
+class FunctionLayer(keras.layers.Layer):
     """A part of the policy's step that has no weights."""
 
     def __init__(self, function: Callable[..., Arrays], name: str) -> None:
@@ -44,7 +44,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
 
     def features(raw: Arrays) -> Arrays:
         seen = policy.features(indexed(raw, description), policy.normalizer.statistics)
-        return policy._with_state(seen, raw.get(STATE), first(raw))
+        return policy.with_state(seen, raw.get(STATE), first(raw))
 
     def first(raw: Arrays) -> Any:
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
@@ -70,9 +70,9 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
         for name, (shape, dtype) in description.inputs.items()
     }
     # Through `call`, its layers become this model's own, and `get_layer` finds them.
-    outputs = network.call(Step(features, "features")([raw]))
+    outputs = network.call(FunctionLayer(features, "features")([raw]))
     inputs = raw if len(raw) > 1 else next(iter(raw.values()))
-    return PolicyModel(inputs, Step(decide, "decision")([raw, outputs]), name="policy")
+    return PolicyModel(inputs, FunctionLayer(decide, "decision")([raw, outputs]), name="policy")
 
 
 def _with_weights(policy: Policy) -> keras.Model:

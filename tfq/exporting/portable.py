@@ -50,8 +50,9 @@ def staged_file(
     if not quantize:
         return exact, None
     assert graph.description.file
-    before, told = path.stat().st_size, replace(graph.description, file=replace(graph.description.file, quantized=True))
-    small = _written(graph._replace(description=told), policy, path, format)
+    before = path.stat().st_size
+    quantized = replace(graph.description, file=replace(graph.description.file, quantized=True))
+    small = _written(graph._replace(description=quantized), policy, path, format)
     with verifying():
         share = agreement(small, policy, reward_scale, real)
     after = path.stat().st_size

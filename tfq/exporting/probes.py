@@ -46,7 +46,7 @@ def _varied(
     one, other = (real[random.integers(len(real), size=rows)] for _ in range(2))
     seen = description.ranges.get(leaf.name)
     if seen and len(seen["low"]) in (math.prod(leaf.shape), math.prod(leaf.frame_shape)):
-        low, high = (np.resize(np.array(seen[end], float), leaf.shape) for end in ("low", "high"))
+        low, high = (np.resize(np.array(end, float), leaf.shape) for end in (seen["low"], seen["high"]))
         is_known = np.isfinite(high - low) & (low <= high)
         drawn = np.where(is_known, low, 0) + random.random(shape) * np.where(is_known, high - low, 0)
         other = np.where(is_known & (random.random(shape) < 0.5), drawn, other)

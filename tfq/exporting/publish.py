@@ -22,7 +22,7 @@ from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.global_settings import default_settings
 from tfq.policies.backends.adapters import with_indices
 from tfq.policies.backends.base import StoredModel
-from tfq.policies.backends.protos import message, predict_request
+from tfq.policies.backends.protos import PredictionLog, predict_request
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.checksums import write_checksums
 from tfq.policies.export_folder import SAVED_MODEL, format_of, publish, versions
@@ -51,7 +51,7 @@ def write_warmup(path: Path, signatures: Iterable[str], inputs: Mapping[str, np.
     with tf.io.TFRecordWriter(str(path)) as records:
         for signature in signatures:
             request = predict_request({"signature_name": signature}, inputs)
-            records.write(message("PredictionLog", predict_log={"request": request}).SerializeToString())
+            records.write(PredictionLog(predict_log={"request": request}).SerializeToString())
 
 
 def export(

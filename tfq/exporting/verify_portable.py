@@ -24,25 +24,25 @@ _LOOSE_TOLERANCE = 1e-3
 
 def agreement(model: PortableModel, policy: Policy, reward_scale: float, real: Observation) -> float:
     """The share of observations on which its action is the live policy's. Unless it is quantized, that must be all."""
-    told, matches = model.description, []
-    assert told.file
+    description, matches = model.description, []
+    assert description.file
     state = None
-    for inputs in probes(real, told):
+    for inputs in probes(real, description):
         if policy.state_size:
             # Each batch goes on from the last, since a state of zeros would hide a fault in the recurrent weights.
             inputs[STATE] = policy.initial_state(len(next(iter(inputs.values())))) if state is None else state
         live = policy.decide(inputs, inputs.get(STATE), np.zeros(len(next(iter(inputs.values()))), bool))
         served, state = _run(model, inputs), live.state
-        _require_legal(served, inputs, told)
+        _require_legal(served, inputs, description)
         matches.append(_is_same(served["action"], policy, live))
-        if not told.file.quantized:
+        if not description.file.quantized:
             if not matches[-1].all():
                 raise RunError(f"its action differs from the live policy's on {_share(~matches[-1])} of observations.")
-            _require_close(served, inputs, policy, live, reward_scale, told)
+            _require_close(served, inputs, policy, live, reward_scale, description)
     # A lone row takes other kernels, and is what a device sends.
     alone = _run(model, {name: rows[:1] for name, rows in inputs.items()})
     first = policy.decide({name: rows[:1] for name, rows in inputs.items()}, *_first_state(inputs))
-    if not (alone[VALID].all() and (told.file.quantized or _is_same(alone["action"], policy, first).all())):
+    if not (alone[VALID].all() and (description.file.quantized or _is_same(alone["action"], policy, first).all())):
         raise RunError("for a single row, its action differs from the live policy's.")
     _require_refusals(model, inputs)
     _require_ignored_padding(model, inputs)
@@ -58,17 +58,17 @@ def _share(flags: np.ndarray) -> str:
 
 
 def _run(model: PortableModel, inputs: Observation) -> Observation:
-    told = model.description
-    coded = {leaf.name for leaf in told.spec.observations.leaves if leaf.categories}
+    description = model.description
+    coded = {leaf.name for leaf in description.spec.observations.leaves if leaf.categories}
     typed = {
         name: np.ascontiguousarray(inputs[name], "int64" if name in coded else dtype)
-        for name, (_, dtype) in told.inputs.items()
+        for name, (_, dtype) in description.inputs.items()
     }
-    return joined_outputs(told.spec.actions.parts, model.raw(typed))
+    return joined_outputs(description.spec.actions.parts, model.raw(typed))
 
 
-def _require_legal(served: Observation, inputs: Observation, told: Description) -> None:
-    actions = told.spec.actions
+def _require_legal(served: Observation, inputs: Observation, description: Description) -> None:
+    actions = description.spec.actions
     if not served[VALID].all():
         raise RunError(f"its {VALID} is false for {_share(~served[VALID])} of legal observations.")
     if not (
@@ -100,11 +100,16 @@ def _is_same_side(action: np.ndarray, side: DiscreteActions | BoxActions, distri
 
 
 def _require_close(
-    served: Observation, inputs: Observation, policy: Policy, live: Decision, reward_scale: float, told: Description
+    served: Observation,
+    inputs: Observation,
+    policy: Policy,
+    live: Decision,
+    reward_scale: float,
+    description: Description,
 ) -> None:
     pairs: dict[str, tuple[Any, Any]] = {STATE: (served[STATE], live.state)} if policy.state_size else {}
     if policy.kind in KINDS.values():
-        rebuilt = policy.kind.of(served, inputs.get(MASK), told.spec.actions)
+        rebuilt = policy.kind.of(served, inputs.get(MASK), description.spec.actions)
         expected = details(live.distribution, None, reward_scale)
         pairs |= {name: (rows, expected[name]) for name, rows in details(rebuilt, None, 1.0).items()}
         pairs |= {"log_std": (served["log_std"], live.distribution.log_std)} if "log_std" in served else {}
@@ -127,14 +132,16 @@ def _require_ignored_padding(model: PortableModel, inputs: Observation) -> None:
 
 def _require_refusals(model: PortableModel, inputs: Observation) -> None:
     """An optimiser that takes every number for finite would remove the checks."""
-    told = model.description
-    spec = told.spec.observations
+    description = model.description
+    spec = description.spec.observations
     # Padding may hold anything, so the first row is given an item.
     inputs = inputs | {each.count: np.maximum(inputs[each.count], 1) for each in spec.lists if each.count}
     inputs |= {MASK: np.ones_like(inputs[MASK])} if spec.chosen else {}
-    floats = [name for name, (_, dtype) in told.inputs.items() if dtype == "float32"]
+    floats = [name for name, (_, dtype) in description.inputs.items() if dtype == "float32"]
     whole = [
-        leaf.name for leaf in spec.leaves if leaf.kind != "box" and not leaf.categories and leaf.name in told.inputs
+        leaf.name
+        for leaf in spec.leaves
+        if leaf.kind != "box" and not leaf.categories and leaf.name in description.inputs
     ]
     for names, bad in ((floats, np.float32("nan")), (whole, np.int64(-(2**62)))):
         if name := next((name for name in names if inputs[name].size), None):

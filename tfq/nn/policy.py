@@ -55,7 +55,7 @@ class Policy:
 
         `state` and `first` are as `RecurrentCore` takes them.
         """
-        inputs = self._with_state(self.body.inputs(observation), state, first)
+        inputs = self.with_state(self.body.inputs(observation), state, first)
         return self._decision((network or self.network)(inputs), observation)
 
     def decide(
@@ -77,9 +77,9 @@ class Policy:
         return decision
 
     def _acting_inputs(self, statistics: Statistics, observation: Observation, state: Array, first: Array) -> Arrays:
-        return self._with_state(self.features(observation, statistics), state, first)
+        return self.with_state(self.features(observation, statistics), state, first)
 
-    def _with_state(self, inputs: Arrays, state: Array, first: Array) -> Arrays:
+    def with_state(self, inputs: Arrays, state: Array, first: Array) -> Arrays:
         if not self.state_size or "picks" in inputs:
             return inputs
         # Keras takes tensors or arrays, and no mixture.

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from tfq.policies.export_folder import FORMATS, SAVED_MODEL, format_of
-from tfq.policies.metadata import FILE, FORMAT
+from tfq.policies.metadata import FILE
+from tfq.policies.metadata_migrations import read_metadata
 from tfq.utils.errors import RunError
-from tfq.utils.files import parse_versioned
 
 CHECKSUMS = "assets.extra/SHA256SUMS"
 CHECKSUM_KEY = "tfq_checksum"
@@ -17,13 +17,12 @@ _ZEROS = b"0" * 64
 BLANK_CHECKSUM = _LABEL + _ZEROS.decode()
 """What a converter stores under `CHECKSUM_KEY`, for `sealed` to fill in."""
 
-_FIRST_FORMAT_WITH_CHECKSUMS = 4
 _POLICY_FILES = (*(each.file for each in FORMATS.values()), "variables/variables.*", FILE)
 _REMEDY = "Copy it again, or export it anew."
 
 
 def sealed(content: bytes) -> bytes:
-    """An ONNX or LiteRT file with its own checksum, which is that of the file with zeros in its place."""
+    """Returns an ONNX or LiteRT file with its own checksum, which is that of the file with zeros in its place."""
     start = content.index(BLANK_CHECKSUM.encode()) + len(_LABEL)
     return content[:start] + _digest_around(content, start) + content[start + len(_ZEROS) :]
 
@@ -36,30 +35,29 @@ def check_seal(content: bytes, file: Path) -> bool:
     return bool(found)
 
 
-def require_older_format(description: str | bytes, source: Path) -> None:
-    """For an export without a checksum."""
-    stated = parse_versioned(description, f"The description of {source}", FORMAT)["format"]
-    if stated >= _FIRST_FORMAT_WITH_CHECKSUMS:
+def require_no_checksum_needed(description: str | bytes, source: Path) -> None:
+    """Refuses an export that has no checksum, unless it was written without one."""
+    if read_metadata(description, source).get("needs_checksum", True):
         raise RunError(f"{source} is damaged or incomplete: its checksum is missing. {_REMEDY}")
 
 
 def write_checksums(folder: Path) -> None:
-    """In the form that `sha256sum -c` reads. It leaves out the example and the warm-up, which users may replace."""
+    """Writes what `sha256sum -c` reads. It leaves out the example and the warm-up, which users may replace."""
     lines = [f"{digest}  {name}\n" for name, digest in _digests(folder).items()]
     (folder / CHECKSUMS).write_bytes("".join(lines).encode())
 
 
 def require_checksums(folder: Path) -> None:
-    """Of one version's folder. An ONNX or LiteRT file has its own too, so it may lie there alone."""
+    """Checks one version's folder. An ONNX or LiteRT file has its own too, so it may lie there alone."""
     try:
         description = (folder / FILE).read_bytes() if (folder / FILE).is_file() else None
         if description is not None:
             # A later format may keep its checksums in another way, and is not to be called damaged.
-            parse_versioned(description, f"The description of {folder}", FORMAT)
+            read_metadata(description, folder)
         if (folder / CHECKSUMS).exists():
             _require_listed(folder)
         elif description is not None and format_of(folder) == SAVED_MODEL:
-            require_older_format(description, folder)
+            require_no_checksum_needed(description, folder)
     except OSError as error:
         raise RunError(f"Cannot read {error.filename or folder} ({error.strerror}).") from None
 

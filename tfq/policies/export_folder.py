@@ -10,7 +10,7 @@ SAVED_MODEL, ONNX, LITERT = "savedmodel", "onnx", "litert"
 
 
 def versions(base: Path) -> dict[int, Path]:
-    """In rising order. Children whose names are not numbers are ignored."""
+    """Returns them in rising order. Children whose names are not numbers are ignored."""
     children = base.iterdir() if base.is_dir() else ()
     numbered = {
         int(child.name): child for child in children if child.name.isascii() and child.name.isdigit() and child.is_dir()
@@ -39,18 +39,21 @@ def publish(staged: Path) -> Path:
 class Format(NamedTuple):
     title: str
     file: str  # in a version's folder
+    library: str = ""  # the module that runs a portable file
+    runtime: str = ""  # the class that wraps it, in the module of `backends` that is named after the format
     indexed: tuple[str, ...] = ()  # the dtypes of categories that it cannot hold, and takes as indices
 
 
 FORMATS = {
     SAVED_MODEL: Format("SavedModel", "saved_model.pb"),
-    ONNX: Format("ONNX", "policy.onnx"),
-    LITERT: Format("LiteRT", "policy.tflite", ("string", "float64")),
+    ONNX: Format("ONNX", "policy.onnx", "onnxruntime", "OnnxRuntime"),
+    LITERT: Format("LiteRT", "policy.tflite", "ai_edge_litert", "LiteRtRuntime", ("string", "float64")),
 }
 
 
 def format_of(path: Path) -> str | None:
-    """Of one version's folder, or of a file that holds a whole policy."""
+    """Returns the format of one version's folder, or of a file that holds a whole policy."""
     if path.is_file():
-        return next((name for name in (ONNX, LITERT) if path.suffix.lower() == Path(FORMATS[name].file).suffix), None)
+        by_suffix = {Path(each.file).suffix: name for name, each in FORMATS.items() if each.runtime}
+        return by_suffix.get(path.suffix.lower())
     return next((name for name, each in FORMATS.items() if (path / each.file).exists()), None)

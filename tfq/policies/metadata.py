@@ -3,25 +3,26 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, fields
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
 
 import numpy as np
 
 from tfq.config.yaml import Document, dump
 from tfq.envs import atari
 from tfq.policies.export_folder import FORMATS
+from tfq.policies.metadata_migrations import FORMAT, read_metadata
 from tfq.policies.secrets import withheld_arguments, withheld_wrappers
 from tfq.spaces.categories import Categories, numpy_dtype
 from tfq.spaces.observations import MASK, STATE
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import RunError
-from tfq.utils.files import parse_versioned
 from tfq.utils.version import VERSION
 
 if TYPE_CHECKING:
     from tfq.config.settings import Settings
+    from tfq.datasets.leakage.marks import LogMarks
+    from tfq.nn.policy import Policy
 
-FORMAT = 4
 METADATA_KEY = "tfq"
 FILE = "assets.extra/tfq.json"
 LEARNED_ROWS = "assets.extra/learned_rows.npz"
@@ -35,17 +36,53 @@ VALID = "valid"
 _OPTIONAL = ("explore", "ranges", "learned_from", "has_learned_rows", "file")
 
 
+class Scores(TypedDict, total=False):
+    """It says how far the run had come, and on what evidence it chose the exported policy."""
+
+    run_steps: int
+    policy_steps: int
+    selection_mean_return: float
+    selection_episodes: int
+    selection_env: str
+    cost_limit: float
+    cost_key: str
+    selection_mean_cost: float
+    held_out_error: float
+    held_out_gain: float
+    held_out_steps: int
+
+
+class InputRange(TypedDict):
+    """It holds the lowest and the highest value that training saw, for each element of an input."""
+
+    low: list[float]
+    high: list[float]
+
+
+class DeclaredInput(TypedDict):
+    shape: tuple[int | None, ...]  # of a row
+    dtype: str
+    categories: NotRequired[Categories]  # where the file takes their indices
+
+
+class DeclaredOutput(TypedDict):
+    name: str  # in the file
+    shape: list[int | None]  # of a row
+    dtype: str
+    categories: NotRequired[Categories]  # where the file gives their indices
+
+
 @dataclass(frozen=True)
 class PortableFile:
     """What an ONNX or LiteRT file has that a SavedModel has not."""
 
     format: str
     distribution: str  # a key of `KINDS`, or the name of the user's class
-    outputs: dict[str, dict[str, Any]]  # each one's `name` in the file, the `shape` of a row, and its `dtype`
+    outputs: dict[str, DeclaredOutput]
     quantized: bool = False
 
     def holds(self, categories: Categories) -> bool:
-        """Or else it has their indices in their place."""
+        """Says whether the file has the categories as they stand, and not their indices."""
         return categories.dtype not in FORMATS[self.format].indexed
 
 
@@ -59,21 +96,21 @@ class Description:
     atari: bool
     state_size: int
     can_sample: bool
-    scores: dict[str, Any] = field(default_factory=dict)
+    scores: Scores = field(default_factory=Scores)
     explore: float = 0.0
-    ranges: dict[str, dict[str, list[float]]] = field(default_factory=dict)
-    learned_from: dict[str, Any] | None = None  # all that a run of tfq 0.1 kept of its log
+    ranges: dict[str, InputRange] = field(default_factory=dict)
+    learned_from: "LogMarks | None" = None  # all that a run of tfq 0.1 kept of its log
     has_learned_rows: bool = False  # whether `LEARNED_ROWS` lies beside it
     file: PortableFile | None = None
 
     @classmethod
-    def of(cls, settings: "Settings", policy: Any, scores: dict[str, Any]) -> Self:
+    def of(cls, settings: "Settings", policy: "Policy", scores: Scores) -> Self:
         recipe = settings.env, settings.env_kwargs, settings.wrappers, settings.atari
         return cls(policy.spec, settings.algo, *recipe, policy.state_size, policy.can_sample, scores)
 
     @property
     def inputs(self) -> dict[str, tuple[tuple[Any, ...], str]]:
-        """The shape of one row and the dtype of each input. Along a list, the size is None."""
+        """Returns the shape of one row and the dtype of each input. Along a list, the size is None."""
         spec = self.spec.observations
         inputs = {
             leaf.name: ((None, *leaf.shape[1:]) if leaf.name in spec.along else leaf.shape, leaf.served_dtype)
@@ -94,7 +131,7 @@ class Description:
     def frame_stack(self) -> int:
         return max(leaf.frames for leaf in self.spec.observations.leaves)
 
-    def _duties(self) -> list[str]:
+    def _caller_duties(self) -> list[str]:
         duties = [atari.PREPROCESSING] if self.atari else []
         if self.wrappers:
             duties.append("Apply the wrappers, in order.")
@@ -114,8 +151,8 @@ class Description:
             duties.append(f"Send zeros as {STATE} at the start of an episode, and then the one from the last reply.")
         return duties
 
-    def _declared_inputs(self) -> dict[str, dict[str, Any]]:
-        declared = {name: {"shape": shape, "dtype": dtype} for name, (shape, dtype) in self.inputs.items()}
+    def _declared_inputs(self) -> dict[str, DeclaredInput]:
+        declared = {name: DeclaredInput(shape=shape, dtype=dtype) for name, (shape, dtype) in self.inputs.items()}
         for leaf in self.spec.observations.leaves:
             if self.file and leaf.categories and not self.file.holds(leaf.categories):
                 declared[leaf.name] |= {"dtype": "int64", "categories": leaf.categories}
@@ -135,14 +172,14 @@ class Description:
             # JSON has no tuples and no keys that are numbers, and an environment may depend on either.
             "env_kwargs_yaml": dump(own["env_kwargs"]),
             "frame_stack": self.frame_stack,
-            "before_calling": self._duties(),
+            "before_calling": self._caller_duties(),
             **self.spec.to_json(),
         }
         return json.dumps(content, indent=1)
 
     @classmethod
     def parse(cls, text: str | bytes, source: str) -> Self:
-        content = parse_versioned(text, f"The description of {source}", FORMAT)
+        content = read_metadata(text, source)
         try:
             exact = Document(content["env_kwargs_yaml"], source)
             content["env_kwargs"] = exact.value(exact.root) if exact.root else {}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfq.policies.backends.base import StoredModel
-from tfq.serving.decision_log import Decisions, Origin
+from tfq.serving.decision_log import DecisionRecorder, RequestOrigin
 from tfq.serving.errors import Overloaded
 from tfq.serving.limits import LARGE_BYTES, MAX_WAITING
 from tfq.serving.tensors import Tensors, count_rows, size_of
@@ -22,12 +22,12 @@ class _Job(NamedTuple):
     signature: str
     inputs: Tensors
     rows: int
-    origin: Origin
+    origin: RequestOrigin
     reply: asyncio.Future[Tensors]
 
 
 class Batcher:
-    def __init__(self, decisions: Decisions) -> None:
+    def __init__(self, decisions: DecisionRecorder) -> None:
         self._decisions = decisions
         self._waiting: list[_Job] = []
         self._worker: asyncio.Task[None] | None = None
@@ -35,7 +35,7 @@ class Batcher:
         self._waiting_alone = 0
         self._thread_for_large = ThreadPoolExecutor(1, "model-large")
 
-    async def run(self, model: StoredModel, signature: str, inputs: Tensors, origin: Origin) -> Tensors:
+    async def run(self, model: StoredModel, signature: str, inputs: Tensors, origin: RequestOrigin) -> Tensors:
         rows = count_rows(inputs)
         is_large = rows > _LARGEST_MERGED or size_of(inputs) > LARGE_BYTES
         if (self._waiting_alone if is_large else len(self._waiting)) >= MAX_WAITING:
@@ -68,13 +68,13 @@ class Batcher:
                     job.reply.set_result(outcome)
 
 
-def _decide(decisions: Decisions, jobs: list[_Job], inputs: Tensors) -> Tensors:
+def _decide(decisions: DecisionRecorder, jobs: list[_Job], inputs: Tensors) -> Tensors:
     outputs = jobs[0].model.run(jobs[0].signature, inputs)
     decisions.note(jobs[0].model.description, [(job.origin, job.rows) for job in jobs], inputs, outputs)
     return outputs
 
 
-def _run_all(decisions: Decisions, jobs: list[_Job]) -> list[tuple[_Job, Tensors | Exception]]:
+def _run_all(decisions: DecisionRecorder, jobs: list[_Job]) -> list[tuple[_Job, Tensors | Exception]]:
     groups: dict[Any, list[_Job]] = defaultdict(list)
     for job in jobs:
         shapes = tuple(job.inputs[name].shape[1:] for name in sorted(job.inputs))
@@ -87,7 +87,7 @@ def _run_all(decisions: Decisions, jobs: list[_Job]) -> list[tuple[_Job, Tensors
     return [pair for batch in batches for pair in zip(batch, _run_together(decisions, batch), strict=True)]
 
 
-def _run_together(decisions: Decisions, jobs: list[_Job]) -> list[Tensors | Exception]:
+def _run_together(decisions: DecisionRecorder, jobs: list[_Job]) -> list[Tensors | Exception]:
     try:
         merged = {name: np.concatenate([job.inputs[name] for job in jobs]) for name in jobs[0].inputs}
         outputs = _decide(decisions, jobs, merged)

@@ -20,7 +20,7 @@ from tfq.serving.limits import LARGE_BYTES, MAX_WAITING, SMALL_BYTES
 T = TypeVar("T")
 
 
-class Workers:
+class CodecPool:
     """One for large messages and one for those of middle size, so that an image does not queue behind megabytes."""
 
     def __init__(self) -> None:

@@ -17,7 +17,7 @@ from tfq.serving.limits import (
     MAX_UNREAD_CALLS,
     UNREAD_SECONDS,
 )
-from tfq.serving.requests import Parts
+from tfq.serving.requests import Components
 from tfq.utils.errors import TfqError
 
 _QUIET_SECONDS = 0.1
@@ -25,8 +25,8 @@ _STAGE_SECONDS = 1
 
 
 class GrpcPort:
-    def __init__(self, parts: Parts, connections: int) -> None:
-        self._parts = parts
+    def __init__(self, components: Components, connections: int) -> None:
+        self._components = components
         self._calls, self._is_refusing = 0, False
         options = {
             # gRPC would otherwise share a port that is in use, and split the requests with whatever listens there.
@@ -53,8 +53,8 @@ class GrpcPort:
         try:
             async with asyncio.timeout(CLIENT_SECONDS):
                 raw = await context.read()
-            with self._parts.budget.request() as hold:
-                return await answer(self._parts, method, b"" if raw is grpc.aio.EOF else raw, hold, context)
+            with self._components.budget.request() as hold:
+                return await answer(self._components, method, b"" if raw is grpc.aio.EOF else raw, hold, context)
         except TimeoutError:
             refusal = grpc.StatusCode.DEADLINE_EXCEEDED, f"The request took over {CLIENT_SECONDS:g} seconds to arrive."
         except TfqError as error:

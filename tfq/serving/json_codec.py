@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
@@ -47,7 +47,15 @@ def _depth(raw: bytes) -> int:
     return changes[~in_text].cumsum(dtype=np.int32).max(initial=0)
 
 
-def _parse(raw: bytes) -> dict[str, Any]:
+class _Body(TypedDict, total=False):
+    """A predict request has either `instances`, by row, or `inputs`, by column."""
+
+    signature_name: str
+    instances: Any
+    inputs: Any
+
+
+def _parse(raw: bytes) -> _Body:
     if raw.count(b"[") + raw.count(b"{") > MAX_DEPTH and _depth(raw) > MAX_DEPTH:
         raise UsageError(f"The JSON nests more than {MAX_DEPTH} deep.")
     try:
@@ -60,10 +68,10 @@ def _parse(raw: bytes) -> dict[str, Any]:
         raise UsageError("The body must have exactly one of the keys 'instances' and 'inputs'.")
     if not isinstance(body.get("signature_name", ""), str):
         raise UsageError("'signature_name' must be a string.")
-    return body
+    return cast(_Body, body)
 
 
-def _columns(body: dict[str, Any], dtypes: Dtypes, optional: set[str]) -> dict[str, Any]:
+def _columns(body: _Body, dtypes: Dtypes, optional: set[str]) -> dict[str, Any]:
     first = body["inputs"] if "inputs" in body else body["instances"][0] if _has_rows(body["instances"]) else None
     dtypes = without_absent(dtypes, optional, first if isinstance(first, dict) else ())
     if "inputs" in body:

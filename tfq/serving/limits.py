@@ -29,7 +29,7 @@ GRACE_SECONDS = 10.0
 Hold = Callable[[int], None]
 
 
-class Budget:
+class MemoryBudget:
     def __init__(self) -> None:
         self._held = 0
 

@@ -6,7 +6,7 @@ from typing import Any
 from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from tfq.serving.decision_log import Decisions
+from tfq.serving.decision_log import DecisionRecorder
 from tfq.serving.errors import GRPC, REST, code_of, every_code
 from tfq.serving.repository import Repository
 
@@ -17,7 +17,7 @@ _SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 
 
 class Metrics:
-    def __init__(self, repository: Repository, decisions: Decisions) -> None:
+    def __init__(self, repository: Repository, decisions: DecisionRecorder) -> None:
         self._repository, self._decisions, self._registry = repository, decisions, CollectorRegistry()
         self._requests, self._errors = (
             Counter(name, text, ["version", "protocol", "code"], registry=self._registry)
@@ -60,7 +60,7 @@ class Metrics:
                     self._series_of(version, protocol, code)
         with self._decisions.lock:
             for version, model in models.items():
-                self._decisions.tally_of(version, model.description)
+                self._decisions.counter_of(version, model.description)
 
     def text(self) -> bytes:
         self._start_series()
@@ -83,7 +83,7 @@ class Metrics:
         for label, number in pointers.items():
             labels.add_metric([label], number)
         with self._decisions.lock:
-            for number, tally in self._decisions.tallies.items():
+            for number, tally in self._decisions.counters.items():
                 made.add_metric([str(number)], tally.decisions)
                 for family, counts in ((actions, tally.actions()), (outside, tally.outside())):
                     for name, count in counts:

@@ -9,7 +9,7 @@ from google.protobuf import text_format
 # Unlike the official messages of the protocol, this one needs no TensorFlow.
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from tfq.serving.options import Choice
+from tfq.serving.options import VersionPolicy
 from tfq.utils.errors import UsageError
 
 
@@ -27,9 +27,9 @@ def model_named(name: str, configs: Any, path: Path) -> Any:
     raise UsageError(f"{path} has no model named {name}. Give one of its models as --name.")
 
 
-def choice_in(path: Path, name: str) -> Choice:
+def choice_in(path: Path, name: str) -> VersionPolicy:
     config = model_named(name, read_models_config(path), path)
     policy, labels = config.model_version_policy, dict(config.version_labels)
     if policy.HasField("specific"):
-        return Choice(math.inf, frozenset(policy.specific.versions), labels)
-    return Choice(math.inf if policy.HasField("all") else policy.latest.num_versions or 1, None, labels)
+        return VersionPolicy(math.inf, frozenset(policy.specific.versions), labels)
+    return VersionPolicy(math.inf if policy.HasField("all") else policy.latest.num_versions or 1, None, labels)

@@ -8,7 +8,7 @@ from tfq.utils.errors import UsageError
 
 
 @dataclass(frozen=True)
-class Choice:
+class VersionPolicy:
     """Among the versions on disk: the highest `most`, of those in `only` if that is given."""
 
     most: float = 1

@@ -7,14 +7,29 @@ from typing import Any, NamedTuple
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from tfq.policies.backends.protos import dtype_of, fill, message, parsed, to_array
+from tfq.policies.backends.protos import (
+    GetModelMetadataRequest,
+    GetModelStatusRequest,
+    ModelSpec,
+    PredictRequest,
+    PredictResponse,
+    dtype_of,
+    fill,
+    to_array,
+)
 from tfq.serving.limits import MAX_BODY_BYTES, MAX_DEPTH, MAX_PADDED_BYTES
 from tfq.serving.ragged import ServedList
 from tfq.serving.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name, without_absent
 from tfq.utils.errors import UsageError
 
+_REQUESTS = {
+    "Predict": PredictRequest,
+    "GetModelMetadata": GetModelMetadataRequest,
+    "GetModelStatus": GetModelStatusRequest,
+}
 
-class Head(NamedTuple):
+
+class RequestHeader(NamedTuple):
     """What a request says before its model is known."""
 
     name: str
@@ -26,19 +41,19 @@ class Head(NamedTuple):
 
 def _parse(raw: bytes, method: str) -> Any:
     try:
-        return parsed(f"{method}Request", raw)
+        return _REQUESTS[method].FromString(raw)
     except DecodeError:
         raise UsageError(f"The message is not a {method}Request.") from None
 
 
-def head(raw: bytes, method: str) -> Head:
+def head(raw: bytes, method: str) -> RequestHeader:
     request = _parse(raw, method)
     if method == "GetModelMetadata" and set(request.metadata_field) != {"signature_def"}:
         raise UsageError("metadata_field must name signature_def, the one field that is supported.")
     spec = request.model_spec
     version = spec.version.value if spec.HasField("version") else None
     values = sum(abs(math.prod(_shape(each))) for each in request.inputs.values()) if method == "Predict" else 0
-    return Head(spec.name, version, spec.version_label or None, spec.signature_name, values)
+    return RequestHeader(spec.name, version, spec.version_label or None, spec.signature_name, values)
 
 
 def _shape(tensor: Any) -> list[int]:
@@ -89,8 +104,8 @@ def _array(tensor: Any, name: str) -> np.ndarray:
         raise UsageError(f"The values of {name} do not match its shape and type.") from None
 
 
-def encode(outputs: Tensors, spec: dict[str, Any]) -> bytes:
-    response = message("PredictResponse", model_spec=spec)
+def encode(outputs: Tensors, spec: ModelSpec) -> bytes:
+    response = PredictResponse(model_spec=spec)
     for name, array in outputs.items():
         fill(response.outputs[name], array)
     return response.SerializeToString()

@@ -6,17 +6,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tfq.policies.backends.base import StoredModel
-from tfq.policies.backends.protos import message
+from tfq.policies.backends.protos import GetModelStatusResponse, SignatureDefMap
 from tfq.policies.export_folder import versions
 from tfq.policies.sources import open_model
 from tfq.serving.errors import NotFound
-from tfq.serving.options import Choice, ServerOptions
+from tfq.serving.options import ServerOptions, VersionPolicy
 from tfq.utils.errors import RunError, TfqError, UsageError
 
 log = logging.getLogger(__name__)
 
 
-class Target(NamedTuple):
+class ModelSelector(NamedTuple):
     """What a request asks for."""
 
     name: str
@@ -73,9 +73,9 @@ class Repository:
                 earlier = f", and no longer to {pointed[label]}" if label in pointed else ""
                 log.info(f"The label {label} points to {'no version' if now is None else f'version {now}'}{earlier}.")
 
-    def _read_config(self) -> Choice:
+    def _read_config(self) -> VersionPolicy:
         if (path := self._options.models_config) is None:
-            return Choice()
+            return VersionPolicy()
         from tfq.serving.models_config import choice_in
 
         return choice_in(path, self._options.name)
@@ -96,7 +96,7 @@ class Repository:
             return None
         return model
 
-    def find(self, target: Target) -> tuple[int, StoredModel]:
+    def find(self, target: ModelSelector) -> tuple[int, StoredModel]:
         models, labels = self.served
         # TF Serving looks the label up before the model.
         if target.label is not None and (target.name != self._options.name or target.label not in labels):
@@ -110,18 +110,18 @@ class Repository:
             raise NotFound(f"Servable not found for request: Specific({target.name}, {number})")
         return number, models[number]
 
-    def _require_name(self, target: Target) -> None:
+    def _require_name(self, target: ModelSelector) -> None:
         if not target.name:
             raise UsageError("Missing ModelSpec name")
         if target.name != self._options.name:
             raise NotFound(f"Servable not found for request: Latest({target.name})")
 
-    def status(self, target: Target) -> Any:
+    def status(self, target: ModelSelector) -> Any:
         """A label is ignored here, as in TF Serving."""
         self._require_name(target)
         causes: dict[int, str | None] = {**self._ended, **dict.fromkeys(self.served.models)}
         numbers: Iterable[int] = sorted(causes, reverse=True) if target.version is None else [target.version]
-        response = message("GetModelStatusResponse")
+        response = GetModelStatusResponse()
         for number in numbers:
             if number not in causes:
                 raise NotFound(f"Could not find version {number} of model {target.name}")
@@ -131,9 +131,9 @@ class Repository:
             )
         return response
 
-    def signatures(self, target: Target) -> tuple[int, Any]:
+    def signatures(self, target: ModelSelector) -> tuple[int, Any]:
         number, model = self.find(target)
-        signatures = message("SignatureDefMap")
+        signatures = SignatureDefMap()
         for name, signature in model.signatures.items():
             signatures.signature_def[name].MergeFromString(signature.SerializeToString())
         return number, signatures

@@ -11,10 +11,10 @@ from typing import NamedTuple
 from tfq.datasets.decisions.write import new_id
 from tfq.policies.backends.request_ids import ID_HEADER
 from tfq.serving.batching import Batcher
-from tfq.serving.codec_workers import Workers
-from tfq.serving.decision_log import Decisions, Origin
+from tfq.serving.codec_workers import CodecPool
+from tfq.serving.decision_log import DecisionRecorder, RequestOrigin
 from tfq.serving.errors import code_of, message
-from tfq.serving.limits import Budget
+from tfq.serving.limits import MemoryBudget
 from tfq.serving.metrics import Metrics
 from tfq.serving.repository import Repository
 from tfq.utils.errors import TfqError, UsageError
@@ -30,7 +30,7 @@ MOST_LINES_IN_A_MINUTE = 20
 
 
 @dataclass
-class Call:
+class RequestContext:
     id: str = field(default_factory=new_id)
     version: int | None = None
     started: float = field(default_factory=time.perf_counter)
@@ -41,21 +41,21 @@ class Call:
                 raise UsageError(f"{ID_HEADER} must be 1 to 200 printable ASCII characters.")
             self.id = given
 
-    def answered_by(self, version: int) -> Origin:
+    def answered_by(self, version: int) -> RequestOrigin:
         self.version = version
-        return Origin(self.id, version)
+        return RequestOrigin(self.id, version)
 
     @property
     def headers(self) -> dict[str, str]:
         return {ID_HEADER: self.id} | ({} if self.version is None else {VERSION_HEADER: str(self.version)})
 
 
-class Calls:
+class RequestMonitor:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics, self._minute, self._refusals = metrics, time.monotonic(), 0
 
     @contextmanager
-    def watching(self, call: Call, protocol: str) -> Iterator[None]:
+    def watching(self, call: RequestContext, protocol: str) -> Iterator[None]:
         try:
             yield
         except Exception as error:
@@ -76,11 +76,11 @@ class Calls:
             log.info(line + rest)
 
 
-class Parts(NamedTuple):
+class Components(NamedTuple):
     repository: Repository
-    workers: Workers
+    workers: CodecPool
     batcher: Batcher
-    budget: Budget
-    calls: Calls
+    budget: MemoryBudget
+    calls: RequestMonitor
     metrics: Metrics
-    decisions: Decisions
+    decisions: DecisionRecorder

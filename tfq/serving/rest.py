@@ -6,7 +6,7 @@ import re
 import time
 from contextlib import suppress
 from functools import partial
-from typing import Any, cast
+from typing import Any, NotRequired, TypedDict, cast
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
@@ -20,8 +20,8 @@ from tfq.serving.errors import REST, NotFound, TooLarge, codes, message
 from tfq.serving.json_codec import decode, encode
 from tfq.serving.limits import MAX_BODY_BYTES, Hold
 from tfq.serving.ragged import padded_size, served_lists
-from tfq.serving.repository import Target
-from tfq.serving.requests import Call, Parts
+from tfq.serving.repository import ModelSelector
+from tfq.serving.requests import Components, RequestContext
 from tfq.serving.tensors import size_of
 from tfq.utils.errors import TfqError, UsageError
 
@@ -31,17 +31,17 @@ _PIECE_BYTES = 64 * 2**10
 _TEXT_PER_BYTE = 5
 
 
-def rest_application(parts: Parts) -> web.Application:
+def rest_application(components: Components) -> web.Application:
     application = web.Application()
-    application.router.add_route("*", "/{path:.*}", partial(_handle, parts))
+    application.router.add_route("*", "/{path:.*}", partial(_handle, components))
     return application
 
 
-async def _handle(parts: Parts, request: web.Request) -> web.StreamResponse:
+async def _handle(components: Components, request: web.Request) -> web.StreamResponse:
     headers = {"Content-Type": "application/json; charset=utf-8"}
-    with _connection(request).request(), parts.budget.request() as hold:
+    with _connection(request).request(), components.budget.request() as hold:
         try:
-            status, body = 200, await _answer(parts, request, hold, headers)
+            status, body = 200, await _answer(components, request, hold, headers)
         except TfqError as error:
             status, body = codes(error)[0], json.dumps({"error": message(error)}).encode()
             # Its frames hold the request's body, and would wait for the garbage collector.
@@ -53,56 +53,69 @@ def _connection(request: web.Request) -> Connection:
     return cast(Connection, request.protocol)
 
 
-async def _answer(parts: Parts, request: web.Request, hold: Hold, headers: dict[str, str]) -> bytes:
+async def _answer(components: Components, request: web.Request, hold: Hold, headers: dict[str, str]) -> bytes:
     if request.path == metrics.PATH and request.method == "GET":
         headers["Content-Type"] = metrics.CONTENT_TYPE
-        return await asyncio.to_thread(parts.metrics.text)
+        return await asyncio.to_thread(components.metrics.text)
     if request.path == "/healthz" and request.method in ("GET", "HEAD"):
-        return json.dumps(_health(parts)).encode()
+        return json.dumps(_health(components)).encode()
     if not request.path.startswith("/v1/"):
         raise NotFound("Not found. The routes begin with /v1/models/.")
     if route := _ROUTE.fullmatch(request.path):
         name, version, label, action = route.groups()
-        target = Target(name, None if version is None else int(version), label)
+        target = ModelSelector(name, None if version is None else int(version), label)
         if (request.method, action) == ("POST", ":predict"):
-            call = Call()
+            call = RequestContext()
             try:
-                with parts.calls.watching(call, REST):
-                    return await _predict(parts, target, request, hold, call)
+                with components.calls.watching(call, REST):
+                    return await _predict(components, target, request, hold, call)
             finally:
                 headers |= call.headers
         if (request.method, action) == ("GET", ""):
-            return json.dumps(_as_json(parts.repository.status(target))).encode()
+            return json.dumps(_as_json(components.repository.status(target))).encode()
         if (request.method, action) == ("GET", "/metadata"):
-            number, signatures = parts.repository.signatures(target)
+            number, signatures = components.repository.signatures(target)
             spec = {"name": name, "signature_name": "", "version": str(number)}
             return json.dumps({"model_spec": spec, "metadata": {"signature_def": _as_json(signatures)}}).encode()
     raise UsageError(f"Malformed request: {request.method} {request.path[:200]}")
 
 
-def _health(parts: Parts) -> dict[str, Any]:
+class _LogHealth(TypedDict):
+    status: str
+    lost: int
+
+
+class _Health(TypedDict):
+    status: str
+    versions: list[int]
+    decision_log: NotRequired[_LogHealth]
+
+
+def _health(components: Components) -> _Health:
     """A log that cannot be written is no reason to restart a server that answers."""
-    health: dict[str, Any] = {"status": "ok", "versions": sorted(parts.repository.served.models)}
-    if writer := parts.decisions.writer:
+    health: _Health = {"status": "ok", "versions": sorted(components.repository.served.models)}
+    if writer := components.decisions.writer:
         health["decision_log"] = {"status": writer.failure or "ok", "lost": writer.lost}
     return health
 
 
-async def _predict(parts: Parts, target: Target, request: web.Request, hold: Hold, call: Call) -> bytes:
+async def _predict(
+    components: Components, target: ModelSelector, request: web.Request, hold: Hold, call: RequestContext
+) -> bytes:
     call.take_id(request.headers.get(ID_HEADER))
     raw = await _receive(request, hold)
     call.started = time.perf_counter()
     with _connection(request).servers_turn():
-        number, model = parts.repository.find(target)
+        number, model = components.repository.find(target)
         origin, signatures = call.answered_by(number), {name: model.input_dtypes(name) for name in model.signatures}
         lists = served_lists(model.description)
-        signature, inputs, as_rows = await parts.workers.run(
+        signature, inputs, as_rows = await components.workers.run(
             padded_size(raw, lists), decode, raw, signatures, GREEDY, lists
         )
         hold(size_of(inputs))
-        outputs = await parts.batcher.run(model, signature, inputs, origin)
+        outputs = await components.batcher.run(model, signature, inputs, origin)
         hold(size := _TEXT_PER_BYTE * size_of(outputs))
-        return await parts.workers.run(size, encode, outputs, as_rows)
+        return await components.workers.run(size, encode, outputs, as_rows)
 
 
 async def _receive(request: web.Request, hold: Hold) -> bytes:

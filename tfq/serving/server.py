@@ -17,15 +17,15 @@ from aiohttp import web
 from tfq.datasets.decisions.write import DecisionWriter
 from tfq.policies.metadata import EXAMPLE_REQUEST
 from tfq.serving.batching import Batcher
-from tfq.serving.codec_workers import Workers, stop_signals
+from tfq.serving.codec_workers import CodecPool, stop_signals
 from tfq.serving.connections import Listener, connections_per_port, listen
-from tfq.serving.decision_log import Decisions
+from tfq.serving.decision_log import DecisionRecorder
 from tfq.serving.grpc import GrpcPort
-from tfq.serving.limits import GRACE_SECONDS, Budget
+from tfq.serving.limits import GRACE_SECONDS, MemoryBudget
 from tfq.serving.metrics import Metrics
 from tfq.serving.options import ServerOptions
-from tfq.serving.repository import Repository, Target
-from tfq.serving.requests import Calls, Parts
+from tfq.serving.repository import ModelSelector, Repository
+from tfq.serving.requests import Components, RequestMonitor
 from tfq.serving.rest import rest_application
 from tfq.utils.errors import Interrupted, RunError
 
@@ -49,22 +49,24 @@ def run_server(options: ServerOptions, show: Callable[[str], None]) -> None:
     gc.freeze()
     repository = Repository(options)
     with closing(DecisionWriter(options.decision_log)) if options.decision_log else nullcontext() as writer:
-        raise Interrupted("Stopped.", asyncio.run(_serve(options, repository, Decisions(writer), show)))
+        raise Interrupted("Stopped.", asyncio.run(_serve(options, repository, DecisionRecorder(writer), show)))
 
 
 async def _serve(
-    options: ServerOptions, repository: Repository, decisions: Decisions, show: Callable[[str], None]
+    options: ServerOptions, repository: Repository, decisions: DecisionRecorder, show: Callable[[str], None]
 ) -> int:
     async with AsyncExitStack() as stack:
         signals = stack.enter_context(_caught_signals())
         connections = connections_per_port()
-        workers, metrics = await stack.enter_async_context(Workers()), Metrics(repository, decisions)
-        parts = Parts(repository, workers, Batcher(decisions), Budget(), Calls(metrics), metrics, decisions)
+        workers, metrics = await stack.enter_async_context(CodecPool()), Metrics(repository, decisions)
+        components = Components(
+            repository, workers, Batcher(decisions), MemoryBudget(), RequestMonitor(metrics), metrics, decisions
+        )
         if decisions.writer:
             stack.callback(asyncio.create_task(_each_second(decisions.writer.sync)).cancel)
-        rest = await _open_rest(options, parts, connections)
+        rest = await _open_rest(options, components, connections)
         stack.callback(rest.close)
-        grpc = GrpcPort(parts, connections)
+        grpc = GrpcPort(components, connections)
         try:
             grpc_port = grpc.server.add_insecure_port(options.address(options.grpc_port))
         except RuntimeError:
@@ -77,7 +79,7 @@ async def _serve(
         if options.host not in ("127.0.0.1", "localhost", "::1"):
             log.warning(f"Anyone who can reach {options.host} can use this server. It has no authentication.")
         bound = replace(options, rest_port=rest.port, grpc_port=grpc_port)
-        show(greeting(bound, repository.find(Target(options.name))[1].folder))
+        show(greeting(bound, repository.find(ModelSelector(options.name))[1].folder))
         stop, polling = asyncio.create_task(signals.get()), asyncio.create_task(_each_second(repository.poll))
         await asyncio.wait([stop, polling], return_when=asyncio.FIRST_COMPLETED)
         if polling.done():
@@ -101,8 +103,8 @@ async def _drain(rest: Listener, grpc: GrpcPort) -> None:
     await asyncio.gather(rest.drain(), grpc.drain())
 
 
-async def _open_rest(options: ServerOptions, parts: Parts, connections: int) -> Listener:
-    runner = web.AppRunner(rest_application(parts))
+async def _open_rest(options: ServerOptions, components: Components, connections: int) -> Listener:
+    runner = web.AppRunner(rest_application(components))
     await runner.setup()
     assert runner.server
     try:

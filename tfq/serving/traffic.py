@@ -17,7 +17,7 @@ _PARTS = 5
 _MOST_WAITING_NUMBERS = 4096
 
 
-class Tally:
+class TrafficCounter:
     """The decisions of one version. Only one thread at a time may use it."""
 
     def __init__(self, description: Description) -> None:

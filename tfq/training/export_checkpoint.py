@@ -3,14 +3,14 @@
 import tempfile
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.exporting.anonymising import recentred, widened_range
 from tfq.policies.export_folder import SAVED_MODEL
-from tfq.policies.metadata import Description
+from tfq.policies.metadata import Description, Scores
 from tfq.policies.secrets import withheld_phrase
 from tfq.runs.objects import FOR_THE_POLICY, require_objects
 from tfq.spaces.observations import Observation
@@ -74,15 +74,16 @@ def export_state(
     with on_cpu():
         policy, snapshot = policy_of(settings, state, checkpoint)
     policy.normalizer.restore(recentred(policy.normalizer.state()))
-    scores = {"run_steps": state["step"], "policy_steps": snapshot["step"]}
+    scores = Scores(run_steps=state["step"], policy_steps=snapshot["step"])
     if "mean_return" in snapshot:
         scores |= {"selection_mean_return": snapshot["mean_return"], "selection_episodes": snapshot["episodes"]}
-        scores |= {"selection_env": withheld_phrase(snapshot["played_on"])} if "played_on" in snapshot else {}
+        if "played_on" in snapshot:
+            scores["selection_env"] = withheld_phrase(snapshot["played_on"])
     if budget := settings.enforced_budget:
-        scores |= {"cost_limit": budget.limit, "cost_key": budget.key} | (
-            {"selection_mean_cost": snapshot["mean_cost"]} if "mean_cost" in snapshot else {}
-        )
-    scores |= {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()}
+        scores |= {"cost_limit": budget.limit, "cost_key": budget.key}
+        if "mean_cost" in snapshot:
+            scores["selection_mean_cost"] = snapshot["mean_cost"]
+    scores |= cast(Scores, {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()})
     kept = state["loop"]
     learned_rows = stored_rows(kept)
     ranges = {name: widened_range(*ends) for name, ends in (kept["ranges"] or {}).items()}

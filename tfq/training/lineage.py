@@ -7,6 +7,7 @@ import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
+from tfq.datasets.leakage.marks import LogMarks
 
 
 def stored_rows(state: Mapping[str, Any]) -> bytes | None:
@@ -19,9 +20,9 @@ class Lineage:
         self._log, self._held_out = log, held_out
         self._content: bytes | None = None
         self._inherited: list[LearnedRows] = []
-        self._marks: dict[str, Any] | None = None
+        self._marks: LogMarks | None = None
 
-    def inherit(self, learned_rows: bytes | None, marks: dict[str, Any] | None) -> None:
+    def inherit(self, learned_rows: bytes | None, marks: LogMarks | None) -> None:
         """`marks` are all that a parent from tfq 0.1 knows."""
         self._inherited = from_bytes(learned_rows, "The parent's list of learned rows") if learned_rows else []
         self._content, self._marks = None, marks

@@ -2,8 +2,7 @@
 
 import hashlib
 import zlib
-from collections.abc import Mapping
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -15,11 +14,18 @@ from tfq.spaces.categories import Categories
 _FEWEST_MARKS = 16
 
 
-def begins_with_marked_log(log: Dataset, marks: Mapping[str, Any]) -> bool:
+class LogMarks(TypedDict):
+    episodes: int
+    held_out: float  # the share of the log
+    digest: str  # of all episodes' hashes
+    sample: list[str]  # some of those hashes, in hexadecimal
+
+
+def begins_with_marked_log(log: Dataset, marks: LogMarks) -> bool:
     return hashlib.sha256(_episode_hashes(log)[: marks["episodes"]].data).hexdigest()[:32] == marks["digest"]
 
 
-def marked_episodes(log: Dataset, marks: Mapping[str, Any]) -> np.ndarray | None:
+def marked_episodes(log: Dataset, marks: LogMarks) -> np.ndarray | None:
     """Flags the episodes that may have been learned from. None means that the log shows no sign of them."""
     if begins_with_marked_log(log, marks):
         count = marks["episodes"]

@@ -1,13 +1,12 @@
 """What a loaded policy has learned of a log, by the hashes that its export keeps."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes
-from tfq.datasets.leakage.marks import begins_with_marked_log, marked_episodes
+from tfq.datasets.leakage.marks import LogMarks, begins_with_marked_log, marked_episodes
 from tfq.datasets.leakage.overlap import Overlap, overlap_with
 from tfq.datasets.read import read_dataset
 from tfq.evaluation.ope.holdout import GIVE_NEW_ROWS
@@ -58,7 +57,7 @@ def leaks_of(policy: InferencePolicy, log: Dataset, name: str) -> Leaks:
     return Leaks(overlap, doubts, notes)
 
 
-def rows_of_old_run(run: RunFolder, spec: EnvSpec, marks: Mapping[str, Any]) -> LearnedRows | None:
+def rows_of_old_run(run: RunFolder, spec: EnvSpec, marks: LogMarks) -> LearnedRows | None:
     """A run of tfq 0.1 kept no learned rows, but it names its table, and its marks show whether that has changed."""
     if not (settings := run.values()).get("data"):
         return None

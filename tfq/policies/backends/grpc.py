@@ -9,7 +9,7 @@ import grpc
 import numpy as np
 
 from tfq.policies.backends.base import Model
-from tfq.policies.backends.protos import parsed, predict_request, to_array
+from tfq.policies.backends.protos import ModelSpec, PredictResponse, predict_request, to_array
 from tfq.policies.backends.request_ids import ID_HEADER, request_id
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, Description
 from tfq.spaces.categories import numpy_dtype
@@ -32,11 +32,12 @@ class GrpcModel(Model):
         # The channel lets go of an idle connection before the server does, which gRPC would report on stderr.
         options = [("grpc.client_idle_timeout_ms", 10_000), _ANY_REPLY, _OWN_CONNECTION]
         self._channels = PerProcess(partial(grpc.insecure_channel, address, options))
-        self._spec = {"name": name, "version": version and {"value": int(version)}, "version_label": label}
+        number = {"value": int(version)} if version else None
+        self._model_spec = ModelSpec(name=name, version=number, version_label=label)
         reply = self._predict(DESCRIBE, {DESCRIBE_INPUT: np.zeros(1, np.float32)})
         # One version for as long as this lives, so that a release cannot change the policy in mid-episode.
         self.version: int = reply.model_spec.version.value
-        self._spec = {"name": name, "version": {"value": self.version}}
+        self._model_spec = {"name": name, "version": {"value": self.version}}
         super().__init__(Description.parse(to_array(reply.outputs["description"])[0], url))
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -44,11 +45,11 @@ class GrpcModel(Model):
         return {name: to_array(tensor).copy() for name, tensor in self._predict(signature, typed).outputs.items()}
 
     def _predict(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Any:
-        request = predict_request(self._spec | {"signature_name": signature}, inputs)
+        request = predict_request(self._model_spec | {"signature_name": signature}, inputs)
         call = self._channels.get().unary_unary("/tensorflow.serving.PredictionService/Predict")
         try:
             reply = call(request.SerializeToString(), self._timeout, [(ID_HEADER, request_id())])
-            return parsed("PredictResponse", reply)
+            return PredictResponse.FromString(reply)
         except grpc.RpcError as error:
             if error.code() is grpc.StatusCode.DEADLINE_EXCEEDED:
                 raise RunError(f"{self._url} did not answer within {self._timeout:g} seconds.") from None

@@ -1,8 +1,9 @@
 """An ONNX or LiteRT file behind the signatures of a SavedModel. Nothing here imports TensorFlow."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,8 +11,8 @@ import numpy as np
 
 from tfq.nn.distributions import KINDS
 from tfq.policies.backends.base import Arrays, StoredModel
-from tfq.policies.checksums import check_seal, require_older_format
-from tfq.policies.export_folder import FORMATS, ONNX
+from tfq.policies.checksums import check_seal, require_no_checksum_needed
+from tfq.policies.export_folder import FORMATS
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
 from tfq.policies.signatures import (
     OVERFLOW,
@@ -38,15 +39,10 @@ class Runtime(Protocol):
     def run(self, inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> list[np.ndarray]: ...
 
 
-def runtime_of(format: str, purpose: str) -> Any:
-    import_extra("onnxruntime" if format == ONNX else "ai_edge_litert", format, purpose)
-    if format == ONNX:
-        from tfq.policies.backends.onnx import OnnxRuntime
-
-        return OnnxRuntime
-    from tfq.policies.backends.litert import LiteRtRuntime
-
-    return LiteRtRuntime
+def runtime_of(format: str, purpose: str) -> Callable[[bytes, int], Runtime]:
+    """Returns the class that runs a file's content on so many threads."""
+    import_extra(FORMATS[format].library, format, purpose)
+    return getattr(import_module(f"tfq.policies.backends.{format}"), FORMATS[format].runtime)
 
 
 class PortableModel(StoredModel):
@@ -68,22 +64,26 @@ class PortableModel(StoredModel):
         if not self._runtime.metadata:
             raise RunError(f"{file} is not a tfq export: its metadata holds no description.")
         if not is_sealed:
-            require_older_format(self._runtime.metadata, file)
-        told = Description.parse(self._runtime.metadata, str(file))
-        super().__init__(told)
-        if told.file is None:
+            require_no_checksum_needed(self._runtime.metadata, file)
+        description = Description.parse(self._runtime.metadata, str(file))
+        super().__init__(description)
+        if description.file is None:
             raise RunError(f"The description of {file} is damaged: it names no outputs.")
-        self._file, self._random, self._shapes = told.file, PerProcess(own_generator), told.inputs
-        self._dtypes = {name: numpy_dtype(dtype) for name, (_, dtype) in sorted(told.inputs.items())}
-        self._categories = {leaf.name: leaf.categories for leaf in told.spec.observations.leaves if leaf.categories}
-        self._state = [STATE] if told.state_size else []
-        self._along = told.spec.observations.along
-        action = [part.name for part in told.spec.actions.parts] or ["action"]
-        self._head = [name for name in told.file.outputs if name not in (*action, VALID, STATE)]
-        self._standing = {name: each.array for name, each in self._categories.items() if told.file.holds(each)}
-        fetched = list(told.file.outputs), [*action, VALID, *self._state]
-        self._fetched = [(outputs, [told.file.outputs[name]["name"] for name in outputs]) for outputs in fetched]
-        self._names = {GREEDY, INSPECT, DESCRIBE, *[SAMPLE] * told.can_sample}
+        self._file = description.file
+        self._random = PerProcess(own_generator)
+        self._shapes = description.inputs
+        self._dtypes = {name: numpy_dtype(dtype) for name, (_, dtype) in sorted(description.inputs.items())}
+        self._categories = {
+            leaf.name: leaf.categories for leaf in description.spec.observations.leaves if leaf.categories
+        }
+        self._state = [STATE] if description.state_size else []
+        self._along = description.spec.observations.along
+        action = [part.name for part in description.spec.actions.parts] or ["action"]
+        self._head = [name for name in description.file.outputs if name not in (*action, VALID, STATE)]
+        self._standing = {name: each.array for name, each in self._categories.items() if description.file.holds(each)}
+        fetched = list(description.file.outputs), [*action, VALID, *self._state]
+        self._fetched = [(outputs, [description.file.outputs[name]["name"] for name in outputs]) for outputs in fetched]
+        self._names = {GREEDY, INSPECT, DESCRIBE, *[SAMPLE] * description.can_sample}
 
     def input_dtypes(self, signature: str) -> dict[str, np.dtype]:
         if self._runtime is None:

@@ -14,7 +14,7 @@ from tfq.nn.runtime.backend import quiet_logger, session_config, tf
 from tfq.nn.runtime.global_settings import unseeded_draws_allowed
 from tfq.nn.runtime.internals import has_started, session_call
 from tfq.policies.backends.base import StoredModel
-from tfq.policies.backends.protos import parsed, to_array
+from tfq.policies.backends.protos import PredictionLog, to_array
 from tfq.policies.backends.reseeding import reseeded
 from tfq.policies.metadata import FILE, GREEDY, SAMPLE, WARMUP_REQUESTS, Description
 from tfq.utils.errors import RunError, UsageError
@@ -97,7 +97,7 @@ class SessionModel(StoredModel):
     def warm_up(self) -> None:
         """Runs the export's own requests, as TF Serving does."""
         for record in tf.compat.v1.io.tf_record_iterator(str(self.folder / WARMUP_REQUESTS)):
-            request = parsed("PredictionLog", record).predict_log.request
+            request = PredictionLog.FromString(record).predict_log.request
             self.run(request.model_spec.signature_name, {name: to_array(each) for name, each in request.inputs.items()})
 
     def close(self) -> None:
