@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium import spaces
-from helpers import cli, small, without_export
+from helpers import small, without_export
 from scipy import stats
 from shapes import Workshop, workshop_rule
 from toys import Spaces, box
@@ -16,7 +16,7 @@ from tfq.datasets.read import read_dataset
 from tfq.nn.distributions import Mixed
 from tfq.policies.policy import policy_behind
 from tfq.spaces.action_spaces import describe_actions
-from tfq.spaces.actions import actions_from_json, actions_to_json, for_env
+from tfq.spaces.actions import ActionSpec, for_env
 
 MASK = {"tool": [1, 1, 0]}
 ALL_BOX = spaces.Dict(a=box(0, 9, (2,), np.uint8), b=spaces.Tuple([box(-3, 5, (2, 2)), box(0, 1, (), np.float64)]))
@@ -32,7 +32,7 @@ def run(tmp_path_factory):
 @pytest.mark.parametrize("space", [Workshop.action_space, ALL_BOX, ALL_DISCRETE])
 def test_every_choice_becomes_an_action_of_the_space(space):
     actions = describe_actions(space)
-    assert actions_from_json(json.loads(json.dumps(actions_to_json(actions)))) == actions
+    assert ActionSpec.from_json(json.loads(json.dumps(actions.to_json()))) == actions
     for row in actions.to_env(actions.random_choice(50, None, np.random.default_rng(0)), np):
         assert space.contains(for_env(actions, row))
 
@@ -118,11 +118,7 @@ def test_those_that_need_a_box_take_only_boxes():
             tfq.train(algo, Workshop)
 
 
-def test_what_does_not_combine_is_refused_by_name(run):
-    assert "--explore cannot be combined" in cli("export", run.path, "--to=base", "--explore", 0.1).stderr
-    tfq.record(run, out="log.parquet", episodes=2)
-    with pytest.raises(tfq.UsageError, match="--data cannot estimate"):
-        tfq.evaluate(run, data="log.parquet")
+def test_a_leaf_that_no_algorithm_supports_is_refused_by_name():
     with pytest.raises(tfq.UsageError, match=r"action\.note is a Text"):
         tfq.train("ppo", Spaces(None, spaces.Dict(note=spaces.Text(3))))
 

@@ -17,7 +17,7 @@ from tfq.nn.runtime.arrays import namespace
 from tfq.nn.runtime.backend import tf
 from tfq.runs.resolve import resolve
 from tfq.spaces.action_spaces import describe_actions
-from tfq.spaces.actions import actions_from_json, actions_to_json, for_step
+from tfq.spaces.actions import ActionSpec, for_step
 from tfq.spaces.observations import ObservationSpec
 
 WHOLE = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
@@ -42,7 +42,7 @@ def boxes(draw):
 @settings(max_examples=400)
 @given(boxes())
 def test_every_action_is_in_its_space(space):
-    actions = actions_from_json(json.loads(json.dumps(actions_to_json(describe_actions(space)))))
+    actions = ActionSpec.from_json(json.loads(json.dumps(describe_actions(space).to_json())))
     assert actions.has_space_of(describe_actions(space))
     choices = np.float32([-1e20, -1e5, -1.5, -1, -0.3, 0, 0.3, 1, 1.5, 1e5, 1e20])[:, None]
     for each in (choices, tf.constant(choices)):

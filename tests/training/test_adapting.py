@@ -57,7 +57,7 @@ def answers(training, env):
     distribution, value, _ = policy.assess(inputs | {"recurrent_state": policy.initial_state(20)})
     found = {name: getattr(distribution, name, None) for name in ("q_values", "logits")} | {"value": value}
     if hasattr(distribution, "mean"):
-        centre, half_range, *_ = policy.spec.actions.scaling
+        centre, half_range, *_ = policy.spec.actions.box.scaling
         found |= {"mean": centre + half_range * distribution.mean, "spread": half_range * np.exp(distribution.log_std)}
     return {name: np.array(each) for name, each in found.items() if each is not None}
 

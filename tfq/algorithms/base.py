@@ -13,7 +13,6 @@ from tfq.replay.memory import Memory, Need, RowSizes
 from tfq.replay.off_policy import ReplayMemory
 from tfq.replay.offline import LogMemory, MixedMemory
 from tfq.replay.on_policy import RolloutMemory
-from tfq.spaces.actions import box_side
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
 
@@ -43,7 +42,7 @@ class Algorithm(ABC):
 
     def misfit(self, settings: Any, spec: EnvSpec) -> str | None:
         """Says what a setting needs of the spaces, if these lack it."""
-        if isinstance(settings, families.SmoothSettings) and settings.use_sde and not box_side(spec.actions):
+        if isinstance(settings, families.SmoothSettings) and settings.use_sde and not spec.actions.box:
             return "use_sde needs a Box among the actions"
         return None
 

@@ -9,7 +9,6 @@ from tfq.algorithms.base import Algorithm, LogAlgorithm
 from tfq.algorithms.custom import checked
 from tfq.config.zoo.entries import unknown_algo
 from tfq.envs.imports import import_callable
-from tfq.spaces.actions import BoxActions, MixedActions, discrete_side
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
 from tfq.utils.references import is_users_code
@@ -55,6 +54,6 @@ def _kind_of(spec: EnvSpec) -> str:
     actions = spec.actions
     if spec.observations.chosen:
         return "choose_from"
-    unbounded = "unbounded " * (isinstance(actions, BoxActions) and not actions.is_bounded)
-    leaves = " with discrete leaves" if actions.parts and discrete_side(actions) else ""
-    return f"{unbounded}{actions.space} actions{leaves}" + " and Boxes" * isinstance(actions, MixedActions)
+    unbounded = "unbounded " * (not actions.discrete and not actions.is_bounded)
+    leaves = " with discrete leaves" if actions.parts and actions.discrete else ""
+    return f"{unbounded}{actions.space} actions{leaves}" + " and Boxes" * actions.is_mixed

@@ -12,7 +12,7 @@ from tfq.datasets.storage import ACTION, REAL, REWARD, TERMINATED, RowStorage
 from tfq.spaces.observations import Observation
 from tfq.spaces.rollout import COST
 from tfq.spaces.spec import EnvSpec
-from tfq.spaces.table_mapping import Bridge
+from tfq.spaces.table_mapping import TableMapping
 
 MOST_ROWS = 500_000_000
 
@@ -122,7 +122,7 @@ class Dataset:
     def in_terms_of(self, env: EnvSpec) -> Self:
         if not self.spec.is_table:
             return self
-        bridge = Bridge(self.spec, env := env.with_frames(1))
+        bridge = TableMapping(self.spec, env := env.with_frames(1))
         observation, choice = bridge.observation_for_env(self.observation), bridge.choice_for_env(self.choice)
         remarks = [*self.remarks, *bridge.assumptions]
         own = self.own_values and bridge.observation_for_env(self.observation | self.own_values, floats="float64")

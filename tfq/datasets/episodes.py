@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
-from tfq.spaces.actions import DiscreteActions, discrete_side
 from tfq.spaces.observations import MASK, Observation
-from tfq.spaces.propensities import is_allowed
 from tfq.spaces.sequence_batches import as_stored, with_list_mask
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UnfitData
@@ -128,16 +126,16 @@ def _require_whole_decisions(rows: RawRows, checks: _Checks) -> None:
     acts, is_unpaid = rows.has_action, np.isnan(rows.reward)
     checks.refuse(acts & is_unpaid, "reward", "it is empty, though the row has an action")
     checks.refuse(~acts & ~is_unpaid & (rows.reward != 0), "action", "it is empty, though the row has a reward")
-    is_discrete = isinstance(actions := rows.spec.actions, DiscreteActions)
+    actions = rows.spec.actions
     if (chance := rows.probability) is not None:
-        is_sound = (chance > 0) & ((chance <= 1 + 1e-6) | (not is_discrete))
-        checks.refuse(acts & ~is_sound, "probability", f"it must be above 0{', and at most 1' * is_discrete}")
+        is_sound = (chance > 0) & ((chance <= 1 + 1e-6) | (not actions.is_discrete))
+        checks.refuse(acts & ~is_sound, "probability", f"it must be above 0{', and at most 1' * actions.is_discrete}")
     rows.choice[~acts], rows.reward[~acts] = 0, 0
     if rows.cost is not None:
         checks.refuse(acts & np.isnan(rows.cost), "cost", "it is empty, though the row has an action. Give 0 for none")
         rows.cost[~acts] = 0
     if MASK in rows.observation:
-        is_legal = is_allowed(actions, rows.choice, rows.observation[MASK])
+        is_legal = actions.allows(rows.choice, rows.observation[MASK])
         checks.refuse(acts & ~is_legal, "action", "the mask of this row forbids this action")
 
 
@@ -197,7 +195,7 @@ def _require_observations_in_space(rows: RawRows, checks: _Checks) -> None:
             checks.refuse(is_outside & ~is_unused, leaf.key, "it holds a value outside its space")
             values[is_outside] = leaf.limits[0]
     if MASK in rows.observation:
-        actions = discrete_side(rows.spec.actions)
+        actions = rows.spec.actions.discrete
         assert actions
         mask, finals = rows.observation[MASK], np.flatnonzero(~rows.has_action)
         # As when playing: a final observation is valued over all actions, if its mask allows none.

@@ -17,7 +17,8 @@ from tfq.datasets.tables.dates import order_of
 from tfq.datasets.tables.labels import categories_of, episodes_of, flags_of, ranks, require_filled, require_no_gaps
 from tfq.datasets.tables.numbers import LARGEST_WHOLE
 from tfq.datasets.tables.table import Labels, Numbers, Table
-from tfq.spaces.actions import ActionSpec, BoxActions, DiscreteActions
+from tfq.spaces.action_spaces import category_actions, describe_actions
+from tfq.spaces.actions import ActionSpec
 from tfq.spaces.categories import NONE, Categories
 from tfq.spaces.observations import MASK, ObservationSpec
 from tfq.spaces.spec import EnvSpec, require_same_spaces
@@ -93,14 +94,13 @@ def read_described_table(data: Any, columns: Columns, cost_key: str | None, for_
     else:
         numbers.append(Numbers(action, "float64", may_lack=True))
     cells = _RoleColumns(table, roles | {"action": action}, numbers, labels)
-    actions: ActionSpec
     if kind == CATEGORY:
         require_no_gaps(table, cells.labels[action], "an action")
         offers, choice = categories_of(table, cells.labels[action])
-        actions = DiscreteActions("Discrete", (), "int64", (len(offers),), (0,), offers)
+        actions = category_actions(offers)
         choice, acts = choice[:, None], choice >= 0
     else:
-        actions = BoxActions.of(spaces.Box(kind[0], kind[1], (), np.float64))
+        actions = describe_actions(spaces.Box(kind[0], kind[1], (), np.float64))
         choice, acts = choices_of(table, action, cells.numbers.pop(action)[:, None], actions)
     observations, observation = _observed(table, columns, cells, actions)
     rows = cells.rows(EnvSpec(observations, actions, is_table=True), observation, choice, acts)
@@ -121,7 +121,6 @@ def _observed(
             require_filled(table, cells.labels[name])
         found[name] = categories_of(table, cells.labels[name]) if kind == CATEGORY else (NONE, cells.numbers.pop(name))
     if columns.mask:
-        assert isinstance(actions, DiscreteActions)
         found[MASK] = NONE, _mask(table, [cells.labels[name] for name in columns.mask], actions.categories)
     # From pairs, since Gymnasium would sort the keys of a dict.
     space = spaces.Dict([(name, _space_of(found[name][0])) for name in columns.observation])

@@ -11,7 +11,6 @@ from tfq.datasets.dataset import MOST_ROWS, Dataset
 from tfq.datasets.episodes import RawRows, assemble_dataset
 from tfq.spaces.action_leaves import flat_mask, flattened
 from tfq.spaces.action_spaces import describe_actions
-from tfq.spaces.actions import box_side, discrete_side
 from tfq.spaces.observations import MASK, Leaf, MaskSource, ObservationSpec
 from tfq.spaces.paths import walk
 from tfq.spaces.spec import EnvSpec, require_same_spaces
@@ -83,8 +82,8 @@ def _read(name: str, dataset: Any, env: EnvSpec | None, cost_key: str | None, fo
         raise ValueError("it holds fewer steps than it states")
     choice, is_inside = actions.logged_choice(action)
     # Minari keeps an action as the agent gave it, before the environment clipped it.
-    is_clipped = acts & ~is_inside & np.isfinite(action).all(1) & bool(box_side(actions))
-    if picks := discrete_side(actions):
+    is_clipped = acts & ~is_inside & np.isfinite(action).all(1) & bool(actions.box)
+    if picks := actions.discrete:
         is_clipped &= picks.logged_choice(action[:, : picks.width])[1]
     is_sound = {"action": is_inside | is_clipped | ~acts, "reward": np.isfinite(reward), "cost": np.isfinite(cost)}
     is_sound |= {
@@ -110,7 +109,7 @@ def _spec_of(name: str, dataset: Any, env: EnvSpec | None) -> EnvSpec:
     """Minari has no field for a mask, but it may have kept `info`."""
     space, actions = dataset.observation_space, describe_actions(dataset.action_space)
     source: MaskSource | None = None
-    if discrete_side(actions) and dataset.total_episodes:
+    if actions.discrete and dataset.total_episodes:
         is_observed = isinstance(space, spaces.Dict) and MASK in space.spaces
         source = "observation" if is_observed else "info" if MASK in (dataset[0].infos or {}) else None
     spec = EnvSpec.of(space, actions, 1, source)

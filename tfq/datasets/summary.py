@@ -6,7 +6,7 @@ import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.spaces.action_columns import components_of
-from tfq.spaces.actions import DiscreteActions, box_side, discrete_side
+from tfq.spaces.discrete import DiscreteFactor
 from tfq.spaces.observations import MASK, Leaf
 
 # Below this, the mean outcome of an action is mostly luck.
@@ -50,7 +50,7 @@ def _labels(log: Dataset) -> list[str]:
     return [f"action{each.name} " * (actions.width > 1) for each in components_of(actions)]
 
 
-def _counts(log: Dataset, actions: DiscreteActions) -> Iterator[tuple[str, list[str], np.ndarray]]:
+def _counts(log: Dataset, actions: DiscreteFactor) -> Iterator[tuple[str, list[str], np.ndarray]]:
     """Yields for each component of the action its name, and the names and counts of its values."""
     labels = _labels(log)
     for index, (size, start) in enumerate(zip(actions.sizes, actions.starts, strict=True)):
@@ -60,12 +60,12 @@ def _counts(log: Dataset, actions: DiscreteActions) -> Iterator[tuple[str, list[
 
 def _coverage(log: Dataset) -> Iterator[str]:
     actions, decisions = log.spec.actions, np.count_nonzero(log.has_action)
-    if picks := discrete_side(actions):
+    if picks := actions.discrete:
         for _, (component, names, counts) in zip(range(_SHOWN), _counts(log, picks), strict=False):
             shown = range(len(counts)) if len(counts) <= _SHOWN else counts.argsort(kind="stable")[[-1, -2, 1, 0]]
             parts = [f"{names[each]} {counts[each]:,} ({counts[each] / decisions:.1%})" for each in shown]
             yield component + ", ".join(parts if len(counts) <= _SHOWN else [*parts[:2], "...", *parts[2:]])
-    if box := box_side(actions):
+    if box := actions.box:
         labels = _labels(log)
         for index in range(actions.width - box.width, actions.width)[:_SHOWN]:
             choices = log.choice[log.has_action, index]
@@ -83,12 +83,12 @@ def _of_actions(log: Dataset) -> Iterator[str]:
     actions, choices = log.spec.actions, log.choice[log.has_action]
     if (choices == choices[0]).all():
         yield "The log holds only one action, so it cannot show what any other would do."
-    if (box := box_side(actions)) and (reach := np.abs(choices[:, -box.width :]).max()) > _LARGEST_UNSCALED:
+    if (box := actions.box) and (reach := np.abs(choices[:, -box.width :]).max()) > _LARGEST_UNSCALED:
         yield f"The actions have no bounds and reach {reach:.3g}, which is slow to learn. Give bounds."
 
 
 def _of_coverage(log: Dataset) -> Iterator[str]:
-    if (actions := discrete_side(log.spec.actions)) and not log.spec.observations.chosen:
+    if (actions := log.spec.actions.discrete) and not log.spec.observations.chosen:
         rare = [
             f"{component}{names[each]} ({counts[each]})"
             for component, names, counts in _counts(log, actions)

@@ -14,7 +14,7 @@ from tfq.envs.isolation.surroundings import exited
 from tfq.envs.lifetime import OpenedEnv
 from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.spaces.action_spaces import describe_actions
-from tfq.spaces.actions import discrete_side, for_env
+from tfq.spaces.actions import for_env
 from tfq.spaces.observations import MASK, MaskSource, Observation
 from tfq.spaces.rollout import Turn
 from tfq.spaces.spec import EnvSpec
@@ -103,7 +103,7 @@ class CheckedEnv:
 
     def _describe(self, recipe: EnvRecipe) -> EnvSpec:
         actions = describe_actions(self.action_space)
-        source = self._find_mask() if discrete_side(actions) else None
+        source = self._find_mask() if actions.discrete else None
         return EnvSpec.of(self.observation_space, actions, recipe.frame_stack, source, recipe.lists)
 
     def _find_mask(self) -> MaskSource | None:

@@ -6,7 +6,6 @@ from typing import Any
 
 from tfq.envs.diagnostics.rounding import RoundingWatch
 from tfq.envs.factory import EnvRecipe
-from tfq.spaces.actions import discrete_side
 from tfq.spaces.observations import MASK, Observation
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import RunError, UnfitEnvironment
@@ -28,7 +27,7 @@ class Observer:
     def __init__(
         self, spec: EnvSpec, recipe: EnvRecipe, watches: bool, ask_mask: Callable[[], Any] | None = None
     ) -> None:
-        self._observations, self._picks, self._ask_mask = spec.observations, discrete_side(spec.actions), ask_mask
+        self._observations, self._picks, self._ask_mask = spec.observations, spec.actions.discrete, ask_mask
         self._is_strict, self._warns, self._awaits_mask = recipe.is_strict, watches, bool(self._picks)
         self._needs_final = recipe.needs_final
         self._rounding = RoundingWatch(self._observations) if watches else None

@@ -11,7 +11,7 @@ from tfq.envs.checked_env import CheckedEnv
 from tfq.evaluation.episodes import default_cap, moments
 from tfq.policies.backends.baseline import ConstantBackend, constant_action
 from tfq.policies.policy import InferencePolicy
-from tfq.spaces.actions import ActionSpec, DiscreteActions, box_side, discrete_side
+from tfq.spaces.actions import ActionSpec
 from tfq.spaces.observations import MASK, Observation
 from tfq.utils.seeding import Stream, episode_seed, generator
 from tfq.utils.statistics import of_mean
@@ -27,18 +27,6 @@ def diagonal(actions: ActionSpec, levels: int) -> np.ndarray:
     return np.linspace(0, 1, levels)[:, None].repeat(actions.width, 1)
 
 
-def choices_at(actions: ActionSpec, points: np.ndarray) -> np.ndarray:
-    """Maps points of the unit cube to choices."""
-    picks = discrete_side(actions)
-    sizes = np.array(picks.sizes if picks else (), np.int64)
-    picked = np.minimum(points[:, : len(sizes)] * sizes, sizes - 1).astype(np.int64)
-    if not (box := box_side(actions)):
-        return picked
-    amounts = (2 * points[:, len(sizes) :] - 1).astype(np.float32)
-    # Some components take whole numbers only.
-    return np.concatenate([picked, box.to_choice(box.to_env(amounts, np))], 1, dtype=np.float32)
-
-
 def find_constant(policy: InferencePolicy, env: CheckedEnv) -> None:
     """Gives `constant` the best action of the first environment that it is to play. Others need nothing."""
     if isinstance(policy.backend, ConstantBackend) and policy.backend.choice is None:
@@ -48,16 +36,16 @@ def find_constant(policy: InferencePolicy, env: CheckedEnv) -> None:
 def search_by_playing(player: CheckedEnv) -> np.ndarray:
     """Returns the best choice. Its episodes are of the kind that chooses a policy, so no score is played on them."""
     actions, random = player.spec.actions, generator(0, Stream.SELECTION, 1)
-    if isinstance(actions, DiscreteActions) and math.prod(actions.sizes) <= _MOST_LISTED:
+    if actions.is_discrete and math.prod(actions.sizes) <= _MOST_LISTED:
         choices = np.array(list(itertools.product(*map(range, actions.sizes))))
         return choices[_race(player, choices, _STEPS, random)]
     steps = _STEPS // (1 + len(_REFINEMENTS))
     points = np.concatenate([diagonal(actions, _LEVELS), random.random((_DRAWN * (actions.width > 1), actions.width))])
-    best = points[_race(player, choices_at(actions, points), steps, random)]
+    best = points[_race(player, actions.choices_at(points), steps, random)]
     for reach in _REFINEMENTS:
         points = np.array([best, *_neighbours(best, reach, random)]).clip(0, 1)
-        best = points[_race(player, choices_at(actions, points), steps, random)]
-    return choices_at(actions, best[None])[0]
+        best = points[_race(player, actions.choices_at(points), steps, random)]
+    return actions.choices_at(best[None])[0]
 
 
 def _neighbours(point: np.ndarray, reach: float, random: np.random.Generator) -> Iterator[np.ndarray]:

@@ -18,7 +18,6 @@ from tfq.policies.backends.portable import PortableModel, runtime_of
 from tfq.policies.checksums import sealed
 from tfq.policies.export_folder import FORMATS, LITERT
 from tfq.policies.metadata import Description
-from tfq.spaces.actions import box_side
 from tfq.spaces.observations import Observation
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.files import writing
@@ -38,7 +37,7 @@ def staged_file(
 ) -> tuple[PortableModel, PortableModel | None]:
     """The model in `staged`, and if that is quantized, the float one."""
     runtime_of(format, f"--format {format}")
-    box = box_side(description.spec.actions)
+    box = description.spec.actions.box
     if format == LITERT and box and box.served_dtype == "float64" and not description.spec.is_table:
         raise UsageError("LiteRT computes in float32, which cannot resolve these actions' bounds. Use --format onnx.")
     graph, path = portable_graph(policy, reward_scale, description, format), staged / FORMATS[format].file

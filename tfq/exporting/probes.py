@@ -6,7 +6,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfq.policies.metadata import Description
-from tfq.spaces.actions import discrete_side
 from tfq.spaces.observations import MASK, Leaf, Observation
 from tfq.spaces.sequence_batches import with_list_mask
 
@@ -36,7 +35,7 @@ def _varied(
 ) -> np.ndarray:
     shape = (rows, *leaf.shape)
     if leaf.name == MASK:
-        actions = discrete_side(description.spec.actions)
+        actions = description.spec.actions.discrete
         assert actions
         mask = (random.random(shape) < 0.5).astype(leaf.dtype)
         np.put_along_axis(mask, actions.random_choice(rows, None, random) + actions.offsets, 1, 1)

@@ -14,7 +14,7 @@ import numpy as np
 from tfq.exporting.anonymising import invented_example
 from tfq.exporting.cpu import on_cpu, without_cudnn
 from tfq.exporting.portable import staged_file
-from tfq.exporting.saved_model import require_explorable, save_model
+from tfq.exporting.saved_model import save_model
 from tfq.exporting.servable import require_servable_layers
 from tfq.exporting.verify_saved_model import verify, verifying
 from tfq.nn.policy import Policy
@@ -38,6 +38,7 @@ from tfq.policies.metadata import (
 )
 from tfq.policies.policy import InferencePolicy
 from tfq.spaces.observations import STATE, Observation
+from tfq.spaces.propensities import require_explorable
 from tfq.utils.files import writing
 
 log = logging.getLogger(__name__)

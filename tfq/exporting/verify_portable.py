@@ -11,9 +11,9 @@ from tfq.policies.backends.portable import PortableModel
 from tfq.policies.metadata import VALID, Description
 from tfq.policies.signatures import details
 from tfq.spaces.action_leaves import joined_outputs
-from tfq.spaces.actions import BoxActions, DiscreteActions, sides_of
+from tfq.spaces.box import BoxFactor
+from tfq.spaces.factor import Factor
 from tfq.spaces.observations import MASK, STATE, Observation
-from tfq.spaces.propensities import is_allowed
 from tfq.utils.errors import RunError
 
 # Of a continuous action's range, and of the values among which a discrete one is the highest.
@@ -73,27 +73,27 @@ def _require_legal(served: Observation, inputs: Observation, description: Descri
         raise RunError(f"its {VALID} is false for {_share(~served[VALID])} of legal observations.")
     if not (
         actions.contains(served["action"])
-        and is_allowed(actions, actions.to_choice(served["action"]), inputs.get(MASK)).all()
+        and actions.allows(actions.to_choice(served["action"]), inputs.get(MASK)).all()
     ):
         raise RunError("its action is not legal.")
 
 
 def _is_same(action: np.ndarray, policy: Policy, live: Decision) -> np.ndarray:
-    columns = action.reshape(len(action), -1)
-    sides = zip(sides_of(policy.spec.actions), factors(live.distribution, live.distribution.greedy()), strict=True)
-    return np.all([_is_same_side(columns[:, at], side, *factor) for (side, at), factor in sides], 0)
+    theirs = factors(live.distribution, live.distribution.greedy())
+    pairs = zip(policy.spec.actions.by_factor(action), theirs, strict=True)
+    return np.all([_is_same_factor(*served, *expected) for served, expected in pairs], 0)
 
 
-def _is_same_side(action: np.ndarray, side: DiscreteActions | BoxActions, distribution: Any, greedy: np.ndarray) -> Any:
-    if isinstance(side, DiscreteActions):
+def _is_same_factor(factor: Factor, action: np.ndarray, distribution: Any, greedy: np.ndarray) -> Any:
+    if not isinstance(factor, BoxFactor):
         if not hasattr(distribution, "preference"):
-            return (side.to_choice(action) == greedy).all(1)
+            return (factor.to_choice(action) == greedy).all(1)
         # Rounding may break a tie either way, so the test is that the served action is as good.
-        best, taken = map(distribution.preference, (greedy, side.to_choice(action)))
+        best, taken = map(distribution.preference, (greedy, factor.to_choice(action)))
         return best - taken <= _TOLERANCE * np.maximum(1, np.abs(best))
     # Choices span 2. As bounds on the action, this also allows for a rounding to whole numbers that is a tie.
-    margin = 2 * _TOLERANCE * (1 if side.is_bounded else np.maximum(1, np.abs(greedy)))
-    lowest, highest = (side.to_env(each, np).reshape(action.shape) for each in (greedy - margin, greedy + margin))
+    margin = 2 * _TOLERANCE * (1 if factor.is_bounded else np.maximum(1, np.abs(greedy)))
+    lowest, highest = (factor.to_env(each, np).reshape(action.shape) for each in (greedy - margin, greedy + margin))
     if action.dtype.kind == "f":
         lowest, highest = np.nextafter(lowest, -np.inf), np.nextafter(highest, np.inf)
     return ((action >= lowest) & (action <= highest)).all(1)

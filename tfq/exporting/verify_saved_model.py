@@ -16,9 +16,11 @@ from tfq.policies.backends.base import Model
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.policies.signatures import details
-from tfq.spaces.actions import DiscreteActions, box_side, discrete_side, sides_of
+from tfq.spaces.actions import NEAR
+from tfq.spaces.box import BoxFactor
+from tfq.spaces.discrete import DiscreteFactor
 from tfq.spaces.observations import MASK, STATE, Observation
-from tfq.spaces.propensities import NEAR, exploring_chance, is_allowed, is_continuous
+from tfq.spaces.propensities import exploring
 from tfq.utils.errors import RunError, TfqError
 
 _TOLERANCE = 1e-3
@@ -71,7 +73,9 @@ def _compare(signature: str, served: Arrays, expected: Arrays) -> None:
 
 
 def _greedy(served: Arrays, policy: Policy, live: Decision) -> tuple[Arrays, Arrays]:
-    return _comparable(served, policy, live, live.distribution.greedy(), GREEDY, lambda side, at: side.preference(at))
+    return _comparable(
+        served, policy, live, live.distribution.greedy(), GREEDY, lambda factor, at: factor.preference(at)
+    )
 
 
 def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Decision) -> tuple[Arrays, Arrays]:
@@ -80,14 +84,14 @@ def _sampled(model: SessionModel, inputs: Observation, policy: Policy, live: Dec
     choice, log_prob = live.distribution.sample_with_log_prob(noise)
     with closing(SessionModel(model.folder, meta_graph=noise.put_into(model.meta_graph), cpu_only=True)) as pinned:
         served = with_indices(pinned).run(SAMPLE, inputs)
-    if picks := discrete_side(actions):
-        side, drawn = factors(live.distribution, choice)[0]
-        log_prob = log_prob - side.log_prob(drawn) + side.log_prob(_choice(picks, served["action"], SAMPLE))
-    if box := box_side(actions):
-        log_prob = log_prob - sum(np.log(half_range) for half_range in box.scaling[1] if half_range > 0)
+    if picks := actions.discrete:
+        factor, drawn = factors(live.distribution, choice)[0]
+        log_prob = log_prob - factor.log_prob(drawn) + factor.log_prob(_choice(picks, served["action"], SAMPLE))
+    if box := actions.box:
+        log_prob = log_prob - sum(np.log(half_range) for half_range in box.scaling.half_range if half_range > 0)
 
-    def rate(side: Any, choice: np.ndarray) -> np.ndarray:
-        return side.log_prob(choice) + pick(noise.added, choice).sum(1)
+    def rate(factor: Any, choice: np.ndarray) -> np.ndarray:
+        return factor.log_prob(choice) + pick(noise.added, choice).sum(1)
 
     served, expected = _comparable(served, policy, live, choice, SAMPLE, rate)
     return served, expected | {"log_prob": log_prob}
@@ -98,34 +102,35 @@ def _comparable(
 ) -> tuple[Arrays, Arrays]:
     """Rounding may break a tie either way, so of a discrete action the test is that it rates as well as `choice`."""
     result, expected = dict(served), {}
-    sides = zip(sides_of(policy.spec.actions), factors(live.distribution, choice), strict=True)
-    for (side, at), (distribution, own) in sides:
+    actions = policy.spec.actions
+    for factor, at, (distribution, own) in zip(
+        actions.factors, actions.columns, factors(live.distribution, choice), strict=True
+    ):
         name = "continuous action" if at.start else "action"
-        if isinstance(side, DiscreteActions):
-            taken = _choice(side, served["action"], signature)
+        if isinstance(factor, DiscreteFactor):
+            taken = _choice(factor, served["action"], signature)
             result[name], expected[name] = rate(distribution, taken), rate(distribution, own)
-        else:
-            given, expected[name] = served["action"][:, at] if at.start else served["action"], side.to_env(own, np)
-            is_tie = np.array(side.rounded or False) & (np.abs(given - expected[name]) == 1)
-            result[name] = np.where(is_tie, expected[name], given) if side.rounded else given
+        elif isinstance(factor, BoxFactor):
+            given, expected[name] = served["action"][:, at] if at.start else served["action"], factor.to_env(own, np)
+            is_tie = np.array(factor.rounded or False) & (np.abs(given - expected[name]) == 1)
+            result[name] = np.where(is_tie, expected[name], given) if factor.rounded else given
     return result, expected
 
 
 def _explored(model: Model, inputs: Observation, description: Description) -> tuple[Arrays, Arrays]:
     """Whatever it draws has to be legal, and to come with its true chance."""
     actions, served, mask = description.spec.actions, model.run(SAMPLE, inputs), inputs.get(MASK)
-    choice, greedy = (actions.to_choice(each["action"]) for each in (served, model.run(GREEDY, inputs)))
-    if not (actions.contains(served["action"]) and is_allowed(actions, choice, mask).all()):
+    action, greedy = served["action"], model.run(GREEDY, inputs)["action"]
+    if not (actions.contains(action) and actions.allows(actions.to_choice(action), mask).all()):
         raise RunError(f"in {SAMPLE}, its action is not legal.")
-    with np.errstate(divide="ignore"):
-        expected = np.log(exploring_chance(actions, choice, greedy, mask, description.explore))
-    # Rounding may carry an action across the edge of what is near, and a chance among very many may underflow.
-    is_on_edge = is_continuous(actions) & (np.abs(np.abs(choice - greedy) - NEAR) < _TOLERANCE).any(1)
-    expected = np.where(is_on_edge | np.isinf(expected), served["log_prob"], expected)
-    return served, {"action": served["action"], "log_prob": expected}
+    expected = exploring(actions, greedy, mask, description.explore).log_prob(action)
+    # Rounding may carry an action across the edge of what is near.
+    inner, outer = (actions.near(greedy, NEAR + margin).log_prob(action) for margin in (-_TOLERANCE, _TOLERANCE))
+    is_on_edge = np.isinf(inner) != np.isinf(outer)
+    return served, {"action": action, "log_prob": np.where(is_on_edge, served["log_prob"], expected)}
 
 
-def _choice(actions: DiscreteActions, action: np.ndarray, signature: str) -> np.ndarray:
+def _choice(actions: DiscreteFactor, action: np.ndarray, signature: str) -> np.ndarray:
     choice = actions.to_choice(action.reshape(len(action), -1)[:, : actions.width]).astype(np.int64)
     if ((choice < 0) | (choice >= actions.sizes)).any():
         raise RunError(f"in {signature}, its action lies outside the action space.")

@@ -1,6 +1,5 @@
 """What a network's outputs mean. Each kind has a greedy choice, and some can be sampled. Choices are `[N, width]`."""
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -9,7 +8,8 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from tfq.nn.runtime.arrays import Array, clip, log_softmax, namespace
-from tfq.spaces.actions import ActionSpec, BoxActions, DiscreteActions, MixedActions
+from tfq.spaces.actions import ActionSpec
+from tfq.spaces.discrete import padding
 
 _ILLEGAL_LOGIT = np.float32(-1e9)
 _ILLEGAL_VALUE = np.finfo(np.float32).min
@@ -40,7 +40,7 @@ class Distribution(ABC):
     @staticmethod
     def columns(actions: ActionSpec) -> int | None:
         """How wide each of `outputs` is for these actions, or None if it cannot stand for them."""
-        return actions.width if isinstance(actions, BoxActions) else None
+        return None if actions.discrete else actions.width
 
     @classmethod
     def output_widths(cls, actions: ActionSpec) -> dict[str, int] | None:
@@ -75,7 +75,7 @@ class ActionValues(Distribution):
 
     @staticmethod
     def columns(actions: ActionSpec) -> int | None:
-        return actions.sizes[0] if isinstance(actions, DiscreteActions) and actions.width == 1 else None
+        return actions.sizes[0] if actions.is_discrete and actions.width == 1 else None
 
     def greedy(self) -> Array:
         return self._xp.argmax(self._legal_values)[:, None]
@@ -84,13 +84,6 @@ class ActionValues(Distribution):
         return pick(self._legal_values, choice[:, 0])
 
     preference = value_of
-
-
-@functools.cache
-def _padding(sizes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """For laying components of unequal size out as `[width, largest]`: each cell's column, and whether it has one."""
-    exists = np.arange(max(sizes)) < np.array(sizes)[:, None]
-    return np.where(exists, exists.cumsum().reshape(exists.shape) - 1, 0), exists
 
 
 class Categorical(Stochastic):
@@ -109,7 +102,7 @@ class Categorical(Stochastic):
         elif len(set(sizes)) == 1:
             self._logits = xp.reshape(logits, (-1, len(sizes), sizes[0]))
         else:
-            columns, exists = _padding(sizes)
+            columns, exists = padding(sizes)
             self._logits = xp.where(exists, xp.take(logits, columns), _ILLEGAL_LOGIT)
 
     @classmethod
@@ -118,7 +111,7 @@ class Categorical(Stochastic):
 
     @staticmethod
     def columns(actions: ActionSpec) -> int | None:
-        return sum(actions.sizes) if isinstance(actions, DiscreteActions) else None
+        return sum(actions.sizes) if actions.is_discrete else None
 
     def greedy(self) -> Array:
         return self._xp.argmax(self._logits)
@@ -148,7 +141,7 @@ class Categorical(Stochastic):
     def probabilities(self) -> Array:
         if len(self._sizes) == 1:
             return self._xp.exp(log_softmax(self._logits))[:, 0]
-        xp, (_, exists) = self._xp, _padding(self._sizes)
+        xp, (_, exists) = self._xp, padding(self._sizes)
         return xp.take(xp.reshape(xp.exp(log_softmax(self._logits)), (-1, exists.size)), np.flatnonzero(exists))
 
 
@@ -192,13 +185,13 @@ class Mixed(Stochastic):
 
     @classmethod
     def of(cls, outputs: Mapping[str, Array], mask: Array | None, actions: Any) -> Self:
-        return cls(Categorical.of(outputs, mask, actions.discrete), Gaussian.of(outputs, None, actions.box))
+        return cls(Categorical.of(outputs, mask, actions), Gaussian.of(outputs, None, actions))
 
     @classmethod
     def output_widths(cls, actions: ActionSpec) -> dict[str, int] | None:
-        if not isinstance(actions, MixedActions):
+        if not (actions.discrete and actions.box):
             return None
-        return {"logits": sum(actions.discrete.sizes)} | dict.fromkeys(Gaussian.outputs, actions.box.width)
+        return {"logits": sum(actions.sizes)} | dict.fromkeys(Gaussian.outputs, actions.box.width)
 
     def split(self, choice: Array) -> tuple[Array, Array]:
         width = self.amounts.mean.shape[1]
@@ -228,7 +221,7 @@ class Mixed(Stochastic):
 
 
 def factors(distribution: Any, choice: Array) -> list[tuple[Any, Array]]:
-    """The distribution and the choice of each of an action's `sides_of`."""
+    """Returns the distribution and the choice of each of an action's factors."""
     if isinstance(distribution, Mixed):
         return list(zip((distribution.picks, distribution.amounts), distribution.split(choice), strict=True))
     return [(distribution, choice)]

@@ -31,14 +31,8 @@ from tfq.nn.layers import (
 from tfq.nn.recurrent import RecurrentCore, recurrent_inputs
 from tfq.nn.runtime.backend import keras
 from tfq.nn.torso import Body
-from tfq.spaces.actions import BoxActions, DiscreteActions, MixedActions, box_side, discrete_side
-
-# These give the exact density of what was done, so their actions are clipped and not squashed.
-_WITH_A_DENSITY: dict[type, type[Distribution]] = {
-    DiscreteActions: Categorical,
-    BoxActions: Gaussian,
-    MixedActions: Mixed,
-}
+from tfq.spaces.actions import ActionSpec
+from tfq.spaces.box import BoxFactor
 
 
 class Head(NamedTuple):
@@ -51,7 +45,7 @@ class Head(NamedTuple):
 
 def q_head(body: Body, dueling: bool, atoms: int = 0, support: np.ndarray | None = None) -> Head:
     """`atoms` are logits over `support`, or without one quantiles."""
-    assert isinstance(body.spec.actions, DiscreteActions)
+    assert body.spec.actions.is_discrete
     (inputs, encoded, items, state), columns = body.encode_with_memory(), body.spec.actions.sizes[0] + dueling
     if items:
         x = _item_values(body, items, encoded, dueling, atoms)
@@ -74,7 +68,7 @@ def _item_values(body: Body, items: Items, encoded: Symbol, dueling: bool, atoms
 
 def q_ensemble_head(body: Body, members: int) -> Head:
     """Dueling towers on one encoder. Their values are the `atoms`, and the policy follows their mean."""
-    assert isinstance(body.spec.actions, DiscreteActions)
+    assert body.spec.actions.is_discrete
     (inputs, encoded), columns = body.encode(), body.spec.actions.sizes[0] + 1
     each = [dense(body.tower(encoded, "qf", f"q{index + 1}"), columns, f"q{index + 1}") for index in range(members)]
     x = keras.layers.Concatenate(name="members")(each) if members > 1 else each[0]
@@ -93,7 +87,12 @@ def actor_critic_head(body: Body, settings: ActorCriticSettings) -> Head:
     spread = _Spread(settings.log_std_init, settings.scale_actions, settings.use_sde)
     outputs |= _policy_outputs(body, x, items, (hidden_gain, policy_gain), spread)
     outputs["value"] = dense(body.tower(for_value, "vf", gain=hidden_gain), 1, "value", value_gain)
-    return Head(keras.Model(inputs, outputs), _WITH_A_DENSITY[type(body.spec.actions)])
+    return Head(keras.Model(inputs, outputs), _with_a_density(body.spec.actions))
+
+
+def _with_a_density(actions: ActionSpec) -> type[Distribution]:
+    """These give the exact density of what was done, so their actions are clipped and not squashed."""
+    return Mixed if actions.is_mixed else Categorical if actions.is_discrete else Gaussian
 
 
 def _cores(settings: ActorCriticSettings, inputs: dict[str, Symbol], x: Symbol) -> tuple[Symbol, Symbol, Symbol]:
@@ -125,14 +124,14 @@ def _policy_outputs(
     hidden = body.tower(Beside(name="candidates")(items.rows, x) if items else x, "pi", gain=hidden_gain)
     if items:
         return {"logits": ByItem(False, "by_item")(dense(hidden, 1, "logits", gain))}
-    if picks := discrete_side(body.spec.actions):
+    if picks := body.spec.actions.discrete:
         outputs["logits"] = dense(hidden, sum(picks.sizes), "logits", gain)
-    if box := box_side(body.spec.actions):
+    if box := body.spec.actions.box:
         outputs |= _gaussian(hidden, dense(hidden, box.width, "mean", gain), box, spread)
     return outputs
 
 
-def _gaussian(hidden: Symbol, mean: Symbol, actions: BoxActions, spread: _Spread) -> dict[str, Symbol]:
+def _gaussian(hidden: Symbol, mean: Symbol, actions: BoxFactor, spread: _Spread) -> dict[str, Symbol]:
     log_std: Any = spread.log_std
     if not spread.scale_actions:
         centre, half_range = (np.asarray(part, np.float32) for part in actions.scaling[:2])
@@ -170,7 +169,7 @@ def imitating_head(body: Body) -> Head:
     """A policy that has a likelihood for any logged action, those on a bound included."""
     inputs, encoded, items = body.encode_with_items()
     outputs = _policy_outputs(body, encoded, items, (None, None), _Spread())
-    return Head(keras.Model(inputs, outputs), _WITH_A_DENSITY[type(body.spec.actions)])
+    return Head(keras.Model(inputs, outputs), _with_a_density(body.spec.actions))
 
 
 def value_model(body: Body, state_size: int = 0) -> keras.Model:
@@ -188,13 +187,13 @@ def twin_critic_model(
     """With `averages`, the choice of a Discrete action may also be its probabilities."""
     (inputs, encoded, items, _), actions = body.encode_with_memory(), body.spec.actions
     names = [f"{prefix}q{index + 1}" for index in range(critics)]
-    if isinstance(actions, DiscreteActions) and averages:
+    if actions.is_discrete and averages:
         choice = inputs["choice"] = keras.Input((None,), name="choice")
         x = Beside(name="candidates")(items.rows, encoded) if items else encoded
         terms = [dense(body.tower(x, "qf", prefix=name), 1 if items else actions.sizes[0], name) for name in names]
         terms = [ByItem(False, f"by_item_{index}")(x) for index, x in enumerate(terms)] if items else terms
         values = [ValueUnder(name=f"chosen_{index}")(x, choice) for index, x in enumerate(terms)]
-    elif isinstance(actions, DiscreteActions):
+    elif actions.is_discrete:
         choice = inputs["choice"] = keras.Input((actions.width,), dtype="int64", name="choice")
         terms = [dense(body.tower(encoded, "qf", prefix=name), 1 + sum(actions.sizes), name) for name in names]
         values = [ValueOfChoice(actions.sizes, f"chosen_{index}")(x, choice) for index, x in enumerate(terms)]

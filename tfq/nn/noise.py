@@ -1,6 +1,7 @@
 """Noise for sampling an action inside a graph: one kind for learning and one for serving."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
@@ -33,3 +34,10 @@ def unseeded_noise() -> GraphNoise:
         lambda shape: tf.raw_ops.RandomUniform(shape=shape, dtype=tf.float32),
         lambda shape: tf.raw_ops.RandomStandardNormal(shape=shape, dtype=tf.float32),
     )
+
+
+class UnseededRandom:
+    """Uniform numbers as a NumPy `Generator` gives them, which are different in every replica."""
+
+    def random(self, size: Sequence[Array], dtype: Any) -> Array:
+        return tf.raw_ops.RandomUniform(shape=tf.stack(size), dtype=dtype)

@@ -13,9 +13,13 @@ from tfq.policies.backends.rule import RuleBackend
 from tfq.policies.backends.rule_noise import NoiseWatch
 from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE
 from tfq.policies.policy import InferencePolicy
-from tfq.spaces.actions import ActionSpec, DiscreteActions, for_step
+from tfq.spaces.actions import ActionSpec, for_step, random_action
 from tfq.spaces.observations import Observation
-from tfq.spaces.propensities import as_density, chance_of_random_choice, has_density, is_continuous
+from tfq.spaces.propensities import (
+    as_logged,
+    epsilon_greedy,
+    propensity,
+)
 from tfq.spaces.rollout import Turn
 from tfq.utils.errors import UsageError
 
@@ -48,13 +52,13 @@ def require_known_chances(backend: Backend, stochastic: bool, epsilon: float) ->
         return
     actions = backend.spec.actions
     explores = backend.description.explore
-    if not stochastic or (isinstance(actions, DiscreteActions) and not explores):
+    if not stochastic or (actions.is_discrete and not explores):
         return
     if epsilon:
         raise UsageError(
             "This policy's sampled action has a known density only alone. Leave out stochastic, or epsilon."
         )
-    if not (explores or has_density(actions)):
+    if actions.is_rounded and not explores:
         raise UsageError(
             "A sampled action has no known density once it is rounded to whole numbers. Leave out stochastic."
         )
@@ -69,29 +73,23 @@ def proposed(
     if not (stochastic and isinstance(backend, Model)):
         decision = actor.decide(observation, raw, turn, GREEDY)
         return certain(decision.actions[0]), decision
-    if backend.description.explore or not isinstance(actions, DiscreteActions):
+    if backend.description.explore or actions.box or not actions.discrete:
         decision = actor.decide(observation, raw, turn, SAMPLE)
-        chance = math.exp(decision.outputs["log_prob"][0])
-        chance = as_density(chance) if is_continuous(actions) else chance
+        chance = as_logged(actions, math.exp(decision.outputs["log_prob"][0]))
         return Proposal(decision.actions[0], lambda _: chance), decision
     # Drawn here, since a model's own draws follow no seed.
     decision = actor.decide(observation, raw, turn, INSPECT)
     chances = np.asarray(decision.outputs["probabilities"], float)[0]
-    choice = [actor.random.choice(len(each), p=each / each.sum()) for each in np.split(chances, actions.offsets[1:])]
+    offsets = actions.discrete.offsets
+    choice = [actor.random.choice(len(each), p=each / each.sum()) for each in np.split(chances, offsets[1:])]
     own = for_step(actions, actions.to_env(np.array([choice]), np))[0]
-    return Proposal(own, lambda action: float(chances[actions.to_choice(action)[0] + actions.offsets].prod())), decision
+    return Proposal(own, lambda action: float(chances[actions.to_choice(action)[0] + offsets].prod())), decision
 
 
 def with_epsilon(
     proposal: Proposal, actions: ActionSpec, mask: np.ndarray | None, epsilon: float, random: np.random.Generator
 ) -> tuple[Any, float]:
-    """With the chance `epsilon`, a random legal action takes the proposal's place."""
-    own = proposal.action
-    if random.random() < epsilon:
-        choice = actions.random_choice(1, None if mask is None else mask[None], random)
-        own = for_step(actions, actions.to_env(choice, np))[0]
-    action = np.array(own)
-    chance = (1 - epsilon) * proposal.chance_of(action)
-    by_luck = epsilon and epsilon * chance_of_random_choice(actions, action, mask)
-    # Beside the chance of a single point, a density counts for nothing.
-    return own, (chance or as_density(by_luck)) if is_continuous(actions) else chance + by_luck
+    """Returns the proposed action, or with the probability `epsilon` a random legal one, and what a log records."""
+    taken = epsilon_greedy(lambda: proposal.action, lambda: random_action(actions, mask, random), epsilon, 1, random)
+    action = np.array(taken)
+    return taken, propensity(actions, action, proposal.chance_of(action), mask, epsilon)

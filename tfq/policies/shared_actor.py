@@ -9,8 +9,9 @@ import numpy as np
 from tfq.policies.actor import Actor, require_batchable
 from tfq.policies.backends.base import Arrays, Backend, needs_spaces
 from tfq.policies.batches import read_starts, split_batch
-from tfq.spaces.actions import for_env, for_step
+from tfq.spaces.actions import for_env, random_action
 from tfq.spaces.observations import MASK, STATE, Observation
+from tfq.spaces.propensities import epsilon_greedy
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.per_caller import PerCaller
 from tfq.utils.processes import PerProcess, own_generator
@@ -65,11 +66,11 @@ class SharedActor:
             return backend.act_without_spaces(observation, mask)
         frame = self.read(observation, mask)
         actor = self.actor()
-        action = actor.decide(frame, observation, None, signature).actions[0]
-        if epsilon and not backend.is_uniform and actor.random.random() < epsilon:
-            actions = actor.spec.actions
-            choice = actions.random_choice(1, frame[MASK][None] if MASK in frame else None, actor.random)
-            action = for_step(actions, actions.to_env(choice, np))[0]
+        own = actor.decide(frame, observation, None, signature).actions[0]
+        if not epsilon or backend.is_uniform:
+            return self.for_caller(own)
+        any_legal = partial(random_action, actor.spec.actions, frame.get(MASK), actor.random)
+        action = epsilon_greedy(lambda: own, any_legal, epsilon, 1, actor.random)
         return self.for_caller(action)
 
     def act_batch(self, observations: Any, mask: Any, stochastic: bool, episode_start: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from tfq.nn.distributions import ActionValues, Categorical, Mixed
 from tfq.nn.runtime.arrays import Array, namespace
 from tfq.policies.metadata import Description
-from tfq.spaces.actions import ActionSpec, MixedActions, box_side, discrete_side
+from tfq.spaces.actions import ActionSpec
 from tfq.spaces.observations import MASK, ObservationSpec
 from tfq.spaces.rollout import CHOICE
 from tfq.spaces.sequence_batches import with_list_mask
@@ -50,7 +50,7 @@ def checks_of(inputs: Mapping[str, Array], description: Description) -> Iterator
         yield Check((x >= lowest) & (x <= highest), whole, _OUTSIDE)
     for items in spec.lists:
         yield from _of_list(items, inputs, spec)
-    if spec.mask_source and (picks := discrete_side(description.spec.actions)):
+    if spec.mask_source and (picks := description.spec.actions.discrete):
         xp = namespace(inputs[MASK])
         mask, ends = with_list_mask(spec, inputs, xp)[MASK], (0, None) if spec.chosen else (0, *accumulate(picks.sizes))
         most = [xp.max(mask[:, start:end])[:, None] for start, end in pairwise(ends)]
@@ -113,22 +113,13 @@ def require_sound(inputs: Mapping[str, np.ndarray], description: Description) ->
 def action_outputs(actions: ActionSpec, choice: Array) -> dict[str, Array]:
     """`action`, or one output for each leaf of a Dict or Tuple. Categories are still indices."""
     xp = namespace(choice)
-    if not isinstance(actions, MixedActions):
-        return by_leaf(actions, actions.to_env(choice, xp))
-    picks, amounts = actions.split(choice)
-    of_picks = by_leaf(actions, actions.discrete.to_env(xp.astype(picks, "int64"), xp))
-    return of_picks | by_leaf(actions, actions.box.to_env(amounts, xp), actions.discrete.width)
+    return actions.to_outputs(actions.to_factors(choice, xp), xp)
 
 
-def by_leaf(actions: ActionSpec, action: Array, start: int = 0) -> dict[str, Array]:
-    """`action` may be only some columns, from `start` on."""
-    if not actions.parts:
-        return {"action": action}
-    xp, outputs = namespace(action), {}
-    for part in (each for each in actions.parts if start <= each.start < start + action.shape[1]):
-        columns = xp.reshape(action[:, part.start - start : part.columns.stop - start], (-1, *part.shape))
-        outputs[part.name] = xp.astype(columns, "int64") if part.is_whole else columns
-    return outputs
+def by_leaf(actions: ActionSpec, action: Array) -> dict[str, Array]:
+    """Returns the same outputs for whole actions."""
+    xp = namespace(action)
+    return actions.to_outputs([own for _, own in actions.by_factor(action, xp)], xp)
 
 
 def details(distribution: Any, value: Array | None, reward_scale: float) -> dict[str, Array]:
@@ -144,7 +135,7 @@ def details(distribution: Any, value: Array | None, reward_scale: float) -> dict
 
 def served_log_prob(actions: ActionSpec, log_prob: Array) -> Array:
     """The caller sees the environment's units, so a density has to be in them too."""
-    if box := box_side(actions):
-        half_range = box.scaling[1]
+    if box := actions.box:
+        half_range = box.scaling.half_range
         return log_prob - np.log(half_range[half_range > 0]).sum()
     return log_prob

@@ -11,7 +11,7 @@ from tfq.policies.metadata import Description
 from tfq.serving.tensors import Tensors
 from tfq.serving.traffic import TrafficCounter
 from tfq.spaces.action_leaves import joined_outputs
-from tfq.spaces.propensities import as_density, is_continuous
+from tfq.spaces.propensities import as_logged
 from tfq.spaces.sequence_batches import with_list_mask
 
 
@@ -51,7 +51,7 @@ class DecisionRecorder:
         if self.writer:
             ids = [origin.id + f"/{row}" * (rows > 1) for origin, rows in requests for row in range(rows)]
             chances = np.exp(outputs["log_prob"], dtype=float).tolist() if "log_prob" in outputs else [1.0] * len(ids)
-            if "log_prob" in outputs and is_continuous(description.spec.actions):
-                chances = list(map(as_density, chances))
+            if "log_prob" in outputs:
+                chances = [as_logged(description.spec.actions, each) for each in chances]
             rows = with_list_mask(description.spec.observations, inputs)
             self.writer.write(description.spec, records(description.spec, ids, version, rows, action, chances))

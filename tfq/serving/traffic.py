@@ -8,7 +8,9 @@ import numpy as np
 from tfq.policies.metadata import Description
 from tfq.serving.tensors import Tensors
 from tfq.spaces.action_columns import bin_counts, binned, components_of
-from tfq.spaces.actions import BoxActions, DiscreteActions
+from tfq.spaces.box import BoxFactor
+from tfq.spaces.discrete import DiscreteFactor
+from tfq.spaces.factor import Factor
 
 # Each label's value is a series for Prometheus to keep.
 MOST_ACTIONS, MOST_NAMED_ELEMENTS = 256, 64
@@ -58,18 +60,19 @@ class TrafficCounter:
         for place, count in enumerate(taken[:MOST_ACTIONS]):
             component = int(self._offsets.searchsorted(place, "right")) - 1
             index = place - int(self._offsets[component])
-            name, side, within = self._components[component]
-            yield f"{name} ".lstrip(". ") + self._action_name(side, within, index), count
+            name, factor, within = self._components[component]
+            yield f"{name} ".lstrip(". ") + self._action_name(factor, within, index), count
         if len(taken) > MOST_ACTIONS:
             yield "(others)", sum(taken[MOST_ACTIONS:])
 
-    def _action_name(self, actions: DiscreteActions | BoxActions, component: int, index: int) -> str:
-        if isinstance(actions, DiscreteActions):
+    def _action_name(self, actions: Factor, component: int, index: int) -> str:
+        if isinstance(actions, DiscreteFactor):
             is_open = bool(self._spec.observations.chosen) and index == actions.sizes[0] - 1
             return (
                 str(actions.categories[index] if actions.categories else actions.starts[component] + index)
                 + " or later" * is_open
             )
+        assert isinstance(actions, BoxFactor)
         centre, half_range, _, _, anchor = (each[component] for each in actions.scaling)
         low, high = (anchor + centre + half_range * (2 * each / _PARTS - 1) for each in (index, index + 1))
         # The outer parts take in what a missing bound lets through.

@@ -12,7 +12,9 @@ from tfq.utils.errors import RunError
 
 
 @dataclass(frozen=True)
-class Part:
+class ActionLeaf:
+    """One array of the action, and where it lies in the space and in a row."""
+
     name: str  # of its output in an export
     path: Path
     in_tuple: tuple[bool, ...]  # for each key of the path
@@ -30,23 +32,23 @@ class Part:
         return np.dtype(self.dtype).kind != "f"
 
 
-Parts = tuple[Part, ...]
+ActionLeaves = tuple[ActionLeaf, ...]
 
 
-def in_columns(parts: Parts) -> list[Part]:
+def in_columns(parts: ActionLeaves) -> list[ActionLeaf]:
     return sorted(parts, key=lambda part: part.start)
 
 
-def summary_of(space: str, parts: Parts) -> str:
+def summary_of(space: str, parts: ActionLeaves) -> str:
     return space + f" of {' and '.join(part.name for part in in_columns(parts)):.200}" * bool(parts)
 
 
-def _as_the_space(parts: Sequence[Part], values: Sequence[Any]) -> Any:
+def _as_the_space(parts: Sequence[ActionLeaf], values: Sequence[Any]) -> Any:
     tuples = {part.path[:depth] for part in parts for depth, is_tuple in enumerate(part.in_tuple) if is_tuple}
     return nested({part.path: value for part, value in zip(parts, values, strict=True)}, tuples)
 
 
-def unflattened(parts: Parts, action: np.ndarray) -> Any:
+def unflattened(parts: ActionLeaves, action: np.ndarray) -> Any:
     """From one row to what `env.step` takes, or from a batch to the same with rows in each leaf."""
     values = []
     for part in parts:
@@ -58,7 +60,7 @@ def unflattened(parts: Parts, action: np.ndarray) -> Any:
     return _as_the_space(parts, values)
 
 
-def flattened(parts: Parts, action: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
+def flattened(parts: ActionLeaves, action: Any, rows: tuple[int, ...] = ()) -> np.ndarray:
     """The reverse, in float64."""
     values = []
     for part in in_columns(parts):
@@ -72,7 +74,7 @@ def flattened(parts: Parts, action: Any, rows: tuple[int, ...] = ()) -> np.ndarr
     return np.concatenate(values, -1, dtype=np.float64)
 
 
-def split_by_leaf(parts: Parts, actions: np.ndarray) -> dict[str, np.ndarray]:
+def split_by_leaf(parts: ActionLeaves, actions: np.ndarray) -> dict[str, np.ndarray]:
     """A batch under the names of its leaves, as a table has it."""
     return {
         part.name: actions[:, part.columns].reshape(-1, *part.shape).astype(np.int64 if part.is_whole else np.float64)
@@ -80,7 +82,7 @@ def split_by_leaf(parts: Parts, actions: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def joined_outputs(parts: Parts, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def joined_outputs(parts: ActionLeaves, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """An export's outputs, with one `action` in place of those of its leaves."""
     rest = dict(outputs)
     if not parts or parts[0].name not in rest:
@@ -89,7 +91,7 @@ def joined_outputs(parts: Parts, outputs: Mapping[str, np.ndarray]) -> dict[str,
     return rest | {"action": np.concatenate([each.reshape(len(each), -1) for each in leaves], 1)}
 
 
-def flat_mask(parts: Parts, mask: Any, join: Any) -> Any:
+def flat_mask(parts: ActionLeaves, mask: Any, join: Any) -> Any:
     """From a dict or tuple with an entry for each masked leaf. `join` flattens one entry."""
     masked = [part for part in in_columns(parts) if part.options]
     entries = dict(_entries(mask, (), {part.path for part in parts}))
@@ -116,7 +118,7 @@ def _entries(mask: Any, path: Path, leaves: set[Path]) -> list[tuple[Path, Any]]
     return [entry for key, part in pairs for entry in _entries(part, (*path, key), leaves)]
 
 
-def nested_mask(parts: Parts, mask: np.ndarray) -> Any:
+def nested_mask(parts: ActionLeaves, mask: np.ndarray) -> Any:
     """As Gymnasium writes it, with None for a Box."""
     ordered = in_columns(parts)
     pieces = dict(zip(ordered, np.split(mask, np.cumsum([part.options for part in ordered])[:-1]), strict=True))

@@ -1,6 +1,7 @@
 """From a Gymnasium action space to its spec."""
 
 import math
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import accumulate, chain
 from typing import Any
@@ -8,32 +9,40 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfq.spaces.action_leaves import Part
-from tfq.spaces.actions import ActionSpec, DiscreteActions, MixedActions
-from tfq.spaces.box import LARGEST_EXACT, BoxActions
+from tfq.spaces.action_leaves import ActionLeaf
+from tfq.spaces.actions import ActionSpec
+from tfq.spaces.box import LARGEST_EXACT, BoxFactor
+from tfq.spaces.categories import Categories
+from tfq.spaces.discrete import DiscreteFactor
+from tfq.spaces.factor import Factor
 from tfq.spaces.paths import Path, dotted, follow, take_name, walk
 from tfq.utils.errors import UnfitEnvironment
 from tfq.utils.limits import MOST_ARRAYS, MOST_VALUES, require_at_most
 
 
 def describe_actions(space: spaces.Space) -> ActionSpec:
-    return _describe_nested(space) if isinstance(space, spaces.Dict | spaces.Tuple) else _describe_leaf(space)
-
-
-def _describe_nested(space: spaces.Dict | spaces.Tuple) -> ActionSpec:
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return ActionSpec(_class_name(space), (_describe_leaf(space),))
     leaves = {path: _describe_leaf(leaf, path) for path, leaf in walk(space, (), "action")}
+    branches = {path[:depth] for path in leaves for depth in range(len(path))}
+    tuples = {path for path in branches if isinstance(follow(space, path), spaces.Tuple)}
+    return nested_actions(type(space).__name__, leaves, tuples)
+
+
+def nested_actions(space: str, leaves: Mapping[Path, Factor], tuples: Collection[Path] = ()) -> ActionSpec:
+    """Joins the leaves of a Dict or Tuple into one factor of each kind. `tuples` are the paths of its Tuples."""
     require_at_most(len(leaves), MOST_ARRAYS, "The action space", "arrays", "Join some into one.")
     if not leaves or not all(leaf.width for leaf in leaves.values()):
         raise UnfitEnvironment("The action space is empty, or has a leaf that is.")
-    picks = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, DiscreteActions)}
-    boxes = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, BoxActions)}
+    picks = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, DiscreteFactor)}
+    boxes = {path: leaf for path, leaf in leaves.items() if isinstance(leaf, BoxFactor)}
     order, taken = [*picks, *boxes], set[str]()
     starts = dict(zip(order, accumulate((leaves[path].width for path in order), initial=0), strict=False))
     parts = tuple(
-        Part(
+        ActionLeaf(
             take_name(("action", *path), taken),
             path,
-            tuple(isinstance(follow(space, path[:depth]), spaces.Tuple) for depth in range(len(path))),
+            tuple(path[:depth] in tuples for depth in range(len(path))),
             leaf.shape,
             leaf.dtype,
             starts[path],
@@ -41,19 +50,28 @@ def _describe_nested(space: spaces.Dict | spaces.Tuple) -> ActionSpec:
         )
         for path, leaf in leaves.items()
     )
-    kind = type(space).__name__
-    if picks and boxes:
-        return MixedActions(kind, _joined_picks(picks), _joined_boxes(boxes), parts)
-    return replace(_joined_picks(picks) if picks else _joined_boxes(boxes), space=kind, parts=parts)
+    factors = _joined_picks(picks) if picks else None, _joined_boxes(boxes) if boxes else None
+    return ActionSpec(space, tuple(filter(None, factors)), parts)
 
 
-def _joined_picks(leaves: dict[Path, DiscreteActions]) -> DiscreteActions:
+def category_actions(categories: Categories) -> ActionSpec:
+    """Returns the action of a table's category column."""
+    return ActionSpec("Discrete", (DiscreteFactor((), "int64", (len(categories),), (0,), categories),))
+
+
+def _class_name(space: spaces.Space) -> str:
+    """A user's subclass goes by the name of Gymnasium's class."""
+    kinds = spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Box
+    return next((kind for kind in kinds if isinstance(space, kind)), type(space)).__name__
+
+
+def _joined_picks(leaves: dict[Path, DiscreteFactor]) -> DiscreteFactor:
     sizes, starts = (tuple(chain(*(getattr(leaf, key) for leaf in leaves.values()))) for key in ("sizes", "starts"))
     require_at_most(sum(sizes), MOST_VALUES, "The action space", "discrete values", "Make some a Box.")
-    return DiscreteActions("MultiDiscrete", (len(sizes),), "int64", sizes, starts)
+    return DiscreteFactor((len(sizes),), "int64", sizes, starts)
 
 
-def _joined_boxes(leaves: dict[Path, BoxActions]) -> BoxActions:
+def _joined_boxes(leaves: dict[Path, BoxFactor]) -> BoxFactor:
     rounded, low, high, origins = list[bool](), list[Any](), list[Any](), list[float]()
     for path, leaf in leaves.items():
         is_whole = leaf.served_dtype == "int64"
@@ -64,26 +82,27 @@ def _joined_boxes(leaves: dict[Path, BoxActions]) -> BoxActions:
             )
         rounded, low, high = rounded + [is_whole] * leaf.width, low + list(leaf.low), high + list(leaf.high)
         origins += leaf.origins or [0] * leaf.width
-    joined = BoxActions("Box", (len(low),), "int64" if all(rounded) else "float64", tuple(low), tuple(high))
+    joined = BoxFactor((len(low),), "int64" if all(rounded) else "float64", tuple(low), tuple(high))
     is_mixed = any(rounded) and not all(rounded)
     return replace(joined, origins=tuple(origins) * any(origins), rounded=tuple(rounded) * is_mixed)
 
 
-def _describe_leaf(space: spaces.Space, path: Path = ()) -> DiscreteActions | BoxActions:
-    common = (type(space).__name__, tuple(int(size) for size in space.shape or ()), str(space.dtype))
-    width = math.prod(common[1])
+def _describe_leaf(space: spaces.Space, path: Path = ()) -> Factor:
+    shape = tuple(int(size) for size in space.shape or ())
+    width = math.prod(shape)
     require_at_most(width, MOST_VALUES, "The action space", "components", "Group them in a wrapper.")
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        kind, counts = ("Discrete", space.n) if isinstance(space, spaces.Discrete) else ("MultiDiscrete", space.nvec)
+        counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         sizes, starts = tuple(np.ravel(counts).tolist()), tuple(np.ravel(space.start).tolist())
         remedy = "Split it into the components of a MultiDiscrete, or make it a Box."
         require_at_most(sum(sizes), MOST_VALUES, "The action space", "discrete values", remedy)
-        return DiscreteActions(kind, *common[1:], sizes, starts)
+        return DiscreteFactor(shape, str(space.dtype), sizes, starts)
     if isinstance(space, spaces.MultiBinary):
-        return DiscreteActions("MultiBinary", *common[1:], (2,) * width, (0,) * width)
+        return DiscreteFactor(shape, str(space.dtype), (2,) * width, (0,) * width)
     if isinstance(space, spaces.Box):
-        return BoxActions.of(space)
+        return BoxFactor.of(space)
     raise UnfitEnvironment(
-        f"{dotted(('action', *path)) if path else 'The action space'} is a {common[0]}, which no algorithm supports. "
-        "Convert it in a wrapper to Discrete, MultiDiscrete, MultiBinary or Box, or to a Dict or Tuple of those."
+        f"{dotted(('action', *path)) if path else 'The action space'} is a {type(space).__name__}, which no "
+        "algorithm supports. Convert it in a wrapper to Discrete, MultiDiscrete, MultiBinary or Box, or to a Dict or "
+        "Tuple of those."
     )

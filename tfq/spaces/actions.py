@@ -1,191 +1,252 @@
-"""Action spaces as the networks see them.
+"""An action as a tuple of factors, which are drawn independently and lie side by side in one row."""
 
-A *choice* is `[rows, width]`: indices from 0 for discrete actions, and numbers that span -1 to 1 for bounded
-continuous ones. An *action* is what the environment accepts.
-"""
-
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any
+from itertools import accumulate, pairwise
+from typing import Any, Self
 
 import numpy as np
 
-from tfq.spaces.action_leaves import Parts, summary_of, unflattened
-from tfq.spaces.box import BoxActions
+from tfq.spaces.action_leaves import ActionLeaves, summary_of, unflattened
+from tfq.spaces.box import BoxFactor
 from tfq.spaces.categories import NONE, Categories
-from tfq.spaces.observations import parts_from_json, with_tuples, without_empty
+from tfq.spaces.discrete import DiscreteFactor
+from tfq.spaces.factor import ActionDistribution, Factor, Random
+from tfq.spaces.stored import Json, leaves_from_json, with_tuples, without_empty
+from tfq.utils.arrays import NUMPY, Array
+
+NEAR = 0.1
+"""How far a continuous choice may lie from another, and still count as that. The bounds are 2 apart."""
 
 
 @dataclass(frozen=True)
-class DiscreteActions:
-    """Discrete, MultiDiscrete or MultiBinary: one pick among `sizes[i]` options for each component."""
+class ActionSpec:
+    """An action space. All discrete components are its first factor, and those of all Boxes are its last.
 
-    space: str
-    shape: tuple[int, ...]
-    dtype: str
-    sizes: tuple[int, ...]
-    starts: tuple[int, ...]
-    categories: Categories = NONE
-    parts: Parts = ()  # of a Dict or Tuple
+    With one factor, an action has that factor's shape and dtype. With two, it is a row of floats, and so is a choice.
+    """
+
+    space: str  # the name of Gymnasium's class
+    factors: tuple[Factor, ...]
+    parts: ActionLeaves = ()  # of a Dict or Tuple
+
+    @cached_property
+    def discrete(self) -> DiscreteFactor | None:
+        return next((each for each in self.factors if isinstance(each, DiscreteFactor)), None)
+
+    @cached_property
+    def box(self) -> BoxFactor | None:
+        return next((each for each in self.factors if isinstance(each, BoxFactor)), None)
+
+    @property
+    def is_discrete(self) -> bool:
+        """Whether every component is discrete."""
+        return self.box is None
+
+    @cached_property
+    def is_mixed(self) -> bool:
+        return len(self.factors) > 1
+
+    @property
+    def is_bounded(self) -> bool:
+        return self.box is None or self.box.is_bounded
+
+    @cached_property
+    def has_floats(self) -> bool:
+        """Whether the probability of an action is a density."""
+        return self.box is not None and not self.box.is_whole.all()
+
+    @property
+    def is_rounded(self) -> bool:
+        """Whether a Box has whole numbers, so that the density of a choice is not that of its action."""
+        return self.box is not None and bool(self.box.is_whole.any())
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """How many options each discrete component has."""
+        return self.discrete.sizes if self.discrete else ()
+
+    @property
+    def categories(self) -> Categories:
+        return self.discrete.categories if self.discrete else NONE
+
+    @cached_property
+    def width(self) -> int:
+        return sum(each.width for each in self.factors)
+
+    @cached_property
+    def shape(self) -> tuple[int, ...]:
+        return (self.width,) if self.is_mixed else self.factors[0].shape
+
+    @cached_property
+    def dtype(self) -> str:
+        return "float64" if self.is_mixed else self.factors[0].dtype
 
     @property
     def served_dtype(self) -> str:
-        return self.categories.dtype if self.categories else "int64"
+        return "float64" if self.is_mixed else self.factors[0].served_dtype
+
+    @property
+    def choice_dtype(self) -> str:
+        return self.factors[-1].choice_dtype
 
     @property
     def summary(self) -> str:
         if self.categories:
             return f"{len(self.categories):,} categories, {self.categories}"
-        spans = [f"{start} to {start + size - 1}" for start, size in zip(self.starts, self.sizes, strict=True)]
-        return f"{summary_of(self.space, self.parts)}, {', '.join(spans):.200}"
+        first = self.factors[0]
+        name = first.title if self.space == "Box" else summary_of(self.space, self.parts)
+        if self.is_mixed:
+            return f"{name}: " + ", and ".join(f"{each.title}, {each.ranges}" for each in self.factors)
+        return f"{name}, {first.ranges}"
 
-    @property
-    def width(self) -> int:
-        return len(self.sizes)
+    def has_space_of(self, other: "ActionSpec") -> bool:
+        if (self.space, self.parts, len(self.factors)) != (other.space, other.parts, len(other.factors)):
+            return False
+        return all(ours.has_space_of(theirs) for ours, theirs in zip(self.factors, other.factors, strict=True))
+
+    def with_options(self, count: int, categories: Categories = NONE) -> Self:
+        """Returns a Discrete action with another number of options."""
+        assert self.discrete and self.width == 1
+        return replace(self, factors=(replace(self.discrete, sizes=(count,), categories=categories),))
 
     @cached_property
-    def offsets(self) -> np.ndarray:
-        """Where each component begins in a mask."""
-        return np.cumsum((0, *self.sizes[:-1]))
+    def columns(self) -> tuple[slice, ...]:
+        """Where each factor lies in a row."""
+        return tuple(slice(*ends) for ends in pairwise(accumulate((each.width for each in self.factors), initial=0)))
 
-    @cached_property
-    def _starts(self) -> np.ndarray:
-        return np.array(self.starts, np.int64)
+    def by_factor(self, batch: Array, xp: Any = NUMPY) -> Iterator[tuple[Factor, Array]]:
+        """Yields each factor with its columns of some actions or choices."""
+        rows = xp.reshape(batch, (-1, self.width))
+        for factor, at in zip(self.factors, self.columns, strict=True):
+            yield factor, rows[:, at] if self.is_mixed else rows
 
-    def to_env(self, choice: Any, xp: Any) -> Any:
-        return xp.reshape(choice + self._starts if any(self.starts) else choice, (-1, *self.shape))
+    def joined(self, actions: Sequence[Array], xp: Any = NUMPY) -> Array:
+        """Returns whole actions from those of each factor."""
+        if not self.is_mixed:
+            return xp.reshape(actions[0], (-1, *self.shape))
+        concat = np.hstack if isinstance(actions[0], np.ndarray) else xp.concat
+        return concat([xp.astype(each, "float64") for each in actions])
 
-    def to_choice(self, action: np.ndarray) -> np.ndarray:
-        return action.reshape(-1, self.width) - self._starts
+    def _joined_choices(self, choices: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(choices, 1, dtype=self.choice_dtype) if self.is_mixed else choices[0]
 
-    def contains(self, action: np.ndarray) -> bool:
-        choice = self.to_choice(action)
-        return bool(((choice >= 0) & (choice < self.sizes) & (choice % 1 == 0)).all())
+    def to_factors(self, choice: Array, xp: Any) -> list[Array]:
+        """Returns each factor's actions in their own dtype. LiteRT could not join them, since it lacks float64."""
+        if not self.is_mixed:
+            return [self.factors[0].to_env(choice, xp)]
+        return [each.to_env(xp.astype(own, each.choice_dtype), xp) for each, own in self.by_factor(choice, xp)]
 
-    def logged_choice(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From floats, with whether each row lies in the space."""
-        choice = self.to_choice(action)
-        is_inside = ((choice >= 0) & (choice < self.sizes) & (choice % 1 == 0)).all(1)
-        return np.where(is_inside[:, None], choice, 0).astype(np.int32), is_inside
+    def to_env(self, choice: Array, xp: Any) -> Array:
+        return self.joined(self.to_factors(choice, xp), xp) if self.is_mixed else self.factors[0].to_env(choice, xp)
 
-    def has_space_of(self, other: object) -> bool:
-        return self == other
-
-    def random_choice(self, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
-        """Uniform over the legal options."""
-        if mask is None:
-            return (random.random((rows, self.width)) * self.sizes).astype(np.int64)
-        scores = random.random(mask.shape) + mask
-        return np.stack([part.argmax(1) for part in np.split(scores, self.offsets[1:], 1)], 1)
-
-    def has_legal_option(self, mask: np.ndarray) -> bool:
-        return bool(np.maximum.reduceat(mask, self.offsets).all())
-
-
-@dataclass(frozen=True)
-class MixedActions:
-    """A Dict or Tuple with both kinds of leaves. Its choices and actions are floats, with the discrete ones first."""
-
-    space: str
-    discrete: DiscreteActions
-    box: BoxActions
-    parts: Parts
-
-    categories = NONE
-    dtype = served_dtype = "float64"
-
-    @property
-    def width(self) -> int:
-        return self.discrete.width + self.box.width
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return (self.width,)
-
-    @property
-    def summary(self) -> str:
-        return f"{summary_of(self.space, self.parts)}: {self.discrete.summary}, and {self.box.summary}"
-
-    def split(self, rows: Any) -> tuple[Any, Any]:
-        return rows[:, : self.discrete.width], rows[:, self.discrete.width :]
-
-    def _sides(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.split(action.reshape(-1, self.width))
-
-    def to_env(self, choice: Any, xp: Any) -> Any:
-        """For NumPy arrays. A graph gives each leaf apart."""
-        picks, amounts = self.split(choice)
-        sides = self.discrete.to_env(picks.astype("int64"), xp), self.box.to_env(amounts, xp)
-        return _concatenated(sides, "float64")
+    def to_outputs(self, actions: Sequence[Array], xp: Any) -> dict[str, Array]:
+        """Names each factor's actions as an export does: `action`, or one output for each leaf of a Dict or Tuple."""
+        if not self.parts:
+            return {"action": xp.reshape(actions[0], (-1, *self.shape))}
+        outputs = {}
+        for factor, at, own in zip(self.factors, self.columns, actions, strict=True):
+            for leaf in (each for each in self.parts if at.start <= each.start < at.stop):
+                values = xp.reshape(own[:, leaf.start - at.start : leaf.columns.stop - at.start], (-1, *leaf.shape))
+                outputs[leaf.name] = xp.astype(values, "int64" if leaf.is_whole else factor.served_dtype)
+        return outputs
 
     def to_choice(self, action: np.ndarray) -> np.ndarray:
-        picks, amounts = self._sides(action)
-        return _concatenated([self.discrete.to_choice(picks), self.box.to_choice(amounts)], "float32")
-
-    def contains(self, action: np.ndarray) -> bool:
-        picks, amounts = self._sides(action)
-        return self.discrete.contains(picks) and self.box.contains(amounts)
+        if not self.is_mixed:
+            return self.factors[0].to_choice(action)
+        return self._joined_choices([each.to_choice(own) for each, own in self.by_factor(action)])
 
     def logged_choice(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        picks, amounts = self._sides(action)
-        choices, flags = zip(self.discrete.logged_choice(picks), self.box.logged_choice(amounts), strict=True)
-        return _concatenated(choices, "float32"), flags[0] & flags[1]
+        """Returns the choices of a table's floats, and whether each row lies in the space."""
+        choices, flags = zip(*(each.logged_choice(own) for each, own in self.by_factor(action)), strict=True)
+        return self._joined_choices(choices), np.logical_and.reduce(flags)
 
-    def has_space_of(self, other: object) -> bool:
-        return self == other
+    def contains(self, action: np.ndarray) -> bool:
+        return all(each.contains(own) for each, own in self.by_factor(action))
 
-    def random_choice(self, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
-        return _concatenated([side.random_choice(rows, mask, random) for side in (self.discrete, self.box)], "float32")
+    def allows(self, choice: np.ndarray, mask: np.ndarray | None) -> np.ndarray:
+        """Says for each row whether its mask allows its choice."""
+        if mask is None or self.discrete is None:
+            return np.ones(len(choice), bool)
+        places = choice[:, : self.discrete.width].astype(int) + self.discrete.offsets
+        return np.asarray(np.take_along_axis(mask, places, 1).all(1))
+
+    def choices_at(self, points: np.ndarray) -> np.ndarray:
+        """Maps points of the unit cube to choices."""
+        return self._joined_choices([each.choices_at(own) for each, own in self.by_factor(points)])
+
+    def random_choice(self, rows: int, mask: np.ndarray | None, random: Random) -> np.ndarray:
+        """Draws uniformly from the legal choices."""
+        return self._joined_choices([each.random_choice(rows, mask, random) for each in self.factors])
+
+    def uniform(self, mask: Array | None, xp: Any = NUMPY, *, even: bool = False) -> ActionDistribution:
+        """Returns the product of each factor's `uniform`."""
+        return _Product(self, [each.uniform(mask, xp, even=even) for each in self.factors], xp)
+
+    def near(self, centre: Array, reach: float = NEAR, xp: Any = NUMPY) -> ActionDistribution:
+        """Returns the product of each factor's `near`, around the actions `centre`."""
+        return _Product(self, [each.near(own, reach, xp) for each, own in self.by_factor(centre, xp)], xp)
+
+    def to_json(self) -> Json:
+        """A data set's fingerprint covers this text, so even the order of its keys is fixed."""
+        parts = [asdict(each) for each in self.parts]
+        if self.is_mixed:
+            factors = {each.key: _factor_to_json(each, _JOINED_SPACES[each.key], []) for each in self.factors}
+            return {"space": self.space, **factors, "parts": tuple(parts)}
+        return _factor_to_json(self.factors[0], self.space, parts)
+
+    @classmethod
+    def from_json(cls, content: Json) -> Self:
+        stored = [content[key] for key in _JOINED_SPACES] if "box" in content else [content]
+        return cls(content["space"], tuple(map(_factor_from_json, stored)), leaves_from_json(content))
 
 
-ActionSpec = DiscreteActions | BoxActions | MixedActions
+_JOINED_SPACES = {DiscreteFactor.key: "MultiDiscrete", BoxFactor.key: "Box"}
 
 
-def _concatenated(sides: Any, dtype: str) -> np.ndarray:
-    return np.concatenate(sides, 1, dtype=dtype)
+def _factor_to_json(factor: Factor, space: str, parts: list[Json]) -> Json:
+    fields = asdict(factor)
+    rounded = fields.pop("rounded", ())
+    return without_empty({"space": space, **fields, "parts": tuple(parts), "rounded": rounded})
 
 
-def discrete_side(actions: ActionSpec) -> DiscreteActions | None:
-    """What a mask applies to. Its components come first."""
-    side = actions.discrete if isinstance(actions, MixedActions) else actions
-    return side if isinstance(side, DiscreteActions) else None
+def _factor_from_json(content: Json) -> Factor:
+    fields = {key: value for key, value in with_tuples(content).items() if key not in ("space", "parts")}
+    return BoxFactor(**fields) if "low" in fields else DiscreteFactor(**fields)
 
 
-def box_side(actions: ActionSpec) -> BoxActions | None:
-    side = actions.box if isinstance(actions, MixedActions) else actions
-    return side if isinstance(side, BoxActions) else None
+class _Product:
+    """Independent distributions, one for each factor."""
 
+    def __init__(self, actions: ActionSpec, factors: list[ActionDistribution], xp: Any) -> None:
+        self._actions, self._factors, self._xp = actions, factors, xp
 
-def sides_of(actions: ActionSpec) -> list[tuple[DiscreteActions | BoxActions, slice]]:
-    """Each with its columns."""
-    if isinstance(actions, MixedActions):
-        middle = actions.discrete.width
-        return [(actions.discrete, slice(0, middle)), (actions.box, slice(middle, None))]
-    return [(actions, slice(0, None))]
+    def sample(self, rows: Array, random: Random) -> Array:
+        return self._actions.joined([each.sample(rows, random) for each in self._factors], self._xp)
 
-
-def actions_to_json(actions: ActionSpec) -> dict[str, Any]:
-    content = without_empty(asdict(actions))
-    return content | {side: without_empty(content[side]) for side in ("discrete", "box") if side in content}
-
-
-def actions_from_json(content: dict[str, Any]) -> ActionSpec:
-    fields: dict[str, Any] = with_tuples(content) | {"parts": parts_from_json(content)}
-    if "box" in content:
-        fields |= {side: actions_from_json(content[side]) for side in ("discrete", "box")}
-        return MixedActions(**fields)
-    return BoxActions(**fields) if "low" in content else DiscreteActions(**fields)
+    def log_prob(self, action: Array) -> Array:
+        if not self._actions.is_mixed:
+            return self._factors[0].log_prob(self._xp.reshape(action, (-1, self._actions.width)))
+        pairs = zip(self._factors, self._actions.by_factor(action, self._xp), strict=True)
+        return sum(each.log_prob(own) for each, (_, own) in pairs)
 
 
 def for_env(actions: ActionSpec, action: Any) -> Any:
-    """From one action as a `CheckedEnv` takes it, or a batch, to what `env.step` does."""
+    """Turns one action as a `CheckedEnv` takes it, or a batch, into what `env.step` takes."""
     return unflattened(actions.parts, np.asarray(action)) if actions.parts else action
 
 
 def for_step(actions: ActionSpec, batch: np.ndarray) -> Any:
-    """A batch of actions as a `CheckedEnv` takes each of them, in a copy that the environment may change."""
+    """Returns a batch of actions as a `CheckedEnv` takes each of them, in a copy that the environment may change."""
     if actions.space == "Discrete":
         return batch.tolist()
     typed = batch.astype(actions.dtype)
     # Indexing would turn an action without axes into a scalar, which a Box does not contain.
     return typed if actions.shape else [np.array(action) for action in typed]
+
+
+def random_action(actions: ActionSpec, mask: np.ndarray | None, random: Random) -> Any:
+    """Draws one legal action, as a `CheckedEnv` takes it."""
+    choice = actions.random_choice(1, None if mask is None else mask[None], random)
+    return for_step(actions, actions.to_env(choice, np))[0]

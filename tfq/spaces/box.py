@@ -1,4 +1,4 @@
-"""A Box of actions, of any dtype and with any bounds, as choices near -1 to 1."""
+"""The components of an action that are a Box, of any dtype and with any bounds, as choices near -1 to 1."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from gymnasium import spaces
 
-from tfq.spaces.action_leaves import Parts, summary_of
-from tfq.spaces.categories import NONE
+from tfq.spaces.factor import ActionDistribution, Factor, Random
+from tfq.utils.arrays import NUMPY, Array
 from tfq.utils.errors import UnfitEnvironment
 
 _FLOAT32 = np.dtype("float32")
@@ -18,6 +18,8 @@ _FEWEST_LEVELS = 256
 # Below this, float32 holds every whole number and the halves between them.
 LARGEST_EXACT = 2**22
 _MOST_INT64 = 2**63 - 1
+# Of a distribution's width. A table keeps an action as a float32 choice.
+_SLACK = 5e-5
 
 
 class Scaling(NamedTuple):
@@ -30,22 +32,30 @@ class Scaling(NamedTuple):
     anchor: np.ndarray  # the part of a large whole number that a float would round
 
 
+class Extent(NamedTuple):
+    """For each component, in float64 and as offsets from its anchor."""
+
+    lowest: np.ndarray
+    highest: np.ndarray
+    start: np.ndarray  # what the choice -1 stands for
+    end: np.ndarray  # and the choice 1
+    half_step: np.ndarray  # how far rounding to a whole number reaches
+    resolution: np.ndarray  # the relative error of a served float
+
+
 @dataclass(frozen=True)
-class BoxActions:
+class BoxFactor(Factor):
     """`None` stands for a missing bound, which JSON has no number for."""
 
-    space: str
-    shape: tuple[int, ...]
-    dtype: str
     low: tuple[float | None, ...]
     high: tuple[float | None, ...]
     # Where a component lacks a bound, a choice of 0 means the legal action nearest to 0. Empty means 0 for all.
     origins: tuple[float, ...] = ()
-    # Of a Dict or Tuple: its leaves, and where they mix floats and whole numbers, which components are whole.
-    parts: Parts = ()
+    # Where the leaves of a Dict or Tuple mix floats and whole numbers: which components are whole.
     rounded: tuple[bool, ...] = ()
 
-    categories = NONE
+    key = "box"
+    choice_dtype = "float32"
 
     @classmethod
     def of(cls, space: spaces.Box) -> Self:
@@ -63,9 +73,9 @@ class BoxActions:
             raise UnfitEnvironment("The action space lies beyond int64, in which whole actions are served.")
         origins = tuple(max(low or 0, 0) + min(high or 0, 0) if None in (low, high) else 0 for low, high in pairs)
         low, high = tuple(low for low, _ in pairs), tuple(high for _, high in pairs)
-        return cls("Box", tuple(map(int, space.shape)), str(space.dtype), low, high, origins if any(origins) else ())
+        return cls(tuple(map(int, space.shape)), str(space.dtype), low, high, origins if any(origins) else ())
 
-    @property
+    @cached_property
     def width(self) -> int:
         return math.prod(self.shape)
 
@@ -73,22 +83,30 @@ class BoxActions:
     def is_bounded(self) -> bool:
         return None not in self.low + self.high
 
+    @cached_property
+    def is_whole(self) -> np.ndarray:
+        """For each component, whether it takes whole numbers alone."""
+        return np.array(self.rounded or [self.served_dtype == "int64"] * self.width, bool)
+
     @property
     def spans(self) -> np.ndarray:
         """Of a bounded one: how far apart each component's bounds are."""
         return np.array(self.high) - np.array(self.low)
 
     @property
-    def summary(self) -> str:
+    def title(self) -> str:
+        return f"Box {list(self.shape)}" if self.shape else "a number"
+
+    @property
+    def ranges(self) -> str:
         ends = zip(self.low, self.high, strict=True)
         spans = [
             f"{-math.inf if low is None else low:g} to {math.inf if high is None else high:g}" for low, high in ends
         ]
-        kind = f"Box {list(self.shape)}" if self.shape else "a number"
-        return f"{summary_of(self.space, self.parts) if self.parts else kind}, {', '.join(spans):.200}"
+        return f"{', '.join(spans):.200}"
 
     @cached_property
-    def _limits(self) -> list[tuple[Any, Any]]:
+    def limits(self) -> list[tuple[Any, Any]]:
         """Each component's bounds, or else the dtype's reach. They are Python numbers, so whole ones are exact."""
         least, most = _reach(np.dtype(self.dtype))
         pairs = (_without_stand_ins(*pair, least, most) for pair in zip(self.low, self.high, strict=True))
@@ -97,12 +115,12 @@ class BoxActions:
             for low, high in pairs
         ]
 
-    def has_space_of(self, other: object) -> bool:
+    def has_space_of(self, other: Factor) -> bool:
         """How choices map to actions may differ, since a stored policy keeps the mapping that it was trained with."""
         return (
-            isinstance(other, BoxActions)
-            and (self.shape, self.dtype, self.parts) == (other.shape, other.dtype, other.parts)
-            and np.array_equal(np.array(self._limits, float), np.array(other._limits, float))
+            isinstance(other, BoxFactor)
+            and (self.shape, self.dtype) == (other.shape, other.dtype)
+            and np.array_equal(np.array(self.limits, float), np.array(other.limits, float))
         )
 
     @cached_property
@@ -111,7 +129,7 @@ class BoxActions:
             return "int64"
         if np.dtype(self.dtype).itemsize <= 4:
             return "float32"
-        low, high = np.transpose(self._limits)
+        low, high = np.transpose(self.limits)
         with np.errstate(over="ignore", invalid="ignore"):
             step = np.maximum(np.spacing(np.maximum(-low, high).astype(_FLOAT32)), np.finfo(_FLOAT32).tiny)
             is_resolved = (high - low >= _FEWEST_LEVELS * step) | ((low == high) & (low.astype(_FLOAT32) == low))
@@ -122,7 +140,7 @@ class BoxActions:
         """A component that lacks a bound is not rescaled."""
         dtype, components = np.dtype("float64") if self.served_dtype == "float64" else _FLOAT32, []
         origins = self.origins or (0,) * self.width
-        for low, high, origin, (least, most) in zip(self.low, self.high, origins, self._limits, strict=True):
+        for low, high, origin, (least, most) in zip(self.low, self.high, origins, self.limits, strict=True):
             start, end = (origin - 1, origin + 1) if low is None or high is None else (low, high)
             is_far_out = self.served_dtype == "int64" and abs(start + end) > max(end - start, LARGEST_EXACT)
             anchor = int((start + end) // 2) if is_far_out else 0
@@ -132,7 +150,7 @@ class BoxActions:
         *floats, anchors = list(zip(*components, strict=True)) or [()] * len(Scaling._fields)
         return Scaling._make([*(np.array(column, dtype) for column in floats), np.array(anchors, np.int64)])
 
-    def to_env(self, choice: Any, xp: Any) -> Any:
+    def to_env(self, choice: Array, xp: Any) -> Array:
         centre, half_range, lowest, highest, anchor = self.scaling
         if self.served_dtype == "float64":
             choice = xp.astype(choice, "float64")
@@ -149,17 +167,98 @@ class BoxActions:
         return (shifted / np.where(half_range > 0, half_range, 1)).astype(_FLOAT32)
 
     def contains(self, action: np.ndarray) -> bool:
-        rows, (low, high) = action.reshape(-1, self.width), np.transpose(self._limits)
+        rows, (low, high) = action.reshape(-1, self.width), np.transpose(self.limits)
         return bool(((rows >= low) & (rows <= high)).all())
 
     def logged_choice(self, action: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """With whether each row lies in the space. One that a file has rounded across a bound still does."""
-        rows, (low, high) = action.reshape(-1, self.width), np.transpose(np.array(self._limits, float))
+        """An action that a file has rounded across a bound still lies in the space."""
+        rows, (low, high) = action.reshape(-1, self.width), np.transpose(np.array(self.limits, float))
         inside = np.clip(rows, low, high)
         return self.to_choice(inside), np.asarray(np.isclose(rows, inside, rtol=1e-6, atol=0).all(1))
 
-    def random_choice(self, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
+    def choices_at(self, points: np.ndarray) -> np.ndarray:
+        # Some components take whole numbers only.
+        return self.to_choice(self.to_env((2 * points - 1).astype(_FLOAT32), np))
+
+    def binned(self, choice: np.ndarray, bins: int) -> np.ndarray:
+        return ((choice + 1) * bins / 2).clip(0, bins - 1).astype(int)
+
+    def bin_counts(self, bins: int) -> tuple[int, ...]:
+        return (bins,) * self.width
+
+    def distance(self, choice: np.ndarray, other: np.ndarray) -> np.ndarray:
+        return np.asarray(np.abs(choice - other).mean(1) / 2)
+
+    def random_choice(self, rows: Array, mask: Array | None, random: Random, xp: Any = NUMPY) -> Array:
         return 2 * random.random((rows, self.width), np.float32) - 1
+
+    @cached_property
+    def extent(self) -> Extent:
+        centre, half_range, lowest, highest = (each.astype(float) for each in self.scaling[:4])
+        anchors = self.scaling.anchor.tolist()
+        # In float32, the bounds of whole numbers may have moved inwards.
+        for place in np.flatnonzero(self.is_whole):
+            lowest[place], highest[place] = (bound - anchors[place] for bound in self.limits[place])
+        is_bounded = np.array([None not in bounds for bounds in zip(self.low, self.high, strict=True)], bool)
+        start = np.where(is_bounded, lowest, centre - half_range)
+        end = np.where(is_bounded, highest, centre + half_range)
+        resolution = 0.0 if self.served_dtype == "int64" else float(np.finfo(self.served_dtype).eps)
+        return Extent(lowest, highest, start, end, 0.5 * self.is_whole, resolution * ~self.is_whole)
+
+    def to_offsets(self, action: Array, xp: Any) -> Array:
+        """Returns `[rows, width]` actions less their anchors, in float64."""
+        if self.served_dtype == "int64":
+            action = xp.astype(action, "int64") - self.scaling.anchor
+        return xp.astype(action, "float64")
+
+    def from_offsets(self, offsets: Array, xp: Any) -> Array:
+        """Returns the nearest actions of the space."""
+        nearest = xp.where(self.is_whole, xp.round(offsets), offsets)
+        action = xp.astype(xp.minimum(xp.maximum(nearest, self.extent.lowest), self.extent.highest), self.served_dtype)
+        return action + self.scaling.anchor if self.served_dtype == "int64" else action
+
+    def uniform(self, mask: Array | None, xp: Any = NUMPY, *, even: bool = False) -> ActionDistribution:
+        start, end = self.extent.start, self.extent.end
+        if even:
+            return _Between(self, start - self.extent.half_step, end + self.extent.half_step, xp)
+        return _AnyChoice(self, start, end, xp)
+
+    def near(self, centre: Array, reach: float, xp: Any = NUMPY) -> ActionDistribution:
+        middle = self.to_offsets(centre, xp)
+        radius = reach * self.scaling.half_range.astype(float) * ~self.is_whole
+        start = xp.maximum(middle - radius, self.extent.lowest)
+        return _Between(self, start, xp.minimum(middle + radius, self.extent.highest), xp)
+
+
+class _Between:
+    """Each component is drawn uniformly between two offsets, and then rounded and clipped as the space needs."""
+
+    def __init__(self, factor: BoxFactor, start: Array, end: Array, xp: Any) -> None:
+        self._factor, self._start, self._end, self._xp = factor, start, end, xp
+
+    def sample(self, rows: Array, random: Random) -> Array:
+        share = random.random((rows, self._factor.width), np.float64)
+        return self._factor.from_offsets(share * (self._end - self._start) + self._start, self._xp)
+
+    def log_prob(self, action: Array) -> Array:
+        """A component has a probability where a stretch of draws leads to its value, and otherwise a density."""
+        xp, extent = self._xp, self._factor.extent
+        value, length = self._factor.to_offsets(action, xp), self._end - self._start
+        first = xp.maximum(xp.where(value > extent.lowest, value - extent.half_step, -math.inf), self._start)
+        last = xp.minimum(xp.where(value < extent.highest, value + extent.half_step, math.inf), self._end)
+        # Rounding to the action's dtype may carry a draw across an end.
+        slack = xp.abs(value) * extent.resolution + _SLACK * length
+        stretch = xp.where(last > first, last - first, 1.0)
+        log_prob = xp.log(stretch / xp.where(length > 0, length, 1.0))
+        return xp.sum(xp.where(last + slack >= first, log_prob, -math.inf))
+
+
+class _AnyChoice(_Between):
+    """The same distribution from -1 to 1, with the very draws that training takes."""
+
+    def sample(self, rows: Array, random: Random) -> Array:
+        factor, xp = self._factor, self._xp
+        return xp.reshape(factor.to_env(factor.random_choice(rows, None, random, xp), xp), (-1, factor.width))
 
 
 def _reach(dtype: np.dtype) -> tuple[Any, Any]:

@@ -9,22 +9,21 @@ from typing import Any, Literal, Self
 import numpy as np
 from gymnasium import spaces
 
-from tfq.spaces.action_leaves import Part, Parts, flat_mask, nested_mask
-from tfq.spaces.categories import Categories
+from tfq.spaces.action_leaves import ActionLeaves, flat_mask, nested_mask
 from tfq.spaces.leaves import Leaf, describe_leaf
 from tfq.spaces.paths import follow, take_name, walk
 from tfq.spaces.sequence_spaces import NO_LISTS, ListOptions, lists_in
 from tfq.spaces.sequences import MASK, ItemList
+from tfq.spaces.stored import Json, leaves_from_json, with_tuples, without_empty
+from tfq.utils.arrays import Array
 from tfq.utils.errors import RunError, UnfitEnvironment
 from tfq.utils.limits import MOST_ARRAYS, require_at_most
 
 STATE = "recurrent_state"
 
-Observation = dict[str, Any]
+Observation = dict[str, Array]
+"""Arrays by the names of their leaves."""
 MaskSource = Literal["observation", "info", "method"]
-
-# A spec that needs none of them stays readable for earlier releases.
-_LATER_FIELDS = ("origins", "categories", "items", "lists", "parts", "rounded")
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,7 @@ class ObservationSpec:
     # Where the environment keeps a mask. A list that is chosen from has one even without.
     mask_source: MaskSource | None = None
     lists: tuple[ItemList, ...] = ()
-    parts: Parts = ()  # of a Dict or Tuple action, if it has a mask
+    parts: ActionLeaves = ()  # of a Dict or Tuple action, if it has a mask
 
     @classmethod
     def of(
@@ -174,14 +173,14 @@ class ObservationSpec:
             stacked[leaf.name] = np.concatenate([older, newest])
         return stacked
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> Json:
         return without_empty(asdict(self) | {"leaves": [without_empty(asdict(leaf)) for leaf in self.leaves]})
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
+    def from_json(cls, content: Json) -> Self:
         leaves = tuple(Leaf(**with_tuples(leaf)) for leaf in content["leaves"])
         lists = tuple(ItemList(**with_tuples(each)) for each in content.get("lists", ()))
-        return cls(leaves, content["mask_source"], lists, parts_from_json(content))
+        return cls(leaves, content["mask_source"], lists, leaves_from_json(content))
 
 
 def pick_list(items: ItemList, observation: Any) -> Any:
@@ -189,10 +188,6 @@ def pick_list(items: ItemList, observation: Any) -> Any:
         return follow(observation, items.path)
     except (KeyError, IndexError, TypeError):
         raise RunError(f"{items.label} is missing") from None
-
-
-def parts_from_json(content: dict[str, Any]) -> Parts:
-    return tuple(Part(**with_tuples(part)) for part in content.get("parts", ()))
 
 
 def is_finite(array: np.ndarray) -> bool:
@@ -204,16 +199,6 @@ def is_finite(array: np.ndarray) -> bool:
     # For many, a dot product is, since it writes nothing. But large finite values overflow it too.
     with np.errstate(all="ignore"):
         return math.isfinite(values.dot(values)) or bool(np.isfinite(values).all())
-
-
-def with_tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    """A spec's fields as they were before JSON turned its tuples into lists."""
-    kinds = {"categories": Categories}
-    return {key: kinds.get(key, tuple)(value) if isinstance(value, list) else value for key, value in fields.items()}
-
-
-def without_empty(fields: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in fields.items() if value or key not in _LATER_FIELDS}
 
 
 def _joined(mask: Any) -> np.ndarray:

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from tfq.spaces.observations import Observation, ObservationSpec
-from tfq.spaces.paths import nested
+from tfq.spaces.paths import Path, nested
 from tfq.spaces.sequences import MASK
+from tfq.utils.arrays import NUMPY
 
 
-def with_list_mask(spec: ObservationSpec, rows: Mapping[str, Any], xp: Any = None) -> dict[str, Any]:
+def with_list_mask(spec: ObservationSpec, rows: Mapping[str, Any], xp: Any = NUMPY) -> Observation:
     """`ItemList.legal` for a batch. In a graph, `xp` has its array functions."""
     chosen = spec.chosen
     if not (chosen and chosen.count):
         return dict(rows)
     first, count = rows[spec.members[chosen][0].name], rows[chosen.count][:, None]
-    places = xp.places(first, 1) if xp else np.arange(first.shape[1])
+    places = xp.places(first, 1)
     legal = (count > places) & (rows[MASK] > 0) if spec.mask_source else count > places
-    return {**rows, MASK: (xp or np).astype(legal | ((count < 1) & (places < 1)), "int64")}
+    return {**rows, MASK: xp.astype(legal | ((count < 1) & (places < 1)), "int64")}
 
 
 def as_stored(spec: ObservationSpec, rows: Mapping[str, np.ndarray]) -> Observation:
@@ -35,7 +36,7 @@ def as_stored(spec: ObservationSpec, rows: Mapping[str, np.ndarray]) -> Observat
     return result
 
 
-def raw_parts(spec: ObservationSpec, row: Observation) -> dict[Any, Any]:
+def raw_parts(spec: ObservationSpec, row: Observation) -> dict[Path, Any]:
     """Of one observation, each list as the environment has it, by its path."""
     parts = {}
     for items, leaves in spec.members.items():

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Self
 
 import gymnasium as gym
 
-from tfq.spaces.actions import ActionSpec, DiscreteActions, actions_from_json, actions_to_json, discrete_side
+from tfq.spaces.actions import ActionSpec
 from tfq.spaces.observations import MASK, MaskSource, ObservationSpec
 from tfq.spaces.sequence_spaces import NO_LISTS, ListOptions
+from tfq.spaces.stored import Json
 from tfq.utils.errors import UnfitEnvironment, UsageError
 
 
@@ -32,8 +33,7 @@ class EnvSpec:
     ) -> Self:
         if options.choose_from and actions.space != "Discrete":
             raise UnfitEnvironment(f"choose_from needs a Discrete action, as an index. This one is a {actions.space}.")
-        picks = discrete_side(actions)
-        observations = ObservationSpec.of(space, frames, mask_source, sum(picks.sizes) if picks else 0, options)
+        observations = ObservationSpec.of(space, frames, mask_source, sum(actions.sizes), options)
         return cls(replace(observations, parts=actions.parts) if mask_source else observations, actions)
 
     @property
@@ -45,8 +45,7 @@ class EnvSpec:
         """With the named lists padded to other lengths, which an index into one follows."""
         observations = self.observations.with_lengths(lengths)
         if chosen := observations.chosen:
-            assert isinstance(self.actions, DiscreteActions)
-            return replace(self, observations=observations, actions=replace(self.actions, sizes=(chosen.length,)))
+            return replace(self, observations=observations, actions=self.actions.with_options(chosen.length))
         return replace(self, observations=observations)
 
     def as_long_as(self, other: "EnvSpec") -> Self:
@@ -61,16 +60,16 @@ class EnvSpec:
         leaves = (leaf if leaf.name == MASK else replace(leaf, frames=frames) for leaf in self.observations.leaves)
         return replace(self, observations=replace(self.observations, leaves=tuple(leaves)))
 
-    def to_json(self) -> dict[str, Any]:
-        spaces = {"observations": self.observations.to_json(), "actions": actions_to_json(self.actions)}
+    def to_json(self) -> Json:
+        spaces = {"observations": self.observations.to_json(), "actions": self.actions.to_json()}
         return spaces | {name: value for name in ("is_table", "agents") if (value := getattr(self, name))}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> Self:
+    def from_json(cls, content: Json) -> Self:
         observations = ObservationSpec.from_json(content["observations"])
         return cls(
             observations,
-            actions_from_json(content["actions"]),
+            ActionSpec.from_json(content["actions"]),
             content.get("is_table", False),
             content.get("agents", 0),
         )

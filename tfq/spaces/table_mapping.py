@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.spaces.actions import DiscreteActions, MixedActions
 from tfq.spaces.categories import Categories
 from tfq.spaces.observations import MASK, Leaf, Observation
 from tfq.spaces.spec import EnvSpec
@@ -19,7 +18,7 @@ class _Link(NamedTuple):
     values: np.ndarray | None  # what the environment has for each category
 
 
-class Bridge:
+class TableMapping:
     """Columns meet the observation by its keys, or else fill a single array in their order.
 
     A category that is a number stands for itself. Text stands for the values of a Discrete space, in sorted order.
@@ -66,14 +65,13 @@ class Bridge:
 
     def _action_values(self) -> np.ndarray | None:
         ours, theirs = self._table.actions, self._env.actions
-        span = (theirs.starts[0], theirs.sizes[0]) if isinstance(theirs, DiscreteActions) else None
-        if theirs.width != 1 or (span and not isinstance(ours, DiscreteActions)):
+        span = (theirs.discrete.starts[0], theirs.sizes[0]) if theirs.discrete else None
+        if theirs.width != 1 or (span and ours.box):
             raise _misfit(f"its action, a {theirs.space} of shape {list(theirs.shape)}, cannot hold the table's")
-        assert not isinstance(ours, MixedActions)
-        if isinstance(ours, DiscreteActions):
-            values = reach = self._values_of(ours.categories, span, "the action")
+        if ours.box:
+            values, reach = None, np.array([ours.box.low, ours.box.high], theirs.dtype)
         else:
-            values, reach = None, np.array([ours.low, ours.high], theirs.dtype)
+            values = reach = self._values_of(ours.categories, span, "the action")
         if not theirs.contains(reach if span else reach.astype(theirs.dtype)):
             raise _misfit(f"the table's actions, from {reach.min():g} to {reach.max():g}, leave its action space")
         return values
@@ -88,8 +86,8 @@ class Bridge:
             # In float32, since that is all that a Box keeps of 9.99.
             known = values.astype(given.dtype) if given.dtype.kind == "f" else values
             codes = np.minimum(known.searchsorted(given), len(known) - 1)
-            for stranger in given[known[codes] != given][:1]:
-                raise UsageError(f"The environment's {column.label} is {stranger}, which the table never held.")
+            if len(unknown := given[known[codes] != given]):
+                raise UsageError(f"The environment's {column.label} is {unknown[0]}, which the table never held.")
             result[column.name] = codes
         return result
 
@@ -119,7 +117,7 @@ class Bridge:
     def _choice(self, action: np.ndarray) -> np.ndarray:
         theirs = self._env.actions
         choice = theirs.to_choice(action if self._actions is None else self._actions[action])
-        return choice.astype(np.int64) if isinstance(theirs, DiscreteActions) else choice
+        return choice.astype(theirs.choice_dtype, copy=False)
 
     def by_category(self, rows: np.ndarray) -> np.ndarray:
         """From a column for each of the environment's discrete actions to one for each of the table's."""
@@ -127,7 +125,6 @@ class Bridge:
 
     def by_action(self, rows: np.ndarray, never_logged: float) -> np.ndarray:
         """The reverse."""
-        assert isinstance(self._env.actions, DiscreteActions)
         result = np.full((len(rows), self._env.actions.sizes[0]), never_logged, rows.dtype)
         result[:, self._columns()] = rows
         return result

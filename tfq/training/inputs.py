@@ -18,7 +18,7 @@ from tfq.envs.goals import require_goals
 from tfq.policies.sources import require_source
 from tfq.runs.environments import training_recipe
 from tfq.spaces.spec import EnvSpec
-from tfq.spaces.table_mapping import Bridge
+from tfq.spaces.table_mapping import TableMapping
 from tfq.training.environments import Environments
 from tfq.training.warm_start.parent import Parent
 from tfq.utils.errors import UsageError
@@ -102,7 +102,7 @@ class Inputs:
         if env and not is_offline:
             self.log = self.log.in_terms_of(env)
         elif env and self.log.spec.is_table:
-            Bridge(self.log.spec, env.with_frames(1))
+            TableMapping(self.log.spec, env.with_frames(1))
         # Before its frames are stacked, which a list cannot be.
         refuse_conflicts(settings, self.log.spec)
         self.spec = replace(self.log.spec.with_frames(settings.frame_stack), agents=env.agents if env else 0)

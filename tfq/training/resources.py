@@ -19,7 +19,6 @@ from tfq.nn.preprocessing import Features
 from tfq.nn.runtime.backend import has_gpu, tf, use_device, use_threads
 from tfq.nn.runtime.internals import op_determinism_on
 from tfq.replay.memory import Need, RowSizes
-from tfq.spaces.actions import DiscreteActions
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
 from tfq.utils.machine import available_bytes, machine_cores, require_room, usable_cores
@@ -118,7 +117,7 @@ def require_memory(algorithm: Algorithm, settings: Settings, spec: EnvSpec, feat
 def _network_size(settings: Settings, spec: EnvSpec, features: Features) -> tuple[int, int]:
     """The weights of the dense layers, and the numbers that one row passes through."""
     actions, parts = spec.actions, features.by_input.values()
-    outputs = actions.width * (max(actions.sizes) if isinstance(actions, DiscreteActions) else 1)
+    outputs = actions.width * max(actions.sizes, default=1)
     atoms = {"categorical": "n_atoms", "quantile": "n_quantiles"}.get(getattr(settings, "distributional", ""))
     outputs *= getattr(settings, atoms) if atoms else 1
     inputs = sum(math.prod(part.shape) for part in parts)

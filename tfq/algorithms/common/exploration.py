@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from tfq.config.groups import ContinuousSettings
-from tfq.spaces.actions import ActionSpec, DiscreteActions
+from tfq.spaces.actions import ActionSpec
+from tfq.spaces.propensities import epsilon_greedy
 from tfq.utils.seeding import NumpyNoise
 
 Random = np.random.Generator
@@ -90,12 +91,10 @@ class EpsilonGreedy(Explorer):
         return self._end if step >= self._duration else self._start + (self._end - self._start) * step / self._duration
 
     def __call__(self, decide: Decide, mask: Any, first: np.ndarray, step: int, random: Random) -> np.ndarray:
-        # One draw for each environment: a shared one would make them all explore at the same moments.
-        draws, epsilon = random.random(len(first)).tolist(), self.epsilon(step)
-        if min(draws) >= epsilon:
-            return decide().greedy()
-        blind = self._actions.random_choice(len(first), mask, random)
-        return blind if max(draws) < epsilon else np.where(np.less(draws, epsilon)[:, None], blind, decide().greedy())
+        def blind() -> np.ndarray:
+            return self._actions.random_choice(len(first), mask, random)
+
+        return epsilon_greedy(lambda: decide().greedy(), blind, self.epsilon(step), len(first), random)
 
     def summaries(self, step: int) -> dict[str, float]:
         return {"rollout/exploration_rate": self.epsilon(step)}
@@ -145,8 +144,7 @@ class WarmUp:
 
     def __init__(self, actions: ActionSpec, n_envs: int, steps: int, repeat_prob: float, repeat_steps: int) -> None:
         self.steps, self._actions, self._repeat_prob, self._repeat_steps = steps, actions, repeat_prob, repeat_steps
-        dtype = np.int64 if isinstance(actions, DiscreteActions) else np.float32
-        self.state = {"held": np.zeros((n_envs, actions.width), dtype), "left": np.zeros(n_envs, int)}
+        self.state = {"held": np.zeros((n_envs, actions.width), actions.choice_dtype), "left": np.zeros(n_envs, int)}
 
     def __call__(self, mask: np.ndarray | None, first: np.ndarray, random: Random) -> np.ndarray:
         rows, held, left = len(first), self.state["held"], self.state["left"]

@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, ClassVar
 
 from tfq.algorithms.base import LogAlgorithm, SearchSpace
 from tfq.algorithms.iql.settings import IQLSettings
-from tfq.spaces.actions import MixedActions
 from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -26,4 +25,4 @@ class IQL(LogAlgorithm):
     def refuses(self, spec: EnvSpec) -> str | None:
         if spec.observations.chosen:
             return "it cannot choose from a list"
-        return "it needs leaves of one kind" if isinstance(spec.actions, MixedActions) else None
+        return "it needs leaves of one kind" if spec.actions.is_mixed else None

@@ -14,7 +14,6 @@ from tfq.nn.policy import Policy
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.replay.batches import Batch
-from tfq.spaces.actions import BoxActions
 from tfq.spaces.spec import EnvSpec
 
 
@@ -28,7 +27,7 @@ class IQLLearner(LogLearner):
         self.policy, self.value = Policy(self.body, head, self.critics.online), Network(value_model(self.body))
         self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm)
         self.value_optimizer = Adam(self.value.weights, settings.max_grad_norm)
-        self._is_bounded = isinstance(spec.actions, BoxActions) and spec.actions.is_bounded
+        self._is_bounded = not spec.actions.discrete and spec.actions.is_bounded
 
     def update(self, batch: Batch, clock: Clock) -> Update:
         critics, rate = self.critics, clock.learning_rate

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, ClassVar
 from tfq.algorithms.base import ReplayAlgorithm, SearchSpace
 from tfq.algorithms.common.exploration import ActionNoise, Explorer, WarmUp
 from tfq.algorithms.sac.settings import SACSettings
-from tfq.spaces.actions import BoxActions
 from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class SAC(ReplayAlgorithm):
         return SACLearner(settings, spec)
 
     def refuses(self, spec: EnvSpec) -> str | None:
-        is_bounded = isinstance(spec.actions, BoxActions) and spec.actions.is_bounded
+        is_bounded = not spec.actions.discrete and spec.actions.is_bounded
         return None if is_bounded or spec.actions.space == "Discrete" else "it needs a bounded Box, or Discrete"
 
     def misfit(self, settings: SACSettings, spec: EnvSpec) -> str | None:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, ClassVar
 from tfq.algorithms.base import ReplayAlgorithm, SearchSpace
 from tfq.algorithms.common.exploration import ActionNoise, Explorer
 from tfq.algorithms.td3.settings import TD3Settings
-from tfq.spaces.actions import BoxActions
 from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -30,7 +29,7 @@ class TD3(ReplayAlgorithm):
         return TD3Learner(settings, spec)
 
     def refuses(self, spec: EnvSpec) -> str | None:
-        return None if isinstance(spec.actions, BoxActions) and spec.actions.is_bounded else "it needs a bounded Box"
+        return None if not spec.actions.discrete and spec.actions.is_bounded else "it needs a bounded Box"
 
     def explorer(self, settings: TD3Settings, spec: EnvSpec) -> Explorer:
         return ActionNoise(settings, spec.actions.width, sample=False)

@@ -19,7 +19,6 @@ from tfq.datasets.layouts import choices_of
 from tfq.datasets.tables.dates import order_of
 from tfq.datasets.tables.labels import require_filled
 from tfq.datasets.tables.table import Labels, Numbers, Table
-from tfq.spaces.actions import DiscreteActions
 from tfq.spaces.categories import Categories
 from tfq.spaces.observations import MASK
 from tfq.spaces.spec import EnvSpec, require_same_spaces
@@ -61,12 +60,8 @@ def _united(one: EnvSpec, other: EnvSpec) -> EnvSpec:
         for leaf in spec.observations.leaves:
             kinds = both(leaf.categories, known.get(leaf.name, Categories()))
             leaves.append(replace(leaf, categories=kinds, sizes=(len(kinds),)) if kinds else leaf)
-        if (
-            isinstance(actions, DiscreteActions)
-            and MASK not in known
-            and (kinds := both(actions.categories, by.actions.categories))
-        ):
-            actions = replace(actions, categories=kinds, sizes=(len(kinds),))
+        if MASK not in known and (kinds := both(actions.categories, by.actions.categories)):
+            actions = actions.with_options(len(kinds), kinds)
         return replace(spec, observations=replace(spec.observations, leaves=tuple(leaves)), actions=actions)
 
     require_same_spaces(united := grown(one, other), grown(other, one), "One version in the log", "another")

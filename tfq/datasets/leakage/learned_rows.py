@@ -13,7 +13,6 @@ from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.grid import Column, Grid, Input, Units, columns_of, inputs_of
 from tfq.datasets.leakage.luck import ActionFrequencies
 from tfq.datasets.splits import held_out_rows
-from tfq.spaces.actions import DiscreteActions
 from tfq.utils.errors import RunError
 
 # A grid tells rows apart if no more than this share of new ones would fall into the cell of a learned one.
@@ -59,7 +58,7 @@ class LearnedRows:
         if views := list(training.by_inputs(len(inputs))):
             return cls(inputs, training.units, views, None)
         luck = None
-        if isinstance(log.spec.actions, DiscreteActions):
+        if log.spec.actions.is_discrete:
             rows = training.rows[training.is_learned]
             cells = [grid.cells(columns, training.units, rows) for grid in luck_grids(len(inputs), len(columns))]
             luck = ActionFrequencies.of(cells[0], cells[1], None if log.probability is None else log.probability[rows])

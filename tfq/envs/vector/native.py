@@ -13,7 +13,6 @@ from tfq.envs.diagnostics.shared_state import Copy
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.isolation.surroundings import Surroundings, own_copy
 from tfq.spaces.action_spaces import describe_actions
-from tfq.spaces.actions import DiscreteActions
 from tfq.spaces.observations import MASK, ObservationSpec
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import RunError, UnfitEnvironment, UsageError
@@ -82,7 +81,7 @@ class NativeEnvs:
             raise RunError(f"{leaf.label} has shape {observation.shape[1:]}, but its space says {leaf.shape}")
         if not np.isfinite(reward).all():
             raise RunError(f"the rewards are {reward}")
-        if info and info.get(MASK) is not None and isinstance(self.spec.actions, DiscreteActions):
+        if info and info.get(MASK) is not None and self.spec.actions.is_discrete:
             raise UnfitEnvironment(f"vec_env=native takes no mask. {_REMEDY}")
         infos = [_info_of(info, i) for i in range(self.n_envs)] if info else [{}] * self.n_envs
         endings = terminated.astype(bool).tolist(), truncated.astype(bool).tolist()

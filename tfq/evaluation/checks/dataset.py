@@ -10,7 +10,7 @@ from tfq.datasets.summary import facts_of, warnings_of
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.checks.findings import Findings
-from tfq.spaces.table_mapping import Bridge
+from tfq.spaces.table_mapping import TableMapping
 from tfq.utils.errors import RunError, UsageError
 
 
@@ -33,7 +33,7 @@ def check_data(
         findings.facts["algorithms"] = ", ".join(fitting(log.spec, from_logs=True))
         findings.warnings += warnings_of(log)
         if env and log.spec.is_table:
-            findings.warnings += Bridge(log.spec, env).assumptions
+            findings.warnings += TableMapping(log.spec, env).assumptions
     except (RunError, UsageError) as error:
         findings.problems.append(str(error))
     return findings

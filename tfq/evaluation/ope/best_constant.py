@@ -6,14 +6,13 @@ import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.hashing import row_hashes
-from tfq.evaluation.best_constant import choices_at, diagonal
+from tfq.evaluation.best_constant import diagonal
 from tfq.evaluation.ope.holdout import discounted_returns
 from tfq.evaluation.ope.importance_sampling import Weights, ratios_of
 from tfq.evaluation.ope.target_policy import constant_target
-from tfq.spaces.actions import DiscreteActions
-from tfq.spaces.propensities import nearness
+from tfq.spaces.actions import ActionSpec
 
-_MOST_CANDIDATES, _LEVELS = 32, 21
+_MOST_CANDIDATES, _LEVELS, _MOST_PICKS = 32, 21, 8
 _MOST_ROWS = 200_000
 
 
@@ -41,13 +40,26 @@ def best_constant(log: Dataset, gamma: float) -> tuple[np.ndarray, float]:
 def _candidates(log: Dataset, returns: np.ndarray) -> np.ndarray:
     """Ranks them by the returns of the episodes that began with them."""
     actions, firsts = log.spec.actions, log.choice[log.starts[:-1]]
-    if isinstance(actions, DiscreteActions):
+    if actions.is_discrete:
         _, places, kinds = np.unique(row_hashes([firsts]), return_index=True, return_inverse=True)
         choices, counts, sums = firsts[places], np.bincount(kinds), np.bincount(kinds, returns)
     else:
         drawn = firsts[:: 1 + len(firsts) // _MOST_CANDIDATES] if actions.width > 1 else firsts[:0]
-        choices = np.concatenate([choices_at(actions, diagonal(actions, _LEVELS)), drawn])
-        are_near = [nearness(actions, firsts, np.broadcast_to(each, firsts.shape)) > 0 for each in choices]
+        choices = np.concatenate([_grid(actions, firsts), drawn])
+        taken = actions.to_env(firsts, np)
+        are_near = [actions.near(actions.to_env(each[None], np)).log_prob(taken) > -np.inf for each in choices]
         counts, sums = np.sum(are_near, 1), np.array([returns[each].sum() for each in are_near])
     scores = np.where(counts, (sums - returns.std() * np.sqrt(counts)) / np.maximum(counts, 1), -np.inf)
     return choices[np.argsort(-scores, kind="stable")[:_MOST_CANDIDATES]]
+
+
+def _grid(actions: ActionSpec, logged: np.ndarray) -> np.ndarray:
+    """Returns the levels of a Box, from its lowest to its highest, beside each of the commonest discrete picks."""
+    levels = actions.choices_at(diagonal(actions, _LEVELS))
+    if not actions.discrete:
+        return levels
+    picks, counts = np.unique(logged[:, actions.columns[0]], axis=0, return_counts=True)
+    commonest = picks[np.argsort(-counts, kind="stable")[:_MOST_PICKS]]
+    grid = np.tile(levels, (len(commonest), 1))
+    grid[:, actions.columns[0]] = commonest.repeat(_LEVELS, 0)
+    return grid

@@ -10,8 +10,9 @@ from tfq.evaluation.ope.holdout import Holdout
 from tfq.evaluation.ope.importance_sampling import Figure, Weights, as_logged, ratios_of
 from tfq.evaluation.ope.target_policy import Target
 from tfq.policies.backends.rule_rows import UNKNOWN
-from tfq.spaces.actions import DiscreteActions
-from tfq.spaces.propensities import NEAR, is_continuous
+from tfq.spaces.actions import NEAR
+from tfq.spaces.discrete import DiscreteFactor
+from tfq.spaces.factor import Factor
 from tfq.utils.statistics import Interval
 
 FEWEST_EFFECTIVE, FEWEST_EFFECTIVE_UNSEEN = 30, 10
@@ -44,6 +45,14 @@ def _sure_gap(values: np.ndarray, weights: np.ndarray, quarters: np.ndarray) -> 
         lows.append(mean - reach)
         highs.append(mean + reach)
     return max(lows) - min(highs)
+
+
+def _never_logged(factor: Factor, logged: np.ndarray, choices: np.ndarray) -> np.ndarray:
+    """Flags each component of `choices` that lies outside what the log holds."""
+    if not isinstance(factor, DiscreteFactor):
+        return np.asarray((choices < logged.min(0) - NEAR) | (choices > logged.max(0) + NEAR))
+    is_logged = np.bincount((logged.astype(int) + factor.offsets).ravel(), minlength=sum(factor.sizes)) > 0
+    return np.asarray((choices == UNKNOWN) | ~is_logged[choices.astype(int) + factor.offsets])
 
 
 class Appraisal:
@@ -82,15 +91,11 @@ class Appraisal:
         ]
         self.is_weighted = not of_weights
         self.doubts += [*of_weights, *self._of_disagreement()]
-        if self._is_continuous:
+        if log.spec.actions.has_floats:
             self.doubts += self._of_jumps(ratios, fitted, gamma)
             self.notes.append(
                 f"A logged action within {NEAR / 2:.0%} of its range of the policy's counts as the policy's."
             )
-
-    @property
-    def _is_continuous(self) -> bool:
-        return is_continuous(self._log.spec.actions)
 
     @property
     def headline(self) -> Figure:
@@ -140,12 +145,13 @@ class Appraisal:
 
     def _of_strange_actions(self) -> Iterator[str]:
         log, actions = self._log, self._log.spec.actions
+        # An index says nothing of its item. The weights show whether such items were ever chosen.
+        if log.spec.observations.chosen:
+            return
         logged, choices = log.choice[log.has_action], self._target.choices[log.has_action]
-        if isinstance(actions, DiscreteActions):
-            is_logged = np.bincount((logged + actions.offsets).ravel(), minlength=sum(actions.sizes)) > 0
-            is_strange = (choices == UNKNOWN) | ~is_logged[choices + actions.offsets]
-        else:
-            is_strange = (choices < logged.min(0) - NEAR) | (choices > logged.max(0) + NEAR)
+        is_strange = np.zeros(choices.shape, bool)
+        for factor, at in zip(actions.factors, actions.columns, strict=True):
+            is_strange[..., at] = _never_logged(factor, logged[:, at], choices[..., at])
         if share := is_strange.any(2).mean():
             sentence = f"In {100 * share:.3g}% of the decisions, the policy takes an action that was never logged."
             yield from self._beyond(share, sentence)
@@ -164,7 +170,7 @@ class Appraisal:
             f"In {100 * share:.3g}% of the decisions, the log's action had the probability 1 and the policy takes "
             "another, which was never logged there. Log a policy that explores."
             + " If that 1 is a density, write it as 0.999999."
-            * self._is_continuous,
+            * log.spec.actions.has_floats,
         )
 
     def _of_weights(self, ratios: np.ndarray, weights: Weights) -> Iterator[str]:

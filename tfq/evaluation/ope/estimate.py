@@ -21,7 +21,6 @@ from tfq.evaluation.results import CANNOT_TELL, verdict_of, with_interval
 from tfq.policies.backends.rule import RuleBackend
 from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import opened
-from tfq.spaces.propensities import is_uniform
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
 from tfq.utils.statistics import Interval
@@ -198,12 +197,6 @@ def _require_estimable(spec: EnvSpec | None) -> None:
     if spec and spec.agents:
         raise UsageError(
             "--data cannot estimate a team's return: a log of single agents does not show how the others would answer."
-        )
-    if spec and spec.observations.lists:
-        raise UsageError(f"--data cannot estimate a return from the list {spec.observations.lists[0].label}.")
-    if spec and not is_uniform(spec.actions):
-        raise UsageError(
-            f"--data cannot estimate a return for a {spec.actions.space} action that mixes whole numbers and floats."
         )
 
 

@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
-from tfq.evaluation.ope.fqe_ridge import Smooth
-from tfq.evaluation.ope.fqe_tabular import Cells, recurring_states
+from tfq.evaluation.ope.fqe_ridge import RidgeQ
+from tfq.evaluation.ope.fqe_tabular import TabularQ, recurring_states
 from tfq.evaluation.ope.importance_sampling import Figure
 
 _FOLDS = 10
@@ -21,15 +21,17 @@ _STIFFNESSES = (1e-5, 1e-3, 1e-2, 1e-1, 1.0)
 Step = Callable[[np.ndarray], np.ndarray]
 
 
-class Basis(Protocol):
+class QFunction(Protocol):
+    """Q, as something that is linear in its parameters."""
+
     def fit(self, left_out: int, stiffness: float) -> tuple[np.ndarray, Step]:
-        """The parameters of the reward, and the map from those of Q to those of the next step's expected value."""
+        """Returns the reward's parameters, and the map from those of Q to those of the next step's value."""
 
     def q_values(self, rows: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """Of the logged actions."""
+        """Returns the values of the logged actions."""
 
     def values(self, rows: np.ndarray, parameters: np.ndarray) -> np.ndarray:
-        """Of the policy's."""
+        """Returns the values of the policy's actions."""
 
 
 class Fitted(NamedTuple):
@@ -41,7 +43,7 @@ class Fitted(NamedTuple):
 
 
 def folds_of(log: Dataset) -> np.ndarray:
-    """For each episode."""
+    """Returns each episode's fold."""
     return np.random.default_rng(0).permutation(log.episodes) % _FOLDS
 
 
@@ -49,7 +51,8 @@ def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> Fitted:
     by_episode, firsts = folds_of(log), log.starts[:-1]
     fold, states = by_episode.repeat(np.diff(log.starts)), recurring_states(log)
     weights = _weights_as_moves(log)
-    basis: Basis = Smooth(log, choices, fold, weights) if states is None else Cells(log, states, choices, fold, weights)
+    q: QFunction
+    q = RidgeQ(log, choices, fold, weights) if states is None else TabularQ(log, states, choices, fold, weights)
     onwards = gamma * _going_on(log)
     steps_left = np.ones(len(onwards))
     for age in reversed(range(len(onwards) - 1)):
@@ -58,13 +61,13 @@ def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> Fitted:
     reach = 2 * (highest[0] - lowest[0])
 
     def first_values(left_out: int, stiffness: float, visit: Callable[[int, np.ndarray], None]) -> np.ndarray:
-        rewards, step = basis.fit(left_out, stiffness)
+        rewards, step = q.fit(left_out, stiffness)
         parameters = np.zeros_like(rewards)
         with np.errstate(all="ignore"):
             for age in reversed(range(len(onwards))):
                 parameters = rewards + onwards[age] * step(parameters)
                 visit(age, parameters)
-            return basis.values(firsts[by_episode != left_out], parameters)
+            return q.values(firsts[by_episode != left_out], parameters)
 
     for stiffness in _STIFFNESSES:
         whole = first_values(-1, stiffness, lambda *_: None)
@@ -81,8 +84,8 @@ def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> Fitted:
 
         def visit(age: int, parameters: np.ndarray, by_age: list[np.ndarray] = by_age) -> None:
             if age < len(by_age):
-                q_values[by_age[age]] = possible(basis.q_values(by_age[age], parameters), age)
-                values[by_age[age]] = possible(basis.values(by_age[age], parameters), age)
+                q_values[by_age[age]] = possible(q.q_values(by_age[age], parameters), age)
+                values[by_age[age]] = possible(q.values(by_age[age], parameters), age)
 
         without.append(possible(first_values(left_out, stiffness, visit), 0).mean())
     # One episode leaves nothing to compare, so any return is possible.

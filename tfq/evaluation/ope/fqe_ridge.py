@@ -1,96 +1,53 @@
 """Q as a ridge regression on random features of the observation, each alone and times features of the action."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
-from tfq.spaces.actions import DiscreteActions
-from tfq.spaces.observations import Leaf
-from tfq.spaces.propensities import NEAR
+from tfq.evaluation.ope.fqe_features import (
+    MOST_PLAIN_INPUTS,
+    ItemFeatures,
+    action_features,
+    mixtures,
+    observation_features,
+)
+from tfq.spaces.actions import NEAR
 
 _MOST_PARAMETERS, _ROWS_FOR_A_PARAMETER = 800, 25
 _MOST_FITTED_ROWS, _PIECE = 200_000, 4096
-# A larger array, such as an image, is seen at every few numbers.
-_MOST_NUMBERS = 4096
-_MOST_PLAIN_INPUTS = 24
-_LARGEST_DEVIATION = 5
 
 
-class _Input:
-    """One array of the observation, standardised, or as the rows of a table of embeddings."""
+class RidgeQ:
+    """Keeps the sums of each fold apart, so that a fit can leave one out."""
 
-    def __init__(
-        self, leaf: Leaf, values: np.ndarray, sample: np.ndarray, units: int, random: np.random.Generator
-    ) -> None:
-        self._values = values.reshape(len(values), -1)[:, :: math.ceil(math.prod(leaf.shape) / _MOST_NUMBERS)]
-        self.count = self._values.shape[1]
-        self._is_discrete = leaf.kind == "discrete" and self.count == len(leaf.sizes)
-        self.width = sum(leaf.sizes) if self._is_discrete else self.count
-        if self._is_discrete:
-            self._shift = np.cumsum((0, *leaf.sizes[:-1])) - leaf.starts
-        else:
-            seen = self._values[sample].astype(float)
-            self._shift, self._scale = -seen.mean(0), 1 / np.where(seen.std(0) > 0, seen.std(0), np.inf)
-        self._weights = random.standard_normal((self.width, units), np.float32)
-
-    def plain(self, rows: np.ndarray) -> np.ndarray:
-        shifted = self._values[rows] + self._shift
-        if self._is_discrete:
-            return (shifted[..., None] == np.arange(self.width)).any(1).astype(np.float32)
-        return (shifted * self._scale).clip(-_LARGEST_DEVIATION, _LARGEST_DEVIATION).astype(np.float32)
-
-    def projected(self, rows: np.ndarray) -> np.ndarray:
-        if self._is_discrete:
-            return np.sum([self._weights[codes] for codes in (self._values[rows] + self._shift).T], 0)
-        return self.plain(rows) @ self._weights
-
-
-class Smooth:
     def __init__(self, log: Dataset, choices: np.ndarray, fold: np.ndarray, weights: np.ndarray) -> None:
-        self._log, self._choices, self._weights, random = log, choices, weights, np.random.default_rng(0)
+        self._log, self._choices, self._weights = log, choices, weights
+        random = np.random.default_rng(0)
         rows = np.sort(random.permutation(np.flatnonzero(log.has_action))[:_MOST_FITTED_ROWS])
+        sample = rows[:: 1 + len(rows) // _PIECE]
         budget = int(np.clip(len(rows) // _ROWS_FOR_A_PARAMETER, 24, _MOST_PARAMETERS))
-        self._of_actions = self._action_features(log.choice[rows], budget, random)
+        lists = {each: ItemFeatures(log, each, sample, random) for each in log.spec.observations.lists}
+        self._of_actions = action_features(log, lists, rows, budget, random)
         gates = self._gates(rows[:1], choices[:1]).shape[1]
         self._gated = max(3 * budget // 4 // gates, 1)
         self._width = max(budget // 4, self._gated)
-        sample = rows[:: 1 + len(rows) // _PIECE]
-        leaves = log.spec.observations.leaves
-        self._inputs = [_Input(leaf, log.observation[leaf.name], sample, self._width, random) for leaf in leaves]
+        self._inputs = observation_features(log, lists, sample, self._width, random)
         self._biases = random.uniform(-1, 1, self._width).astype(np.float32)
         self._sums = [self._moments(rows[fold[rows] == each]) for each in range(fold.max() + 1)]
-
-    def _action_features(
-        self, logged: np.ndarray, budget: int, random: np.random.Generator
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        """From `[..., width]` choices."""
-        if isinstance(actions := self._log.spec.actions, DiscreteActions):
-            counts = np.bincount((logged + actions.offsets).ravel())
-            common = np.sort(np.argsort(-counts, kind="stable")[: min(np.count_nonzero(counts), _MOST_PARAMETERS // 2)])
-            component = actions.offsets.searchsorted(common, "right") - 1
-            return lambda choice: (choice[..., component] == common - actions.offsets[component]).astype(np.float32)
-        mean, spread = logged.mean(0), np.maximum(logged.std(0), 0.1)
-        count = max(min(6 * actions.width, int(budget**0.5)), 4)
-        waves = random.standard_normal((actions.width, count)) * np.linspace(0.3, 1.5, count) / actions.width**0.5
-        phases = np.arange(count) * np.pi / 2 + np.pi / 4
-        return lambda choice: np.cos((choice - mean) / spread @ waves + phases).astype(np.float32)
 
     def _gates(self, rows: np.ndarray, choices: np.ndarray) -> np.ndarray:
         """The last says whether the policy would do the same. Its edges are sharper than smooth features can follow."""
         is_same = (np.abs(choices[:, :, None] - self._choices[rows, None]) <= NEAR).all(3)
-        return np.hstack([self._of_actions(choices).mean(1), is_same.mean((1, 2), np.float32)[:, None]])
+        return np.hstack([self._of_actions(rows, choices).mean(1), is_same.mean((1, 2), np.float32)[:, None]])
 
     def _observed(self, rows: np.ndarray) -> np.ndarray:
         """A constant, the inputs themselves if they are few, and rectified random mixtures of them."""
         inputs = self._inputs
-        mixed = sum(each.projected(rows) for each in inputs) * np.float32(sum(each.count for each in inputs) ** -0.5)
-        are_few = sum(each.width for each in inputs) <= min(_MOST_PLAIN_INPUTS, self._gated)
+        mixed = np.maximum(mixtures(inputs, rows) + self._biases, 0)
+        are_few = sum(each.width for each in inputs) <= min(MOST_PLAIN_INPUTS, self._gated)
         plain = [each.plain(rows) for each in inputs if are_few]
-        return np.hstack([np.ones((len(rows), 1), np.float32), *plain, np.maximum(mixed + self._biases, 0)])[
-            :, : self._width
-        ]
+        return np.hstack([np.ones((len(rows), 1), np.float32), *plain, mixed])[:, : self._width]
 
     def _features(self, rows: np.ndarray, choices: np.ndarray) -> np.ndarray:
         observed, gates = self._observed(rows), self._gates(rows, choices)

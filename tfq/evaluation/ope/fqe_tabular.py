@@ -7,7 +7,6 @@ import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.hashing import MOST_HASHED_COLUMNS, row_hashes
-from tfq.spaces.actions import DiscreteActions
 
 _VISITS = 20
 
@@ -19,14 +18,14 @@ def _numbered(values: np.ndarray) -> np.ndarray:
 def recurring_states(log: Dataset) -> np.ndarray | None:
     """A number for each row's observation, unless they are too many for a table."""
     widest = max(math.prod(leaf.shape) for leaf in log.spec.observations.leaves)
-    if not isinstance(log.spec.actions, DiscreteActions) or max(widest, log.spec.actions.width) > MOST_HASHED_COLUMNS:
+    if not log.spec.actions.is_discrete or max(widest, log.spec.actions.width) > MOST_HASHED_COLUMNS:
         return None
     states = _numbered(row_hashes(log.observation.values()))
     is_discrete = all(leaf.kind != "box" for leaf in log.spec.observations.leaves)
     return states if (states.max() + 1) * (_VISITS / 4 if is_discrete else _VISITS) <= len(states) else None
 
 
-class Cells:
+class TabularQ:
     """Each cell counts the mean of its state as one more visit, and a state without visits has the mean of all.
 
     Otherwise one visit that led back to its own state would trap every episode that comes by.

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
-from tfq.spaces.propensities import is_continuous
 from tfq.utils.statistics import Interval, around
 
 # So that the square of a weight is still finite.
@@ -45,7 +44,7 @@ class Figure(NamedTuple):
 
 def as_logged(log: Dataset, chance: np.ndarray) -> np.ndarray:
     """Returns the policy's chances in the log's measure, where a certain action is no point of a density."""
-    return np.where(log.probability == 1, chance > 0, chance) if is_continuous(log.spec.actions) else chance
+    return np.where(log.probability == 1, chance > 0, chance) if log.spec.actions.has_floats else chance
 
 
 def ratios_of(log: Dataset, chance: np.ndarray) -> np.ndarray:

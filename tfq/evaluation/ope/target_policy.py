@@ -1,5 +1,6 @@
 """What the policy that is being judged would have done in each row of a log."""
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,9 +14,13 @@ from tfq.policies.batches import row_pieces
 from tfq.policies.history import History
 from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE
 from tfq.policies.policy import InferencePolicy
-from tfq.spaces.actions import ActionSpec, DiscreteActions
+from tfq.spaces.actions import ActionSpec
+from tfq.spaces.discrete import DiscreteFactor
+from tfq.spaces.factor import ActionDistribution
 from tfq.spaces.observations import MASK, Observation
-from tfq.spaces.propensities import anywhere, chance_of_random_choice, exploring_chance, legal_counts, nearness
+from tfq.spaces.propensities import (
+    exploring,
+)
 from tfq.spaces.spec import EnvSpec, require_same_spaces
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.machine import require_room
@@ -31,7 +36,7 @@ class Target(NamedTuple):
 
 def constant_target(choice: np.ndarray, log: Dataset) -> Target:
     choices = nearest_legal(log.spec.actions, choice, len(log.reward), log.observation.get(MASK))
-    return Target(nearness(log.spec.actions, log.choice, choices), choices[:, None])
+    return Target(_nearness(log.spec.actions, log.choice, choices), choices[:, None])
 
 
 def target_of(policy: InferencePolicy, log: Dataset, stochastic: bool) -> Target:
@@ -65,26 +70,50 @@ def _of_rule(rule: Backend, log: Dataset) -> Iterator[Part]:
     for piece in row_pieces(len(rows), log.spec.observations.leaves):
         asked = rows[piece]
         choice = rule.greedy_choices(log.observe_as_logged(asked), log.ages[asked] == 0)
-        yield asked, nearness(log.spec.actions, log.choice[asked], choice), choice[:, None]
+        yield asked, _nearness(log.spec.actions, log.choice[asked], choice), choice[:, None]
 
 
 def _of_random(log: Dataset, random: np.random.Generator) -> Iterator[Part]:
     actions = log.spec.actions
     for rows in row_pieces(len(log.reward), log.spec.observations.leaves):
         mask = _mask(log, rows)
-        if isinstance(actions, DiscreteActions):
-            even = (1 if mask is None else mask) / legal_counts(actions, mask).repeat(actions.sizes, -1)
-            draws = _drawn(actions, np.broadcast_to(even, (len(rows), even.shape[-1])), random)
-            yield rows, anywhere(actions, mask), draws
+        chance = _chance(actions, actions.uniform(mask), log.choice[rows])
+        if actions.discrete and not actions.box and mask is not None:
+            yield rows, chance, _drawn(actions.discrete, mask, random)
         else:
-            taken, is_reached = actions.to_env(log.choice[rows], np), (np.abs(log.choice[rows]) <= 1 + 1e-6).all(1)
-            chance = is_reached * [chance_of_random_choice(actions, each, None) for each in taken]
-            yield rows, chance, _at_random(actions, len(rows), None, random)
+            yield rows, chance, _stratified_choices(actions, actions.uniform(_for_each_draw(mask)), len(rows), random)
 
 
-def _at_random(actions: ActionSpec, rows: int, mask: np.ndarray | None, random: np.random.Generator) -> np.ndarray:
-    draws = [actions.to_choice(actions.to_env(actions.random_choice(rows, mask, random), np)) for _ in range(_DRAWS)]
-    return np.stack(draws, 1)
+def _chance(actions: ActionSpec, distribution: ActionDistribution, choice: np.ndarray) -> np.ndarray:
+    return np.asarray(np.exp(distribution.log_prob(actions.to_env(choice, np))))
+
+
+def _nearness(actions: ActionSpec, choice: np.ndarray, greedy: np.ndarray) -> np.ndarray:
+    """Returns the chance of each `choice` under a policy that draws uniformly from what counts as `greedy`."""
+    return _chance(actions, actions.near(actions.to_env(greedy, np)), choice)
+
+
+def _for_each_draw(rows: np.ndarray | None) -> np.ndarray | None:
+    return None if rows is None else rows.repeat(_DRAWS, 0)
+
+
+def _stratified_choices(
+    actions: ActionSpec, distribution: ActionDistribution, rows: int, random: np.random.Generator
+) -> np.ndarray:
+    """Returns `[rows, draws, width]` from a distribution that has each row once for each draw."""
+    return actions.to_choice(distribution.sample(rows * _DRAWS, _Stratified(random))).reshape(rows, _DRAWS, -1)
+
+
+class _Stratified:
+    """Uniform numbers that are spread over the draws of each row, which follow one another."""
+
+    def __init__(self, random: np.random.Generator) -> None:
+        self._random = random
+
+    def random(self, size: tuple[int, ...], dtype: type) -> np.ndarray:
+        rows, columns = size[0] // _DRAWS, math.prod(size[1:])
+        spread = _spread(rows * columns, self._random).reshape(rows, columns, _DRAWS)
+        return spread.swapaxes(1, 2).reshape(size).astype(dtype)
 
 
 def _spread(rows: int, random: np.random.Generator) -> np.ndarray:
@@ -92,9 +121,9 @@ def _spread(rows: int, random: np.random.Generator) -> np.ndarray:
     return random.permuted(np.arange(_DRAWS) + random.random((rows, 1)), axis=1) / _DRAWS
 
 
-def _drawn(actions: DiscreteActions, chances: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _drawn(factor: DiscreteFactor, chances: np.ndarray, random: np.random.Generator) -> np.ndarray:
     components = []
-    for part in np.split(chances, actions.offsets[1:], 1):
+    for part in np.split(chances, factor.offsets[1:], 1):
         sums = part.cumsum(1, dtype=float)
         points = _spread(len(part), random) * sums[:, -1:]
         components.append(np.stack([(sums[:, :-1] <= each[:, None]).sum(1) for each in points.T], 1))
@@ -184,15 +213,16 @@ class _Asked:
     def _chances(self, inputs: Observation, greedy: np.ndarray, logged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         actions, epsilon, mask = self._spec.actions, self._told.explore, inputs.get(MASK)
         if not self._stochastic:
-            return nearness(actions, logged, greedy), greedy[:, None]
-        if not isinstance(actions, DiscreteActions):
+            return _nearness(actions, logged, greedy), greedy[:, None]
+        if epsilon:
+            action = actions.to_env(greedy, np)
+            repeated = exploring(actions, _for_each_draw(action), _for_each_draw(mask), epsilon)
+            chance = _chance(actions, exploring(actions, action, mask, epsilon), logged)
+            return chance, _stratified_choices(actions, repeated, len(greedy), self._random)
+        if actions.box or not actions.discrete:
             draws = [actions.to_choice(np.asarray(self._model.run(SAMPLE, inputs)["action"])) for _ in range(_DRAWS)]
             # A model tells the density of its own draws alone.
-            near = np.mean([nearness(actions, logged, each) for each in draws], 0)
-            return exploring_chance(actions, logged, greedy, None, epsilon) if epsilon else near, np.stack(draws, 1)
-        if epsilon:
-            departs = _spread(len(greedy), self._random)[..., None] < epsilon
-            mixed = np.where(departs, _at_random(actions, len(greedy), mask, self._random), greedy[:, None])
-            return exploring_chance(actions, logged, greedy, mask, epsilon), mixed
+            return np.mean([_nearness(actions, logged, each) for each in draws], 0), np.stack(draws, 1)
         chances = np.asarray(self._model.run(INSPECT, inputs)["probabilities"])
-        return np.take_along_axis(chances, logged + actions.offsets, 1).prod(1), _drawn(actions, chances, self._random)
+        chance = np.take_along_axis(chances, logged + actions.discrete.offsets, 1).prod(1)
+        return chance, _drawn(actions.discrete, chances, self._random)

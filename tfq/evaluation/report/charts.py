@@ -15,7 +15,9 @@ from tfq.evaluation.curves import save_figure, tidy
 from tfq.evaluation.report.trace import PARTS, Story
 from tfq.evaluation.results import Evaluation
 from tfq.spaces.action_columns import components_of
-from tfq.spaces.actions import ActionSpec, DiscreteActions
+from tfq.spaces.actions import ActionSpec
+from tfq.spaces.box import BoxFactor
+from tfq.spaces.discrete import DiscreteFactor
 
 OURS, THEIRS, GREY = "#0072b2", "#d55e00", "#555555"
 _WIDTH, _MOST_BARS = 9.0, 24
@@ -78,19 +80,19 @@ def actions_chart(actions: ActionSpec, counts: Sequence[list[np.ndarray]]) -> st
     components = len(counts[0])
     rows, columns = (components + 1) // 2, min(components, 2)
     figure = _figure(0.4 + 2.2 * rows)
-    for column, (key, side, component) in enumerate(components_of(actions)[:components]):
+    for column, (key, factor, component) in enumerate(components_of(actions)[:components]):
         axes, shares = figure.add_subplot(rows, columns, column + 1), np.array([each[column] for each in counts])
         shares, name = shares / shares.sum(1, keepdims=True), f"Action {key.lstrip('.')}".rstrip()
-        if isinstance(side, DiscreteActions):
+        if isinstance(factor, DiscreteFactor):
             shown = np.sort(np.argsort(-shares.sum(0), kind="stable")[:_MOST_BARS])
             places, step = np.arange(len(shown), dtype=float), 1.0
-            axes.set_xticks(places, [str(side.starts[component] + each) for each in shown])
+            axes.set_xticks(places, [str(factor.starts[component] + each) for each in shown])
             name += f", the {_MOST_BARS} commonest" * (shares.shape[1] > _MOST_BARS)
-        else:
-            centre, half_range, _, _, anchor = (float(each[component]) for each in side.scaling)
+        elif isinstance(factor, BoxFactor):
+            centre, half_range, _, _, anchor = (float(each[component]) for each in factor.scaling)
             shown, step = np.arange(PARTS), 2 * (half_range or 1) / PARTS
             places = anchor + centre - half_range + (shown + 0.5) * step
-            name += ". The outer bars take in all beyond them" * (not side.is_bounded)
+            name += ". The outer bars take in all beyond them" * (not factor.is_bounded)
         width = 0.8 * step / len(shares)
         for index, (own, colour, label) in enumerate(
             zip(shares, (OURS, THEIRS), ("This policy", "The rival"), strict=False)

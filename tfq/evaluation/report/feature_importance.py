@@ -5,7 +5,6 @@ import numpy as np
 from tfq.evaluation.report.trace import Column, Watched, as_batch
 from tfq.policies.backends.base import Model
 from tfq.policies.backends.baseline import ConstantBackend
-from tfq.spaces.actions import DiscreteActions, sides_of
 from tfq.spaces.observations import Observation
 from tfq.utils.errors import TfqError
 
@@ -23,11 +22,9 @@ def influences(watched: Watched) -> list[float]:
     others[circle] = np.roll(circle, 1)
     own, found = _choices(watched, rows), []
     for column in watched.columns:
-        change = np.abs(_choices(watched, _with_others(rows, column, others)) - own)
-        shares = [
-            change[:, at].any(1).mean() if isinstance(side, DiscreteActions) else change[:, at].mean() / 2
-            for side, at in sides_of(actions)
-        ]
+        changed = _choices(watched, _with_others(rows, column, others))
+        pairs = zip(actions.factors, actions.columns, strict=True)
+        shares = [factor.distance(changed[:, at], own[:, at]).mean() for factor, at in pairs]
         found.append(float(np.mean(shares)))
     return found
 

@@ -13,7 +13,6 @@ from tfq.evaluation.report.trace import LONGEST_STORY, Story, Watched
 from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped, verdict_of
 from tfq.runs.environments import played_on
 from tfq.spaces.action_columns import components_of
-from tfq.spaces.actions import DiscreteActions, MixedActions
 from tfq.utils.files import write_text, writing
 from tfq.utils.version import VERSION
 
@@ -29,13 +28,13 @@ def _number(value: float | None) -> str:
 
 def write_page(path: Path, result: Evaluation, watched: list[Watched], stochastic: bool, is_team: bool) -> None:
     ours, actions = watched[0], watched[0].spec.actions
-    is_discrete, influence = isinstance(actions, DiscreteActions), dict[str, Any]()
+    is_discrete, influence = actions.is_discrete, dict[str, Any]()
     try:
         shares = influences(ours)
         ranked = np.argsort(np.negative(shares), kind="stable").tolist()
         names, top = [ours.columns[each].name for each in ranked[:_MOST_RANKED]], sorted(shares)[::-1][:_MOST_RANKED]
         label = "Decisions that change" if is_discrete else "Mean change of the action, as a share of its range"
-        if isinstance(actions, MixedActions):
+        if actions.is_mixed:
             label = "Mean of two shares: discrete decisions that change, and the others' change of their range"
         influence = {"chart": charts.influence_chart(names, top, label), "shares": list(zip(names, top, strict=True))}
     except Unknowable as reason:

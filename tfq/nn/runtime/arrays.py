@@ -10,34 +10,8 @@ from typing import Any
 
 import numpy as np
 
-Array = Any
-"""A NumPy array or a tensor."""
-
-NUMPY = SimpleNamespace(
-    abs=np.abs,
-    argmax=lambda x: x.argmax(-1),
-    astype=lambda x, dtype: x.astype(dtype, copy=False),
-    concat=lambda parts: np.concatenate(parts, -1),
-    exp=np.exp,
-    expand=lambda x, axis: x[..., None] if axis == -1 else x[:, None],
-    length=lambda x, axis: x.shape[axis],
-    log=np.log,
-    max=lambda x: x.max(-1),
-    maximum=np.maximum,
-    minimum=np.minimum,
-    places=lambda x, axis: np.arange(x.shape[axis]),
-    reshape=lambda x, shape: x.reshape(shape),
-    round=np.round,
-    sign=np.sign,
-    softplus=lambda x: np.logaddexp(0, x),
-    sqrt=np.sqrt,
-    sum=lambda x: x.sum(-1),
-    take=lambda x, columns: x.take(columns, 1),
-    tanh=np.tanh,
-    transpose=np.transpose,
-    where=np.where,
-    zeros_like=np.zeros_like,
-)
+from tfq.utils.arrays import NUMPY
+from tfq.utils.arrays import Array as Array
 
 
 @functools.cache
@@ -60,6 +34,7 @@ def _tensorflow() -> SimpleNamespace:
         expand=tf.expand_dims,
         length=length,
         log=tf.math.log,
+        logaddexp=lambda x, y: tf.reduce_logsumexp([x, y], 0),
         max=lambda x: tf.reduce_max(x, -1),
         maximum=tf.maximum,
         minimum=tf.minimum,

@@ -8,10 +8,9 @@ import numpy as np
 
 from tfq.policies.backends.base import Arrays, Model
 from tfq.spaces.action_leaves import joined_outputs
-from tfq.spaces.actions import DiscreteActions
 from tfq.spaces.observations import STATE
 from tfq.spaces.spec import EnvSpec
-from tfq.spaces.table_mapping import Bridge
+from tfq.spaces.table_mapping import TableMapping
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +44,7 @@ class TableModelAtEnv(Model):
         env = env.with_frames(model.description.frame_stack)
         super().__init__(replace(model.description, spec=env))
         self._model = model
-        self._bridge = Bridge(model.spec, env)
+        self._bridge = TableMapping(model.spec, env)
         for assumption in self._bridge.assumptions:
             log.warning(assumption)
 
@@ -55,6 +54,6 @@ class TableModelAtEnv(Model):
         if "action" in outputs:
             outputs["action"] = self._bridge.action_for_env(outputs["action"])
         for name, never_logged in (("probabilities", 0.0), ("q_values", -np.inf)):
-            if name in outputs and isinstance(self.spec.actions, DiscreteActions):
+            if name in outputs and self.spec.actions.is_discrete:
                 outputs[name] = self._bridge.by_action(outputs[name], never_logged)
         return outputs

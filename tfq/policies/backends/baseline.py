@@ -10,7 +10,7 @@ import numpy as np
 from tfq.policies.backends.base import Arrays, Backend, Batch, Decision, needs_spaces
 from tfq.policies.batches import split_batch
 from tfq.policies.metadata import GREEDY, SAMPLE
-from tfq.spaces.actions import ActionSpec, discrete_side, for_env, for_step
+from tfq.spaces.actions import ActionSpec, for_env, for_step
 from tfq.spaces.observations import MASK, Observation
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
@@ -61,7 +61,7 @@ class Baseline(Backend):
 
 
 def require_legal_option(actions: ActionSpec, masks: Sequence[np.ndarray]) -> None:
-    picks = discrete_side(actions)
+    picks = actions.discrete
     if picks and not all(map(picks.has_legal_option, masks)):
         raise UsageError(f"{MASK} allows no action.")
 
@@ -115,7 +115,7 @@ class ConstantBackend(Baseline):
 def nearest_legal(actions: ActionSpec, choice: np.ndarray, rows: int, mask: np.ndarray | None) -> np.ndarray:
     """Repeats a choice. Where a row's mask forbids it, the nearest legal option takes its place."""
     choices = np.tile(choice, (rows, 1))
-    if mask is not None and (picks := discrete_side(actions)):
+    if mask is not None and (picks := actions.discrete):
         for component, legal in enumerate(np.split(mask, picks.offsets[1:], 1)):
             by_distance = np.abs(np.arange(legal.shape[1]) - choice[component]).argsort(kind="stable")
             choices[:, component] = by_distance[legal[:, by_distance].argmax(1)]

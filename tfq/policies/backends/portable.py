@@ -26,7 +26,7 @@ from tfq.policies.signatures import (
 from tfq.spaces.action_leaves import joined_outputs
 from tfq.spaces.categories import Categories, numpy_dtype
 from tfq.spaces.observations import MASK, STATE
-from tfq.spaces.propensities import explored_choice, exploring_chance
+from tfq.spaces.propensities import exploring
 from tfq.spaces.sequence_batches import with_list_mask
 from tfq.utils.errors import RunError, TfqError, UsageError, import_extra
 from tfq.utils.processes import PerProcess, own_generator
@@ -154,10 +154,10 @@ class PortableModel(StoredModel):
     def _sampled(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
         actions, epsilon = self.description.spec.actions, self.description.explore
         if epsilon:
-            greedy = actions.to_choice(joined_outputs(actions.parts, outputs)["action"])
-            action = actions.to_env(explored_choice(actions, greedy, mask, epsilon, self._random.get()), np)
-            with np.errstate(divide="ignore"):
-                log_prob = np.log(exploring_chance(actions, actions.to_choice(action), greedy, mask, epsilon))
+            greedy = joined_outputs(actions.parts, outputs)["action"]
+            distribution = exploring(actions, greedy, mask, epsilon)
+            action = distribution.sample(len(greedy), self._random.get())
+            log_prob = distribution.log_prob(action)
             drawn = by_leaf(actions, action)
         else:
             choice, log_prob = self._distribution(outputs, mask).sample_with_log_prob(NumpyNoise(self._random.get()))

@@ -12,7 +12,6 @@ import requests
 from tfq.policies.backends.base import Model
 from tfq.policies.backends.request_ids import ID_HEADER, request_id
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
-from tfq.spaces.actions import box_side
 from tfq.spaces.categories import numpy_dtype
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.processes import PerProcess
@@ -64,7 +63,7 @@ class RestModel(Model):
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         outputs = self._predict(signature, {name: rows.tolist() for name, rows in inputs.items()})
         actions = self.description.spec.actions
-        floats = (box_side(actions) or actions).served_dtype
+        floats = (actions.box or actions).served_dtype
         dtypes = {part.name: "int64" if part.is_whole else floats for part in actions.parts} | {
             "action": actions.served_dtype
         }

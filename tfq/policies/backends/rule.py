@@ -17,10 +17,9 @@ from tfq.policies.backends.rule_rows import raw_observations, read_answers
 from tfq.policies.history import newest_frames
 from tfq.policies.policy import policy_behind
 from tfq.spaces.action_leaves import flattened
-from tfq.spaces.actions import ActionSpec, DiscreteActions, for_step
+from tfq.spaces.actions import ActionSpec, for_step
 from tfq.spaces.observations import MASK, Observation
 from tfq.spaces.paths import copied
-from tfq.spaces.propensities import is_allowed
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.references import reference_to
@@ -154,7 +153,7 @@ def _legal_leaves(action: Any, actions: ActionSpec, mask: np.ndarray | None) -> 
     if not np.isfinite(row).all() or any(part.is_whole and (row[part.columns] % 1).any() for part in actions.parts):
         return None
     choice, is_inside = actions.logged_choice(row[None])
-    return row if is_inside[0] and is_allowed(actions, choice, None if mask is None else mask[None])[0] else None
+    return row if is_inside[0] and actions.allows(choice, None if mask is None else mask[None])[0] else None
 
 
 def _legal(action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray | None) -> np.ndarray | None:
@@ -168,6 +167,4 @@ def _legal(action: Any, actions: ActionSpec, space: gym.Space, mask: np.ndarray 
     typed = array.astype(space.dtype)
     if not space.contains(typed) or (typed.dtype.kind != "f" and not (typed == array).all()):
         return None
-    if mask is not None and isinstance(actions, DiscreteActions):
-        return typed if mask[actions.to_choice(typed)[0] + actions.offsets].all() else None
-    return typed
+    return typed if mask is None or actions.allows(actions.to_choice(typed), mask[None])[0] else None

@@ -10,7 +10,6 @@ from tfq.spaces.actions import ActionSpec
 from tfq.spaces.categories import Category
 from tfq.spaces.observations import MASK, Leaf, Observation
 from tfq.spaces.paths import nested
-from tfq.spaces.propensities import is_allowed
 from tfq.spaces.sequence_batches import raw_parts
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import RunError, UsageError
@@ -41,7 +40,7 @@ def read_answers(name: str, answers: Sequence[Any], actions: ActionSpec, masks: 
     numbers = np.array([_numbers(answer, actions) for answer in answers])
     choices, is_inside = actions.logged_choice(np.nan_to_num(numbers))
     is_unknown = bool(actions.categories) & (numbers[:, 0] == UNKNOWN)
-    is_accepted = is_unknown | (is_inside & np.isfinite(numbers).all(1) & is_allowed(actions, choices, masks))
+    is_accepted = is_unknown | (is_inside & np.isfinite(numbers).all(1) & actions.allows(choices, masks))
     if not is_accepted.all():
         row = int(is_accepted.argmin())
         allowed = "" if masks is None else f" under the mask {np.array2string(masks[row], threshold=50)}"

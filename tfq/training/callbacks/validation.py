@@ -12,7 +12,6 @@ from tfq.nn.distributions import ActionValues
 from tfq.nn.runtime.global_settings import default_settings
 from tfq.replay.batches import Batch
 from tfq.replay.offline import LogMemory
-from tfq.spaces.actions import DiscreteActions
 from tfq.training.callbacks.best_policy import Chooser
 from tfq.training.callbacks.logger import Logbook
 from tfq.training.loop import Loop
@@ -78,12 +77,12 @@ class HeldOutSelection(Chooser):
             choice = np.asarray(decision.distribution.greedy())
             is_q = isinstance(decision.distribution, ActionValues)
             values.append(decision.distribution.value_of(choice) if is_q else decision.value)
-            if isinstance(policy.spec.actions, DiscreteActions):
+            if policy.spec.actions.is_discrete:
                 weights.append((choice == batch.action).all(1))
             else:
                 weights.append(np.exp(-0.5 * np.square((choice.clip(-1, 1) - batch.action) / _NEAR).mean(1)))
         weight = np.concatenate(weights).astype(float)
-        if log.probability is not None and isinstance(policy.spec.actions, DiscreteActions):
+        if log.probability is not None and policy.spec.actions.is_discrete:
             inverse = 1 / log.probability[rows]
             weight *= np.minimum(inverse, _LARGEST_WEIGHT * inverse.mean())
         surprise = self._returns() - np.concatenate(values) * self._loop.memory.reward_scale.value

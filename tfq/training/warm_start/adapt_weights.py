@@ -10,7 +10,7 @@ from tfq.nn.distributions import Gaussian
 from tfq.nn.encoders import users_encoder
 from tfq.nn.network import Network
 from tfq.replay.normalization import ObservationNormalizer
-from tfq.spaces.actions import BoxActions
+from tfq.spaces.actions import BoxFactor
 from tfq.spaces.spec import EnvSpec
 from tfq.training.loop import Loop
 from tfq.training.warm_start.first_layers import CHOICE, FirstLayers, Weights
@@ -66,10 +66,10 @@ class Adapter:
                 with self._weights_of(network) as weights:
                     layers.reorder(weights, [leaf.name for leaf in old.observations.seen])
         if not old.actions.has_space_of(actions := self._policy.spec.actions):
-            assert isinstance(old.actions, BoxActions) and isinstance(actions, BoxActions)
-            self._move_bounds(old.actions, actions)
+            assert old.actions.box and actions.box
+            self._move_bounds(old.actions.box, actions.box)
 
-    def _move_bounds(self, old: BoxActions, new: BoxActions) -> None:
+    def _move_bounds(self, old: BoxFactor, new: BoxFactor) -> None:
         was, now = old.scaling, new.scaling
         slope = now.half_range / was.half_range
         intercept = (now.centre - was.centre + (now.anchor - was.anchor)) / was.half_range

@@ -21,7 +21,7 @@ from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import unfused
 from tfq.policies.actor import Actor
-from tfq.spaces.actions import DiscreteActions, for_step, sides_of
+from tfq.spaces.actions import for_step
 from tfq.spaces.observations import MASK, Observation, is_finite
 from tfq.training.pipeline import Pipeline
 from tfq.utils.errors import RunError
@@ -62,8 +62,8 @@ class _Lessons:
         row = sum(math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in leaves)
         require_room({f"clone_steps={size}": size * row})
         self.observation = {leaf.name: np.zeros((size, *leaf.shape), leaf.dtype) for leaf in leaves}
-        self._is_discrete = isinstance(self._actions, DiscreteActions)
-        self._choice = np.zeros((size, self._actions.width), np.int64 if self._is_discrete else np.float32)
+        self._is_discrete = self._actions.is_discrete
+        self._choice = np.zeros((size, self._actions.width), self._actions.choice_dtype)
         self._age, self._state, self.count = np.zeros(size, int), student.initial_state(size), 0
         self._batch = _BATCH_OF_IMAGES if student.features.has_images else _BATCH
         self._length = min(_LONGEST_SEQUENCE, self._batch) if student.state_size else 1
@@ -85,11 +85,11 @@ class _Lessons:
                 distribution, _, following = self._student.decide(row, state, np.zeros(1, bool))
                 choice, state = distribution.greedy(), state if following is None else following
             choice = choice.copy()
-            for side, at in sides_of(actions):
-                if not isinstance(side, DiscreteActions):
-                    choice[:, at] += _SLIP_SIZE * random.standard_normal((1, side.width), np.float32)
-                elif random.random() < _SLIP_CHANCE:
-                    choice[:, at] = side.random_choice(1, row.get(MASK), random)
+            if actions.discrete and random.random() < _SLIP_CHANCE:
+                choice[:, actions.columns[0]] = actions.discrete.random_choice(1, row.get(MASK), random)
+            if actions.box:
+                slip = random.standard_normal((1, actions.box.width), np.float32)
+                choice[:, actions.columns[-1]] += _SLIP_SIZE * slip
             return for_step(actions, actions.to_env(choice, np))[0]
 
         while self.count < until:

@@ -13,7 +13,7 @@ from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import FOR_THE_POLICY, objects_in, restored
 from tfq.runs.resolve import stored_values
-from tfq.spaces.actions import ActionSpec, BoxActions
+from tfq.spaces.actions import ActionSpec
 from tfq.spaces.categories import NONE, Categories
 from tfq.spaces.observations import Leaf
 from tfq.spaces.spec import EnvSpec
@@ -144,12 +144,12 @@ def difference(old: EnvSpec, new: EnvSpec) -> str | None:
 
 def differ_in_bounds(old: ActionSpec, new: ActionSpec) -> bool:
     """And in nothing else. A component whose bounds are equal has no unit to convert."""
+    if old.discrete or new.discrete or not (old.box and new.box):
+        return False
     return (
-        isinstance(old, BoxActions)
-        and isinstance(new, BoxActions)
-        and (old.shape, old.served_dtype, old.parts) == (new.shape, new.served_dtype, new.parts)
+        (old.shape, old.served_dtype, old.parts) == (new.shape, new.served_dtype, new.parts)
         and not old.has_space_of(new)
-        and all((each.scaling.half_range > 0).all() for each in (old, new))
+        and all((each.scaling.half_range > 0).all() for each in (old.box, new.box))
     )
 
 

@@ -21,7 +21,7 @@ from tfq.policies.sources import opened
 from tfq.replay.normalization import ObservationNormalizer, RewardScaleState
 from tfq.replay.offline import LogMemory
 from tfq.runs.migrations.flat_weights import name_flat_weights
-from tfq.spaces.actions import BoxActions, for_step
+from tfq.spaces.actions import for_step
 from tfq.spaces.observations import Observation
 from tfq.training.environments import Environments
 from tfq.training.lineage import stored_rows
@@ -158,9 +158,9 @@ def _player(environments: Environments, stack: ExitStack) -> CheckedEnv:
 def _within_bounds_of(parent: Parent, player: CheckedEnv) -> CheckedEnv:
     """A run can play, and teach, where the bounds of actions are wider than its own."""
     old, new = parent.spec.actions if parent.state else None, player.spec.actions
-    if not (isinstance(old, BoxActions) and isinstance(new, BoxActions) and differ_in_bounds(old, new)):
+    if not (old and differ_in_bounds(old, new)):
         return player
-    if not new.contains(old.to_env(np.array([[-np.inf], [np.inf]], np.float32), np)):
+    if not new.contains(old.to_env(np.array([[-np.inf], [np.inf]], np.float32).repeat(old.width, 1), np)):
         return player
     narrower = copy.copy(player)
     narrower.spec = replace(player.spec, actions=old)

@@ -1,0 +1,26 @@
+"""What the JSON forms of all specs share."""
+
+from typing import Any
+
+from tfq.spaces.action_leaves import ActionLeaf, ActionLeaves
+from tfq.spaces.categories import Categories
+
+Json = dict[str, Any]
+"""The fields of a spec, by their names."""
+
+# A data set's fingerprint covers its spec's text, so these are left out of a spec that does not use them.
+_OPTIONAL_FIELDS = ("origins", "categories", "items", "lists", "parts", "rounded")
+
+
+def without_empty(fields: Json) -> Json:
+    return {key: value for key, value in fields.items() if value or key not in _OPTIONAL_FIELDS}
+
+
+def with_tuples(fields: Json) -> Json:
+    """Returns a spec's fields as they were before JSON turned its tuples into lists."""
+    kinds = {"categories": Categories}
+    return {key: kinds.get(key, tuple)(value) if isinstance(value, list) else value for key, value in fields.items()}
+
+
+def leaves_from_json(content: Json) -> ActionLeaves:
+    return tuple(ActionLeaf(**with_tuples(leaf)) for leaf in content.get("parts", ()))
