@@ -9,7 +9,7 @@ from helpers import cli, small
 from toys import Masked, Recall, Spaces, box, highest_legal
 
 import tfq
-from tfq.evaluation.ope.importance_sampling import Weights
+from tfq.evaluation.ope.importance_sampling import ImportanceWeights
 from tfq.utils.statistics import of_mean, student
 
 WALK, EVEN = Walk(), np.full((5, 3), 1 / 3)
@@ -27,7 +27,7 @@ def holds(figure, truth, width=np.inf):
 
 def test_weights_and_intervals_have_known_values():
     # The second episode is over after one step, and its weight of 1 stays in the second step's total.
-    weights = Weights(np.array([2.0, 1.5, 1.0, 0.0, 9.0]), np.array([0, 1, 0, 0, 1]), 0.5)
+    weights = ImportanceWeights(np.array([2.0, 1.5, 1.0, 0.0, 9.0]), np.array([0, 1, 0, 0, 1]), 0.5)
     rewards = np.array([1.0, 4.0, 7.0, 99.0, 99.0])
     assert weights.importance_sampling(rewards).estimate == pytest.approx((2 + 7) / 3 + 0.5 * 12 / 4)
     assert weights.effective_episodes == pytest.approx(16 / 10)

@@ -18,7 +18,7 @@ from tfq.datasets.leakage.learned_rows import LearnedRows, to_bytes
 from tfq.datasets.splits import held_out_rows
 from tfq.evaluation.gate.from_a_log import from_a_log
 from tfq.evaluation.gate.requirements import Bar
-from tfq.evaluation.ope.estimate import Evidence
+from tfq.evaluation.ope.estimate import EvaluationData
 from tfq.policies.backends.base import Model
 from tfq.policies.metadata import Description
 from tfq.policies.policy import InferencePolicy
@@ -45,7 +45,7 @@ class Memoriser(Model):
 
 
 def evidence_of(table):
-    return Evidence.of(table, columns_of(table), None, None, None)
+    return EvaluationData.of(table, columns_of(table), None, None, None)
 
 
 def is_published(training, judged, bandwidth=0.05, remembers=True):

@@ -16,7 +16,7 @@ from tfq.envs.turns import open_turn_based
 from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import Moment, Spending, episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
-from tfq.evaluation.ope.estimate import Estimate, Evidence, estimate, require_evidence_for
+from tfq.evaluation.ope.estimate import Estimate, EvaluationData, estimate, require_data_for
 from tfq.evaluation.report.trace import Watched
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.video import Video
@@ -69,8 +69,8 @@ def evaluate(  # type: ignore[misc]
     count, kwargs, info = 10 if episodes is None else episodes, env_kwargs or {}, info_arguments(info)
     if count < 1 or seed < 0 or (max_steps is not None and max_steps < 1):
         raise UsageError("episodes and max_steps must be at least 1, and seed at least 0.")
-    evidence = Evidence.of(data, columns, outcomes, gamma, missing_reward)
-    require_evidence_for(against, evidence)
+    evidence = EvaluationData.of(data, columns, outcomes, gamma, missing_reward)
+    require_data_for(against, evidence)
     if evidence:
         playing: dict[str, Any] = {"episodes": episodes, "max_steps": max_steps, "render": render, "video": video}
         playing |= {"choose_from": choose_from, "max_items": max_items, "info": info, "report": report, "seed": seed}

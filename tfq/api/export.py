@@ -19,7 +19,7 @@ from tfq.evaluation.episodes import episode_seeds
 from tfq.evaluation.gate.by_playing import by_playing
 from tfq.evaluation.gate.from_a_log import from_a_log
 from tfq.evaluation.gate.requirements import Bar
-from tfq.evaluation.ope.estimate import Evidence, is_logged, require_evidence_for
+from tfq.evaluation.ope.estimate import EvaluationData, is_logged, require_data_for
 from tfq.evaluation.ope.leakage import rows_of_old_run
 from tfq.policies.export_folder import FORMATS, LITERT, SAVED_MODEL
 from tfq.policies.sources import Source, require_source
@@ -77,7 +77,10 @@ def export(
         raise UsageError(f"quantize must be True or False, not {quantize!r:.80}.")
     if quantize and format != LITERT:
         raise UsageError("--quantize only serves --format litert. Add that, or leave it out.")
-    evidence, is_paired = Evidence.of(data, columns, outcomes, gamma, missing_reward), beat is not None or quantize
+    evidence, is_paired = (
+        EvaluationData.of(data, columns, outcomes, gamma, missing_reward),
+        beat is not None or quantize,
+    )
     folder = RunFolder(path_of(run, "run"))
     has_budget = folder.config.is_file() and folder.values().get("cost_limit") is not None
     has_budget = has_budget and bool(
@@ -108,7 +111,7 @@ def export(
         require_one_of(checkpoint, "checkpoint", ("best", "last"))
     if not isinstance(to, str | os.PathLike):
         raise UsageError(f"to must be the path of a folder of versions, not a {type(to).__name__}.")
-    require_evidence_for(beat, evidence)
+    require_data_for(beat, evidence)
     if beat is not None and not is_logged(beat):
         require_source(beat)
     count = 100 if episodes is None else whole(episodes, "episodes", FEWEST_PAIRED_EPISODES if is_paired else 1)

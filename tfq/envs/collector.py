@@ -171,7 +171,7 @@ class RolloutCollector:
             info=_stacked((*infos, last_info)),
         )
         rollout = transformed(rollout, self._transforms)
-        rollout._place = next(self._positions)
+        rollout.position = next(self._positions)
         return rollout
 
     def pop_seconds(self) -> dict[str, float]:

@@ -90,11 +90,11 @@ class RingBuffer(RowStorage):
         }
         if not self.columns:
             self._hold(self._allocate(observation), self._allocate(columns))
-        if rollout._place:
-            if self._next_position not in (None, rollout._place):
+        if rollout.position:
+            if self._next_position not in (None, rollout.position):
                 # The row at the cursor stays, as the final observation of episodes that were broken off.
                 self._written += n_envs
-            self._next_position = rollout._place[0], rollout._place[1] + 1
+            self._next_position = rollout.position[0], rollout.position[1] + 1
         if self._allocated < self.size:
             self._make_room(self._written + (rows + 1) * n_envs)
         kept = min(rows, self._capacity_rows)

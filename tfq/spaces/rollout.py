@@ -35,7 +35,7 @@ class Rollout:
     info: dict[str, np.ndarray] = field(default_factory=dict)  # [T + 1, B], NaN where the environment gave none
     summaries: dict[str, float] = field(default_factory=dict)  # what transforms want shown in TensorBoard
     # Its stretch of unbroken play, and its number in that. From this, a buffer sees whether it follows the last one.
-    _place: tuple[int, int] | None = field(default=None, repr=False, compare=False)
+    position: tuple[int, int] | None = field(default=None, repr=False, compare=False)
 
 
 class Episode(NamedTuple):

@@ -6,7 +6,7 @@ from functools import partial
 
 from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss
-from tfq.evaluation.ope.estimate import Evidence, is_logged, spaces_for
+from tfq.evaluation.ope.estimate import EvaluationData, is_logged, spaces_for
 from tfq.evaluation.ope.estimator import Difference, Estimator
 from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import opened
@@ -16,7 +16,11 @@ log = logging.getLogger(__name__)
 
 
 def from_a_log(
-    bar: Bar, evidence: Evidence, env: EnvRecipe | None, policy: InferencePolicy, unquantized: InferencePolicy | None
+    bar: Bar,
+    evidence: EvaluationData,
+    env: EnvRecipe | None,
+    policy: InferencePolicy,
+    unquantized: InferencePolicy | None,
 ) -> None:
     with ExitStack() as stack:
         rival = None if bar.beat is None or is_logged(bar.beat) else stack.enter_context(opened(bar.beat))
@@ -45,12 +49,12 @@ def from_a_log(
     _require_no_loss(alone, alone.against_constant()[1])
 
 
-def _require_bar(bar: Bar, estimator: Estimator, difference: Difference, evidence: Evidence) -> None:
+def _require_bar(bar: Bar, estimator: Estimator, difference: Difference, evidence: EvaluationData) -> None:
     missing = estimator.holdout.missing
     doubts = difference.doubts or [missing.doubt] * (bar.beat is not None and difference.is_open)
     if doubts:
         raise refusal(f"The estimate from {evidence.data} is not trusted", "".join(f"\n  {each}" for each in doubts))
-    for note in (*estimator.holdout.notes, *estimator.appraisal.notes):
+    for note in (*estimator.holdout.notes, *estimator.estimates.notes):
         log.info(note)
     value, (low, high) = estimator.value, estimator.value.ci95
     # With the estimate itself, a log that says little would pass half the time.

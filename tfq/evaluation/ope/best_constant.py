@@ -8,7 +8,7 @@ from tfq.datasets.dataset import Dataset
 from tfq.datasets.hashing import row_hashes
 from tfq.evaluation.best_constant import diagonal
 from tfq.evaluation.ope.holdout import discounted_returns
-from tfq.evaluation.ope.importance_sampling import Weights, ratios_of
+from tfq.evaluation.ope.importance_sampling import ImportanceWeights, ratios_of
 from tfq.evaluation.ope.target_policy import constant_target
 from tfq.spaces.actions import ActionSpec
 
@@ -27,7 +27,9 @@ def best_constant(log: Dataset, gamma: float) -> tuple[np.ndarray, float]:
     rows, spread = log.has_action, float(log.reward.std())
     estimates, errors = np.zeros((2, len(candidates)))
     for place, choice in enumerate(candidates):
-        weights = Weights(ratios_of(log, constant_target(choice, log).chance)[rows], log.ages[rows], gamma)
+        weights = ImportanceWeights(
+            ratios_of(log, constant_target(choice, log).probability)[rows], log.ages[rows], gamma
+        )
         figure = weights.importance_sampling(log.reward[rows])
         estimates[place] = figure.estimate if figure.worth else -np.inf
         errors[place] = np.linalg.norm(figure.shares) + spread / max(figure.worth, 1)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
-from tfq.evaluation.ope.fqe import Fitted, fitted_q
+from tfq.evaluation.ope.fqe import FittedQ, fitted_q
 from tfq.evaluation.ope.holdout import Holdout
-from tfq.evaluation.ope.importance_sampling import Figure, Weights, as_logged, ratios_of
-from tfq.evaluation.ope.target_policy import Target
+from tfq.evaluation.ope.importance_sampling import ImportanceWeights, PointEstimate, as_logged, ratios_of
+from tfq.evaluation.ope.target_policy import TargetPolicy
 from tfq.policies.backends.rule_rows import UNKNOWN
 from tfq.spaces.actions import NEAR
 from tfq.spaces.discrete import DiscreteFactor
@@ -26,8 +26,8 @@ _RULE_OF_THREE = 3 / 2
 _FEWEST_IN_A_QUARTER = 10
 
 
-def largest_jump(log: Dataset, choice: np.ndarray, ratios: np.ndarray, fitted: Fitted, gamma: float) -> float:
-    """There is none if near actions all earn alike, or if the fit accounts for how they differ."""
+def largest_jump(log: Dataset, choice: np.ndarray, ratios: np.ndarray, fitted: FittedQ, gamma: float) -> float:
+    """Returns how much near actions differ in what they earn, beyond what the fit accounts for."""
     rows = np.flatnonzero(ratios)
     earned = log.reward + gamma * (log.real & ~log.terminated) * np.roll(fitted.values, -1)
     errors = [(earned - expected)[rows] for expected in (fitted.values, fitted.q_values)]
@@ -36,7 +36,7 @@ def largest_jump(log: Dataset, choice: np.ndarray, ratios: np.ndarray, fitted: F
 
 
 def _sure_gap(values: np.ndarray, weights: np.ndarray, quarters: np.ndarray) -> float:
-    """Between the highest and the lowest of the quarters' means, less three errors of each."""
+    """Returns the gap between the highest and the lowest of the quarters' means, less three errors of each."""
     lows, highs = [-np.inf], [np.inf]
     for quarter in np.flatnonzero(np.bincount(quarters) >= _FEWEST_IN_A_QUARTER):
         own, shares = values[quarters == quarter], weights[quarters == quarter] / weights[quarters == quarter].sum()
@@ -55,9 +55,11 @@ def _never_logged(factor: Factor, logged: np.ndarray, choices: np.ndarray) -> np
     return np.asarray((choices == UNKNOWN) | ~is_logged[choices.astype(int) + factor.offsets])
 
 
-class Appraisal:
-    def __init__(self, holdout: Holdout, log: Dataset, target: Target, flattery: float = 0.0) -> None:
-        """`log` is the holdout's, in the policy's terms. `flattery` is as `Figure.raised`."""
+class PolicyEstimates:
+    """Runs every estimator that the log allows. Each of its `doubts` is a reason not to trust the result."""
+
+    def __init__(self, holdout: Holdout, log: Dataset, target: TargetPolicy, selection_bias: float = 0.0) -> None:
+        """`log` is the holdout's, in the policy's terms. `selection_bias` is as `PointEstimate.raised`."""
         self._holdout, self._log, self._target, self._returns = holdout, log, target, holdout.all_returns
         self.notes: list[str] = []
         self.doubts = list(self._of_strange_actions())
@@ -65,18 +67,18 @@ class Appraisal:
         self.is_weighted = False
         fitted = fitted_q(log, np.where(target.choices == UNKNOWN, *self._stand_ins()), holdout.gamma)
         self.possible = self._possible(fitted)
-        self.figures = {"fqe": self._within_reach(fitted.figure)}
+        self.by_method = {"fqe": self._within_reach(fitted.figure)}
         if not fitted.is_sound:
             self.doubts.append("Fitted Q evaluation ran away, as it does where the log is thin.")
         if log.probability is None:
             self.doubts.append(self._without_probabilities())
         else:
-            self._weigh(fitted, flattery)
+            self._weigh(fitted, selection_bias)
 
-    def _weigh(self, fitted: Fitted, flattery: float) -> None:
+    def _weigh(self, fitted: FittedQ, selection_bias: float) -> None:
         log, gamma, rows = self._log, self._holdout.gamma, self._log.has_action
-        ratios = ratios_of(log, self._target.chance)
-        weights = Weights(ratios[rows], log.ages[rows], gamma)
+        ratios = ratios_of(log, self._target.probability)
+        weights = ImportanceWeights(ratios[rows], log.ages[rows], gamma)
         self.effective_episodes = weights.effective_episodes
         leverage = weights.leverage(np.flatnonzero(log.is_unpaid[rows]))
         for name, figure in (
@@ -84,9 +86,11 @@ class Appraisal:
             ("dr", weights.doubly_robust(log.reward[rows], fitted.q_values[rows], fitted.values[rows])),
         ):
             unseen = self._unseen(figure.estimate, weights)
-            self.figures[name] = self._within_reach(figure._replace(unseen=unseen, leverage=leverage, raised=flattery))
+            self.by_method[name] = self._within_reach(
+                figure._replace(unseen=unseen, leverage=leverage, raised=selection_bias)
+            )
         of_weights = [
-            *self._of_certainty(as_logged(log, self._target.chance)),
+            *self._of_certainty(as_logged(log, self._target.probability)),
             *self._of_weights(ratios[rows], weights),
         ]
         self.is_weighted = not of_weights
@@ -98,18 +102,18 @@ class Appraisal:
             )
 
     @property
-    def headline(self) -> Figure:
-        return self.figures["dr" if self.is_weighted else "fqe"]
+    def headline(self) -> PointEstimate:
+        return self.by_method["dr" if self.is_weighted else "fqe"]
 
     def is_checked(self, name: str) -> bool:
         """The interval of a fit leaves out its bias, so it means something only where the weights agree."""
         return name != "fqe" or not self.doubts
 
-    def interval(self, figure: Figure) -> Interval:
+    def interval(self, figure: PointEstimate) -> Interval:
         low, high = np.clip(self._holdout.missing.bounds(figure), *self.possible).tolist()
         return low, high
 
-    def _possible(self, fitted: Fitted) -> Interval:
+    def _possible(self, fitted: FittedQ) -> Interval:
         """Returns the lowest and the highest mean return that the rewards allow."""
         seen = [self._returns.min(), self._returns.max()]
         if self._log.ages[self._log.has_action].any():
@@ -118,7 +122,7 @@ class Appraisal:
             seen += self._holdout.missing.rewards
         return float(min(seen)), float(max(seen))
 
-    def _within_reach(self, figure: Figure) -> Figure:
+    def _within_reach(self, figure: PointEstimate) -> PointEstimate:
         return figure._replace(estimate=float(np.clip(figure.estimate, *self.possible)))
 
     def _without_probabilities(self) -> str:
@@ -130,7 +134,7 @@ class Appraisal:
             )
         return f"The log has no probabilities, so nothing can check fitted Q evaluation, which {cause}."
 
-    def _unseen(self, estimate: float, weights: Weights) -> float:
+    def _unseen(self, estimate: float, weights: ImportanceWeights) -> float:
         """A return far beyond the usual ones is rare, so the few episodes that weigh most may well have missed it."""
         extreme = np.abs(self._returns - estimate).max()
         rare = np.abs(self._returns - self._returns.mean()).max() - _USUAL_DEVIATIONS * self._returns.std()
@@ -139,7 +143,7 @@ class Appraisal:
         return float(max(extreme / max(whole, 1), _RULE_OF_THREE * rare * heaviest))
 
     def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
-        """For a category that the log lacks, and for all else."""
+        """Returns the choices that stand in for a category which the log lacks, and those for all else."""
         choices = self._target.choices
         return self._log.choice[:, None] if self._log.spec.actions.categories else choices, choices
 
@@ -162,9 +166,9 @@ class Appraisal:
         elif share:
             self.notes.append(sentence)
 
-    def _of_certainty(self, chance: np.ndarray) -> Iterator[str]:
+    def _of_certainty(self, probability: np.ndarray) -> Iterator[str]:
         log = self._log
-        share = ((log.probability == 1) * (1 - chance))[log.has_action].mean()
+        share = ((log.probability == 1) * (1 - probability))[log.has_action].mean()
         yield from self._beyond(
             share * (share > 1e-6),
             f"In {100 * share:.3g}% of the decisions, the log's action had the probability 1 and the policy takes "
@@ -173,7 +177,7 @@ class Appraisal:
             * log.spec.actions.has_floats,
         )
 
-    def _of_weights(self, ratios: np.ndarray, weights: Weights) -> Iterator[str]:
+    def _of_weights(self, ratios: np.ndarray, weights: ImportanceWeights) -> Iterator[str]:
         share, worth = self._holdout.share, weights.effective_episodes
         needed = max(FEWEST_EFFECTIVE * share, FEWEST_EFFECTIVE_UNSEEN)
         if worth < needed:
@@ -193,7 +197,7 @@ class Appraisal:
                 )
                 return
 
-    def _of_jumps(self, ratios: np.ndarray, fitted: Fitted, gamma: float) -> Iterator[str]:
+    def _of_jumps(self, ratios: np.ndarray, fitted: FittedQ, gamma: float) -> Iterator[str]:
         choices, allowed = self._target.choices, self._negligible(_LARGEST_JUMP)
         if choices.shape[1] == 1 and largest_jump(self._log, choices[:, 0], ratios, fitted, gamma) > allowed:
             yield (
@@ -205,11 +209,11 @@ class Appraisal:
         return share * self._returns.std() + 1e-6 * np.abs(self._returns).max()
 
     def _of_disagreement(self) -> Iterator[str]:
-        names = list(self.figures)
-        lows, highs = np.transpose([self.figures[name].ci95 for name in names])
+        names = list(self.by_method)
+        lows, highs = np.transpose([self.by_method[name].ci95 for name in names])
         if lows.max() - highs.min() > self._negligible(_LARGEST_DISAGREEMENT):
             said = (
-                f"{name} gives {self.figures[name].estimate:.6g}"
+                f"{name} gives {self.by_method[name].estimate:.6g}"
                 for name in (names[highs.argmin()], names[lows.argmax()])
             )
             yield f"The estimators disagree beyond their intervals: {' and '.join(said)}."

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -32,6 +32,32 @@ _NEGLIGIBLE = 0.1
 _NAMES = {"fqe": "fitted Q evaluation", "wis": "importance sampling", "dr": "doubly robust"}
 
 
+class MethodEstimate(TypedDict):
+    """What one estimator gives."""
+
+    estimate: float
+    ci95: Interval
+
+
+class RivalEstimate(TypedDict):
+    """The estimated return of the rival."""
+
+    name: str
+    estimate: float
+    ci95: Interval
+
+
+class ConstantEstimate(TypedDict):
+    """The best single action, its estimated return, and the policy's difference from that."""
+
+    action: Any
+    estimate: float
+    ci95: Interval
+    difference: float
+    difference_ci95: Interval
+    trusted: bool
+
+
 @dataclass(frozen=True, repr=False)
 class Estimate:
     estimate: float
@@ -41,10 +67,10 @@ class Estimate:
     effective_episodes: float | None
     trusted: bool
     warnings: list[str]
-    estimators: dict[str, dict[str, Any]]
-    constant: dict[str, Any]  # the best single action, and the policy's difference from it
+    estimators: dict[str, MethodEstimate]
+    constant: ConstantEstimate
     # From a rival, and then `trusted` speaks for both.
-    against: dict[str, Any] | None = None
+    against: RivalEstimate | None = None
     difference: float | None = None
     difference_ci95: tuple[float, float] | None = None
 
@@ -93,7 +119,9 @@ def is_logged(source: Any) -> bool:
     return isinstance(source, str) and source == LOGGED and not os.path.exists(source)
 
 
-class Evidence(NamedTuple):
+class EvaluationData(NamedTuple):
+    """The log that `--data` names, with the options that say how to read it."""
+
     data: str
     columns: Mapping[str, Any] | None
     outcomes: str | None
@@ -104,8 +132,8 @@ class Evidence(NamedTuple):
     def of(cls, data: Any, columns: Any, outcomes: Any, gamma: Any, missing_reward: Any) -> Self | None:
         if data is None:
             given = {"columns": columns, "outcomes": outcomes, "gamma": gamma, "missing-reward": missing_reward}
-            for name in (name for name, value in given.items() if value is not None):
-                raise UsageError(f"--{name} only serves --data. Add that, or leave it out.")
+            if unused := [name for name, value in given.items() if value is not None]:
+                raise UsageError(f"--{unused[0]} only serves --data. Add that, or leave it out.")
             return None
         if gamma is not None and (isinstance(gamma, bool) or not (isinstance(gamma, Real) and 0 <= float(gamma) <= 1)):
             raise UsageError(f"gamma must be from 0 to 1, not {gamma!r:.80}.")
@@ -131,14 +159,14 @@ class Evidence(NamedTuple):
         return log
 
 
-def require_evidence_for(rival: Any, evidence: Evidence | None) -> None:
+def require_data_for(rival: Any, evidence: EvaluationData | None) -> None:
     if is_logged(rival) and not evidence:
         raise UsageError(f"{LOGGED} stands for the policy behind a log, so give that with --data.")
 
 
 def estimate(
     policy: InferencePolicy,
-    evidence: Evidence,
+    evidence: EvaluationData,
     env: EnvRecipe | None,
     stochastic: bool,
     against: Any,
@@ -151,7 +179,7 @@ def estimate(
         log = evidence.read(spaces, policy, rival)
         estimator = Estimator(log, spaces, evidence.gamma, policy, stochastic, (rival.name, rival) if rival else None)
         difference = None if against is None else estimator.against_rival() if rival else estimator.against_logged()
-    value, appraisal, holdout = estimator.value, estimator.appraisal, estimator.holdout
+    value, estimates, holdout = estimator.value, estimator.estimates, estimator.holdout
     doubts = (difference or value).doubts or _of_missing_outcomes(estimator, difference)
     action, from_constant = estimator.against_constant()
     result = Estimate(
@@ -159,15 +187,15 @@ def estimate(
         ci95=value.ci95,
         logged_return=float(holdout.all_returns.mean()),
         episodes=holdout.log.episodes,
-        effective_episodes=appraisal.effective_episodes,
+        effective_episodes=estimates.effective_episodes,
         trusted=not doubts,
-        warnings=[*doubts, *holdout.notes, *appraisal.notes, *log.remarks],
+        warnings=[*doubts, *holdout.notes, *estimates.notes, *log.remarks],
         estimators={
             name: {
                 "estimate": each.estimate,
-                "ci95": appraisal.interval(each) if appraisal.is_checked(name) else appraisal.possible,
+                "ci95": estimates.interval(each) if estimates.is_checked(name) else estimates.possible,
             }
-            for name, each in appraisal.figures.items()
+            for name, each in estimates.by_method.items()
         },
         constant={
             "action": action,
@@ -180,7 +208,7 @@ def estimate(
     )
     if difference is None:
         return result
-    theirs = {"name": difference.rival.name, "estimate": difference.rival.estimate, "ci95": difference.rival.ci95}
+    theirs = RivalEstimate(name=difference.rival.name, estimate=difference.rival.estimate, ci95=difference.rival.ci95)
     return replace(result, against=theirs, difference=difference.estimate, difference_ci95=difference.ci95)
 
 
@@ -188,7 +216,7 @@ def _of_missing_outcomes(estimator: Estimator, difference: Difference | None) ->
     """Missing outcomes are a doubt if the verdict depends on them, or without a rival, if the estimate mostly does."""
     if difference:
         return [estimator.holdout.missing.doubt] * difference.is_open
-    bounded, sampled = np.ptp(estimator.value.ci95), np.ptp(estimator.appraisal.headline.ci95)
+    bounded, sampled = np.ptp(estimator.value.ci95), np.ptp(estimator.estimates.headline.ci95)
     is_open = bounded - sampled > max(sampled, _NEGLIGIBLE * estimator.holdout.all_returns.std())
     return [estimator.holdout.missing.doubt] * bool(is_open)
 

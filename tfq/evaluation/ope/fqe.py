@@ -12,7 +12,7 @@ import numpy as np
 from tfq.datasets.dataset import Dataset
 from tfq.evaluation.ope.fqe_ridge import RidgeQ
 from tfq.evaluation.ope.fqe_tabular import TabularQ, recurring_states
-from tfq.evaluation.ope.importance_sampling import Figure
+from tfq.evaluation.ope.importance_sampling import PointEstimate
 
 _FOLDS = 10
 # Off the logged policy, a linear fit can feed on itself. A stiffer one is less free to.
@@ -34,8 +34,10 @@ class QFunction(Protocol):
         """Returns the values of the policy's actions."""
 
 
-class Fitted(NamedTuple):
-    figure: Figure  # with a share for each fold
+class FittedQ(NamedTuple):
+    """The estimate, and for each row the values from a fit that has not seen its episode."""
+
+    figure: PointEstimate  # with a share for each fold
     q_values: np.ndarray
     values: np.ndarray
     is_sound: bool
@@ -47,7 +49,7 @@ def folds_of(log: Dataset) -> np.ndarray:
     return np.random.default_rng(0).permutation(log.episodes) % _FOLDS
 
 
-def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> Fitted:
+def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> FittedQ:
     by_episode, firsts = folds_of(log), log.starts[:-1]
     fold, states = by_episode.repeat(np.diff(log.starts)), recurring_states(log)
     weights = _weights_as_moves(log)
@@ -90,12 +92,12 @@ def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> Fitted:
         without.append(possible(first_values(left_out, stiffness, visit), 0).mean())
     # One episode leaves nothing to compare, so any return is possible.
     shares = (np.mean(without) - np.array(without)) * (count - 1) / count if without else np.zeros(1)
-    figure = Figure(float(possible(whole, 0).mean()), shares, len(shares), 0.0 if without else reach / 25)
-    return Fitted(figure, q_values, values, is_sound, (float(lowest[0]), float(highest[0])))
+    figure = PointEstimate(float(possible(whole, 0).mean()), shares, len(shares), 0.0 if without else reach / 25)
+    return FittedQ(figure, q_values, values, is_sound, (float(lowest[0]), float(highest[0])))
 
 
 def _weights_as_moves(log: Dataset) -> np.ndarray:
-    """For each row. Where episodes are cut off without a successor, those that terminate would seem too many.
+    """Weighs each row. Where episodes are cut off without a successor, those that terminate would seem too many.
 
     So they would at the last step of all, whose moves are never needed: it may be a time limit that is not observed.
     """
@@ -105,7 +107,7 @@ def _weights_as_moves(log: Dataset) -> np.ndarray:
 
 
 def _going_on(log: Dataset) -> np.ndarray:
-    """For each step of an episode, the chance that one which does not terminate there is not cut off either."""
+    """Returns for each step the chance that an episode which does not terminate there is not cut off either."""
     steps, is_open = log.ages[log.has_action].max() + 1, log.has_action & ~log.terminated
     at_risk = np.bincount(log.ages[is_open], minlength=steps)
     return np.append(np.bincount(log.ages[log.has_action])[1:], 0) / np.maximum(at_risk, 1)

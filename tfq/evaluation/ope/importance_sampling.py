@@ -11,7 +11,7 @@ from tfq.utils.statistics import Interval, around
 _LARGEST_LOG_WEIGHT = 300
 
 
-class Figure(NamedTuple):
+class PointEstimate(NamedTuple):
     """The first four fields are as `around` takes them. Two figures of the same episodes can be subtracted."""
 
     estimate: float
@@ -30,8 +30,8 @@ class Figure(NamedTuple):
         error = float(np.linalg.norm(self.shares))
         return low - self.raised * error, high + self.lowered * error
 
-    def minus(self, other: "Figure") -> "Figure":
-        return Figure(
+    def minus(self, other: "PointEstimate") -> "PointEstimate":
+        return PointEstimate(
             self.estimate - other.estimate,
             self.shares - other.shares,
             min(self.worth, other.worth),
@@ -42,19 +42,19 @@ class Figure(NamedTuple):
         )
 
 
-def as_logged(log: Dataset, chance: np.ndarray) -> np.ndarray:
-    """Returns the policy's chances in the log's measure, where a certain action is no point of a density."""
-    return np.where(log.probability == 1, chance > 0, chance) if log.spec.actions.has_floats else chance
+def as_logged(log: Dataset, probability: np.ndarray) -> np.ndarray:
+    """Returns the policy's probabilities in the log's measure, where a certain action is no point of a density."""
+    return np.where(log.probability == 1, probability > 0, probability) if log.spec.actions.has_floats else probability
 
 
-def ratios_of(log: Dataset, chance: np.ndarray) -> np.ndarray:
-    """Returns for each row the policy's chance of the logged action over the logger's."""
+def ratios_of(log: Dataset, probability: np.ndarray) -> np.ndarray:
+    """Returns for each row the policy's probability of the logged action over the logger's."""
     assert log.probability is not None
-    return np.divide(as_logged(log, chance), log.probability, np.zeros(len(chance)), where=log.has_action)
+    return np.divide(as_logged(log, probability), log.probability, np.zeros(len(probability)), where=log.has_action)
 
 
-class Weights:
-    """Of decisions, episode after episode. An episode that is over goes on with its last weight, and no reward."""
+class ImportanceWeights:
+    """The weights of decisions, episode after episode. One that is over keeps its last weight, and earns nothing."""
 
     def __init__(self, ratios: np.ndarray, ages: np.ndarray, gamma: float) -> None:
         self._ages, self._starts = ages, np.flatnonzero(ages == 0)
@@ -70,15 +70,15 @@ class Weights:
         sums = values.cumsum()
         return sums - (sums - values)[self._starts].repeat(self._lengths)
 
-    def importance_sampling(self, rewards: np.ndarray) -> Figure:
-        return Figure(*self._sum(rewards, self._after), self.effective_episodes)
+    def importance_sampling(self, rewards: np.ndarray) -> PointEstimate:
+        return PointEstimate(*self._sum(rewards, self._after), self.effective_episodes)
 
-    def doubly_robust(self, rewards: np.ndarray, q_values: np.ndarray, values: np.ndarray) -> Figure:
+    def doubly_robust(self, rewards: np.ndarray, q_values: np.ndarray, values: np.ndarray) -> PointEstimate:
         (expected, shares), (surprise, others) = (
             self._sum(values, self._before),
             self._sum(rewards - q_values, self._after),
         )
-        return Figure(expected + surprise, shares + others, self.effective_episodes)
+        return PointEstimate(expected + surprise, shares + others, self.effective_episodes)
 
     def leverage(self, places: np.ndarray) -> np.ndarray:
         """Returns how far both estimates move with the rewards of those decisions."""

@@ -17,13 +17,15 @@ from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import TfqError
 
 
-class Leaks(NamedTuple):
+class Leakage(NamedTuple):
+    """The episodes of a log that a policy has learned from, and what is uncertain about that."""
+
     overlap: Overlap
     doubts: list[str]
     notes: list[str]
 
 
-def leaks_of(policy: InferencePolicy, log: Dataset, name: str) -> Leaks:
+def leakage_of(policy: InferencePolicy, log: Dataset, name: str) -> Leakage:
     description = policy.description
     assert description
     overlap, doubts, notes, records = Overlap.none(log), list[str](), list[str](), list[LearnedRows]()
@@ -54,7 +56,7 @@ def leaks_of(policy: InferencePolicy, log: Dataset, name: str) -> Leaks:
             f"This log holds rows that {name} has learned from, which flatter it, and not all of them can be told from "
             f"the others. {GIVE_NEW_ROWS}"
         )
-    return Leaks(overlap, doubts, notes)
+    return Leakage(overlap, doubts, notes)
 
 
 def rows_of_old_run(run: RunFolder, spec: EnvSpec, marks: LogMarks) -> LearnedRows | None:

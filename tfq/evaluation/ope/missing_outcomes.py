@@ -3,7 +3,7 @@
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
-from tfq.evaluation.ope.importance_sampling import Figure
+from tfq.evaluation.ope.importance_sampling import PointEstimate
 from tfq.utils.statistics import Interval
 
 
@@ -24,16 +24,16 @@ class MissingOutcomes:
             "means with --missing-reward."
         )
 
-    def worst(self, figure: Figure) -> Figure:
+    def worst(self, figure: PointEstimate) -> PointEstimate:
         return self._with(figure, np.where(figure.leverage > 0, *self.rewards))
 
-    def best(self, figure: Figure) -> Figure:
+    def best(self, figure: PointEstimate) -> PointEstimate:
         return self._with(figure, np.where(figure.leverage < 0, *self.rewards))
 
-    def bounds(self, figure: Figure) -> Interval:
+    def bounds(self, figure: PointEstimate) -> Interval:
         return self.worst(figure).ci95[0], self.best(figure).ci95[1]
 
-    def _with(self, figure: Figure, rewards: np.ndarray) -> Figure:
+    def _with(self, figure: PointEstimate, rewards: np.ndarray) -> PointEstimate:
         if not figure.leverage.any():
             return figure
         changes = np.bincount(self._episodes, figure.leverage * (rewards - self._stand_ins), len(figure.shares))

@@ -29,42 +29,45 @@ from tfq.utils.machine import require_room
 _DRAWS = 12
 
 
-class Target(NamedTuple):
-    chance: np.ndarray  # [N], of the logged action
+class TargetPolicy(NamedTuple):
+    """The policy that is being judged, as far as the estimators need it."""
+
+    probability: np.ndarray  # [N], of the logged action
     choices: np.ndarray  # [N, draws, width]. A table that lacks a category has `UNKNOWN` for it
 
 
-def constant_target(choice: np.ndarray, log: Dataset) -> Target:
+def constant_target(choice: np.ndarray, log: Dataset) -> TargetPolicy:
     choices = nearest_legal(log.spec.actions, choice, len(log.reward), log.observation.get(MASK))
-    return Target(_nearness(log.spec.actions, log.choice, choices), choices[:, None])
+    return TargetPolicy(_nearness(log.spec.actions, log.choice, choices), choices[:, None])
 
 
-def target_of(policy: InferencePolicy, log: Dataset, stochastic: bool) -> Target:
+def target_of(policy: InferencePolicy, log: Dataset, stochastic: bool) -> TargetPolicy:
     backend = policy.backend
     if isinstance(backend, ConstantBackend) and backend.choice is not None:
         return constant_target(backend.choice, log)
     is_random = backend.is_uniform
     count, draws = len(log.reward), _DRAWS if stochastic or is_random else 1
     require_room({f"Asking the policy about {count:,} rows": count * (8 + 4 * draws * log.spec.actions.width)})
-    target = Target(np.zeros(count), np.zeros((count, draws, log.spec.actions.width), log.choice.dtype))
+    target = TargetPolicy(np.zeros(count), np.zeros((count, draws, log.spec.actions.width), log.choice.dtype))
     random = np.random.default_rng(0)
     if isinstance(backend, Model):
-        parts = _Asked(backend, log, stochastic, random).parts()
+        parts = _ModelTarget(backend, log, stochastic, random).parts()
     else:
         parts = _of_random(log, random) if is_random else _of_rule(backend.at(log.spec.with_frames(1)), log)
-    for rows, chance, choices in parts:
-        target.chance[rows], target.choices[rows] = chance, choices
+    for rows, probability, choices in parts:
+        target.probability[rows], target.choices[rows] = probability, choices
     return target
 
 
-Part = tuple[np.ndarray, np.ndarray, np.ndarray]
+_Piece = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Some rows of a log, and the fields of `TargetPolicy` for them."""
 
 
 def _mask(log: Dataset, rows: np.ndarray) -> np.ndarray | None:
     return log.observation[MASK][rows] if MASK in log.observation else None
 
 
-def _of_rule(rule: Backend, log: Dataset) -> Iterator[Part]:
+def _of_rule(rule: Backend, log: Dataset) -> Iterator[_Piece]:
     # After a termination, a rule is never asked, and may well fail.
     rows = np.flatnonzero(log.has_action | ~np.roll(log.terminated, 1))
     for piece in row_pieces(len(rows), log.spec.observations.leaves):
@@ -73,24 +76,28 @@ def _of_rule(rule: Backend, log: Dataset) -> Iterator[Part]:
         yield asked, _nearness(log.spec.actions, log.choice[asked], choice), choice[:, None]
 
 
-def _of_random(log: Dataset, random: np.random.Generator) -> Iterator[Part]:
+def _of_random(log: Dataset, random: np.random.Generator) -> Iterator[_Piece]:
     actions = log.spec.actions
     for rows in row_pieces(len(log.reward), log.spec.observations.leaves):
         mask = _mask(log, rows)
-        chance = _chance(actions, actions.uniform(mask), log.choice[rows])
+        probability = _probability(actions, actions.uniform(mask), log.choice[rows])
         if actions.discrete and not actions.box and mask is not None:
-            yield rows, chance, _drawn(actions.discrete, mask, random)
+            yield rows, probability, _drawn(actions.discrete, mask, random)
         else:
-            yield rows, chance, _stratified_choices(actions, actions.uniform(_for_each_draw(mask)), len(rows), random)
+            yield (
+                rows,
+                probability,
+                _stratified_choices(actions, actions.uniform(_for_each_draw(mask)), len(rows), random),
+            )
 
 
-def _chance(actions: ActionSpec, distribution: ActionDistribution, choice: np.ndarray) -> np.ndarray:
+def _probability(actions: ActionSpec, distribution: ActionDistribution, choice: np.ndarray) -> np.ndarray:
     return np.asarray(np.exp(distribution.log_prob(actions.to_env(choice, np))))
 
 
 def _nearness(actions: ActionSpec, choice: np.ndarray, greedy: np.ndarray) -> np.ndarray:
-    """Returns the chance of each `choice` under a policy that draws uniformly from what counts as `greedy`."""
-    return _chance(actions, actions.near(actions.to_env(greedy, np)), choice)
+    """Returns the probability of each `choice` under a policy that draws uniformly from what counts as `greedy`."""
+    return _probability(actions, actions.near(actions.to_env(greedy, np)), choice)
 
 
 def _for_each_draw(rows: np.ndarray | None) -> np.ndarray | None:
@@ -117,21 +124,22 @@ class _Stratified:
 
 
 def _spread(rows: int, random: np.random.Generator) -> np.ndarray:
-    """Uniform numbers, one from each twelfth."""
+    """Returns uniform numbers for each row, one from each twelfth."""
     return random.permuted(np.arange(_DRAWS) + random.random((rows, 1)), axis=1) / _DRAWS
 
 
-def _drawn(factor: DiscreteFactor, chances: np.ndarray, random: np.random.Generator) -> np.ndarray:
+def _drawn(factor: DiscreteFactor, probabilities: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Returns `[rows, draws, width]` from a weight for each option."""
     components = []
-    for part in np.split(chances, factor.offsets[1:], 1):
+    for part in np.split(probabilities, factor.offsets[1:], 1):
         sums = part.cumsum(1, dtype=float)
         points = _spread(len(part), random) * sums[:, -1:]
         components.append(np.stack([(sums[:, :-1] <= each[:, None]).sum(1) for each in points.T], 1))
     return np.stack(components, 2)
 
 
-class _Asked:
-    """A model. If it was learned from a table, this log may have other categories, and in another order."""
+class _ModelTarget:
+    """Asks a model. If it was learned from a table, this log may have other categories, and in another order."""
 
     def __init__(self, model: Model, log: Dataset, stochastic: bool, random: np.random.Generator) -> None:
         model = model.at(log.spec)
@@ -181,7 +189,7 @@ class _Asked:
             inputs[MASK] = np.where(places == UNKNOWN, 0, inputs[MASK][:, places])
         return inputs
 
-    def parts(self) -> Iterator[Part]:
+    def parts(self) -> Iterator[_Piece]:
         log, leaves = self._log, self._spec.observations.leaves
         if not self._told.state_size:
             for rows in row_pieces(len(log.reward), leaves):
@@ -196,7 +204,7 @@ class _Asked:
                 history.keep_rows(goes_on)
                 yield self._part(log.starts[episodes] + age, history)
 
-    def _part(self, rows: np.ndarray, history: History) -> Part:
+    def _part(self, rows: np.ndarray, history: History) -> _Piece:
         """Moves `history` on by a step."""
         inputs = history.inputs_for(self._inputs(rows))
         logged = self._log.choice[rows]
@@ -205,24 +213,31 @@ class _Asked:
         history.remember(inputs, outputs)
         if has_categories:
             logged = self._places(self._seen, self._spec)[logged]
-        chance, choices = self._chances(inputs, self._spec.actions.to_choice(np.asarray(outputs["action"])), logged)
+        probability, choices = self._probabilities(
+            inputs, self._spec.actions.to_choice(np.asarray(outputs["action"])), logged
+        )
         if has_categories:
-            chance, choices = chance * (logged[:, 0] != UNKNOWN), self._places(self._spec, self._seen)[choices]
-        return rows, chance, choices
+            probability, choices = (
+                probability * (logged[:, 0] != UNKNOWN),
+                self._places(self._spec, self._seen)[choices],
+            )
+        return rows, probability, choices
 
-    def _chances(self, inputs: Observation, greedy: np.ndarray, logged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _probabilities(
+        self, inputs: Observation, greedy: np.ndarray, logged: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         actions, epsilon, mask = self._spec.actions, self._told.explore, inputs.get(MASK)
         if not self._stochastic:
             return _nearness(actions, logged, greedy), greedy[:, None]
         if epsilon:
             action = actions.to_env(greedy, np)
             repeated = exploring(actions, _for_each_draw(action), _for_each_draw(mask), epsilon)
-            chance = _chance(actions, exploring(actions, action, mask, epsilon), logged)
-            return chance, _stratified_choices(actions, repeated, len(greedy), self._random)
+            probability = _probability(actions, exploring(actions, action, mask, epsilon), logged)
+            return probability, _stratified_choices(actions, repeated, len(greedy), self._random)
         if actions.box or not actions.discrete:
             draws = [actions.to_choice(np.asarray(self._model.run(SAMPLE, inputs)["action"])) for _ in range(_DRAWS)]
             # A model tells the density of its own draws alone.
             return np.mean([_nearness(actions, logged, each) for each in draws], 0), np.stack(draws, 1)
-        chances = np.asarray(self._model.run(INSPECT, inputs)["probabilities"])
-        chance = np.take_along_axis(chances, logged + actions.discrete.offsets, 1).prod(1)
-        return chance, _drawn(actions.discrete, chances, self._random)
+        probabilities = np.asarray(self._model.run(INSPECT, inputs)["probabilities"])
+        probability = np.take_along_axis(probabilities, logged + actions.discrete.offsets, 1).prod(1)
+        return probability, _drawn(actions.discrete, probabilities, self._random)

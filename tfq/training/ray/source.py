@@ -135,7 +135,7 @@ class RaySource:
     def _join(self, segments: list[Reply]) -> Rollout:
         self._pending.popleft()
         self._states, self._deaths = [segment.state for segment in segments], [0] * len(segments)
-        columns = (each.name for each in fields(Rollout) if each.name not in ("summaries", "_place"))
+        columns = (each.name for each in fields(Rollout) if each.name not in ("summaries", "position"))
         rollout = Rollout(
             **{name: _side_by_side([getattr(each.rollout, name) for each in segments]) for name in columns}
         )
