@@ -1,6 +1,6 @@
 PYTHON ?= python3
 
-.PHONY: quickstart test test-slow test-pandas-2 lint protos
+.PHONY: quickstart test test-slow test-pandas-2 lint docs reference protos
 
 quickstart: .venv/installed
 	@out=$$(n=1; while [ -e runs/quickstart_$$n ]; do n=$$((n + 1)); done; echo runs/quickstart_$$n); \
@@ -22,6 +22,13 @@ lint: .venv-dev/installed
 	.venv-dev/bin/ruff format --check .
 	.venv-dev/bin/mypy
 	.venv-dev/bin/lint-imports
+
+docs: .venv-dev/installed
+	.venv-dev/bin/python tools/reference.py --check
+	NO_MKDOCS_2_WARNING=1 .venv-dev/bin/mkdocs build --strict
+
+reference: .venv-dev/installed
+	.venv-dev/bin/python tools/reference.py
 
 # The compiler has an environment of its own, since it pins the versions of grpcio and protobuf.
 protos: .venv-protoc/installed

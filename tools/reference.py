@@ -120,7 +120,10 @@ def split_docstring(thing: Any) -> tuple[str, dict[str, str]]:
 
 def parameters(thing: Any) -> list[inspect.Parameter]:
     found = inspect.signature(thing).parameters.values()
-    return [each for each in found if each.name != "self" and not each.name.startswith("_")]
+    # A field that is left out of a dataclass's text is tfq's own bookkeeping.
+    fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()
+    hidden = {"self", *(each.name for each in fields if not each.repr)}
+    return [each for each in found if each.name not in hidden]
 
 
 def call_form(name: str, thing: Any) -> str:

@@ -37,7 +37,7 @@ class Algorithm(ABC):
     rank: ClassVar[int] = 100
 
     def refuses(self, spec: EnvSpec) -> str | None:
-        """What it needs and the environment lacks, if anything."""
+        """Returns what the algorithm needs and the environment lacks, or None."""
         return None
 
     def misfit(self, settings: Any, spec: EnvSpec) -> str | None:
@@ -47,7 +47,8 @@ class Algorithm(ABC):
         return None
 
     @abstractmethod
-    def learner(self, settings: Any, spec: EnvSpec) -> "Learner": ...
+    def learner(self, settings: Any, spec: EnvSpec) -> "Learner":
+        """Returns a new learner."""
 
     @abstractmethod
     def memory(self, settings: Any, spec: EnvSpec) -> Memory: ...
@@ -57,6 +58,7 @@ class Algorithm(ABC):
         raise UsageError(f"{settings.algo} cannot learn from data.")
 
     def explorer(self, settings: Any, spec: EnvSpec) -> Explorer:
+        """Returns what chooses the actions during training."""
         return Explorer()
 
     def warm_up(self, settings: Any, spec: EnvSpec) -> WarmUp | None:

@@ -17,7 +17,7 @@ from tfq.utils.seeding import Stream, integer_seed
 
 
 class Clock(NamedTuple):
-    """Where the run stands."""
+    """Says where the run stands, and holds the current value of each schedule."""
 
     step: Array  # of the environments
     updates: Array  # before this one
@@ -30,6 +30,8 @@ class Clock(NamedTuple):
 
 
 class Update(NamedTuple):
+    """Holds what one update reports: `metrics` to log, `errors` for priorities, and `values` in the rewards' unit."""
+
     metrics: Mapping[str, Array]  # for TensorBoard
     errors: Array = ()  # for each sample, where the memory keeps priorities
     values: Mapping[str, Array] = {}  # metrics in the unit of the scaled rewards, to be shown in the environment's
@@ -37,7 +39,7 @@ class Update(NamedTuple):
 
 
 class Minibatches(NamedTuple):
-    """A block's batches."""
+    """Holds a block's minibatches: how many `updates` there are, and the function `at` that returns each."""
 
     updates: int
     at: Callable[[Array], Any]
@@ -45,7 +47,10 @@ class Minibatches(NamedTuple):
 
 
 class Learner(ABC):
-    """Its methods are traced once, so what changes must be in a variable. Those among its attributes are saved."""
+    """Holds the networks and the update of an algorithm.
+
+    Its methods are traced once, so what changes must be in a variable. Those among its attributes are saved.
+    """
 
     policy: Policy
 
@@ -60,14 +65,15 @@ class Learner(ABC):
         return Minibatches(drawn.reward.shape[0], lambda k: tf.nest.map_structure(lambda each: each[k], drawn))
 
     @abstractmethod
-    def update(self, batch: Any, clock: Clock) -> Update: ...
+    def update(self, batch: Any, clock: Clock) -> Update:
+        """Takes one gradient step on a minibatch, and returns what to log."""
 
     def td_errors(self, batch: Batch) -> Array:
-        """Without learning from them, for the first priorities of new steps."""
+        """Returns each sample's TD error without learning from it, for the first priorities of new steps."""
         raise UsageError(f"{type(self).__name__} has no method td_errors. Add it, or set initial_priority=max.")
 
     def noise(self, counter: Array) -> Noise:
-        """Random draws that depend on the run's seed and on `counter` alone, so a resumed run repeats them."""
+        """Returns draws that depend on the run's seed and on `counter` alone, so that a resumed run repeats them."""
         return counted_noise(self._seed, counter)
 
     @property

@@ -231,6 +231,14 @@ class Collector:
     `policy(observation, first, step)` gets a dict of `[B, ...]` arrays, a `[B]` flag that marks the first observation
     of an episode, and the number of steps so far. It returns a dict with `"action"`, and any other arrays that the
     rollout should keep. If the policy has a `reset` method, `Collector.reset` calls it.
+
+    Args:
+        envs: The environments, from `make_envs`.
+        policy: The function that chooses the actions.
+        transforms: Functions that change each rollout before it is returned.
+        info_keys: The numbers from `info` to keep in each rollout.
+        seed: The seed from which each episode gets its own.
+        step: The count of steps to start from.
     """
 
     def __init__(

@@ -5,7 +5,7 @@ from tfq.nn.runtime.backend import tf
 
 
 def huber(error: Array) -> Array:
-    """Quadratic up to 1 and linear beyond. Keras's class would average before weights can be applied."""
+    """Returns a loss that is quadratic up to 1 and linear beyond, for each sample so that weights can be applied."""
     size = tf.abs(error)
     return tf.where(size < 1, 0.5 * tf.square(error), size - 0.5)
 
@@ -21,7 +21,7 @@ def importance_weighted(loss: Array, weight: Array) -> Array:
 
 
 def mean_where(real: Array, values: Array) -> Array:
-    """The mean over real rows, or 0 without any."""
+    """Returns the mean over real rows, or 0 without any."""
     assert_shapes_match(len(real.shape), real, values)
     return tf.reduce_sum(tf.where(real, values, 0.0)) / tf.maximum(tf.reduce_sum(tf.cast(real, tf.float32)), 1.0)
 

@@ -6,7 +6,7 @@ from tfq.nn.runtime.backend import tf
 
 
 def bootstrap(reward_t: Array, discount_t: Array, value_tp1: Array) -> Array:
-    """`reward + discount * value`. The value after a termination may be anything, infinity included."""
+    """Returns `reward + discount * value`. The value after a termination may be anything, infinity included."""
     return tf.stop_gradient(reward_t + tf.where(discount_t > 0, discount_t * value_tp1, 0.0))
 
 
@@ -26,7 +26,7 @@ def q_learning_error(
 def generalized_advantages(
     reward_t: Array, discount_t: Array, real_t: Array, value_t: Array, value_tp1: Array, lambda_: float
 ) -> Array:
-    """GAE (Schulman et al. 2016) over `[T, B]` rows. With `lambda_` 1, the n-step return minus the value.
+    """Returns GAE (Schulman et al. 2016) for `[T, B]` rows. With `lambda_` 1, it is the n-step return minus the value.
 
     The row of a final observation gets 0, which keeps the sum from crossing into the next episode.
     """

@@ -48,7 +48,8 @@ class Distribution(ABC):
         return None if columns is None else dict.fromkeys(cls.outputs, columns)
 
     @abstractmethod
-    def greedy(self) -> Array: ...
+    def greedy(self) -> Array:
+        """Returns the best legal choice for each row."""
 
 
 class Stochastic(Distribution):
@@ -56,11 +57,15 @@ class Stochastic(Distribution):
     def sample(self, noise: Noise) -> Array: ...
 
     @abstractmethod
-    def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]: ...
+    def sample_with_log_prob(self, noise: Noise) -> tuple[Array, Array]:
+        """Returns a sampled choice for each row, and the logarithm of its probability or density."""
 
 
 class ActionValues(Distribution):
-    """Q-values, `[N, actions]`. A distributional head also gives `atoms`, `[N, atoms, actions]`, which they sum up."""
+    """Holds Q-values, `[N, actions]`, and chooses the best legal action.
+
+    A distributional head also gives `atoms`, `[N, atoms, actions]`, which the Q-values sum up.
+    """
 
     outputs = ("q_values",)
 
@@ -81,13 +86,14 @@ class ActionValues(Distribution):
         return self._xp.argmax(self._legal_values)[:, None]
 
     def value_of(self, choice: Array) -> Array:
+        """Returns the Q-value of each row's choice."""
         return pick(self._legal_values, choice[:, 0])
 
     preference = value_of
 
 
 class Categorical(Stochastic):
-    """Independent components, whose logits and masks lie side by side in `[N, sum(sizes)]`."""
+    """Chooses independent discrete components, whose logits and masks lie side by side in `[N, sum(sizes)]`."""
 
     outputs = ("logits",)
 
@@ -124,11 +130,13 @@ class Categorical(Stochastic):
         return choice, self.log_prob(choice)
 
     def log_prob(self, choice: Array) -> Array:
+        """Returns the log-probability of each row's choice."""
         return self._xp.sum(pick(log_softmax(self._logits), choice))
 
     preference = log_prob
 
     def entropy(self) -> Array:
+        """Returns each row's entropy, summed over the components."""
         xp, log_probabilities = self._xp, log_softmax(self._logits)
         return -xp.sum(xp.sum(xp.exp(log_probabilities) * log_probabilities))
 
@@ -146,7 +154,10 @@ class Categorical(Stochastic):
 
 
 class Gaussian(Stochastic):
-    """Diagonal. A sample may leave the bounds: it is clipped on its way to the environment, not for the learner."""
+    """Draws continuous actions from a diagonal Gaussian.
+
+    A sample may leave the bounds. It is clipped on its way to the environment, but not for the learner.
+    """
 
     outputs = ("mean", "log_std")
 
@@ -165,12 +176,14 @@ class Gaussian(Stochastic):
         return self.mean + self._xp.exp(self.log_std) * standard, self._log_density(standard)
 
     def log_prob(self, choice: Array) -> Array:
+        """Returns the log-density of each row's choice."""
         return self._log_density((choice - self.mean) * self._xp.exp(-self.log_std))
 
     def _log_density(self, standard: Array) -> Array:
         return -self._xp.sum(0.5 * standard * standard + self.log_std + _HALF_LOG_TWO_PI)
 
     def entropy(self) -> Array:
+        """Returns each row's entropy, summed over the components."""
         return self._xp.sum(self.log_std + 0.5 + _HALF_LOG_TWO_PI)
 
 
@@ -233,7 +246,7 @@ def log_tanh_slope(x: Array) -> Array:
 
 
 class SquashedGaussian(Stochastic):
-    """The tanh of a Gaussian (Haarnoja et al. 2018, appendix C)."""
+    """Draws bounded actions as the tanh of a Gaussian (Haarnoja et al. 2018, appendix C)."""
 
     outputs = ("mean", "log_std")
 

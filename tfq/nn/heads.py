@@ -36,7 +36,7 @@ from tfq.spaces.box import BoxFactor
 
 
 class Head(NamedTuple):
-    """A model on the inputs of a body, and the distribution that its outputs stand for."""
+    """Pairs a model on the inputs of a body with the distribution that its outputs stand for."""
 
     model: keras.Model
     distribution: type[Distribution]

@@ -86,6 +86,8 @@ def seeded_initializers(seed: int) -> Iterator[None]:
 
 
 class Network:
+    """Runs a Keras model from dict to dict, with all its weights in one flat variable, `weights`."""
+
     def __init__(self, model: keras.Model, noisy_std: float = 0.0) -> None:
         """With `noisy_std`, the dense layers get learned noise, whose scales follow the model's weights."""
         self.model = model
@@ -110,7 +112,7 @@ class Network:
         return any(len(part.shape) > 2 for part in self.parts)
 
     def clone(self) -> Self:
-        """The same model with a vector of its own, as a target network."""
+        """Returns the same model with a copy of the weights, as a target network."""
         twin = copy.copy(self)
         twin.weights = tf.Variable(self.weights)
         return twin

@@ -28,7 +28,7 @@ class Optimizer:
 
 
 class Adam(Optimizer):
-    """Kingma and Ba 2015."""
+    """Optimises one flat vector of weights by Adam (Kingma and Ba 2015). `max_norm` limits the gradient's norm."""
 
     def __init__(
         self, weights: tf.Variable, max_norm: float | None = None, epsilon: float = 1e-8, *, momentum: float = 0.9
@@ -39,6 +39,7 @@ class Adam(Optimizer):
 
     @elementwise
     def step(self, gradient: Array, learning_rate: Array) -> None:
+        """Moves the weights against the gradient."""
         gradient = clip_by_norm(gradient, self._max_norm)
         count = tf.cast(self.count.assign_add(1), tf.float32)
         mean = self.mean.assign(self._momentum * self.mean + (1 - self._momentum) * gradient)
@@ -65,5 +66,5 @@ class RMSprop(Optimizer):
 
 @elementwise
 def move_towards(target: tf.Variable, online: tf.Variable, share: Array) -> None:
-    """Polyak averaging. A share of 1 copies exactly, and 0 changes nothing."""
+    """Moves `target` towards `online` by Polyak averaging. A share of 1 copies exactly, and 0 changes nothing."""
     target.assign((1 - share) * target + share * online)

@@ -30,6 +30,8 @@ class Decision(NamedTuple):
 
 
 class Policy:
+    """Turns raw observations into a distribution over legal actions. It is what acts, and what is exported."""
+
     def __init__(self, body: Body, head: Head, critic: Network | None = None) -> None:
         """`critic` is a separate network that values choices. Only the export's `inspect` uses it."""
         _require_fitting(head, body.spec)
@@ -51,7 +53,7 @@ class Policy:
         *,
         network: Forward | None = None,
     ) -> Decision:
-        """On a batch of raw observations, through `network` if that is given, such as a target network.
+        """Decides on a batch of raw observations, through `network` if that is given, such as a target network.
 
         `state` and `first` are as `RecurrentCore` takes them.
         """

@@ -11,7 +11,7 @@ from tfq.spaces.rollout import COST
 
 
 class Batch(NamedTuple):
-    """Transitions. The target for `action` is `reward + discount * value(next_observation)`.
+    """Holds transitions. The target for `action` is `reward + discount * value(next_observation)`.
 
     It holds NumPy arrays when it is drawn, and tensors in a learner.
     """

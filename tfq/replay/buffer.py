@@ -12,10 +12,17 @@ from tfq.utils.errors import UsageError
 
 
 class ReplayBuffer:
-    """Keeps about the last `capacity` rows of consecutive rollouts, summed over environments.
+    """Keeps the latest rows of consecutive rollouts, and draws n-step transitions from them.
 
-    `alpha` above 0 turns on prioritized sampling. `stacked` names the observations whose first axis is a stack of
-    frames, with the stack's size: each of their frames is kept once.
+    Args:
+        capacity: About how many rows to keep, summed over environments.
+        n_envs: The number of environments in each rollout.
+        gamma: The discount.
+        n_steps: The horizon of the returns.
+        alpha: The exponent of priorities. With 0, sampling is uniform.
+        epsilon: A number that is added to each TD error, so that every step can be drawn.
+        stacked: The observations whose first axis is a stack of frames, with its size. Each frame is kept once.
+        seed: The seed of the draws.
     """
 
     def __init__(

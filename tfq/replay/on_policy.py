@@ -22,7 +22,7 @@ class Picks(NamedTuple):
 
 
 class Trajectory(NamedTuple):
-    """A rollout as a learner gets it: T rows from B environments, with scaled rewards."""
+    """Holds a rollout as a learner gets it: T rows from B environments, with scaled rewards."""
 
     observation: Observation  # [T + 1, B, ...]
     choice: Any  # [T, B, width]

@@ -97,7 +97,11 @@ class PriorityTree:
 
 
 class SumTree:
-    """Non-negative priorities in `capacity` slots, all 0 at first, for drawing slots in proportion to them."""
+    """Non-negative priorities in `capacity` slots, all 0 at first, for drawing slots in proportion to them.
+
+    Args:
+        capacity: The number of slots.
+    """
 
     def __init__(self, capacity: int) -> None:
         if capacity < 1:

@@ -1,4 +1,4 @@
-"""The embedded server's limits and timeouts. docs/serving.md states each."""
+"""The embedded server's limits and timeouts. docs/reference/server.md states each."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -18,22 +18,33 @@ flags of episodes' starts, and the rows that the batch is about."""
 
 @dataclass
 class Rollout:
-    """T rows from B environments.
+    """Holds T rows from B environments.
 
     Row t holds an observation and the step taken from it. The row after an episode's last step holds its final
     observation, and is not `real`: the environment resets there, and the row's action and reward mean nothing.
     So `observation[t + 1]` is the true successor of every real row.
+
+    Attributes:
+        observation: The arrays of the observations by name, each `[T + 1, B, ...]`.
+        action: The actions, `[T, B, ...]`.
+        reward: The rewards, `[T, B]`.
+        terminated: Whether the step ended its episode for good, `[T, B]`.
+        truncated: Whether the episode was cut off after the step, `[T, B]`.
+        real: Whether the row is a step, and not a final observation, `[T, B]`.
+        extras: What else the policy returned, by name, each `[T, B, ...]`.
+        info: The numbers of `info_keys` by name, each `[T + 1, B]`, with NaN where the environment gave none.
+        summaries: Numbers for TensorBoard, which a transform may add.
     """
 
-    observation: dict[str, np.ndarray]  # [T + 1, B, ...], by input name
-    action: np.ndarray  # [T, B, ...]
-    reward: np.ndarray  # [T, B]
-    terminated: np.ndarray  # [T, B]
-    truncated: np.ndarray  # [T, B]
-    real: np.ndarray  # [T, B]
-    extras: dict[str, np.ndarray] = field(default_factory=dict)  # [T, B, ...], the policy's other outputs
-    info: dict[str, np.ndarray] = field(default_factory=dict)  # [T + 1, B], NaN where the environment gave none
-    summaries: dict[str, float] = field(default_factory=dict)  # what transforms want shown in TensorBoard
+    observation: dict[str, np.ndarray]
+    action: np.ndarray
+    reward: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    real: np.ndarray
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    info: dict[str, np.ndarray] = field(default_factory=dict)
+    summaries: dict[str, float] = field(default_factory=dict)
     # Its stretch of unbroken play, and its number in that. From this, a buffer sees whether it follows the last one.
     position: tuple[int, int] | None = field(default=None, repr=False, compare=False)
 

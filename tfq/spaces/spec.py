@@ -15,7 +15,7 @@ from tfq.utils.errors import UnfitEnvironment, UsageError
 
 @dataclass(frozen=True)
 class EnvSpec:
-    """What a policy has to know of an environment, or of a table with a columns file."""
+    """Describes the observations and actions of an environment, or of a table with a columns file."""
 
     observations: ObservationSpec
     actions: ActionSpec

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class A2C(RolloutAlgorithm):
+    """Advantage actor-critic (Mnih et al. 2016) takes one policy gradient step for each short rollout."""
+
     Settings, rank = A2CSettings, 2
     presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = RolloutAlgorithm.search_space | {

@@ -12,6 +12,8 @@ from tfq.spaces.spec import EnvSpec
 
 
 class A2CLearner(ActorCriticLearner):
+    """Holds the networks and the update of A2C."""
+
     settings: A2CSettings
 
     def __init__(self, settings: A2CSettings, spec: EnvSpec) -> None:
@@ -32,4 +34,5 @@ class A2CLearner(ActorCriticLearner):
         return Update(losses | self._spread(decision, batch))
 
     def policy_loss(self, log_prob: Array, advantage: Array) -> Array:
+        """Returns each row's loss, from the log-probability of its action and that action's advantage."""
         return -(advantage * log_prob)

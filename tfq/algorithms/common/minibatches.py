@@ -10,7 +10,7 @@ from tfq.replay.on_policy import Trajectory
 
 
 class Rows(NamedTuple):
-    """A minibatch of N rows. Those that are not `real` are padding or final observations, and must not count."""
+    """Holds a minibatch of N rows. Those that are not `real` are padding or final observations, and must not count."""
 
     observation: dict[str, Array]
     choice: Array  # [N, width]
@@ -21,19 +21,22 @@ class Rows(NamedTuple):
 
 
 def unroll(policy: Policy, trajectory: Trajectory, network: Forward | None = None) -> Decision:
-    """The policy on all `(T + 1) * B` observations at once, which spares acting the values and probabilities."""
+    """Runs the policy on all `(T + 1) * B` observations at once, which spares acting the values and probabilities."""
     observation = tf.nest.map_structure(flat, trajectory.observation)
     return policy.step(observation, trajectory.state, _first(trajectory), network=network)
 
 
 def by_time(values: Array, trajectory: Trajectory) -> tuple[Array, Array]:
-    """From one value for each unrolled observation to those of each row and of its successor, both `[T, B]`."""
+    """Turns one value for each unrolled observation into those of each row and of its successor, both `[T, B]`."""
     values = tf.reshape(values, (-1, trajectory.real.shape[1]))
     return values[:-1], values[1:]
 
 
 def minibatches(trajectory: Trajectory, targets: Any, unrolled: Decision | None = None) -> Minibatches:
-    """`targets` is a `[T, B, ...]` array or a structure of them. A recurrent policy also needs `unrolled`."""
+    """Cuts a rollout and its targets into minibatches.
+
+    `targets` is a `[T, B, ...]` array or a structure of them. A recurrent policy also needs `unrolled`.
+    """
     for each in tf.nest.flatten(targets):
         if each.shape[:2] != trajectory.real.shape:
             raise ValueError(f"Targets must begin with the shape [T, B], {trajectory.real.shape}, not {each.shape}.")

@@ -56,7 +56,7 @@ class ActorCriticLearner(Learner):
         return minibatches(drawn, targets, unrolled)._replace(metrics={"explained_variance": explained})
 
     def value_loss(self, error: Array) -> Array:
-        """For each row, of its target minus its value."""
+        """Returns each row's loss. `error` is its target minus its value."""
         return tf.square(error)
 
     def _advantage(self, batch: Rows) -> Array:

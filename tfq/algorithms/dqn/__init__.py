@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class DQN(ReplayAlgorithm):
+    """Deep Q-learning (Mnih et al. 2015) learns the value of each discrete action from a replay buffer."""
+
     Settings, rank = DQNSettings, 1
     presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = ReplayAlgorithm.search_space | {

@@ -23,6 +23,8 @@ _MARGIN = 0.02
 
 
 class DQNLearner(Learner):
+    """Holds the networks and the update of DQN."""
+
     settings: DQNSettings
 
     def __init__(self, settings: DQNSettings, spec: EnvSpec) -> None:
@@ -62,7 +64,7 @@ class DQNLearner(Learner):
         return self._assess(batch)[1]
 
     def value_loss(self, error: Array) -> Array:
-        """For each sample, of its target minus its Q-value."""
+        """Returns each sample's loss. `error` is its target minus its Q-value."""
         return huber(error) if self.settings.loss == "huber" else error**2
 
     def _departure(self, start: Network, batch: Batch, values: ActionValues) -> Array:

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 
 class PPO(RolloutAlgorithm):
+    """Proximal policy optimisation (Schulman et al. 2017) takes several passes of clipped updates over a rollout."""
+
     Settings, rank = PPOSettings, 3
     presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = RolloutAlgorithm.search_space | {

@@ -13,6 +13,8 @@ from tfq.spaces.spec import EnvSpec
 
 
 class PPOLearner(ActorCriticLearner):
+    """Holds the networks and the update of PPO."""
+
     settings: PPOSettings
 
     def __init__(self, settings: PPOSettings, spec: EnvSpec) -> None:
@@ -56,6 +58,7 @@ class PPOLearner(ActorCriticLearner):
         return Update(metrics | self._spread(decision, batch), taken=taken)
 
     def policy_loss(self, ratio: Array, advantage: Array, clip_range: Array) -> Array:
+        """Returns each row's loss. `ratio` is the new probability of its action divided by the old one."""
         return clipped_surrogate(ratio, advantage, clip_range)
 
     def _may_go_on(self, approx_kl: Array) -> Array | bool:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class SAC(ReplayAlgorithm):
+    """Soft actor-critic (Haarnoja et al. 2018) learns a stochastic policy with an entropy bonus, from replay."""
+
     Settings, rank = SACSettings, 4
     presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = ReplayAlgorithm.search_space | {

@@ -39,6 +39,8 @@ class Temperature(Part):
 
 
 class SACLearner(Learner):
+    """Holds the networks and the update of SAC."""
+
     settings: SACSettings
 
     def __init__(self, settings: SACSettings, spec: EnvSpec) -> None:
@@ -89,10 +91,11 @@ class SACLearner(Learner):
         )
 
     def value_loss(self, error: Array) -> Array:
-        """For each sample and critic, of the target minus the Q-value."""
+        """Returns the loss for each sample and critic. `error` is the target minus the Q-value."""
         return tf.square(error)
 
     def policy_loss(self, value: Array, log_prob: Array, temperature: Array) -> Array:
+        """Returns each sample's loss, from the value and the log-probability of the actor's choice."""
         return temperature * log_prob - value
 
     def _update_actor(self, batch: Batch, clock: Clock, temperature: Array, noise: Noise) -> dict[str, Array]:

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class TD3(ReplayAlgorithm):
+    """Twin delayed DDPG (Fujimoto et al. 2018) learns a deterministic policy for continuous actions, from replay."""
+
     Settings, rank = TD3Settings, 5
     presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = ReplayAlgorithm.search_space | {

@@ -15,6 +15,8 @@ from tfq.spaces.spec import EnvSpec
 
 
 class TD3Learner(Learner):
+    """Holds the networks and the update of TD3."""
+
     settings: TD3Settings
 
     def __init__(self, settings: TD3Settings, spec: EnvSpec) -> None:
@@ -38,11 +40,11 @@ class TD3Learner(Learner):
         return self.critics.errors(batch, self._smoothed_value(batch.next_observation))
 
     def value_loss(self, error: Array) -> Array:
-        """For each sample and critic, of the target minus the Q-value."""
+        """Returns the loss for each sample and critic. `error` is the target minus the Q-value."""
         return tf.square(error)
 
     def policy_loss(self, value: Array) -> Array:
-        """For each sample, of the first critic's value of the actor's choice."""
+        """Returns each sample's loss. `value` is the first critic's value of the actor's choice."""
         return -value
 
     def _smoothed_value(self, observation: Arrays) -> Array:

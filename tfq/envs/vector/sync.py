@@ -53,7 +53,16 @@ def make_envs(
     wrappers: Sequence[WrapperEntry] = (),
     frame_stack: int = 1,
 ) -> Envs:
-    """Environments for a `Collector`. The arguments mean what the settings of the same names do."""
+    """Returns copies of an environment for a `Collector`.
+
+    Args:
+        env: An id, `module:factory`, an environment, or a function that makes one.
+        n_envs: How many copies to make.
+        vec_env: Where they run: `auto`, `sync`, `subprocess` or `native`, as for the setting.
+        env_kwargs: The arguments of the environment.
+        wrappers: The wrappers to put around each copy, innermost first.
+        frame_stack: How many of the latest observations the policy sees at once.
+    """
     for name, value, most in (("n_envs", n_envs, MOST_ENVS), ("frame_stack", frame_stack, MOST_FRAMES)):
         if not 1 <= value <= most:
             raise UsageError(f"{name} must be at least 1 and at most {most:,}, not {value}.")
