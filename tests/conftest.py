@@ -1,7 +1,11 @@
 import compileall
 import gc
+import hashlib
 import os
+import platform
+import re
 import signal
+from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,6 +17,17 @@ from local_ray import ON_LOOPBACK
 
 TESTS = Path(__file__).parent
 
+
+def xla_cache():
+    """XLA finds an entry by the whole of its graph. It does not check which compiler made it, or for which CPU."""
+    cpuinfo = Path("/proc/cpuinfo")
+    features = re.findall(r"(?m)^(?:flags|Features)\s*:.*", cpuinfo.read_text())[:1] if cpuinfo.exists() else []
+    machine = hashlib.sha256(repr([platform.platform(), features]).encode()).hexdigest()[:12]
+    return TESTS.parent / ".pytest_cache" / "xla" / f"{version('tensorflow')}-{machine}"
+
+
+# Compiling is most of a small run on the defaults. Workers, their children and later sessions share what is compiled.
+os.environ.setdefault("TF_XLA_FLAGS", f'--tf_xla_persistent_cache_directory="{xla_cache()}"')
 # Before any test imports Ray.
 os.environ |= ON_LOOPBACK
 # A shell starts a background job with SIGINT ignored, and children inherit that. A handled signal is reset for them.
