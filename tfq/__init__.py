@@ -16,18 +16,23 @@ if TYPE_CHECKING:
     from tfq.api.record import record
     from tfq.api.resume import resume
     from tfq.api.serve import serve
-    from tfq.api.start import start
+    from tfq.api.start import Training, start
     from tfq.api.train import train
     from tfq.api.tune import tune
     from tfq.envs.collector import Collector
     from tfq.envs.vector.sync import make_envs
+    from tfq.evaluation.ope.estimate import Estimate
+    from tfq.evaluation.results import Evaluation
     from tfq.policies.loaded_policy import LoadedPolicy
     from tfq.replay.buffer import ReplayBuffer
     from tfq.replay.sum_tree import SumTree
     from tfq.spaces.rollout import Rollout
+    from tfq.training.results import TrainedRun
 
 __all__ = [
     "Collector",
+    "Estimate",
+    "Evaluation",
     "Interrupted",
     "LoadedPolicy",
     "ReplayBuffer",
@@ -35,6 +40,8 @@ __all__ = [
     "RunError",
     "SumTree",
     "TfqError",
+    "TrainedRun",
+    "Training",
     "UsageError",
     "__version__",
     "check",
@@ -55,10 +62,14 @@ __all__ = [
 # Imported on first use, so that `tfq --help` and environment workers never wait for TensorFlow.
 _MODULES = {
     "Collector": "envs.collector",
+    "Estimate": "evaluation.ope.estimate",
+    "Evaluation": "evaluation.results",
     "LoadedPolicy": "policies.loaded_policy",
     "ReplayBuffer": "replay.buffer",
     "Rollout": "spaces.rollout",
     "SumTree": "replay.sum_tree",
+    "TrainedRun": "training.results",
+    "Training": "api.start",
     "check": "api.check",
     "compare": "api.compare",
     "evaluate": "api.evaluate",

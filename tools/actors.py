@@ -9,10 +9,13 @@ import tempfile
 import time
 from typing import Any
 
+import ray
 from local_ray import local_cluster
 from tasks import SLOW_STEP_SECONDS
 
 import tfq
+from tfq.runs.resolve import resolve
+from tfq.training.launch import begin
 
 _SLOW = "tasks:slow_cartpole"
 
@@ -32,21 +35,24 @@ def costs(address: str, actors: int, algo: str, env: str, **settings: Any) -> tu
     Last, the steps in a segment. The actors finish before each measurement, so that none of it is waiting.
     """
     settings |= {"actors": actors, "eval_freq": 0, "threads": 1}
-    with tempfile.TemporaryDirectory() as folder, tfq.start(algo, env, out=folder, ray=address, **settings) as run:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        begin(resolve({"algo": algo, "env": env, **settings}), folder, ray=address) as run,
+    ):
         next(report for report in run if "train/learning_rate" in report.scalars)
-        loop = run._loop
+        loop = run.loop
         remote: Any = loop.source
         rows = []
         for _ in range(15):
             marks = [time.perf_counter()]
-            remote._send_orders(loop.memory.segment(loop.step))
+            remote.send_orders(loop.memory.segment(loop.step))
             marks.append(time.perf_counter())
-            replies = [reply for pending in remote._pending for reply in pending.replies]
-            remote._ray.wait(replies, num_returns=len(replies))
+            replies = [reply for pending in remote.pending for reply in pending.replies]
+            ray.wait(replies, num_returns=len(replies))
             marks.append(time.perf_counter())
-            rollout = remote._join(remote._receive(0))
+            rollout = remote.join(remote.receive(0))
             marks.append(time.perf_counter())
-            loop._learn_from(rollout, rollout)
+            loop.learn_from(rollout, rollout)
             rows.append([marks[1] - marks[0], marks[3] - marks[2], time.perf_counter() - marks[3]])
     order, segment, learning = (1000 * statistics.median(column) / actors for column in zip(*rows, strict=True))
     return order, segment, learning, rollout.real.size // actors

@@ -13,9 +13,9 @@ import time
 from dataclasses import replace
 from typing import Any
 
-import tfq
+from tfq.runs.resolve import resolve
 from tfq.spaces.rollout import CHOICE
-from tfq.training.launch import reopen
+from tfq.training.launch import begin, reopen
 
 
 def show_peak(moment: str) -> None:
@@ -24,9 +24,9 @@ def show_peak(moment: str) -> None:
 
 def fill(folder: str, steps: int) -> None:
     settings: dict[str, Any] = {"buffer_size": steps, "learning_starts": 100, "per_alpha": 0.5}
-    with tfq.start("dqn", "ALE/Breakout-v5", out=folder, **settings) as training:
+    with begin(resolve({"algo": "dqn", "env": "ALE/Breakout-v5", **settings}), folder) as training:
         next(report for report in training if "train/loss" in report.scalars)
-        loop: Any = training._loop
+        loop: Any = training.loop
         rollout = loop.source.collector.collect(50)
         show_peak("with an empty buffer")
         for _ in range(steps // rollout.real.size + 1):

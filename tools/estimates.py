@@ -91,7 +91,7 @@ def sepsis(folder: Path) -> None:
         doses, started = np.where(random.random(LIVING_STATES) < share, best, worst), time.monotonic()
         found = tfq.evaluate(rule_of(doses, "state"), data=table, columns=SEPSIS_COLUMNS | {"probability": "chance"})
         pairs.append((survival(doses), found.estimate))
-        print(f"true {pairs[-1][0]:.4f}, in {time.monotonic() - started:.0f} s:", found._json(), flush=True)
+        print(f"true {pairs[-1][0]:.4f}, in {time.monotonic() - started:.0f} s:", found.to_dict(), flush=True)
     correlation = statistics.correlation(*np.array(pairs).argsort(0).argsort(0).T.tolist())
     print(f"Rank correlation {correlation:.3f}, mean error {np.abs(np.diff(pairs)).mean():.4f}")
 

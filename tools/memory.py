@@ -14,7 +14,7 @@ import psutil
 
 import tfq
 from tfq.config.yaml import parse_assignment
-from tfq.training.callbacks.checkpoint import Saver
+from tfq.training.callbacks.checkpoint import CheckpointCallback
 
 
 def main() -> None:
@@ -24,18 +24,18 @@ def main() -> None:
     parser.add_argument("changes", nargs="*", metavar="KEY=VALUE")
     arguments = parser.parse_args()
     settings = dict(parse_assignment(change, "a change") for change in arguments.changes)
-    save, saves = Saver.save, []
+    save, saves = CheckpointCallback.save, []
 
-    def timed_save(saver: Saver) -> Any:
+    def timed_save(callback: CheckpointCallback) -> Any:
         started = time.perf_counter()
-        state = save(saver)
+        state = save(callback)
         saves.append(time.perf_counter() - started)
         return state
 
     print("| Step | Resident MB | Steps/s |\n|--:|--:|--:|")
     with (
         tempfile.TemporaryDirectory() as folder,
-        mock.patch.object(Saver, "save", timed_save),
+        mock.patch.object(CheckpointCallback, "save", timed_save),
         tfq.start(arguments.algo, arguments.env, out=folder, **settings) as training,
     ):
         tenths, since = 0, (0, 0.0)

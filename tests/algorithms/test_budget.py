@@ -96,8 +96,3 @@ def test_a_seed_that_breaks_the_limit_fails_its_group(forked_workers):
 def test_what_does_not_fit_is_refused(env, cause):
     with pytest.raises(tfq.TfqError, match=cause):
         tfq.train("ppo", env, **small("ppo", cost_limit=1))
-
-
-def test_tuning_is_refused():
-    result = cli("tune", "--algo=ppo", "--trials=2", "--out=study", "--env=problems:Market", "--set=cost_limit=4")
-    assert "tune cannot be combined with cost_limit" in result.stderr

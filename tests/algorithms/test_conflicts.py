@@ -34,14 +34,13 @@ FEATURES = {
     "a list in the observation": {"spaces": Queue},
     "a Discrete action in SAC": {"spaces": "CartPole-v1"},
     "transforms": {"has_transforms": True},
-    "tune": {"is_tuned": True},
 }
 
 
-def plan(spaces="Pendulum-v1", has_transforms=False, is_tuned=False, **given):
+def plan(spaces="Pendulum-v1", has_transforms=False, **given):
     settings = resolve({"algo": "sac", "env": "Other-v0", **given})
     with closing(vectorise(EnvRecipe(spaces), 1, "sync")) as envs:
-        refuse_conflicts(settings, envs.spec, has_transforms=has_transforms, is_tuned=is_tuned)
+        refuse_conflicts(settings, envs.spec, has_transforms=has_transforms)
 
 
 @pytest.mark.parametrize("conflict", CONFLICTS, ids=lambda each: f"{each.one.name} and {each.other.name}")

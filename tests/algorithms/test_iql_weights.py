@@ -25,4 +25,4 @@ def test_of_two_actions_that_are_far_better_than_many_others_the_best_is_taken_e
     columns = {"observation": {"x": "number"}, "action": {"action": "category"}, "reward": "reward"}
     with tfq.start("iql", data=rows, columns=columns, **small("iql", steps=600, learning_rate=0.01)) as training:
         list(training)
-        assert (training._loop.policy.assess({"x": np.float32(x)}).distribution.greedy() == 7).all()
+        assert (training._trainer.loop.policy.assess({"x": np.float32(x)}).distribution.greedy() == 7).all()

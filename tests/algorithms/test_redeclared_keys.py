@@ -9,7 +9,8 @@ from redeclared import Careful
 
 import tfq
 from tfq import parts
-from tfq.training.launch import reopen, request_for
+from tfq.training.launch import reopen
+from tfq.training.request import request_for
 
 
 def settings_of(base, key, annotation, default, **given):

@@ -118,7 +118,7 @@ def test_a_rare_feature_keeps_its_size_in_sac_and_in_its_export(algo, is_spared)
     env = gym.wrappers.TransformObservation(gym.make("Pendulum-v1"), touching, gym.spaces.Box(-1, 1, (2,)))
     with tfq.start(algo, lambda: copy.deepcopy(env), out="run", **small(algo, steps=600, learning_starts=500)) as live:
         list(live)
-        scale, trained = live._loop.policy.normalizer.statistics["observation"][1][1], live.policy.act([0.5, 1])
+        scale, trained = live._trainer.loop.policy.normalizer.statistics["observation"][1][1], live.policy.act([0.5, 1])
         run = live.finish()
     assert (scale < 1.5) == is_spared
     assert tfq.load(run).act([0.5, 1]) == pytest.approx(trained, abs=1e-5)

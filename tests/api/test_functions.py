@@ -134,7 +134,7 @@ except tfq.Interrupted as stop:
         wait_for(lambda: monitor.exists() and monitor.read_text().count("\n") > 20)
     finally:
         process.terminate()
-    assert process.communicate(timeout=60)[0] == "143 Stopped. Continue with: tfq.resume('seeds')\n"
+    assert process.communicate(timeout=60)[0] == "143 Stopped. Continue with: tfq resume seeds\n"
     assert RunFolder(Path("seeds/seed_0")).status()["status"] == "stopped"
 
 

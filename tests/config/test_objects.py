@@ -19,7 +19,7 @@ from tfq.nn.runtime.backend import keras
 from tfq.runs.environments import selection_recipe, training_recipe
 from tfq.runs.objects import missing_keys, unnamed_keys, with_objects
 from tfq.runs.resolve import changed, read_stored, resolve, to_yaml
-from tfq.training.launch import request_for
+from tfq.training.request import request_for
 
 
 def cosine(progress):

@@ -118,4 +118,4 @@ def test_a_run_keeps_its_kind_of_environment_when_more_cores_come_free(monkeypat
         next(training)
     monkeypatch.setattr("tfq.envs.vector.sync.usable_cores", lambda: 8)
     with reopen("run", None) as training:
-        assert isinstance(training._loop.source.collector._envs, SyncEnvs)
+        assert isinstance(training.loop.source.collector._envs, SyncEnvs)

@@ -83,7 +83,7 @@ def test_it_says_when_a_log_cannot_tell(data, changes, cause):
     assert not found.trusted
     assert cause in " ".join(found.warnings)
     assert "trusted       no" in str(found)
-    assert json.dumps(found._json(), allow_nan=False)
+    assert json.dumps(found.to_dict(), allow_nan=False)
     if changes:
         assert (list(found.estimators), found.estimate) == (
             ["fqe"],
@@ -226,7 +226,7 @@ def test_a_rare_click_has_no_negative_rate():
         data = pd.DataFrame({"x": random.normal(size=1500), "a": random.integers(3, size=1500), "p": 1 / 3})
         data["r"] = 1.0 * (random.random(1500) < 0.005 * (data.a > 0))
         found = estimated(lambda _: 0, data, SHORT | {"observation": {"x": "number"}}, against="logged")
-        figures = [found._json(), found.against, found.constant, *found.estimators.values()]
+        figures = [found.to_dict(), found.against, found.constant, *found.estimators.values()]
         assert all(0 <= each["ci95"][0] <= each["estimate"] <= each["ci95"][1] <= 1 for each in figures)
 
 

@@ -12,7 +12,7 @@ from scipy import stats
 
 import tfq
 from tfq.envs.factory import EnvRecipe
-from tfq.experiments.compare.scoring import _pair, _require_one_task
+from tfq.experiments.compare.scoring import _pair, require_one_task
 from tfq.experiments.compare.statistics import chance_to_beat, interval, iqm, mean, p_value
 from tfq.experiments.plot import histories_in, on_one_grid
 
@@ -123,9 +123,9 @@ def test_a_baseline_must_act_legally(env, action, monkeypatch):
 
 
 def test_only_an_id_is_the_same_environment_under_another_module():
-    _require_one_task({Path("a"): EnvRecipe("one:Shop-v0"), Path("b"): EnvRecipe("Shop-v0")})
+    require_one_task({Path("a"): EnvRecipe("one:Shop-v0"), Path("b"): EnvRecipe("Shop-v0")})
     with pytest.raises(tfq.UsageError, match="different things"):
-        _require_one_task({Path("a"): EnvRecipe("one:make"), Path("b"): EnvRecipe("two:make")})
+        require_one_task({Path("a"): EnvRecipe("one:make"), Path("b"): EnvRecipe("two:make")})
 
 
 def test_many_seeds_need_little_memory():

@@ -10,7 +10,7 @@ from helpers import small
 import tfq
 from tfq.evaluation.results import Evaluation
 from tfq.experiments.compare.results import Pair
-from tfq.experiments.compare.scoring import _despite_failures, _Scored
+from tfq.experiments.compare.scoring import ScoredGroup, despite_failures
 
 
 def poor(observation):
@@ -48,9 +48,9 @@ def test_a_group_does_not_win_by_leaving_its_failed_seeds_out(trained):
 
 @pytest.mark.parametrize(("failed", "verdict"), [(1, "better"), (8, "cannot tell")])
 def test_between_groups_failed_seeds_rank_last(failed, verdict):
-    good = _Scored("good", [Evaluation([10.0 + seed], [1]) for seed in range(10)], False, failed)
-    bad = _Scored("bad", [Evaluation([float(seed)], [1]) for seed in range(10)], False)
-    assert _despite_failures(Pair("good", "bad", 1.0, None, "better"), good, bad).verdict == verdict
+    good = ScoredGroup("good", [Evaluation([10.0 + seed], [1]) for seed in range(10)], False, failed)
+    bad = ScoredGroup("bad", [Evaluation([float(seed)], [1]) for seed in range(10)], False)
+    assert despite_failures(Pair("good", "bad", 1.0, None, "better"), good, bad).verdict == verdict
 
 
 def test_runs_whose_wrappers_pay_differently_are_refused_and_other_wrappers_are_not(trained):

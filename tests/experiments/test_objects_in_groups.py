@@ -16,7 +16,7 @@ import tfq
 from tfq.experiments.pools.jobs import Job
 from tfq.nn.runtime.backend import keras, tf
 from tfq.runs.environments import selection_recipe, training_recipe
-from tfq.training.launch import request_for
+from tfq.training.request import request_for
 
 pytestmark = pytest.mark.usefixtures("forked_workers")
 SETTINGS = small("a2c", steps=32, eval_freq=16, eval_episodes=1)
@@ -74,7 +74,7 @@ def test_a_study_takes_objects_and_shows_progress_in_a_terminal(monkeypatch):
     plan = {"trials": 1, "finalists": 1, "final_seeds": 1, "space": "space.yaml", "out": "study"}
     shown = []
     monkeypatch.setattr(sys, "stderr", Terminal())
-    monkeypatch.setattr("tfq.training.progress.Display.show", lambda _, report, name: shown.append(name))
+    monkeypatch.setattr("tfq.training.progress.ProgressDisplay.show", lambda _, report, name: shown.append(name))
     found = tfq.tune("a2c", jobs=1, **plan, **objects(), **SETTINGS)
     assert (found.finalists[0].scores, set(shown)) == ([12], {"trial_0", "trial_0/seed_1"})
     with pytest.raises(tfq.UsageError, match=r"tfq\.train, as env=, wrappers="):

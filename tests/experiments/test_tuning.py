@@ -8,6 +8,8 @@ import psutil
 import pytest
 from helpers import ALGOS, CHILD_ENV, TFQ, cli, is_alive, set_flags, small, wait_for
 
+import tfq
+from tfq.evaluation.score import Score
 from tfq.experiments.tuning.search_space import Choices, built_in_space
 from tfq.experiments.tuning.study import Study
 from tfq.runs.resolve import changed, resolve
@@ -54,8 +56,8 @@ def test_a_trial_is_pruned_only_below_the_median_and_after_a_third_of_its_steps(
 
     def verdicts(score):
         trial, _ = study.ask()
-        hopeless = [study.is_hopeless(trial, step, score) for step in (100, 200, 300)]
-        study.tell(trial, [score], any(hopeless), None)
+        hopeless = [study.is_hopeless(trial, step, Score(score)) for step in (100, 200, 300)]
+        study.tell(trial, [Score(score)], any(hopeless), None)
         return hopeless
 
     assert not any(any(verdicts(score)) for score in (9, 7, 5, 3))
@@ -108,3 +110,25 @@ def test_a_default_follows_the_searched_key_that_it_depends_on():
     settings = resolve({"algo": "dqn", "env": "x", "distributional": "categorical", "normalize_reward": True})
     trial = changed(settings, {"gamma": 0.999, "noisy": True, "normalize": False})
     assert (trial.v_max, trial.exploration_initial_eps, trial.normalize_reward) == (1000, 0, True)
+
+
+def test_under_a_cost_limit_the_winner_keeps_it_though_others_earn_more(forked_workers):
+    # An episode has 20 steps, and each costs the fee and at most 1 more.
+    cheap, dear = {"unit": 1, "fee": 0}, {"unit": 100, "fee": 2}
+    Path("space.yaml").write_text(f"env_kwargs: [{cheap}, {dear}]")
+    settings = small("ppo", steps=64, xla=False, eval_freq=32, eval_episodes=1, cost_limit=25)
+    plan = {"trials": 4, "finalists": 1, "final_seeds": 1, "jobs": 1, "space": "space.yaml", "out": "study"}
+    tuning = tfq.tune("ppo", "problems:Market", **plan, **settings)
+
+    scores = {row["env_kwargs"]: (float(row["score"]), float(row["cost"])) for row in table()}
+    assert scores[str(dear)][0] > scores[str(cheap)][0] > 0
+    assert scores[str(dear)][1] >= 40 > 20 >= scores[str(cheap)][1]
+    (winner,) = tuning.finalists
+    assert (winner.changes, winner.score.keeps_limit, winner.score.cost > 0) == ({"env_kwargs": cheap}, True, True)
+    assert "cost" in repr(tuning)
+    best = resolve({}, tuning.config)
+    assert (best.env_kwargs, best.cost_limit) == (cheap, 25)
+
+    Path("space.yaml").write_text("cost_limit: [25, 50]")
+    with pytest.raises(tfq.UsageError, match="cost_limit cannot be searched"):
+        tfq.tune("ppo", "problems:Market", **plan, **settings)

@@ -14,7 +14,7 @@ from toys import Counter, Masked, Spaces, highest_legal
 
 import tfq
 from tfq.evaluation.results import Evaluation
-from tfq.experiments.compare.scoring import _judged, _Scored
+from tfq.experiments.compare.scoring import ScoredGroup, compare_pair
 from tfq.policies.policy import policy_behind
 
 
@@ -126,5 +126,8 @@ def test_a_bad_call_is_named(call, words):
     ],
 )
 def test_a_group_is_judged_against_a_rule_by_its_seeds(scores, verdict):
-    rule = _Scored("rule", [Evaluation([0.0, 10.0], [])], True)
-    assert _judged(_Scored("group", [Evaluation([each] * 2, []) for each in scores], False), rule).verdict == verdict
+    rule = ScoredGroup("rule", [Evaluation([0.0, 10.0], [])], True)
+    assert (
+        compare_pair(ScoredGroup("group", [Evaluation([each] * 2, []) for each in scores], False), rule).verdict
+        == verdict
+    )

@@ -36,7 +36,7 @@ def first_block(algo, env, data, **changes):
     settings = small(algo, steps=16, learning_starts=100, normalize=False, normalize_reward=False, **changes)
     with tfq.start(algo, env, data=data, **settings) as training:
         list(training)
-        return training._loop.memory.draw(), training._loop.policy
+        return training._trainer.loop.memory.draw(), training._trainer.loop.policy
 
 
 def test_a_data_set_and_a_ring_with_the_same_rows_give_the_same_transitions():

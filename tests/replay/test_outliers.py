@@ -84,6 +84,6 @@ def test_one_cell_in_an_observation_and_one_in_the_rewards_do_not_spoil_what_is_
     settings = small("cql", steps=600, learning_rate=0.01)
     with tfq.start("cql", data=pa.table(rows), columns=columns, **settings) as training:
         list(training)
-        chosen = training._loop.policy.assess({"x": np.float32(x)}).distribution.greedy()[:, 0]
+        chosen = training._trainer.loop.policy.assess({"x": np.float32(x)}).distribution.greedy()[:, 0]
     assert (chosen == (x > 50)).mean() > 0.97
     assert "One reward, 1e+09, is over 10,000 times as large as any other, and is learned as 1." in caplog.text

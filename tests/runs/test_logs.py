@@ -22,7 +22,7 @@ from tfq.evaluation.curves import draw_curves
 from tfq.runs.monitor import Monitor, read_monitor
 from tfq.runs.resolve import resolve
 from tfq.spaces.rollout import Episode
-from tfq.training.callbacks.tensorboard import Summaries
+from tfq.training.callbacks.tensorboard import TensorBoardWriter
 
 HEAD = '#{"t_start": 1798176074.25, "env_id": "Shop-v0", "format": 1}\nr,l,t\n'
 ROWS = [[1234.5, 1700, 1.77], [-8.0, 8, 2.775], [0.125, 9, 2.775], [11.0, 11, 14.789]]
@@ -148,7 +148,7 @@ def test_a_log_that_cannot_be_opened_is_left_out(caplog):
 
 
 def summaries_at(step, sizes, folder="tensorboard"):
-    return Summaries(Path(folder), sizes, resolve({"algo": "a2c", "env": "x"}), step)
+    return TensorBoardWriter(Path(folder), sizes, resolve({"algo": "a2c", "env": "x"}), step)
 
 
 def points(reader):

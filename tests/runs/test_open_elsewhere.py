@@ -8,7 +8,7 @@ import pytest
 from helpers import small
 
 import tfq
-from tfq.experiments.pools.folder_sync import Copy, Original
+from tfq.experiments.pools.folder_sync import FolderReceiver, FolderSender
 from tfq.runs.monitor import LogFile
 
 
@@ -40,7 +40,7 @@ def test_a_study_outlasts_its_open_table_and_brings_it_up_to_date(held, forked_w
 
 def test_a_seed_comes_home_from_a_cluster_past_its_open_table_and_picture(held):
     Path("there").mkdir()
-    original, copy = Original(Path("there")), Copy(Path("here"))
+    original, copy = FolderSender(Path("there")), FolderReceiver(Path("here"))
     for content in ("first", "the second"):
         for name in ("run.json", "monitor.csv", "curves.png"):
             Path("there", name).write_text(content)

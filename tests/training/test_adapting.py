@@ -51,7 +51,7 @@ def parent_of(run):
 
 def answers(training, env):
     """What the policy does on some of the environment's observations, with its values and spread."""
-    policy = training._loop.policy
+    policy = training._trainer.loop.policy
     frames = [policy.spec.observations.flatten(env.reset(seed=seed)[0]) for seed in range(20)]
     inputs = {name: np.stack([frame[name] for frame in frames]) for name in frames[0]}
     distribution, value, _ = policy.assess(inputs | {"recurrent_state": policy.initial_state(20)})
@@ -90,7 +90,7 @@ def test_new_statistics_and_another_order_of_keys_leave_the_answers_as_they_were
     with tfq.start(algo, new, init="old", out="new", **small(algo, steps=2000, **settings)) as training:
         assert parent_of("new")["how"] == "weights"
         assert_same_answers(answers(training, new), expected)
-        loop = training._loop
+        loop = training._trainer.loop
         loop._take_on(loop._first_change)
         assert loop.policy.normalizer.statistics["level"][0] == pytest.approx([1.5, 0.5], abs=0.1)
         assert loop.policy.normalizer.statistics["count"][1] == pytest.approx(1 / 29, rel=0.2)
@@ -151,7 +151,7 @@ def test_a_first_value_that_is_set_wins_over_what_was_learned_even_if_it_is_the_
 ):
     def variables(**given):
         with tfq.start(algo, env, **small(algo, **settings, **given)) as training:
-            state = training._loop.updater.variables.state()
+            state = training._trainer.loop.updater.variables.state()
         flat = state["policy"] | {"temperature/log": state.get("temperature/log")}
         return {name: value for name, value in flat.items() if path in name}
 
@@ -173,7 +173,7 @@ def test_the_keys_that_were_set_are_stored_and_a_stored_file_sets_none_of_its_ow
     assert changed(resolve({"init": "old"}, file), {"log_std_init": -1}).init_resets == ["log_std_init"]
     Path("edited.yaml").write_text(file.read_text().replace("log_std_init: -0.5", "log_std_init: -2"))
     with tfq.start(config="edited.yaml", init="old") as training:
-        weights = training._loop.policy.snapshot()["weights"]
+        weights = training._trainer.loop.policy.snapshot()["weights"]
     assert [value.tolist() for name, value in weights.items() if name.startswith("log_std/")] == [[-2]]
     with pytest.raises(tfq.UsageError, match="init_resets names noisy_std"):
         resolve({"init": "old", "init_resets": ["noisy_std"]}, file)
@@ -196,7 +196,7 @@ def on_table(algo, rows, order="xy", action=None, **settings):
 
 def choices(training, rows):
     inputs = {name: np.float32(rows[name]) for name in "xy"}
-    return training._loop.policy.assess(inputs).distribution.greedy()[:, 0]
+    return training._trainer.loop.policy.assess(inputs).distribution.greedy()[:, 0]
 
 
 @pytest.mark.parametrize("before", [(7, 7), (0, 100)])
@@ -216,16 +216,16 @@ def test_a_table_with_wider_bounds_keeps_its_values_and_one_in_another_unit_gets
     inputs = {name: np.float32(rows[name]) for name in "xy"}
 
     def found(training):
-        policy = training._loop.policy
+        policy = training._trainer.loop.policy
         decision = policy.assess(inputs)
         return {"action": policy.to_env(decision.distribution.greedy()), "value": decision.value}
 
     with on_table("iql", rows, action={"price": [5, 20]}, out="old", **settings) as training:
         list(training)
-        expected, scale = found(training), training._loop.memory.reward_scale.value
+        expected, scale = found(training), training._trainer.loop.memory.reward_scale.value
     with on_table("iql", table(0, 100, unit=1000), "yx", {"price": [0, 100]}, init="old", **settings) as training:
         assert_same_answers(found(training), expected)
-        assert training._loop.memory.reward_scale.value == pytest.approx(1000 * scale)
+        assert training._trainer.loop.memory.reward_scale.value == pytest.approx(1000 * scale)
     for order, action, cause in (
         ("x", {"price": [5, 20]}, "only it observes 'y'"),
         (["x", "y", "best"], {"price": [5, 20]}, "only this run observes 'best'"),

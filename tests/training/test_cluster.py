@@ -30,7 +30,7 @@ from helpers import (
 from local_ray import local_cluster
 
 import tfq
-from tfq.experiments.pools.folder_sync import Copy, Original
+from tfq.experiments.pools.folder_sync import FolderReceiver, FolderSender
 from tfq.runs.resolve import resolve
 from tfq.spaces.observations import STATE
 from tfq.training.launch import reopen
@@ -104,7 +104,7 @@ def test_ppo_on_actors_is_synchronous_and_their_errors_keep_the_traceback(addres
 
     def compare_states(rollout):
         """The recurrent states that the actors went through show which weights they played with."""
-        policy, states = training._loop.policy, rollout.extras[STATE]
+        policy, states = training._trainer.loop.policy, rollout.extras[STATE]
         weights.add(policy.weights.tobytes())
         for row, real in enumerate(rollout.real[:-1]):
             observation = {name: rows[row] for name, rows in rollout.observation.items()}
@@ -221,7 +221,7 @@ def test_a_copy_follows_its_original_through_a_broken_transfer():
     def contents(folder):
         return {path.relative_to(folder): path.read_text() for path in Path(folder).rglob("*") if path.is_file()}
 
-    original, copy = Original(Path("there")), Copy(Path("here"))
+    original, copy = FolderSender(Path("there")), FolderReceiver(Path("here"))
     write({"run.json": "1", "tensorboard/a": "one", "checkpoints/1.zip": "1", "checkpoints/2.zip": "2"})
     for item in original.changes():
         copy.take(item)

@@ -4,8 +4,8 @@ import dataclasses
 import pickle
 from pathlib import Path
 
+from tfq.training.ending import title_of
 from tfq.training.results import TrainedRun
-from tfq.training.trainer import title_of
 
 
 def test_the_title_of_the_curves_spells_a_users_algorithm_as_its_class_does():

@@ -16,7 +16,7 @@ from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.nn.encoders import users_encoder
 from tfq.nn.runtime.backend import keras, tf
-from tfq.training.launch import request_for
+from tfq.training.request import request_for
 
 layers = keras.layers
 

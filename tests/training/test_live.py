@@ -52,16 +52,16 @@ def test_a_rate_that_is_set_applies_at_once_and_survives_a_resume():
     def set_at_half(out, stop):
         with tfq.start("a2c", "CartPole-v1", out=out, **small("a2c", steps=200, learning_rate=0.01)) as training:
             next(report for report in training if report.step > 100)
-            training._loop.settle()
+            training._trainer.loop.settle()
             # A block that was already running has used the old rate.
-            training._loop.pop_learned()
-            before = training._loop.policy.weights.copy()
+            training._trainer.loop.pop_learned()
+            before = training._trainer.loop.policy.weights.copy()
             for changes, message in (({"gamma": 0.5}, "not gamma"), ({"learning_rate": -1}, "learning_rate must")):
                 with pytest.raises(tfq.UsageError, match=message):
                     training.set(**changes)
             training.set(learning_rate=1e-7)
             rates = [] if stop else [report.scalars.get("train/learning_rate") for report in training]
-            return rates, np.abs(training._loop.policy.weights - before).max()
+            return rates, np.abs(training._trainer.loop.policy.weights - before).max()
 
     rates, moved = set_at_half("whole", stop=False)
     # The first report may come before a block has ended.

@@ -15,7 +15,7 @@ import tfq
 from tfq.runs.resolve import resolve, to_yaml
 from tfq.training import inputs as head_start
 from tfq.training.callbacks import timing as stopwatch
-from tfq.training.callbacks.timing import Stopwatch
+from tfq.training.callbacks.timing import Profiler
 from tfq.training.launch import reopen
 
 
@@ -105,7 +105,7 @@ def test_tune_refuses_a_share():
 
 def watch(monkeypatch, seconds, steps, cores=4, **settings):
     monkeypatch.setattr(stopwatch, "usable_cores", lambda: cores)
-    watching = Stopwatch(resolve({"algo": "dqn", "env": "unnamed", **settings}), steps_in_turn=True)
+    watching = Profiler(resolve({"algo": "dqn", "env": "unnamed", **settings}), steps_in_turn=True)
     watching.add({"update": 100.0}, 1, has_learned=True)
     for _ in range(2):
         watching.add(seconds, steps, has_learned=True)

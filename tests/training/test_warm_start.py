@@ -63,7 +63,7 @@ def test_a_rule_is_cloned_played_from_the_first_step_and_held_while_its_critics_
     with tfq.start(algo, env, init=rule, out="run", **settings) as training:
         start = next(training)
         assert (start.step, start.scalars["eval/mean_reward"]) == (0, pytest.approx(-5, abs=0.3))
-        policy = training._loop.policy
+        policy = training._trainer.loop.policy
         before = policy.snapshot()
         held = next(report for report in training if report.step >= 64)
         assert held.scalars["rollout/ep_rew_mean"] < -3.7
@@ -129,7 +129,10 @@ def test_fine_tuning_that_goes_wrong_exports_the_start_and_each_kind_of_source_i
         with tfq.start(algo, Aim, init=source, **settings) as training:
             assert next(training).scalars["eval/mean_reward"] == 5
             assert (
-                tfq.training.warm_start.parent.Parent(training._settings, training._loop.policy.spec).obstacle == cause
+                tfq.training.warm_start.parent.Parent(
+                    training._trainer.settings, training._trainer.loop.policy.spec
+                ).obstacle
+                == cause
             )
     assert "wrappers" not in caplog.text
     wrapped = small("a2c", wrappers=["gymnasium.wrappers:PassiveEnvChecker"])
@@ -148,7 +151,7 @@ def test_a_clone_keeps_to_masks_and_a_weak_one_is_owned_up_to(caplog):
         return int(np.flatnonzero(action_mask)[-1])
 
     with tfq.start("dqn", Masked("info"), init=highest, **small("dqn", eval_freq=64, clone_steps=400)) as training:
-        assert next(training).scalars["eval/mean_reward"] == parent_of(training._folder.path)["mean_return"]
+        assert next(training).scalars["eval/mean_reward"] == parent_of(training._trainer.folder.path)["mean_return"]
     tfq.train("a2c", Aim, init=aim, **small("a2c", steps=16, eval_freq=16, clone_steps=1, learning_rate=1e-9))
     assert "is below that of test_warm_start:aim, 5." in caplog.text
 

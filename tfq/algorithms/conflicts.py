@@ -19,7 +19,6 @@ class Plan(NamedTuple):
     settings: Settings
     spec: EnvSpec | None
     has_transforms: bool
-    is_tuned: bool
 
 
 class Feature(NamedTuple):
@@ -74,7 +73,6 @@ DISCRETE_SAC = Feature(
 )
 
 TRANSFORMS = Feature("transforms", lambda plan: plan.has_transforms)
-TUNE = Feature("tune", lambda plan: plan.is_tuned)
 
 CONFLICTS = (
     Conflict(
@@ -97,15 +95,12 @@ CONFLICTS = (
     Conflict(CROSSQ, DISCRETE_SAC, "its critics take no action as an input"),
     Conflict(NOISE, DISCRETE_SAC, "noise is added to continuous actions only"),
     Conflict(LEFT_TO_ALGO, BUILT_IN, "tfq applies all of its settings"),
-    Conflict(TUNE, COST_LIMIT, "it ranks by return, which favours breaking the limit"),
 )
 
 
-def refuse_conflicts(
-    settings: Settings, spec: EnvSpec | None = None, *, has_transforms: bool = False, is_tuned: bool = False
-) -> None:
+def refuse_conflicts(settings: Settings, spec: EnvSpec | None = None, *, has_transforms: bool = False) -> None:
     """Raises for the first conflict among what is known. Call it whenever one of the arguments becomes known."""
-    plan = Plan(settings, spec, has_transforms, is_tuned)
+    plan = Plan(settings, spec, has_transforms)
     for conflict in CONFLICTS:
         if conflict.one.is_in(plan) and conflict.other.is_in(plan):
             raise UsageError(str(conflict))

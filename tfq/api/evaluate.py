@@ -1,20 +1,18 @@
 """`tfq.evaluate`: a policy's score, beside a rival's, from playing or from a log."""
 
 import logging
-import math
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from statistics import fmean
 from typing import Any, overload
 
 from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.binding import bind, bind_rival
-from tfq.evaluation.episodes import Moment, Spending, episode_seeds, play, warn_of_cap
+from tfq.evaluation.episodes import Moment, episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
 from tfq.evaluation.ope.estimate import Estimate, EvaluationData, estimate, require_data_for
 from tfq.evaluation.report.trace import Watched
@@ -24,7 +22,7 @@ from tfq.policies.environments import with_lists
 from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import Source, opened
 from tfq.runs.environments import recipe_for, stored_name
-from tfq.utils.arguments import path_of
+from tfq.utils.arguments import Count, Seed, checked, path_of
 from tfq.utils.errors import UsageError
 from tfq.utils.seeding import Stream
 
@@ -37,16 +35,17 @@ FEWEST_PAIRED_EPISODES = 2
 def evaluate(policy: Source, env: EnvSource | None = ..., *, data: None = ..., **options: Any) -> Evaluation: ...
 @overload
 def evaluate(policy: Source, env: EnvSource | None = ..., *, data: Any, **options: Any) -> Estimate: ...
-def evaluate(  # type: ignore[misc]
+@checked  # type: ignore[misc]
+def evaluate(
     policy: Source,
     env: EnvSource | None = None,
     *,
-    episodes: int | None = None,
-    seed: int = 0,
+    episodes: Count | None = None,
+    seed: Seed = 0,
     stochastic: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperEntry] | None = None,
-    max_steps: int | None = None,
+    max_steps: Count | None = None,
     render: bool = False,
     video: str | Path | None = None,
     timeout: float = 10.0,
@@ -61,21 +60,47 @@ def evaluate(  # type: ignore[misc]
     choose_from: str | None = None,
     max_items: int | None = None,
 ) -> Evaluation | Estimate:
-    """Scores a loaded policy, or any source of `tfq.load`, on `episodes` (10) that training has never seen.
+    """Scores a policy on episodes that training has never seen, or estimates its score from a log.
 
-    Without `env`, it plays the environment that the policy was trained on. `against` plays the same episodes. With
-    `data`, nothing is played: the score is estimated from that log.
+    Args:
+        policy: A loaded policy, or any source of `load`.
+        env: The environment to play. By default, it is the one that the policy was trained on. With `data`, it only
+            gives the spaces.
+        episodes: How many episodes to play. By default, it is 10.
+        seed: Chooses the episodes.
+        stochastic: Whether to sample actions instead of taking the best.
+        env_kwargs: Arguments for the environment, on top of those that it was trained with.
+        wrappers: Wrappers for the environment, in place of those that it was trained with.
+        max_steps: Stops an episode at this step. By default, it is 10,000 where the environment has no time limit.
+        render: Whether to show the episodes in a window.
+        video: An `.mp4` or `.gif` file to record the episodes in.
+        timeout: The seconds to wait for a served policy's answer.
+        against: A rival that plays the same episodes, which is any source of `load`. With `data`, it may be
+            `"logged"`, the policy behind the log.
+        info: Numbers from the environment's `info` to report, each as `KEY`, or as `KEY:last`, `KEY:sum`, `KEY:mean`
+            or `KEY:max`.
+        report: An `.html` file for a page that shows what the policy does.
+        data: A log to estimate the score from, by off-policy evaluation. Nothing is played then.
+        columns: What the columns of `data` mean, as a dict or a YAML file.
+        outcomes: A table of id and reward, for a decision log.
+        missing_reward: The reward of a logged decision that has no outcome.
+        gamma: The discount of an estimate. By default, it is 1.
+        choose_from: The list in the observation that the action indexes, for a rule. A model knows its own.
+        max_items: The most items in a list, for a rule. A model knows its own.
+
+    Returns:
+        An `Evaluation`, or with `data` an `Estimate`.
     """
-    count, kwargs, info = 10 if episodes is None else episodes, env_kwargs or {}, info_arguments(info)
-    if count < 1 or seed < 0 or (max_steps is not None and max_steps < 1):
-        raise UsageError("episodes and max_steps must be at least 1, and seed at least 0.")
+    count = episodes or 10
+    kwargs = env_kwargs or {}
+    info = info_arguments(info)
     evidence = EvaluationData.of(data, columns, outcomes, gamma, missing_reward)
     require_data_for(against, evidence)
     if evidence:
         playing: dict[str, Any] = {"episodes": episodes, "max_steps": max_steps, "render": render, "video": video}
         playing |= {"choose_from": choose_from, "max_items": max_items, "info": info, "report": report, "seed": seed}
         playing |= {"env_kwargs": kwargs, "wrappers": wrappers} if env is None else {}
-        for name in filter(playing.get, playing):
+        if name := next(filter(playing.get, playing), None):
             raise UsageError(f"With --data nothing is played, so it cannot be combined with {name}.")
     elif against is not None and count < FEWEST_PAIRED_EPISODES:
         raise UsageError(f"A difference has no interval on fewer than {FEWEST_PAIRED_EPISODES} episodes.")
@@ -92,19 +117,21 @@ def evaluate(  # type: ignore[misc]
             return estimate(loaded, evidence, spaces, stochastic, against, timeout)
         rival = None if against is None else stack.enter_context(opened(against, timeout))
         # A rule has no environment of its own, but its rival may.
-        is_homeless = not loaded.description and loaded.env is None and env is None
-        recipe = recipe_for(*((rival, against) if rival and is_homeless else (loaded, policy)), env, kwargs, wrappers)
+        takes_rivals_env = not loaded.description and loaded.env is None and env is None
+        recipe = recipe_for(
+            *((rival, against) if rival and takes_rivals_env else (loaded, policy)), env, kwargs, wrappers
+        )
         recipe = with_lists(recipe, choose_from, max_items, loaded, rival)
         seeds = episode_seeds(seed, Stream.EVALUATION, count)
-        table = _Table(recipe, seeds, seed, max_steps, info, bool(page), _budget_of(loaded))
-        result = table.play(loaded, stochastic, render, recording)
+        evaluator = _Evaluator(recipe, seeds, seed, max_steps, info, bool(page), _budget_of(loaded))
+        result = evaluator.play(loaded, stochastic, render, recording)
         if rival:
-            result = replace(result, against=table.play(rival, is_rival=True))
-        require_numbers(table.tallies, count)
+            result = replace(result, against=evaluator.play(rival, is_rival=True))
+        require_numbers(evaluator.tallies, count)
         if page:
             from tfq.evaluation.report.page import write_page
 
-            write_page(page, result, table.watched, stochastic, table.is_team)
+            write_page(page, result, evaluator.traces, stochastic, evaluator.is_team)
     return result
 
 
@@ -114,7 +141,7 @@ def _budget_of(policy: InferencePolicy) -> Budget | None:
 
 
 def _page_path(report: Any) -> Path:
-    """Absolute, since an environment may change the working folder."""
+    """Returns it as an absolute path, since an environment may change the working folder."""
     path = path_of(report, "report")
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():
         raise UsageError(f"--report must be a file that ends in .html, not {str(path)!r}.")
@@ -124,23 +151,20 @@ def _page_path(report: Any) -> Path:
     return path.absolute()
 
 
-class _Table:
-    """The same episodes for each policy, in a new environment for each."""
+@dataclass
+class _Evaluator:
+    """Plays the same episodes with each policy, in a new environment for each."""
 
-    def __init__(
-        self,
-        recipe: EnvRecipe,
-        seeds: list[int],
-        seed: int,
-        cap: int | None,
-        info: list[str],
-        is_watched: bool,
-        budget: Budget | None,
-    ) -> None:
-        self._recipe, self._seeds, self._seed, self._cap = recipe, seeds, seed, cap
-        self._info, self._is_watched, self.is_team = info, is_watched, False
-        self._budget = budget
-        self.tallies, self.watched = list[InfoTally](), list[Watched]()
+    recipe: EnvRecipe
+    seeds: list[int]
+    acting_seed: int
+    cap: int | None
+    info: list[str]
+    keeps_traces: bool
+    budget: Budget | None
+    is_team: bool = False
+    tallies: list[InfoTally] = field(default_factory=list)
+    traces: list[Watched] = field(default_factory=list)
 
     def play(
         self,
@@ -150,34 +174,34 @@ class _Table:
         video: Video | None = None,
         is_rival: bool = False,
     ) -> Evaluation:
-        recipe, tally = self._recipe, InfoTally(self._info)
+        recipe = self.recipe
+        tally = InfoTally(self.info)
         if render or video:
             recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
-        with closing(open_turn_based(recipe, watches=True)) as player:
-            for hazard in () if is_rival else player.hazards:
+        with closing(open_turn_based(recipe, watches=True)) as env:
+            for hazard in () if is_rival else env.hazards:
                 log.warning(hazard)
-            self.is_team = bool(player.spec.agents)
+            self.is_team = bool(env.spec.agents)
             if is_rival:
-                actor = bind_rival(policy, player, recipe, self._seed)
+                actor = bind_rival(policy, env, recipe, self.acting_seed)
             else:
-                actor = bind(policy, player, stochastic, self._seed)
-            watched = Watched(actor, is_detailed=not is_rival) if self._is_watched else None
-            # Another environment may have no costs.
-            spending = self._budget and Spending(self._budget, is_strict=False)
+                actor = bind(policy, env, stochastic, self.acting_seed)
+            trace = Watched(actor, is_detailed=not is_rival) if self.keeps_traces else None
 
             def each_step(moment: Moment) -> None:
-                if spending:
-                    spending.see(moment)
-                if watched:
-                    watched.see(moment)
-                if video and (player.turn is None or player.turn.opens_step):
-                    with player.surroundings:
-                        video.add(player.env)
+                if trace:
+                    trace.see(moment)
+                if video and (env.turn is None or env.turn.opens_step):
+                    with env.surroundings:
+                        video.add(env.env)
 
-            result = play(actor, player, self._seeds, self._cap, each_step, tally, watched.note if watched else None)
+            each_decision = trace.note if trace else None
+            # Another environment may have no costs.
+            result = play(
+                actor, env, self.seeds, self.cap, each_step, tally, each_decision, self.budget, needs_costs=False
+            )
         warn_of_cap(result, "--max-steps")
         self.tallies.append(tally)
-        self.watched += [watched] if watched else []
-        if self._budget and spending and math.isfinite(cost := fmean(spending.totals)):
-            result = replace(result, mean_cost=cost, cost_limit=self._budget.limit)
-        return replace(result, env=stored_name(recipe.env), env_kwargs=self._recipe.kwargs, name=policy.name)
+        if trace:
+            self.traces.append(trace)
+        return replace(result, env=stored_name(recipe.env), env_kwargs=self.recipe.kwargs, name=policy.name)

@@ -5,11 +5,11 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from annotated_types import Interval, Predicate
 
 from tfq.api.evaluate import FEWEST_PAIRED_EPISODES
 from tfq.config.settings import Settings
@@ -30,7 +30,7 @@ from tfq.runs.objects import FOR_THE_POLICY, objects_held_by, require_objects, r
 from tfq.spaces.spec import EnvSpec
 from tfq.training.export_checkpoint import NEEDED, export_state
 from tfq.training.lineage import stored_rows
-from tfq.utils.arguments import Place, path_of, require_one_of, whole
+from tfq.utils.arguments import Count, Expected, Place, Switch, check_argument, checked, path_of
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.seeding import Stream
 
@@ -39,16 +39,23 @@ log = logging.getLogger(__name__)
 _FOR_PLAYING = ("eval_env", "wrappers")
 
 
+Format = Annotated[str, Predicate(FORMATS.__contains__), Expected(" or ".join(FORMATS))]
+Which = Annotated[Literal["best", "last"], Expected("best or last")]
+Chance = Annotated[float, Interval(gt=0, le=1), Expected("above 0, and at most 1")]
+_PairedCount = Annotated[int, Interval(ge=FEWEST_PAIRED_EPISODES), Expected("a whole number from 2 up")]
+
+
+@checked
 def export(
     run: Place,
     to: str | Path,
     *,
-    format: str = SAVED_MODEL,
-    quantize: bool = False,
-    checkpoint: str | None = None,
+    format: Format = SAVED_MODEL,
+    quantize: Switch = False,
+    checkpoint: Which | None = None,
     min_return: float | None = None,
     beat: Source | None = None,
-    episodes: int | None = None,
+    episodes: Count | None = None,
     env: EnvSource | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
     data: Any = None,
@@ -56,31 +63,45 @@ def export(
     outcomes: Any = None,
     missing_reward: float | None = None,
     gamma: float | None = None,
-    explore: float | None = None,
+    explore: Chance | None = None,
     **objects: Any,
 ) -> Path:
-    """Publishes a run's `best` or `last` policy as the next version in `to`, and returns that version's folder.
+    """Publishes a run's policy as the next version in a folder, if it passes the gate that you ask for.
 
-    Only if it scores `min_return`, and does `beat` a rival: over `episodes` (100) fresh ones, or by an estimate from
-    `data`. Either also keeps out a policy that is clearly worse than the newest version in `to`, or than the best
-    constant action. With `explore`, its `sample` signature takes a random legal action with that chance. A run with a
-    `cost_limit` is always played, and has to keep it.
+    With `min_return` or `beat`, the gate also keeps out a policy that is clearly worse than the newest version in
+    `to`, or than the best constant action. A run with a `cost_limit` is always played, and has to keep it.
 
-    `format` is `savedmodel`, `onnx` or `litert`. With `quantize`, a LiteRT file has int8 weights, and is refused
-    if its return is clearly below the float model's.
+    Args:
+        run: A run's folder, or what `train` returned. It may still be running, since this takes no lock.
+        to: The folder of versions to add one to.
+        format: `"savedmodel"`, `"onnx"` or `"litert"`.
+        quantize: Whether a LiteRT file gets int8 weights. It is refused if it is clearly worse than the float model.
+        checkpoint: `"best"` or `"last"`. By default, it is the best, or the last where evaluation was off.
+        min_return: Publishes only if the export reaches this mean return.
+        beat: Publishes only if the export is clearly better than this rival, which is any source of `load`. With
+            `data`, it may be `"logged"`, the policy behind the log.
+        episodes: How many fresh episodes the gate plays. By default, it is 100.
+        env: The environment for the gate, in place of the run's. With `data`, it only gives the spaces.
+        env_kwargs: Arguments for that environment.
+        data: A log from which the gate estimates returns, so that nothing is played.
+        columns: What the columns of `data` mean, as a dict or a YAML file.
+        outcomes: A table of id and reward, for a decision log.
+        missing_reward: The reward of a logged decision that has no outcome.
+        gamma: The discount of an estimate. By default, it is 1.
+        explore: The chance that the export's `sample` signature takes a random legal action.
+        **objects: The run's objects that have no importable name, if `run` is a path: `algo` and `encoder`, and for
+            a gate that plays, `eval_env` and `wrappers`.
 
-    A run that is given by its path needs its unnamed objects again: `algo` and `encoder`, and for playing `env`,
-    `eval_env` and `wrappers`. It may still be running, since this takes no lock.
+    Returns:
+        The new version's folder.
+
+    Raises:
+        RunError: The gate refused the policy, or the export failed its verification. Nothing is published then.
     """
-    require_one_of(format, "format", tuple(FORMATS))
-    if not isinstance(quantize, bool):
-        raise UsageError(f"quantize must be True or False, not {quantize!r:.80}.")
     if quantize and format != LITERT:
         raise UsageError("--quantize only serves --format litert. Add that, or leave it out.")
-    evidence, is_paired = (
-        EvaluationData.of(data, columns, outcomes, gamma, missing_reward),
-        beat is not None or quantize,
-    )
+    evidence = EvaluationData.of(data, columns, outcomes, gamma, missing_reward)
+    is_paired = beat is not None or quantize
     folder = RunFolder(path_of(run, "run"))
     has_budget = folder.config.is_file() and folder.values().get("cost_limit") is not None
     has_budget = has_budget and bool(
@@ -103,23 +124,18 @@ def export(
         )
     if evidence and (episodes is not None or (env_kwargs and env is None)):
         raise UsageError("With --data nothing is played, so it cannot be combined with --episodes or --env-kwarg.")
-    if explore is not None and (
-        isinstance(explore, bool) or not (isinstance(explore, Real) and 0 < float(explore) <= 1)
-    ):
-        raise UsageError(f"explore must be above 0, and at most 1, not {explore!r:.80}.")
-    if checkpoint is not None:
-        require_one_of(checkpoint, "checkpoint", ("best", "last"))
     if not isinstance(to, str | os.PathLike):
         raise UsageError(f"to must be the path of a folder of versions, not a {type(to).__name__}.")
     require_data_for(beat, evidence)
     if beat is not None and not is_logged(beat):
         require_source(beat)
-    count = 100 if episodes is None else whole(episodes, "episodes", FEWEST_PAIRED_EPISODES if is_paired else 1)
+    count = check_argument(episodes or 100, "episodes", _PairedCount if is_paired else Count)
     folder.status()
     settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
 
-    bar, kwargs = Bar(Path(to).absolute(), min_return, beat, settings.enforced_budget), env_kwargs or {}
+    bar = Bar(Path(to).absolute(), min_return, beat, settings.enforced_budget)
+    kwargs = env_kwargs or {}
     gate: Callable[..., None] | None = None
     if evidence:
         gate = partial(

@@ -15,7 +15,7 @@ from tfq.policies.policy import InferencePolicy
 from tfq.policies.shared_actor import SharedActor
 from tfq.policies.sources import is_baseline, load_baseline, load_model
 from tfq.spaces.sequence_spaces import ListOptions
-from tfq.utils.arguments import Place, path_of, whole
+from tfq.utils.arguments import Place, Seed, check_argument, path_of
 from tfq.utils.errors import UsageError
 
 
@@ -43,7 +43,7 @@ def load(
     if any(lists) and env is None:
         raise UsageError("choose_from and max_items describe the env of a rule or random. A model knows its own.")
     if is_baseline(source):
-        seed = None if seed is None else whole(seed, "seed", 0)
+        seed = None if seed is None else check_argument(seed, "seed", Seed)
         policy = load_baseline(source) if env is None else _with_spaces(load_baseline(source), env, lists)
     elif env is not None or seed is not None:
         raise UsageError("env and seed serve a rule or random. A model knows its spaces, and draws unseeded.")

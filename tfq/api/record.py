@@ -8,9 +8,10 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from annotated_types import MinLen
 
 from tfq.datasets.formats import PACKINGS, PARQUET, format_of
 from tfq.envs.checked_env import CheckedEnv
@@ -26,7 +27,7 @@ from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import Source, opened
 from tfq.runs.environments import recipe_for
 from tfq.spaces.observations import MASK, Observation
-from tfq.utils.arguments import whole
+from tfq.utils.arguments import Count, Expected, Seed, Share, checked
 from tfq.utils.errors import RunError, UsageError, import_extra
 from tfq.utils.files import writing
 from tfq.utils.seeding import Stream, generator
@@ -38,9 +39,19 @@ log = logging.getLogger(__name__)
 
 _USUAL_COST_KEY = "cost"
 
+InfoKey = Annotated[str, MinLen(1), Expected("a key of the environment's info")]
+
 
 @dataclass(frozen=True, repr=False)
 class Recording:
+    """What `record` returns. `train` and `evaluate` take it as `data`.
+
+    Attributes:
+        path: The table's file.
+        returns: The return of each episode.
+        lengths: The steps of each episode.
+    """
+
     path: Path
     returns: list[float]
     lengths: list[int]
@@ -53,39 +64,55 @@ class Recording:
         return f"Recorded {played} in {self.path}, with a mean return of {np.mean(self.returns):.6g}."
 
 
+@checked
 def record(
     source: Source,
     env: EnvSource | None = None,
     *,
     out: str | Path,
-    episodes: int = 100,
-    epsilon: float = 0.0,
+    episodes: Count = 100,
+    epsilon: Share = 0.0,
     stochastic: bool = False,
-    seed: int = 0,
+    seed: Seed = 0,
     env_kwargs: Mapping[str, Any] | None = None,
     wrappers: Sequence[WrapperEntry] | None = None,
-    max_steps: int | None = None,
+    max_steps: Count | None = None,
     choose_from: str | None = None,
     max_items: int | None = None,
-    cost_key: str | None = None,
+    cost_key: InfoKey | None = None,
 ) -> Recording:
-    """Plays any source of `tfq.load`, and writes a .csv, .parquet or .jsonl file that `train` takes as `data`.
+    """Plays a policy, and writes its episodes as a table that `train` takes as `data`. It needs the `data` extra.
 
-    With the chance `epsilon`, an action is a random legal one. In a team, each stay of an agent is an episode.
-    For `cost_limit`, each step's `info["cost"]` is kept too, if there is one. `cost_key` names another key.
+    The table has the probability of each action, where that is known. In a team, each stay of an agent is an episode.
+
+    Args:
+        source: A loaded policy, or any source of `load`.
+        env: The environment to play. By default, it is the one that the policy was trained on.
+        out: A new `.parquet`, `.csv` or `.jsonl` file. The last two may be followed by `.gz`.
+        episodes: How many episodes to play.
+        epsilon: The chance that an action is a random legal one.
+        stochastic: Whether to sample actions instead of taking the best.
+        seed: Chooses the episodes and the random actions.
+        env_kwargs: Arguments for the environment, on top of those that it was trained with.
+        wrappers: Wrappers for the environment, in place of those that it was trained with.
+        max_steps: Stops an episode at this step. By default, it is 10,000 where the environment has no time limit.
+        choose_from: The list in the observation that the action indexes, for a rule. A model knows its own.
+        max_items: The most items in a list, for a rule. A model knows its own.
+        cost_key: The key of `info` that holds each step's cost, which is kept for `cost_limit`. By default,
+            `info["cost"]` is kept if there is one.
+
+    Returns:
+        The table's path, with each episode's return and length.
     """
-    if not (cost_key is None or (isinstance(cost_key, str) and cost_key)):
-        raise UsageError(f"cost_key must be a key of the environment's info, not {cost_key!r:.80}.")
-    if isinstance(epsilon, bool) or not (isinstance(epsilon, int | float | np.floating) and 0 <= epsilon <= 1):
-        raise UsageError(f"epsilon must be from 0 to 1, not {epsilon!r:.80}.")
     # Among those of training, so that no evaluation replays an episode that was learned from.
-    seeds = episode_seeds(whole(seed, "seed", 0), Stream.TRAINING, whole(episodes, "episodes"))
-    cap, path = None if max_steps is None else whole(max_steps, "max_steps"), _new_file(out)
+    seeds = episode_seeds(seed, Stream.TRAINING, episodes)
+    path = _new_file(out)
     import_extra("pyarrow", "data", "tfq record")
     from tfq.datasets.write import write_table
 
     with ExitStack() as stack:
-        policy, absolute = stack.enter_context(opened(source)), path.absolute()
+        policy = stack.enter_context(opened(source))
+        absolute = path.absolute()
         recipe = with_lists(recipe_for(policy, source, env, env_kwargs or {}, wrappers), choose_from, max_items, policy)
         player = stack.enter_context(closing(open_turn_based(recipe, watches=True)))
         if cost_key and player.spec.agents:
@@ -95,11 +122,11 @@ def record(
         recorder = _Recorder(policy, player, epsilon, stochastic, generator(seed, Stream.ACTING))
         with writing(path):
             absolute.parent.mkdir(parents=True, exist_ok=True)
-        rows = recorder.rows(seeds, cap or default_cap(player), cost_key)
+        rows = recorder.rows(seeds, max_steps or default_cap(player), cost_key)
         first = recorder.while_watching(rows)
         spec = player.spec.with_frames(1)
         write_table(absolute, spec, chain(first, rows), recorder.knows_probabilities, cost_key or _USUAL_COST_KEY)
-    if cap is None:
+    if max_steps is None:
         warn_of_cap(recorder, "--max-steps")
     return Recording(path, recorder.returns, recorder.lengths)
 
@@ -137,7 +164,7 @@ class _Recorder:
         return not (self._noise and self._noise.is_noisy)
 
     def while_watching(self, rows: Iterator["Row"]) -> list["Row"]:
-        """The first rows, which have to wait until it is known whether the table has probabilities."""
+        """Returns the first rows, which have to wait until it is known whether the table has probabilities."""
         first: list[Row] = []
         while self._epsilon < 1 and self._noise and self._noise.is_watching and (row := next(rows, None)):
             first.append(row)

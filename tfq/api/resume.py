@@ -1,27 +1,20 @@
 """`tfq.resume`: continuing a run, or what is left of a group."""
 
-import logging
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from tfq.api.train import _complete, refuse_jobs
 from tfq.envs.factory import EnvSource
 from tfq.envs.transforms import Transform
+from tfq.experiments.execution import Execution, Progress
 from tfq.experiments.groups import Group
-from tfq.experiments.seeds import Runs, Sitting, _runs_of
-from tfq.runs.folder import RunFolder
-from tfq.runs.objects import objects_held_by, restored
-from tfq.training.launch import reopen
+from tfq.experiments.seeds import Runs, resume_seeds
+from tfq.experiments.single import resume_single
+from tfq.runs.objects import objects_held_by
 from tfq.training.results import TrainedRun
-from tfq.utils.arguments import Place, path_of
-
-if TYPE_CHECKING:
-    pass
+from tfq.utils.arguments import Count, Place, checked, path_of
 
 
-log = logging.getLogger(__name__)
-
-
+@checked
 def resume(
     run: Place,
     *,
@@ -29,23 +22,30 @@ def resume(
     env: EnvSource | None = None,
     transforms: Sequence[Transform] = (),
     ray: str | None = None,
-    jobs: int | None = None,
-    progress: bool = True,
+    jobs: Count | None = None,
+    progress: Progress = True,
     **objects: Any,
 ) -> TrainedRun | Runs:
-    """Continues a run, or what is left of a group, to its end or to a new total of `steps`.
+    """Continues a run exactly where it stopped, or finishes what is left of a group.
 
-    Objects are not stored, so `transforms` has to be given again. So does each setting that was an object without an
-    importable name, such as `encoder=`, unless `run` is what `train` returned. Another `env` with the same spaces
-    moves a single run there.
+    Args:
+        run: The folder of a run or of a group, or what `train` returned.
+        steps: A new total, which extends the run.
+        env: The run's environment, if it had no importable name. Another one with the same spaces moves a single
+            run there.
+        transforms: The transforms that the run began with, since no run stores them.
+        ray: The address of a running Ray cluster, for a group or for a run with `actors`.
+        jobs: How many seeds of a group train at once. By default, there is one for each core.
+        progress: Whether to show progress, as in `train`.
+        **objects: Each setting that was an object without an importable name, such as `encoder=`, unless `run` is
+            what `train` returned. `data` and `outcomes` say where a table is now.
+
+    Returns:
+        What `train` returns. If nothing was left to do, its `was_finished` is true.
     """
-    path, at_hand = path_of(run, "run"), objects_held_by(run)
+    path = path_of(run, "run")
+    at_hand = objects_held_by(run)
+    execution = Execution(jobs, ray, transforms, progress)
     if Group.lies_in(path):
-        group = Group(path, at_hand)
-        sitting = Sitting.reopen(group, steps, jobs, ray, objects | {"env": env}, transforms)
-        return sitting.complete(progress) if sitting else _runs_of(group)
-    refuse_jobs(jobs)
-    if training := reopen(path, steps, env, transforms, ray, objects, at_hand):
-        return _complete(training, progress)
-    folder = RunFolder(path)
-    return TrainedRun.of(folder, restored(folder.config, "tfq.resume", objects, at_hand))
+        return resume_seeds(Group(path, at_hand), steps, objects | {"env": env}, execution)
+    return resume_single(path, steps, env, objects, at_hand, execution)

@@ -10,35 +10,47 @@ from pathlib import Path
 
 from tfq.policies.sources import base_of
 from tfq.serving.options import ServerOptions
-from tfq.utils.arguments import Place, path_of, whole
+from tfq.utils.arguments import Place, Port, checked, path_of
 from tfq.utils.errors import UsageError, import_extra
 from tfq.utils.processes import main_script_hidden
 
 log = logging.getLogger(__name__)
 
 
+@checked
 def serve(
     base: Place,
     *,
     name: str = "policy",
     host: str | None = None,
-    rest_port: int = 8501,
-    grpc_port: int = 8500,
+    rest_port: Port = 8501,
+    grpc_port: Port = 8500,
     models_config: str | Path | None = None,
     decision_log: str | Path | None = None,
     tf_serving: bool = False,
     on_ready: Callable[[str], None] = log.info,
 ) -> None:
-    """Serves a run or a folder of versions, on 127.0.0.1 unless `host` is given, until a signal raises `Interrupted`.
+    """Serves exports over TF Serving's REST and gRPC protocols, until a signal raises `Interrupted`.
 
-    `on_ready` gets a text with the addresses. With `tf_serving`, this process becomes `tensorflow_model_server`.
+    It needs the `serve` extra, and the main thread to itself.
+
+    Args:
+        base: A run, or a folder of versions. New versions in it are picked up as they come.
+        name: The model's name in requests.
+        host: The address to listen on. By default, it is 127.0.0.1.
+        rest_port: The port for REST. With 0, a free one is picked.
+        grpc_port: The port for gRPC. With 0, a free one is picked.
+        models_config: A TF Serving `models.config` to take versions and labels from.
+        decision_log: A folder to write a JSON line to for each decision, which `train` takes as `data`.
+        tf_serving: Whether this process becomes an installed `tensorflow_model_server` instead.
+        on_ready: A function that is called with a text that holds the addresses, once the server answers.
     """
     options = ServerOptions(
         base_of(path_of(base, "base")),
         name,
         "127.0.0.1" if host is None else host,
-        whole(rest_port, "rest_port", 0, 65535),
-        whole(grpc_port, "grpc_port", 0, 65535),
+        rest_port,
+        grpc_port,
         None if models_config is None else path_of(models_config, "models_config"),
         None if decision_log is None else path_of(decision_log, "decision_log"),
     )

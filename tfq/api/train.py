@@ -1,25 +1,18 @@
 """`tfq.train`: one run in this process, or a group of seeds in a pool of workers."""
 
-import logging
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 from tfq.envs.factory import EnvSource
 from tfq.envs.transforms import Transform
-from tfq.experiments.seeds import Runs, Sitting
-from tfq.training.launch import begin, request_for
-from tfq.training.progress import Display, is_watched
+from tfq.experiments.execution import Execution, Progress
+from tfq.experiments.seeds import Runs, train_seeds
+from tfq.experiments.single import train_single
+from tfq.training.request import Config, request_for
 from tfq.training.results import TrainedRun
+from tfq.utils.arguments import Count, checked
 from tfq.utils.errors import UsageError
-
-if TYPE_CHECKING:
-    from tfq.training.trainer import Training
-
-
-log = logging.getLogger(__name__)
-
 
 Algo = str | type | None
 
@@ -28,39 +21,48 @@ Algo = str | type | None
 def train(algo: Algo = ..., env: EnvSource | None = ..., *, seeds: Iterable[int], **settings: Any) -> Runs: ...
 @overload
 def train(algo: Algo = ..., env: EnvSource | None = ..., *, seeds: None = ..., **settings: Any) -> TrainedRun: ...
+@checked
 def train(
     algo: Algo = None,
     env: EnvSource | None = None,
     *,
     out: str | Path | None = None,
-    config: str | Path | None = None,
+    config: Config = None,
     transforms: Sequence[Transform] = (),
     ray: str | None = None,
     seeds: Iterable[int] | None = None,
-    jobs: int | None = None,
-    progress: bool = True,
+    jobs: Count | None = None,
+    progress: Progress = True,
     **settings: Any,
 ) -> TrainedRun | Runs:
-    """Trains, exports, and returns the finished run. With `seeds`, it trains one for each, `jobs` at a time.
+    """Trains a policy, exports the best one, and returns the finished run.
 
-    `algo` is a name or a class. `env` is an id, an environment, or a function that makes one.
+    Args:
+        algo: The name of an algorithm, such as `"ppo"`, or your own as a class or as `module:Class`.
+        env: A Gymnasium id, `module:factory`, an environment, or a function that makes one. An algorithm that learns
+            from `data` needs none.
+        out: The run's folder. By default, it is a new `runs/ALGO_ENV_N`.
+        config: A YAML file of settings, tfq's or RL Baselines3 Zoo's. The other arguments win over it.
+        transforms: Functions from a `Rollout` to a `Rollout`. Only the learner sees their result.
+        ray: The address of a running Ray cluster, as `HOST:PORT` or `auto`, for `seeds` or the setting `actors`.
+        seeds: Trains a group, with one run for each of these seeds in `out/seed_S`.
+        jobs: How many seeds train at once. By default, there is one for each core.
+        progress: Whether to show progress in a terminal or a notebook. With `"always"`, it also writes plain lines to
+            stderr anywhere else.
+        **settings: Any setting, such as `steps=50_000` or `data="log.csv"`.
+
+    Returns:
+        A `TrainedRun`, or with `seeds` a `Runs` that holds one for each seed.
+
+    Raises:
+        UsageError: An argument or a setting is wrong, or the environment or the data does not fit.
+        RunError: Training or the export failed.
+        Interrupted: A signal stopped the run, which `resume` continues.
     """
-    resolved, keys, _ = request_for(algo, env, config, settings)
+    request = request_for(algo, env, config, settings)
+    execution = Execution(jobs, ray, transforms, progress)
     if seeds is None:
-        refuse_jobs(jobs)
-        return _complete(begin(resolved, out, transforms, ray), progress)
-    return Sitting.begin(resolved, keys, seeds, out, jobs, ray, transforms).complete(progress)
-
-
-def _complete(training: "Training", progress: bool) -> TrainedRun:
-    with training:
-        with Display() if progress and is_watched() else nullcontext() as display:
-            for report in training:
-                if display:
-                    display.show(report)
-        return training.finish()
-
-
-def refuse_jobs(jobs: int | None) -> None:
-    if jobs is not None:
-        raise UsageError("--jobs says how many seeds run at once, and this is one run. A group is made with --seeds.")
+        return train_single(request.settings, out, execution)
+    if "seed" in request.overridden:
+        raise UsageError("--seeds and --seed both give the seed. Keep one.")
+    return train_seeds(request.settings, seeds, out, execution)

@@ -1,92 +1,66 @@
-"""`tfq.tune`, and what it returns."""
+"""`tfq.tune`: a search for better settings."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from annotated_types import Interval
 
 from tfq.envs.factory import EnvSource
-from tfq.experiments.pools.progress import followed
-from tfq.experiments.tuning.record import continued
-from tfq.experiments.tuning.search import Finalist, Search
-from tfq.experiments.tuning.search_space import built_in_space, read_space
-from tfq.runs.environments import played_on, selection_recipe, stored_name, training_recipe
+from tfq.experiments.execution import MOST_RUNS, Execution, Progress
+from tfq.experiments.tuning.results import Tuning
+from tfq.experiments.tuning.search import Plan, search
 from tfq.runs.objects import require_objects
-from tfq.runs.resolve import Request, changed
-from tfq.training.launch import request_for
-from tfq.training.progress import is_watched
-from tfq.utils.arguments import MOST_RUNS, Place, path_of, whole
+from tfq.training.request import Config, request_for
+from tfq.utils.arguments import Count, Expected, Place, checked, path_of
 from tfq.utils.errors import UsageError
-from tfq.utils.text import aligned, within
+
+Trials = Annotated[int, Interval(ge=1, le=100 * MOST_RUNS), Expected(f"a whole number from 1 to {100 * MOST_RUNS:,}")]
+SeedCount = Annotated[int, Interval(ge=1, le=MOST_RUNS), Expected(f"a whole number from 1 to {MOST_RUNS:,}")]
 
 
-@dataclass(frozen=True, repr=False)
-class Tuning:
-    path: Path
-    finalists: list[Finalist]  # the winner first
-    # What they were scored on, which is empty for held-out episodes.
-    env: str
-    env_kwargs: Mapping[str, Any]
-
-    @property
-    def config(self) -> Path:
-        """The winner's settings, for `train`."""
-        return self.path / "best.yaml"
-
-    def __repr__(self) -> str:
-        rows: list[list[Any]] = [["trial", "mean", "each new seed", "changes"]]
-        for each in self.finalists:
-            scores = [*map(within, each.scores), *["failed"] * each.failures]
-            changes = " ".join(f"{key}={str(value).replace(' ', '')}" for key, value in each.changes.items())
-            rows.append([each.trial, within(each.mean), ", ".join(scores), changes or "none"])
-        heading = f"Played on {played_on(self.env, self.env_kwargs)}" if self.env else "Scored on held-out episodes"
-        return f"{heading}\n\n{aligned(rows)}"
-
-
+@checked
 def tune(
     algo: str | type | None = None,
     env: EnvSource | None = None,
     *,
-    trials: int,
+    trials: Trials,
     out: Place,
     space: str | Path | None = None,
-    finalists: int = 3,
-    final_seeds: int = 3,
-    jobs: int | None = None,
+    finalists: Count = 3,
+    final_seeds: SeedCount = 3,
+    jobs: Count | None = None,
     ray: str | None = None,
-    config: str | Path | None = None,
-    progress: bool = True,
+    config: Config = None,
+    progress: Progress = True,
     **settings: Any,
 ) -> Tuning:
-    """Searches for better settings than those of `train`, leaving alone the ones that are given here.
+    """Searches for better hyperparameters, and writes the best to `out/best.yaml`. It needs the `tune` extra.
 
-    `trials` counts all that `out` holds, so the same call continues a study.
+    Trials run on one seed, and the best few run again on new seeds. With the setting `cost_limit`, settings that keep
+    the limit rank above all that break it.
+
+    Args:
+        algo: The name of an algorithm, or your own as a class or as `module:Class`.
+        env: A Gymnasium id, `module:factory`, an environment, or a function that makes one.
+        trials: The number of trials in all. Those that `out` holds count, so the same call continues a study.
+        out: The study's folder.
+        space: A YAML file that says what to search. By default, it is the algorithm's own space.
+        finalists: How many of the best trials run again.
+        final_seeds: On how many new seeds each finalist runs.
+        jobs: How many runs train at once. By default, there is one for each core.
+        ray: The address of a running Ray cluster to train on.
+        config: A YAML file of settings. Its keys may be searched.
+        progress: Whether to show progress, as in `train`.
+        **settings: Any setting, as in `train`. These stay fixed.
+
+    Returns:
+        The finalists with their scores, and the path of the winner's settings.
     """
-    plan = {
-        "trials": whole(trials, "trials", 1, 100 * MOST_RUNS),
-        "finalists": whole(finalists, "finalists"),
-        "final_seeds": whole(final_seeds, "final_seeds", 1, MOST_RUNS),
-    }
     if not isinstance(space, str | os.PathLike | None):
         raise UsageError(f"space must be the path of a YAML file, not a {type(space).__name__}.")
     request = request_for(algo, env, config, settings)
     require_objects(request.settings, "tfq.tune")
-    folder, file = path_of(out, "out"), None if space is None else Path(space)
-    return search(request, file, folder, progress and is_watched(), jobs=jobs, ray=ray, **plan)
-
-
-def search(request: Request, space: Path | None, out: Path, progress: bool, **plan: Any) -> Tuning:
-    settings, fixed, in_file = request
-    if "eval_share" in fixed and settings.enforced_eval_share:
-        raise UsageError("Trials are compared at the same steps, so eval_share cannot leave evaluations out.")
-    settings = changed(settings, {"eval_share": None}) if settings.enforced_eval_share else settings
-    settings = continued(out, settings, fixed | in_file)
-    dimensions = read_space(space, settings, fixed) if space else built_in_space(settings, fixed)
-    study = Search(settings, dimensions, space is None, out.absolute(), **plan)
-    for _ in followed(study.run(), "The same command continues the study.", progress):
-        pass
-    if not settings.env:
-        return Tuning(study.out, study.ranking, "", {})
-    judged_on = selection_recipe(settings, training_recipe(settings))
-    return Tuning(study.out, study.ranking, stored_name(judged_on.env), judged_on.kwargs)
+    plan = Plan(trials, finalists, final_seeds)
+    execution = Execution(jobs, ray, progress=progress)
+    return search(request, None if space is None else Path(space), path_of(out, "out"), plan, execution)

@@ -6,12 +6,13 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
+import tfq
 from tfq.cli import options
 from tfq.policies.export_folder import FORMATS, SAVED_MODEL
 
 
 def _typed(given: dict[str, Any]) -> dict[str, Any]:
-    """Without click's defaults, since the function refuses some options where they would have no effect."""
+    """Leaves out click's defaults, since the function refuses some options where they would have no effect."""
     source = click.get_current_context().get_parameter_source
     return {name: value for name, value in given.items() if source(name) is not ParameterSource.DEFAULT}
 
@@ -42,9 +43,7 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
 )
 def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
     """Publish a run's policy as the next version in a folder, and print its path."""
-    from tfq.api.export import export
-
-    click.echo(export(**_typed(given), env_kwargs=options.assignments(env_kwargs, "--env-kwarg")))
+    click.echo(tfq.export(**_typed(given), env_kwargs=options.assignments(env_kwargs, "--env-kwarg")))
 
 
 @click.command()
@@ -60,6 +59,4 @@ def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
 @click.option("--tf-serving", is_flag=True, help="Start an installed tensorflow_model_server instead.")
 def serve(**given: Any) -> None:
     """Serve a folder of versions over TF Serving's REST and gRPC protocols."""
-    from tfq.api.serve import serve
-
-    serve(**_typed(given), on_ready=click.echo)
+    tfq.serve(**_typed(given), on_ready=click.echo)

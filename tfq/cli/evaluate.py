@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+import tfq
 from tfq.cli import options
 
 
@@ -46,16 +47,14 @@ def evaluate(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...]
     grpc://HOST:PORT/NAME. With --env, it may also be random, a rule as module:function, or
     constant: the best single action.
     """
-    from tfq.api.evaluate import evaluate
-
     given |= {
         "env_kwargs": options.assignments(env_kwargs, "--env-kwarg"),
         "wrappers": options.wrapper_entries(wrappers) or None,
     }
     # What an environment prints must not end up in the result.
     with redirect_stdout(sys.stderr):
-        result = evaluate(source, **given)
-    click.echo(json.dumps(result._json()) if as_json else result._text())
+        result = tfq.evaluate(source, **given)
+    click.echo(json.dumps(result.to_dict()) if as_json else result)
 
 
 @click.command()
@@ -73,12 +72,10 @@ def check(
     env: str | None, env_option: str | None, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **table: Any
 ) -> None:
     """Find what is wrong with an environment, or with a log, before training on it."""
-    from tfq.api.check import check
-
     if (env and env_option) or (env or env_option or table["data"]) is None:
         raise click.UsageError("Name the environment once, as ENV or with --env, or give --data.")
     kwargs = options.assignments(env_kwargs, "--env-kwarg")
-    findings = check(env or env_option, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers), **table)
+    findings = tfq.check(env or env_option, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers), **table)
     click.echo(findings)
     if not findings.ok:
         sys.exit(1)
@@ -105,7 +102,5 @@ def record(source: str, env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], 
 
     SOURCE is anything that `tfq evaluate` takes.
     """
-    from tfq.api.record import record
-
     kwargs = options.assignments(env_kwargs, "--env-kwarg")
-    click.echo(record(source, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers) or None, **given))
+    click.echo(tfq.record(source, env_kwargs=kwargs, wrappers=options.wrapper_entries(wrappers) or None, **given))

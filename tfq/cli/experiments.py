@@ -9,8 +9,9 @@ from typing import Any
 
 import click
 
+import tfq
 from tfq.cli import options
-from tfq.utils.arguments import MOST_RUNS
+from tfq.utils.text import shell_path
 
 
 @click.command()
@@ -31,12 +32,10 @@ def compare(
 
     GROUP may also be a single run, random, or a rule as module:function.
     """
-    from tfq.api.compare import compare
-
     given["wrappers"] = options.wrapper_entries(wrappers) or None
     # What an environment prints must not end up in the result.
     with redirect_stdout(sys.stderr):
-        result = compare(groups, env_kwargs=options.assignments(env_kwargs, "--env-kwarg"), **given)
+        result = tfq.compare(groups, env_kwargs=options.assignments(env_kwargs, "--env-kwarg"), **given)
     if not as_json:
         click.echo(result)
         return
@@ -63,16 +62,14 @@ def plot(sources: tuple[Path, ...], **given: Any) -> None:
 
     RUN is a run, a group, or a folder or file of Stable-Baselines3's Monitor.
     """
-    from tfq.api.plot import plot
-
-    click.echo(plot(sources, **given).path)
+    click.echo(tfq.plot(sources, **given).path)
 
 
 @click.command()
 @options.settings
 @click.option(
     "--trials",
-    type=click.IntRange(1, 100 * MOST_RUNS),
+    type=click.IntRange(1),
     required=True,
     help="In all: a study that has some goes on.",
 )
@@ -80,7 +77,7 @@ def plot(sources: tuple[Path, ...], **given: Any) -> None:
 @click.option("--finalists", type=click.IntRange(1), default=3, show_default=True, help="Best trials to run again.")
 @click.option(
     "--final-seeds",
-    type=click.IntRange(1, MOST_RUNS),
+    type=click.IntRange(1),
     default=3,
     show_default=True,
     help="New seeds for each of them.",
@@ -88,14 +85,12 @@ def plot(sources: tuple[Path, ...], **given: Any) -> None:
 @options.jobs
 @options.ray
 @click.option("--out", type=Path, required=True, metavar="DIR", help="The study's folder.")
-def tune(space: Path | None, out: Path, **given: Any) -> None:
+def tune(out: Path, **given: Any) -> None:
     """Search for better settings, and write the best to DIR/best.yaml.
 
     A key given with --set stays fixed. One in the --config file may be searched.
     """
-    plan = {key: given.pop(key) for key in ("trials", "finalists", "final_seeds", "jobs", "ray")}
-    request = options.requested(**given)
-    from tfq.api.tune import search
-
-    click.echo(search(request, space, out, progress=True, **plan))
-    click.echo(f"\nNext:\n  tfq train --config {options.quoted(out / 'best.yaml')}")
+    plan = {key: given.pop(key) for key in ("trials", "space", "finalists", "final_seeds", "jobs", "ray")}
+    tuning = tfq.tune(config=options.parsed_settings(**given), out=out, progress="always", **plan)
+    click.echo(tuning)
+    click.echo(f"\nNext:\n  tfq train --config {shell_path(out / tuning.config.name)}")

@@ -1,4 +1,4 @@
-"""The command line. Each command imports its work when it runs, so that `--help` answers at once."""
+"""The command line. The package imports each function on first use, so that `--help` answers at once."""
 
 import logging
 import signal

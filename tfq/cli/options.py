@@ -1,21 +1,20 @@
 """Options that several commands share."""
 
+import itertools
 import json
 import pkgutil
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from tfq import algorithms
-from tfq.utils.arguments import MOST_RUNS
 from tfq.utils.errors import UsageError
 
 if TYPE_CHECKING:
-    from tfq.runs.resolve import Request
+    from tfq.training.request import ParsedOptions
 
 ENV_HELP = "A Gymnasium id, module:Id-v0 or module:factory."
 
@@ -57,7 +56,7 @@ def steps(text: str) -> Any:
 
 
 def _algo_help() -> str:
-    """From the folders' names, since importing the registry would make `--help` wait."""
+    """Lists the folders' names, since importing the registry would make `--help` wait."""
     names = [each.name for each in pkgutil.iter_modules(algorithms.__path__) if each.ispkg]
     return f"{', '.join(names)}, or your own as module:Class."
 
@@ -85,42 +84,36 @@ def settings(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def requested(
+def parsed_settings(
     file: str | None, changes: tuple[str, ...], env_kwargs: tuple[str, ...], wrappers: tuple[str, ...], **flags: Any
-) -> "Request":
-    """What the `settings` options say."""
-    from tfq.runs.resolve import request_of
+) -> "ParsedOptions":
+    """Returns what the `settings` options say."""
+    from tfq.training.request import ParsedOptions
 
     overrides = assignments(changes, "--set")
     flags = {key: value for key, value in flags.items() if value is not None}
     if wrappers:
         flags["wrappers"] = wrapper_entries(wrappers)
-    for key in flags.keys() & overrides.keys():
-        raise UsageError(
-            f"--{'wrapper' if key == 'wrappers' else key.replace('_', '-')} and --set both give {key}. Keep one."
-        )
-    return request_of(overrides | flags, file, assignments(env_kwargs, "--env-kwarg"))
+    if twice := sorted(flags.keys() & overrides.keys()):
+        flag = "wrapper" if twice[0] == "wrappers" else twice[0].replace("_", "-")
+        raise UsageError(f"--{flag} and --set both give {twice[0]}. Keep one.")
+    return ParsedOptions(file, overrides | flags, assignments(env_kwargs, "--env-kwarg"))
 
 
-def seed_list(text: str) -> list[int]:
-    seeds: list[int] = []
+def seed_list(text: str) -> Iterable[int]:
+    """Returns the seeds lazily, since `train` refuses a range that is too long to list."""
+    spans = []
     for part in text.strip("[], ").split(","):
         found = re.fullmatch(r"\s*(\d{1,18})(?:-(\d{1,18}))?\s*", part)
         span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
         if not span:
             raise UsageError(f"--seeds takes whole numbers from 0, such as 0,1,2 or 0-4, not {part.strip()!r}.")
-        if len(seeds) + len(span) > MOST_RUNS:
-            raise UsageError(f"--seeds names over {MOST_RUNS:,} seeds, which is the limit.")
-        seeds += span
-    return seeds
-
-
-def quoted(path: Path) -> str:
-    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+        spans.append(span)
+    return itertools.chain(*spans)
 
 
 def env_flags(env: str | None, kwargs: Mapping[str, Any]) -> str:
-    """The options that give this environment and these arguments, for a shell."""
+    """Returns the options that give this environment and these arguments, for a shell."""
     from tfq.config.yaml import parse_value
 
     words = ["--env", env] if env else []
@@ -132,7 +125,7 @@ def env_flags(env: str | None, kwargs: Mapping[str, Any]) -> str:
 
 
 def _flow(value: Any) -> str:
-    """As YAML on one line."""
+    """Returns a value as YAML on one line."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{_flow(key)}: {_flow(item)}" for key, item in value.items()) + "}"
     if isinstance(value, list | tuple):

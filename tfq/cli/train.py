@@ -1,16 +1,19 @@
 """`tfq train`, `tfq resume` and `tfq config`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+import tfq
 from tfq.cli import options
-from tfq.cli import seeds as many_seeds
+from tfq.utils.text import shell_path
 
 if TYPE_CHECKING:
-    from tfq.runs.folder import Run
-    from tfq.training.trainer import Training
+    from tfq.experiments.seeds import Runs
+    from tfq.training.results import TrainedRun
 
 
 @click.command()
@@ -22,15 +25,11 @@ if TYPE_CHECKING:
 @click.option("--actors", metavar="N", help="Collect on this many workers of the Ray cluster.")
 def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any) -> None:
     """Train a policy and export it as a SavedModel."""
-    settings, keys, _ = options.requested(**given)
-    from tfq.api.train import refuse_jobs
-    from tfq.experiments.seeds import Sitting
-    from tfq.training.launch import begin
-
-    if seeds is not None:
-        return many_seeds.finish(Sitting.begin(settings, keys, options.seed_list(seeds), out, jobs, ray))
-    refuse_jobs(jobs)
-    return _follow(begin(settings, out, ray=ray))
+    parsed = options.parsed_settings(**given)
+    listed = None if seeds is None else options.seed_list(seeds)
+    with _finished_seeds_printed():
+        result = tfq.train(config=parsed, out=out, seeds=listed, jobs=jobs, ray=ray, progress="always")
+    _print_result(result)
 
 
 @click.command()
@@ -41,21 +40,14 @@ def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None,
 @click.option("--outcomes", metavar="FILE", help="Likewise, its outcomes.")
 @options.jobs
 @options.ray
-def resume(run: str, steps: Any, env: str | None, jobs: int | None, ray: str | None, **tables: str | None) -> None:
+def resume(run: str, **given: Any) -> None:
     """Continue a run exactly where it stopped, or finish what is left of a group."""
-    from tfq.api.train import refuse_jobs
-    from tfq.experiments.groups import Group
-    from tfq.experiments.seeds import Sitting
-    from tfq.training.launch import reopen
-
-    if Group.lies_in(Path(run)):
-        if sitting := Sitting.reopen(Group(Path(run)), steps, jobs, ray, {"env": env or None, **tables}):
-            return many_seeds.finish(sitting)
-        return click.echo(f"{Path(run)} is finished. Extend it with --steps.")
-    refuse_jobs(jobs)
-    if training := reopen(run, steps, env, ray=ray, given=tables):
-        return _follow(training)
-    return click.echo(f"{run} is finished. Extend it with --steps.")
+    with _finished_seeds_printed():
+        result = tfq.resume(run, progress="always", **given)
+    if result.was_finished:
+        click.echo(f"{run} is finished. Extend it with --steps.")
+    else:
+        _print_result(result)
 
 
 @click.command()
@@ -65,57 +57,53 @@ def config(**given: Any) -> None:
     from tfq.envs.atari import is_atari
     from tfq.envs.factory import EnvRecipe
     from tfq.runs.resolve import to_yaml
+    from tfq.training.request import request_for
 
-    settings = options.requested(**given).settings
+    settings = request_for(None, None, options.parsed_settings(**given), {}).settings
     # A misspelt id would otherwise lose its preset without a word.
     if settings.env and ":" not in settings.env and not is_atari(settings.env):
         EnvRecipe(settings.env).resolve()
     click.echo(to_yaml(settings), nl=False)
 
 
-def _follow(training: "Training") -> None:
-    from tfq.training.progress import Display
+@contextmanager
+def _finished_seeds_printed() -> Iterator[None]:
+    """Prints the seeds that have finished, if others have failed."""
+    from tfq.experiments.seeds import SeedsFailed
 
-    with training:
-        settings = training._settings
-        since = f", from step {training._loop.step:,}" if training._loop.step else ""
-        click.echo(f"Training {settings.algo} on {settings.subject} in {training._folder.path}{since}", err=True)
-        with Display() as display:
-            for report in training:
-                display.show(report)
-        run = training.finish()
-    _summarise(training, run)
+    try:
+        yield
+    except SeedsFailed as error:
+        if error.finished.runs:
+            click.echo(error.finished)
+        raise
 
 
-def _summarise(training: "Training", run: "Run") -> None:
-    from tfq.config.groups import LogSettings
+def _print_result(result: "TrainedRun | Runs") -> None:
+    from tfq.experiments.seeds import Runs
 
-    settings, path = training._settings, options.quoted(run.path)
-    reason = "" if run.stopped_by == "steps" else f", stopped by {run.stopped_by}"
-    made = "updates" if isinstance(settings, LogSettings) else f"steps and {run.episodes:,} episodes"
-    curves = f" The curves are in {training._folder.curves}." if training._folder.curves.is_file() else ""
-    click.echo(f"Trained for {run.steps:,} {made}{reason}.")
-    click.echo(f"Exported {_exported(training)} to {run.export_dir}.{curves}")
-    if renamed := training._loop.policy.spec.observations.renamed:
-        click.echo(f"In requests to a server, {renamed}. tfq.load takes your own keys.")
-    if advice := training._logbook.stopwatch.advice():
-        click.echo(advice)
-    held_out = options.env_flags(settings.eval_env, settings.eval_env_kwargs)
-    commands = [f"tfq evaluate {path} {held_out}{' ' * bool(held_out)}--episodes 100"] if settings.env else []
-    commands += [f"tensorboard --logdir {path}", f"tfq serve {options.quoted(run.export_dir)}"]
+    click.echo(result if isinstance(result, Runs) else result.summary)
+    commands = _after_group(result.path) if isinstance(result, Runs) else _after_run(result)
     click.echo("\n  ".join(["\nNext:", *commands]))
 
 
-def _exported(training: "Training") -> str:
-    from tfq.runs.environments import played_on
+def _after_run(run: "TrainedRun") -> list[str]:
+    from tfq.runs.folder import RunFolder
 
-    if not (training._settings.eval_freq and (best := training._selection.best)):
-        return "the last policy"
-    which = "the best policy" if best["step"] else "the policy that it started from, as none was better"
-    if not training._environments:
-        return f"{which} (update {best['step']:,}, chosen on {best['held_out']['steps']:,} held-out steps)"
-    judged_on = training._environments.judged_on
-    played = best.get("played_on") or played_on(judged_on.env, judged_on.kwargs)
-    if len(training._selection._history) == 1 and training._settings.enforced_eval_share:
-        which = "the last policy, the only one evaluated in so few steps unless you set eval_freq"
-    return f"{which} (evaluation return {best['mean_return']:.6g} on {played})"
+    settings = RunFolder(run.path).settings()
+    path = shell_path(run.path)
+    commands = [f"tensorboard --logdir {path}", f"tfq serve {shell_path(run.export_dir)}"]
+    if not settings.env:
+        return commands
+    flags = options.env_flags(settings.eval_env, settings.eval_env_kwargs)
+    return [" ".join(filter(None, ["tfq evaluate", path, flags, "--episodes 100"])), *commands]
+
+
+def _after_group(path: Path) -> list[str]:
+    from tfq.config.groups import LogSettings
+    from tfq.experiments.groups import Group
+
+    name = shell_path(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+    if isinstance(Group(path).settings(), LogSettings):
+        return [f"tensorboard --logdir {name}"]
+    return [f"tfq compare {name} --baseline random", f"tfq plot {name} --out seeds.png"]

@@ -15,7 +15,7 @@ from tfq.envs.imports import folder_after_import, import_callable, import_module
 from tfq.envs.instances import env_source, layers_of
 from tfq.envs.isolation.surroundings import own_copy
 from tfq.spaces.sequence_spaces import NO_LISTS, ListOptions
-from tfq.utils.arguments import whole
+from tfq.utils.arguments import Count, check_argument
 from tfq.utils.errors import UsageError, suggestion
 from tfq.utils.references import is_placeholder, named
 
@@ -111,7 +111,7 @@ class EnvRecipe:
         if is_team(env):
             env.close()
             raise UsageError(f"{self.name} does not take the argument {_TIME_LIMIT!r}, and a team needs its own limit.")
-        return gym.wrappers.TimeLimit(env, whole(limit, _TIME_LIMIT))
+        return gym.wrappers.TimeLimit(env, check_argument(limit, _TIME_LIMIT, Count))
 
     def resolve(self) -> str | Callable[..., gym.Env]:
         """Imports what the name asks for, and returns a registered id or a factory."""

@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -48,7 +49,7 @@ class Moment(NamedTuple):
 def moments(
     act: Callable[[Observation], Any], player: CheckedEnv, seed: int, cap: int | None, name: str
 ) -> Iterator[Moment]:
-    """One episode, from its reset to its final observation."""
+    """Yields one episode, from its reset to its final observation."""
     step, action = 0, None
     while True:
         try:
@@ -70,8 +71,13 @@ def play(
     each_step: Callable[[Moment], None] | None = None,
     tally: InfoTally | None = None,
     each_decision: Callable[[Decision], None] | None = None,
+    budget: Budget | None = None,
+    needs_costs: bool = True,
 ) -> Evaluation:
-    """One episode after another. Taking the first to finish among several environments would favour short ones."""
+    """Plays one episode after another. Taking the first to finish among several environments would favour short ones.
+
+    With a `budget`, it adds up each episode's cost. A step without one is an error, unless `needs_costs` is false.
+    """
 
     def act(observation: Observation) -> Any:
         decision = actor.decide(observation, player.raw_observation, player.turn)
@@ -79,27 +85,41 @@ def play(
             each_decision(decision)
         return decision.actions[0]
 
-    cap, returns, tally = max_steps or default_cap(player), list[float](), tally or InfoTally()
-    lengths, successes, endings = [], [], list[Ending]()
+    cap = max_steps or default_cap(player)
+    tally = tally or InfoTally()
+    returns, costs, lengths, successes, endings = list[float](), [], [], [], list[Ending]()
     for seed in seeds:
         actor.reset()
-        total = 0.0
+        total = cost = 0.0
         for moment in moments(act, player, seed, cap, f"evaluation episode {len(returns) + 1}"):
             total += moment.reward
             if each_step:
                 each_step(moment)
             if moment.step:
                 tally.add(moment.info)
+                if budget:
+                    cost += _cost_in(moment.info, budget, needs_costs)
         tally.end_episode()
         endings.append("terminated" if moment.terminated else "truncated" if moment.truncated else "stopped")
         returns.append(total)
+        costs.append(cost)
         lengths.append(moment.step)
         successes += [success] if math.isfinite(success := success_in(moment.info)) else []
     success_rate = float(np.mean(successes)) if successes else None
-    return Evaluation(returns, lengths, endings, success_rate, info=tally.means)
+    result = Evaluation(returns, lengths, endings, success_rate, info=tally.means)
+    if budget and all(map(math.isfinite, costs)):
+        return replace(result, costs=costs, cost_limit=budget.limit)
+    return result
 
 
-class Played(Protocol):
+def _cost_in(info: Mapping[str, Any], budget: Budget, is_needed: bool) -> float:
+    cost = info_number(info, budget.key)
+    if is_needed and not math.isfinite(cost):
+        raise RunError(budget.lack)
+    return cost
+
+
+class HasEpisodes(Protocol):
     @property
     def capped(self) -> int: ...
 
@@ -107,7 +127,7 @@ class Played(Protocol):
     def lengths(self) -> list[int]: ...
 
 
-def warn_of_cap(result: Played, option: str) -> None:
+def warn_of_cap(result: HasEpisodes, option: str) -> None:
     if result.capped:
         log.warning(
             f"{result.capped} of {len(result.lengths)} evaluation episodes had not ended after {max(result.lengths):,} "
@@ -121,18 +141,3 @@ def default_cap(player: CheckedEnv) -> int | None:
     if has_time_limit(player.env):
         return None
     return atari.MAX_GAME_STEPS if hasattr(player.env.unwrapped, "ale") else DEFAULT_CAP
-
-
-class Spending:
-    """Where a step gives no cost, that is an error, or without `is_strict` it makes the total NaN."""
-
-    def __init__(self, budget: Budget, is_strict: bool = True) -> None:
-        self._budget, self._is_strict, self.totals = budget, is_strict, list[float]()
-
-    def see(self, moment: Moment) -> None:
-        if not moment.step:
-            self.totals.append(0.0)
-        elif math.isfinite(cost := info_number(moment.info, self._budget.key)) or not self._is_strict:
-            self.totals[-1] += cost
-        else:
-            raise RunError(self._budget.lack)

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from statistics import fmean
 from typing import Any, Literal
 
 import numpy as np
 
+from tfq.evaluation.score import Score
 from tfq.runs.environments import played_on
 from tfq.utils.statistics import Interval, of_mean
 
@@ -27,31 +29,58 @@ def with_interval(value: float, interval: Interval) -> str:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """A policy's score from playing, as `evaluate` returns it. Printing it gives the command's table.
+
+    Attributes:
+        returns: The return of each episode.
+        lengths: The steps of each episode.
+        endings: How each episode ended: `terminated`, `truncated`, or `stopped` by tfq at `max_steps`.
+        success_rate: The share of episodes that ended with `is_success`, if the environment reports that.
+        env: The environment that was played.
+        env_kwargs: That environment's arguments.
+        info: The mean of each number that was asked for with `info`, or None where no episode had it.
+        name: The policy's name.
+        against: The rival's evaluation on the same episodes, if there is a rival.
+        costs: The cost of each episode, for a policy that was trained with a `cost_limit`.
+        cost_limit: That limit.
+    """
+
     returns: list[float]
     lengths: list[int]
     endings: list[Ending] = field(default_factory=list)
     success_rate: float | None = None
-    # What was played, as `evaluate` tells it.
     env: str = ""
     env_kwargs: Mapping[str, Any] = field(default_factory=dict)
     info: Mapping[str, float | None] = field(default_factory=dict)
     name: str = ""
-    against: "Evaluation | None" = None  # a rival's, on the same episodes
-    # Of a policy that was trained to keep a limit.
-    mean_cost: float | None = None
+    against: "Evaluation | None" = None
+    costs: list[float] = field(default_factory=list)
     cost_limit: float | None = None
 
     @property
     def mean_return(self) -> float:
+        """The mean of `returns`."""
         return float(np.mean(self.returns))
 
     @property
     def std_return(self) -> float:
+        """The standard deviation of `returns`."""
         return float(np.std(self.returns))
 
     @property
     def mean_length(self) -> float:
+        """The mean of `lengths`."""
         return float(np.mean(self.lengths))
+
+    @property
+    def mean_cost(self) -> float | None:
+        """The mean of `costs`, or None without any."""
+        return fmean(self.costs) if self.costs else None
+
+    @property
+    def score(self) -> Score:
+        """The mean return with the mean cost, which orders policies as training and tuning do."""
+        return Score(self.mean_return, self.mean_cost, self.cost_limit)
 
     @property
     def terminated(self) -> float:
@@ -64,7 +93,7 @@ class Evaluation:
         return self.endings.count("stopped")
 
     def is_stopped_as(self, other: "Evaluation") -> bool:
-        """A return that was cut short lacks all that was still to come, so it compares with no whole one."""
+        """Says whether tfq stopped the same episodes of `other`. A return that was cut short is no whole one."""
         return all(
             (ours == "stopped") == (theirs == "stopped")
             for ours, theirs in zip(self.endings, other.endings, strict=True)
@@ -79,25 +108,27 @@ class Evaluation:
 
     @property
     def difference(self) -> float | None:
+        """The mean return less the rival's, or None without a rival."""
         return None if self.against is None else self.mean_return - self.against.mean_return
 
     @property
     def difference_ci95(self) -> Interval | None:
-        """The interval is paired by episode. There is none if only one of the two was stopped in some episode."""
+        """The 95% interval of `difference`, paired by episode. There is none if tfq stopped only one of a pair."""
         if self.against is None or not self.is_stopped_as(self.against):
             return None
         return of_mean(np.subtract(self.returns, self.against.returns))
 
-    def _json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `tfq evaluate --json` prints."""
         keys = ["mean_return", "std_return", "ci95", "mean_length", "terminated", "capped", "returns"]
         keys += ["env", "env_kwargs", "info", *["mean_cost", "cost_limit"] * (self.cost_limit is not None)]
         own = {key: getattr(self, key) for key in keys}
         if self.against is None:
             return own
-        rival = {"name": self.against.name} | self.against._json()
+        rival = {"name": self.against.name} | self.against.to_dict()
         return own | {"difference": self.difference, "difference_ci95": self.difference_ci95, "against": rival}
 
-    def _text(self) -> str:
+    def __str__(self) -> str:
         lines = [
             f"environment   {played_on(self.env, self.env_kwargs)}",
             f"episodes      {len(self.returns)}",
@@ -111,8 +142,8 @@ class Evaluation:
         return "\n".join(lines)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """For a notebook."""
-        printer.text(self._text())
+        """Shows the table in a notebook."""
+        printer.text(str(self))
 
 
 def _score_lines(result: Evaluation) -> list[str]:
@@ -124,8 +155,8 @@ def _score_lines(result: Evaluation) -> list[str]:
     ]
     if result.success_rate is not None:
         lines.append(f"success rate  {result.success_rate:.1%}")
-    if result.mean_cost is not None and result.cost_limit is not None:
-        side = "within" if result.mean_cost <= result.cost_limit else "above"
+    if result.costs:
+        side = "within" if result.score.keeps_limit else "above"
         lines.append(f"mean cost     {result.mean_cost:.6g}, {side} cost_limit={result.cost_limit:g}")
     return lines + [f"{key:13} {'none' if value is None else f'{value:.6g}'}" for key, value in result.info.items()]
 

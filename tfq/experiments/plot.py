@@ -24,7 +24,6 @@ from tfq.utils.errors import UsageError
 log = logging.getLogger(__name__)
 
 
-_FORMATS = ("png", "svg", "pdf")
 _POINTS = 120
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -39,7 +38,7 @@ class History(NamedTuple):
 
 
 def histories_in(source: Path) -> list[History]:
-    """A monitor file, a folder with one run's monitor files, or a folder of such folders."""
+    """Reads a monitor file, a folder with one run's monitor files, or a folder of such folders."""
     if source.is_file():
         runs = {source: [source]}
     else:
@@ -90,17 +89,24 @@ def _merged(files: list[Episodes]) -> Episodes:
 
 @dataclass(frozen=True)
 class Plot:
+    """Learning curves, as `plot` returns them. A notebook shows the picture.
+
+    Attributes:
+        figure: The Matplotlib figure.
+        path: Where it was saved, or None without `out`.
+    """
+
     figure: Figure
-    path: Path | None  # where it was saved
+    path: Path | None
 
     def _repr_png_(self) -> bytes:
-        """For a notebook."""
+        """Shows the picture in a notebook."""
         with tempfile.TemporaryDirectory() as folder:
             save_figure(self.figure, picture := Path(folder, "plot.png"), "png")
             return picture.read_bytes()
 
 
-def _drawn(sources: Sequence[Path], x: str, smoothing: float, title: str | None, labels: Sequence[str]) -> Figure:
+def draw_runs(sources: Sequence[Path], x: str, smoothing: float, title: str | None, labels: Sequence[str]) -> Figure:
     groups = [histories_in(source) for source in sources]
     every = [run for runs in groups for run in runs]
     longest = max(run.episodes.rows[-1, 2] if len(run.episodes.rows) else 0 for run in every)
@@ -157,7 +163,7 @@ def _drawn(sources: Sequence[Path], x: str, smoothing: float, title: str | None,
 
 
 def _panels(runs: list[History]) -> list[str]:
-    """None for a line that is flat, or that another shows already."""
+    """Names the panels to draw. There is none for a line that is flat, or that another shows already."""
     episodes, scores = (
         np.concatenate(each) for each in zip(*((run.episodes.rows, run.scores.points) for run in runs), strict=True)
     )
@@ -170,7 +176,7 @@ def _panels(runs: list[History]) -> list[str]:
 
 
 def _line(run: History, panel: str, seconds: float | None) -> tuple[np.ndarray, np.ndarray]:
-    """Rows of place and value: all, and that of the export. With `seconds` as the unit, a place is a time."""
+    """Returns all rows of place and value, and that of the export. With `seconds` as the unit, a place is a time."""
     rows, scores = run.episodes.rows, run.scores
     steps = rows[:, 1].cumsum()
     if panel != _EVALUATION:
@@ -203,7 +209,7 @@ def on_one_grid(
 
 
 def _labels(sources: Sequence[Path]) -> list[str]:
-    """As much of each path as tells them apart."""
+    """Returns as much of each path as tells them apart."""
     paths = [
         path.parent if path.name == "monitor.csv" else path
         for path in (Path(os.path.abspath(each)) for each in sources)

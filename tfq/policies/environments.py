@@ -8,7 +8,7 @@ from tfq.envs.atari import is_atari
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.policies.policy import InferencePolicy
 from tfq.spaces.sequence_spaces import ListOptions
-from tfq.utils.arguments import whole
+from tfq.utils.arguments import Count, check_argument
 from tfq.utils.errors import UsageError
 from tfq.utils.limits import MOST_ITEMS
 
@@ -26,7 +26,7 @@ def baseline_recipe(
 def list_options(choose_from: Any, max_items: Any) -> ListOptions:
     if not isinstance(choose_from, str | None):
         raise UsageError(f"choose_from must be the name of a list, not {choose_from!r:.80}.")
-    given = ListOptions(None if max_items is None else whole(max_items, "max_items"), choose_from)
+    given = ListOptions(None if max_items is None else check_argument(max_items, "max_items", Count), choose_from)
     if (given.max_items or 0) > MOST_ITEMS:
         raise UsageError(f"max_items is {max_items:,}, and the limit is {MOST_ITEMS:,}.")
     return given

@@ -26,7 +26,7 @@ _TIME_DECIMALS = 3
 
 
 @contextmanager
-def dispensable(path: Path) -> Iterator[None]:
+def warn_if_unwritable(path: Path) -> Iterator[None]:
     """For writing a table or a picture. On Windows, that fails for as long as a spreadsheet has it open."""
     try:
         with writing(path):

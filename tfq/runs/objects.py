@@ -45,7 +45,7 @@ def objects_in(settings: Settings) -> dict[str, Any]:
 
 def objects_held_by(run: Any) -> Mapping[str, Any]:
     """What `train` returned still has its objects. A path has none."""
-    return getattr(run, "_objects", {})
+    return getattr(run, "objects", {})
 
 
 def _is_missing(text: Any) -> bool:

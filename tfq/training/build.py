@@ -37,7 +37,7 @@ from tfq.utils.errors import UsageError
 log = logging.getLogger(__name__)
 
 
-def assemble(
+def build_loop(
     settings: Settings,
     folder: RunFolder,
     inputs: Inputs,
@@ -45,7 +45,7 @@ def assemble(
     cluster: Cluster | None,
     resources: ExitStack,
 ) -> tuple[Loop, dict[str, Any], Machine]:
-    """The loop, the checkpoint's state if there is one, and what it computes on. `resources` gets what to close.
+    """Returns the loop, the checkpoint's state if any, and what it computes on. `resources` gets what to close.
 
     With a cluster, its actors collect, and the environments here only show the spaces and evaluate.
     """

@@ -7,8 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import gymnasium as gym
-
 from tfq.algorithms.conflicts import refuse_conflicts
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
@@ -16,29 +14,29 @@ from tfq.config.types import scheduled
 from tfq.datasets.formats import READER
 from tfq.envs.factory import EnvSource
 from tfq.envs.imports import import_callable, without_module
-from tfq.envs.instances import CopyFactory, named_env
+from tfq.envs.instances import named_env
 from tfq.envs.transforms import Transform
 from tfq.envs.vector.sync import automatic_kind
 from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.environments import training_recipe
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import objects_in, require_objects, require_sendable, restored, with_objects
-from tfq.runs.resolve import Request, changed, request_of
+from tfq.runs.resolve import changed
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
 from tfq.training.ray.cluster import Cluster
 from tfq.utils.errors import UsageError
-from tfq.utils.references import Named, is_placeholder, is_users_code, named, target_of
+from tfq.utils.references import Named, is_placeholder, is_users_code, target_of
 
 if TYPE_CHECKING:
-    from tfq.training.trainer import Training
+    from tfq.training.trainer import Trainer
 
 
 log = logging.getLogger(__name__)
 
 
-def renamed(settings: Settings, name: str | None) -> Settings:
-    """The settings for going on in `name`. An `eval_env` stands for the old one, and would choose that one's policy."""
+def _with_env(settings: Settings, name: str | None) -> Settings:
+    """Moves the settings to `name`. An `eval_env` stands for the old environment, and would choose its policy."""
     if name is None or not _differ(name, settings.env):
         return settings
     if is_placeholder(settings.env) or not settings.eval_env:
@@ -92,29 +90,14 @@ def _takes_one_argument(function: Callable[..., Any]) -> bool:
     return True
 
 
-def request_for(
-    algo: str | type | None, env: EnvSource | None, config: str | Path | None, overrides: Mapping[str, Any]
-) -> Request:
-    """From the arguments of a Python call, in which an object may stand for a name."""
-    if not (algo is None or isinstance(algo, str | type)):
-        raise UsageError(f"algo must be a name or a class, not {algo!r:.80}.")
-    names = {"algo": algo and named(algo), "env": None if env is None else named_env(env)}
-    request = request_of({key: name for key, name in names.items() if name} | dict(overrides), config)
-    settings, judge = request.settings, overrides.get("eval_env")
-    if isinstance(judge, gym.Env) and settings.env_kwargs and not is_placeholder(settings.eval_env):
-        # Under its id, it would inherit the arguments of the training environment.
-        return request._replace(settings=changed(settings, {"eval_env": CopyFactory(judge)}))
-    return request
-
-
 def begin(
     settings: Settings, out: str | Path | None, transforms: Sequence[Transform] = (), ray: str | None = None
-) -> "Training":
+) -> "Trainer":
     require_objects(settings, "tfq.train")
     folder = RunFolder.create(settings, out)
     try:
         folder.update_status(transforms=len(transforms))
-        training = _open(settings, folder, transforms, ray)
+        trainer = _open(settings, folder, transforms, ray)
     except Exception:
         folder.discard()
         raise
@@ -124,7 +107,7 @@ def begin(
         raise
     for caution in settings.cautions():
         log.warning(caution)
-    return training
+    return trainer
 
 
 def reopen(
@@ -135,8 +118,8 @@ def reopen(
     ray: str | None = None,
     given: Mapping[str, Any] | None = None,
     at_hand: Mapping[str, Any] | None = None,
-) -> "Training | None":
-    """None if the run has nothing left to do. `given` and `at_hand` hold objects, as `restored` takes them."""
+) -> "Trainer | None":
+    """Returns None if nothing is left to do. `given` and `at_hand` hold objects, as `restored` takes them."""
     folder = RunFolder(Path(run))
     folder.status()
     stored = restored(folder.config, "tfq.resume", given or {}, at_hand or {})
@@ -150,12 +133,14 @@ def reopen(
     folder.lock()
     with ExitStack() as unless_opened:
         unless_opened.callback(folder.unlock)
-        status, settings = folder.status(), stored if steps is None else changed(stored, {"steps": steps})
+        status = folder.status()
+        settings = stored if steps is None else changed(stored, {"steps": steps})
         if status["transforms"] != len(transforms):
             raise UsageError(
                 f"This run was started with {status['transforms']} transforms. Pass the same to tfq.resume."
             )
-        is_extended, settings = settings != stored, renamed(settings, env)
+        is_extended = settings != stored
+        settings = _with_env(settings, env)
         if env is not None:
             # Under another form of the run's own id, it still says which module to import.
             settings = settings.model_copy(update={"env": Named(settings.env, target_of(env))})
@@ -172,13 +157,13 @@ def reopen(
             earlier = status.get("earlier_envs", [])
             folder.update_status(earlier_envs=[*earlier, {"env": stored.env, "until_step": made}])
             unless_opened.callback(folder.update_status, earlier_envs=earlier)
-        training = _open(settings, folder, transforms, ray)
+        trainer = _open(settings, folder, transforms, ray)
         unless_opened.pop_all()
     if settings != stored:
         folder.write_settings(settings)
     if "cost_limit" in settings.left_to_algo:
         log.warning("This run was trained without tfq's cost_limit, and goes on so, as left_to_algo says.")
-    return training
+    return trainer
 
 
 def _is_still_finished(folder: RunFolder, settings: Settings, is_extended: bool) -> bool:
@@ -203,7 +188,8 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
 def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """For a command that starts many runs: what would fail them all is refused once, before the first."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
-    settings, n_envs = with_schedules_tried(settings), min(settings.n_envs, 2)
+    settings = with_schedules_tried(settings)
+    n_envs = min(settings.n_envs, 2)
     # Each run that goes on knows its own reader, and the first refuses the least.
     reader = READER if is_new else 1
     Inputs(settings, n_envs, _kind_of_envs(settings, n_envs), is_new, reader, will_train=False).close()
@@ -220,7 +206,7 @@ def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
         raise UsageError(f"This run collects on {settings.actors} actors. Give their cluster with --ray ADDRESS.")
 
 
-def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform], ray: str | None) -> "Training":
+def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform], ray: str | None) -> "Trainer":
     require_cluster_for_actors(settings, ray)
     if ray and not settings.actors:
         raise UsageError("--ray has nothing to do for one run without actors. Add --actors or --seeds.")
@@ -242,9 +228,9 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     inputs = Inputs(settings, *((1, "sync") if ray else (settings.n_envs, kind)), is_new, reader)
     try:
         cluster = Cluster(ray, settings) if ray else None
-        from tfq.training.trainer import Training
+        from tfq.training.trainer import Trainer
 
-        return Training(settings, folder, inputs, transforms, cluster)
+        return Trainer(settings, folder, inputs, transforms, cluster)
     except BaseException:
         inputs.close()
         raise

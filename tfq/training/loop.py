@@ -136,10 +136,10 @@ class Loop:
             rollout = as_learned(played, self._transforms, self.policy.spec.actions)
             if self.multiplier:
                 rollout = self.multiplier.observe(rollout, played)
-            self._learn_from(rollout, played)
+            self.learn_from(rollout, played)
             yield Round(self.source.pop_episodes(), rollout, self.pop_learned())
 
-    def _learn_from(self, rollout: Rollout, played: Rollout) -> None:
+    def learn_from(self, rollout: Rollout, played: Rollout) -> None:
         # The learner should see observations as the actor did, so the statistics move afterwards.
         # Only the first segment goes ahead, since there are no statistics yet.
         normalizer, seconds, started = self.policy.normalizer, self.updater.seconds, perf_counter()

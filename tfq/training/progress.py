@@ -19,7 +19,7 @@ _SECONDS_BETWEEN_LINES = 5
 _SECONDS_BETWEEN_FRAMES = 0.25
 
 
-def is_watched() -> bool:
+def is_interactive() -> bool:
     return _is_notebook() or _is_terminal()
 
 
@@ -78,7 +78,7 @@ class _Run:
         return "  ".join([self._name, f"{report.step:,}/{report.total_steps:,}", *shown]).lstrip()
 
 
-class Display:
+class ProgressDisplay:
     """A line for each run that is going on. A lone run has no name."""
 
     def __init__(self) -> None:

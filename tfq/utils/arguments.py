@@ -1,15 +1,71 @@
-"""Checks on what a Python caller passes, where the command line has click's."""
+"""The types of the public functions' arguments, which pydantic checks. The command line has click's."""
 
-import math
+import functools
+import inspect
 import os
-from collections.abc import Collection, Sequence
-from numbers import Integral
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Annotated, Any, NamedTuple, ParamSpec, Protocol, TypeVar, get_args
+
+import numpy as np
+from annotated_types import Interval
 
 from tfq.utils.errors import UsageError
 
-MOST_RUNS = 10_000
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class Expected(NamedTuple):
+    """Marks a type as one to check. Its words complete "NAME must be"."""
+
+    words: str
+
+
+Count = Annotated[int, Interval(ge=1), Expected("a whole number from 1 up")]
+Seed = Annotated[int, Interval(ge=0), Expected("a whole number from 0 up")]
+Port = Annotated[int, Interval(ge=0, le=65_535), Expected("a whole number from 0 to 65,535")]
+Share = Annotated[float, Interval(ge=0, le=1), Expected("from 0 to 1")]
+Switch = Annotated[bool, Expected("True or False")]
+
+
+def check_argument(value: Any, name: str, kind: Any) -> Any:
+    """Returns the value, with a NumPy scalar as Python's, if it is of `kind`, a type with an `Expected`."""
+    value = value.item() if isinstance(value, np.generic) else value
+    try:
+        return _adapter(kind).validate_python(value, strict=True)
+    except ValueError:
+        raise UsageError(f"{name} must be {_expected(kind)}, not {value!r:.80}.") from None
+
+
+@functools.cache
+def _adapter(kind: Any) -> Any:
+    # Only here, so that a worker or a policy that checks nothing does not wait for it.
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def _expected(kind: Any) -> str | None:
+    """Finds the words of an `Expected` in a type, which may be optional."""
+    if isinstance(kind, Expected):
+        return kind.words
+    return next(filter(None, map(_expected, get_args(kind))), None)
+
+
+def checked(function: Callable[P, T]) -> Callable[P, T]:
+    """Makes a function check each keyword argument whose type has an `Expected`."""
+    parameters = inspect.signature(function).parameters
+    kinds = {name: each.annotation for name, each in parameters.items() if _expected(each.annotation)}
+
+    @functools.wraps(function)
+    def with_checks(*args: P.args, **kwargs: P.kwargs) -> T:
+        for name, value in kwargs.items():
+            if name in kinds and value is not parameters[name].default:
+                kwargs[name] = check_argument(value, name, kinds[name])
+        return function(*args, **kwargs)
+
+    return with_checks
 
 
 class HasPath(Protocol):
@@ -28,21 +84,9 @@ def path_of(place: Any, name: str) -> Path:
     return Path(path)
 
 
-def as_turn_based(given: Sequence[Any], name: str) -> list[Any]:
-    """For a function that takes its arguments one by one, or in a list."""
+def flattened(given: Sequence[Any], name: str) -> list[Any]:
+    """Returns the items of a function that takes its arguments one by one, or in a list."""
     items = [item for each in given for item in (each if isinstance(each, list | tuple) else [each])]
     if not items:
         raise UsageError(f"Give at least one {name}.")
     return items
-
-
-def whole(value: Any, name: str, lowest: int = 1, highest: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
-        span = f"from {lowest}" + (f" to {highest:,}" if highest < math.inf else " up")
-        raise UsageError(f"{name} must be a whole number {span}, not {value!r:.80}.")
-    return int(value)
-
-
-def require_one_of(value: Any, name: str, choices: Collection[str]) -> None:
-    if value not in choices:
-        raise UsageError(f"{name} must be {' or '.join(choices)}, not {value!r:.80}.")

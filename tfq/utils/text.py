@@ -1,6 +1,8 @@
 """Results as text, for a terminal and a notebook alike."""
 
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 
@@ -14,3 +16,8 @@ def aligned(rows: Sequence[Sequence[Any]]) -> str:
     return "\n".join(
         "   ".join(str(cell).ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip() for row in rows
     )
+
+
+def shell_path(path: Path) -> str:
+    """Returns a path as an argument of a command, where it cannot be taken for an option."""
+    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))

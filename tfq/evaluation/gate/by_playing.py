@@ -2,6 +2,7 @@
 
 import logging
 from contextlib import closing
+from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.binding import bind, bind_rival
-from tfq.evaluation.episodes import Spending, play, warn_of_cap
+from tfq.evaluation.episodes import play, warn_of_cap
 from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss, said
 from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped
 from tfq.policies.backends.baseline import CONSTANT, ConstantBackend
@@ -27,24 +28,16 @@ log = logging.getLogger(__name__)
 _FIRST_EPISODES = 10
 
 
-class _Played(NamedTuple):
-    name: str
-    result: Evaluation
-    costs: list[float]
-
-
 class _Episodes(NamedTuple):
     recipe: EnvRecipe
     seeds: list[int]
     cap: int | None
     budget: Budget | None
 
-    def play(self, source: Any, is_rival: bool = True) -> _Played:
-        spending = self.budget and Spending(self.budget)
+    def play(self, source: Any, is_rival: bool = True) -> Evaluation:
         with opened(source) as policy, closing(open_turn_based(self.recipe)) as player:
             actor = bind_rival(policy, player, self.recipe) if is_rival else bind(policy, player)
-            result = play(actor, player, self.seeds, self.cap, each_step=spending.see if spending else None)
-            return _Played(policy.name, result, spending.totals if spending else [])
+            return replace(play(actor, player, self.seeds, self.cap, budget=self.budget), name=policy.name)
 
 
 def by_playing(
@@ -56,7 +49,7 @@ def by_playing(
     unquantized: InferencePolicy | None,
 ) -> None:
     episodes = _Episodes(recipe, seeds, cap, bar.budget)
-    _, ours, costs = episodes.play(policy, is_rival=False)
+    ours = episodes.play(policy, is_rival=False)
     warn_of_cap(ours, "eval_max_steps")
     played = f"{len(seeds)} fresh episodes of {played_on(recipe.env, recipe.kwargs)}"
     lengths = f"{endings_of(ours)}, after {ours.mean_length:.6g} steps on average"
@@ -64,15 +57,15 @@ def by_playing(
         ours.mean_return, f"The exported policy's mean return over {played} is {ours.mean_return:.6g} ({lengths})"
     )
     if bar.budget:
-        _require_budget(bar.budget, costs)
+        _require_limit_kept(ours)
     if unquantized:
-        _require_no_loss(ours, episodes.play(unquantized, is_rival=False)._replace(name=FLOAT_MODEL), None)
+        _require_no_loss(ours, episodes.play(unquantized, is_rival=False), FLOAT_MODEL)
     if bar.beat is not None:
-        name, theirs, _ = episodes.play(bar.beat)
+        theirs = episodes.play(bar.beat)
         if not ours.is_stopped_as(theirs):
-            raise refusal(f"These episodes cannot tell it from {name}", f" {unevenly_stopped(ours, theirs)}")
+            raise refusal(f"These episodes cannot tell it from {theirs.name}", f" {unevenly_stopped(ours, theirs)}")
         gains = np.subtract(ours.returns, theirs.returns)
-        require_gain(name, gains.mean(), of_mean(gains))
+        require_gain(theirs.name, gains.mean(), of_mean(gains))
     if bar.judges_return:
         _guard(bar, episodes, ours)
 
@@ -84,32 +77,40 @@ def _guard(bar: Bar, episodes: _Episodes, ours: Evaluation) -> None:
         except TfqError as error:
             log.warning(f"It was not compared with {incumbent}, the version that it replaces. {error}")
         else:
-            _require_no_loss(ours, theirs._replace(name=f"the version that it replaces ({incumbent})"), bar.budget)
+            _hold_against(ours, theirs, f"the version that it replaces ({incumbent})")
     if bar.beat != CONSTANT:
         constant = InferencePolicy(ConstantBackend())
         theirs = episodes._replace(seeds=episodes.seeds[:_FIRST_EPISODES]).play(constant)
-        gains = np.subtract(ours.returns[:_FIRST_EPISODES], theirs.result.returns)
+        gains = np.subtract(ours.returns[:_FIRST_EPISODES], theirs.returns)
         if len(episodes.seeds) > _FIRST_EPISODES and not of_mean(gains)[0] > gains.mean() / 2 > 0:
             theirs = episodes.play(constant)
-        _require_no_loss(ours, theirs, bar.budget)
+        _hold_against(ours, theirs, theirs.name)
 
 
-def _require_no_loss(ours: Evaluation, rival: _Played, budget: Budget | None) -> None:
-    """An episode that tfq has stopped counts here as it stands, since this can only refuse."""
-    if budget and fmean(rival.costs) > budget.limit:
-        log.info(f"It need not match {rival.name}, whose mean cost of {fmean(rival.costs):.6g} breaks cost_limit.")
-    elif len(rival.result.returns) > 1:
-        gains = np.subtract(ours.returns[: len(rival.result.returns)], rival.result.returns)
-        require_no_loss(rival.name, gains.mean(), of_mean(gains), fmean(map(abs, ours.returns)))
-
-
-def _require_budget(budget: Budget, costs: list[float]) -> None:
-    """The best policy lies at the limit, so an excess counts only if chance cannot explain it."""
-    mean, interval, limit = fmean(costs), of_mean(np.array(costs)), budget.limit
-    sentence = f"Its mean cost is {said(mean, interval)}"
-    if mean <= limit:
-        log.info(f"{sentence}, within cost_limit={limit:g}.")
-    elif interval[0] <= limit:
-        log.warning(f"{sentence}, above cost_limit={limit:g}, though within chance. More --episodes would tell.")
+def _hold_against(ours: Evaluation, rival: Evaluation, name: str) -> None:
+    """By the order of scores, a rival that breaks the limit is worse whatever its return."""
+    if rival.score.keeps_limit:
+        _require_no_loss(ours, rival, name)
     else:
-        raise refusal(f"{sentence}, above cost_limit={limit:g}")
+        log.info(f"It need not match {name}, whose mean cost of {rival.mean_cost:.6g} breaks cost_limit.")
+
+
+def _require_no_loss(ours: Evaluation, rival: Evaluation, name: str) -> None:
+    """An episode that tfq has stopped counts here as it stands, since this can only refuse."""
+    if len(rival.returns) > 1:
+        gains = np.subtract(ours.returns[: len(rival.returns)], rival.returns)
+        require_no_loss(name, gains.mean(), of_mean(gains), fmean(map(abs, ours.returns)))
+
+
+def _require_limit_kept(result: Evaluation) -> None:
+    """The best policy lies at the limit, so an excess counts only if chance cannot explain it."""
+    score = result.score
+    interval = of_mean(np.array(result.costs))
+    sentence = f"Its mean cost is {said(fmean(result.costs), interval)}"
+    limit = f"cost_limit={score.cost_limit:g}"
+    if score.keeps_limit:
+        log.info(f"{sentence}, within {limit}.")
+    elif replace(score, cost=interval[0]).keeps_limit:
+        log.warning(f"{sentence}, above {limit}, though within chance. More --episodes would tell.")
+    else:
+        raise refusal(f"{sentence}, above {limit}")

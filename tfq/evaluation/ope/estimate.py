@@ -74,11 +74,12 @@ class Estimate:
     difference: float | None = None
     difference_ci95: tuple[float, float] | None = None
 
-    def _json(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, Any]:
+        """Returns what `tfq evaluate --json` prints."""
         unasked = () if self.against else ("against", "difference", "difference_ci95")
         return {key: value for key, value in asdict(self).items() if key not in unasked}
 
-    def _text(self) -> str:
+    def __repr__(self) -> str:
         worth = "" if self.effective_episodes is None else f", worth {self.effective_episodes:,.1f} of the policy's"
         lines = {
             "episodes": f"{self.episodes:,}{worth}",
@@ -100,8 +101,6 @@ class Estimate:
         return "\n".join(
             [*(f"{key:14}{text}" for key, text in lines.items()), *(f"Warning: {each}" for each in self.warnings)]
         )
-
-    __repr__ = _text
 
 
 def _figure(value: float, interval: Interval, is_trusted: bool) -> str:

@@ -12,35 +12,70 @@ from tfq.utils.text import aligned, within
 
 @dataclass(frozen=True)
 class GroupScore:
+    """The score of one group, run or rule.
+
+    Attributes:
+        name: Its path or name.
+        seeds: The number of seeds that were scored. It is None for a rule or random play, which has one score.
+        mean: The mean return over its seeds.
+        iqm: The interquartile mean over its seeds.
+        ci95: The 95% interval of `iqm`, or None with one seed.
+        mean_ci95: The 95% interval of `mean`, or None with one seed.
+        scores: The mean return of each seed.
+        info: The mean of each number that was asked for with `info`.
+        difference: For a single policy, its mean return less the baseline's.
+        difference_ci95: The 95% interval of `difference`, paired by episode.
+        mean_length: The mean length of an episode.
+        terminated: The share of episodes that the environment ended for good.
+    """
+
     name: str
-    seeds: int | None  # None for a rule or random, which has one score
+    seeds: int | None
     mean: float
     iqm: float
-    ci95: tuple[float, float] | None  # of the IQM
+    ci95: tuple[float, float] | None
     mean_ci95: tuple[float, float] | None
     scores: list[float]
     info: Mapping[str, float | None] = field(default_factory=dict)
-    # Of a single policy from the baseline, paired by episode.
     difference: float | None = None
     difference_ci95: tuple[float, float] | None = None
     mean_length: float = 0.0
-    terminated: float = 0.0  # the share of episodes
+    terminated: float = 0.0
 
 
 @dataclass(frozen=True)
 class Pair:
+    """The verdict on two groups.
+
+    Attributes:
+        group: The name of the first.
+        other: The name of the second.
+        probability: The probability that a seed of `group` scores above one of `other`.
+        ci95: The 95% interval of `probability`, or None with one seed.
+        verdict: Whether `group` is better or worse, or why that cannot be told.
+        difference: Between two single policies, the difference of their mean returns.
+        difference_ci95: The 95% interval of `difference`, paired by episode.
+    """
+
     group: str
     other: str
-    probability: float  # that `group` wins
+    probability: float
     ci95: tuple[float, float] | None
     verdict: str
-    # Between two single policies, paired by episode.
     difference: float | None = None
     difference_ci95: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
 class BaselineScore:
+    """The baseline's score.
+
+    Attributes:
+        name: Its name.
+        mean: Its mean return.
+        info: The mean of each number that was asked for with `info`.
+    """
+
     name: str
     mean: float
     info: Mapping[str, float | None] = field(default_factory=dict)
@@ -48,6 +83,16 @@ class BaselineScore:
 
 @dataclass(frozen=True, repr=False)
 class Comparison:
+    """What `compare` returns. Printing it gives the command's tables.
+
+    Attributes:
+        groups: The score of each group, in the order in which they were given.
+        pairs: The verdict on each pair of them.
+        baseline: The baseline's score, if there is one.
+        env: The environment that was played.
+        env_kwargs: That environment's arguments.
+    """
+
     groups: list[GroupScore]
     pairs: list[Pair]
     baseline: BaselineScore | None
@@ -56,7 +101,7 @@ class Comparison:
 
     @property
     def caveat(self) -> str:
-        """Empty if every group has enough seeds."""
+        """A sentence on the groups that have too few seeds. It is empty if all have enough."""
         few = ", ".join(each.name for each in self.groups if each.seeds and each.seeds < ENOUGH_SEEDS)
         return few and f"Too few seeds to tell much of {few}: below {ENOUGH_SEEDS}, intervals come out too narrow."
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.imports import without_module
 from tfq.envs.turns import open_turn_based
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 TOO_FEW = "too few seeds to tell"
 
 
-class _Scored(NamedTuple):
+class ScoredGroup(NamedTuple):
     name: str
     played: list[Evaluation]  # one for each seed
     is_rule: bool
@@ -51,15 +52,15 @@ class _Scored(NamedTuple):
         found = {key: [each for each in means if each is not None] for key, means in by_seed.items()}
         return {key: float(np.mean(means)) if means else None for key, means in found.items()}
 
-    def paired_with(self, other: "_Scored | None") -> dict[str, Any]:
-        """Empty unless both are single policies."""
+    def paired_with(self, other: "ScoredGroup | None") -> dict[str, Any]:
+        """Returns nothing unless both are single policies."""
         if other is None or len(self.played + other.played) > 2 or len(self.played[0].returns) < 2:
             return {}
         both = replace(self.played[0], against=other.played[0])
         return {"difference": both.difference, "difference_ci95": both.difference_ci95}
 
 
-def _recipes(
+def recipes_of(
     group: Place, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None
 ) -> dict[Path, EnvRecipe]:
     runs = _exported(path_of(group, "A group that is no rule"))
@@ -74,23 +75,29 @@ def _recipes(
     return recipes
 
 
-def score(
-    run: Path, recipe: EnvRecipe, seeds: list[int], cap: int | None, tally: InfoTally | None = None
+def evaluate_run(
+    run: Path,
+    recipe: EnvRecipe,
+    seeds: list[int],
+    cap: int | None,
+    tally: InfoTally | None = None,
+    budget: Budget | None = None,
 ) -> Evaluation:
     with closing(load_model(run)) as policy:
-        return score_policy(policy, recipe, seeds, cap, tally)
+        return evaluate_policy(policy, recipe, seeds, cap, tally, budget=budget)
 
 
-def score_policy(
+def evaluate_policy(
     policy: InferencePolicy,
     recipe: EnvRecipe,
     seeds: list[int],
     cap: int | None,
     tally: InfoTally | None,
     seed: int = 0,
+    budget: Budget | None = None,
 ) -> Evaluation:
     with closing(open_turn_based(recipe)) as env:
-        result = play(bind(policy, env, seed=seed), env, seeds, cap, tally=tally)
+        result = play(bind(policy, env, seed=seed), env, seeds, cap, tally=tally, budget=budget)
     warn_of_cap(result, "--max-steps")
     return result
 
@@ -112,7 +119,7 @@ def _exported(group: Path) -> list[Path]:
     return ready
 
 
-def _require_one_task(recipes: Mapping[Path, EnvRecipe]) -> EnvRecipe:
+def require_one_task(recipes: Mapping[Path, EnvRecipe]) -> EnvRecipe:
     (first_run, first), *others = recipes.items()
     for run, recipe in others:
         if (without_module(recipe.name), recipe.kwargs) != (without_module(first.name), first.kwargs):
@@ -140,7 +147,7 @@ def _require_same_rewards(recipes: Mapping[Path, EnvRecipe]) -> None:
                 )
 
 
-def _summary(scored: _Scored, baseline: _Scored | None) -> GroupScore:
+def summarise(scored: ScoredGroup, baseline: ScoredGroup | None) -> GroupScore:
     scores, seeds = scored.scores, None if scored.is_rule else len(scored.played)
     figures = float(mean(scores)), float(iqm(scores)), _ci95(iqm, scores), _ci95(mean, scores)
     summary = GroupScore(scored.name, seeds, *figures, scores.tolist(), scored.info)
@@ -159,7 +166,7 @@ def _ci95(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[f
     return low, high
 
 
-def _judged(one: _Scored, other: _Scored) -> Pair:
+def compare_pair(one: ScoredGroup, other: ScoredGroup) -> Pair:
     pair = Pair(**_pair(one.name, one.scores, other.name, other.scores), **one.paired_with(other))
     if not all(ours.is_stopped_as(theirs) for ours in one.played for theirs in other.played):
         return replace(pair, verdict=CANNOT_TELL)
@@ -172,7 +179,7 @@ def _judged(one: _Scored, other: _Scored) -> Pair:
     return replace(pair, verdict=verdict_of(Evaluation(margins.tolist(), []).ci95) if is_enough else TOO_FEW)
 
 
-def _despite_failures(pair: Pair, one: _Scored, other: _Scored) -> Pair:
+def despite_failures(pair: Pair, one: ScoredGroup, other: ScoredGroup) -> Pair:
     """A group wins only if it still would with its failed seeds ranked last. Against a rule, no ranks are used."""
     winner, loser = (one, other) if pair.verdict == BETTER else (other, one)
     if pair.verdict not in (BETTER, WORSE) or not winner.failed:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tfq.config.settings import Settings
 from tfq.envs.isolation.surroundings import Surroundings
 from tfq.envs.transforms import Transform
+from tfq.experiments.execution import Execution
 from tfq.experiments.pools.jobs import Pool
 from tfq.experiments.pools.local import LocalPool
 from tfq.experiments.pools.local_worker import Setup
@@ -14,34 +15,25 @@ from tfq.runs.objects import objects_in, require_sendable
 from tfq.training.launch import require_cluster_for_actors, require_trainable
 from tfq.training.ray.cluster import Cluster
 from tfq.training.ray.file_transfer import script_of
-from tfq.utils.arguments import whole
 from tfq.utils.errors import UsageError
 from tfq.utils.machine import jobs_with_room, usable_cores
 
 log = logging.getLogger(__name__)
 
 
-def checked_pool(
-    settings: Settings,
-    count: int,
-    jobs: int | None,
-    ray: str | None,
-    transforms: Sequence[Transform] = (),
-    is_new: bool = True,
-) -> Pool:
-    """What would fail every run is refused first."""
-    jobs = None if jobs is None else whole(jobs, "jobs")
+def checked_pool(settings: Settings, count: int, execution: Execution, is_new: bool = True) -> Pool:
+    """Opens a pool for `count` runs. What would fail every run is refused first."""
     # Both run the user's code. Wherever that goes, the runs and their workers start where the caller is.
     with Surroundings():
         require_trainable(settings, is_new)
-        require_sendable(objects_in(settings) | {"transforms": transforms})
-        return _open_pool(settings, count, jobs, ray, transforms)
+        require_sendable(objects_in(settings) | {"transforms": execution.transforms})
+        return _open_pool(settings, count, execution.jobs, execution.ray, execution.transforms)
 
 
 def _open_pool(
     settings: Settings, count: int, jobs: int | None, ray: str | None, transforms: Sequence[Transform]
 ) -> Pool:
-    """For `count` runs. Those with actors use the cluster for them, and keep their learners on this machine."""
+    """Runs with actors use the cluster for them, and keep their learners on this machine."""
     require_cluster_for_actors(settings, ray)
     threads = settings.threads or 1
     if ray:

@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tfq.runs.folder import RunFolder
-from tfq.runs.monitor import dispensable
+from tfq.runs.monitor import warn_if_unwritable
 from tfq.training.ray.file_transfer import Piece, append, files_in, pieces_from
 from tfq.utils.files import PARTIAL_SUFFIX, sync, sync_descriptor, writing
 
 
-class Listing(NamedTuple):
+class Manifest(NamedTuple):
     """Follows the pieces of the files that have changed, and names all that the folder holds."""
 
     names: frozenset[str]
 
 
-class Original:
+class FolderSender:
     """The worker's side. What it sends while the run goes on is what a kill at that moment would have left."""
 
     def __init__(self, path: Path) -> None:
@@ -40,8 +40,8 @@ class Original:
     def has_new_checkpoint(self) -> bool:
         return self._newest_checkpoint() != self._checkpoint
 
-    def changes(self) -> Iterator[Piece | Listing]:
-        """They count as sent only once the item after the listing is asked for."""
+    def changes(self) -> Iterator[Piece | Manifest]:
+        """They count as sent only once the item after the manifest is asked for."""
         folder = self._folder
         with ExitStack() as opened:
             try:
@@ -57,12 +57,12 @@ class Original:
                 return
             for path, file in files.items():
                 yield from pieces_from(file, path.relative_to(folder.path).as_posix())
-        yield Listing(frozenset(path.relative_to(folder.path).as_posix() for path in stamps))
+        yield Manifest(frozenset(path.relative_to(folder.path).as_posix() for path in stamps))
         self._sent, self._checkpoint = stamps, checkpoint
 
 
-class Copy:
-    """The command's side. Pieces gather beside the folder, and enter it only when their listing has come."""
+class FolderReceiver:
+    """The command's side. Pieces gather beside the folder, and enter it only when their manifest has come."""
 
     def __init__(self, path: Path) -> None:
         self._folder, self._incoming = RunFolder(path), path.with_name(f".{path.name}.incoming")
@@ -74,7 +74,7 @@ class Copy:
     def drop_pieces(self) -> None:
         shutil.rmtree(self._incoming, ignore_errors=True)
 
-    def take(self, item: Piece | Listing) -> None:
+    def take(self, item: Piece | Manifest) -> None:
         if isinstance(item, Piece):
             return append(item, self._incoming)
         with writing(self._folder.path):
@@ -113,7 +113,7 @@ class Copy:
     def _changing(self, path: Path) -> AbstractContextManager[None]:
         folder = self._folder
         is_for_reading = path in (folder.monitor, folder.curves) or path.parent == folder.tensorboard
-        return dispensable(path) if is_for_reading else writing(path)
+        return warn_if_unwritable(path) if is_for_reading else writing(path)
 
 
 def _overwrite(path: Path, content: bytes) -> None:

@@ -98,14 +98,14 @@ def _train(job: Job) -> Iterator[Report | Ended]:
             steps = max(settings.steps, restored(folder.config, "tfq.resume", {}, objects).steps)
             # A run that is given a name for its unnamed environment keeps that.
             env = target_of(objects.get("env"))
-            training = reopen(job.folder, steps, env, transforms, job.actors_at, at_hand=objects)
+            trainer = reopen(job.folder, steps, env, transforms, job.actors_at, at_hand=objects)
         else:
-            training = begin(settings, job.folder, transforms, job.actors_at)
-        if training:
-            with training:
-                yield from training
+            trainer = begin(settings, job.folder, transforms, job.actors_at)
+        if trainer:
+            with trainer:
+                yield from trainer
                 if job.exports:
-                    training.finish()
+                    trainer.finish()
     except Exception as error:
         yield Ended(str(portable(error, "The run")))
     else:

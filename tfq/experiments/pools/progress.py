@@ -8,13 +8,13 @@ from contextlib import ExitStack, closing
 from types import FrameType
 
 from tfq.experiments.pools.jobs import Ended, Job, Messages
-from tfq.training.progress import Display
+from tfq.training.progress import ProgressDisplay
 from tfq.utils.errors import Interrupted
 
 log = logging.getLogger(__name__)
 
 
-def followed(messages: Messages, after_stop: str, progress: bool) -> Iterator[tuple[Job, str | None]]:
+def watch_jobs(messages: Messages, after_stop: str, progress: bool) -> Iterator[tuple[Job, str | None]]:
     """Yields each job that ends, with its failure."""
     warned = set()
     try:
@@ -22,7 +22,7 @@ def followed(messages: Messages, after_stop: str, progress: bool) -> Iterator[tu
             # Left alone, SIGTERM would kill the workers before they have saved.
             if threading.current_thread() is threading.main_thread() and not signal.getsignal(signal.SIGTERM):
                 stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, _terminate))
-            display = stack.enter_context(Display()) if progress else None
+            display = stack.enter_context(ProgressDisplay()) if progress else None
             for job, message in stack.enter_context(closing(messages)):
                 if isinstance(message, Ended):
                     if display:

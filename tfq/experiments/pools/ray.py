@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from dataclasses import dataclass
 from typing import Any
 
-from tfq.experiments.pools.folder_sync import Copy, Listing
+from tfq.experiments.pools.folder_sync import FolderReceiver, Manifest
 from tfq.experiments.pools.jobs import Ended, Job, Message, sigterm_ignored
 from tfq.experiments.pools.ray_worker import Item, JobHost
 from tfq.training.ray.cluster import Cluster
@@ -21,7 +21,7 @@ _SECONDS_TO_TIDY = 5
 class _Task:
     job: Job
     host: Any
-    copy: Copy
+    receiver: FolderReceiver
     attempt: int
     # A future, since Ray's own waiting turns every signal into a plain Ctrl-C.
     reply: Future[Item]
@@ -38,10 +38,10 @@ class RayPool:
         self._idle: list[Any] = []
 
     def submit(self, job: Job, attempt: int = 1) -> None:
-        copy = Copy(job.folder)
+        receiver = FolderReceiver(job.folder)
         stored = list(pieces_of(files_in(job.folder), job.folder))
         host = self._idle.pop() if self._idle else self._hosts.remote(*self._arguments)
-        self._tasks.append(_Task(job, host, copy, attempt, host.start.remote(job, stored).future()))
+        self._tasks.append(_Task(job, host, receiver, attempt, host.start.remote(job, stored).future()))
 
     def receive(self) -> tuple[Job, Message]:
         # No job was waiting for these, and one that is pending may need their CPUs.
@@ -73,8 +73,8 @@ class RayPool:
             self._tasks.remove(task)
             self._idle.append(task.host)
             return task, item
-        if isinstance(item, Piece | Listing):
-            task.copy.take(item)
+        if isinstance(item, Piece | Manifest):
+            task.receiver.take(item)
             item = None
         task.reply = task.host.next.remote().future()
         return task, item
@@ -91,7 +91,7 @@ class RayPool:
             with sigterm_ignored():
                 for task in list(self._tasks):
                     if task.has_started:
-                        task.copy.drop_pieces()
+                        task.receiver.drop_pieces()
                         task.reply = task.host.stop.remote().future()
                     else:
                         self._drop(task)
@@ -109,7 +109,7 @@ class RayPool:
     def _drop(self, task: _Task) -> None:
         self._tasks.remove(task)
         self._ray.kill(task.host)
-        task.copy.drop_pieces()
+        task.receiver.drop_pieces()
 
     def _dismiss_idle(self) -> None:
         hosts, self._idle = self._idle, []

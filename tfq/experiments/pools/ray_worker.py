@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from logging.handlers import BufferingHandler
 from pathlib import Path
 
-from tfq.experiments.pools.folder_sync import Listing, Original
+from tfq.experiments.pools.folder_sync import FolderSender, Manifest
 from tfq.experiments.pools.jobs import Ended, Job, Message
 from tfq.experiments.pools.local import LocalPool
 from tfq.experiments.pools.local_worker import Setup
@@ -19,7 +19,7 @@ from tfq.training.ray.file_transfer import Parcel, Piece, append, install
 from tfq.utils.errors import TfqError
 from tfq.utils.machine import allowed_cores
 
-Item = Message | Piece | Listing | None
+Item = Message | Piece | Manifest | None
 """None says only that the host is alive."""
 
 _SECONDS_TO_ANSWER = 0.2
@@ -47,7 +47,7 @@ class JobHost:
                 append(stored.pop(0), self._job.folder)
         except TfqError as error:
             return Ended(str(error))
-        self._original = Original(self._job.folder)
+        self._sender = FolderSender(self._job.folder)
         self._pool.submit(self._job)
         self._items = self._while_running()
         return None
@@ -77,11 +77,11 @@ class JobHost:
             if isinstance(message, Ended):
                 break
             yield message
-            if self._job.exports and self._original.has_new_checkpoint:
-                yield from self._original.changes()
+            if self._job.exports and self._sender.has_new_checkpoint:
+                yield from self._sender.changes()
         yield from self._last([message])
 
     def _last(self, messages: list[Message]) -> Iterator[Item]:
         if self._job.exports:
-            yield from self._original.changes()
+            yield from self._sender.changes()
         yield from messages

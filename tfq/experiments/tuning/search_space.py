@@ -21,19 +21,11 @@ log = logging.getLogger(__name__)
 
 _FORM = "must be a list of choices, or a range such as {low: 1e-4, high: 1e-2, log: true}"
 # What a score is measured on, and with.
-_FIXED: tuple[str, ...] = (
-    "algo",
-    "env",
-    "seed",
-    "steps",
-    "actors",
-    "eval_freq",
-    "eval_share",
-    "eval_episodes",
-    "eval_env",
-    "eval_env_kwargs",
+_FIXED = (
+    *("algo", "env", "seed", "steps", "actors", "target_return", "max_episodes", "checkpoint_freq"),
+    *("eval_freq", "eval_share", "eval_episodes", "eval_env", "eval_env_kwargs", "eval_max_steps"),
+    *("cost_limit", "cost_key"),
 )
-_FIXED += ("eval_max_steps", "target_return", "max_episodes", "checkpoint_freq")
 
 
 @dataclass(frozen=True)
@@ -81,7 +73,7 @@ Space = dict[str, Choices | Range]
 
 
 def built_in_space(settings: Settings, given: Collection[str]) -> Space:
-    """Without the keys that the user has set, and those that the settings switch off."""
+    """Returns the algorithm's space, without the keys that the user has set or the settings switch off."""
     place, written = f"The search_space of {settings.algo}", find(settings.algo).search_space
     space = {key: _checked(key, each, settings, place) for key, each in written.items()}
     skipped = {*given, *inactive_keys(settings)}
@@ -94,8 +86,8 @@ def read_space(path: Path, settings: Settings, given: Collection[str]) -> Space:
     document = Document(read_text(path), str(path))
     if document.root is None or not (space := _parse(document, document.root, settings)):
         raise UsageError(f"{path} names no setting to search.")
-    for key in space.keys() & given:
-        raise UsageError(f"{path} searches {key}, which the command line also sets. Keep one.")
+    if fixed := sorted(space.keys() & given):
+        raise UsageError(f"{path} searches {fixed[0]}, which the command line also sets. Keep one.")
     for key in space.keys() & {"env_kwargs", "wrappers"}:
         log.warning(f"Evaluation gets {key} too, so a choice that raises the rewards wins without a better policy.")
     for key, reason in inactive_keys(settings).items():

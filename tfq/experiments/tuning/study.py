@@ -2,19 +2,19 @@
 
 import csv
 import io
-import statistics
 import warnings
 from pathlib import Path
 from typing import Any
 
 from tfq.config.settings import Settings
+from tfq.evaluation.score import Score
 from tfq.experiments.tuning.record import require_same_search
 from tfq.experiments.tuning.search_space import Space
-from tfq.runs.monitor import dispensable
+from tfq.runs.monitor import warn_if_unwritable
 from tfq.utils.errors import import_extra
 from tfq.utils.files import write_text
 
-_CHANGES, _FAILURE = "changes", "failure"
+_CHANGES, _FAILURE, _SCORE = "changes", "failure", "score"
 _TRIALS_BEFORE_PRUNING = 4
 
 
@@ -57,7 +57,7 @@ class Study:
             self._study.tell(trial.number, state=self._state.FAIL)
 
     def finished(self) -> list[Any]:
-        """Without the trials that a kill cut off, which are run again."""
+        """Returns the trials that have ended, without those that a kill cut off, which are run again."""
         trials = self._study.get_trials(deepcopy=False)
         return [
             each
@@ -66,7 +66,7 @@ class Study:
         ]
 
     def ask(self) -> tuple[Any, dict[str, Any]]:
-        """A new trial, and its changes to the settings."""
+        """Returns a new trial, and its changes to the settings."""
         # A seed for each trial, or a study that is reopened would draw its first trials again.
         seed = (self._settings.seed * 1_000_003 + len(self._study.get_trials(deepcopy=False))) % 2**32
         with warnings.catch_warnings(action="ignore"):
@@ -79,13 +79,14 @@ class Study:
         trial.set_user_attr(_CHANGES, changes)
         return trial, changes
 
-    def is_hopeless(self, trial: Any, step: int, score: float) -> bool:
+    def is_hopeless(self, trial: Any, step: int, score: Score) -> bool:
         """Notes an evaluation. True if the trial's best so far is below the median of others at this point."""
         with warnings.catch_warnings(action="ignore"):
-            trial.report(score, step // self._settings.eval_freq)
+            trial.report(score.rank, step // self._settings.eval_freq)
+        trial.set_user_attr(_SCORE, [score.value, score.cost])
         return bool(trial.should_prune())
 
-    def tell(self, trial: Any, scores: list[float], pruned: bool, failure: str | None) -> str:
+    def tell(self, trial: Any, scores: list[Score], pruned: bool, failure: str | None) -> str:
         """Returns the outcome in words."""
         if pruned:
             self._study.tell(trial, state=self._state.PRUNED)
@@ -93,13 +94,14 @@ class Study:
             trial.set_user_attr(_FAILURE, failure)
             self._study.tell(trial, state=self._state.FAIL)
         else:
-            # The best evaluation alone would reward luck, and could not tell a quick learner from a slow one.
-            self._study.tell(trial, score := statistics.fmean(scores[len(scores) // 2 :]))
+            score = trial_score(scores)
+            trial.set_user_attr(_SCORE, [score.value, score.cost])
+            self._study.tell(trial, score.rank)
         self.write_table()
-        return "pruned" if pruned else f"failed. {failure}" if failure else f"scored {score:.6g}"
+        return "pruned" if pruned else f"failed. {failure}" if failure else f"scored {score}"
 
     def best(self, count: int) -> dict[int, dict[str, Any]]:
-        """The changes of the best trials that differ from one another, by trial number."""
+        """Returns the changes of the best trials that differ from one another, by trial number."""
         best: dict[int, dict[str, Any]] = {}
         for trial in sorted(self._study.get_trials(states=[self._state.COMPLETE]), key=lambda each: -each.value):
             if len(best) < count and trial.user_attrs[_CHANGES] not in best.values():
@@ -109,16 +111,26 @@ class Study:
     def write_table(self) -> None:
         text = io.StringIO()
         table = csv.writer(text, lineterminator="\n")
-        table.writerow(["trial", "state", "score", *self._space, "failure"])
+        has_costs = bool(self._settings.enforced_budget)
+        table.writerow(["trial", "state", "score", *["cost"] * has_costs, *self._space, "failure"])
         for trial in self.finished():
             values = dict(self._settings) | trial.user_attrs[_CHANGES]
             failure = trial.user_attrs.get(_FAILURE, " ").splitlines()[-1].strip()
             state = "failed" if failure else trial.state.name.lower()
-            table.writerow(
-                map(_cell, [trial.number, state, trial.value, *(values[key] for key in self._space), failure])
-            )
-        with dispensable(path := self._folder / "trials.csv"):
+            # Optuna's value is the score's rank, which is the score itself unless that breaks a limit.
+            score = trial.user_attrs.get(_SCORE, [None, None]) if has_costs else [trial.value]
+            table.writerow(map(_cell, [trial.number, state, *score, *(values[key] for key in self._space), failure]))
+        with warn_if_unwritable(path := self._folder / "trials.csv"):
             write_text(path, text.getvalue())
+
+
+def trial_score(evaluations: list[Score]) -> Score:
+    """Returns the mean of the later half. The best alone would reward luck, and not a quick learner.
+
+    Only a policy that keeps `cost_limit` is ever exported, so the others count only where there is none.
+    """
+    later = evaluations[len(evaluations) // 2 :]
+    return Score.mean([each for each in later if each.keeps_limit] or later)
 
 
 def _cell(value: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What goes on around the loop. A run calls each of its listeners in turn."""
+"""What goes on around the loop. A run calls each of its callbacks in turn."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from tfq.training.loop import Round
 from tfq.training.results import Report
 
 
-class Listener:
+class Callback:
     def after_round(self, round_: Round) -> None:
         """Takes note of what has happened."""
 
@@ -14,11 +14,11 @@ class Listener:
         """A round can also end on a timer, so whatever changes the run's result belongs here."""
 
     def before_round(self) -> Report | None:
-        """Only if the run goes on."""
+        """Is called only if the run goes on."""
 
     def at_end(self) -> Report | None:
         """May be called more than once."""
 
     def state(self) -> dict[str, Any]:
-        """Its entries in a checkpoint."""
+        """Returns its entries in a checkpoint."""
         return {}

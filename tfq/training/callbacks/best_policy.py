@@ -3,39 +3,60 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
-from tfq.config.settings import Settings
-from tfq.training.callbacks.base import Listener
+from tfq.evaluation.score import Score
+from tfq.training.callbacks.base import Callback
 from tfq.training.loop import Loop
 from tfq.training.results import Report
 
 
-class Chooser(Listener, ABC):
-    def __init__(self, settings: Settings, loop: Loop, state: dict[str, Any] | None) -> None:
-        self._settings, self._loop = settings, loop
+class BestPolicyCallback(Callback, ABC):
+    """Scores the policy every `eval_freq` steps, and keeps a snapshot of the best."""
+
+    def __init__(self, loop: Loop, eval_freq: int, is_warm_started: bool, state: dict[str, Any] | None) -> None:
+        self._loop = loop
+        self._eval_freq = eval_freq
         # The policy that a run starts from competes too.
-        state = state or {"step": -1 if settings.init else 0, "latest": None, "best": None, "history": []}
-        self._step: int = state["step"]
-        self.latest: float | None = state["latest"]  # the return of the last evaluation
-        self.best: dict[str, Any] | None = state["best"]
-        self._history: list[list[float]] = state["history"]
+        state = state or {"step": -1 if is_warm_started else 0, "latest": None, "best": None, "history": []}
+        self._step = state["step"]
+        self.latest = state["latest"]  # the return of the last evaluation
+        self.best = state["best"]
+        self.history = state["history"]
 
     def between_segments(self) -> Report | None:
-        every = self._settings.eval_freq
+        every = self._eval_freq
         is_due = every and self._loop.step // every > self._step // every
         return self._report() if is_due and self._can_afford() else None
 
     def at_end(self) -> Report | None:
-        return self._report() if self._settings.eval_freq and self._loop.step > self._step else None
+        return self._report() if self._eval_freq and self._loop.step > self._step else None
+
+    def state(self) -> dict[str, Any]:
+        return {"selection": {"step": self._step, "latest": self.latest, "best": self.best, "history": self.history}}
+
+    @abstractmethod
+    def score_of(self, policy: dict[str, Any]) -> Score:
+        """Returns the score by which a snapshot competes."""
+
+    @abstractmethod
+    def describe(self, best: dict[str, Any]) -> str:
+        """Returns the words by which the run's last message names the best policy."""
+
+    @abstractmethod
+    def _report(self) -> Report:
+        """Scores the policy as it is now."""
 
     def _can_afford(self) -> bool:
         return True
 
-    @abstractmethod
-    def _report(self) -> Report: ...
+    def _keep_if_best(self, policy: dict[str, Any]) -> None:
+        # A tie goes to the later policy, which has learned from more.
+        if self.best is None or self.score_of(policy) >= self.score_of(self.best):
+            self.best = policy
 
     def _note(self, *scores: float) -> None:
         self._step = self._loop.step
-        self._history.append([self._step, *scores])
+        self.history.append([self._step, *scores])
 
-    def state(self) -> dict[str, Any]:
-        return {"selection": {"step": self._step, "latest": self.latest, "best": self.best, "history": self._history}}
+
+def name_of_best(step: int) -> str:
+    return "the best policy" if step else "the policy that it started from, as none was better"

@@ -11,8 +11,8 @@ from tfq.config.settings import Settings
 from tfq.runs.checkpoints import save_checkpoint, settings_fingerprint
 from tfq.runs.folder import RunFolder
 from tfq.spaces.observations import Observation
-from tfq.training.callbacks.base import Listener
-from tfq.training.callbacks.logger import Logbook
+from tfq.training.callbacks.base import Callback
+from tfq.training.callbacks.logger import MetricsLogger
 from tfq.training.loop import Loop
 from tfq.training.sources import Source
 
@@ -22,16 +22,23 @@ _SECONDS_BETWEEN_SAVES = 300
 _KEPT = 16
 
 
-class Saver(Listener):
-    def __init__(self, settings: Settings, folder: RunFolder, loop: Loop, others: Sequence[Listener]) -> None:
-        self._settings, self._folder, self._loop, self._others = settings, folder, loop, others
-        self._saved_at, self._save_by = loop.step, time.monotonic() + _SECONDS_BETWEEN_SAVES
+class CheckpointCallback(Callback):
+    """Saves the loop with the states of the `others`, every `checkpoint_freq` steps or every few minutes."""
+
+    def __init__(self, settings: Settings, folder: RunFolder, loop: Loop, others: Sequence[Callback]) -> None:
+        self._every = settings.checkpoint_freq
+        self._fingerprint = settings_fingerprint(settings)
+        self._folder = folder
+        self._loop = loop
+        self._others = others
+        self._saved_at = loop.step
+        self._save_by = time.monotonic() + _SECONDS_BETWEEN_SAVES
         if settings.init and folder.status()["checkpoint_step"] is None:
             # At once, so that the run no longer depends on what it started from.
             self._saved_at = -1
 
     def before_round(self) -> None:
-        every, step = self._settings.checkpoint_freq, self._loop.step
+        every, step = self._every, self._loop.step
         if not every or step == self._saved_at:
             return
         if step // every > self._saved_at // every or time.monotonic() > self._save_by:
@@ -41,10 +48,10 @@ class Saver(Listener):
         loop, started = self._loop, time.monotonic()
         state = {
             "step": loop.step,
-            "settings": settings_fingerprint(self._settings),
+            "settings": self._fingerprint,
             "spec": loop.policy.spec.to_json(),
             "last": loop.snapshot(),
-            **{key: value for listener in self._others for key, value in listener.state().items()},
+            **{key: value for callback in self._others for key, value in callback.state().items()},
             "loop": loop.state(),
         }
         save_checkpoint(self._folder, loop.step, state)
@@ -54,18 +61,19 @@ class Saver(Listener):
         return state
 
 
-class Examples(Listener):
-    """Takes one for each report."""
+class ExampleObservations(Callback):
+    """Keeps a few real observations, one from each report, with which an export is verified."""
 
-    def __init__(self, source: Source, logbook: Logbook, saved: Observation | None) -> None:
-        self._source, self._logbook = source, logbook
+    def __init__(self, source: Source, logger: MetricsLogger, saved: Observation | None) -> None:
+        self._source = source
+        self._logger = logger
         self._kept: deque[Observation] = deque(maxlen=_KEPT)
         self._take()
         if saved:
             self._kept.extend(dict(zip(saved, row, strict=True)) for row in zip(*saved.values(), strict=True))
 
     def before_round(self) -> None:
-        if self._logbook.is_due:
+        if self._logger.is_due:
             self._take()
 
     def _take(self) -> None:

@@ -4,20 +4,20 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from statistics import fmean
 from typing import Any
 
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
-from tfq.evaluation.episodes import Moment, Spending, episode_seeds, play, warn_of_cap
+from tfq.evaluation.episodes import episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoTally
 from tfq.evaluation.results import Evaluation
+from tfq.evaluation.score import Score
 from tfq.policies.backends.live import LiveModel
 from tfq.policies.metadata import Description
 from tfq.policies.policy import InferencePolicy
 from tfq.runs.environments import played_on
-from tfq.training.callbacks.best_policy import Chooser
-from tfq.training.callbacks.logger import Logbook
+from tfq.training.callbacks.best_policy import BestPolicyCallback, name_of_best
+from tfq.training.callbacks.logger import MetricsLogger
 from tfq.training.environments import Environments
 from tfq.training.loop import Loop
 from tfq.training.results import MEAN_REWARD, Report
@@ -33,20 +33,24 @@ _MOST_SAVED = 4
 _STEPS_FOR_AN_UPDATE = 4
 
 
-class Selection(Chooser):
+class EvaluationCallback(BestPolicyCallback):
     def __init__(
         self,
         settings: Settings,
         environments: Environments,
         loop: Loop,
-        logbook: Logbook,
+        logger: MetricsLogger,
         signals: HeldSignals,
         save: Callable[[], Any],
         state: dict[str, Any] | None,
     ) -> None:
-        super().__init__(settings, loop, state)
-        self._player = environments.judge
-        self._logbook, self._signals, self._save = logbook, signals, save
+        super().__init__(loop, settings.eval_freq, bool(settings.init), state)
+        self._settings = settings
+        self._budget = settings.enforced_budget
+        self._env = environments.judge
+        self._logger = logger
+        self._signals = signals
+        self._save = save
         self._disturbs = environments.is_disturbed_by_judge
         self._played_on = played_on(environments.judged_on.env, environments.judged_on.kwargs)
         live = LiveModel(loop.policy, Description.of(settings, loop.policy, {}), loop.memory.reward_scale, loop.settle)
@@ -58,7 +62,7 @@ class Selection(Chooser):
         self._spent, self._last_cost = (state or {}).get("steps_played", (0, 0))
 
     def _can_afford(self) -> bool:
-        """Whether `eval_share` has room for this evaluation, and for the one that ends the run."""
+        """Says whether `eval_share` has room for this evaluation, and for the one that ends the run."""
         settings, share = self._settings, self._settings.enforced_eval_share
         if share is None or self._step < 0:
             return True
@@ -68,7 +72,7 @@ class Selection(Chooser):
             return False
         # Episodes may have grown since then. Before any has ended, they are as long as the open ones.
         open_length = 0 if isinstance(settings, LogSettings) else self._loop.step / settings.all_envs
-        length = self._logbook.mean_length if self._logbook.recent else open_length
+        length = self._logger.mean_length if self._logger.recent else open_length
         return room >= len(self._seeds) * min(length, settings.eval_max_steps or math.inf)
 
     def state(self) -> dict[str, Any]:
@@ -79,11 +83,11 @@ class Selection(Chooser):
         try:
             started = time.monotonic()
             with self._signals.in_environment():
-                scores = self._evaluate()
+                scalars, score = self._evaluate()
                 if self._disturbs and isinstance(self._loop.source, LocalSource):
                     self._loop.source.replay()
-            self._logbook.evaluation_seconds += time.monotonic() - started
-            return self._logbook.report(scores)
+            self._logger.evaluation_seconds += time.monotonic() - started
+            return self._logger.report(scalars, score)
         except SignalReceived:
             raise
         except Exception:
@@ -91,11 +95,21 @@ class Selection(Chooser):
             self._save()
             raise
 
-    def _evaluate(self) -> dict[str, float]:
-        result, costs = self._play(tally := InfoTally(self._settings.info_keys))
+    def score_of(self, policy: dict[str, Any]) -> Score:
+        return Score(policy["mean_return"], policy.get("mean_cost"), self._budget.limit if self._budget else None)
+
+    def describe(self, best: dict[str, Any]) -> str:
+        name = name_of_best(best["step"])
+        if len(self.history) == 1 and self._settings.enforced_eval_share:
+            name = "the last policy, the only one evaluated in so few steps unless you set eval_freq"
+        return f"{name} (evaluation return {best['mean_return']:.6g} on {best.get('played_on') or self._played_on})"
+
+    def _evaluate(self) -> tuple[dict[str, float], Score]:
+        """Returns the scalars for TensorBoard, and the score."""
+        result = self._play(tally := InfoTally(self._settings.info_keys))
+        score = result.score
         self._last_cost = sum(result.lengths)
         self._spent += self._last_cost
-        scores = {"mean_return": result.mean_return} | costs
         for key in [] if self._has_played else sorted({*self._settings.info_keys} - {*tally.found}):
             if ":" in key or isinstance(self._settings, LogSettings):
                 log.warning(f"info_keys names {key!r}, but no step of the first evaluation had such a number.")
@@ -103,54 +117,53 @@ class Selection(Chooser):
         if result.capped and not self._has_warned:
             self._has_warned = True
             warn_of_cap(result, "eval_max_steps")
-        if self.best and self._rank(scores) < self._rank(self.best) and not self._is_best_confirmed:
+        if self.best and score < self.score_of(self.best) and not self._is_best_confirmed:
             self._score_again(self.best)
-        # A return that breaks the budget reaches no target_return.
-        self.latest, self._is_best_confirmed = result.mean_return if self._rank(scores)[0] else None, True
-        self._note(result.mean_return)
-        # A tie goes to the later policy, which has learned from more.
-        if self.best is None or self._rank(scores) >= self._rank(self.best):
-            self.best = self._loop.snapshot() | scores | {"episodes": len(self._seeds)}
+        self._is_best_confirmed = True
+        # A return that breaks the limit reaches no target_return.
+        self.latest = score.value if score.keeps_limit else None
+        self._note(score.value)
+        snapshot = self._loop.snapshot()
+        snapshot["episodes"] = len(self._seeds)
+        _write_score(snapshot, score)
+        self._keep_if_best(snapshot)
+        assert self.best
         self.best["played_on"] = self._played_on
-        scalars = {MEAN_REWARD: result.mean_return, "eval/mean_ep_length": result.mean_length}
-        scalars |= {f"eval/{name}": value for name, value in costs.items()}
-        scalars |= {} if result.success_rate is None else {"eval/success_rate": result.success_rate}
-        # A user's key must not take the place of the score that tuning reads.
-        return scalars | {
-            f"eval/{'info.' * (f'eval/{key}' in scalars)}{key}": mean for key, mean in tally.found.items()
-        }
+        return _scalars(result, tally.found), score
 
-    def _rank(self, scores: dict[str, Any]) -> tuple[bool, float]:
-        """Whether it keeps the budget, and then its return. Among those that do not, the cheapest is the best."""
-        if (budget := self._settings.enforced_budget) and scores["mean_cost"] > budget.limit:
-            return False, -scores["mean_cost"]
-        return True, scores["mean_return"]
-
-    def _play(self, tally: InfoTally | None = None) -> tuple[Evaluation, dict[str, float]]:
-        """With its `mean_cost`, under a budget."""
-        assert self._player
-        spending = Spending(budget) if (budget := self._settings.enforced_budget) else None
-
-        def each_step(moment: Moment) -> None:
-            self._signals.heed()
-            if spending:
-                spending.see(moment)
-
-        actor = self._policy.bind(self._player.spec)
-        result = play(actor, self._player, self._seeds, self._settings.eval_max_steps, each_step, tally)
-        return result, {"mean_cost": fmean(spending.totals)} if spending else {}
+    def _play(self, tally: InfoTally | None = None) -> Evaluation:
+        assert self._env
+        actor = self._policy.bind(self._env.spec)
+        cap = self._settings.eval_max_steps
+        return play(actor, self._env, self._seeds, cap, lambda _: self._signals.heed(), tally, budget=self._budget)
 
     def _score_again(self, best: dict[str, Any]) -> None:
-        """The environment's code or data may have changed since an earlier sitting, under the same name."""
+        """The environment's code or data may have changed since the run was stopped, under the same name."""
         policy, current = self._loop.policy, self._loop.snapshot()
         try:
             policy.load(best)
-            result, costs = self._play()
+            score = self._play().score
         finally:
             policy.load(current)
-        if not math.isclose(score := result.mean_return, best["mean_return"], rel_tol=1e-3):
+        if not math.isclose(score.value, best["mean_return"], rel_tol=1e-3):
             log.warning(
                 f"The best policy so far, of step {best['step']:,}, scored {best['mean_return']:.6g} and now scores "
-                f"{score:.6g}, so the environment has changed or ignores its seed. The new score counts."
+                f"{score.value:.6g}, so the environment has changed or ignores its seed. The new score counts."
             )
-        best |= {"mean_return": score} | costs
+        _write_score(best, score)
+
+
+def _write_score(policy: dict[str, Any], score: Score) -> None:
+    policy["mean_return"] = score.value
+    if score.cost is not None:
+        policy["mean_cost"] = score.cost
+
+
+def _scalars(result: Evaluation, info: dict[str, float]) -> dict[str, float]:
+    scalars = {MEAN_REWARD: result.mean_return, "eval/mean_ep_length": result.mean_length}
+    if result.mean_cost is not None:
+        scalars["eval/mean_cost"] = result.mean_cost
+    if result.success_rate is not None:
+        scalars["eval/success_rate"] = result.success_rate
+    # A user's key must not take the place of one of these.
+    return scalars | {f"eval/{'info.' * (f'eval/{key}' in scalars)}{key}": mean for key, mean in info.items()}

@@ -9,12 +9,13 @@ import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.envs.episodes import SUCCESS
+from tfq.evaluation.score import Score
 from tfq.runs.folder import RunFolder
 from tfq.runs.monitor import Monitor
 from tfq.spaces.rollout import Episode
-from tfq.training.callbacks.base import Listener
-from tfq.training.callbacks.tensorboard import Summaries
-from tfq.training.callbacks.timing import Stopwatch
+from tfq.training.callbacks.base import Callback
+from tfq.training.callbacks.tensorboard import TensorBoardWriter
+from tfq.training.callbacks.timing import Profiler
 from tfq.training.loop import Loop, Round
 from tfq.training.results import Report
 from tfq.training.updater import Learned
@@ -26,14 +27,16 @@ _SECONDS_BETWEEN_REPORTS = 0.5
 _FEWEST_REPORTS = 100
 
 
-class Logbook(Listener):
+class MetricsLogger(Callback):
     def __init__(
-        self, folder: RunFolder, settings: Settings, loop: Loop, stopwatch: Stopwatch, state: dict[str, Any] | None
+        self, folder: RunFolder, settings: Settings, loop: Loop, profiler: Profiler, state: dict[str, Any] | None
     ) -> None:
         state = state or {"events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
-        self._settings, self._loop, self.stopwatch = settings, loop, stopwatch
+        self._settings = settings
+        self._loop = loop
+        self._profiler = profiler
         self._monitor = Monitor(folder.monitor, settings.env, state["episodes"], state["seconds"])
-        self.summaries = Summaries(folder.tensorboard, state["events"], settings, loop.step)
+        self.tensorboard = TensorBoardWriter(folder.tensorboard, state["events"], settings, loop.step)
         self.recent = deque((Episode(*fields) for fields in state["recent"]), maxlen=WINDOW)
         self.episodes: int = state["episodes"]
         self._started = time.monotonic() - state["seconds"]
@@ -87,7 +90,7 @@ class Logbook(Listener):
             return True
         return self.has_news and time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS
 
-    def report(self, evaluation: dict[str, float]) -> Report:
+    def report(self, evaluation: dict[str, float], score: Score | None = None) -> Report:
         step, now, scalars = self._loop.step, time.monotonic(), dict(evaluation)
         self._learned += self._loop.pop_learned()
         timings = self._time_scalars(now)
@@ -95,16 +98,16 @@ class Logbook(Listener):
             scalars |= self._scalars | self._episode_scalars() | self._training_scalars()
             scalars |= self._loop.source.summaries() | self._loop.memory.summaries() | timings
             self._reported_step, self._learned, self._scalars = step, [], {}
-        self.summaries.add(step, scalars)
-        return Report(step, self._settings.steps, self.episodes, self.seconds, scalars)
+        self.tensorboard.add(step, scalars)
+        return Report(step, self._settings.steps, self.episodes, self.seconds, scalars, score)
 
     def _time_scalars(self, now: float) -> dict[str, float]:
-        """Since the last report. The microseconds for each step add up to the whole."""
+        """Returns the times since the last report. The microseconds for each step add up to the whole."""
         seconds, steps = now - self._reported_at, self._loop.step - self._speed_from
         parts = self._loop.pop_seconds() | {"evaluation": self.evaluation_seconds}
         parts["bookkeeping"] = max(0.0, seconds - sum(parts.values()))
         self._reported_at, self._speed_from, self.evaluation_seconds = now, self._loop.step, 0.0
-        self.stopwatch.add(parts, steps, has_learned=bool(self._learned))
+        self._profiler.add(parts, steps, has_learned=bool(self._learned))
         if not steps:
             return {}
         return {"time/fps": steps / seconds} | {f"time/{name}_us": 1e6 * spent / steps for name, spent in parts.items()}
@@ -138,7 +141,7 @@ class Logbook(Listener):
     def state(self) -> dict[str, Any]:
         state = {
             "monitor": self._monitor.sync(),
-            "events": self.summaries.sync(),
+            "events": self.tensorboard.sync(),
             "recent": list(self.recent),
             "episodes": self.episodes,
             "seconds": self.seconds,
@@ -148,4 +151,4 @@ class Logbook(Listener):
 
     def close(self) -> None:
         self._monitor.close()
-        self.summaries.close()
+        self.tensorboard.close()

@@ -18,7 +18,7 @@ Event, SessionLog, Summary = tf.compat.v1.Event, tf.compat.v1.SessionLog, tf.com
 _NAME = re.compile(r"events\.out\.tfevents\.(\d+)\.\d+\.tfq")
 
 
-class Summaries:
+class TensorBoardWriter:
     def __init__(self, folder: Path, sizes: Mapping[str, int], settings: Settings, step: int) -> None:
         """Cuts the files back to `sizes`, their lengths at the checkpoint of `step`, and goes on in a new file."""
         self._folder, self._sizes = folder, dict(sizes)

@@ -1,4 +1,4 @@
-"""Where a sitting's time has gone, and which one setting would save much of it. Nothing here changes the run."""
+"""Where a run's time has gone, and which one setting would save much of it. Nothing here changes the run."""
 
 import logging
 from collections import Counter
@@ -19,7 +19,7 @@ _SECONDS_FOR_A_ROUND_TRIP = 2e-4
 _STEPS_IN_A_LONG_BLOCK = 16
 
 
-class Stopwatch:
+class Profiler:
     """`steps_in_turn` is whether this process steps the environments itself, one after another."""
 
     def __init__(self, settings: Settings, steps_in_turn: bool) -> None:
@@ -54,7 +54,7 @@ class Stopwatch:
             )
 
     def advice(self) -> str | None:
-        """For the last message."""
+        """Returns a remark for the last message, if one setting would save much time."""
         savings = {"Evaluation": self._seconds["evaluation"]}
         remedies = {"Evaluation": "A higher eval_freq would save most of that."}
         if isinstance(self._settings, ReplaySettings) and not self._settings.actors:

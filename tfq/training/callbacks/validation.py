@@ -8,12 +8,13 @@ import numpy as np
 
 from tfq.algorithms.learner import LogLearner
 from tfq.config.groups import LogSettings
+from tfq.evaluation.score import Score
 from tfq.nn.distributions import ActionValues
 from tfq.nn.runtime.global_settings import default_settings
 from tfq.replay.batches import Batch
 from tfq.replay.offline import LogMemory
-from tfq.training.callbacks.best_policy import Chooser
-from tfq.training.callbacks.logger import Logbook
+from tfq.training.callbacks.best_policy import BestPolicyCallback, name_of_best
+from tfq.training.callbacks.logger import MetricsLogger
 from tfq.training.loop import Loop
 from tfq.training.results import HELD_OUT_ERROR, HELD_OUT_GAIN, Report
 from tfq.utils.errors import UsageError
@@ -24,16 +25,17 @@ _NEAR = 0.25
 _LARGEST_WEIGHT = 20
 
 
-class HeldOutSelection(Chooser):
+class ValidationCallback(BestPolicyCallback):
     """The best policy is the one that predicts the held-out steps best.
 
     Targets grow as values spread back from the rewards, so the best so far is measured again against today's.
     """
 
-    def __init__(self, settings: LogSettings, loop: Loop, logbook: Logbook, state: dict[str, Any] | None) -> None:
-        super().__init__(settings, loop, state)
+    def __init__(self, settings: LogSettings, loop: Loop, logger: MetricsLogger, state: dict[str, Any] | None) -> None:
+        super().__init__(loop, settings.eval_freq, bool(settings.init), state)
         assert isinstance(loop.learner, LogLearner) and isinstance(loop.memory, LogMemory)
-        self._learner, self._steps, self._logbook = loop.learner, loop.memory.held_out, logbook
+        self._learner, self._steps, self._logger = loop.learner, loop.memory.held_out, logger
+        self._gamma = settings.gamma
         self._uses_rewards = settings.uses_rewards
         if settings.eval_freq and not len(self._steps.rows):
             raise UsageError(f"{settings.data} has too few steps to hold any out. Set eval_freq=0.")
@@ -46,19 +48,29 @@ class HeldOutSelection(Chooser):
     def _report(self) -> Report:
         started, snapshot = time.monotonic(), self._loop.snapshot()
         targets = [np.asarray(self._learner.targets(batch)) for batch in self._batches()]
-        scalars = {HELD_OUT_ERROR: self._error(targets)} | ({HELD_OUT_GAIN: self._gain()} if self._uses_rewards else {})
+        error = self._error(targets)
+        gain = self._gain() if self._uses_rewards else None
         if self.best:
             try:
                 self._loop.policy.load(self.best)
                 self.best["held_out"]["error"] = self._error(targets)
             finally:
                 self._loop.policy.load(snapshot)
-        self._note(scalars[HELD_OUT_ERROR], self.best["held_out"]["error"] if self.best else scalars[HELD_OUT_ERROR])
-        if not self.best or scalars[HELD_OUT_ERROR] <= self.best["held_out"]["error"]:
-            scores = {tag.rpartition("_")[2]: value for tag, value in scalars.items()}
-            self.best = snapshot | {"held_out": scores | {"steps": len(self._steps.rows)}}
-        self._logbook.evaluation_seconds += time.monotonic() - started
-        return self._logbook.report(scalars)
+        self._note(error, self.best["held_out"]["error"] if self.best else error)
+        scalars = {HELD_OUT_ERROR: error}
+        snapshot["held_out"] = {"error": error, "steps": len(self._steps.rows)}
+        if gain is not None:
+            scalars[HELD_OUT_GAIN] = snapshot["held_out"]["gain"] = gain
+        self._keep_if_best(snapshot)
+        self._logger.evaluation_seconds += time.monotonic() - started
+        return self._logger.report(scalars, Score.held_out(error, gain))
+
+    def score_of(self, policy: dict[str, Any]) -> Score:
+        return Score.held_out(policy["held_out"]["error"])
+
+    def describe(self, best: dict[str, Any]) -> str:
+        chosen = f"update {best['step']:,}, chosen on {best['held_out']['steps']:,} held-out steps"
+        return f"{name_of_best(best['step'])} ({chosen})"
 
     def _error(self, targets: list[np.ndarray]) -> float:
         errors = np.concatenate(list(map(self._learner.held_out_errors, self._batches(), targets)))
@@ -91,7 +103,7 @@ class HeldOutSelection(Chooser):
     def _returns(self) -> np.ndarray:
         """The discounted sum of the rewards from each held-out step on."""
         rows, log = self._steps.rows, self._steps.log
-        discounts = self._settings.gamma * (~log.terminated[rows] & np.append(np.diff(rows) == 1, False))
+        discounts = self._gamma * (~log.terminated[rows] & np.append(np.diff(rows) == 1, False))
         returns, following = self._steps.rewards[rows].tolist(), 0.0
         for index, discount in reversed(list(enumerate(discounts.tolist()))):
             following = returns[index] = returns[index] + discount * following

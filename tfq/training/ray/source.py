@@ -61,7 +61,7 @@ class RaySource:
         self._observation: Observation = one_deciding({name: rows[0] for name, rows in first.items()})
         self.step, self._waited, self._silent_since = 0, 0.0, time.monotonic()
         self._episodes: list[Episode] = []
-        self._pending: deque[_Pending] = deque()
+        self.pending: deque[_Pending] = deque()
         self._states: list[Any] = [None] * settings.actors
         self._deaths = [0] * settings.actors
         self._workers: list[Any] = []
@@ -73,23 +73,23 @@ class RaySource:
             self._workers = [None] * self._settings.actors
             for index in range(self._settings.actors):
                 self._hire(index)
-        self._send_orders(segment)
+        self.send_orders(segment)
         started = time.monotonic()
-        segments = self._receive(seconds)
+        segments = self.receive(seconds)
         self._waited += time.monotonic() - started
-        return self._join(segments) if segments else None
+        return self.join(segments) if segments else None
 
-    def _send_orders(self, segment: Segment) -> None:
-        while len(self._pending) <= segment.lag:
+    def send_orders(self, segment: Segment) -> None:
+        while len(self.pending) <= segment.lag:
             order = self._order(segment)
             shared = self._ray.put(order)
-            self._pending.append(_Pending(order, [worker.collect.remote(shared) for worker in self._workers]))
+            self.pending.append(_Pending(order, [worker.collect.remote(shared) for worker in self._workers]))
 
     def _order(self, segment: Segment) -> Order:
         assert segment.rows
         return {
             "rows": segment.rows,
-            "step": self.step + len(self._pending) * segment.rows * self._settings.all_envs,
+            "step": self.step + len(self.pending) * segment.rows * self._settings.all_envs,
             "weights": self._policy.weights.copy(),
             "normalizer": self._policy.normalizer.state(),
             "reward_scale": self._reward_scale.value,
@@ -104,11 +104,11 @@ class RaySource:
             .options(num_cpus=cpus)
             .remote(self._cluster.code, self._task, index, self._states[index])
         )
-        for pending in self._pending:
+        for pending in self.pending:
             pending.replies[index] = worker.collect.remote(pending.order)
 
-    def _receive(self, seconds: float) -> list[Reply] | None:
-        replies, errors = self._pending[0].replies, self._ray.exceptions
+    def receive(self, seconds: float) -> list[Reply] | None:
+        replies, errors = self.pending[0].replies, self._ray.exceptions
         ready, waiting = self._ray.wait(replies, num_returns=len(replies), timeout=seconds)
         segments = []
         for index, reply in enumerate(replies):
@@ -132,8 +132,8 @@ class RaySource:
         self._ray.kill(self._workers[index])
         self._hire(index)
 
-    def _join(self, segments: list[Reply]) -> Rollout:
-        self._pending.popleft()
+    def join(self, segments: list[Reply]) -> Rollout:
+        self.pending.popleft()
         self._states, self._deaths = [segment.state for segment in segments], [0] * len(segments)
         columns = (each.name for each in fields(Rollout) if each.name not in ("summaries", "position"))
         rollout = Rollout(
@@ -164,7 +164,7 @@ class RaySource:
         named, by_path = self._policy.network.named, self._variables.named
         orders = [
             {**order, "weights": named(order["weights"]), "networks": by_path(order["networks"])}
-            for order in (pending.order for pending in self._pending)
+            for order in (pending.order for pending in self.pending)
         ]
         return {"step": self.step, "actors": self._states, "orders": orders}
 
@@ -175,7 +175,7 @@ class RaySource:
             order | {"weights": joined(order["weights"]), "networks": by_path(order["networks"])}
             for order in state["orders"]
         ]
-        self._pending = deque(_Pending(order, [None] * len(self._states)) for order in orders)
+        self.pending = deque(_Pending(order, [None] * len(self._states)) for order in orders)
 
     def close(self) -> None:
         for worker in filter(None, self._workers):
