@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 
 from tfq.algorithms.common.exploration import Explorer, StateDependentSampling, WarmUp
 from tfq.config import groups as families
@@ -19,7 +19,15 @@ from tfq.utils.errors import UsageError
 if TYPE_CHECKING:
     from tfq.algorithms.learner import Learner
 
-SearchSpace = dict[str, Any]
+
+class SearchRange(TypedDict):
+    low: float
+    high: float
+    log: NotRequired[bool]
+    linear: NotRequired[bool]
+
+
+SearchSpace = dict[str, list[object] | SearchRange]
 """As in a space file: for each setting, a list of choices or a range."""
 
 

@@ -1,8 +1,8 @@
 """The one policy: normalise, encode, recur, apply the head, mask. Acting, learning and export all take this step."""
 
 import copy
-from collections.abc import Callable
-from typing import Any, NamedTuple, Self
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import choose_xla
 from tfq.nn.runtime.numpy_forward import Acting
 from tfq.nn.torso import Body
-from tfq.replay.normalization import Statistics
+from tfq.replay.normalization import MomentsState, Statistics
 from tfq.spaces.observations import MASK, STATE, Observation
 from tfq.spaces.rollout import WINDOW_PICKS
 from tfq.spaces.spec import EnvSpec
@@ -27,6 +27,14 @@ class Decision(NamedTuple):
     distribution: Any  # of the head's kind
     value: Array | None
     state: Array | None
+
+
+class PolicySnapshot(TypedDict):
+    """What a policy has learned, with each weight under its layer's name."""
+
+    weights: dict[str, np.ndarray]
+    critic: dict[str, np.ndarray] | None
+    normalizer: dict[str, MomentsState]
 
 
 class Policy:
@@ -105,7 +113,7 @@ class Policy:
     def initial_state(self, rows: int) -> np.ndarray:
         return np.zeros((rows, self.state_size), np.float32)
 
-    def snapshot(self) -> dict[str, Any]:
+    def snapshot(self) -> PolicySnapshot:
         critic = self.critic.named(self.critic.weights.numpy()) if self.critic else None
         weights = self.network.named(self.weights.copy())
         return {"weights": weights, "critic": critic, "normalizer": self.normalizer.state()}
@@ -126,7 +134,8 @@ class Policy:
         self.network.weights.assign(weights)
         self.weights[:] = weights
 
-    def load(self, snapshot: dict[str, Any]) -> None:
+    def load(self, snapshot: Mapping[str, Any]) -> None:
+        """Takes a `PolicySnapshot`, or a part of a checkpoint that holds its keys among others."""
         self.set_weights(self.network.joined(snapshot["weights"]))
         if self.critic:
             self.critic.weights.assign(self.critic.joined(snapshot["critic"]))
