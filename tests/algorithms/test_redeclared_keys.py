@@ -67,7 +67,7 @@ def test_a_key_with_the_name_of_something_else_is_refused(key):
 
 
 @pytest.mark.parametrize("key", ["budget", "crossq"])
-def test_a_key_of_ones_own_means_nothing_to_tfq(key):
+def test_a_key_of_ones_own_is_read_back_and_is_in_no_conflict(key):
     assert getattr(settings_of(parts.PPO, key, int, 3, recurrent="lstm"), key) == 3
 
 
