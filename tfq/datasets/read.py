@@ -97,6 +97,3 @@ def _minari_folder(name: str) -> Path | None:
         if os.path.isfile(each / "metadata.json") and b'"minari_version"' in (each / "metadata.json").read_bytes():
             return each
     return None
-
-
-read_log = read_dataset

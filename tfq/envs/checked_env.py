@@ -168,6 +168,3 @@ class CheckedEnv:
 
 def holds_mask(space: gym.Space) -> bool:
     return isinstance(space, gym.spaces.Dict) and MASK in space.spaces
-
-
-Player = CheckedEnv

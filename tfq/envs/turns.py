@@ -53,6 +53,3 @@ class TurnBasedEnv(CheckedEnv):
         seat = self._waiting[-1]
         self.turn, self._observer = Turn(seat, not self.joint[ACTED][seat], opens_step), self.team.observers[seat]
         return {name: rows[seat, ...] for name, rows in observed(self.joint).items()}
-
-
-player_for = open_turn_based

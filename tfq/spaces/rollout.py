@@ -9,11 +9,11 @@ CHOICE = "choice"
 """Among the extras: the action as a network has it, which is an index from 0, or a number between -1 and 1."""
 TD_ERROR = "td_error"
 """Among the extras: the errors that a remote actor has computed."""
-COST = "step cost"
-"""Among the extras, under a budget. A learner gets it beside the observation's arrays, whose names have no space."""
+COST = "cost"
+"""Among the extras, and as a column of a storage: each step's cost, under a cost limit."""
 WINDOW_STATE, WINDOW_FIRST, WINDOW_PICKS = "window state", "window first", "window picks"
-"""In the same way, where an observation is a window of `[T * B]` rows: the recurrent state before it, the `[T, B]`
-flags of episodes' starts, and the rows that the batch is about."""
+"""Beside the inputs, whose names have no space, where an observation is a window of `[T * B]` rows: the recurrent
+state before it, the `[T, B]` flags of episodes' starts, and the rows that the batch is about."""
 
 
 @dataclass

@@ -22,7 +22,16 @@ def _from_1(state: Tree) -> Tree:
 
 
 def _from_2(state: Tree) -> Tree:
-    """Format 3 lists the logged rows that its policy has learned from, where 2 had only the marks of `learned_from`."""
+    """Format 3 lists the logged rows that its policy has learned from, where 2 had only the marks of `learned_from`.
+
+    Its replay buffer keeps costs in the column `cost`.
+    """
+    columns = state
+    for key in ("loop", "memory", "buffer", "columns"):
+        # A user's own memory may have stored anything.
+        columns = columns[key] if isinstance(columns.get(key), dict) else {}
+    if "step cost" in columns:
+        columns["cost"] = columns.pop("step cost")
     return state | {"loop": {"learned_rows": None, **state.get("loop", {})}}
 
 
