@@ -2,7 +2,7 @@
 
 import json
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ _TREE = "state.json"
 _ARRAY = "$array"
 
 
-def write_archive(path: Path, state: dict[str, Any]) -> None:
+def write_archive(path: Path, state: Mapping[str, Any]) -> None:
     with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
 
         def store(value: np.ndarray | np.generic) -> Any:

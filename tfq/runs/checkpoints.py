@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 from tfq.config.settings import Settings
 from tfq.runs.archive import read_archive, write_archive
 from tfq.runs.folder import RunFolder
+from tfq.runs.state import Checkpoint
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.files import PARTIAL_SUFFIX, NewerFormatError, writing
 
 log = logging.getLogger(__name__)
 
 KEPT = 2
-# What `config.yaml` may change between two sittings without contradicting the stored state.
+# What `config.yaml` may change before a resume without contradicting the stored state.
 CHANGEABLE = (
     "steps",
     "data",
@@ -42,7 +43,7 @@ def _newest_first(folder: RunFolder) -> list[Path]:
     return sorted(folder.checkpoints.glob("step_*.zip"), reverse=True)
 
 
-def save_checkpoint(folder: RunFolder, step: int, state: dict[str, Any]) -> None:
+def save_checkpoint(folder: RunFolder, step: int, state: Checkpoint) -> None:
     with writing(folder.checkpoints):
         folder.checkpoints.mkdir(exist_ok=True)
         for leftover in folder.checkpoints.glob(f"*{PARTIAL_SUFFIX}"):
@@ -67,16 +68,18 @@ def set_aside_later_checkpoints(folder: RunFolder, step: int) -> None:
     folder.update_status(checkpoint_step=step)
 
 
-def load_checkpoint(
-    folder: RunFolder, settings: Settings, only: Collection[str] | None = None
-) -> dict[str, Any] | None:
-    """The newest sound state, with the `env` that it was made in. None only if the run never reached a checkpoint."""
-    expected, paths, problems = folder.status().get("checkpoint_step"), _newest_first(folder), []
+def load_checkpoint(folder: RunFolder, settings: Settings, only: Collection[str] | None = None) -> Checkpoint | None:
+    """Returns the newest sound state, with the `env` that it was made in, or None if the run never reached one."""
+    expected = folder.status().get("checkpoint_step")
+    paths = _newest_first(folder)
+    problems = []
     if not paths and expected is None:
         return None
     for path in paths:
         try:
-            state = read_archive(path, None if only is None else {*only, "format", "settings", "step"})
+            state = cast(
+                Checkpoint, read_archive(path, None if only is None else {*only, "format", "settings", "step"})
+            )
         except NewerFormatError:
             raise
         except FileNotFoundError:
@@ -101,13 +104,13 @@ def load_checkpoint(
     )
 
 
-def _trained_on(folder: RunFolder, stored: dict[str, Any], settings: Settings) -> str:
+def _trained_on(folder: RunFolder, stored: dict[str, str], settings: Settings) -> str:
     """A checkpoint may be older than the run's move to another environment."""
     earlier = [each["env"] for each in folder.status().get("earlier_envs", ())]
     return next((env for env in earlier if repr(env) == stored["env"]), settings.env)
 
 
-def _require_same_settings(folder: RunFolder, stored: dict[str, Any], settings: Settings) -> None:
+def _require_same_settings(folder: RunFolder, stored: dict[str, str], settings: Settings) -> None:
     for key, value in stored.items():
         if key not in CHANGEABLE and repr(getattr(settings, key, None)) != value:
             raise UsageError(
@@ -117,5 +120,5 @@ def _require_same_settings(folder: RunFolder, stored: dict[str, Any], settings: 
 
 
 def settings_fingerprint(settings: Settings) -> dict[str, str]:
-    """As text, because JSON would turn the integer keys of an environment's arguments into strings."""
+    """Returns each value as text, because JSON would turn integer keys in `env_kwargs` into strings."""
     return {key: repr(value) for key, value in settings}

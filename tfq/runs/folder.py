@@ -10,13 +10,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack, cast
 
 from pydantic import ValidationError
 
 from tfq.config.fields import Values
 from tfq.config.settings import Settings
 from tfq.runs.migrations.folders import FORMAT, migrate
+from tfq.runs.record import RunRecord, StopReason
 from tfq.runs.resolve import read_stored, stored_values, to_yaml
 from tfq.utils.errors import UsageError
 from tfq.utils.files import FolderLock, parse_versioned, write_text, writing
@@ -36,7 +37,7 @@ class Run:
     steps: int
     episodes: int
     best_return: float | None  # of the best evaluation during training, or None with evaluation off
-    stopped_by: str  # steps, max_episodes, target_return or caller
+    stopped_by: StopReason
 
 
 def _part(name: str) -> Any:
@@ -48,12 +49,13 @@ class RunFolder:
     tensorboard, checkpoints, export = map(_part, ("tensorboard", "checkpoints", "export"))
 
     def __init__(self, path: Path) -> None:
-        self._given, self._absolute = path, path.absolute()
+        self._given = path
+        self._absolute = path.absolute()
         self._lock = FolderLock(self._absolute)
 
     @property
     def path(self) -> Path:
-        """As it was given, for as long as that leads here. An environment may change the working folder."""
+        """The path is as it was given, for as long as that leads here. An environment may change the working folder."""
         with suppress(FileNotFoundError):
             if self._given.absolute() == self._absolute:
                 return self._given
@@ -65,7 +67,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, settings: Settings, out: str | Path | None) -> Self:
-        """A new, locked run."""
+        """Makes a new run, and locks it."""
         folder = cls(Path(out) if out else numbered_folder(settings))
         folder.require_unused()
         with writing(folder.path):
@@ -107,8 +109,8 @@ class RunFolder:
     def unlock(self) -> None:
         self._lock.release()
 
-    def status(self) -> dict[str, Any]:
-        return migrate(self._stored_status())
+    def status(self) -> RunRecord:
+        return cast(RunRecord, migrate(self._stored_status()))
 
     def _stored_status(self) -> dict[str, Any]:
         if not self.record.is_file():
@@ -118,26 +120,28 @@ class RunFolder:
             raise UsageError(f"{self.path} is not a run folder: it has no run.json.{hint}")
         return parse_versioned(self.record.read_bytes(), str(self.record), FORMAT)
 
-    def update_status(self, **changes: Any) -> None:
-        status = self._stored_status() | changes | {"versions": _versions()}
+    def update_status(self, **changes: Unpack[RunRecord]) -> None:
+        status = {**self._stored_status(), **changes, "versions": _versions()}
         write_text(self.record, json.dumps(status, indent=2) + "\n")
 
     def run(self) -> Run:
         status = self.status()
-        return Run(self.path, self.export, *(status[key] for key in ("steps", "episodes", "best_return", "stopped_by")))
+        return Run(
+            self.path, self.export, status["steps"], status["episodes"], status["best_return"], status["stopped_by"]
+        )
 
     def settings(self) -> Settings:
         self.status()
         return read_stored(self.config)
 
     def values(self) -> Values:
-        """The settings for a reader who may lack the run's algorithm, if that is a user's own."""
+        """Returns the settings for a reader who may lack the run's algorithm, if that is a user's own."""
         self.status()
         written = stored_values(self.config)
         return written if is_users_code(str(written.get("algo"))) else dict(self.settings())
 
     def env_settings(self) -> Settings:
-        """Enough to build the environment, without the run's algorithm."""
+        """Returns enough settings to build the environment, without the run's algorithm."""
         try:
             return Settings(**{key: value for key, value in self.values().items() if key in _OF_THE_ENV})
         except ValidationError as error:

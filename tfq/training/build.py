@@ -4,7 +4,6 @@ import logging
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
-from typing import Any
 
 from tfq.algorithms.registry import find
 from tfq.config.groups import RecallSettings, relabels
@@ -22,6 +21,7 @@ from tfq.replay.offline import LogMemory, MixedMemory
 from tfq.runs.checkpoints import load_checkpoint, set_aside_later_checkpoints
 from tfq.runs.folder import RunFolder
 from tfq.runs.migrations.flat_weights import name_flat_weights
+from tfq.runs.state import Checkpoint
 from tfq.spaces.spec import EnvSpec, require_same_spaces
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
@@ -44,7 +44,7 @@ def build_loop(
     transforms: Sequence[Transform],
     cluster: Cluster | None,
     resources: ExitStack,
-) -> tuple[Loop, dict[str, Any], Machine]:
+) -> tuple[Loop, Checkpoint | None, Machine]:
     """Returns the loop, the checkpoint's state if any, and what it computes on. `resources` gets what to close.
 
     With a cluster, its actors collect, and the environments here only show the spaces and evaluate.
@@ -71,7 +71,7 @@ def build_loop(
     features = Features(inputs.spec.observations, settings)
     features.warn_of_idle(settings)
     require_memory(find(settings.algo), settings.by_seat(inputs.spec.agents), inputs.spec, features)
-    state = load_checkpoint(folder, settings) or {}
+    state = load_checkpoint(folder, settings)
     if state and settings.enforced_eval_share and state["settings"]["eval_freq"] != repr(settings.eval_freq):
         log.warning(f"eval_share still leaves evaluations out. For all of them, set it to null in {folder.config}.")
     if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:

@@ -3,7 +3,6 @@
 import logging
 import shlex
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from tfq.policies.export_folder import versions
 from tfq.policies.metadata import FILE, Description
 from tfq.runs.folder import RunFolder
 from tfq.runs.monitor import read_monitor
+from tfq.runs.state import Checkpoint
 from tfq.training.export_checkpoint import export_state
 from tfq.utils.errors import RunError
 from tfq.utils.references import is_users_code
@@ -21,7 +21,7 @@ from tfq.utils.references import is_users_code
 log = logging.getLogger(__name__)
 
 
-def export_once(settings: Settings, folder: RunFolder, state: dict[str, Any]) -> None:
+def export_once(settings: Settings, folder: RunFolder, state: Checkpoint) -> None:
     """Exports, unless the run was killed between its export and its last status."""
     if exported := versions(folder.export):
         with suppress(OSError, RunError):

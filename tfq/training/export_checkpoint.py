@@ -13,6 +13,7 @@ from tfq.policies.export_folder import SAVED_MODEL
 from tfq.policies.metadata import Description, Scores
 from tfq.policies.secrets import withheld_phrase
 from tfq.runs.objects import FOR_THE_POLICY, require_objects
+from tfq.runs.state import Checkpoint, Snapshot
 from tfq.spaces.observations import Observation
 from tfq.spaces.spec import EnvSpec
 from tfq.training.lineage import stored_rows
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 NEEDED = ("spec", "last", "selection", "observations", "loop/ranges", "loop/learned_from", "loop/learned_rows")
 
 
-def policy_of(settings: Settings, state: dict[str, Any], checkpoint: str | None) -> tuple["Policy", dict[str, Any]]:
-    """The best or the last policy of a checkpoint's state, and the snapshot that it was loaded from."""
+def policy_of(settings: Settings, state: Checkpoint, checkpoint: str | None) -> tuple["Policy", Snapshot]:
+    """Returns the best or the last policy of a checkpoint's state, and the snapshot that it was loaded from."""
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
     from tfq.algorithms.build import make_learner
     from tfq.runs.migrations.flat_weights import name_flat_weights
@@ -58,7 +59,7 @@ def require_exportable(settings: Settings, live: "Policy", observation: Observat
 
 def export_state(
     settings: Settings,
-    state: dict[str, Any],
+    state: Checkpoint,
     base: Path,
     checkpoint: str | None = None,
     gate: Any = None,

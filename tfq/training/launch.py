@@ -22,6 +22,7 @@ from tfq.runs.environments import training_recipe
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import objects_in, require_objects, require_sendable, restored, with_objects
 from tfq.runs.resolve import changed
+from tfq.runs.state import Checkpoint
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
 from tfq.training.ray.cluster import Cluster
@@ -53,7 +54,7 @@ def _differ(one: str, other: str) -> bool:
     return one != other and one != without_module(other) and without_module(one) != other
 
 
-def leave_behind(state: dict[str, Any], old: str, new: str) -> None:
+def leave_behind(state: Checkpoint, old: str, new: str) -> None:
     """Drops from a checkpoint's state what is only true of the environment that it was made in."""
     if is_placeholder(old) or not _differ(new, old):
         return

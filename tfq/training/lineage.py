@@ -1,17 +1,14 @@
 """The logged rows that a run's policy has learned from: those of its own log, and those that its parent had."""
 
-from collections.abc import Mapping
-from typing import Any
-
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.leakage.learned_rows import LearnedRows, from_bytes, to_bytes
 from tfq.datasets.leakage.marks import LogMarks
+from tfq.runs.state import LineageState
 
 
-def stored_rows(state: Mapping[str, Any]) -> bytes | None:
-    """Takes the state of a loop."""
+def stored_rows(state: LineageState) -> bytes | None:
     return None if (stored := state["learned_rows"]) is None else stored.tobytes()
 
 
@@ -34,11 +31,11 @@ class Lineage:
             self._content = to_bytes(self._inherited + own)
         return self._content
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> LineageState:
         content = self.to_bytes()
-        return {"learned_rows": content and np.frombuffer(content, np.uint8), "learned_from": self._marks}
+        return {"learned_rows": np.frombuffer(content, np.uint8) if content else None, "learned_from": self._marks}
 
-    def restore(self, state: Mapping[str, Any]) -> None:
+    def restore(self, state: LineageState) -> None:
         self._content = stored_rows(state)
         # Without learned rows, the marks are of this run's own log, which is at hand.
         self._marks = None if self._content is None and self._log else state["learned_from"]

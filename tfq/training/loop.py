@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import replace
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tfq.config.settings import Settings
 from tfq.datasets.dataset import Dataset
 from tfq.envs.transforms import Transform, transformed
 from tfq.replay.input_ranges import InputRanges
+from tfq.runs.state import FirstChange, LoopState, Snapshot
 from tfq.spaces.actions import ActionSpec
 from tfq.spaces.observations import is_finite
 from tfq.spaces.rollout import CHOICE, Episode, Rollout
@@ -84,7 +85,7 @@ class Loop:
         self.policy = self.learner.policy
         self.memory = algorithm.memory_with(settings, spec, log) if log else algorithm.memory(settings, spec)
         self._held_until = settings.held_until if self.learner.is_held else -1
-        self._fingerprint = log and log.fingerprint
+        self._fingerprint = log.fingerprint if log else None
         self.lineage = Lineage(log, settings.held_out_share)
         self.ranges = InputRanges(spec.observations)
         self.updater, self._score = Updater(settings, self.learner, self.memory), Scorer(self.learner)
@@ -93,7 +94,7 @@ class Loop:
         self.acting = self.policy.acting_copy() if self._overlaps else self.policy
         self._running: Begun | None = None
         self._learned: list[Learned] = []
-        self._first_change: dict[str, Any] | None = None
+        self._first_change: FirstChange | None = None
         self.source = make_source(self)
         self._hand_over(self.policy.weights)
 
@@ -109,11 +110,11 @@ class Loop:
         self._first_change = self._learned_values()
         self._take_on(before)
 
-    def _learned_values(self) -> dict[str, Any]:
+    def _learned_values(self) -> FirstChange:
         variables = self.updater.variables
         return {"learner": variables.named(variables.values(optimizers=False)), "policy": self.policy.snapshot()}
 
-    def _take_on(self, values: dict[str, Any]) -> None:
+    def _take_on(self, values: FirstChange) -> None:
         variables = self.updater.variables
         variables.assign(variables.joined(values["learner"]))
         self.policy.load(values["policy"])
@@ -210,14 +211,16 @@ class Loop:
         learning, self.updater.seconds = self.updater.seconds, dict.fromkeys(self.updater.seconds, 0.0)
         return self.source.pop_seconds() | learning
 
-    def snapshot(self) -> dict[str, Any]:
-        """What an export needs of the policy as it is now."""
+    def snapshot(self) -> Snapshot:
+        """Returns what an export needs of the policy as it is now."""
         self.settle()
-        return {**self.policy.snapshot(), "reward_scale": self.memory.reward_scale.value, "step": self.step}
+        return cast(
+            Snapshot, {**self.policy.snapshot(), "reward_scale": self.memory.reward_scale.value, "step": self.step}
+        )
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> LoopState:
         self.settle()
-        return {
+        state: LoopState = {
             "learner": self.updater.variables.state(),
             "updates": self.updater.updates,
             "memory": self.memory.state(),
@@ -225,13 +228,17 @@ class Loop:
             "data": self._fingerprint,
             **self.lineage.state(),
             "ranges": self.ranges.state(),
-            **({"multiplier": self.multiplier.state()} if self.multiplier else {}),
-            **({"acting": self.policy.network.named(self.acting.weights)} if self._overlaps else {}),
-            **({"first_change": self._first_change} if self._first_change else {}),
             **self.source.state(),
         }
+        if self.multiplier:
+            state["multiplier"] = self.multiplier.state()
+        if self._overlaps:
+            state["acting"] = self.policy.network.named(self.acting.weights)
+        if self._first_change:
+            state["first_change"] = self._first_change
+        return state
 
-    def restore(self, state: dict[str, Any], snapshot: dict[str, Any]) -> None:
+    def restore(self, state: LoopState, snapshot: Snapshot) -> None:
         self.policy.load(snapshot)
         self._hand_over(self.policy.network.joined(state.get("acting", snapshot["weights"])))
         self.updater.variables.restore(state["learner"])

@@ -17,6 +17,7 @@ from tfq.envs.vector.sync import Envs
 from tfq.nn.policy import Policy
 from tfq.replay.memory import Segment
 from tfq.replay.transitions import Transitions
+from tfq.runs.state import ActorState, SourceState
 from tfq.spaces.observations import MASK, STATE, Observation
 from tfq.spaces.rollout import CHOICE, Episode, Rollout
 from tfq.utils.errors import UsageError
@@ -60,7 +61,7 @@ class Actor:
             self._state = state
         return distribution
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> ActorState:
         return {
             "random": self._random.bit_generator.state,
             "recurrent": self._state,
@@ -68,7 +69,7 @@ class Actor:
             "warm_up": self._warm_up.state if self._warm_up else None,
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: ActorState) -> None:
         self._random.bit_generator.state = state["random"]
         self._state, self.explore.state = state["recurrent"], state["explore"]
         if self._warm_up:
@@ -95,9 +96,9 @@ class Source(Protocol):
 
     def summaries(self) -> dict[str, float]: ...
 
-    def state(self) -> dict[str, Any]: ...
+    def state(self) -> SourceState: ...
 
-    def restore(self, state: dict[str, Any]) -> None: ...
+    def restore(self, state: SourceState) -> None: ...
 
     def close(self) -> None: ...
 
@@ -139,10 +140,10 @@ class LocalSource:
     def summaries(self) -> dict[str, float]:
         return self.actor.explore.summaries(self.step)
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> SourceState:
         return {"actor": self.actor.state(), "collector": self.collector.state()}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: SourceState) -> None:
         self.actor.restore(state["actor"])
         self.collector.restore(state["collector"])
 
@@ -183,10 +184,10 @@ class NoSource:
     def summaries(self) -> dict[str, float]:
         return {}
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> SourceState:
         return {"step": self.step}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: SourceState) -> None:
         self.step = state["step"]
 
     def close(self) -> None:

@@ -14,7 +14,9 @@ from tfq.policies.loaded_policy import LoadedPolicy
 from tfq.policies.metadata import Description
 from tfq.policies.policy import InferencePolicy
 from tfq.runs.folder import RunFolder
+from tfq.runs.record import Status, StopReason
 from tfq.runs.resolve import changed
+from tfq.runs.state import Checkpoint, SelectionState
 from tfq.training.build import build_loop
 from tfq.training.callbacks.best_policy import BestPolicyCallback
 from tfq.training.callbacks.checkpoint import CheckpointCallback, ExampleObservations
@@ -56,13 +58,12 @@ class Trainer:
             self.loop = loop
             steps_in_turn = isinstance(loop.source, LocalSource) and folder.status()["vec_env"] == "sync"
             self._profiler = Profiler(settings, steps_in_turn)
-            self._logger = MetricsLogger(folder, settings, loop, self._profiler, state.get("logbook"))
+            self._logger = MetricsLogger(folder, settings, loop, self._profiler, state["logbook"] if state else None)
             resources.callback(self._logger.close)
-            self._selection = self._best_policy_callback(inputs.environments, state.get("selection"))
-            examples = ExampleObservations(loop.source, self._logger, state.get("observations"))
-            others = [self._selection, examples, self._logger]
-            self._checkpoints = CheckpointCallback(settings, folder, loop, others)
-            self._callbacks = [*others, self._checkpoints]
+            self._selection = self._best_policy_callback(inputs.environments, state["selection"] if state else None)
+            examples = ExampleObservations(loop.source, self._logger, state["observations"] if state else None)
+            self._checkpoints = CheckpointCallback(settings, folder, loop, self._selection, examples, self._logger)
+            self._callbacks = [self._selection, examples, self._logger, self._checkpoints]
             folder.update_status(status="running", threads=machine.threads, device=machine.device)
             held.enter_context(self._signals)
             resources.callback(folder.unlock)
@@ -75,7 +76,7 @@ class Trainer:
         self._reports = self._train()
 
     def _best_policy_callback(
-        self, environments: Environments | None, state: dict[str, Any] | None
+        self, environments: Environments | None, state: SelectionState | None
     ) -> BestPolicyCallback:
         settings = self.settings
         if environments:
@@ -143,7 +144,7 @@ class Trainer:
         self._reports = self._wrap_up()
         for _ in self:
             pass
-        status = "failed"
+        status: Status = "failed"
         try:
             self._leave_results()
             status = "finished"
@@ -195,10 +196,10 @@ class Trainer:
     def __exit__(self, *_: object) -> None:
         self.stop()
 
-    def _save(self) -> dict[str, Any]:
+    def _save(self) -> Checkpoint:
         return self._checkpoints.save()
 
-    def _stop_reason(self) -> str | None:
+    def _stop_reason(self) -> StopReason | None:
         settings, logger = self.settings, self._logger
         if settings.target_return is not None:
             latest = self._selection.latest
@@ -219,7 +220,7 @@ class Trainer:
         if not self._is_open:
             raise UsageError("This training has ended. Continue its run with tfq.resume.")
 
-    def _close(self, status: str) -> None:
+    def _close(self, status: Status) -> None:
         self._is_open = False
         # On a full disk, the error that matters has been raised already.
         with self._resources, suppress(RunError):

@@ -60,6 +60,23 @@ class ConstantEstimate(TypedDict):
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
+    """A policy's score as estimated from a log, which `evaluate` returns for `data`. Printing it gives a table.
+
+    Attributes:
+        estimate: The estimated mean return.
+        ci95: Its 95% interval.
+        logged_return: The mean return of the log's own episodes.
+        episodes: The number of logged episodes that it rests on.
+        effective_episodes: How many of the policy's own episodes those are worth, if that can be told.
+        trusted: Whether the log supports the estimate, and the rival's if there is one.
+        warnings: Why it is not trusted, and whatever else should be known.
+        estimators: The estimate of each method by itself, by the method's name.
+        constant: The best single action, with its estimate and the policy's difference from it.
+        against: The rival's estimate, if there is a rival.
+        difference: The policy's estimate less the rival's.
+        difference_ci95: The 95% interval of `difference`.
+    """
+
     estimate: float
     ci95: tuple[float, float]
     logged_return: float
@@ -69,7 +86,6 @@ class Estimate:
     warnings: list[str]
     estimators: dict[str, MethodEstimate]
     constant: ConstantEstimate
-    # From a rival, and then `trusted` speaks for both.
     against: RivalEstimate | None = None
     difference: float | None = None
     difference_ci95: tuple[float, float] | None = None

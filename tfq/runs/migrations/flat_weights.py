@@ -1,6 +1,7 @@
 """The part of the step from checkpoint format 1 that needs TensorFlow: its weights are flat vectors without names."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from tfq.utils.errors import UsageError
 _POLICY = ("online", "weights", "actor")
 
 
-def name_flat_weights(state: Tree, learner: Learner) -> None:
+def name_flat_weights(state: Mapping[str, Any], learner: Learner) -> None:
     """Splits the flat vectors in `state`, if it has any, by the names of the learner's layers."""
     if not isinstance(state["last"]["weights"], np.ndarray):
         return

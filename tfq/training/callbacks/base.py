@@ -1,7 +1,5 @@
 """What goes on around the loop. A run calls each of its callbacks in turn."""
 
-from typing import Any
-
 from tfq.training.loop import Round
 from tfq.training.results import Report
 
@@ -18,7 +16,3 @@ class Callback:
 
     def at_end(self) -> Report | None:
         """May be called more than once."""
-
-    def state(self) -> dict[str, Any]:
-        """Returns its entries in a checkpoint."""
-        return {}

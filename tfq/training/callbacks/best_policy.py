@@ -1,9 +1,9 @@
 """What both ways of choosing the best policy share: when they look, and what they keep."""
 
 from abc import ABC, abstractmethod
-from typing import Any
 
 from tfq.evaluation.score import Score
+from tfq.runs.state import SelectionState, Snapshot
 from tfq.training.callbacks.base import Callback
 from tfq.training.loop import Loop
 from tfq.training.results import Report
@@ -12,7 +12,7 @@ from tfq.training.results import Report
 class BestPolicyCallback(Callback, ABC):
     """Scores the policy every `eval_freq` steps, and keeps a snapshot of the best."""
 
-    def __init__(self, loop: Loop, eval_freq: int, is_warm_started: bool, state: dict[str, Any] | None) -> None:
+    def __init__(self, loop: Loop, eval_freq: int, is_warm_started: bool, state: SelectionState | None) -> None:
         self._loop = loop
         self._eval_freq = eval_freq
         # The policy that a run starts from competes too.
@@ -30,15 +30,15 @@ class BestPolicyCallback(Callback, ABC):
     def at_end(self) -> Report | None:
         return self._report() if self._eval_freq and self._loop.step > self._step else None
 
-    def state(self) -> dict[str, Any]:
-        return {"selection": {"step": self._step, "latest": self.latest, "best": self.best, "history": self.history}}
+    def state(self) -> SelectionState:
+        return {"step": self._step, "latest": self.latest, "best": self.best, "history": self.history}
 
     @abstractmethod
-    def score_of(self, policy: dict[str, Any]) -> Score:
+    def score_of(self, policy: Snapshot) -> Score:
         """Returns the score by which a snapshot competes."""
 
     @abstractmethod
-    def describe(self, best: dict[str, Any]) -> str:
+    def describe(self, best: Snapshot) -> str:
         """Returns the words by which the run's last message names the best policy."""
 
     @abstractmethod
@@ -48,7 +48,7 @@ class BestPolicyCallback(Callback, ABC):
     def _can_afford(self) -> bool:
         return True
 
-    def _keep_if_best(self, policy: dict[str, Any]) -> None:
+    def _keep_if_best(self, policy: Snapshot) -> None:
         # A tie goes to the later policy, which has learned from more.
         if self.best is None or self.score_of(policy) >= self.score_of(self.best):
             self.best = policy

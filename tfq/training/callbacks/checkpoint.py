@@ -2,16 +2,18 @@
 
 import time
 from collections import deque
-from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.runs.checkpoints import save_checkpoint, settings_fingerprint
 from tfq.runs.folder import RunFolder
+from tfq.runs.state import (
+    Checkpoint,
+)
 from tfq.spaces.observations import Observation
 from tfq.training.callbacks.base import Callback
+from tfq.training.callbacks.best_policy import BestPolicyCallback
 from tfq.training.callbacks.logger import MetricsLogger
 from tfq.training.loop import Loop
 from tfq.training.sources import Source
@@ -23,14 +25,24 @@ _KEPT = 16
 
 
 class CheckpointCallback(Callback):
-    """Saves the loop with the states of the `others`, every `checkpoint_freq` steps or every few minutes."""
+    """Saves the loop and the other callbacks, every `checkpoint_freq` steps or every few minutes."""
 
-    def __init__(self, settings: Settings, folder: RunFolder, loop: Loop, others: Sequence[Callback]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        folder: RunFolder,
+        loop: Loop,
+        selection: BestPolicyCallback,
+        examples: "ExampleObservations",
+        logger: MetricsLogger,
+    ) -> None:
         self._every = settings.checkpoint_freq
         self._fingerprint = settings_fingerprint(settings)
         self._folder = folder
         self._loop = loop
-        self._others = others
+        self._selection = selection
+        self._examples = examples
+        self._logger = logger
         self._saved_at = loop.step
         self._save_by = time.monotonic() + _SECONDS_BETWEEN_SAVES
         if settings.init and folder.status()["checkpoint_step"] is None:
@@ -44,14 +56,17 @@ class CheckpointCallback(Callback):
         if step // every > self._saved_at // every or time.monotonic() > self._save_by:
             self.save()
 
-    def save(self) -> dict[str, Any]:
-        loop, started = self._loop, time.monotonic()
-        state = {
+    def save(self) -> Checkpoint:
+        loop = self._loop
+        started = time.monotonic()
+        state: Checkpoint = {
             "step": loop.step,
             "settings": self._fingerprint,
             "spec": loop.policy.spec.to_json(),
             "last": loop.snapshot(),
-            **{key: value for callback in self._others for key, value in callback.state().items()},
+            "selection": self._selection.state(),
+            "observations": self._examples.state(),
+            "logbook": self._logger.state(),
             "loop": loop.state(),
         }
         save_checkpoint(self._folder, loop.step, state)
@@ -80,5 +95,5 @@ class ExampleObservations(Callback):
         if observation := self._source.playing_observation():
             self._kept.append(observation)
 
-    def state(self) -> dict[str, Any]:
-        return {"observations": {name: np.array([each[name] for each in self._kept]) for name in self._kept[0]}}
+    def state(self) -> Observation:
+        return {name: np.array([each[name] for each in self._kept]) for name in self._kept[0]}

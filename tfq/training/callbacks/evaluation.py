@@ -16,6 +16,7 @@ from tfq.policies.backends.live import LiveModel
 from tfq.policies.metadata import Description
 from tfq.policies.policy import InferencePolicy
 from tfq.runs.environments import played_on
+from tfq.runs.state import SelectionState, Snapshot
 from tfq.training.callbacks.best_policy import BestPolicyCallback, name_of_best
 from tfq.training.callbacks.logger import MetricsLogger
 from tfq.training.environments import Environments
@@ -42,7 +43,7 @@ class EvaluationCallback(BestPolicyCallback):
         logger: MetricsLogger,
         signals: HeldSignals,
         save: Callable[[], Any],
-        state: dict[str, Any] | None,
+        state: SelectionState | None,
     ) -> None:
         super().__init__(loop, settings.eval_freq, bool(settings.init), state)
         self._settings = settings
@@ -59,7 +60,7 @@ class EvaluationCallback(BestPolicyCallback):
         self._seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
         self._is_best_confirmed = self._has_warned = self._has_played = False
         # The steps of all evaluations so far, and of the last one.
-        self._spent, self._last_cost = (state or {}).get("steps_played", (0, 0))
+        self._spent, self._last_cost = state.get("steps_played", (0, 0)) if state else (0, 0)
 
     def _can_afford(self) -> bool:
         """Says whether `eval_share` has room for this evaluation, and for the one that ends the run."""
@@ -75,8 +76,8 @@ class EvaluationCallback(BestPolicyCallback):
         length = self._logger.mean_length if self._logger.recent else open_length
         return room >= len(self._seeds) * min(length, settings.eval_max_steps or math.inf)
 
-    def state(self) -> dict[str, Any]:
-        return {"selection": super().state()["selection"] | {"steps_played": [self._spent, self._last_cost]}}
+    def state(self) -> SelectionState:
+        return {**super().state(), "steps_played": [self._spent, self._last_cost]}
 
     def _report(self) -> Report:
         self._loop.settle()
@@ -95,10 +96,10 @@ class EvaluationCallback(BestPolicyCallback):
             self._save()
             raise
 
-    def score_of(self, policy: dict[str, Any]) -> Score:
+    def score_of(self, policy: Snapshot) -> Score:
         return Score(policy["mean_return"], policy.get("mean_cost"), self._budget.limit if self._budget else None)
 
-    def describe(self, best: dict[str, Any]) -> str:
+    def describe(self, best: Snapshot) -> str:
         name = name_of_best(best["step"])
         if len(self.history) == 1 and self._settings.enforced_eval_share:
             name = "the last policy, the only one evaluated in so few steps unless you set eval_freq"
@@ -137,7 +138,7 @@ class EvaluationCallback(BestPolicyCallback):
         cap = self._settings.eval_max_steps
         return play(actor, self._env, self._seeds, cap, lambda _: self._signals.heed(), tally, budget=self._budget)
 
-    def _score_again(self, best: dict[str, Any]) -> None:
+    def _score_again(self, best: Snapshot) -> None:
         """The environment's code or data may have changed since the run was stopped, under the same name."""
         policy, current = self._loop.policy, self._loop.snapshot()
         try:
@@ -153,7 +154,7 @@ class EvaluationCallback(BestPolicyCallback):
         _write_score(best, score)
 
 
-def _write_score(policy: dict[str, Any], score: Score) -> None:
+def _write_score(policy: Snapshot, score: Score) -> None:
     policy["mean_return"] = score.value
     if score.cost is not None:
         policy["mean_cost"] = score.cost

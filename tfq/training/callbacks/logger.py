@@ -3,7 +3,6 @@
 import logging
 import time
 from collections import deque
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from tfq.envs.episodes import SUCCESS
 from tfq.evaluation.score import Score
 from tfq.runs.folder import RunFolder
 from tfq.runs.monitor import Monitor
+from tfq.runs.state import LoggerState
 from tfq.spaces.rollout import Episode
 from tfq.training.callbacks.base import Callback
 from tfq.training.callbacks.tensorboard import TensorBoardWriter
@@ -29,9 +29,9 @@ _FEWEST_REPORTS = 100
 
 class MetricsLogger(Callback):
     def __init__(
-        self, folder: RunFolder, settings: Settings, loop: Loop, profiler: Profiler, state: dict[str, Any] | None
+        self, folder: RunFolder, settings: Settings, loop: Loop, profiler: Profiler, state: LoggerState | None
     ) -> None:
-        state = state or {"events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
+        state = state or {"monitor": 0, "events": {}, "recent": [], "episodes": 0, "seconds": 0.0, "reported": 0}
         self._settings = settings
         self._loop = loop
         self._profiler = profiler
@@ -138,8 +138,8 @@ class MetricsLogger(Callback):
             scalars["train/reward_scale"] = self._loop.memory.reward_scale.value
         return scalars
 
-    def state(self) -> dict[str, Any]:
-        state = {
+    def state(self) -> LoggerState:
+        return {
             "monitor": self._monitor.sync(),
             "events": self.tensorboard.sync(),
             "recent": list(self.recent),
@@ -147,7 +147,6 @@ class MetricsLogger(Callback):
             "seconds": self.seconds,
             "reported": self._reported_step,
         }
-        return {"logbook": state}
 
     def close(self) -> None:
         self._monitor.close()

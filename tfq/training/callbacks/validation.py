@@ -13,6 +13,7 @@ from tfq.nn.distributions import ActionValues
 from tfq.nn.runtime.global_settings import default_settings
 from tfq.replay.batches import Batch
 from tfq.replay.offline import LogMemory
+from tfq.runs.state import SelectionState, Snapshot
 from tfq.training.callbacks.best_policy import BestPolicyCallback, name_of_best
 from tfq.training.callbacks.logger import MetricsLogger
 from tfq.training.loop import Loop
@@ -31,7 +32,7 @@ class ValidationCallback(BestPolicyCallback):
     Targets grow as values spread back from the rewards, so the best so far is measured again against today's.
     """
 
-    def __init__(self, settings: LogSettings, loop: Loop, logger: MetricsLogger, state: dict[str, Any] | None) -> None:
+    def __init__(self, settings: LogSettings, loop: Loop, logger: MetricsLogger, state: SelectionState | None) -> None:
         super().__init__(loop, settings.eval_freq, bool(settings.init), state)
         assert isinstance(loop.learner, LogLearner) and isinstance(loop.memory, LogMemory)
         self._learner, self._steps, self._logger = loop.learner, loop.memory.held_out, logger
@@ -65,10 +66,10 @@ class ValidationCallback(BestPolicyCallback):
         self._logger.evaluation_seconds += time.monotonic() - started
         return self._logger.report(scalars, Score.held_out(error, gain))
 
-    def score_of(self, policy: dict[str, Any]) -> Score:
+    def score_of(self, policy: Snapshot) -> Score:
         return Score.held_out(policy["held_out"]["error"])
 
-    def describe(self, best: dict[str, Any]) -> str:
+    def describe(self, best: Snapshot) -> str:
         chosen = f"update {best['step']:,}, chosen on {best['held_out']['steps']:,} held-out steps"
         return f"{name_of_best(best['step'])} ({chosen})"
 

@@ -17,6 +17,7 @@ from tfq.replay.batches import Horizon
 from tfq.replay.memory import Segment
 from tfq.replay.off_policy import errors_of
 from tfq.replay.ring import RingBuffer
+from tfq.runs.state import SourceState
 from tfq.spaces.rollout import CHOICE, TD_ERROR, Episode, Rollout
 from tfq.training.sources import LocalSource
 from tfq.training.updater import Scorer
@@ -37,7 +38,7 @@ class Order(TypedDict):
 class Reply(NamedTuple):
     rollout: Rollout
     episodes: list[Episode]
-    state: dict[str, Any]  # from which another worker can go on
+    state: SourceState  # from which another worker can go on
 
 
 def actor_settings(settings: Settings, index: int) -> Settings:
@@ -47,7 +48,7 @@ def actor_settings(settings: Settings, index: int) -> Settings:
 
 
 class RemoteActor:
-    def __init__(self, task: bytes, index: int, state: dict[str, Any] | None) -> None:
+    def __init__(self, task: bytes, index: int, state: SourceState | None) -> None:
         use_threads(1)
         settings, recipe, spec = pickle.loads(task)
         self._settings: Any = actor_settings(settings, index)

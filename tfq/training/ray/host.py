@@ -8,13 +8,14 @@ from typing import Any
 
 from tfq.algorithms.registry import start_backend
 from tfq.envs.isolation.main_script import adopt
+from tfq.runs.state import SourceState
 from tfq.training.ray.file_transfer import Parcel, install
 from tfq.utils.errors import portable
 from tfq.utils.machine import allowed_cores, hide_gpus, share_machine
 
 
 class ActorHost:
-    def __init__(self, code: Parcel, task: bytes, index: int, state: dict[str, Any] | None) -> None:
+    def __init__(self, code: Parcel, task: bytes, index: int, state: SourceState | None) -> None:
         self._code, self._arguments = code, (task, index, state)
         self._actor: Any = None
 

@@ -19,6 +19,7 @@ from tfq.envs.factory import EnvRecipe
 from tfq.envs.multi_agent import one_deciding
 from tfq.envs.vector.sync import Envs
 from tfq.replay.memory import Segment
+from tfq.runs.state import SourceState
 from tfq.spaces.observations import Observation
 from tfq.spaces.rollout import Episode, Rollout
 from tfq.training.loop import Loop
@@ -160,7 +161,7 @@ class RaySource:
         each = [explorer.summaries(self.step) for explorer in self._explorers]
         return {tag: float(np.mean([scalars[tag] for scalars in each])) for tag in each[0]}
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> SourceState:
         named, by_path = self._policy.network.named, self._variables.named
         orders = [
             {**order, "weights": named(order["weights"]), "networks": by_path(order["networks"])}
@@ -168,7 +169,7 @@ class RaySource:
         ]
         return {"step": self.step, "actors": self._states, "orders": orders}
 
-    def restore(self, state: dict[str, Any]) -> None:
+    def restore(self, state: SourceState) -> None:
         self.step, self._states = state["step"], state["actors"]
         joined, by_path = self._policy.network.joined, self._variables.joined
         orders = [

@@ -4,7 +4,6 @@ import logging
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from tfq.config.fields import inactive_keys
 from tfq.config.groups import LogSettings
@@ -13,6 +12,7 @@ from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import FOR_THE_POLICY, objects_in, restored
 from tfq.runs.resolve import stored_values
+from tfq.runs.state import Checkpoint
 from tfq.spaces.actions import ActionSpec
 from tfq.spaces.categories import NONE, Categories
 from tfq.spaces.observations import Leaf
@@ -57,7 +57,8 @@ class Parent:
 
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
         assert settings.init
-        self.source, self.state = settings.init, dict[str, Any]()
+        self.source = settings.init
+        self.state: Checkpoint | None = None
         is_run = os.path.isfile(Path(self.source, "run.json"))
         self.obstacle = self._read(RunFolder(Path(self.source)), settings, spec) if is_run else "it is no run folder"
         if is_run and isinstance(settings, LogSettings):

@@ -21,6 +21,7 @@ from tfq.policies.sources import opened
 from tfq.replay.normalization import ObservationNormalizer, RewardScaleState
 from tfq.replay.offline import LogMemory
 from tfq.runs.migrations.flat_weights import name_flat_weights
+from tfq.runs.record import ParentRecord
 from tfq.spaces.actions import for_step
 from tfq.spaces.observations import Observation
 from tfq.training.environments import Environments
@@ -42,9 +43,9 @@ _NARROWEST_IN_A_LOG, _NARROWEST_IN_PLAY = 0.2, 1e-3
 _MOST_REWARD_RATIO = 3
 
 
-def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Environments | None) -> dict[str, Any]:
+def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Environments | None) -> ParentRecord:
     """Returns what `run.json` records of the parent."""
-    record: dict[str, Any] = {"source": str(parent.source)}
+    record: ParentRecord = {"source": str(parent.source)}
     # A log has been shown to the normaliser by now, and the old run's statistics are about to replace the result.
     of_log = copy.deepcopy(loop.policy.normalizer)
     if not parent.obstacle:
@@ -59,8 +60,10 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
     if parent.obstacle:
         assert environments
         log.info(f"Cloning {parent.source} in {settings.clone_steps:,} steps of play, since {parent.obstacle}.")
-        record |= {"how": "cloned", **_clone(settings, parent, loop, environments)}
+        record["how"] = "cloned"
+        _clone(settings, parent, loop, environments, record)
     else:
+        assert parent.state
         loop.lineage.inherit(stored_rows(parent.state["loop"]), parent.state["loop"]["learned_from"])
         record |= {"how": "weights", "step": parent.snapshot["step"]}
         log.info(f"Starting from the weights and the normaliser of {parent.source}, at its step {record['step']:,}.")
@@ -80,6 +83,7 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
 def _take_weights(parent: Parent, loop: Loop, adapter: Adapter) -> None:
     """Optimizers start afresh: their moments describe the old task."""
     adapter.require_fit(parent.spec)
+    assert parent.state
     name_flat_weights(parent.state, loop.learner)
     policy, variables, stored = loop.policy, loop.updater.variables, parent.state["loop"]
     own = variables.values(optimizers=False)
@@ -167,7 +171,7 @@ def _within_bounds_of(parent: Parent, player: CheckedEnv) -> CheckedEnv:
     return narrower
 
 
-def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environments) -> dict[str, float]:
+def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environments, record: ParentRecord) -> None:
     with ExitStack() as stack:
         source, player = stack.enter_context(opened(settings.init)), _player(environments, stack)
         if source.description:
@@ -177,10 +181,9 @@ def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environ
                 "For a team, a recurrent policy can only start from a run with the same network. It cannot clone."
             )
         teacher = bind_rival(source, _within_bounds_of(parent, player), environments.recipe)
-        found = {}
         if environments.judge:
             judge = _within_bounds_of(parent, environments.judge)
             seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
-            found["mean_return"] = play(bind(source, judge), judge, seeds, settings.eval_max_steps).mean_return
-            log.info(f"Its evaluation return is {found['mean_return']:.6g}.")
-        return found | {"mismatch": clone(settings, loop.policy, teacher, player)}
+            record["mean_return"] = play(bind(source, judge), judge, seeds, settings.eval_max_steps).mean_return
+            log.info(f"Its evaluation return is {record['mean_return']:.6g}.")
+        record["mismatch"] = clone(settings, loop.policy, teacher, player)

@@ -1,0 +1,45 @@
+"""What `run.json` holds."""
+
+from typing import Literal, NotRequired, TypedDict
+
+Status = Literal["running", "stopped", "failed", "finished"]
+StopReason = Literal["steps", "max_episodes", "target_return", "caller"]
+
+
+class ParentRecord(TypedDict):
+    """What a run has started from."""
+
+    source: str
+    how: NotRequired[Literal["weights", "cloned"]]
+    step: NotRequired[int]  # of the weights that were taken
+    mean_return: NotRequired[float]  # of a policy that was cloned
+    mismatch: NotRequired[float]  # of its clone
+
+
+class EarlierEnv(TypedDict):
+    env: str
+    until_step: int
+
+
+class RunRecord(TypedDict, total=False):
+    """Each key is written once its value is known."""
+
+    format: int
+    versions: dict[str, str]
+    status: Status
+    checkpoint_step: int | None
+    # How the run is carried out, so that a resume does the same.
+    transforms: int
+    reader: int
+    vec_env: str
+    threads: int
+    device: str
+    parent: ParentRecord
+    earlier_envs: list[EarlierEnv]
+    # From its end.
+    steps: int
+    episodes: int
+    best_return: float | None
+    stopped_by: StopReason
+    best_cost: float | None
+    keeps_cost_limit: bool
