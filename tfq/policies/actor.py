@@ -68,6 +68,8 @@ class Actor:
             require_batchable(self.backend)
         if self._to_unstack:
             observations = newest_frames(self._to_unstack, observations)
+        if not self.history.is_needed:
+            return self.backend.decide(signature or self._signature, observations, raw, self.random)
         inputs = self.history.inputs_for(observations, starts)
         decision = self.backend.decide(signature or self._signature, inputs, raw, self.random)
         self.history.remember(inputs, decision.outputs)

@@ -34,6 +34,10 @@ class SharedActor:
         self.backend = backend
         self._random = PerProcess(partial(own_generator, seed))
         self._callers = PerCaller(_Caller)
+        # Finding the caller takes as long as a simple rule, so callers share an actor that remembers nothing.
+        stacks = backend.has_spaces and backend.spec.observations.stacked
+        remembers = backend.has_hidden_state or backend.state_size or stacks
+        self._common_actor = None if remembers else PerProcess(partial(_new_actor, backend, self._random))
         self._last_to_reset: _Caller | None = None
         self._has_acted = False
         self._has_warned = False
@@ -62,7 +66,8 @@ class SharedActor:
         if not backend.has_spaces:
             if epsilon:
                 raise needs_spaces()
-            self._require_own_state(self._callers.get())
+            if backend.has_hidden_state:
+                self._require_own_state(self._callers.get())
             return backend.act_without_spaces(observation, mask)
         frame = self.read(observation, mask)
         actor = self.actor()
@@ -127,6 +132,8 @@ class SharedActor:
 
     def actor(self) -> Actor:
         """Returns the caller's actor, which is about to take a step."""
+        if self._common_actor:
+            return self._common_actor.get()
         caller = self._callers.get()
         self._require_own_state(caller)
         actor = self._actor_of(caller)
@@ -137,7 +144,7 @@ class SharedActor:
     def batch_actor(self) -> Actor:
         """Returns the actor that plays the caller's batches."""
         caller = self._callers.get()
-        caller.batch_actor = caller.batch_actor or self._new_actor()
+        caller.batch_actor = caller.batch_actor or _new_actor(self.backend, self._random)
         return caller.batch_actor
 
     def served_actions(self, actions: np.ndarray) -> np.ndarray:
@@ -151,11 +158,8 @@ class SharedActor:
         return self.served_actions(np.array([action])).item(0) if spec.is_table else for_env(spec.actions, action)
 
     def _actor_of(self, caller: _Caller) -> Actor:
-        caller.actor = caller.actor or self._new_actor()
+        caller.actor = caller.actor or _new_actor(self.backend, self._random)
         return caller.actor
-
-    def _new_actor(self) -> Actor:
-        return Actor(self.backend, self.backend.spec, (), False, self._random.get())
 
     def _require_fitting_mask(self, mask: Any) -> None:
         source = self.backend.spec.observations.mask_source
@@ -181,6 +185,11 @@ class SharedActor:
             )
         caller.has_begun = True
         self._has_acted = True
+
+
+def _new_actor(backend: Backend, random: PerProcess[np.random.Generator]) -> Actor:
+    """Its observations come one frame at a time, and each call names its signature."""
+    return Actor(backend, backend.spec, given_stacks=(), stochastic=False, random=random.get())
 
 
 def require_epsilon(epsilon: float) -> None:

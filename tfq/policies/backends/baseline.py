@@ -50,7 +50,8 @@ class Baseline(Backend):
 
     def read(self, observation: Any, mask: Any) -> Observation:
         frame = self.spec.observations.flatten(observation, mask)
-        require_legal_option(self.spec.actions, [frame[MASK]] if MASK in frame else [])
+        if MASK in frame:
+            require_legal_option(self.spec.actions, [frame[MASK]])
         return frame
 
     def read_batch(self, observations: Any, mask: Any) -> Batch:
