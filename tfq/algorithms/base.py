@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 from tfq.algorithms.common.exploration import Explorer, StateDependentSampling, WarmUp
 from tfq.config import groups as families
 from tfq.config import settings
-from tfq.datasets.dataset import Log
+from tfq.datasets.dataset import Dataset
 from tfq.replay.memory import Memory, Need, RowSizes
 from tfq.replay.off_policy import ReplayMemory
 from tfq.replay.offline import LogMemory, MixedMemory
@@ -61,7 +61,7 @@ class Algorithm(ABC):
     @abstractmethod
     def memory(self, settings: Any, spec: EnvSpec) -> Memory: ...
 
-    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> LogMemory | MixedMemory:
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Dataset) -> LogMemory | MixedMemory:
         """For a run with `data`."""
         raise UsageError(f"{settings.algo} cannot learn from data.")
 
@@ -85,7 +85,7 @@ class ReplayAlgorithm(Algorithm):
     def memory(self, settings: Any, spec: EnvSpec) -> Memory:
         return ReplayMemory(settings, spec)
 
-    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> MixedMemory:
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Dataset) -> MixedMemory:
         if type(self).memory is not ReplayAlgorithm.memory:
             raise UsageError(f"{settings.algo} has a memory of its own, into which data cannot be mixed.")
         return MixedMemory(settings, spec, log)
@@ -128,7 +128,7 @@ class LogAlgorithm(Algorithm):
     def memory(self, settings: Any, spec: EnvSpec) -> Memory:
         raise UsageError(f"{settings.algo} needs data.")
 
-    def memory_with(self, settings: Any, spec: EnvSpec, log: Log) -> LogMemory:
+    def memory_with(self, settings: Any, spec: EnvSpec, log: Dataset) -> LogMemory:
         return LogMemory(settings, log)
 
     def needs(self, settings: Any, sizes: RowSizes) -> Iterator[Need]:

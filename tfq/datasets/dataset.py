@@ -127,6 +127,3 @@ class Dataset:
         remarks = [*self.remarks, *bridge.assumptions]
         own = self.own_values and bridge.observation_for_env(self.observation | self.own_values, floats="float64")
         return replace(self, spec=env, observation=observation, choice=choice, remarks=remarks, own_values=own)
-
-
-Log = Dataset
