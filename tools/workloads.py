@@ -121,7 +121,7 @@ def time_peer(library: str, name: str, threads: int, seconds: float) -> float | 
 
     class Timing(BaseCallback):
         def _on_rollout_start(self) -> None:
-            watch.note(self.model.num_timesteps, self.model._n_updates > 0)
+            watch.note(self.model.num_timesteps, self.model._n_updates > 0)  # noqa: SLF001 (it has no public count)
 
         def _on_step(self) -> bool:
             return watch.speed is None

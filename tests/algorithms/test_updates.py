@@ -16,7 +16,7 @@ from tfq.nn.runtime.compile import Xla, traced
 from tfq.nn.runtime.numpy_forward import lower
 from tfq.replay.batches import Batch
 from tfq.training.pipeline import Pipeline
-from tfq.training.updater import Learned, Updater
+from tfq.training.updater import BlockResult, Updater
 from tfq.utils.errors import RunError
 
 
@@ -61,7 +61,9 @@ class OneByOne(Updater):
         statistics = tf.nest.map_structure(tf.constant, policy.normalizer.statistics)
         done = [self.update(batches.at(k), clock, statistics) for k in range(batches.updates)]
         policy.weights[:] = policy.network.weights.numpy()
-        return Learned([], np.zeros((len(done), 0)), np.ones(len(done)), np.array([each.errors for each in done]), 0)
+        return BlockResult(
+            [], np.zeros((len(done), 0)), np.ones(len(done)), np.array([each.errors for each in done]), 0
+        )
 
 
 @pytest.mark.parametrize("algo", ALGOS)

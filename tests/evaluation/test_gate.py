@@ -17,7 +17,7 @@ import tfq
 from tfq.datasets.leakage.learned_rows import LearnedRows, to_bytes
 from tfq.datasets.splits import held_out_rows
 from tfq.evaluation.gate.from_a_log import from_a_log
-from tfq.evaluation.gate.requirements import Bar
+from tfq.evaluation.gate.requirements import Requirements
 from tfq.evaluation.ope.estimate import EvaluationData
 from tfq.policies.backends.base import Model
 from tfq.policies.metadata import Description
@@ -53,7 +53,7 @@ def is_published(training, judged, bandwidth=0.05, remembers=True):
     rows = to_bytes([LearnedRows.of(log, 0.1)] if remembers else [])
     policy = InferencePolicy(Memoriser(log, bandwidth), read_learned_rows=lambda: rows)
     with suppress(tfq.RunError):
-        from_a_log(Bar(Path("models"), None, "logged"), evidence_of(judged), None, policy, None)
+        from_a_log(Requirements(Path("models"), None, "logged"), evidence_of(judged), None, policy, None)
         return True
     return False
 
@@ -127,9 +127,9 @@ def test_beating_the_log_is_not_enough():
     today = trial(2, [[1, 0, 0], [0, 1, 0]])
     assert exported(blunt, today, beat="logged").name == "1"
     assert exported(targeted, today, beat="constant").name == "2"
-    for bar in ({"beat": "logged"}, {"min_return": 0.5}):
+    for required in ({"beat": "logged"}, {"min_return": 0.5}):
         with pytest.raises(tfq.RunError, match=r"the version that it replaces \(.*models/2\) is -0\.3.*clearly worse"):
-            exported(blunt, today, **bar)
+            exported(blunt, today, **required)
     assert exported(targeted, today, beat="logged", format="onnx").name == "3"
 
 

@@ -42,7 +42,7 @@ def test_the_statistics_agree_with_scipy(scores):
     ],
 )
 def test_verdicts(ours, theirs, verdict):
-    assert _pair("a", np.array(ours), "b", np.array(theirs))["verdict"] == verdict
+    assert _pair("a", np.array(ours), "b", np.array(theirs)).verdict == verdict
 
 
 def test_compare_scores_exports_on_the_episodes_of_evaluate():

@@ -35,7 +35,7 @@ from tfq.runs.resolve import resolve
 from tfq.spaces.observations import STATE
 from tfq.training.launch import reopen
 from tfq.training.ray.actor import actor_settings
-from tfq.training.ray.file_transfer import Piece, append
+from tfq.training.ray.file_transfer import FileChunk, append
 
 
 @pytest.fixture(scope="module")
@@ -273,4 +273,4 @@ def test_an_absent_cluster_is_reported_at_once(monkeypatch):
 
 def test_a_file_from_the_cluster_stays_in_its_folder():
     with pytest.raises(tfq.RunError, match="outside"):
-        append(Piece("../escaped", b"x"), Path("folder"))
+        append(FileChunk("../escaped", b"x"), Path("folder"))

@@ -8,7 +8,7 @@ from typing import Any
 
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.evaluation.episodes import episode_seeds
-from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
+from tfq.evaluation.info_metrics import InfoMetrics, info_arguments, require_numbers
 from tfq.experiments.compare.results import BaselineScore, Comparison
 from tfq.experiments.compare.scoring import (
     ScoredGroup,
@@ -71,24 +71,24 @@ def compare(
     trained = {run: recipe for each in entrants if isinstance(each, dict) for run, recipe in each.items()}
     task = require_one_task(trained) if trained else baseline_recipe(load_baseline(sources[0]), env, kwargs, wrappers)
 
-    tallies = list[InfoTally]()
+    all_metrics = list[InfoMetrics]()
 
-    def tally() -> InfoTally:
-        tallies.append(InfoTally(asked))
-        return tallies[-1]
+    def new_metrics() -> InfoMetrics:
+        all_metrics.append(InfoMetrics(asked))
+        return all_metrics[-1]
 
     def scored(source: Any, entrant: InferencePolicy | dict[Path, EnvRecipe], size: int = 0) -> ScoredGroup:
         if isinstance(entrant, InferencePolicy):
-            result = evaluate_policy(entrant, task, seeds, max_steps, tally(), seed)
+            result = evaluate_policy(entrant, task, seeds, max_steps, new_metrics(), seed)
             return ScoredGroup(entrant.name, [result], is_rule=True)
         name = source if isinstance(source, str) else str(path_of(source, "A group"))
         log.info(f"Scoring {name} on {episodes} episodes for each seed")
-        played = [evaluate_run(run, recipe, seeds, max_steps, tally()) for run, recipe in entrant.items()]
+        played = [evaluate_run(run, recipe, seeds, max_steps, new_metrics()) for run, recipe in entrant.items()]
         return ScoredGroup(name, played, False, size - len(played))
 
     rule = scored(baseline, load_baseline(baseline)) if baseline else None
     results = list(map(scored, sources, entrants, sizes))
-    require_numbers(tallies, episodes)
+    require_numbers(all_metrics, episodes)
     pairs = [
         despite_failures(compare_pair(one, other), one, other) for one, other in itertools.combinations(results, 2)
     ]

@@ -12,10 +12,10 @@ from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.binding import bind, bind_rival
-from tfq.evaluation.episodes import Moment, episode_seeds, play, warn_of_cap
-from tfq.evaluation.info_metrics import InfoTally, info_arguments, require_numbers
+from tfq.evaluation.episodes import TimeStep, episode_seeds, play, warn_of_cap
+from tfq.evaluation.info_metrics import InfoMetrics, info_arguments, require_numbers
 from tfq.evaluation.ope.estimate import Estimate, EvaluationData, estimate, require_data_for
-from tfq.evaluation.report.trace import Watched
+from tfq.evaluation.report.trace import PolicyTrace
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.video import Video
 from tfq.policies.environments import with_lists
@@ -127,7 +127,7 @@ def evaluate(
         result = evaluator.play(loaded, stochastic, render, recording)
         if rival:
             result = replace(result, against=evaluator.play(rival, is_rival=True))
-        require_numbers(evaluator.tallies, count)
+        require_numbers(evaluator.all_metrics, count)
         if page:
             from tfq.evaluation.report.page import write_page
 
@@ -163,8 +163,8 @@ class _Evaluator:
     keeps_traces: bool
     budget: Budget | None
     is_team: bool = False
-    tallies: list[InfoTally] = field(default_factory=list)
-    traces: list[Watched] = field(default_factory=list)
+    all_metrics: list[InfoMetrics] = field(default_factory=list)
+    traces: list[PolicyTrace] = field(default_factory=list)
 
     def play(
         self,
@@ -175,7 +175,7 @@ class _Evaluator:
         is_rival: bool = False,
     ) -> Evaluation:
         recipe = self.recipe
-        tally = InfoTally(self.info)
+        metrics = InfoMetrics(self.info)
         if render or video:
             recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
         with closing(open_turn_based(recipe, watches=True)) as env:
@@ -186,11 +186,11 @@ class _Evaluator:
                 actor = bind_rival(policy, env, recipe, self.acting_seed)
             else:
                 actor = bind(policy, env, stochastic, self.acting_seed)
-            trace = Watched(actor, is_detailed=not is_rival) if self.keeps_traces else None
+            trace = PolicyTrace(actor, is_detailed=not is_rival) if self.keeps_traces else None
 
-            def each_step(moment: Moment) -> None:
+            def each_step(time_step: TimeStep) -> None:
                 if trace:
-                    trace.see(moment)
+                    trace.see(time_step)
                 if video and (env.turn is None or env.turn.opens_step):
                     with env.surroundings:
                         video.add(env.env)
@@ -198,10 +198,10 @@ class _Evaluator:
             each_decision = trace.note if trace else None
             # Another environment may have no costs.
             result = play(
-                actor, env, self.seeds, self.cap, each_step, tally, each_decision, self.budget, needs_costs=False
+                actor, env, self.seeds, self.cap, each_step, metrics, each_decision, self.budget, needs_costs=False
             )
         warn_of_cap(result, "--max-steps")
-        self.tallies.append(tally)
+        self.all_metrics.append(metrics)
         if trace:
             self.traces.append(trace)
         return replace(result, env=stored_name(recipe.env), env_kwargs=self.recipe.kwargs, name=policy.name)

@@ -18,7 +18,7 @@ from tfq.envs.factory import EnvRecipe, EnvSource
 from tfq.evaluation.episodes import episode_seeds
 from tfq.evaluation.gate.by_playing import by_playing
 from tfq.evaluation.gate.from_a_log import from_a_log
-from tfq.evaluation.gate.requirements import Bar
+from tfq.evaluation.gate.requirements import Requirements
 from tfq.evaluation.ope.estimate import EvaluationData, is_logged, require_data_for
 from tfq.evaluation.ope.leakage import rows_of_old_run
 from tfq.policies.export_folder import FORMATS, LITERT, SAVED_MODEL
@@ -134,12 +134,12 @@ def export(
     settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
 
-    bar = Bar(Path(to).absolute(), min_return, beat, settings.enforced_budget)
+    required = Requirements(Path(to).absolute(), min_return, beat, settings.enforced_budget)
     kwargs = env_kwargs or {}
     gate: Callable[..., None] | None = None
     if evidence:
         gate = partial(
-            from_a_log, bar, evidence, None if env is None else EnvRecipe(env, kwargs, lists=settings.list_options)
+            from_a_log, required, evidence, None if env is None else EnvRecipe(env, kwargs, lists=settings.list_options)
         )
     played = _played(settings, env, kwargs) if is_gated and not evidence else None
     state = load_checkpoint(folder, settings, only=NEEDED)
@@ -157,7 +157,7 @@ def export(
         # A policy that was learned from a log reads lists as that had them, which no setting says.
         played = replace(played, lists=EnvSpec.from_json(state["spec"]).observations.options)
         seeds = episode_seeds(settings.seed, Stream.RELEASE, count)
-        gate = partial(by_playing, bar, played, seeds, settings.eval_max_steps)
+        gate = partial(by_playing, required, played, seeds, settings.eval_max_steps)
     # The environment may change the working folder while it is played.
     base = Path(to).absolute() if gate else Path(to)
     return Path(to) / export_state(settings, state, base, checkpoint, gate, float(explore or 0), format, quantize).name

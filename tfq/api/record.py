@@ -20,7 +20,7 @@ from tfq.envs.factory import EnvSource, WrapperEntry
 from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
 from tfq.envs.turns import TurnBasedEnv, open_turn_based
 from tfq.evaluation.binding import bind
-from tfq.evaluation.episodes import Moment, default_cap, episode_seeds, moments, warn_of_cap
+from tfq.evaluation.episodes import TimeStep, default_cap, episode_seeds, time_steps, warn_of_cap
 from tfq.policies.behaviour import NOTHING, proposed, require_known_chances, watched_for_noise, with_epsilon
 from tfq.policies.environments import with_lists
 from tfq.policies.policy import InferencePolicy
@@ -177,18 +177,18 @@ class _Recorder:
         for episode, seed in enumerate(seeds):
             self._actor.reset()
             total, seat = 0.0, 0
-            for moment in moments(self._act, player, seed, cap, f"episode {episode + 1}"):
-                is_capped = moment.step == cap and not (moment.terminated or moment.truncated)
-                if moment.step:
+            for time_step in time_steps(self._act, player, seed, cap, f"episode {episode + 1}"):
+                is_capped = time_step.step == cap and not (time_step.terminated or time_step.truncated)
+                if time_step.step:
                     episodes.decide(seat, self._taken, self._probability)
-                cost = _cost_of(moment, cost_key) if moment.step and not player.spec.agents else None
+                cost = _cost_of(time_step, cost_key) if time_step.step and not player.spec.agents else None
                 if player.turn is None or player.turn.opens_step:
-                    for arrival in _arrivals(player, moment):
+                    for arrival in _arrivals(player, time_step):
                         yield from episodes.arrive(*arrival, is_capped, cost)
-                seat, total = player.turn.seat if player.turn else 0, total + moment.reward
+                seat, total = player.turn.seat if player.turn else 0, total + time_step.reward
             yield from episodes.break_off()
             self.returns.append(total)
-            self.lengths.append(moment.step)
+            self.lengths.append(time_step.step)
             self.capped += is_capped
 
     def _act(self, observation: Observation) -> Any:
@@ -205,18 +205,18 @@ class _Recorder:
         return action
 
 
-def _cost_of(moment: Moment, key: str | None) -> float | None:
+def _cost_of(time_step: TimeStep, key: str | None) -> float | None:
     """Only a key that the user has named must be there."""
-    cost = info_number(moment.info, key or _USUAL_COST_KEY)
+    cost = info_number(time_step.info, key or _USUAL_COST_KEY)
     if key and not math.isfinite(cost):
         raise RunError(f"cost_key needs a finite number in info[{key!r}] from every step. Give 0 where there is none.")
     return cost if math.isfinite(cost) else None
 
 
-def _arrivals(player: CheckedEnv, moment: Moment) -> Iterator[tuple[int, Observation, float, bool, bool]]:
-    """For each agent that is or has just been present: its seat, and what the last step has given it."""
+def _arrivals(player: CheckedEnv, time_step: TimeStep) -> Iterator[tuple[int, Observation, float, bool, bool]]:
+    """Yields, for each agent that is or has just been present, its seat, and what the last step has given it."""
     if not isinstance(player, TurnBasedEnv):
-        yield 0, moment.observation, moment.reward, moment.terminated, moment.truncated
+        yield 0, time_step.observation, time_step.reward, time_step.terminated, time_step.truncated
         return
     joint = player.joint
     for seat in np.flatnonzero(joint[ACTS] | joint[ACTED]).tolist():

@@ -46,6 +46,6 @@ def resume(
     path = path_of(run, "run")
     at_hand = objects_held_by(run)
     execution = Execution(jobs, ray, transforms, progress)
-    if Group.lies_in(path):
+    if Group.exists_at(path):
         return resume_seeds(Group(path, at_hand), steps, objects | {"env": env}, execution)
     return resume_single(path, steps, env, objects, at_hand, execution)

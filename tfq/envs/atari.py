@@ -52,7 +52,8 @@ class AtariProtocol(gym.Wrapper):
         game: Any = env.unwrapped
         if not hasattr(game, "ale"):
             raise UsageError("The atari setting is on, but the environment is not an ALE game.")
-        if game._frameskip != 1 or not isinstance(env.action_space, gym.spaces.Discrete):
+        skips_frames = game._frameskip != 1  # noqa: SLF001 (ALE has no public name for it)
+        if skips_frames or not isinstance(env.action_space, gym.spaces.Discrete):
             raise UsageError("The atari setting needs a game with frameskip=1 and discrete actions.")
         self._cv2 = import_extra("cv2", "atari", "An Atari game")
         self._cv2.setNumThreads(1)

@@ -112,7 +112,8 @@ class CopyFactory:
 def _whole(env: gym.Env) -> Any:
     """`EzPickle` keeps only the constructor's arguments, so here the attributes are set again afterwards."""
     if _is_rebuilt(env):
-        made_with = type(env), env._ezpickle_args, env._ezpickle_kwargs  # type: ignore[attr-defined]
+        # Gymnasium has no public names for them.
+        made_with = type(env), env._ezpickle_args, env._ezpickle_kwargs  # type: ignore[attr-defined]  # noqa: SLF001
         return _construct, made_with, _state(env), None, None, _restore
     if type(env).__module__.startswith(_REOPENS_ITS_WINDOW):
         return object.__new__, (type(env),), _attributes(env)

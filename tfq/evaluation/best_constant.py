@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tfq.envs.checked_env import CheckedEnv
-from tfq.evaluation.episodes import default_cap, moments
+from tfq.evaluation.episodes import default_cap, time_steps
 from tfq.policies.backends.baseline import ConstantBackend, constant_action
 from tfq.policies.policy import InferencePolicy
 from tfq.spaces.actions import ActionSpec
@@ -89,5 +89,7 @@ def _episode(player: CheckedEnv, choice: np.ndarray, seed: int) -> tuple[float, 
         return constant_action(player.spec.actions, choice, observation.get(MASK))
 
     cap = min(default_cap(player) or _LONGEST_EPISODE, _LONGEST_EPISODE)
-    rewards = [moment.reward for moment in moments(act, player, seed, cap, "the search for the best constant action")]
+    rewards = [
+        time_step.reward for time_step in time_steps(act, player, seed, cap, "the search for the best constant action")
+    ]
     return sum(rewards), len(rewards)

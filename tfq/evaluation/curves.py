@@ -90,7 +90,7 @@ def tidy(axes: Axes) -> None:
 
 
 def lengths_say_more(episodes: np.ndarray) -> bool:
-    """Not if they are all the same, or the returns over again, as with a reward for each step."""
+    """They do not if they are all the same, or the returns over again, as with a reward for each step."""
     returns, lengths = episodes[:, 0], episodes[:, 1]
     if len(episodes) < 2 or not np.ptp(lengths):
         return False
@@ -121,7 +121,7 @@ def draw_curves(episodes: np.ndarray, title: str, path: Path, scores: Scores = N
 
 
 def draw_scores(scores: Scores, label: str, title: str, path: Path) -> None:
-    """For a run that plays no episodes of its own."""
+    """Draws the scores of a run that plays no episodes of its own."""
     figure = Figure(figsize=(7, 4.4), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
     _add_scores(axes := figure.subplots(), scores, _DARK, "this checkpoint")

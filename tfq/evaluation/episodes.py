@@ -13,7 +13,7 @@ from tfq.envs import atari
 from tfq.envs.checked_env import CheckedEnv, blamed
 from tfq.envs.episodes import info_number, success_in
 from tfq.envs.factory import has_time_limit
-from tfq.evaluation.info_metrics import InfoTally
+from tfq.evaluation.info_metrics import InfoMetrics
 from tfq.evaluation.results import Ending, Evaluation
 from tfq.policies.actor import Actor
 from tfq.policies.backends.base import Decision
@@ -35,7 +35,7 @@ def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
     return [episode_seed(random, stream) for _ in range(count)]
 
 
-class Moment(NamedTuple):
+class TimeStep(NamedTuple):
     """An observation, and what the step that led to it gave."""
 
     step: int
@@ -46,30 +46,30 @@ class Moment(NamedTuple):
     info: Mapping[str, Any]
 
 
-def moments(
-    act: Callable[[Observation], Any], player: CheckedEnv, seed: int, cap: int | None, name: str
-) -> Iterator[Moment]:
+def time_steps(
+    act: Callable[[Observation], Any], env: CheckedEnv, seed: int, cap: int | None, name: str
+) -> Iterator[TimeStep]:
     """Yields one episode, from its reset to its final observation."""
     step, action = 0, None
     while True:
         try:
-            moment = Moment(step, *(player.step(action) if step else player.reset(seed)))
-            player.spec.observations.require_finite(moment.observation)
+            time_step = TimeStep(step, *(env.step(action) if step else env.reset(seed)))
+            env.spec.observations.require_finite(time_step.observation)
         except Exception as error:
             raise blamed(error, f"step {step} of {name}") from error.__cause__
-        yield moment
-        if moment.terminated or moment.truncated or step == cap:
+        yield time_step
+        if time_step.terminated or time_step.truncated or step == cap:
             return
-        action, step = act(moment.observation), step + 1
+        action, step = act(time_step.observation), step + 1
 
 
 def play(
     actor: Actor,
-    player: CheckedEnv,
+    env: CheckedEnv,
     seeds: Sequence[int],
     max_steps: int | None = None,
-    each_step: Callable[[Moment], None] | None = None,
-    tally: InfoTally | None = None,
+    each_step: Callable[[TimeStep], None] | None = None,
+    metrics: InfoMetrics | None = None,
     each_decision: Callable[[Decision], None] | None = None,
     budget: Budget | None = None,
     needs_costs: bool = True,
@@ -80,33 +80,33 @@ def play(
     """
 
     def act(observation: Observation) -> Any:
-        decision = actor.decide(observation, player.raw_observation, player.turn)
+        decision = actor.decide(observation, env.raw_observation, env.turn)
         if each_decision:
             each_decision(decision)
         return decision.actions[0]
 
-    cap = max_steps or default_cap(player)
-    tally = tally or InfoTally()
+    cap = max_steps or default_cap(env)
+    metrics = metrics or InfoMetrics()
     returns, costs, lengths, successes, endings = list[float](), [], [], [], list[Ending]()
     for seed in seeds:
         actor.reset()
         total = cost = 0.0
-        for moment in moments(act, player, seed, cap, f"evaluation episode {len(returns) + 1}"):
-            total += moment.reward
+        for time_step in time_steps(act, env, seed, cap, f"evaluation episode {len(returns) + 1}"):
+            total += time_step.reward
             if each_step:
-                each_step(moment)
-            if moment.step:
-                tally.add(moment.info)
+                each_step(time_step)
+            if time_step.step:
+                metrics.add(time_step.info)
                 if budget:
-                    cost += _cost_in(moment.info, budget, needs_costs)
-        tally.end_episode()
-        endings.append("terminated" if moment.terminated else "truncated" if moment.truncated else "stopped")
+                    cost += _cost_in(time_step.info, budget, needs_costs)
+        metrics.end_episode()
+        endings.append("terminated" if time_step.terminated else "truncated" if time_step.truncated else "stopped")
         returns.append(total)
         costs.append(cost)
-        lengths.append(moment.step)
-        successes += [success] if math.isfinite(success := success_in(moment.info)) else []
+        lengths.append(time_step.step)
+        successes += [success] if math.isfinite(success := success_in(time_step.info)) else []
     success_rate = float(np.mean(successes)) if successes else None
-    result = Evaluation(returns, lengths, endings, success_rate, info=tally.means)
+    result = Evaluation(returns, lengths, endings, success_rate, info=metrics.means)
     if budget and all(map(math.isfinite, costs)):
         return replace(result, costs=costs, cost_limit=budget.limit)
     return result
@@ -135,9 +135,9 @@ def warn_of_cap(result: HasEpisodes, option: str) -> None:
         )
 
 
-def default_cap(player: CheckedEnv) -> int | None:
-    if player.spec.agents:
-        return DEFAULT_CAP * player.spec.agents
-    if has_time_limit(player.env):
+def default_cap(env: CheckedEnv) -> int | None:
+    if env.spec.agents:
+        return DEFAULT_CAP * env.spec.agents
+    if has_time_limit(env.env):
         return None
-    return atari.MAX_GAME_STEPS if hasattr(player.env.unwrapped, "ale") else DEFAULT_CAP
+    return atari.MAX_GAME_STEPS if hasattr(env.env.unwrapped, "ale") else DEFAULT_CAP

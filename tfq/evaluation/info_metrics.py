@@ -25,53 +25,54 @@ def info_arguments(given: Any) -> list[str]:
     return list(dict.fromkeys(arguments))
 
 
-class InfoTally:
-    """For one policy. Each argument is `KEY`, or `KEY:last`, `KEY:sum`, `KEY:mean` or `KEY:max`."""
+class InfoMetrics:
+    """Sums up one policy's numbers. Each argument is `KEY`, or `KEY:last`, `KEY:sum`, `KEY:mean` or `KEY:max`."""
 
     def __init__(self, arguments: Sequence[str] = ()) -> None:
-        self._asked = {each: key_and_summary(each) for each in arguments}
-        self._open: dict[str, list[float]] = {key: [] for key, _ in self._asked.values()}
-        self._episodes: dict[str, list[float]] = {each: [] for each in arguments}
-        self._unfit: dict[str, str] = {}
-        self._numbered, self._offered = set[str](), set[str]()
+        self.asked = {each: key_and_summary(each) for each in arguments}
+        self._open: dict[str, list[float]] = {key: [] for key, _ in self.asked.values()}
+        self.episodes: dict[str, list[float]] = {each: [] for each in arguments}
+        self.unfit: dict[str, str] = {}
+        self.numbered: set[str] = set()  # the keys that have had a number
+        self.offered: set[str] = set()  # the keys that have come up at all
 
     def add(self, info: Mapping[str, Any]) -> None:
-        """Of one step."""
+        """Notes one step's numbers."""
         for key, numbers in self._open.items():
             if math.isfinite(number := info_number(info, key)):
                 numbers.append(number)
             elif key in info:
-                self._unfit.setdefault(key, f"{info[key]!r:.80}")
-        if self._open and len(self._offered) < _MOST_REMEMBERED_KEYS:
-            self._offered.update(map(str, info))
+                self.unfit.setdefault(key, f"{info[key]!r:.80}")
+        if self._open and len(self.offered) < _MOST_REMEMBERED_KEYS:
+            self.offered.update(map(str, info))
 
     def end_episode(self) -> None:
-        for argument, (key, summary) in self._asked.items():
+        for argument, (key, summary) in self.asked.items():
             if self._open[key] or summary == "sum":
-                self._episodes[argument].append(float(SUMMARIES[summary](self._open[key])))
-        self._numbered.update(key for key, numbers in self._open.items() if numbers)
+                self.episodes[argument].append(float(SUMMARIES[summary](self._open[key])))
+        self.numbered.update(key for key, numbers in self._open.items() if numbers)
         self._open = {key: [] for key in self._open}
 
     @property
     def means(self) -> dict[str, float | None]:
-        """Over the episodes that had the number. A sum of none is 0."""
-        return {each: float(np.mean(values)) if values else None for each, values in self._episodes.items()}
+        """Each mean is over the episodes that had the number. A sum of none is 0."""
+        return {each: float(np.mean(values)) if values else None for each, values in self.episodes.items()}
 
     @property
     def found(self) -> dict[str, float]:
         means = self.means
-        return {each: means[each] or 0.0 for each, (key, _) in self._asked.items() if key in self._numbered}
+        return {each: means[each] or 0.0 for each, (key, _) in self.asked.items() if key in self.numbered}
 
 
-def require_numbers(tallies: Sequence[InfoTally], episodes: int) -> None:
-    """Of policies that are judged together, since a key such as `crash` may never come up for one of them."""
-    for argument, (key, _) in tallies[0]._asked.items():
-        if unfit := next((each._unfit[key] for each in tallies if key in each._unfit), None):
+def require_numbers(all_metrics: Sequence[InfoMetrics], episodes: int) -> None:
+    """Checks policies that are judged together, since a key such as `crash` may never come up for one of them."""
+    for argument, (key, _) in all_metrics[0].asked.items():
+        if unfit := next((each.unfit[key] for each in all_metrics if key in each.unfit), None):
             raise UsageError(f"--info {argument} needs a finite number, and info[{key!r}] was {unfit}.")
-        if not any(key in each._numbered for each in tallies):
-            offered = sorted(set[str]().union(*(each._offered for each in tallies)))
+        if not any(key in each.numbered for each in all_metrics):
+            offered = sorted(set[str]().union(*(each.offered for each in all_metrics)))
             hint = suggestion(key, offered) or f" They had {', '.join(offered) or 'no keys':.300}."
             hint += f" After a colon comes {', '.join(SUMMARIES)}." * (":" in key)
             raise UsageError(f"No step's info had the key {key!r}.{hint}")
-        if (fewest := min(len(each._episodes[argument]) for each in tallies)) < episodes:
+        if (fewest := min(len(each.episodes[argument]) for each in all_metrics)) < episodes:
             log.warning(f"Only {fewest:,} of {episodes:,} episodes had {key!r}, and {argument} is the mean of those.")

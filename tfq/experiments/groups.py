@@ -39,7 +39,7 @@ class Group:
             raise RunError(f"{record} is damaged: it has no list of seeds.")
 
     @staticmethod
-    def lies_in(path: Path) -> bool:
+    def exists_at(path: Path) -> bool:
         return (path / GROUP_RECORD).is_file()
 
     @classmethod
@@ -67,7 +67,7 @@ class Group:
     def _read(self, config: Path) -> Settings:
         return restored(config, "tfq.resume", {}, self.objects)
 
-    def take_again(self, given: Mapping[str, Any], transforms: Sequence[Transform]) -> None:
+    def restore_objects(self, given: Mapping[str, Any], transforms: Sequence[Transform]) -> None:
         """Seeds that have not begun would take whatever they are given, and be pooled with the others."""
         env, named = given.get("env"), stored_values(self._config).get("env")
         if env is not None and not is_placeholder(named) and named != stored_name(env):
@@ -141,7 +141,7 @@ def run_all(pool: Pool, jobs: Sequence[Job]) -> Messages:
 
 
 def warn_if_unlike(runs: Sequence[Path]) -> None:
-    """For runs that are about to be pooled as seeds. Another library's have no settings to compare."""
+    """Warns if runs that are to be pooled as seeds differ. Another library's have no settings to compare."""
     known = {run: RunFolder(run).values().items() for run in runs if RunFolder(run).record.is_file()}
     for one, other in itertools.pairwise(known):
         if keys := differences(known[one], known[other]):
@@ -150,10 +150,10 @@ def warn_if_unlike(runs: Sequence[Path]) -> None:
 
 
 def runs_in(path: Path) -> list[Path]:
-    """The runs of a group, of any other folder of runs, or a run itself."""
+    """Returns the runs of a group, of any other folder of runs, or a run itself."""
     # Their environment may change the working directory.
     path = path.absolute()
-    if Group.lies_in(path):
+    if Group.exists_at(path):
         return Group(path).runs
     if RunFolder(path).record.is_file():
         return [path]

@@ -195,7 +195,7 @@ def _line(run: History, panel: str, seconds: float | None) -> tuple[np.ndarray, 
 def on_one_grid(
     places: Sequence[np.ndarray], values: Sequence[np.ndarray], smoothing: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each run's mean over the episodes that ended in the last `smoothing` of its length, as `[points, runs]`.
+    """Averages the episodes that ended in the last `smoothing` of each run's length, as `[points, runs]`.
 
     The grid covers what all runs share, since a mean that loses a seed would jump.
     """

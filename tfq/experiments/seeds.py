@@ -61,7 +61,7 @@ def train_seeds(settings: Settings, seeds: Iterable[int], out: str | Path | None
 
 def resume_seeds(group: Group, steps: int | None, given: Mapping[str, Any], execution: Execution) -> Runs:
     """Finishes what is left of a group. `given` holds the objects that its `config.yaml` cannot."""
-    group.take_again(given, execution.transforms)
+    group.restore_objects(given, execution.transforms)
     left = len(group.jobs_left(execution.ray) if steps is None else group.seeds)
     if not left:
         return Runs(group.path, _finished_runs(group), group.objects, was_finished=True)

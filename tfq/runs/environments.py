@@ -27,12 +27,12 @@ log = logging.getLogger(__name__)
 
 
 def stored_name(env: EnvSource) -> str:
-    """What `config.yaml` says of an environment."""
+    """Returns what `config.yaml` says of an environment."""
     return str(named_env(env))
 
 
 def played_on(env: EnvSource, kwargs: Mapping[str, Any]) -> str:
-    """What a score is a score of."""
+    """Returns the words for what a score was played on."""
     arguments = ", ".join(f"{key}={value!r:.200}" for key, value in kwargs.items())
     return stored_name(env) + (f" with {arguments}" if arguments else "")
 
@@ -124,7 +124,7 @@ def _trained_recipe(
 
 
 def _arguments_of(told: Description, folder: Path | None) -> Mapping[str, Any]:
-    """With what the export withholds, if it still lies in its run."""
+    """Includes what the export withholds, if it still lies in its run."""
     if WITHHELD in told.env_kwargs.values() and folder and (run := run_around(folder)):
         settings = RunFolder(run).env_settings()
         if settings.env == told.env and withheld_arguments(settings.env_kwargs) == told.env_kwargs:
@@ -145,7 +145,7 @@ def _go_without(wrappers: list[Any], env: EnvSource | None, trained_on: str) -> 
 def given_recipe(
     settings: Settings, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None = None
 ) -> EnvRecipe:
-    """A run's training environment, with what a command line says instead."""
+    """Returns a run's training environment, with what a command line says instead."""
     recipe = training_recipe(settings, env)
     if wrappers is None and "wrappers" in missing_keys(settings):
         _go_without(settings.wrappers, env, settings.env)

@@ -27,7 +27,7 @@ _TIME_DECIMALS = 3
 
 @contextmanager
 def warn_if_unwritable(path: Path) -> Iterator[None]:
-    """For writing a table or a picture. On Windows, that fails for as long as a spreadsheet has it open."""
+    """Lets a run go on without a table or a picture. On Windows, none can be written while a program has it open."""
     try:
         with writing(path):
             yield
@@ -61,7 +61,7 @@ class LogFile:
                 self._file.write(content)
 
     def sync(self) -> int:
-        """The size that is now safe on disk."""
+        """Returns the size that is now safe on disk."""
         if self._file:
             with self._given_up_on_error():
                 sync_descriptor(self._file.fileno())
@@ -119,7 +119,7 @@ def _cut_back(path: Path, env_id: str, episodes: int, seconds: float) -> None:
 
 
 def _until_checkpoint(rows: np.ndarray, episodes: int, seconds: float) -> np.ndarray:
-    """By time, since rows may have been sorted or removed. Where rounded times cannot tell, the count decides."""
+    """Cuts by time, since rows may have been sorted or removed. Where rounded times cannot tell, the count decides."""
     rows = rows[rows[:, 2].argsort(kind="stable")]
     times = rows[:, 2]
     decimals = next((count for count in range(_TIME_DECIMALS) if (times.round(count) == times).all()), _TIME_DECIMALS)

@@ -29,17 +29,17 @@ def _texts(settings: Settings, key: str) -> list[Any]:
 
 
 def unnamed_keys(settings: Settings) -> list[str]:
-    """The settings that another process could not make from `config.yaml`."""
+    """Names the settings that another process could not make from `config.yaml`."""
     return [key for key, _ in settings if any(map(is_placeholder, _texts(settings, key)))]
 
 
 def missing_keys(settings: Settings) -> list[str]:
-    """Those of `unnamed_keys` whose objects this process does not have either."""
+    """Names those of `unnamed_keys` whose objects this process does not have either."""
     return [key for key, _ in settings if any(map(_is_missing, _texts(settings, key)))]
 
 
 def objects_in(settings: Settings) -> dict[str, Any]:
-    """What `config.yaml` loses of them, as `restored` takes it."""
+    """Returns what `config.yaml` loses of them, as `restored` takes it."""
     return {key: getattr(settings, key) for key in unnamed_keys(settings) if key not in missing_keys(settings)}
 
 
@@ -89,7 +89,7 @@ def require_sendable(objects: Mapping[str, Any]) -> None:
 
 
 def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Mapping[str, Any]) -> Settings:
-    """Stored settings for `function`, with the objects that it was `given`. Those `at_hand` fill what is left open."""
+    """Reads stored settings, with the objects that `function` was `given`. Those `at_hand` fill what is left."""
     algo = given.get("algo") or at_hand.get("algo")
     if algo is None and is_placeholder(stored := stored_values(config).get("algo")):
         raise _not_given({"algo": [str(stored)]}, function)
@@ -99,7 +99,7 @@ def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Map
 
 
 def with_objects(settings: Settings, **objects: Any) -> Settings:
-    """Stored settings with their objects back. The text stays, so the run's checkpoints still agree with it."""
+    """Gives stored settings their objects back. The text stays, so the run's checkpoints still agree with it."""
     keys = [*FOR_THE_POLICY, *_ENVS, "wrappers", "data", "outcomes", "init", *settings.schedules()]
     changes: dict[str, Any] = {}
     for key, value in objects.items():

@@ -12,7 +12,7 @@ from tfq.utils.errors import RunError
 
 
 def stored_scores(path: Path) -> tuple[list[list[float]], int | None]:
-    """Rows of step and return, and the exported step. A picture does without whatever is missing or damaged."""
+    """Returns rows of step and return, and the exported step. Whatever is missing or damaged is left out."""
     folder, points, exported = RunFolder(path), dict[float, float](), None
     for newest in list(versions(folder.export).values())[-1:]:
         with suppress(OSError, RunError):

@@ -25,7 +25,7 @@ from tfq.runs.state import Checkpoint
 from tfq.spaces.spec import EnvSpec, require_same_spaces
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
-from tfq.training.launch import leave_behind
+from tfq.training.launch import drop_state_of_old_env
 from tfq.training.loop import Loop
 from tfq.training.ray.cluster import Cluster
 from tfq.training.ray.source import RaySource
@@ -85,8 +85,8 @@ def build_loop(
     spec = EnvSpec.from_json(state["spec"]) if state else parent.spec_for(inputs.spec) if parent else inputs.spec
     if not spec.has_spaces_of(inputs.spec) or spec.agents != inputs.spec.agents:
         raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
-    if environments and environments.judge:
-        require_same_spaces(environments.envs.spec.as_long_as(environments.judge.spec), environments.judge.spec)
+    if environments and environments.eval_env:
+        require_same_spaces(environments.envs.spec.as_long_as(environments.eval_env.spec), environments.eval_env.spec)
     status = folder.status()
     machine = resources.enter_context(
         fitted_machine(settings, features.has_images, status.get("threads"), status.get("device"))
@@ -99,7 +99,7 @@ def build_loop(
     features.warn_of_size(first)
     if state:
         name_flat_weights(state, loop.learner)
-        leave_behind(state, state["env"], settings.env)
+        drop_state_of_old_env(state, state["env"], settings.env)
         loop.restore(state["loop"], state["last"])
         set_aside_later_checkpoints(folder, loop.step)
     elif users_encoder(loop.policy.network.model):

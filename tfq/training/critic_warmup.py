@@ -10,7 +10,7 @@ from tfq.nn.distributions import ActionValues
 from tfq.nn.runtime.backend import keras, tf
 
 
-class Hold:
+class CriticWarmup:
     """Takes back the part of each update that the policy is not yet free to make, for any learner."""
 
     def __init__(self, learner: Learner) -> None:
@@ -31,7 +31,7 @@ class Hold:
 
 
 def _only_for_values(learner: Learner) -> np.ndarray:
-    """1 for each weight that no choice depends on."""
+    """Returns 1 for each weight that no choice depends on."""
     network = learner.policy.network
     deciding = keras.Model(network.model.input, [network.model.output[name] for name in learner.policy.kind.outputs])
     held, flags = set(map(id, deciding.weights)), np.zeros(network.weights.shape, np.float32)

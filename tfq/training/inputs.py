@@ -34,7 +34,7 @@ _SECONDS_BEFORE_IMPORTING = 1.0
 
 @contextmanager
 def importing_tensorflow() -> Iterator[None]:
-    """Only around tfq's own code: a user's may set TensorFlow up, or import it too. Stderr is held back meanwhile."""
+    """Holds stderr back. It goes only around tfq's own code, since a user's may set TensorFlow up or import it."""
     failures: list[Exception] = []
 
     def load() -> None:

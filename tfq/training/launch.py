@@ -54,7 +54,7 @@ def _differ(one: str, other: str) -> bool:
     return one != other and one != without_module(other) and without_module(one) != other
 
 
-def leave_behind(state: Checkpoint, old: str, new: str) -> None:
+def drop_state_of_old_env(state: Checkpoint, old: str, new: str) -> None:
     """Drops from a checkpoint's state what is only true of the environment that it was made in."""
     if is_placeholder(old) or not _differ(new, old):
         return
@@ -179,7 +179,7 @@ def _is_still_finished(folder: RunFolder, settings: Settings, is_extended: bool)
 
 
 def limit_stands(folder: RunFolder, settings: Settings) -> bool:
-    """Whether a finished run ended on a limit other than steps, which the user has not lifted in `config.yaml`."""
+    """Says whether a run ended on a limit other than steps, which the user has not lifted in `config.yaml`."""
     if (limit := folder.run().stopped_by) in ("steps", "caller"):
         return False
     state = load_checkpoint(folder, settings, only=())
@@ -187,7 +187,7 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
 
 
 def require_trainable(settings: Settings, is_new: bool = True) -> None:
-    """For a command that starts many runs: what would fail them all is refused once, before the first."""
+    """Refuses once, before the first of many runs starts, what would fail them all."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
     settings = with_schedules_tried(settings)
     n_envs = min(settings.n_envs, 2)

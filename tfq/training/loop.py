@@ -26,7 +26,7 @@ from tfq.spaces.rollout import CHOICE, Episode, Rollout
 from tfq.spaces.spec import EnvSpec
 from tfq.training.lineage import Lineage
 from tfq.training.sources import Source
-from tfq.training.updater import Begun, Learned, Scorer, Updater
+from tfq.training.updater import BlockResult, RunningBlock, Scorer, Updater
 from tfq.utils.errors import RunError, UsageError
 
 # A slow environment must not hold up the logs, the progress bar or a signal until its rollout is full.
@@ -66,7 +66,7 @@ def _shapes(rollout: Rollout) -> dict[str, tuple[int, ...]]:
 class Round(NamedTuple):
     episodes: list[Episode]
     rollout: Rollout | None  # None while a segment is still being collected
-    learned: list[Learned]  # one for each block that has ended
+    learned: list[BlockResult]  # one for each block that has ended
 
 
 class Loop:
@@ -92,8 +92,8 @@ class Loop:
         self.multiplier = Multiplier(settings, budget) if (budget := settings.enforced_budget) else None
         self._overlaps = settings.is_overlapping
         self.acting = self.policy.acting_copy() if self._overlaps else self.policy
-        self._running: Begun | None = None
-        self._learned: list[Learned] = []
+        self._running: RunningBlock | None = None
+        self._learned: list[BlockResult] = []
         self._first_change: FirstChange | None = None
         self.source = make_source(self)
         self._hand_over(self.policy.weights)
@@ -158,7 +158,7 @@ class Loop:
         seconds["memory"] += perf_counter() - started - (sum(seconds.values()) - counted)
 
     def _feed_back_in_time(self) -> None:
-        """For a memory that needs a block's errors, or its weights, before it goes on."""
+        """Waits, if the memory needs a block's errors, or its weights, before it goes on."""
         # A user's own memory may not say.
         if not getattr(self.memory, "draws_ahead", False):
             self.settle()
@@ -187,7 +187,7 @@ class Loop:
             self._running = None
             self._learned.append(learned)
 
-    def pop_learned(self) -> list[Learned]:
+    def pop_learned(self) -> list[BlockResult]:
         learned, self._learned = self._learned, []
         return learned
 
@@ -195,7 +195,7 @@ class Loop:
         self.updater.close()
         self.source.close()
 
-    def _require_finite(self, learned: Learned) -> None:
+    def _require_finite(self, learned: BlockResult) -> None:
         if is_finite(learned.metrics) and is_finite(self.policy.weights):
             return
         broken = [
@@ -207,7 +207,7 @@ class Loop:
         )
 
     def pop_seconds(self) -> dict[str, float]:
-        """The time that each part has taken since the last call."""
+        """Returns the time that each part has taken since the last call."""
         learning, self.updater.seconds = self.updater.seconds, dict.fromkeys(self.updater.seconds, 0.0)
         return self.source.pop_seconds() | learning
 

@@ -45,7 +45,7 @@ class Machine(NamedTuple):
 def fitted_machine(
     settings: Settings, has_images: bool, before: int | None, device_before: str | None
 ) -> Iterator[Machine]:
-    """Yields what is in force. `before` and `device_before` are the threads and device of the run's last sitting."""
+    """Yields what is in force. `before` and `device_before` are the threads and device before a resume."""
     device = _fitted_device(settings.device, device_before)
     wanted = _chosen_threads(settings, has_images, before)
     threads = use_threads(wanted)
@@ -115,7 +115,7 @@ def require_memory(algorithm: Algorithm, settings: Settings, spec: EnvSpec, feat
 
 
 def _network_size(settings: Settings, spec: EnvSpec, features: Features) -> tuple[int, int]:
-    """The weights of the dense layers, and the numbers that one row passes through."""
+    """Counts the weights of the dense layers, and the numbers that one row passes through."""
     actions, parts = spec.actions, features.by_input.values()
     outputs = actions.width * max(actions.sizes, default=1)
     atoms = {"categorical": "n_atoms", "quantile": "n_quantiles"}.get(getattr(settings, "distributional", ""))

@@ -80,7 +80,7 @@ class HeldSignals:
 
 @contextmanager
 def watched_for_hanging() -> Iterator[None]:
-    """For a short stretch of play with nothing to save."""
+    """Lets a signal end a short stretch of play that has nothing to save."""
     try:
         with HeldSignals() as signals, signals.in_environment():
             yield

@@ -84,15 +84,15 @@ class Source(Protocol):
     def is_between_segments(self) -> bool: ...
 
     def collect(self, segment: Segment, seconds: float) -> Rollout | None:
-        """The segment that the memory asks for, or None if time runs out first. The next call goes on with it."""
+        """Returns the segment, or None if time runs out first. The next call then goes on with it."""
 
     def pop_episodes(self) -> list[Episode]: ...
 
     def playing_observation(self) -> Observation | None:
-        """A recent observation that is not a final one, if there is any."""
+        """Returns a recent observation that is not a final one, if there is any."""
 
     def pop_seconds(self) -> dict[str, float]:
-        """Where the time since the last call went."""
+        """Returns where the time since the last call went."""
 
     def summaries(self) -> dict[str, float]: ...
 
@@ -104,7 +104,7 @@ class Source(Protocol):
 
 
 class LocalSource:
-    """From environments that this process steps."""
+    """Collects from environments that this process steps."""
 
     def __init__(self, settings: Settings, policy: Policy, envs: Envs) -> None:
         self.actor, info_keys = Actor(policy, settings.by_seat(envs.spec.agents)), settings.last_info_keys
@@ -155,7 +155,7 @@ class LocalSource:
 
 
 class NoSource:
-    """For learning from a log. Its segments are empty, and its steps count the updates."""
+    """Stands in where a run learns from a log. Its segments are empty, and its steps count the updates."""
 
     is_between_segments = True
 

@@ -18,13 +18,13 @@ from tfq.nn.runtime.internals import Background
 from tfq.replay.batches import Batch
 from tfq.replay.memory import Memory
 from tfq.replay.normalization import Statistics
-from tfq.training.critic_warmup import Hold
+from tfq.training.critic_warmup import CriticWarmup
 from tfq.training.pipeline import Pipeline
 from tfq.utils.errors import UsageError
 
 
 def require_repeatable(learner: Learner, saved: Variables) -> None:
-    """At the end of tracing a block."""
+    """Checks the learner at the end of tracing a block."""
     if type(learner).__module__.startswith("tfq."):
         return
     graph, name = tf.compat.v1.get_default_graph(), type(learner).__name__
@@ -53,14 +53,14 @@ class Block(NamedTuple):
     drawn: Any
 
 
-class Begun(NamedTuple):
+class RunningBlock(NamedTuple):
     """A block that may still be running."""
 
     results: tf.Tensor
     learning_rate: float
 
 
-class Learned(NamedTuple):
+class BlockResult(NamedTuple):
     names: list[str]
     metrics: np.ndarray  # [K, names]
     taken: np.ndarray  # [K]
@@ -75,7 +75,7 @@ class Updater:
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
         self._background = Background() if settings.is_overlapping else None
-        self._around_update: Any = Hold(learner).around_update if Hold.suits(learner) else nullcontext
+        self._around_update: Any = CriticWarmup(learner).around_update if CriticWarmup.suits(learner) else nullcontext
         schedules = {key: getattr(settings, key) for key in settings.schedules()}
         # The rate is always an argument, since it may be set while the run goes on.
         self._fixed = {
@@ -83,7 +83,7 @@ class Updater:
         }
         self.schedules = {key: value for key, value in schedules.items() if key not in self._fixed}
 
-    def begin(self, step: int) -> Begun:
+    def begin(self, step: int) -> RunningBlock:
         """Draws a block and starts its updates, which follow those of earlier blocks."""
         progress = min(1.0, step / self._steps)
         rates = {key: scheduled(schedule, np.float32(progress)) for key, schedule in self.schedules.items()}
@@ -98,9 +98,9 @@ class Updater:
         self.seconds["pipeline"] += arrived - started
         self.seconds["update"] += perf_counter() - arrived
         self.updates += self._count
-        return Begun(results, float(rates["learning_rate"]))
+        return RunningBlock(results, float(rates["learning_rate"]))
 
-    def finish(self, begun: Begun) -> Learned:
+    def finish(self, begun: RunningBlock) -> BlockResult:
         """Waits for a block, and hands its weights to the policy."""
         weights, count, started = self._learner.policy.weights, len(self._names), perf_counter()
         # `numpy()` would copy the result, which holds every weight.
@@ -108,7 +108,7 @@ class Updater:
         weights[:] = results[: len(weights)]
         self.seconds["update"] += perf_counter() - started
         rows = results[len(weights) :].reshape(self._count, -1).copy()
-        return Learned(self._names, rows[:, :count], rows[:, count], rows[:, count + 1 :], begun.learning_rate)
+        return BlockResult(self._names, rows[:, :count], rows[:, count], rows[:, count + 1 :], begun.learning_rate)
 
     def close(self) -> None:
         """A failure of the last block is of no interest to a run that is ending without it."""

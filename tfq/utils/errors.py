@@ -44,7 +44,7 @@ class Stuck(Interrupted):
 
 
 def portable(error: Exception, who: str) -> TfqError:
-    """An error that another process can unpickle. One from the user's own code keeps its traceback, as text."""
+    """Returns an error that another process can unpickle. One from the user's code keeps its traceback, as text."""
     if isinstance(error, TfqError):
         return error
     return RunError(f"{who} raised:\n{''.join(traceback.format_exception(error)).rstrip()}")
@@ -72,7 +72,7 @@ def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest known word, or nothing."""
+    """Returns a sentence that offers the nearest known word, or nothing."""
     by_lower_case = {name.lower(): name for name in known}
     nearest = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
     return f" Did you mean {by_lower_case[nearest[0]]}?" if nearest else ""

@@ -110,7 +110,7 @@ def parse_versioned(text: str | bytes, what: str, newest: int) -> dict[str, Any]
 
 
 def decoded(raw: bytes) -> str:
-    """UTF-8, 16 or 32, with or without a mark, and with any line ends. A byte of another kind becomes `UNDECODABLE`.
+    """Decodes UTF-8, 16 or 32, with or without a mark, and with any line ends. Other bytes become `UNDECODABLE`.
 
     JSON and YAML tell these apart by the same fixed rule. A statistical detector would also guess at old code pages,
     and on a file of a few lines it takes sound UTF-8 for one of them.

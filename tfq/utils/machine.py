@@ -21,7 +21,7 @@ MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cpu_quota() -> float:
-    """In cores, and infinite where there is none."""
+    """Returns it in cores, and infinity where there is none."""
     quotas = [math.inf]
     for folder in _groups("cpu"):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
@@ -34,7 +34,7 @@ def cpu_quota() -> float:
 
 
 def memory_limit() -> float:
-    """In bytes, and infinite or huge where there is none."""
+    """Returns it in bytes, and infinity or a huge number where there is none."""
     limits = [math.inf]
     for folder in _groups("memory"):
         for name in ("memory.max", "memory.limit_in_bytes"):
@@ -44,7 +44,7 @@ def memory_limit() -> float:
 
 
 def _groups(controller: str) -> Iterator[Path]:
-    """This process's group and all above it, since each one's limit holds. A container sees its own as the top."""
+    """Yields this process's group and all above it, since each one's limit holds. A container's is the top."""
     try:
         lines = MEMBERSHIP.read_text().splitlines()
     except OSError:
@@ -63,7 +63,7 @@ def share_machine(jobs: int) -> None:
 
 
 def hide_gpus() -> None:
-    """Before TensorFlow loads. An empty value would not do, since Windows takes it for none."""
+    """Must be called before TensorFlow loads. An empty value would not do, since Windows takes it for none."""
     os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
@@ -85,7 +85,7 @@ def usable_cores() -> int:
 
 
 def jobs_with_room() -> int:
-    """How many runs may go side by side, if nobody says."""
+    """Returns how many runs may go side by side, if nobody says."""
     return max(1, int(min(psutil.virtual_memory().total, memory_limit()) // _BYTES_FOR_A_JOB))
 
 

@@ -107,7 +107,7 @@ def named(value: Any) -> str:
 
 
 def target_of(text: Any) -> Any:
-    """The object that it carries, or else itself."""
+    """Returns the object that it carries, or else itself."""
     return text.target if isinstance(text, Named) else text
 
 
@@ -120,12 +120,12 @@ def is_placeholder(text: Any) -> bool:
 
 
 def is_users_code(text: str) -> bool:
-    """Whether it is for `import_callable`, and no word of tfq's such as `ppo` or `nature`."""
+    """Says whether it is for `import_callable`, and no word of tfq's such as `ppo` or `nature`."""
     return ":" in text or is_placeholder(text)
 
 
 def reference_to(function: Any) -> str | None:
-    """The `module:name` under which another process would find `function`, if there is one."""
+    """Returns the `module:name` under which another process would find `function`, if there is one."""
     module, name = getattr(function, "__module__", "__main__"), getattr(function, "__qualname__", "")
     if module != "__main__" and getattr(sys.modules.get(module), name, None) is function:
         return f"{module}:{name}"

@@ -10,7 +10,7 @@ Interval = tuple[float, float]
 
 
 def student(freedom: float) -> float:
-    """The 97.5% quantile of Student's t (Abramowitz and Stegun, 26.7.5), which the series misses below 3 degrees."""
+    """Returns the 97.5% quantile of Student's t (Abramowitz and Stegun, 26.7.5). The series fails below 3 degrees."""
     if freedom < 3:
         return 12.706 if freedom < 2 else 4.303
     terms = (

@@ -24,7 +24,7 @@ _PR_SET_PDEATHSIG = 1
 
 
 def die_with_parent() -> None:
-    """On Linux, even while native code hangs. The end of the thread that started this process counts as a death."""
+    """Works on Linux, even while native code hangs. The end of the parent's thread that started it counts too."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 

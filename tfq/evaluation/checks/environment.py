@@ -52,20 +52,20 @@ class _Episode:
 def check_env(recipe: EnvRecipe) -> Findings:
     findings = Findings()
     try:
-        with closing(open_turn_based(replace(recipe, is_strict=True))) as player:
-            findings.problems += player.hazards
-            speed = _examine(player, findings)
-            if isinstance(player, TurnBasedEnv) and player.team.stray_reward:
-                findings.warnings.append(player.team.stray_reward)
-            _examine_copies(recipe, player, speed, findings)
+        with closing(open_turn_based(replace(recipe, is_strict=True))) as env:
+            findings.problems += env.hazards
+            speed = _examine(env, findings)
+            if isinstance(env, TurnBasedEnv) and env.team.stray_reward:
+                findings.warnings.append(env.team.stray_reward)
+            _examine_copies(recipe, env, speed, findings)
     except (RunError, UnfitEnvironment) as error:
         findings.problems.append(str(error))
     return findings
 
 
-def _examine(player: CheckedEnv, findings: Findings) -> float:
+def _examine(env: CheckedEnv, findings: Findings) -> float:
     """Returns the steps that it makes in a second."""
-    spec, facts = player.spec, findings.facts
+    spec, facts = env.spec, findings.facts
     if spec.agents:
         facts["team"] = (
             f"up to {spec.agents:,} agents share one policy. Steps count their decisions, and a return is their sum"
@@ -92,7 +92,7 @@ def _examine(player: CheckedEnv, findings: Findings) -> float:
         )
     if renamed := spec.observations.renamed:
         facts["in the export"] = renamed
-    facts["actions"] = " ".join(str(player.action_space).split())
+    facts["actions"] = " ".join(str(env.action_space).split())
     sources = {
         "observation": f'observation["{MASK}"]',
         "info": f'info["{MASK}"]',
@@ -106,7 +106,7 @@ def _examine(player: CheckedEnv, findings: Findings) -> float:
     outside: dict[str, str] = {}
     rounding = RoundingWatch(spec.observations)
     while len(episodes) < _EPISODES and (not episodes or (episodes[-1].ended and time.monotonic() < deadline)):
-        episodes.append(_play(player, len(episodes), deadline, outside, rounding))
+        episodes.append(_play(env, len(episodes), deadline, outside, rounding))
     findings.problems += [*outside.values(), *rounding.findings()]
 
     ended = [episode for episode in episodes if episode.ended]
@@ -120,39 +120,39 @@ def _examine(player: CheckedEnv, findings: Findings) -> float:
         )
     else:
         facts["random return"] = f"{sum(episodes[0].rewards):.6g} after {steps:,} steps, and the episode had not ended"
-    stops_itself = any(each.truncated for each in ended) or (not spec.agents and hasattr(player.env.unwrapped, "ale"))
+    stops_itself = any(each.truncated for each in ended) or (not spec.agents and hasattr(env.env.unwrapped, "ale"))
     is_fixed_length = len(ended) > 1 and len({len(each.rewards) for each in episodes}) == 1
-    if not (has_time_limit(player.env) or stops_itself or is_fixed_length):
+    if not (has_time_limit(env.env) or stops_itself or is_fixed_length):
         findings.warnings.append(
             "No time limit was found, so a policy might never end an episode. "
             "Return truncated=True at some step, or register the environment with max_episode_steps."
         )
     # Running statistics change an episode too, and have been named already.
-    if not player.hazards:
-        findings.problems.extend(_seeding_problems(player, episodes[:3]))
+    if not env.hazards:
+        findings.problems.extend(_seeding_problems(env, episodes[:3]))
     return speed
 
 
-def _examine_copies(recipe: EnvRecipe, player: CheckedEnv, speed: float, findings: Findings) -> None:
+def _examine_copies(recipe: EnvRecipe, env: CheckedEnv, speed: float, findings: Findings) -> None:
     with closing(as_turn_based(further_copy(recipe))) as other:
-        common_spec(recipe, [player.spec, other.spec])
+        common_spec(recipe, [env.spec, other.spec])
         longest = min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS)
-        found = sharing(player, other, Trial(longest, MOST_ROUNDS * longest))
+        found = sharing(env, other, Trial(longest, MOST_ROUNDS * longest))
     if found is Sharing.STATE:
         findings.problems.append(shared_state(recipe.name, in_one_process=True))
     elif found in WARNINGS and not findings.problems:
         findings.warnings.append(WARNINGS[found])
 
 
-def _play(player: CheckedEnv, seed: int, deadline: float, outside: dict[str, str], rounding: RoundingWatch) -> _Episode:
-    episode, random, actions = _Episode(seed), np.random.default_rng(seed), player.spec.actions
+def _play(env: CheckedEnv, seed: int, deadline: float, outside: dict[str, str], rounding: RoundingWatch) -> _Episode:
+    episode, random, actions = _Episode(seed), np.random.default_rng(seed), env.spec.actions
     try:
-        observation, _, terminated, truncated, _ = player.reset(seed)
+        observation, _, terminated, truncated, _ = env.reset(seed)
         while True:
-            player.spec.observations.require_finite(observation)
+            env.spec.observations.require_finite(observation)
             if not terminated:
-                _note_out_of_bounds(player, observation, outside)
-                rounding.see(player.raw_observation)
+                _note_out_of_bounds(env, observation, outside)
+                rounding.see(env.raw_observation)
             if len(episode.observations) <= _REPLAYED_STEPS:
                 episode.observations.append(observation)
             episode.ended, episode.truncated = terminated or truncated, truncated
@@ -165,18 +165,18 @@ def _play(player: CheckedEnv, seed: int, deadline: float, outside: dict[str, str
             mask = observation[MASK][None] if MASK in observation else None
             episode.actions.append(actions.to_env(actions.random_choice(1, mask, random), np))
             action, started = for_step(actions, episode.actions[-1])[0], time.perf_counter()
-            observation, reward, terminated, truncated, _ = player.step(action)
+            observation, reward, terminated, truncated, _ = env.step(action)
             episode.seconds += time.perf_counter() - started
             episode.rewards.append(reward)
     except Exception as error:
         raise blamed(error, f"step {len(episode.actions)} of episode {seed + 1}") from error.__cause__
 
 
-def _note_out_of_bounds(player: CheckedEnv, observation: Observation, outside: dict[str, str]) -> None:
-    spec = player.spec.observations
+def _note_out_of_bounds(env: CheckedEnv, observation: Observation, outside: dict[str, str]) -> None:
+    spec = env.spec.observations
     for leaf in (*spec.seen, *(leaf for leaf in spec.leaves if leaf.items)):
         if leaf.kind == "box" and leaf.name not in outside:
-            space, value = _space_at(player.observation_space, leaf.path), observation[leaf.name]
+            space, value = _space_at(env.observation_space, leaf.path), observation[leaf.name]
             with np.errstate(over="ignore"):
                 is_outside = (value < space.low.astype(value.dtype)) | (value > space.high.astype(value.dtype))
             if items := spec.along.get(leaf.name):
@@ -203,17 +203,17 @@ def _as_input(leaf: Leaf, spec: ObservationSpec) -> str:
     return f"{leaf.name} [{', '.join(map(str, sizes))}] {leaf.served_dtype}"
 
 
-def _seeding_problems(player: CheckedEnv, episodes: list[_Episode]) -> Iterator[str]:
+def _seeding_problems(env: CheckedEnv, episodes: list[_Episode]) -> Iterator[str]:
     remedy = (
         "Call super().reset(seed=seed), draw every random number from self.np_random, and carry nothing over from the "
         "last episode. Running statistics, say, would be missing from the export."
     )
     for episode in episodes:
-        if not _same(player.reset(episode.seed)[0], episode.observations[0]):
+        if not _same(env.reset(episode.seed)[0], episode.observations[0]):
             yield f"reset() ignores its seed: the same seed gave another observation. {remedy}"
             return
         for step, expected in enumerate(episode.observations[1:]):
-            observation, reward, *_ = player.step(for_step(player.spec.actions, episode.actions[step])[0])
+            observation, reward, *_ = env.step(for_step(env.spec.actions, episode.actions[step])[0])
             if reward != episode.rewards[step] or not _same(observation, expected):
                 yield f"The same seed and actions gave another result at step {step + 1}. {remedy}"
                 return

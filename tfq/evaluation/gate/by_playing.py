@@ -13,7 +13,14 @@ from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import play, warn_of_cap
-from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss, said
+from tfq.evaluation.gate.requirements import (
+    FLOAT_MODEL,
+    Requirements,
+    format_estimate,
+    refusal,
+    require_gain,
+    require_no_loss,
+)
 from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped
 from tfq.policies.backends.baseline import CONSTANT, ConstantBackend
 from tfq.policies.policy import InferencePolicy
@@ -35,50 +42,50 @@ class _Episodes(NamedTuple):
     budget: Budget | None
 
     def play(self, source: Any, is_rival: bool = True) -> Evaluation:
-        with opened(source) as policy, closing(open_turn_based(self.recipe)) as player:
-            actor = bind_rival(policy, player, self.recipe) if is_rival else bind(policy, player)
-            return replace(play(actor, player, self.seeds, self.cap, budget=self.budget), name=policy.name)
+        with opened(source) as policy, closing(open_turn_based(self.recipe)) as env:
+            actor = bind_rival(policy, env, self.recipe) if is_rival else bind(policy, env)
+            return replace(play(actor, env, self.seeds, self.cap, budget=self.budget), name=policy.name)
 
 
 def by_playing(
-    bar: Bar,
+    required: Requirements,
     recipe: EnvRecipe,
     seeds: list[int],
     cap: int | None,
     policy: InferencePolicy,
     unquantized: InferencePolicy | None,
 ) -> None:
-    episodes = _Episodes(recipe, seeds, cap, bar.budget)
+    episodes = _Episodes(recipe, seeds, cap, required.budget)
     ours = episodes.play(policy, is_rival=False)
     warn_of_cap(ours, "eval_max_steps")
     played = f"{len(seeds)} fresh episodes of {played_on(recipe.env, recipe.kwargs)}"
     lengths = f"{endings_of(ours)}, after {ours.mean_length:.6g} steps on average"
-    bar.require_return(
+    required.require_return(
         ours.mean_return, f"The exported policy's mean return over {played} is {ours.mean_return:.6g} ({lengths})"
     )
-    if bar.budget:
+    if required.budget:
         _require_limit_kept(ours)
     if unquantized:
         _require_no_loss(ours, episodes.play(unquantized, is_rival=False), FLOAT_MODEL)
-    if bar.beat is not None:
-        theirs = episodes.play(bar.beat)
+    if required.beat is not None:
+        theirs = episodes.play(required.beat)
         if not ours.is_stopped_as(theirs):
             raise refusal(f"These episodes cannot tell it from {theirs.name}", f" {unevenly_stopped(ours, theirs)}")
         gains = np.subtract(ours.returns, theirs.returns)
         require_gain(theirs.name, gains.mean(), of_mean(gains))
-    if bar.judges_return:
-        _guard(bar, episodes, ours)
+    if required.judges_return:
+        _require_no_regression(required, episodes, ours)
 
 
-def _guard(bar: Bar, episodes: _Episodes, ours: Evaluation) -> None:
-    if incumbent := bar.incumbent:
+def _require_no_regression(required: Requirements, episodes: _Episodes, ours: Evaluation) -> None:
+    if incumbent := required.incumbent:
         try:
             theirs = episodes.play(incumbent)
         except TfqError as error:
             log.warning(f"It was not compared with {incumbent}, the version that it replaces. {error}")
         else:
             _hold_against(ours, theirs, f"the version that it replaces ({incumbent})")
-    if bar.beat != CONSTANT:
+    if required.beat != CONSTANT:
         constant = InferencePolicy(ConstantBackend())
         theirs = episodes._replace(seeds=episodes.seeds[:_FIRST_EPISODES]).play(constant)
         gains = np.subtract(ours.returns[:_FIRST_EPISODES], theirs.returns)
@@ -106,7 +113,7 @@ def _require_limit_kept(result: Evaluation) -> None:
     """The best policy lies at the limit, so an excess counts only if chance cannot explain it."""
     score = result.score
     interval = of_mean(np.array(result.costs))
-    sentence = f"Its mean cost is {said(fmean(result.costs), interval)}"
+    sentence = f"Its mean cost is {format_estimate(fmean(result.costs), interval)}"
     limit = f"cost_limit={score.cost_limit:g}"
     if score.keeps_limit:
         log.info(f"{sentence}, within {limit}.")

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from functools import partial
 
 from tfq.envs.factory import EnvRecipe
-from tfq.evaluation.gate.requirements import FLOAT_MODEL, Bar, refusal, require_gain, require_no_loss
+from tfq.evaluation.gate.requirements import FLOAT_MODEL, Requirements, refusal, require_gain, require_no_loss
 from tfq.evaluation.ope.estimate import EvaluationData, is_logged, spaces_for
 from tfq.evaluation.ope.estimator import Difference, Estimator
 from tfq.policies.policy import InferencePolicy
@@ -16,14 +16,16 @@ log = logging.getLogger(__name__)
 
 
 def from_a_log(
-    bar: Bar,
+    required: Requirements,
     evidence: EvaluationData,
     env: EnvRecipe | None,
     policy: InferencePolicy,
     unquantized: InferencePolicy | None,
 ) -> None:
     with ExitStack() as stack:
-        rival = None if bar.beat is None or is_logged(bar.beat) else stack.enter_context(opened(bar.beat))
+        rival = (
+            None if required.beat is None or is_logged(required.beat) else stack.enter_context(opened(required.beat))
+        )
         spaces = spaces_for(env, [policy, *filter(None, [rival])])
         data = evidence.read(spaces, rival)
         for remark in data.remarks:
@@ -32,11 +34,11 @@ def from_a_log(
         if unquantized:
             pair = against((FLOAT_MODEL, unquantized))
             _require_no_loss(pair, pair.against_rival())
-        if not bar.judges_return:
+        if not required.judges_return:
             return
         estimator = against((rival.name, rival) if rival else None)
-        _require_bar(bar, estimator, estimator.against_rival() if rival else estimator.against_logged(), evidence)
-    if incumbent := bar.incumbent:
+        _require_met(required, estimator, estimator.against_rival() if rival else estimator.against_logged(), evidence)
+    if incumbent := required.incumbent:
         try:
             with opened(incumbent) as serving:
                 pair = against((f"the version that it replaces ({incumbent})", serving))
@@ -49,20 +51,22 @@ def from_a_log(
     _require_no_loss(alone, alone.against_constant()[1])
 
 
-def _require_bar(bar: Bar, estimator: Estimator, difference: Difference, evidence: EvaluationData) -> None:
+def _require_met(
+    required: Requirements, estimator: Estimator, difference: Difference, evidence: EvaluationData
+) -> None:
     missing = estimator.holdout.missing
-    doubts = difference.doubts or [missing.doubt] * (bar.beat is not None and difference.is_open)
+    doubts = difference.doubts or [missing.doubt] * (required.beat is not None and difference.is_open)
     if doubts:
         raise refusal(f"The estimate from {evidence.data} is not trusted", "".join(f"\n  {each}" for each in doubts))
     for note in (*estimator.holdout.notes, *estimator.estimates.notes):
         log.info(note)
     value, (low, high) = estimator.value, estimator.value.ci95
     # With the estimate itself, a log that says little would pass half the time.
-    bar.require_return(
+    required.require_return(
         low,
         f"The exported policy's estimated return is {value.estimate:.6g}: at most {high:.6g}, and at least {low:.6g}",
     )
-    if bar.beat is not None:
+    if required.beat is not None:
         require_gain(difference.rival.name, difference.estimate, difference.ci95)
 
 

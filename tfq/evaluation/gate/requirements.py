@@ -22,12 +22,12 @@ def refusal(reason: str, details: str = "") -> RunError:
     return RunError(f"{reason}. Nothing was published.{details}")
 
 
-def said(value: float, interval: Interval) -> str:
+def format_estimate(value: float, interval: Interval) -> str:
     return " ".join(with_interval(value, interval).split())
 
 
 @dataclass(frozen=True)
-class Bar:
+class Requirements:
     base: Path  # the folder of versions
     min_return: float | None
     beat: Any
@@ -52,7 +52,7 @@ class Bar:
 
 
 def require_gain(rival: str, difference: float, interval: Interval) -> None:
-    sentence = f"Its difference from {rival} is {said(difference, interval)}"
+    sentence = f"Its difference from {rival} is {format_estimate(difference, interval)}"
     if not interval[0] > 0:
         raise refusal(f"{sentence}, which does not lie above 0")
     log.info(f"{sentence}.")
@@ -60,7 +60,7 @@ def require_gain(rival: str, difference: float, interval: Interval) -> None:
 
 def require_no_loss(rival: str, difference: float, interval: Interval, size: float, details: str = "") -> None:
     """`size` is that of a return."""
-    sentence = f"Its difference from {rival} is {said(difference, interval)}"
+    sentence = f"Its difference from {rival} is {format_estimate(difference, interval)}"
     if interval[1] < -_ROUNDING * abs(size):
         raise refusal(f"{sentence}, so it is clearly worse", details)
     log.info(f"{sentence}.")

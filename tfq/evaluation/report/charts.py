@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfq.evaluation.curves import save_figure, tidy
-from tfq.evaluation.report.trace import PARTS, Story
+from tfq.evaluation.report.trace import PARTS, EpisodeTrace
 from tfq.evaluation.results import Evaluation
 from tfq.spaces.action_columns import components_of
 from tfq.spaces.actions import ActionSpec
@@ -28,7 +28,7 @@ def _figure(height: float) -> Figure:
 
 
 def _address(figure: Figure) -> str:
-    """A picture inside the page, which shows the same in every browser and mail program."""
+    """Returns a picture inside the page, which shows the same in every browser and mail program."""
     for axes in figure.axes:
         tidy(axes)
         axes.set_axisbelow(True)
@@ -38,12 +38,12 @@ def _address(figure: Figure) -> str:
 
 
 def _plain(name: str) -> str:
-    """Short, and with no dollar sign that Matplotlib would take for mathematics."""
+    """Shortens a name, and escapes each dollar sign that Matplotlib would take for mathematics."""
     return (name if len(name) <= 28 else f"{name[:27]}…").replace("$", r"\$")
 
 
 def _in_percent(axis: Axis) -> None:
-    """Not rounded, or a tick at 2.5% would say 2%."""
+    """Formats ticks unrounded, or one at 2.5% would say 2%."""
     axis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
 
 
@@ -116,7 +116,7 @@ def influence_chart(names: Sequence[str], shares: Sequence[float], label: str) -
     return _address(figure)
 
 
-def story_chart(story: Story, inputs: dict[str, np.ndarray], actions: Sequence[str], is_discrete: bool) -> str:
+def episode_chart(story: EpisodeTrace, inputs: dict[str, np.ndarray], actions: Sequence[str], is_discrete: bool) -> str:
     lines = [(_plain(name), values, GREY) for name, values in inputs.items()]
     taken = np.transpose(story.actions)[:3]
     lines += [(_plain(name), values, OURS) for name, values in zip(actions, taken, strict=False)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tfq.evaluation.report.trace import Column, Watched, as_batch
+from tfq.evaluation.report.trace import Column, PolicyTrace, as_batch
 from tfq.policies.backends.base import Model
 from tfq.policies.backends.baseline import ConstantBackend
 from tfq.spaces.observations import Observation
@@ -13,16 +13,16 @@ class Unknowable(Exception):
     """Its text says why."""
 
 
-def influences(watched: Watched) -> list[float]:
-    """For each column: the share of decisions that change, or their mean change as a share of the action's range."""
-    rows = as_batch(watched.situations)
-    count, actions = len(watched.situations), watched.spec.actions
+def influences(trace: PolicyTrace) -> list[float]:
+    """Returns each column's share of decisions that change, or their mean change as a share of the range."""
+    rows = as_batch(trace.situations)
+    count, actions = len(trace.situations), trace.spec.actions
     # Each moment gets the next one's value in a random circle, and so never its own.
     circle, others = np.random.default_rng(0).permutation(count), np.zeros(count, int)
     others[circle] = np.roll(circle, 1)
-    own, found = _choices(watched, rows), []
-    for column in watched.columns:
-        changed = _choices(watched, _with_others(rows, column, others))
+    own, found = _choices(trace, rows), []
+    for column in trace.columns:
+        changed = _choices(trace, _with_others(rows, column, others))
         pairs = zip(actions.factors, actions.columns, strict=True)
         shares = [factor.distance(changed[:, at], own[:, at]).mean() for factor, at in pairs]
         found.append(float(np.mean(shares)))
@@ -44,8 +44,8 @@ def _with_others(rows: Observation, column: Column, others: np.ndarray) -> Obser
     return rows | {column.leaf.name: mixed.reshape(values.shape)}
 
 
-def _choices(watched: Watched, rows: Observation) -> np.ndarray:
-    backend = watched.backend
+def _choices(trace: PolicyTrace, rows: Observation) -> np.ndarray:
+    backend = trace.backend
     if backend.is_uniform:
         raise Unknowable("Random play depends on no input.")
     if isinstance(backend, ConstantBackend):
@@ -53,7 +53,7 @@ def _choices(watched: Watched, rows: Observation) -> np.ndarray:
     if backend.has_hidden_state:
         raise Unknowable("This rule remembers earlier steps, so it cannot be asked about single moments.")
     try:
-        return backend.greedy_choices(rows, np.zeros(len(watched.situations), bool))
+        return backend.greedy_choices(rows, np.zeros(len(trace.situations), bool))
     # A mixture of two moments may be one that a rule was never meant for.
     except Exception as error:
         if isinstance(backend, Model):

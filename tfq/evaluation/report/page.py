@@ -9,7 +9,7 @@ from jinja2 import Environment, StrictUndefined
 
 from tfq.evaluation.report import charts
 from tfq.evaluation.report.feature_importance import Unknowable, influences
-from tfq.evaluation.report.trace import LONGEST_STORY, Story, Watched
+from tfq.evaluation.report.trace import LONGEST_TRACE, EpisodeTrace, PolicyTrace
 from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped, verdict_of
 from tfq.runs.environments import played_on
 from tfq.spaces.action_columns import components_of
@@ -26,8 +26,8 @@ def _number(value: float | None) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
 
 
-def write_page(path: Path, result: Evaluation, watched: list[Watched], stochastic: bool, is_team: bool) -> None:
-    ours, actions = watched[0], watched[0].spec.actions
+def write_page(path: Path, result: Evaluation, trace: list[PolicyTrace], stochastic: bool, is_team: bool) -> None:
+    ours, actions = trace[0], trace[0].spec.actions
     is_discrete, influence = actions.is_discrete, dict[str, Any]()
     try:
         shares = influences(ours)
@@ -53,13 +53,13 @@ def write_page(path: Path, result: Evaluation, watched: list[Watched], stochasti
         wins=int((gains > 0).sum()),
         losses=int((gains < 0).sum()),
         returns_chart=charts.returns_chart(result),
-        actions_chart=charts.actions_chart(actions, [each.counts for each in watched]),
+        actions_chart=charts.actions_chart(actions, [each.counts for each in trace]),
         influence=influence,
         is_team=is_team,
         inputs=len(ours.columns),
         moments=len(ours.situations),
         stories=[
-            _told(title, story, ours, ranked, is_discrete)
+            _episode_section(title, story, ours, ranked, is_discrete)
             for title, story in ours.stories(float(np.median(result.returns))).items()
         ],
         today=date.today().isoformat(),
@@ -70,15 +70,17 @@ def write_page(path: Path, result: Evaluation, watched: list[Watched], stochasti
     write_text(path, page)
 
 
-def _told(title: str, story: Story, watched: Watched, ranked: list[int], is_discrete: bool) -> dict[str, Any]:
+def _episode_section(
+    title: str, story: EpisodeTrace, trace: PolicyTrace, ranked: list[int], is_discrete: bool
+) -> dict[str, Any]:
     seen = np.reshape(story.seen, (len(story.actions), -1))
 
     def columns(most: int) -> dict[str, np.ndarray]:
-        whole = {index: "mean of " * watched.columns[index].is_mean for index in ranked[:most]}
-        return {prefix + watched.columns[index].name: seen[:, index] for index, prefix in whole.items()}
+        whole = {index: "mean of " * trace.columns[index].is_mean for index in ranked[:most]}
+        return {prefix + trace.columns[index].name: seen[:, index] for index, prefix in whole.items()}
 
     inputs, so_far = columns(_MOST_TABULATED), np.cumsum(story.rewards)
-    actions = watched.spec.actions
+    actions = trace.spec.actions
     names = [f"action{each.name}" for each in components_of(actions)]
     leaves = f": {', '.join(name.removeprefix('action.') for name in names):.200}" * bool(actions.parts)
     rows = [
@@ -93,9 +95,9 @@ def _told(title: str, story: Story, watched: Watched, ranked: list[int], is_disc
     return {
         "title": title,
         "story": story,
-        "drawn": min(story.length, LONGEST_STORY),
+        "drawn": min(story.length, LONGEST_TRACE),
         "chart": story.length >= _FEWEST_DRAWN_STEPS
-        and charts.story_chart(story, columns(_MOST_DRAWN), names, is_discrete),
+        and charts.episode_chart(story, columns(_MOST_DRAWN), names, is_discrete),
         "head": ["Step", *inputs, f"Action{leaves}", "Reward", "Return so far", *["Value"] * bool(story.values)],
         "rows": rows,
     }

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfq.evaluation.episodes import Moment
+from tfq.evaluation.episodes import TimeStep
 from tfq.policies.actor import Actor
 from tfq.policies.backends.base import Decision, Model
 from tfq.policies.batches import row_pieces
@@ -14,7 +14,7 @@ from tfq.spaces.observations import MASK, Leaf, Observation
 from tfq.spaces.sequences import ItemList
 from tfq.spaces.spec import EnvSpec
 
-LONGEST_STORY = 5000
+LONGEST_TRACE = 5000
 MOST_COMPONENTS, PARTS = 8, 20
 _MOST_CANDIDATES, _MOST_COLUMNS, _MOST_ELEMENTS = 100, 200, 64
 _MOST_SITUATIONS, _MOST_SITUATION_NUMBERS = 1000, 2**22
@@ -65,8 +65,8 @@ def columns_of(spec: EnvSpec) -> list[Column]:
 
 
 @dataclass
-class Story:
-    """An episode, of which the first `LONGEST_STORY` steps are told."""
+class EpisodeTrace:
+    """An episode, of which the first `LONGEST_TRACE` steps are told."""
 
     number: int
     total: float = 0.0
@@ -78,7 +78,7 @@ class Story:
     values: list[float] = field(default_factory=list)
 
 
-class Watched:
+class PolicyTrace:
     """It notes an actor's decisions and what follows them. Of a rival, only the actions are counted."""
 
     def __init__(self, actor: Actor, is_detailed: bool) -> None:
@@ -91,7 +91,7 @@ class Watched:
         numbers = sum(math.prod(leaf.shape) for leaf in self.spec.observations.leaves)
         self._room, self._decisions = int(np.clip(_MOST_SITUATION_NUMBERS // numbers, 20, _MOST_SITUATIONS)), 0
         self._random, self._unvalued = np.random.default_rng(0), list[Observation]()
-        self._story, self._stories = Story(0), list[Story]()
+        self._story, self._stories = EpisodeTrace(0), list[EpisodeTrace]()
 
     def note(self, decision: Decision) -> None:
         inputs = {name: rows[0] for name, rows in decision.inputs.items()}
@@ -102,7 +102,7 @@ class Watched:
             counts[int(part)] += 1
         if self._is_detailed:
             self._keep_some(inputs)
-            if len(self._story.actions) < LONGEST_STORY:
+            if len(self._story.actions) < LONGEST_TRACE:
                 self._story.seen.append(np.array([column.value(inputs) for column in self.columns]))
                 self._story.actions.append(np.ravel(action)[:MOST_COMPONENTS].copy())
                 self._unvalued.append(inputs)
@@ -117,9 +117,9 @@ class Watched:
         elif (place := self._random.integers(self._decisions)) < self._room:
             self.situations[place] = inputs
 
-    def see(self, moment: Moment) -> None:
+    def see(self, moment: TimeStep) -> None:
         if not moment.step:
-            self._story = Story(self._story.number + 1)
+            self._story = EpisodeTrace(self._story.number + 1)
         story = self._story
         story.total, story.length = story.total + moment.reward, moment.step
         story.rewards += [moment.reward] * (len(story.rewards) < len(story.actions))
@@ -145,7 +145,7 @@ class Watched:
                     shown["value"] = np.where(inputs.get(MASK, 1) > 0, shown["q_values"], -np.inf).max(1)
                 self._stories[-1].values += np.asarray(shown.get("value", [])).tolist()
 
-    def stories(self, median: float) -> dict[str, Story]:
+    def stories(self, median: float) -> dict[str, EpisodeTrace]:
         self._value()
         best, worst = (pick(self._stories, key=lambda story: story.total) for pick in (max, min))
         others = [each for each in self._stories if each is not best and each is not worst]

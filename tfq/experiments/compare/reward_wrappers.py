@@ -24,7 +24,7 @@ class _Total(gym.Wrapper):
 
 
 def reward_wrappers(recipe: EnvRecipe) -> list[WrapperEntry]:
-    """As far as an episode of random play shows. One that only adds up the rewards of several steps is none."""
+    """Finds them by an episode of random play. One that only adds up the rewards of several steps is none."""
     totals: list[_Total] = []
 
     def counted(env: gym.Env) -> gym.Env:

@@ -16,7 +16,7 @@ from tfq.envs.imports import without_module
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.binding import bind
 from tfq.evaluation.episodes import play, warn_of_cap
-from tfq.evaluation.info_metrics import InfoTally
+from tfq.evaluation.info_metrics import InfoMetrics
 from tfq.evaluation.results import BETTER, CANNOT_TELL, UNCLEAR, WORSE, Evaluation, verdict_of
 from tfq.experiments.compare.results import GroupScore, Pair
 from tfq.experiments.compare.reward_wrappers import reward_wrappers
@@ -29,6 +29,7 @@ from tfq.runs.environments import given_recipe
 from tfq.runs.folder import RunFolder
 from tfq.utils.arguments import Place, path_of
 from tfq.utils.errors import UsageError
+from tfq.utils.statistics import Interval
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +53,12 @@ class ScoredGroup(NamedTuple):
         found = {key: [each for each in means if each is not None] for key, means in by_seed.items()}
         return {key: float(np.mean(means)) if means else None for key, means in found.items()}
 
-    def paired_with(self, other: "ScoredGroup | None") -> dict[str, Any]:
-        """Returns nothing unless both are single policies."""
+    def difference_from(self, other: "ScoredGroup | None") -> tuple[float | None, Interval | None]:
+        """Returns the difference and its interval, paired by episode. There is none unless both are single policies."""
         if other is None or len(self.played + other.played) > 2 or len(self.played[0].returns) < 2:
-            return {}
+            return None, None
         both = replace(self.played[0], against=other.played[0])
-        return {"difference": both.difference, "difference_ci95": both.difference_ci95}
+        return both.difference, both.difference_ci95
 
 
 def recipes_of(
@@ -80,11 +81,11 @@ def evaluate_run(
     recipe: EnvRecipe,
     seeds: list[int],
     cap: int | None,
-    tally: InfoTally | None = None,
+    metrics: InfoMetrics | None = None,
     budget: Budget | None = None,
 ) -> Evaluation:
     with closing(load_model(run)) as policy:
-        return evaluate_policy(policy, recipe, seeds, cap, tally, budget=budget)
+        return evaluate_policy(policy, recipe, seeds, cap, metrics, budget=budget)
 
 
 def evaluate_policy(
@@ -92,12 +93,12 @@ def evaluate_policy(
     recipe: EnvRecipe,
     seeds: list[int],
     cap: int | None,
-    tally: InfoTally | None,
+    metrics: InfoMetrics | None,
     seed: int = 0,
     budget: Budget | None = None,
 ) -> Evaluation:
     with closing(open_turn_based(recipe)) as env:
-        result = play(bind(policy, env, seed=seed), env, seeds, cap, tally=tally, budget=budget)
+        result = play(bind(policy, env, seed=seed), env, seeds, cap, metrics=metrics, budget=budget)
     warn_of_cap(result, "--max-steps")
     return result
 
@@ -148,14 +149,21 @@ def _require_same_rewards(recipes: Mapping[Path, EnvRecipe]) -> None:
 
 
 def summarise(scored: ScoredGroup, baseline: ScoredGroup | None) -> GroupScore:
-    scores, seeds = scored.scores, None if scored.is_rule else len(scored.played)
-    figures = float(mean(scores)), float(iqm(scores)), _ci95(iqm, scores), _ci95(mean, scores)
-    summary = GroupScore(scored.name, seeds, *figures, scores.tolist(), scored.info)
-    return replace(
-        summary,
+    scores = scored.scores
+    difference, difference_ci95 = scored.difference_from(baseline)
+    return GroupScore(
+        name=scored.name,
+        seeds=None if scored.is_rule else len(scored.played),
+        mean=float(mean(scores)),
+        iqm=float(iqm(scores)),
+        ci95=_ci95(iqm, scores),
+        mean_ci95=_ci95(mean, scores),
+        scores=scores.tolist(),
+        info=scored.info,
+        difference=difference,
+        difference_ci95=difference_ci95,
         mean_length=fmean(each.mean_length for each in scored.played),
         terminated=fmean(each.terminated for each in scored.played),
-        **scored.paired_with(baseline),
     )
 
 
@@ -167,7 +175,9 @@ def _ci95(statistic: Callable[..., np.ndarray], *samples: np.ndarray) -> tuple[f
 
 
 def compare_pair(one: ScoredGroup, other: ScoredGroup) -> Pair:
-    pair = Pair(**_pair(one.name, one.scores, other.name, other.scores), **one.paired_with(other))
+    difference, difference_ci95 = one.difference_from(other)
+    pair = _pair(one.name, one.scores, other.name, other.scores)
+    pair = replace(pair, difference=difference, difference_ci95=difference_ci95)
     if not all(ours.is_stopped_as(theirs) for ours in one.played for theirs in other.played):
         return replace(pair, verdict=CANNOT_TELL)
     if not (one.is_rule or other.is_rule):
@@ -186,11 +196,11 @@ def despite_failures(pair: Pair, one: ScoredGroup, other: ScoredGroup) -> Pair:
         return pair
     lowest = np.nextafter(min(*winner.scores, *loser.scores), -np.inf)
     all_seeds = np.concatenate([winner.scores, np.full(winner.failed, lowest)])
-    holds = not loser.is_rule and _pair(winner.name, all_seeds, loser.name, loser.scores)["verdict"] == BETTER
+    holds = not loser.is_rule and _pair(winner.name, all_seeds, loser.name, loser.scores).verdict == BETTER
     return pair if holds else replace(pair, verdict=CANNOT_TELL)
 
 
-def _pair(name: str, ours: np.ndarray, other: str, theirs: np.ndarray) -> dict[str, Any]:
+def _pair(name: str, ours: np.ndarray, other: str, theirs: np.ndarray) -> Pair:
     chance = float(chance_to_beat(ours, theirs))
     if min(len(ours), len(theirs)) < ENOUGH_SEEDS:
         verdict = TOO_FEW
@@ -199,4 +209,4 @@ def _pair(name: str, ours: np.ndarray, other: str, theirs: np.ndarray) -> dict[s
     else:
         verdict = BETTER if chance > 0.5 else WORSE
     ci95 = _ci95(chance_to_beat, ours, theirs)
-    return {"group": name, "other": other, "probability": chance, "ci95": ci95, "verdict": verdict}
+    return Pair(name, other, chance, ci95, verdict)

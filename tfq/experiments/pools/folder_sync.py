@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tfq.runs.folder import RunFolder
 from tfq.runs.monitor import warn_if_unwritable
-from tfq.training.ray.file_transfer import Piece, append, files_in, pieces_from
+from tfq.training.ray.file_transfer import FileChunk, append, files_in, pieces_from
 from tfq.utils.files import PARTIAL_SUFFIX, sync, sync_descriptor, writing
 
 
@@ -40,7 +40,7 @@ class FolderSender:
     def has_new_checkpoint(self) -> bool:
         return self._newest_checkpoint() != self._checkpoint
 
-    def changes(self) -> Iterator[Piece | Manifest]:
+    def changes(self) -> Iterator[FileChunk | Manifest]:
         """They count as sent only once the item after the manifest is asked for."""
         folder = self._folder
         with ExitStack() as opened:
@@ -74,8 +74,8 @@ class FolderReceiver:
     def drop_pieces(self) -> None:
         shutil.rmtree(self._incoming, ignore_errors=True)
 
-    def take(self, item: Piece | Manifest) -> None:
-        if isinstance(item, Piece):
+    def take(self, item: FileChunk | Manifest) -> None:
+        if isinstance(item, FileChunk):
             return append(item, self._incoming)
         with writing(self._folder.path):
             for path in files_in(self._incoming):
@@ -89,7 +89,7 @@ class FolderReceiver:
         return self.drop_pieces()
 
     def _merge(self, names: frozenset[str]) -> None:
-        """In an order that can be resumed from at every point."""
+        """Moves the files in an order that can be resumed from at every point."""
         folder, arrived = self._folder, RunFolder(self._incoming)
         for version in sorted(arrived.export.glob("*/")):
             folder.export.mkdir(exist_ok=True)
@@ -117,7 +117,7 @@ class FolderReceiver:
 
 
 def _overwrite(path: Path, content: bytes) -> None:
-    """In place, since an open TensorBoard keeps reading the file that it first found."""
+    """Writes in place, since an open TensorBoard keeps reading the file that it first found."""
     with path.open("r+b") as file:
         file.write(content)
         file.truncate()

@@ -52,7 +52,7 @@ class Pool(Protocol):
     capacity: int
 
     def submit(self, job: Job) -> None:
-        """Only while fewer than `capacity` jobs are running."""
+        """May be called only while fewer than `capacity` jobs are running."""
 
     def receive(self) -> tuple[Job, Message]:
         """Waits for the next message. `Ended` is each job's last."""

@@ -45,13 +45,13 @@ class _Worker:
 
     @property
     def is_reusable(self) -> bool:
-        """Not after a change of directory. Changing back would break a module that moves once, when it is imported."""
+        """It is not after a change of directory. Changing back would break a module that moves as it is imported."""
         with suppress(psutil.Error, OSError):
             return self.process.is_alive() and os.path.samefile(psutil.Process(self.process.pid).cwd(), self._directory)
         return False
 
     def kill(self) -> None:
-        """With the processes of its environments."""
+        """Kills it with the processes of its environments."""
         with suppress(psutil.Error):
             for child in psutil.Process(self.process.pid).children(recursive=True) if self.process.is_alive() else ():
                 with suppress(psutil.Error):
@@ -128,7 +128,7 @@ class LocalPool:
 
 
 def _join(workers: list[_Worker], seconds: float) -> None:
-    """By polling, since a process that an environment has forked can keep a worker's sentinel open."""
+    """Waits by polling, since a process that an environment has forked can keep a worker's sentinel open."""
     deadline = time.monotonic() + seconds
     while any(worker.process.is_alive() for worker in workers) and time.monotonic() < deadline:
         time.sleep(0.05)

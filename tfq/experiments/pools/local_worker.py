@@ -86,7 +86,7 @@ def _listen(orders: Connection, jobs: SimpleQueue[Any]) -> None:
 
 
 def _raise_sigterm() -> None:
-    """From within, because on Windows one from another process kills without running a handler."""
+    """Signals from within, because on Windows one from another process kills without running a handler."""
     if hasattr(signal, "pthread_kill"):
         # This also wakes the main thread from a system call.
         signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGTERM)

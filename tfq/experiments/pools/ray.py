@@ -9,7 +9,7 @@ from tfq.experiments.pools.folder_sync import FolderReceiver, Manifest
 from tfq.experiments.pools.jobs import Ended, Job, Message, sigterm_ignored
 from tfq.experiments.pools.ray_worker import Item, JobHost
 from tfq.training.ray.cluster import Cluster
-from tfq.training.ray.file_transfer import Piece, files_in, pieces_of
+from tfq.training.ray.file_transfer import FileChunk, files_in, pieces_of
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ class RayPool:
             self._tasks.remove(task)
             self._idle.append(task.host)
             return task, item
-        if isinstance(item, Piece | Manifest):
+        if isinstance(item, FileChunk | Manifest):
             task.receiver.take(item)
             item = None
         task.reply = task.host.next.remote().future()

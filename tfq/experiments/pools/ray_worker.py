@@ -15,11 +15,11 @@ from tfq.experiments.pools.folder_sync import FolderSender, Manifest
 from tfq.experiments.pools.jobs import Ended, Job, Message
 from tfq.experiments.pools.local import LocalPool
 from tfq.experiments.pools.local_worker import Setup
-from tfq.training.ray.file_transfer import Parcel, Piece, append, install
+from tfq.training.ray.file_transfer import FileChunk, UserCode, append, install
 from tfq.utils.errors import TfqError
 from tfq.utils.machine import allowed_cores
 
-Item = Message | Piece | Manifest | None
+Item = Message | FileChunk | Manifest | None
 """None says only that the host is alive."""
 
 _SECONDS_TO_ANSWER = 0.2
@@ -28,7 +28,7 @@ _SECONDS_TO_ANSWER = 0.2
 class JobHost:
     """Each call but `cancel` and `close` returns the job's next item."""
 
-    def __init__(self, code: Parcel, cpus: float, has_gpu: bool, most_jobs: int) -> None:
+    def __init__(self, code: UserCode, cpus: float, has_gpu: bool, most_jobs: int) -> None:
         self._code, self._is_installed = code, False
         # As many as Ray may put on this node.
         jobs = min(most_jobs, int(allowed_cores() / cpus))
@@ -36,7 +36,7 @@ class JobHost:
         self._scratch = Path(tempfile.mkdtemp(prefix="tfq-run-"))
         self._items: Iterator[Item] = iter(())
 
-    def start(self, job: Job, stored: list[Piece]) -> Item:
+    def start(self, job: Job, stored: list[FileChunk]) -> Item:
         self._job, job.folder = job, self._scratch / "runs" / job.folder.name
         shutil.rmtree(self._job.folder.parent, ignore_errors=True)
         try:

@@ -153,7 +153,7 @@ class _Search:
             path = self.out / "finalists" / f"trial_{trial}"
             groups[trial] = (
                 Group(path, objects_in(self.settings))
-                if Group.lies_in(path)
+                if Group.exists_at(path)
                 else Group.create(changed(self.settings, changes), seeds, path)
             )
             groups[trial].add_seeds(seeds)

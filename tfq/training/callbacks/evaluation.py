@@ -9,7 +9,7 @@ from typing import Any
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.evaluation.episodes import episode_seeds, play, warn_of_cap
-from tfq.evaluation.info_metrics import InfoTally
+from tfq.evaluation.info_metrics import InfoMetrics
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.score import Score
 from tfq.policies.backends.live import LiveModel
@@ -48,12 +48,12 @@ class EvaluationCallback(BestPolicyCallback):
         super().__init__(loop, settings.eval_freq, bool(settings.init), state)
         self._settings = settings
         self._budget = settings.enforced_budget
-        self._env = environments.judge
+        self._env = environments.eval_env
         self._logger = logger
         self._signals = signals
         self._save = save
-        self._disturbs = environments.is_disturbed_by_judge
-        self._played_on = played_on(environments.judged_on.env, environments.judged_on.kwargs)
+        self._disturbs = environments.is_disturbed_by_evaluation
+        self._played_on = played_on(environments.eval_recipe.env, environments.eval_recipe.kwargs)
         live = LiveModel(loop.policy, Description.of(settings, loop.policy, {}), loop.memory.reward_scale, loop.settle)
         self._policy = InferencePolicy(live.at(environments.envs.spec))
         # The same episodes each time, so that two policies' scores differ by the policies alone.
@@ -107,11 +107,11 @@ class EvaluationCallback(BestPolicyCallback):
 
     def _evaluate(self) -> tuple[dict[str, float], Score]:
         """Returns the scalars for TensorBoard, and the score."""
-        result = self._play(tally := InfoTally(self._settings.info_keys))
+        result = self._play(metrics := InfoMetrics(self._settings.info_keys))
         score = result.score
         self._last_cost = sum(result.lengths)
         self._spent += self._last_cost
-        for key in [] if self._has_played else sorted({*self._settings.info_keys} - {*tally.found}):
+        for key in [] if self._has_played else sorted({*self._settings.info_keys} - {*metrics.found}):
             if ":" in key or isinstance(self._settings, LogSettings):
                 log.warning(f"info_keys names {key!r}, but no step of the first evaluation had such a number.")
         self._has_played = True
@@ -130,13 +130,13 @@ class EvaluationCallback(BestPolicyCallback):
         self._keep_if_best(snapshot)
         assert self.best
         self.best["played_on"] = self._played_on
-        return _scalars(result, tally.found), score
+        return _scalars(result, metrics.found), score
 
-    def _play(self, tally: InfoTally | None = None) -> Evaluation:
+    def _play(self, metrics: InfoMetrics | None = None) -> Evaluation:
         assert self._env
         actor = self._policy.bind(self._env.spec)
         cap = self._settings.eval_max_steps
-        return play(actor, self._env, self._seeds, cap, lambda _: self._signals.heed(), tally, budget=self._budget)
+        return play(actor, self._env, self._seeds, cap, lambda _: self._signals.heed(), metrics, budget=self._budget)
 
     def _score_again(self, best: Snapshot) -> None:
         """The environment's code or data may have changed since the run was stopped, under the same name."""

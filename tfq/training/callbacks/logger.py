@@ -18,7 +18,7 @@ from tfq.training.callbacks.tensorboard import TensorBoardWriter
 from tfq.training.callbacks.timing import Profiler
 from tfq.training.loop import Loop, Round
 from tfq.training.results import Report
-from tfq.training.updater import Learned
+from tfq.training.updater import BlockResult
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ class MetricsLogger(Callback):
         self._reported_step, self._reported_at = state["reported"], time.monotonic()
         self._speed_from = loop.step
         self.evaluation_seconds = 0.0
-        self._learned: list[Learned] = []
+        self._learned: list[BlockResult] = []
         self._scalars: dict[str, float] = {}
         self._unseen_keys = set(settings.last_info_keys)
         self._interval = max(1, settings.steps // _FEWEST_REPORTS)

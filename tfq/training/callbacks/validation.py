@@ -102,7 +102,7 @@ class ValidationCallback(BestPolicyCallback):
         return float(np.average(surprise, weights=weight) - surprise.mean()) if weight.any() else 0.0
 
     def _returns(self) -> np.ndarray:
-        """The discounted sum of the rewards from each held-out step on."""
+        """Returns the discounted sum of the rewards from each held-out step on."""
         rows, log = self._steps.rows, self._steps.log
         discounts = self._gamma * (~log.terminated[rows] & np.append(np.diff(rows) == 1, False))
         returns, following = self._steps.rewards[rows].tolist(), 0.0

@@ -15,6 +15,7 @@ from tfq.envs.vector.sync import vectorise
 from tfq.nn.runtime.backend import use_threads
 from tfq.replay.batches import Horizon
 from tfq.replay.memory import Segment
+from tfq.replay.normalization import MomentsState
 from tfq.replay.off_policy import errors_of
 from tfq.replay.ring import RingBuffer
 from tfq.runs.state import SourceState
@@ -30,7 +31,7 @@ class Order(TypedDict):
     rows: int
     step: int
     weights: np.ndarray
-    normalizer: dict[str, Any]
+    normalizer: dict[str, MomentsState]
     reward_scale: float
     networks: dict[str, np.ndarray]  # all that a TD error depends on, or nothing if none is wanted
 

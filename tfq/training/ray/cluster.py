@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 
 from tfq.config.settings import Settings
 from tfq.envs.transforms import Transform
-from tfq.training.ray.file_transfer import Parcel, users_code
+from tfq.training.ray.file_transfer import UserCode, users_code
 from tfq.utils.errors import RunError, UsageError, import_extra
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ class Cluster:
             self._require_joined()
         else:
             self._join()
-        self.code: Parcel = users_code(settings, transforms)
+        self.code: UserCode = users_code(settings, transforms)
         if not self._nodes():
             self._wait_for_workers(settings)
         nodes = self._nodes()
@@ -42,7 +42,7 @@ class Cluster:
         self.gpus: float = sum(node.get("GPU", 0.0) for node in nodes)
 
     def places_for(self, threads: int) -> int:
-        """How many jobs fit at once. A job cannot span nodes, and Ray would let one that fits none wait for ever."""
+        """Counts the jobs that fit at once. A job cannot span nodes, and one that fits none would wait for ever."""
         places = sum(int(cpus // threads) for cpus in self._cpus_by_node)
         if not places:
             raise UsageError(

@@ -22,20 +22,20 @@ _PIECE_BYTES = 2**24
 _MOST_CODE_BYTES = 100_000_000
 
 
-class Piece(NamedTuple):
+class FileChunk(NamedTuple):
     name: str  # a relative path. The pieces of a large file follow one another
     content: bytes
 
 
-class Parcel(NamedTuple):
+class UserCode(NamedTuple):
     version: str
-    pieces: list[Piece]
+    pieces: list[FileChunk]
     script: Script
     has_algorithm: bool
 
 
 def files_in(folder: Path) -> Iterator[Path]:
-    """Without hidden files, bytecode, and the run folders that may lie inside a package."""
+    """Yields all but hidden files, bytecode, and the run folders that may lie inside a package."""
     for parent, folders, names in os.walk(folder):
         folders[:] = sorted(
             name
@@ -45,18 +45,18 @@ def files_in(folder: Path) -> Iterator[Path]:
         yield from (Path(parent, name) for name in sorted(names) if name[0] != "." and Path(parent, name).is_file())
 
 
-def pieces_of(files: Iterable[Path], root: Path) -> Iterator[Piece]:
+def pieces_of(files: Iterable[Path], root: Path) -> Iterator[FileChunk]:
     for path in files:
         with path.open("rb") as file:
             yield from pieces_from(file, path.relative_to(root).as_posix())
 
 
-def pieces_from(file: BinaryIO, name: str) -> Iterator[Piece]:
+def pieces_from(file: BinaryIO, name: str) -> Iterator[FileChunk]:
     for _ in range(os.fstat(file.fileno()).st_size // _PIECE_BYTES + 1):
-        yield Piece(name, file.read(_PIECE_BYTES))
+        yield FileChunk(name, file.read(_PIECE_BYTES))
 
 
-def append(piece: Piece, folder: Path) -> None:
+def append(piece: FileChunk, folder: Path) -> None:
     path = folder / piece.name
     if not path.resolve().is_relative_to(folder.resolve()):
         raise RunError(f"A file from the cluster is named {piece.name!r}, which lies outside its folder.")
@@ -79,7 +79,7 @@ def script_of(settings: Settings, transforms: Sequence[Transform]) -> Script:
     return from_script([*_references(settings), *ids], [*objects, *transforms])
 
 
-def users_code(settings: Settings, transforms: Sequence[Transform]) -> Parcel:
+def users_code(settings: Settings, transforms: Sequence[Transform]) -> UserCode:
     """Every imported module and package that is not installed, with the data files inside the packages."""
     for name in _references(settings):
         # Only a wrapper may be written as `module.name`.
@@ -104,11 +104,11 @@ def users_code(settings: Settings, transforms: Sequence[Transform]) -> Parcel:
             "Install that on every node instead."
         )
     pieces = [piece for place, paths in files.items() for piece in pieces_of(paths, place.parent)]
-    return Parcel(VERSION, pieces, script_of(settings, transforms), is_users_code(settings.algo))
+    return UserCode(VERSION, pieces, script_of(settings, transforms), is_users_code(settings.algo))
 
 
-def install(code: Parcel, folder: Path) -> None:
-    """On a worker: makes the user's modules importable, from a folder that becomes the current one."""
+def install(code: UserCode, folder: Path) -> None:
+    """Makes the user's modules importable on a worker, from a folder that becomes the current one."""
     if code.version != VERSION:
         raise RunError(f"A worker has tfq {VERSION}, and the command has {code.version}. Install one version on all.")
     folder.mkdir(exist_ok=True)

@@ -4,23 +4,26 @@ import atexit
 import shutil
 import tempfile
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfq.algorithms.registry import start_backend
 from tfq.envs.isolation.main_script import adopt
 from tfq.runs.state import SourceState
-from tfq.training.ray.file_transfer import Parcel, install
+from tfq.training.ray.file_transfer import UserCode, install
 from tfq.utils.errors import portable
 from tfq.utils.machine import allowed_cores, hide_gpus, share_machine
 
+if TYPE_CHECKING:
+    from tfq.training.ray.actor import Order
+
 
 class ActorHost:
-    def __init__(self, code: Parcel, task: bytes, index: int, state: SourceState | None) -> None:
+    def __init__(self, code: UserCode, task: bytes, index: int, state: SourceState | None) -> None:
         self._code, self._arguments = code, (task, index, state)
         self._actor: Any = None
 
-    def collect(self, order: dict[str, Any]) -> Any:
-        """A reply or an error. An error in a constructor would look like a death, so the actor is made here."""
+    def collect(self, order: "Order") -> Any:
+        """Returns a reply or an error. An error in a constructor would look like a death, so the actor is made here."""
         try:
             if self._actor is None:
                 # Ray hides no GPU from a worker that asked for none.

@@ -11,7 +11,7 @@ import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.envs.checked_env import CheckedEnv
-from tfq.evaluation.episodes import default_cap, moments
+from tfq.evaluation.episodes import default_cap, time_steps
 from tfq.losses.imitation import conservative_gap, mismatch
 from tfq.nn.batch_renorm import BatchRenorm
 from tfq.nn.distributions import ActionValues, Categorical, Gaussian, Mixed, SquashedGaussian, factors
@@ -41,19 +41,19 @@ _ENTROPY_WEIGHT, _SPREAD, _LARGEST_TANH, _VALUE_UNIT = 0.25, 0.25, 0.99, 0.25
 def clone(settings: Settings, student: Policy, teacher: Actor, player: CheckedEnv) -> float:
     """Returns the mean `mismatch` of the last updates."""
     random = generator(settings.seed, Stream.CLONING)
-    lessons = _Lessons(settings, student, random)
-    fitting = _Fitting(student, lessons)
+    demonstrations = _Demonstrations(settings, student, random)
+    fitting = _Fitting(student, demonstrations)
     for round_ in range(_ROUNDS):
-        start, end = lessons.count, max(settings.clone_steps * (round_ + 1) // _ROUNDS, 1)
-        lessons.play(teacher, player, end, by_student=round_ > 0)
-        student.normalizer.add({name: rows[start:end] for name, rows in lessons.observation.items()})
+        start, end = demonstrations.count, max(settings.clone_steps * (round_ + 1) // _ROUNDS, 1)
+        demonstrations.play(teacher, player, end, by_student=round_ > 0)
+        student.normalizer.add({name: rows[start:end] for name, rows in demonstrations.observation.items()})
         result = fitting.fit(1 + settings.clone_steps // _ROUNDS // _BLOCK)
     if not is_finite(student.weights):
         raise RunError(f"Cloning {settings.init} diverged. Try normalize=true.")
     return result
 
 
-class _Lessons:
+class _Demonstrations:
     """Observations in the order of play, each with the teacher's choice."""
 
     def __init__(self, settings: Settings, student: Policy, random: np.random.Generator) -> None:
@@ -95,13 +95,13 @@ class _Lessons:
         while self.count < until:
             teacher.reset()
             state, seed = self._student.initial_state(1), episode_seed(self._random, Stream.TRAINING)
-            for moment in moments(act, player, seed, default_cap(player), "an episode for cloning"):
-                age = moment.step
+            for time_step in time_steps(act, player, seed, default_cap(player), "an episode for cloning"):
+                age = time_step.step
                 if self.count == until:
                     break
 
     def draw(self) -> Any:
-        """A block of batches. Each is `[length, sequences]` steps, and a sequence may run into the next episode."""
+        """Draws a block of batches of `[length, sequences]` steps. A sequence may run into the next episode."""
         starts = np.flatnonzero(self._age[: self.count] % self._length == 0)
         start = self._random.choice(starts, (_BLOCK, self._batch // self._length))
         index = (start[:, None] + np.arange(self._length)[:, None]) % self.count
@@ -112,8 +112,8 @@ class _Lessons:
 
 
 class _Fitting:
-    def __init__(self, student: Policy, lessons: _Lessons) -> None:
-        self._student, self._lessons = student, lessons
+    def __init__(self, student: Policy, demonstrations: _Demonstrations) -> None:
+        self._student, self._demonstrations = student, demonstrations
         self._pipeline: Pipeline | None = None
         self._optimizer = Adam(student.network.weights, max_norm=1.0)
 
@@ -122,7 +122,9 @@ class _Fitting:
         for block in range(blocks):
             self._rate = _LEARNING_RATE * (1 - block / blocks)
             if self._pipeline is None:
-                self._pipeline = Pipeline(lambda: (self._lessons.draw(), student.normalizer.statistics, self._rate))
+                self._pipeline = Pipeline(
+                    lambda: (self._demonstrations.draw(), student.normalizer.statistics, self._rate)
+                )
                 self._run = self._pipeline.compile(self._run_block, student.xla)
             [mismatches] = self._run(next(self._pipeline))
         student.set_weights(student.network.weights.numpy())

@@ -64,7 +64,7 @@ class FirstLayers:
         return self._columns.get(id(symbol), np.full(symbol.shape[-1], "", object))
 
     def reorder(self, weights: Weights, old_order: Sequence[str]) -> None:
-        """From weights that took the leaves in `old_order`."""
+        """Reorders weights that took the leaves in `old_order`."""
         rank = {name: index for index, name in enumerate(old_order)}
         for layer, columns in self._readers:
             places = np.flatnonzero([name in rank for name in columns])

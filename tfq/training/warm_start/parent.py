@@ -105,7 +105,7 @@ class Parent:
 
 
 def _resets(theirs: Settings, ours: Settings) -> set[str]:
-    """The keys whose first value wins. One in an edited copy of a run's file is neither that run's nor the default."""
+    """Names the keys whose first value wins. One in an edited run's file is neither that run's nor the default."""
     fields, values = type(ours).model_fields, dict(ours)
     edited = {
         key

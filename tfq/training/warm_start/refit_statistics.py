@@ -20,7 +20,7 @@ class Line(NamedTuple):
 
 
 def moved_features(old: RunningMoments, new: RunningMoments, narrowest: float) -> np.ndarray:
-    """Those that have begun to change, lie far out, or have shrunk to less than `narrowest` of their old deviation."""
+    """Finds those that have begun to change, lie far out, or have shrunk below `narrowest` of their deviation."""
     was_constant, is_constant = old.inverse_deviation == 0, new.variance == 0
     has_shrunk = ~is_constant & (old.inverse_deviation < narrowest * new.inverse_deviation)
     return np.asarray(np.where(was_constant, ~is_constant, (_size(old, new) > _MOVED) | has_shrunk))
@@ -38,7 +38,7 @@ def line_between(old: RunningMoments, new: RunningMoments, moved: np.ndarray) ->
 
 
 def refitted(old: RunningMoments, new: RunningMoments, moved: np.ndarray) -> MomentsState:
-    """A state in the manner of `new`, under which the other features are standardised as they were."""
+    """Returns a state in the manner of `new`, under which the other features are standardised as they were."""
     if not moved.any() and (old.resting is None) == (new.resting is None):
         return old.state()
     state = new.state() | {"count": old.count}

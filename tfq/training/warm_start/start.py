@@ -15,7 +15,7 @@ from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.turns import as_turn_based
 from tfq.envs.vector.sync import further_copy
 from tfq.evaluation.binding import bind, bind_rival
-from tfq.evaluation.episodes import default_cap, episode_seeds, moments, play
+from tfq.evaluation.episodes import default_cap, episode_seeds, play, time_steps
 from tfq.nn.policy import Policy
 from tfq.policies.sources import opened
 from tfq.replay.normalization import ObservationNormalizer, RewardScaleState
@@ -149,7 +149,7 @@ def _played(settings: Settings, policy: Policy, player: CheckedEnv, steps: int) 
     while len(seen) < steps:
         states.clear()
         cap = min(default_cap(player) or steps, steps - len(seen))
-        list(moments(act, player, episode_seed(random, Stream.TRAINING), cap, "an episode of the starting policy"))
+        list(time_steps(act, player, episode_seed(random, Stream.TRAINING), cap, "an episode of the starting policy"))
     return {name: np.concatenate([row[name] for row in seen]) for name in seen[0]}
 
 
@@ -181,8 +181,8 @@ def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environ
                 "For a team, a recurrent policy can only start from a run with the same network. It cannot clone."
             )
         teacher = bind_rival(source, _within_bounds_of(parent, player), environments.recipe)
-        if environments.judge:
-            judge = _within_bounds_of(parent, environments.judge)
+        if environments.eval_env:
+            judge = _within_bounds_of(parent, environments.eval_env)
             seeds = episode_seeds(settings.seed, Stream.SELECTION, settings.eval_episodes)
             record["mean_return"] = play(bind(source, judge), judge, seeds, settings.eval_max_steps).mean_return
             log.info(f"Its evaluation return is {record['mean_return']:.6g}.")
