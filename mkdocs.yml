@@ -62,7 +62,7 @@ nav:
           - Settings files: reference/settings-files.md
       - Python:
           - Python API: reference/api.md
-          - Objects and results: reference/python-objects.md
+          - Your objects in Python: reference/python-objects.md
           - Loaded policies: reference/policies.md
           - tfq.parts: reference/parts.md
           - The algorithm interface: reference/algorithm-interface.md

@@ -10,16 +10,24 @@ import inspect
 import re
 import sys
 import textwrap
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any, get_origin
+from typing import Annotated, Any, NamedTuple, get_origin
 
 import click
 import settings_reference
 
 import tfq
 from tfq import parts
+from tfq.api.record import Recording
 from tfq.cli.main import main as command_line
+from tfq.evaluation.checks.findings import Findings
+from tfq.evaluation.score import Score
+from tfq.experiments.compare.results import BaselineScore, Comparison, GroupScore, Pair
+from tfq.experiments.plot import Plot
+from tfq.experiments.seeds import Runs
+from tfq.experiments.tuning.results import Finalist, Tuning
+from tfq.training.results import Report
 
 FOLDER = Path(__file__).parent.parent / "docs/reference"
 NOTICE = "<!-- tools/reference.py writes this page from the code. Do not edit it. -->"
@@ -28,14 +36,15 @@ COMMANDS_INTRODUCTION = """\
 `tfq COMMAND --help` prints the same text. Most commands are also a [Python function](api.md). A SOURCE is
 [anything that names a policy](policies.md#sources), and [Runs](runs.md#output-and-exit-codes) lists the exit codes."""
 API_INTRODUCTION = """\
-These are all the public names of `tfq`. [Objects and results](python-objects.md) says how the functions treat your
-objects, and the guide to [using tfq from Python](../guides/python.md) has examples."""
+These are all the public names of `tfq`, and the results that they return. [Your objects in Python](python-objects.md)
+says how the functions treat what you pass, and [Using tfq from Python](../guides/python.md) has examples."""
 PARTS_INTRODUCTION = """\
 These are the parts from which a [custom algorithm](../guides/custom-algorithm.md) is built. Importing them loads
 TensorFlow. [The algorithm interface](algorithm-interface.md) says how they fit together."""
 
 # Users get these from a call, and never construct them.
-RESULTS = {"Estimate", "Evaluation", "LoadedPolicy", "TrainedRun", "Training"}
+RESULTS = [tfq.TrainedRun, Runs, tfq.Training, Report, tfq.LoadedPolicy, tfq.Evaluation, tfq.Estimate, Score, Findings]
+RESULTS += [Recording, Comparison, GroupScore, Pair, BaselineScore, Plot, Tuning, Finalist]
 # tfq uses the parts itself, so they have more members than it promises to keep. These are the promised methods.
 PART_METHODS = {
     "A2CLearner": "value_loss policy_loss",
@@ -58,7 +67,7 @@ PART_METHODS = {
 
 def table(header: str, rows: Iterable[Iterable[str]]) -> str:
     lines = [f"| {header} |", "|---" * (header.count("|") + 1) + "|"]
-    lines += ["| " + " | ".join(cell.replace("|", "&#124;") for cell in row) + " |" for row in rows]
+    lines += ["| " + " | ".join(row) + " |" for row in rows]
     return "\n".join(lines)
 
 
@@ -79,13 +88,12 @@ def option_default(option: click.Option) -> str:
         return "required"
     if described := re.search(r"\[default: (.*)\]", option.help or ""):
         return with_code_marked(described[1])
-    return f"`{option.default}`" if option.show_default else ""
+    return str(option.default) if option.show_default else ""
 
 
 def option_row(option: click.Option, context: click.Context) -> list[str]:
-    value = "" if option.is_flag else " " + re.sub(r"\|.*\]", "]", option.make_metavar(context)).removesuffix(" RANGE")
-    if isinstance(option.type, click.Choice):
-        value = " CHOICE"
+    metavar = "CHOICE" if isinstance(option.type, click.Choice) else option.make_metavar(context).removesuffix(" RANGE")
+    value = "" if option.is_flag else f" {metavar}"
     first, *aliases = option.opts
     meaning = option_meaning(option)
     if option.multiple:
@@ -111,11 +119,40 @@ def commands_page() -> Iterator[str]:
         yield table("Option | Meaning | Default", (option_row(each, context) for each in options))
 
 
-def split_docstring(thing: Any) -> tuple[str, dict[str, str]]:
-    """Returns a docstring's prose, and the entries of its section `Args:` or `Attributes:` by name."""
-    prose, *sections = re.split(r"\n+(?:Args|Attributes):\n", inspect.getdoc(thing) or "")
-    entries = re.findall(r"(?ms)^    \**(\w+): (.*?)(?=^    \S|\Z)", "\n".join(sections))
-    return prose, {name: " ".join(text.split()) for name, text in entries}
+class Docstring(NamedTuple):
+    """A docstring in Google's style."""
+
+    prose: str
+    names: dict[str, str]  # the entries of `Args:` or `Attributes:`
+    returns: str
+    raises: dict[str, str]
+
+
+def on_one_line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def docstring_of(thing: Any) -> Docstring:
+    # A class would inherit its base's, and a dataclass or a named tuple gets its signature for one.
+    text = inspect.cleandoc(thing.__doc__ or "") if inspect.isclass(thing) else inspect.getdoc(thing)
+    if not text or re.match(r"\w+\(", text):
+        raise SystemExit(f"Give {thing} a docstring.")
+    prose, *rest = re.split(r"\n+(Args|Attributes|Returns|Raises):\n", text)
+    sections = dict(zip(rest[::2], rest[1::2], strict=True))
+
+    def entries(title: str) -> dict[str, str]:
+        found = re.findall(r"(?ms)^    \**(\w+): (.*?)(?=^    \S|\Z)", sections.get(title, ""))
+        return {name: on_one_line(meaning) for name, meaning in found}
+
+    returns = on_one_line(sections.get("Returns", ""))
+    return Docstring(prose, entries("Args") | entries("Attributes"), returns, entries("Raises"))
+
+
+def ending_of(docstring: Docstring) -> Iterator[str]:
+    if docstring.returns:
+        yield f"**Returns:** {docstring.returns}"
+    for error, cause in docstring.raises.items():
+        yield f"**Raises `{error}`:** {cause}"
 
 
 def parameters(thing: Any) -> list[inspect.Parameter]:
@@ -133,7 +170,8 @@ def call_form(name: str, thing: Any) -> str:
         stars = {"VAR_POSITIONAL": "*", "VAR_KEYWORD": "**"}.get(each.kind.name, "")
         if each.kind is each.KEYWORD_ONLY and not any(word.startswith("*") for word in words):
             words.append("*")
-        default = getattr(each.default, "__qualname__", None) or repr(each.default).replace("'", '"')
+        is_plain = not callable(each.default) and not repr(each.default).startswith("<")
+        default = repr(each.default).replace("'", '"') if is_plain else "..."
         words.append(stars + each.name + ("" if each.default is each.empty else f"={default}"))
     return f"{name}({', '.join(words)})"
 
@@ -143,31 +181,14 @@ def code_block(call: str) -> str:
     return f"```\n{textwrap.fill(call, 100, subsequent_indent='    ', break_on_hyphens=False)}\n```"
 
 
-def argument_table(name: str, thing: Any, described: Mapping[str, str]) -> str:
-    """Describes each argument by the docstring, or else by the help of the option with the same name."""
-    command = command_line.commands.get("train" if name == "start" else name)
-    options = {each.name: each for each in command.params if isinstance(each, click.Option)} if command else {}
-    rows = []
-    for each in parameters(thing):
-        meaning = described.get(each.name)
-        if meaning is None and (option := options.get(each.name)):
-            meaning = re.sub(r"`--([a-z-]+)`", lambda flag: f"`{flag[1].replace('-', '_')}`", option_meaning(option))
-            if each.default is None and (default := option_default(option)):
-                meaning += f" The default is {default}."
-        if not meaning:
-            raise SystemExit(f"Describe `{each.name}` under `Args:` in the docstring of tfq.{name}.")
-        rows.append([f"`{each.name}`", meaning])
-    return table("Argument | Meaning", rows)
-
-
 def member_table(kind: type, names: Iterable[str]) -> Iterator[str]:
     rows = []
     for name in names:
         member = getattr(kind, name)
+        docstring = docstring_of(member)
+        arguments = (f"`{each}`: {meaning}" for each, meaning in docstring.names.items())
         form = call_form(name, member) if inspect.isfunction(member) else name
-        if not (prose := split_docstring(member)[0]):
-            raise SystemExit(f"Give {kind.__name__}.{name} a docstring.")
-        rows.append([f"`{form}`", " ".join(prose.split())])
+        rows.append([f"`{form}`", " ".join([on_one_line(docstring.prose), *arguments, *ending_of(docstring)])])
     if rows:
         yield table("Member | Meaning", rows)
 
@@ -178,40 +199,45 @@ def public_members(kind: type) -> list[str]:
     return [name for name in dict.fromkeys(names) if not name.startswith("_")]
 
 
-def api_entry(name: str) -> Iterator[str]:
-    thing = getattr(tfq, name)
-    prose, described = split_docstring(thing)
-    is_error = inspect.isclass(thing) and issubclass(thing, BaseException)
-    has_arguments = not (is_error or name in RESULTS)
-    yield f"### `tfq.{name}`"
-    if has_arguments:
-        yield code_block(call_form(f"tfq.{name}", thing))
-    yield prose
-    if is_error:
+def is_error(thing: Any) -> bool:
+    return inspect.isclass(thing) and issubclass(thing, BaseException)
+
+
+def api_entry(thing: Any) -> Iterator[str]:
+    name = f"tfq.{thing.__name__}" if thing.__name__ in tfq.__all__ else thing.__name__
+    docstring = docstring_of(thing)
+    is_called = thing not in RESULTS and not is_error(thing)
+    yield f"### `{name}`"
+    if is_called:
+        yield code_block(call_form(name, thing))
+    yield docstring.prose
+    expected = parameters(thing) if is_called or dataclasses.is_dataclass(thing) else []
+    if missing := [each.name for each in expected if each.name not in docstring.names]:
+        raise SystemExit(f"The docstring of {name} does not describe {', '.join(missing)}.")
+    if docstring.names:
+        rows = ([f"`{each}`", meaning] for each, meaning in docstring.names.items())
+        yield table(f"{'Argument' if is_called else 'Attribute'} | Meaning", rows)
+    yield from ending_of(docstring)
+    if is_error(thing):
         yield f"It is a subclass of {settings_reference.listed(f'`{base.__name__}`' for base in thing.__bases__)}."
-    elif has_arguments:
-        yield argument_table(name, thing, described)
-    elif described:
-        yield table("Attribute | Meaning", ([f"`{key}`", text] for key, text in described.items()))
-    elif dataclasses.is_dataclass(thing):
-        raise SystemExit(f"Describe the fields of tfq.{name} under `Attributes:` in its docstring.")
-    if inspect.isclass(thing) and not is_error:
+    elif inspect.isclass(thing):
         yield from member_table(thing, public_members(thing))
 
 
 def api_page() -> Iterator[str]:
     yield f"# Python API\n\n{NOTICE}\n\n{API_INTRODUCTION}"
-    sections: dict[str, list[str]] = {"Functions": [], "Classes": [], "Errors": []}
-    for name in sorted(set(tfq.__all__) - {"__version__"}):
-        thing = getattr(tfq, name)
-        if not inspect.isclass(thing):
-            sections["Functions"].append(name)
-        else:
-            sections["Errors" if issubclass(thing, BaseException) else "Classes"].append(name)
-    for title, names in sections.items():
+    public = [getattr(tfq, name) for name in sorted(tfq.__all__) if name != "__version__"]
+    others = [each for each in public if inspect.isclass(each) and each not in RESULTS]
+    sections = {
+        "Functions": [each for each in public if not inspect.isclass(each)],
+        "Results": RESULTS,
+        "Parts for your own loop": [each for each in others if not is_error(each)],
+        "Errors": [each for each in others if is_error(each)],
+    }
+    for title, things in sections.items():
         yield f"## {title}"
-        for name in names:
-            yield from api_entry(name)
+        for thing in things:
+            yield from api_entry(thing)
     yield "## The version\n\n`tfq.__version__` is the installed release, as text."
 
 
@@ -221,10 +247,8 @@ def part_entry(name: str) -> Iterator[str]:
     if get_origin(thing) is Annotated:
         yield f"This is the type of a setting that is {settings_reference.type_in_words(thing)}."
         return
-    if not thing.__doc__:
-        raise SystemExit(f"Give tfq.parts.{name} a docstring.")
     yield code_block(call_form(f"parts.{name}", thing))
-    yield inspect.cleandoc(thing.__doc__)
+    yield docstring_of(thing).prose
     yield from member_table(thing, PART_METHODS.get(name, "").split())
 
 

@@ -29,15 +29,23 @@ def load(
     choose_from: str | None = None,
     max_items: int | None = None,
 ) -> LoadedPolicy:
-    """Loads a run, an export in any format, the highest version in a base folder, a served model, a rule, or `random`.
+    """Loads a policy, so that you can ask it for actions.
 
     A served model is `http://HOST:PORT/v1/models/NAME` or `grpc://HOST:PORT/NAME`, optionally followed by
-    `/versions/N` or `/labels/L`. It stays with the version that it finds, and each request waits `timeout` seconds.
+    `/versions/N` or `/labels/L`. The policy stays with the version that it finds.
 
-    A rule is a function of the observation, or its `module:function`. A rule and `random` take their spaces from
-    `env`, with `choose_from` and `max_items`, and their random actions from `seed`.
+    Args:
+        source: A run, an export in any format, a folder of versions, a served model, `"random"`, `"constant"`, or a
+            rule. A rule is a function of the observation, or its `module:function`.
+        timeout: The seconds to wait for each answer of a server.
+        env: The environment whose spaces a rule, `"random"` or `"constant"` takes. A model knows its own.
+        seed: Seeds the random actions of a policy that is no model.
+        log: A folder to write each decision and its `outcome` to, which `train` takes as `data`.
+        choose_from: The list in the observation of `env` that the action indexes.
+        max_items: The most items in a list of `env`.
 
-    With `log`, each decision and its `outcome` are written to that folder, which `train` takes as `data`.
+    Returns:
+        A `LoadedPolicy`. Close it, or use it in a `with` block.
     """
     lists = list_options(choose_from, max_items)
     if any(lists) and env is None:

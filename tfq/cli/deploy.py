@@ -21,14 +21,34 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
 @click.argument("run", type=Path)
 @click.option("--to", type=Path, required=True, metavar="BASE", help="The folder of versions to add one to.")
 @click.option(
-    "--format", type=click.Choice(list(FORMATS), case_sensitive=False), default=SAVED_MODEL, show_default=True
+    "--format",
+    type=click.Choice(list(FORMATS), case_sensitive=False),
+    default=SAVED_MODEL,
+    show_default=True,
+    help="The format to write.",
 )
-@click.option("--quantize", is_flag=True, help="For litert: int8 weights, unless they clearly lose return.")
-@click.option("--checkpoint", type=click.Choice(["best", "last"]), help="[default: best, or last with evaluation off]")
+@click.option(
+    "--quantize", is_flag=True, help="Give a litert file int8 weights. It is refused if it clearly loses return."
+)
+@click.option(
+    "--checkpoint",
+    type=click.Choice(["best", "last"]),
+    help="Which policy to export.  [default: best, or last with evaluation off]",
+)
 @click.option("--min-return", type=float, metavar="R", help="Publish only if the export scores this on fresh seeds.")
-@click.option("--beat", metavar="SOURCE", help="Publish only if it is clearly better. With --data, it may be: logged.")
-@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="For those, and --quantize.")
-@click.option("--env", metavar="ENV", help="For the same, if the run has no environment with a name.")
+@click.option(
+    "--beat",
+    metavar="SOURCE",
+    help="Publish only if it is clearly better than this. With --data, `logged` is the log's policy.",
+)
+@click.option(
+    "--episodes",
+    type=click.IntRange(1),
+    default=100,
+    show_default=True,
+    help="How many episodes to play for --min-return, --beat and --quantize.",
+)
+@click.option("--env", metavar="ENV", help="The environment to play them in, if the run has none with a name.")
 @options.env_kwarg
 @options.data
 @options.columns
@@ -49,9 +69,21 @@ def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
 @click.command()
 @click.argument("base", type=Path)
 @click.option("--name", default="policy", show_default=True, help="The model's name in requests.")
-@click.option("--host", default="127.0.0.1", show_default=True)
-@click.option("--rest-port", type=click.IntRange(0, 65535), default=8501, show_default=True, help="0 picks a free one.")
-@click.option("--grpc-port", type=click.IntRange(0, 65535), default=8500, show_default=True, help="0 picks a free one.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option(
+    "--rest-port",
+    type=click.IntRange(0, 65535),
+    default=8501,
+    show_default=True,
+    help="The port for REST. 0 picks a free one.",
+)
+@click.option(
+    "--grpc-port",
+    type=click.IntRange(0, 65535),
+    default=8500,
+    show_default=True,
+    help="The port for gRPC. 0 picks a free one.",
+)
 @click.option(
     "--models-config", type=Path, metavar="FILE", help="Take versions and labels from a TF Serving models.config."
 )

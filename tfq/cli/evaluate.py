@@ -18,8 +18,10 @@ from tfq.cli import options
 @options.wrapper
 @options.choose_from
 @options.max_items
-@click.option("--episodes", type=click.IntRange(1), help="[default: 10]")
-@click.option("--against", metavar="SOURCE", help="A rival on the same episodes. With --data, it may be: logged.")
+@click.option("--episodes", type=click.IntRange(1), help="How many episodes to play.  [default: 10]")
+@click.option(
+    "--against", metavar="SOURCE", help="A rival on the same episodes. With --data, `logged` is the log's policy."
+)
 @options.info
 @click.option("--report", metavar="FILE.html", help="Write a page that shows what the policy does.")
 @options.data
@@ -89,7 +91,7 @@ def check(
 @options.wrapper
 @options.choose_from
 @options.max_items
-@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True)
+@click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="How many episodes to play.")
 @click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The chance of a random legal action.")
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
 @options.episode_seed

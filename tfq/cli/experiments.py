@@ -16,8 +16,10 @@ from tfq.utils.text import shell_path
 
 @click.command()
 @click.argument("groups", nargs=-1, required=True, metavar="GROUP...")
-@click.option("--baseline", metavar="random|module:function", help="Also score a policy that learns nothing.")
-@click.option("--episodes", type=click.IntRange(1), default=50, show_default=True, help="For each seed.")
+@click.option("--baseline", metavar="SOURCE", help="Also score random, or a rule as module:function.")
+@click.option(
+    "--episodes", type=click.IntRange(1), default=50, show_default=True, help="How many episodes each seed plays."
+)
 @options.episode_seed
 @click.option("--env", metavar="ENV", help=f"{options.ENV_HELP}  [default: the one they were trained on]")
 @options.env_kwarg
@@ -46,8 +48,14 @@ def compare(
 
 @click.command()
 @click.argument("sources", nargs=-1, required=True, type=Path, metavar="RUN...")
-@click.option("--out", type=Path, required=True, metavar="FILE", help="A .png, .svg or .pdf.")
-@click.option("--x", type=click.Choice(["steps", "time"]), default="steps", show_default=True)
+@click.option("--out", type=Path, required=True, metavar="FILE", help="The picture to write, as .png, .svg or .pdf.")
+@click.option(
+    "--x",
+    type=click.Choice(["steps", "time"]),
+    default="steps",
+    show_default=True,
+    help="What the horizontal axis counts.",
+)
 @click.option(
     "--smoothing",
     type=click.FloatRange(0, 1),
@@ -55,8 +63,8 @@ def compare(
     show_default=True,
     help="The share of a run that each point averages.",
 )
-@click.option("--label", "labels", multiple=True, help="For the legend, once for each RUN.  [default: its path]")
-@click.option("--title", help="[default: the environment]")
+@click.option("--label", "labels", multiple=True, help="A name for the legend, once for each RUN.  [default: its path]")
+@click.option("--title", help="The picture's title.  [default: the environment]")
 def plot(sources: tuple[Path, ...], **given: Any) -> None:
     """Draw the return while training and in evaluations, with a band across seeds.
 
@@ -71,16 +79,23 @@ def plot(sources: tuple[Path, ...], **given: Any) -> None:
     "--trials",
     type=click.IntRange(1),
     required=True,
-    help="In all: a study that has some goes on.",
+    help="The number of trials in all, including those that the study already has.",
 )
-@click.option("--space", type=Path, metavar="FILE", help="What to search.  [default: a space for the algorithm]")
-@click.option("--finalists", type=click.IntRange(1), default=3, show_default=True, help="Best trials to run again.")
+@click.option(
+    "--space",
+    type=Path,
+    metavar="FILE",
+    help="A YAML file that says what to search.  [default: a space for the algorithm]",
+)
+@click.option(
+    "--finalists", type=click.IntRange(1), default=3, show_default=True, help="How many of the best trials run again."
+)
 @click.option(
     "--final-seeds",
     type=click.IntRange(1),
     default=3,
     show_default=True,
-    help="New seeds for each of them.",
+    help="On how many new seeds each finalist runs.",
 )
 @options.jobs
 @options.ray

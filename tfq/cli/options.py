@@ -16,7 +16,7 @@ from tfq.utils.errors import UsageError
 if TYPE_CHECKING:
     from tfq.training.request import ParsedOptions
 
-ENV_HELP = "A Gymnasium id, module:Id-v0 or module:factory."
+ENV_HELP = "The environment: a Gymnasium id, module:Id-v0 or module:factory."
 
 env_kwarg = click.option(
     "--env-kwarg", "env_kwargs", multiple=True, metavar="KEY=VALUE", help="An argument for the environment."
@@ -25,18 +25,25 @@ wrapper = click.option(
     "--wrapper", "wrappers", multiple=True, metavar="MODULE:CLASS", help="A wrapper for the environment."
 )
 data = click.option(
-    "--data", metavar="DATA", help="A .csv, .parquet or .jsonl file, a folder of them, or a Minari set."
+    "--data", metavar="DATA", help="Logged data: a .csv, .parquet or .jsonl file, a folder of them, or a Minari set."
 )
 columns = click.option("--columns", metavar="FILE", help="A YAML file that says what the table's columns mean.")
 outcomes = click.option("--outcomes", metavar="FILE", help="A table of id and reward, for --data with a decision log.")
 missing_reward = click.option(
     "--missing-reward", type=float, metavar="R", help="The reward of a logged decision that has no outcome."
 )
-gamma = click.option("--gamma", type=click.FloatRange(0, 1), help="With --data: the discount.  [default: 1]")
-info = click.option(
-    "--info", multiple=True, metavar="KEY[:last|sum|mean|max]", help="A number from the environment's info to report."
+gamma = click.option(
+    "--gamma", type=click.FloatRange(0, 1), help="The discount of an estimate from --data.  [default: 1]"
 )
-jobs = click.option("--jobs", type=click.IntRange(1), metavar="N", help="Runs at once.  [default: one for each core]")
+info = click.option(
+    "--info",
+    multiple=True,
+    metavar="KEY",
+    help="Report this number from the environment's info. KEY may end in :last, :sum, :mean or :max.",
+)
+jobs = click.option(
+    "--jobs", type=click.IntRange(1), metavar="N", help="How many runs train at once.  [default: one for each core]"
+)
 ray = click.option("--ray", metavar="ADDRESS", help="A running Ray cluster to use: HOST:PORT, or auto.")
 choose_from = click.option(
     "--choose-from", metavar="LIST", help="The list that the action indexes. A model knows its own."
@@ -57,8 +64,8 @@ def steps(text: str) -> Any:
 
 def _algo_help() -> str:
     """Lists the folders' names, since importing the registry would make `--help` wait."""
-    names = [each.name for each in pkgutil.iter_modules(algorithms.__path__) if each.ispkg]
-    return f"{', '.join(names)}, or your own as module:Class."
+    names = [each.name for each in pkgutil.iter_modules(algorithms.__path__) if each.ispkg and each.name != "common"]
+    return f"The algorithm: {', '.join(names)}, or your own as module:Class."
 
 
 def settings(command: Callable[..., None]) -> Callable[..., None]:

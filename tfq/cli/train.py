@@ -37,7 +37,7 @@ def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None,
 @options.steps("A new total, which extends the run.")
 @click.option("--env", metavar="ENV", help="Another environment with the same spaces, or the one that had no name.")
 @click.option("--data", metavar="DATA", help="Where the run's data is now, if it has moved.")
-@click.option("--outcomes", metavar="FILE", help="Likewise, its outcomes.")
+@click.option("--outcomes", metavar="FILE", help="Where the run's outcomes are now, if they have moved.")
 @options.jobs
 @options.ray
 def resume(run: str, **given: Any) -> None:
