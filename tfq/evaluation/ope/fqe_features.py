@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,7 @@ _MOST_NUMBERS = 4096
 _MOST_OPTIONS = 400
 _MOST_ITEMS_AT_ONCE = 65_536
 _LARGEST_DEVIATION = 5
+_TIE = 1e-5
 
 Features = Callable[[np.ndarray], np.ndarray]
 """Maps `[..., width]` numbers to `[..., features]`."""
@@ -91,8 +93,15 @@ class ItemFeatures:
             features = mixtures(self._arrays, items.ravel())
         return features.reshape(*items.shape, -1)
 
+    def extremes(self, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """Flags those of some items' `features` that are the highest among the legal items, and then the lowest."""
+        width = features.shape[-1]
+        highest, lowest = np.split(self.pooled[rows, None, -2 * width :], 2, -1)
+        return np.concatenate([features >= highest - _TIE, features <= lowest + _TIE], -1, dtype=np.float32)
+
+    @cached_property
     def pooled(self) -> np.ndarray:
-        """Returns each feature's mean, maximum and minimum over the items of each row, and over its legal ones."""
+        """Each feature's mean, maximum and minimum over the items of each row, and over its legal ones."""
         count = len(self._groups[0])
         pieces = np.array_split(np.arange(count), math.ceil(count * self._length / _MOST_ITEMS_AT_ONCE))
         return np.concatenate([self._pooled(rows) for rows in pieces])
@@ -117,7 +126,7 @@ def observation_features(
     spec = log.spec.observations
     arrays = [(leaf, log.observation[leaf.name]) for leaf in spec.leaves if leaf.name not in spec.along]
     for items, features in lists.items():
-        pooled = features.pooled()
+        pooled = features.pooled
         arrays.append((Leaf(items.name, items.path, "box", pooled.shape[1:], "float32"), pooled))
     return [ArrayFeatures(leaf, values, sample, units, random) for leaf, values in arrays]
 
@@ -133,7 +142,8 @@ def action_features(
 
         def of_items(rows: np.ndarray, choices: np.ndarray) -> np.ndarray:
             features = items.at(rows, choices[..., 0])
-            return np.concatenate([features, waves(features)], -1)
+            # What an item is worth often depends on the others, as with the shortest job or the earliest deadline.
+            return np.concatenate([features, items.extremes(rows, features), waves(features)], -1)
 
         return of_items
     actions = log.spec.actions
