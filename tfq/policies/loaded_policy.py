@@ -30,7 +30,14 @@ class LoadedPolicy:
         self._actor.reset()
 
     def act(self, observation: Any, *, action_mask: Any = None, stochastic: bool = False, epsilon: float = 0.0) -> Any:
-        """Returns the greedy action, a sampled one, or with probability `epsilon` a random legal one."""
+        """Returns the greedy action, a sampled one, or with probability `epsilon` a random legal one.
+
+        Args:
+            observation: One observation, as the environment gives it.
+            action_mask: Which actions are legal, if the observation does not hold that.
+            stochastic: Whether to sample instead of taking the best action.
+            epsilon: The chance of a random legal action.
+        """
         return self._actor.act(observation, action_mask, stochastic, epsilon)
 
     def act_batch(
@@ -40,15 +47,32 @@ class LoadedPolicy:
 
         A policy with a recurrent state or a frame stack needs `episode_start`, for all rows or for each. Where it is
         false, a row continues the episode of the same row in the last batch.
+
+        Args:
+            observations: A batch of observations.
+            action_mask: Which actions are legal in each row, if the observations do not hold that.
+            stochastic: Whether to sample instead of taking the best action.
+            episode_start: Whether a row begins an episode.
         """
         return self._actor.act_batch(observations, action_mask, stochastic, episode_start)
 
     def inspect(self, observation: Any, *, action_mask: Any = None) -> dict[str, np.ndarray]:
-        """Returns what the policy has of `q_values`, `probabilities` and `value`. Its state does not advance."""
+        """Returns what the policy has of `q_values`, `probabilities` and `value`. Its state does not advance.
+
+        Args:
+            observation: One observation, as the environment gives it.
+            action_mask: Which actions are legal, if the observation does not hold that.
+        """
         return self._actor.inspect(observation, action_mask)
 
     def outcome(self, reward: float, terminated: bool = False, truncated: bool = False) -> None:
-        """Logs what followed the last action, which needs `log=`. After an episode's end, `act` begins another."""
+        """Logs what followed the last action, which needs `log=`. After an episode's end, `act` begins another.
+
+        Args:
+            reward: The step's reward.
+            terminated: Whether the episode has ended for good.
+            truncated: Whether the episode was cut off.
+        """
         self._actor.outcome(reward, terminated, truncated)
 
     @property

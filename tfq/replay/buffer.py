@@ -49,17 +49,31 @@ class ReplayBuffer:
         return len(self._ring)
 
     def add(self, rollout: Rollout) -> np.ndarray:
-        """Stores a rollout, and returns the slots of its real steps. One made by hand must follow the previous one."""
+        """Stores a rollout, and returns the slots of its real steps. One made by hand must follow the previous one.
+
+        Args:
+            rollout: The steps, with a column for each of the buffer's environments.
+        """
         if (n_envs := rollout.real.shape[1]) != self._ring.n_envs:
             raise UsageError(f"The buffer was made for {self._ring.n_envs} environments, and the rollout has {n_envs}.")
         return self._ring.add(rollout)
 
     def sample(self, count: int, beta: float = 1.0) -> Batch:
-        """Draws with replacement. Importance weights are scaled so that the buffer's largest is 1."""
+        """Draws with replacement. Importance weights are scaled so that the buffer's largest is 1.
+
+        Args:
+            count: The number of steps to draw.
+            beta: The exponent of the importance weights, which matters only with priorities.
+        """
         return gather(self._ring, *self._ring.draw(count, beta), self._horizon)
 
     def update_priorities(self, slots: ArrayLike, errors: ArrayLike) -> None:
-        """Takes the TD errors of sampled steps. Call it before the next `add`, which may reuse their slots."""
+        """Takes the TD errors of sampled steps. Call it before the next `add`, which may reuse their slots.
+
+        Args:
+            slots: The slots of a sampled batch.
+            errors: One TD error for each slot.
+        """
         slots, errors = np.array(slots).ravel(), np.ravel(errors)
         if slots.shape != errors.shape or not 0 <= slots.min(initial=0) <= slots.max(initial=0) < self._ring.size:
             raise UsageError("Give one TD error for each slot of a sampled batch.")

@@ -75,7 +75,11 @@ class PriorityTree:
         return self._smallest
 
     def find(self, masses: ArrayLike) -> np.ndarray:
-        """For each mass from 0 to `total`, returns the slot that covers it. That never has the priority 0."""
+        """For each mass from 0 to `total`, returns the slot that covers it. That never has the priority 0.
+
+        Args:
+            masses: Points on the running sum of the priorities.
+        """
         self._sum_up()
         edges = np.concatenate([[0.0], self._levels[-1].cumsum()])
         if edges[-1] == 0:
@@ -113,7 +117,12 @@ class SumTree:
         return self._tree[slots]
 
     def update(self, slots: ArrayLike, priorities: ArrayLike) -> None:
-        """Sets priorities. Where a slot appears twice, the last wins. Bad input changes nothing."""
+        """Sets priorities. Where a slot appears twice, the last wins. Bad input changes nothing.
+
+        Args:
+            slots: The slots to change.
+            priorities: The new priority of each.
+        """
         slots, priorities = np.array(slots, ndmin=1), np.array(priorities, np.float64, ndmin=1)
         if slots.ndim != 1 or slots.shape != priorities.shape:
             raise UsageError(f"Give one priority for each slot, not {priorities.shape} for {slots.shape}.")

@@ -8,7 +8,7 @@ from types import ModuleType
 
 
 class TfqError(Exception):
-    """Base of every expected error."""
+    """Every expected error is one of these. Its message names the cause."""
 
     exit_code = 1
 
@@ -32,7 +32,7 @@ class RunError(TfqError, RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """SIGINT or SIGTERM stopped a run, which was saved first."""
+    """SIGINT or SIGTERM stopped a run, which was saved first. Its `exit_code` is 128 plus the signal."""
 
     def __init__(self, message: str, signal_number: int) -> None:
         super().__init__(message)
