@@ -12,13 +12,14 @@ from helpers import assert_same_run, last_state, small, without_export
 from kinds import KINDS, arguments_of
 
 import tfq
+from tfq.algorithms.registry import built_in
 from tfq.exporting.probes import probes
 from tfq.policies.sources import open_model
 from tfq.training.launch import reopen
 
 FORMATS = ["onnx", "litert"]
 RAINBOW = {"noisy": True, "distributional": "categorical", "per_alpha": 0.5, "n_steps": 3, "dueling": True}
-SDE_WITH_COSTS = {"cost_limit": 4, "use_sde": True, "xla": True}
+SDE_WITH_COSTS = {"cost_limit": 4, "use_sde": True}
 # These add nothing to an export, but each has state of its own that a checkpoint must hold.
 WAYS_TO_TRAIN = {
     "hindsight": (
@@ -64,9 +65,15 @@ WAYS_TO_TRAIN = {
     "own_rollouts": ("pqn:PQN", "CartPole-v1", {"n_envs": 2, "n_steps": 8, "batch_size": 8, "n_epochs": 2}),
     "own_replay": ("own_algorithms:Soft", "Pendulum-v1", small("sac", per_alpha=0.5, xla=True, eval_freq=100)),
 }
+# One kind for each algorithm, and one with pixels. XLA takes up to ten seconds to compile each of the others.
+FAST_KINDS = {"masked", "pixels", "chosen_masked", "lstm", "scalar", "whole", "text", "numbered", "priced"}
 
 
-@pytest.fixture(params=KINDS)
+def test_the_fast_kinds_cover_every_algorithm():
+    assert {KINDS[kind][0] for kind in FAST_KINDS} == set(built_in())
+
+
+@pytest.fixture(params=[kind if kind in FAST_KINDS else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS])
 def kind(request):
     return request.param
 
@@ -90,6 +97,7 @@ def test_it_resumes_exactly(kind, run, caplog):
     assert "Replaying did not" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", WAYS_TO_TRAIN)
 def test_every_way_to_train_resumes_exactly(way, caplog):
     algo, env, changes = WAYS_TO_TRAIN[way]

@@ -49,6 +49,7 @@ def test_costs_are_summed_over_n_steps_as_rewards_are():
     np.testing.assert_allclose(batch.cost, 2 * batch.reward, rtol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", LEARNING)
 def test_it_earns_nearly_the_most_that_the_limit_allows(algo):
     settings = small(algo, gamma=0.5, xla=True, eval_freq=LEARNING[algo]["steps"] // 10, **LEARNING[algo])
@@ -63,6 +64,7 @@ def test_it_earns_nearly_the_most_that_the_limit_allows(algo):
     assert (refused.exit_code, "above cost_limit=4. Nothing was published" in refused.stderr) == (1, True)
 
 
+@pytest.mark.slow
 def test_without_a_limit_it_spends_far_more():
     run = tfq.train("ppo", Market, **small("ppo", gamma=0.5, **LEARNING["ppo"] | {"steps": 3000}))
     assert tfq.evaluate(run, info="cost:sum").info["cost:sum"] > 15

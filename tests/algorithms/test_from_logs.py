@@ -38,6 +38,7 @@ def test_losses_have_known_values():
     assert np.ravel(tape.gradient(loss, [mean, log_std])) == pytest.approx([-4, 1 - 4 / 16])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["iql", "cql"])
 @pytest.mark.parametrize("unit", [1e-4, 1e4])
 def test_a_later_reward_is_worth_waiting_for_and_an_untried_action_is_not(algo, unit):
@@ -61,6 +62,7 @@ def test_a_later_reward_is_worth_waiting_for_and_an_untried_action_is_not(algo, 
     assert value / unit == pytest.approx(expected, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "xla"), [("bc", False), ("iql", True), ("cql", True)])
 def test_masks_and_nested_observations_and_choosing_by_play(algo, xla):
     highest = lambda _, action_mask: int(np.flatnonzero(action_mask)[-1])  # noqa: E731
@@ -73,6 +75,7 @@ def test_masks_and_nested_observations_and_choosing_by_play(algo, xla):
     assert run.best_return == pytest.approx(max(value for _, value in scalars_of(run.path)["eval/mean_reward"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("actions", "pay", "best"),
     [
@@ -88,6 +91,7 @@ def test_iql_improves_on_a_random_log_in_other_action_spaces(actions, pay, best)
     assert reports[-1]["eval/held_out_gain"] > 1
 
 
+@pytest.mark.slow
 def test_the_export_is_chosen_before_noise_is_learned_by_heart(pictures):
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.normal(size=(300, 9)), columns=[*"abcdefgh", "r"]).assign(x=random.integers(2, size=300))
@@ -201,6 +205,7 @@ class Shop(gym.Env):
         return self.now, float(action == best), True, False, {}
 
 
+@pytest.mark.slow
 def test_a_table_meets_an_environment(caplog):
     run = tfq.train("cql", Shop, data=saved(orders(300)), columns=COLUMNS, gamma=0, **QUICK)
     assert run.best_return == tfq.evaluate(run, episodes=30).mean_return == 1
@@ -267,6 +272,7 @@ def test_train_says_what_check_would_and_goes_on_from_an_earlier_run(caplog):
     np.testing.assert_equal((new["weights"], new["critic"]), (old["weights"], old["critic"]))
 
 
+@pytest.mark.slow
 def test_seeds_and_tuning_need_no_environment(forked_workers):
     plan = {"trials": 2, "finalists": 1, "final_seeds": 1, "jobs": 1, "steps": 40, "eval_freq": 20, "xla": False}
     tuning = tfq.tune("cql", data=saved(orders(60)), columns=COLUMNS, out="study", **plan)
@@ -277,6 +283,7 @@ def test_seeds_and_tuning_need_no_environment(forked_workers):
     assert "Offer: category" in cli("config", "--config", tuning.config).stdout
 
 
+@pytest.mark.slow
 def test_the_guide_from_a_csv_to_a_served_policy_runs():
     page = (ROOT / "docs/guides/offline-rl.md").read_text()
     subprocess.run([sys.executable, ROOT / "docs/examples/make_orders.py"], check=True, env=CHILD_ENV)

@@ -20,6 +20,7 @@ class Copying(Market):
         return observation, -error, *others
 
 
+@pytest.mark.slow
 def test_a_clone_outlasts_the_batch_statistics_of_crossq():
     settings = small("sac", steps=400, gradient_steps=16, batch_size=64, eval_freq=400, eval_episodes=2)
     start = {"init": f"{__name__}:half", "clone_steps": 1000, "catch_up_steps": 0}

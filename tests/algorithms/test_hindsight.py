@@ -89,6 +89,7 @@ def test_a_stack_and_a_sequence_have_one_goal_in_each_episode():
         assert arrives.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "env", "settings"),
     [
@@ -223,6 +224,7 @@ def test_without_following_step_only_the_two_methods_count():
     assert batch.discount[distance == 0].any()
 
 
+@pytest.mark.slow
 def test_a_goal_that_ends_the_episode_is_worth_its_reward_and_a_penalty_is_avoided():
     settings = small("dqn", her="future", steps=1600, gradient_steps=8, **LEARNING | {"normalize_reward": False})
     with tfq.start("dqn", Corridor(penalty=0.5), **settings) as training:

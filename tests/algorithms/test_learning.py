@@ -8,6 +8,8 @@ from toys import OneState, Order, Recall
 import tfq
 from tfq.nn.runtime.backend import tf
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize(("terminated", "truncated", "expected"), [(False, True, 2), (True, False, 1), (True, True, 1)])

@@ -47,6 +47,7 @@ def test_pqn_is_short_and_the_page_names_every_part():
     assert {*used, *parts.__all__} - words - of_tensorflow <= PQN.Settings.model_fields.keys()
 
 
+@pytest.mark.slow
 def test_pqn_solves_cartpole():
     result = cli("train", "--algo=pqn:PQN", "--env=CartPole-v1", "--set=target_return=500", "--out=run")
     assert result.exit_code == 0, result.stderr
@@ -54,6 +55,7 @@ def test_pqn_solves_cartpole():
     assert {"train/loss", "train/q_mean", "rollout/exploration_rate"} <= scalars_of("run").keys()
 
 
+@pytest.mark.slow
 def test_pqn_takes_the_best_legal_action_on_dict_observations():
     run = tfq.train(PQN, Masked, **TINY | {"steps": 3000, "gamma": 0.5, "learning_rate": "lin_1e-2"})
     with tfq.load(run) as policy:
@@ -61,6 +63,7 @@ def test_pqn_takes_the_best_legal_action_on_dict_observations():
             assert policy.act({"shelf": {"on hand": [0.5, 0.5], "class": 1}, "action_mask": mask}) == best
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("terminated", "expected"), [(False, 2), (True, 1)])
 def test_pqn_bootstraps_only_from_a_truncation(terminated, expected):
     settings = {"gamma": 0.5, "learning_rate": "lin_2e-2", "steps": 1000, "normalize": False, "final_epsilon": 1}
@@ -70,6 +73,7 @@ def test_pqn_bootstraps_only_from_a_truncation(terminated, expected):
     np.testing.assert_allclose(q_values, expected, atol=0.05)
 
 
+@pytest.mark.slow
 def test_a_replay_algorithm_learns_and_gets_its_schedule_and_clock():
     run = tfq.train(Soft, Order, steps=2500, learning_starts=200, batch_size=64, learning_rate=3e-3, eval_freq=0)
     assert tfq.evaluate(run, episodes=10).mean_return > 20_000

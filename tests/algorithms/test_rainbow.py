@@ -87,6 +87,7 @@ def test_noise_explores_without_epsilon_and_its_scale_is_learned():
     assert (loop.policy.weights[-3:] != before).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "changes",
     [{"xla": True}, {"distributional": "quantile", "double": False, "dueling": False, "initial_priority": "td_error"}],

@@ -53,6 +53,7 @@ def test_a_priority_mixes_the_largest_error_and_the_mean():
     np.testing.assert_allclose(sequence_errors(np.array([[1, 0, -3, 2]]), 2), [[0.9 * 3 + 0.1 * 2, 0.9 * 2 + 0.1 * 1]])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "continuous", "changes"),
     [
@@ -68,11 +69,13 @@ def test_it_remembers_a_cue(algo, continuous, changes):
     assert tfq.evaluate(run, episodes=40).mean_return == 1
 
 
+@pytest.mark.slow
 def test_without_a_core_it_can_only_guess():
     run = tfq.train("dqn", Cue, **small("dqn", steps=1600, batch_size=64, gradient_steps=4, learning_rate=0.005))
     assert tfq.evaluate(run, episodes=40).mean_return < 0.7
 
 
+@pytest.mark.slow
 def test_a_separate_critic_leaves_the_policys_core_alone():
     reached = {}
     for is_separate in (False, True):

@@ -27,6 +27,7 @@ def test_a_discrete_critic_averages_over_the_legal_actions():
     np.testing.assert_allclose(distribution.most_entropy(), np.log([2, 1]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("share", [0.3, 0.8])
 def test_the_entropy_settles_at_its_share_of_what_the_mask_allows(share):
     settings = small("sac", steps=4000, batch_size=64, gradient_steps=4, learning_rate=0.01, gamma=0.0, xla=True)
@@ -58,6 +59,7 @@ def test_renormalising_uses_the_batch_at_first_and_then_the_running_statistics()
         np.testing.assert_allclose(network(rows)["y"], plain, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_crossq_learns_values_that_slow_targets_hold_back():
     """Selling everything earns 1 a day, so with this discount a state is worth 10."""
     values = {}
@@ -110,6 +112,7 @@ def test_a_long_run_starts_otherwise(given, expected):
     assert (settings.learning_starts, settings.ent_coef) == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "is_spared"), [("sac", True), ("td3", False)])
 def test_a_rare_feature_keeps_its_size_in_sac_and_in_its_export(algo, is_spared):
     def touching(observation):

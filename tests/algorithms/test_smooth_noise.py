@@ -47,6 +47,7 @@ def test_each_step_keeps_the_density_that_the_learner_assumes():
     assert (np.mean(standard), np.std(standard)) == pytest.approx((0, 1), abs=0.12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "common", "smooth"),
     [

@@ -83,6 +83,7 @@ def test_info_reaches_tensorboard_and_a_comparison_of_one_run_with_a_rule(run):
     assert tfq.evaluate(bold, against=run, episodes=6).difference == -ours.difference
 
 
+@pytest.mark.slow
 def test_the_gate_publishes_only_a_clear_gain():
     # It learns to be bold, which beats the shy rule. The sign of `gain` turns that round.
     run = tfq.train("dqn", ENV, env_kwargs={"gain": 1000}, **small("dqn", steps=400, learning_rate=0.01))

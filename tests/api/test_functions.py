@@ -96,6 +96,7 @@ def test_a_bad_call_is_refused_before_anything_is_made(group, call, words):
     assert not Path("new").exists()
 
 
+@pytest.mark.slow
 def test_a_script_without_a_guard_trains_resumes_and_tunes_on_its_own_functions():
     Path("space.yaml").write_text("gamma: [0.5]")
     process = script("""
@@ -122,6 +123,7 @@ assert "gamma: 0.5" in found.config.read_text() and "gamma=0.5" in repr(found)
     assert {float(reward) for seed in (3, 4) for reward, _ in episodes_of(f"seeds/seed_{seed}")} == {21}
 
 
+@pytest.mark.slow
 def test_sigterm_saves_a_group_and_raises():
     process = script("""
 try:
@@ -138,6 +140,7 @@ except tfq.Interrupted as stop:
     assert RunFolder(Path("seeds/seed_0")).status()["status"] == "stopped"
 
 
+@pytest.mark.slow
 def test_serve_blocks_until_a_signal_and_refuses_a_running_event_loop(group):
     with script("""
 try:

@@ -226,6 +226,7 @@ def test_check(arguments, code, message):
     assert re.search(message, result.stdout)
 
 
+@pytest.mark.slow
 def test_the_guide_to_your_own_environment_runs():
     page = (ROOT / "docs/guides/custom-environment.md").read_text()
     environment, use = re.findall(r"```python\n(.*?)```", page, re.DOTALL)[:2]
@@ -250,6 +251,7 @@ def test_life_loss_without_lives_is_not_ignored():
         tfq.train("dqn", Counter, **small("dqn", terminal_on_life_loss=True))
 
 
+@pytest.mark.slow
 def test_the_examples_of_mixed_actions_lists_and_teams_run(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "docs/examples")
     pages = "".join((ROOT / "docs/guides" / name).read_text() for name in ("complex-spaces.md", "multi-agent.md"))

@@ -201,6 +201,7 @@ def test_ddpg_has_one_critic_and_no_delay():
     assert loop.learner.optimizer.count == loop.learner.critics.optimizer.count > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "lines"), [("ddpg", "learning_starts: 40"), ("ppo", "n_steps: 24, n_epochs: 1")])
 def test_the_stored_settings_repeat_a_zoo_run(name, lines):
     entry(name, f"{lines}, policy_kwargs: 'dict(net_arch=[8], activation_fn=nn.LeakyReLU)'", "Pendulum-v1")

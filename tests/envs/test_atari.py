@@ -85,6 +85,7 @@ def test_native_names_what_it_cannot_take():
         games(BREAKOUT, 1, "native", difficulty=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("vec_env", ["sync", "native"])
 def test_a_run_resumes_exactly_exports_and_evaluates(vec_env, caplog):
     settings = {"steps": 900, "n_envs": 2, "vec_env": vec_env, "learning_starts": 850, "batch_size": 4, "eval_freq": 0}

@@ -51,6 +51,7 @@ def test_it_chooses_from_longer_lists_than_it_has_seen(run):
     assert tfq.evaluate(run, env_kwargs={"most": 20, "fewest": 20}, report="page.html").mean_return > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [{"stack": True, "masked": True}, {"padded": True}])
 def test_dqn_learns_each_form_of_a_list(form):
     run = tfq.train("dqn", "shapes:Queue", env_kwargs=form, choose_from="jobs", **small("dqn", **LEARNING["dqn"]))
@@ -96,6 +97,7 @@ def test_a_list_that_is_too_long_is_an_error():
             model.run("serving_default", rows | {"jobs.count": [7]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["log.parquet", "log.csv"])
 def test_bc_learns_to_choose_from_a_table(name):
     assert cli("record", "shapes:largest_job", "--env=shapes:Queue", "--choose-from=jobs", "--out", name).exit_code == 0

@@ -80,12 +80,14 @@ def test_a_table_has_a_column_for_each_leaf(name):
     assert "action.tool 1" in str(tfq.check(Workshop, data=name))
 
 
+@pytest.mark.slow
 def test_bc_learns_from_a_table():
     tfq.record(workshop_rule, Workshop, out="log.parquet", episodes=40)
     run = tfq.train("bc", data="log.parquet", **small("bc", steps=300, eval_freq=100, learning_rate=0.01))
     assert tfq.evaluate(run, Workshop).mean_return > 19
 
 
+@pytest.mark.slow
 def test_a_rule_is_cloned():
     settings = small("a2c", init=workshop_rule, clone_steps=600, eval_freq=64)
     assert tfq.evaluate(tfq.train("a2c", Workshop, **settings)).mean_return > 18

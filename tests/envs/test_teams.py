@@ -35,6 +35,7 @@ def test_each_seat_is_a_column_that_is_real_while_its_agent_acts():
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "kwargs", "settings"),
     [
@@ -77,6 +78,7 @@ def test_each_stay_is_an_episode_of_a_table():
     assert read_dataset("cut.parquet", None, None).has_action.sum() == 2
 
 
+@pytest.mark.slow
 def test_a_rule_is_cloned():
     run = tfq.train("ppo", Relay, **small("ppo", init=follow_cue, clone_steps=400, eval_freq=64))
     assert tfq.evaluate(run).mean_return == Relay.DECISIONS

@@ -179,6 +179,7 @@ def test_a_policy_on_its_own_log_has_weights_of_one(env, settings):
     assert found.estimators["wis"]["estimate"] == pytest.approx(np.mean(played.returns), abs=1e-4)
 
 
+@pytest.mark.slow
 def test_what_a_policy_has_learned_by_heart_does_not_pass_the_gate():
     def noise(seed, offers="abc"):
         random = np.random.default_rng(seed)
@@ -210,6 +211,7 @@ def test_what_a_policy_has_learned_by_heart_does_not_pass_the_gate():
     assert tfq.export(run, "models", min_return=-1, data=noise(1), columns=columns).name == "1"
 
 
+@pytest.mark.slow
 def test_sharp_edges_in_the_reward_do_not_set_the_fit_against_the_weights():
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.normal(size=(8000, 4)), columns=[*"wxyz"]).assign(

@@ -64,6 +64,7 @@ def disguised(seed, gain=0.0):
     return old, disguise(old, new, np.random.default_rng(seed))
 
 
+@pytest.mark.slow
 def test_noise_is_published_at_most_one_time_in_twenty():
     assert sum(is_published(*disguised(seed)) for seed in range(200)) <= 10
 
@@ -72,6 +73,7 @@ def test_the_noise_would_be_published_if_its_rows_were_not_known():
     assert sum(is_published(*disguised(seed), remembers=False) for seed in range(12)) >= 9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("disguise", ["new", "half old", "same"])
 @pytest.mark.parametrize("world", WORLDS)
 def test_a_real_gain_is_published(world, disguise):
@@ -89,6 +91,7 @@ def exported(run, table, **options):
     return tfq.export(run, "models", data=table, columns=columns_of(table), **options)
 
 
+@pytest.mark.slow
 def test_a_trained_policy_and_its_heirs_know_their_rows():
     old, new = noise("numbers", 0), noise("numbers", 1)
     run = trained(old)
@@ -119,6 +122,7 @@ def trial(seed, rewards):
     return table.assign(r=np.random.default_rng(seed).normal(means, 0.3))
 
 
+@pytest.mark.slow
 def test_beating_the_log_is_not_enough():
     # The first learns to send `a` in the north and `b` elsewhere. The second always sends `b`.
     targeted, blunt = (trained(trial(0, [north, [0, 1, 0]]), steps=150) for north in ([1, 0, 0], [0, 1, 0]))

@@ -28,6 +28,7 @@ def statuses():
     return sorted(json.loads(path.read_text())["status"] for path in Path("group").glob("*/run.json"))
 
 
+@pytest.mark.slow
 def test_a_dead_seed_stops_no_other_and_resume_finishes_it(forked_workers):
     (mine := Path("mine").absolute()).touch()
     failed = cli(*TRAIN, f"--env-kwarg=mine={mine}", "--seeds=3,5-6", "--jobs=2")
@@ -45,6 +46,7 @@ def test_a_dead_seed_stops_no_other_and_resume_finishes_it(forked_workers):
     assert "is a group" in cli("evaluate", "group").stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("number", "code", "status"), [(signal.SIGINT, 130, "stopped"), (signal.SIGKILL, -9, "running")]
 )
@@ -70,6 +72,7 @@ def test_a_stopped_group_leaves_no_process(number, code, status):
     assert statuses() == [status]
 
 
+@pytest.mark.slow
 def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(caplog, capfd, forked_workers):
     hung = {"env": "worker_toys:Hangs", "env_kwargs": {"note": "hung", "at": 400}, "checkpoint_freq": 20}
     slow = {"env": "worker_toys:SavesSlowly", "env_kwargs": {"seconds": 5}, "checkpoint_freq": 0}
@@ -88,6 +91,7 @@ def test_a_pool_that_closes_waits_for_a_slow_save_and_not_for_a_hung_step(caplog
     assert last_state("group/hung")["step"] >= 40
 
 
+@pytest.mark.slow
 def test_workers_see_no_gpu_know_registered_ids_and_start_where_the_command_did(monkeypatch):
     Path("data").mkdir()
     Path("data/prices.csv").touch()

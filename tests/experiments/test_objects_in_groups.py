@@ -38,6 +38,7 @@ class Terminal(io.StringIO):
         return True
 
 
+@pytest.mark.slow
 def test_a_seed_of_a_group_is_the_run_that_the_same_objects_give_alone(capsys):
     given = objects()
     group = tfq.train("a2c", seeds=[0], out="group", **given, **SETTINGS)
@@ -69,6 +70,7 @@ def test_a_seed_of_a_group_is_the_run_that_the_same_objects_give_alone(capsys):
     assert tfq.check(given["env"], wrappers=given["wrappers"]).facts["random return"].startswith("8,")
 
 
+@pytest.mark.slow
 def test_a_study_takes_objects_and_shows_progress_in_a_terminal(monkeypatch):
     Path("space.yaml").write_text("gamma: [0.5]")
     plan = {"trials": 1, "finalists": 1, "final_seeds": 1, "space": "space.yaml", "out": "study"}

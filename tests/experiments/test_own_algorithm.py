@@ -49,6 +49,7 @@ def succeeds(*arguments):
     return result
 
 
+@pytest.mark.slow
 def test_a_group_trains_and_resumes_and_is_then_used_without_the_module(module, forked_workers):
     succeeds("train", *FLAGS, *set_flags(SETTINGS), "--seeds=0,1", "--jobs=1", "--out=group")
     succeeds("resume", "group", "--steps=64", "--jobs=1")
@@ -79,6 +80,7 @@ def test_a_group_trains_and_resumes_and_is_then_used_without_the_module(module, 
             server.terminate()
 
 
+@pytest.mark.slow
 def test_a_study_searches_its_own_space(module, forked_workers):
     settings = SETTINGS | {"eval_freq": 16, "eval_episodes": 1}
     del settings["q_lambda"]
@@ -90,6 +92,7 @@ def test_a_study_searches_its_own_space(module, forked_workers):
     assert f"algo: {ALGO}" in succeeds("config", "--config=study/best.yaml").stdout
 
 
+@pytest.mark.slow
 def test_a_class_without_a_name_trains_a_group_and_a_study_and_is_asked_for_again(forked_workers):
     algorithm = unnamed_algorithm()
     group = tfq.train(algorithm, "toys:Counter", seeds=[0], out="group", **SETTINGS)
@@ -115,6 +118,7 @@ def test_an_object_in_a_search_space_is_refused():
         tfq.tune(algorithm, "toys:Counter", trials=1, out="study")
 
 
+@pytest.mark.slow
 def test_seeds_and_actors_on_a_cluster_that_lacks_the_module(module):
     """Ray passes on the folder of a script and the working folder, so the module is in neither."""
     Path("elsewhere").mkdir()

@@ -20,6 +20,7 @@ def table():
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_study_survives_a_kill_and_divergence_and_its_winner_trains(forked_workers):
     # A pay that overflows float32 makes a trial diverge.
     Path("space.yaml").write_text("env_kwargs: [{amount: 1}, {amount: 2}, {amount: 3e38}]\nn_steps: {low: 4, high: 4}")

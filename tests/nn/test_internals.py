@@ -19,6 +19,7 @@ PUBLIC_IMPORTS = {"tensorflow", "keras", "tensorboard.plugins.hparams.api"}
 PRIVATE_PACKAGES = {"tf.python", "tf.core", "tf.compiler", "keras.src"}
 
 
+@pytest.mark.slow
 def test_without_any_private_name_a_run_and_its_export_are_the_same():
     child = subprocess.run(
         [sys.executable, "-m", "without_private_names"], capture_output=True, text=True, env=CHILD_ENV

@@ -26,6 +26,7 @@ def network(shape, **settings):
     ).online
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "env_kwargs", "extra"),
     [

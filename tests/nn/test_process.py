@@ -54,6 +54,7 @@ def python(program, **variables):
     return result
 
 
+@pytest.mark.slow
 def test_global_settings_change_no_run_and_stay_as_the_user_set_them(monkeypatch):
     Path("meddler.py").write_text(MEDDLER)
     Path("keras.json").write_text(json.dumps({"floatx": "float64", "image_data_format": "channels_first"}))
@@ -125,6 +126,7 @@ def threads_of(run):
     return json.loads(Path(run, "run.json").read_text())["threads"]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(machine_cores() < 2, reason="one core is one thread either way")
 def test_after_tensorflow_has_started_a_run_records_the_threads_in_force(caplog):
     python(f"import tensorflow as tf, tfq; tf.ones(1); tfq.train('dqn', 'toys:Counter', out='run', **{small('dqn')})")

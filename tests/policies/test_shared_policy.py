@@ -167,6 +167,7 @@ for index, source in enumerate(sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 @embedded_only
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_forked_workers_have_their_own_draws_episodes_and_connections(run):

@@ -44,6 +44,7 @@ def run(tmp_path_factory):
     return tfq.train("ppo", "Taxi-v4", out=tmp_path_factory.mktemp("run"), **small("ppo", recurrent="gru"))
 
 
+@pytest.mark.slow
 @embedded_only
 @pytest.mark.parametrize("format", RUNTIMES)
 def test_it_evaluates_and_serves(run, format, tmp_path):

@@ -135,6 +135,7 @@ def cliffwalk_updates(alpha, seed, n=10, gamma=0.9):
     return updates
 
 
+@pytest.mark.slow
 def test_priorities_speed_up_the_blind_cliffwalk():
     uniform, prioritized = (np.median([cliffwalk_updates(alpha, seed) for seed in range(10)]) for alpha in (0, 0.6))
     assert uniform >= 4 * prioritized

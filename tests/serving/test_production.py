@@ -153,6 +153,7 @@ def test_a_full_disk_is_counted_and_serving_goes_on(base):
     assert "writes no --decision-log" in cli("serve", base, "--tf-serving", "--decision-log=log").stderr
 
 
+@pytest.mark.slow
 def test_the_guide_from_an_exploring_policy_to_a_true_gain_runs():
     page = (ROOT / "docs/guides/production.md").read_text()
     old, explore, serve, new, estimate, gate, measure = (

@@ -54,6 +54,7 @@ def algo_at(source):
         return policy_behind(policy).description.algo
 
 
+@pytest.mark.slow
 @embedded_only
 def test_releases_drop_no_request(runs, base):
     done = threading.Event()

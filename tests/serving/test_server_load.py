@@ -25,7 +25,7 @@ from tfq.nn.runtime.backend import tf
 from tfq.serving.errors import Overloaded
 from tfq.serving.limits import MemoryBudget
 
-pytestmark = embedded_only
+pytestmark = [embedded_only, pytest.mark.slow]
 
 PREDICT = "/tensorflow.serving.PredictionService/Predict"
 PATH = "/v1/models/policy:predict"

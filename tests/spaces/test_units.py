@@ -73,6 +73,7 @@ def test_small_choices_reach_what_matters(space, expected):
     assert describe_actions(space).to_env(np.float32([[-2], [0], [2]]), np).ravel().tolist() == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("space", "best"), [(box(0, np.inf, dtype=np.int64), 2), (box(1.7e9, 1.7e9 + 60, dtype=np.float64), 1.7e9 + 45)]
 )
@@ -113,6 +114,7 @@ def test_a_feature_that_never_changed_changes_no_action(constant, dtype):
     assert not seen([constant] * 14, dtype, then=[constant + 0.001, constant + 1000]).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_the_same_weights_are_learned_in_any_unit(algo):
     def weights(**unit):
@@ -124,6 +126,7 @@ def test_the_same_weights_are_learned_in_any_unit(algo):
     np.testing.assert_allclose(weights(offset=1_700_000_000 * 10**9, gap=64, dtype="int64"), plain, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_clock_is_learned_and_exported(caplog):
     kwargs = {"offset": 1_700_000_000, "gap": 60, "dtype": "int64"}
     run = tfq.train("ppo", Cue, **small("ppo", steps=600, learning_rate=0.01, gamma=0, env_kwargs=kwargs, xla=True))

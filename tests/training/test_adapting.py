@@ -199,6 +199,7 @@ def choices(training, rows):
     return training._trainer.loop.policy.assess(inputs).distribution.greedy()[:, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("before", [(7, 7), (0, 100)])
 def test_a_column_that_was_constant_or_has_moved_far_is_learned_from_a_start_that_is_the_old_policy(before):
     new, settings = table(1000, 2000, seed=1), {"steps": 1000, "eval_freq": 500}

@@ -47,6 +47,7 @@ def address():
         ray.shutdown()
 
 
+@pytest.mark.slow
 def test_ape_x_gives_the_same_run_through_a_killed_actor_and_a_resume(address, caplog):
     mine = Path("mine").absolute()
     settings = small("dqn", steps=600, actors=2, actor_rows=16, xla=False, info_keys=["is_a_copy"])
@@ -69,6 +70,7 @@ def test_ape_x_gives_the_same_run_through_a_killed_actor_and_a_resume(address, c
     assert {value for _, value in scalars_of(whole.path)["info/is_a_copy"]} == {1}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.stem for path in TESTS.glob("stored/format_1_actors/*.json")))
 def test_a_run_of_format_1_with_an_order_under_way_ends_as_it_did_under_its_own_release(address, name):
     shutil.copytree(TESTS / "stored/format_1_actors" / name, "run")
@@ -76,6 +78,7 @@ def test_a_run_of_format_1_with_an_order_under_way_ends_as_it_did_under_its_own_
     assert_ends_as("run", json.loads((TESTS / f"stored/format_1_actors/{name}.json").read_text()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("algo", "env", "changes"),
     [
@@ -96,6 +99,7 @@ def test_every_part_resumes_exactly_on_actors(address, algo, env, changes):
     assert episodes_of("whole")
 
 
+@pytest.mark.slow
 def test_ppo_on_actors_is_synchronous_and_their_errors_keep_the_traceback(address):
     settings = small(
         "ppo", steps=200, actors=2, xla=False, n_epochs=1, batch_size=None, recurrent="gru", normalize=False
@@ -122,6 +126,7 @@ def test_ppo_on_actors_is_synchronous_and_their_errors_keep_the_traceback(addres
         tfq.train("ppo", "toys:Faulty", env_kwargs={"fault": "raise"}, ray=address, **settings | {"actors": 1})
 
 
+@pytest.mark.slow
 def test_seeds_come_back_from_ray_tasks_though_a_worker_is_killed(address):
     (mine := Path("mine").absolute()).touch()
     settings = small("a2c", xla=False, steps=200, checkpoint_freq=50)
@@ -143,6 +148,7 @@ def test_seeds_come_back_from_ray_tasks_though_a_worker_is_killed(address):
     assert resolve({}, "study/best.yaml").steps == 64
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_group_gets_its_unfinished_seeds_back_from_the_cluster(address, number):
     flags = ["--algo=a2c", "--env=worker_toys:SeesGpus", "--seeds=0,1", "--jobs=1", f"--ray={address}", "--out=group"]
@@ -193,6 +199,7 @@ if __name__ == "__main__":
 """
 
 
+@pytest.mark.slow
 def test_actors_see_no_gpu_and_run_what_a_script_defined_and_registered(address):
     Path("script.py").write_text(SCRIPT % small("a2c"))
     variables = os.environ | {"PYTHONPATH": CHILD_ENV["PYTHONPATH"]}
@@ -201,12 +208,14 @@ def test_actors_see_no_gpu_and_run_what_a_script_defined_and_registered(address)
     assert {reward for reward, _ in episodes_of("run")} == {"30.0"}
 
 
+@pytest.mark.slow
 def test_a_change_to_a_module_reaches_the_cluster(address, monkeypatch):
     monkeypatch.setattr("toys.Counter.step", lambda self, action: (self.observation_space.sample(), 7, True, False, {}))
     group = tfq.train("a2c", "toys:Counter", seeds=[0], ray=address, **small("a2c"))
     assert {float(reward) for reward, _ in episodes_of(group.runs[0].path)} == {7}
 
 
+@pytest.mark.slow
 def test_a_cluster_without_a_gpu_is_refused_where_one_is_asked_for(address):
     result = cli("train", "--algo=a2c", "--env=CartPole-v1", "--seeds=0", "--set=device=gpu", f"--ray={address}")
     assert (result.exit_code, f"{address} offers no GPU" in result.stderr, Path("runs").exists()) == (2, True, False)
@@ -251,6 +260,7 @@ def test_each_actor_explores_at_its_own_rate():
     assert (settings.per_alpha, settings.initial_priority) == (0.6, "td_error")
 
 
+@pytest.mark.slow
 def test_more_threads_than_a_node_has_are_refused_and_so_is_a_second_cluster(address):
     with pytest.raises(tfq.UsageError, match="threads=3 needs that many CPUs on one node"):
         tfq.train("a2c", "CartPole-v1", seeds=[0], threads=3, ray=address)

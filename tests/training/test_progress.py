@@ -49,6 +49,7 @@ class Client(NotebookClient):
         return super().process_message(message, cell, index)
 
 
+@pytest.mark.slow
 def test_the_tour_and_an_interrupted_run_in_a_real_kernel():
     notebook = nbformat.read(TOUR, 4)
     assert not any(cell.get("outputs") for cell in notebook.cells)

@@ -81,6 +81,7 @@ def stop(process, number):
     return process.returncode
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", CASES)
 def test_a_run_that_is_killed_and_signalled_ends_as_one_left_alone(algo):
     env, extra = CASES[algo]
@@ -113,6 +114,7 @@ def test_a_run_that_is_killed_and_signalled_ends_as_one_left_alone(algo):
     assert len(list(Path("run/checkpoints").iterdir())) == 2
 
 
+@pytest.mark.slow
 def test_a_slow_rollout_is_saved_half_way_and_a_second_process_is_refused():
     settings = small("ppo", n_envs=1, n_steps=400, steps=300, batch_size=100)
     slow = ["--env=toys:Counter", "--env-kwarg=delay=0.01"]
@@ -127,6 +129,7 @@ def test_a_slow_rollout_is_saved_half_way_and_a_second_process_is_refused():
     assert_same_run("run", "alone")
 
 
+@pytest.mark.slow
 def test_a_kill_before_the_first_checkpoint_starts_again():
     settings = small("dqn", steps=200, checkpoint_freq=0)
     flags = ["--algo=dqn", "--env=CartPole-v1", "--out=run", *set_flags(settings)]
@@ -298,6 +301,7 @@ def test_saving_makes_no_copy_of_the_buffer():
     assert max(Path("run/checkpoints").iterdir()).stat().st_size > 80e6 > 3 * peak
 
 
+@pytest.mark.slow
 def test_memory_stays_flat_once_the_buffer_is_full():
     loop = make_loop("dqn", "CartPole-v1", buffer_size=1000, per_alpha=0.6, steps=22_000)
     run_loop(loop, 2000)
@@ -351,6 +355,7 @@ def test_a_picture_that_cannot_be_drawn_costs_no_export(caplog, pictures):
     assert "curves.png was not drawn" in caplog.text
 
 
+@pytest.mark.slow
 def test_a_run_whose_step_hangs_stops_on_its_last_checkpoint_and_says_where(tmp_path):
     """The cases mostly wait, so they run side by side."""
     cases = {

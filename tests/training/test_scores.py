@@ -19,6 +19,7 @@ def told(version):
     return json.loads(Path(version, "assets.extra/tfq.json").read_text())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_a_run_that_moves_to_another_environment_keeps_no_stale_policy_or_name(algo):
     extra = {"ent_coef": 0.3} if algo == "ppo" else {}

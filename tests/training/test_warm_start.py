@@ -53,6 +53,7 @@ def evaluations(run):
     return dict(scalars_of(run)["eval/mean_reward"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["dqn", "ppo", "sac", "td3"])
 def test_a_rule_is_cloned_played_from_the_first_step_and_held_while_its_critics_learn(algo):
     """The rule is the worst policy here, so every update pulls away from it."""
@@ -109,6 +110,7 @@ def test_a_run_gives_its_best_weights_and_normaliser_and_the_new_one_resumes_exa
     assert_same_run("whole", "parts")
 
 
+@pytest.mark.slow
 def test_fine_tuning_that_goes_wrong_exports_the_start_and_each_kind_of_source_is_cloned(caplog):
     """The wrapper teaches the opposite of what evaluation pays for."""
     flags = ["--env", "test_warm_start:Aim", "--set=clone_steps=400", "--set=eval_episodes=2"]
@@ -156,6 +158,7 @@ def test_a_clone_keeps_to_masks_and_a_weak_one_is_owned_up_to(caplog):
     assert "is below that of test_warm_start:aim, 5." in caplog.text
 
 
+@pytest.mark.slow
 def test_a_recurrent_network_clones_a_rule_that_remembers():
     class First:
         def reset(self):
