@@ -8,7 +8,7 @@ theme:
   name: material
   # Web fonts would come from another host.
   font: false
-  features: [content.code.copy, navigation.footer, navigation.tabs, search.highlight]
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs, search.highlight]
 extra:
   generator: false
 extra_css: [site.css]
