@@ -37,7 +37,7 @@ def seed_draws():
     from tfq.policies.backends import saved_model as session
 
     session.is_forked = lambda: True
-    session.own_generator = lambda: np.random.default_rng(0)
+    session.own_generator = lambda: np.random.default_rng(4)
 
 
 @contextmanager
