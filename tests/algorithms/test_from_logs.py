@@ -116,7 +116,9 @@ def test_a_run_resumes_exactly_without_holding_its_data_and_notices_a_change(alg
     without_export(tfq.start(algo, out="whole", **settings))
     with tfq.start(algo, out="parts", **settings) as training:
         next(report for report in training if report.step >= 20)
-    assert max(path.stat().st_size for path in Path("parts/checkpoints").iterdir()) < 60_000
+    hashes = last_state("parts")["loop"]["learned_rows"].nbytes
+    assert hashes < 12 * len(pd.read_parquet("log.parquet"))
+    assert max(path.stat().st_size for path in Path("parts/checkpoints").iterdir()) - hashes < 60_000
     Path("log.parquet").rename("moved.parquet")
     tfq.record("random", "CartPole-v1", out="log.parquet", episodes=400, seed=1)
     result = cli("resume", "parts")

@@ -102,7 +102,9 @@ def test_every_local_source_gives_the_same_json(pole):
         for source in (out, out / "export", out / "export/1")
     ]
     assert results[0] == results[1] == results[2]
-    assert " ".join(results[0]) == "mean_return std_return ci95 mean_length returns env env_kwargs info"
+    assert " ".join(results[0]) == (
+        "mean_return std_return ci95 mean_length terminated capped returns env env_kwargs info"
+    )
     assert results[0]["ci95"][0] <= results[0]["mean_return"] <= results[0]["ci95"][1]
 
 

@@ -76,7 +76,9 @@ def test_outcomes_are_joined_by_id_and_nothing_is_left_out_unsaid():
         "1 outcomes have an id th",
         "2 of 5 decisions have no",
     ]
-    assert "have no outcome, and those" in str(tfq.evaluate("random", data="log", outcomes="outcomes.csv"))
+    assert "If no outcome means a reward of 0, add --missing-reward 0" in str(
+        tfq.evaluate("random", data="log", outcomes="outcomes.csv")
+    )
     log = joined("id,reward,episode,terminated\ne,1,y,1\n007,2,y,0\nc,3,x,0\nd,4,x,0\n")
     assert ([each.tolist() for each in seen(log)], log.terminated.tolist()) == ([[0, 5], [2, 4]], [0, 1, 0, 0])
 

@@ -1,6 +1,5 @@
 """What runs under plain Gymnasium runs the same under tfq, or is refused with the cause by `check` and `train`."""
 
-import json
 import os
 import re
 import subprocess
@@ -18,6 +17,7 @@ from toys import Counter, Spaces, box
 import tfq
 from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.checks.environment import check_env
+from tfq.runs.resolve import read_stored
 
 
 def idle(observation, first, step):
@@ -34,8 +34,8 @@ def test_what_code_does_to_its_arguments_reaches_no_copy_and_no_file():
     kwargs, wrappers = {"config": {"days": 3}}, [{"quirks:PoppingWrapper": {"config": {"pays": [1, 2]}}}]
     run = tfq.train("a2c", Popping, **small("a2c", env_kwargs=kwargs, wrappers=wrappers, eval_freq=64))
     assert ({tuple(episode) for episode in episodes_of(run.path)}, run.best_return) == ({("6.0", "3")}, 6)
-    told = json.loads((run.export_dir / "1/assets.extra/tfq.json").read_text())
-    assert (told["env_kwargs"], told["wrappers"]) == (kwargs, wrappers)
+    stored = read_stored(run.path / "config.yaml")
+    assert (stored.env_kwargs, stored.wrappers) == (kwargs, wrappers)
     assert returns_of(Popping, env_kwargs=kwargs) == {3}
     assert kwargs == {"config": {"days": 3}}
     length = np.ones(1, int)

@@ -27,7 +27,8 @@ class IQLLearner(LogLearner):
         self.policy, self.value = Policy(self.body, head, self.critics.online), Network(value_model(self.body))
         self.optimizer = Adam(self.policy.network.weights, settings.max_grad_norm)
         self.value_optimizer = Adam(self.value.weights, settings.max_grad_norm)
-        self._is_bounded = not spec.actions.discrete and spec.actions.is_bounded
+        # Only separate options can tie at the cap. A mean of amounts would be drawn to the middle by lower weights.
+        self._is_relative = settings.relative_weights and bool(spec.actions.discrete)
 
     def update(self, batch: Batch, clock: Clock) -> Update:
         critics, rate = self.critics, clock.learning_rate
@@ -56,10 +57,9 @@ class IQLLearner(LogLearner):
             standard = tf.math.divide_no_nan(advantages - tf.reduce_mean(advantage), tf.math.reduce_std(advantage))
             return standard / self.settings.temperature
 
-        if not self.settings.relative_weights:
+        if not self._is_relative:
             return capped_weights(exponent(advantage))
         choice = distribution.greedy()
-        choice = tf.clip_by_value(choice, -1.0, 1.0) if self._is_bounded else choice
         q_own = tf.reduce_min(self.critics.values(self.critics.target, batch.observation, choice), (1, 2))
         return relative_weights(exponent(advantage), exponent(advantage + q_own - q_t))
 

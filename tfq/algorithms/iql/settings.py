@@ -20,5 +20,5 @@ class IQLSettings(CriticLogSettings):
     )
     relative_weights: bool = setting(
         True,
-        "Caps the weights of logged actions relative to the policy's own action. If it is off, the cap is the paper's.",
+        "Caps the weights of discrete actions relative to the policy's own. If it is off, the cap is the paper's.",
     )

@@ -1,7 +1,7 @@
 """The gate by playing. The policy and each rival play the same fresh episodes."""
 
 import logging
-from contextlib import closing
+from contextlib import chdir, closing
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -42,7 +42,8 @@ class _Episodes(NamedTuple):
     budget: Budget | None
 
     def play(self, source: Any, is_rival: bool = True) -> Evaluation:
-        with opened(source) as policy, closing(open_turn_based(self.recipe)) as env:
+        # A step may change the working folder, which the next copy of the environment must not inherit.
+        with chdir("."), opened(source) as policy, closing(open_turn_based(self.recipe)) as env:
             actor = bind_rival(policy, env, self.recipe) if is_rival else bind(policy, env)
             return replace(play(actor, env, self.seeds, self.cap, budget=self.budget), name=policy.name)
 

@@ -29,10 +29,10 @@ class Adapter:
 
     def __init__(self, loop: Loop) -> None:
         self._policy = loop.policy
-        self._layers = {
+        self._first_layers = {
             network: FirstLayers(network.model, loop.policy.features) for network in loop.updater.variables.networks()
         }
-        self._hidden = {name for layers in self._layers.values() for name in layers.hidden}
+        self._hidden = {name for layers in self._first_layers.values() for name in layers.hidden}
 
     def require_fit(self, old: EnvSpec) -> None:
         if self._is_reordered(old) and (self._policy.features.has_images or self._hidden - {CHOICE}):
@@ -62,7 +62,7 @@ class Adapter:
 
     def follow_spaces(self, old: EnvSpec) -> None:
         if self._is_reordered(old):
-            for network, layers in self._layers.items():
+            for network, layers in self._first_layers.items():
                 with self._weights_of(network) as weights:
                     layers.reorder(weights, [leaf.name for leaf in old.observations.seen])
         if not old.actions.has_space_of(actions := self._policy.spec.actions):
@@ -101,7 +101,7 @@ class Adapter:
         return list(lines)
 
     def _rescale(self, lines: dict[str, Line]) -> None:
-        for network, layers in self._layers.items():
+        for network, layers in self._first_layers.items():
             with self._weights_of(network) as weights:
                 layers.rescale(weights, lines)
 
