@@ -11,6 +11,7 @@ import pytest
 from helpers import small
 
 import tfq
+from tfq.experiments.execution import Execution
 from tfq.experiments.pools.factory import checked_pool
 from tfq.runs.resolve import resolve
 from tfq.utils import machine as cgroups
@@ -67,7 +68,7 @@ def container(tmp_path, monkeypatch):
 
 
 def jobs_for_twenty_seeds():
-    return checked_pool(resolve({"algo": "a2c", "env": "toys:Counter", **small("a2c")}), 20, None, None).capacity
+    return checked_pool(resolve({"algo": "a2c", "env": "toys:Counter", **small("a2c")}), 20, Execution()).capacity
 
 
 @pytest.mark.parametrize(
