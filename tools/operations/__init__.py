@@ -1,0 +1,1 @@
+"""The suite of operations problems that `tools/suite.py` scores tfq on."""
