@@ -1,9 +1,10 @@
 """From a name, a function or an instance to a Gymnasium environment."""
 
 import importlib.util
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass, field
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from tfq.envs.constructor_errors import explained, is_team, require_env, takes
 from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
 from tfq.envs.instances import env_source, layers_of
 from tfq.envs.isolation.surroundings import own_copy
+from tfq.envs.plant import IDEAL, MAY_TURN_ILLEGAL, Plant
 from tfq.spaces.sequence_spaces import NO_LISTS, ListOptions
 from tfq.utils.arguments import Count, check_argument
 from tfq.utils.errors import UsageError, suggestion
@@ -45,6 +47,7 @@ class EnvRecipe:
     # Whether a terminated step has to give its observation too.
     needs_final: bool = field(default=False, compare=False)
     lists: ListOptions = NO_LISTS
+    plant: Plant = IDEAL
 
     def __post_init__(self) -> None:
         # Two functions may have one placeholder, so a recipe holds and compares the functions themselves.
@@ -71,6 +74,27 @@ class EnvRecipe:
             return next(filter(None, [folder_after_import(module) for module in modules if module]), None)
 
     def make(self) -> gym.Env:
+        if self.plant.action_delay and self.lists.choose_from:
+            raise UsageError(f"action_delay cannot be combined with choose_from, since {MAY_TURN_ILLEGAL}.")
+        return self.plant.build(self._make_with, self._usual_arguments()) if self.plant else self._make_wrapped()
+
+    def _make_with(self, arguments: Mapping[str, float]) -> gym.Env:
+        return replace(self, kwargs={**self.kwargs, **arguments}, plant=IDEAL).make()
+
+    def _usual_arguments(self) -> dict[str, Any]:
+        """Returns the given arguments, and the defaults of the others as far as they can be read."""
+        creator: Any = self.resolve()
+        given = dict(self.kwargs)
+        # Making the environment will say what is wrong with it.
+        with suppress(ImportError, AttributeError, TypeError, ValueError, gym.error.DependencyNotInstalled):
+            if isinstance(creator, str):
+                spec = gym.spec(creator)
+                given = spec.kwargs | given
+                creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
+            return {name: each.default for name, each in inspect.signature(creator).parameters.items()} | given
+        return given
+
+    def _make_wrapped(self) -> gym.Env:
         env = self._make_bare()
         with ExitStack() as unless_wrapped:
             unless_wrapped.callback(env.close)

@@ -19,6 +19,7 @@ class Stream(IntEnum):
     ACTORS = 8
     LOGS = 9
     CLONING = 10
+    PLANT = 11
 
 
 # The four streams that seed episodes each own a quarter of the numbers below 2^31, which is ALE's limit.

@@ -29,6 +29,8 @@ class NativeEnvs:
             raise UsageError(f"{recipe.name} has no native vector environment. {_REMEDY}")
         if recipe.wrappers or recipe.frame_stack > 1:
             raise UsageError(f"vec_env=native takes no wrappers or frame_stack. {_REMEDY}")
+        if recipe.plant:
+            raise UsageError(f"vec_env=native takes no {recipe.plant.keys[0]}. {_REMEDY}")
         if any(recipe.lists):
             raise UsageError(f"vec_env=native takes no choose_from or max_items. {_REMEDY}")
         self.n_envs, self.hazards = n_envs, list[str]()

@@ -25,6 +25,8 @@ def obstacle(recipe: EnvRecipe) -> str | None:
         return "it needs one of ALE's own ids"
     if recipe.wrappers:
         return "it takes no wrappers"
+    if recipe.plant:
+        return f"it takes no {recipe.plant.keys[0]}"
     if others := recipe.kwargs.keys() - _ARGUMENTS:
         return f"it does not take the argument {min(others)}"
     return None
