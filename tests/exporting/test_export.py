@@ -198,7 +198,9 @@ def test_a_loaded_policy_keeps_to_the_mask():
 
 def test_an_export_that_differs_from_the_live_policy_gets_no_number(runs, monkeypatch):
     monkeypatch.setattr(
-        publishing, "save_model", lambda policy, scale, *rest: saved_model.save_model(policy, 2 * scale, *rest)
+        publishing,
+        "save_model",
+        lambda policy, scale, *rest: saved_model.save_model(policy, scale._replace(offset=1), *rest),
     )
     result = cli("export", runs["dqn"].path, "--to", "base")
     assert (result.exit_code, os.listdir("base")) == (1, [])

@@ -19,6 +19,7 @@ from tfq.exporting.verify_saved_model import verify
 from tfq.nn.runtime.backend import tf
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.metadata import Description
+from tfq.replay.reward_scale import ValueUnits
 from tfq.runs.resolve import resolve
 
 KINDS = {
@@ -47,7 +48,7 @@ def untrained(kind):
     settings = resolve({"algo": algo, "env": "unnamed", **small(algo, **changes)})
     with closing(tfq.make_envs(lambda: Still(actions), 1)) as envs:
         policy = make_learner(settings, envs.spec).policy
-    return policy, 2.0, Description.of(settings, policy, {})
+    return policy, ValueUnits(2.0, 3.0), Description.of(settings, policy, {})
 
 
 def slip(rows):

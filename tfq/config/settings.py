@@ -1,5 +1,6 @@
 """The settings of every run. `tools/settings_reference.py` writes the reference page from their declarations."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self, get_type_hints
 
@@ -11,6 +12,7 @@ from tfq.config.limits import MOST_INFO_KEYS, Entries, Layers, Product
 from tfq.config.redeclaring import keep_inherited_types, require_free_names
 from tfq.config.types import (
     Algo,
+    Amount,
     Architecture,
     Count,
     Data,
@@ -36,6 +38,8 @@ from tfq.utils.references import is_users_code
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
 SwitchedOff = Mapping[tuple[str, ...], Conditions]
+
+STAGES = 20
 
 _NEEDS_EVERY_EVALUATION = Condition(
     "target_return or cost_limit needs every evaluation",
@@ -122,11 +126,25 @@ class Settings(BaseModel):
     )
     init: Source | None = setting(None, "Names the policy to start from: a run, an export, a server or a rule.")
 
+    # Where the other settings come from.
+    presets: bool = setting(True, "Applies the tuned settings that tfq has for some well-known Gymnasium ids.")
+    fit_to_task: bool = setting(
+        True,
+        "Where no preset applies, plays a few episodes first, and fits the settings that you have not given to the "
+        "task. A run of under 5,000 steps keeps the plain defaults.",
+    )
+
     # The course of the run.
     steps: Size = setting(
         100_000,
         "The run lasts this many environment steps, summed over the environments. A2C and PPO finish their last "
         "rollout. For `bc`, `iql` and `cql`, it counts updates.",
+    )
+    stages: list[Count] | None = setting(
+        None,
+        f"A run with `--time` moves its schedules in {STAGES} stages, and tfq notes here the step at which each one "
+        "ended. These counts repeat the run exactly, on any clock.",
+        most=Entries(STAGES),
     )
     seed: Count = setting(0, "Decides every random draw, so that the same seed repeats the run.")
     target_return: Number | None = setting(
@@ -152,6 +170,12 @@ class Settings(BaseModel):
         10,
         "Each evaluation plays this many episodes without exploring. With `cost_limit`, the default is 100.",
         most=100_000,
+        needs="eval_freq",
+    )
+    playoff_share: Amount = setting(
+        0.1,
+        "At the end, the best few policies play further episodes until one is clearly ahead, for at most this share "
+        "of `steps`. The winner is exported.",
         needs="eval_freq",
     )
     eval_max_steps: Size | None = setting(
@@ -238,6 +262,17 @@ class Settings(BaseModel):
         Derived("the value of `normalize`", lambda given: given["normalize"]),
         "Scales the rewards for the learner. Reported returns stay in the environment's units.",
     )
+    center_rewards: bool = setting(
+        False,
+        "Learns values relative to their mean, and also enlarges small rewards, so that no unit and no constant in "
+        "the rewards matters. The best policy stays the same.",
+        needs="normalize_reward",
+    )
+    forgetting: Amount = setting(
+        0.0,
+        "The running statistics of `normalize` and `center_rewards` weigh each step by its number to this power. "
+        "Above 0, they forget the wild values that the first policies reach.",
+    )
     normalize_pixels: bool = setting(False, "Subtracts the running mean image from uint8 pixels.")
     ignore_outliers: bool = setting(
         True,
@@ -282,6 +317,12 @@ class Settings(BaseModel):
     def subject(self) -> str:
         """Names what the run learns from, for folders and messages."""
         return self.env
+
+    def scheduled_step(self, step: int) -> float:
+        """Returns the step at which the schedules stand. With `stages`, that is the middle of the present one."""
+        if self.stages is None:
+            return step
+        return (bisect_left(self.stages, step) + 0.5) / STAGES * self.steps
 
     @property
     def held_until(self) -> int:

@@ -13,6 +13,7 @@ from tfq.nn.runtime.global_settings import default_settings
 from tfq.nn.runtime.layer_copies import copy_of
 from tfq.policies.metadata import Description
 from tfq.policies.signatures import details
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.observations import STATE
 from tfq.spaces.rollout import CHOICE
 from tfq.utils.errors import UsageError
@@ -39,7 +40,7 @@ class FunctionLayer(keras.layers.Layer):
 
 
 @default_settings()
-def keras_model(policy: Policy, reward_scale: float, description: Description) -> keras.Model:
+def keras_model(policy: Policy, units: ValueUnits, description: Description) -> keras.Model:
     """It takes the export's inputs, and gives `action` and the head's outputs. Values are in the reward's units."""
 
     def features(raw: Arrays) -> Arrays:
@@ -59,7 +60,7 @@ def keras_model(policy: Policy, reward_scale: float, description: Description) -
             for name, output in outputs.items()
             if name not in ("atoms", "loadings")
         }
-        shown = details(decision.distribution, decision.value, reward_scale)
+        shown = details(decision.distribution, decision.value, units)
         shown.pop(CHOICE, None)
         return head | shown | served_action(policy, decision.distribution.greedy())
 

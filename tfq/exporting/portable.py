@@ -18,6 +18,7 @@ from tfq.policies.backends.portable import PortableModel, runtime_of
 from tfq.policies.checksums import sealed
 from tfq.policies.export_folder import FORMATS, LITERT
 from tfq.policies.metadata import Description
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.observations import Observation
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.files import writing
@@ -28,7 +29,7 @@ log = logging.getLogger(__name__)
 @default_settings()
 def staged_file(
     policy: Policy,
-    reward_scale: float,
+    units: ValueUnits,
     description: Description,
     real: Observation,
     staged: Path,
@@ -40,12 +41,12 @@ def staged_file(
     box = description.spec.actions.box
     if format == LITERT and box and box.served_dtype == "float64" and not description.spec.is_table:
         raise UsageError("LiteRT computes in float32, which cannot resolve these actions' bounds. Use --format onnx.")
-    graph, path = portable_graph(policy, reward_scale, description, format), staged / FORMATS[format].file
+    graph, path = portable_graph(policy, units, description, format), staged / FORMATS[format].file
     if description.can_sample and not graph.description.can_sample:
         log.warning(f"This export only plays greedily: sampling from {policy.kind.__name__} needs a SavedModel.")
     exact = _written(graph, policy, path, format)
     with verifying():
-        agreement(exact, policy, reward_scale, real)
+        agreement(exact, policy, units, real)
     if not quantize:
         return exact, None
     assert graph.description.file
@@ -53,7 +54,7 @@ def staged_file(
     quantized = replace(graph.description, file=replace(graph.description.file, quantized=True))
     small = _written(graph._replace(description=quantized), policy, path, format)
     with verifying():
-        share = agreement(small, policy, reward_scale, real)
+        share = agreement(small, policy, units, real)
     after = path.stat().st_size
     # Continuous actions always differ a little, so only the returns say whether that matters.
     same = "" if box else f" Their actions are the same on {share:.1%} of {PROBES:,} observations."

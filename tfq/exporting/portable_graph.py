@@ -19,6 +19,7 @@ from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.numpy_forward import is_plain_layer_norm
 from tfq.policies.metadata import VALID, Description, PortableFile
 from tfq.policies.signatures import action_outputs, checks_of, finite, throughout
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.categories import Categories
 from tfq.spaces.observations import STATE
 
@@ -38,7 +39,7 @@ class PortableGraph(NamedTuple):
         return [each["name"] for each in self.description.file.outputs.values()]
 
 
-def portable_graph(policy: Policy, reward_scale: float, description: Description, format: str) -> PortableGraph:
+def portable_graph(policy: Policy, units: ValueUnits, description: Description, format: str) -> PortableGraph:
     kind = next((name for name, each in KINDS.items() if each is policy.kind), None)
     file = PortableFile(format, kind or f"{policy.kind.__module__}:{policy.kind.__name__}", {})
     observed = {leaf.name: leaf.categories for leaf in description.spec.observations.leaves}
@@ -61,7 +62,7 @@ def portable_graph(policy: Policy, reward_scale: float, description: Description
         decision = policy.step(completed(inputs, description), state, tf.zeros((1, 1), tf.bool), network=forward)
         action = action_outputs(policy.spec.actions, decision.distribution.greedy())
         outputs = {
-            name: head[name] * reward_scale if name == "q_values" else head[name] for name in policy.kind.outputs
+            name: units.for_user(head[name]) if name == "q_values" else head[name] for name in policy.kind.outputs
         }
         outputs |= {} if state is None else {STATE: decision.state}
         flags = [*(check.is_sound for check in checks_of(inputs, description)), *map(finite, outputs.values())]

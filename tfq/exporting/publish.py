@@ -37,6 +37,7 @@ from tfq.policies.metadata import (
     Description,
 )
 from tfq.policies.policy import InferencePolicy
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.observations import STATE, Observation
 from tfq.spaces.propensities import require_explorable
 from tfq.utils.files import writing
@@ -57,7 +58,7 @@ def write_warmup(path: Path, signatures: Iterable[str], inputs: Mapping[str, np.
 
 def export(
     policy: Policy,
-    reward_scale: float,
+    units: ValueUnits,
     description: Description,
     observations: Observation,
     base: Path,
@@ -86,9 +87,9 @@ def export(
         model: StoredModel
         with on_cpu(), without_cudnn(policy):
             if format == SAVED_MODEL:
-                model, unquantized = _staged_saved_model(policy, reward_scale, description, inputs, staged), None
+                model, unquantized = _staged_saved_model(policy, units, description, inputs, staged), None
             else:
-                model, unquantized = staged_file(policy, reward_scale, description, inputs, staged, format, quantize)
+                model, unquantized = staged_file(policy, units, description, inputs, staged, format, quantize)
                 with writing(base):
                     _write_assets(staged, model.description)
         with closing(model):
@@ -107,11 +108,11 @@ def export(
 
 
 def _staged_saved_model(
-    policy: Policy, reward_scale: float, description: Description, inputs: Observation, staged: Path
+    policy: Policy, units: ValueUnits, description: Description, inputs: Observation, staged: Path
 ) -> SessionModel:
     with writing(staged.parent), default_settings():
         try:
-            save_model(policy, reward_scale, description, staged)
+            save_model(policy, units, description, staged)
             _write_assets(staged, description)
             example = invented_example(description)
             write_warmup(staged / WARMUP_REQUESTS, (GREEDY, INSPECT, *[SAMPLE] * description.can_sample), example)
@@ -120,7 +121,7 @@ def _staged_saved_model(
     with ExitStack() as on_failure:
         model = on_failure.enter_context(closing(SessionModel(staged, cpu_only=True)))
         with verifying(), default_settings():
-            verify(model, policy, reward_scale, description, inputs)
+            verify(model, policy, units, description, inputs)
         on_failure.pop_all()
     return model
 

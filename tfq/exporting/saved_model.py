@@ -12,14 +12,15 @@ from tfq.nn.runtime.arrays import Array, namespace
 from tfq.nn.runtime.backend import quiet_logger, tf
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.policies.signatures import OVERFLOW, action_outputs, by_leaf, details, served_log_prob
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.categories import Categories
 from tfq.spaces.observations import MASK, STATE
 from tfq.spaces.propensities import exploring
 
 
 @quiet_logger("absl")
-def save_model(policy: Policy, reward_scale: float, description: Description, folder: Path) -> None:
-    graph = _Graph(policy, reward_scale, description)
+def save_model(policy: Policy, units: ValueUnits, description: Description, folder: Path) -> None:
+    graph = _Graph(policy, units, description)
     signatures = {GREEDY: graph.signature(graph.greedy), INSPECT: graph.signature(graph.inspect)}
     if description.can_sample:
         signatures[SAMPLE] = graph.signature(graph.explore if description.explore else graph.sample)
@@ -40,8 +41,8 @@ def _as_logged(outputs: Arrays, categories: Categories) -> Arrays:
 
 
 class _Graph:
-    def __init__(self, policy: Policy, reward_scale: float, description: Description) -> None:
-        self._policy, self._reward_scale, self._description = policy, reward_scale, description
+    def __init__(self, policy: Policy, units: ValueUnits, description: Description) -> None:
+        self._policy, self._units, self._description = policy, units, description
         # The root holds plain variables alone. One that tracks a Keras 3 model loads in TF Serving and then fails.
         self.root = tf.Module()
         self._forward = self._frozen(policy.network, "policy")
@@ -97,4 +98,4 @@ class _Graph:
         if self._critic:
             twins = self._critic(self._policy.body.inputs(inputs) | {"choice": decision.distribution.greedy()})
             decision = decision._replace(value=tf.minimum(*(tf.reduce_mean(q, 1) for q in twins.values())))
-        return details(decision.distribution, decision.value, self._reward_scale)
+        return details(decision.distribution, decision.value, self._units)

@@ -10,6 +10,7 @@ from tfq.nn.policy import Decision, Policy
 from tfq.policies.backends.portable import PortableModel
 from tfq.policies.metadata import VALID, Description
 from tfq.policies.signatures import details
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.action_leaves import joined_outputs
 from tfq.spaces.box import BoxFactor
 from tfq.spaces.factor import Factor
@@ -22,7 +23,7 @@ _TOLERANCE = 1e-5
 _LOOSE_TOLERANCE = 1e-3
 
 
-def agreement(model: PortableModel, policy: Policy, reward_scale: float, real: Observation) -> float:
+def agreement(model: PortableModel, policy: Policy, units: ValueUnits, real: Observation) -> float:
     """The share of observations on which its action is the live policy's. Unless it is quantized, that must be all."""
     description, matches = model.description, []
     assert description.file
@@ -38,7 +39,7 @@ def agreement(model: PortableModel, policy: Policy, reward_scale: float, real: O
         if not description.file.quantized:
             if not matches[-1].all():
                 raise RunError(f"its action differs from the live policy's on {_share(~matches[-1])} of observations.")
-            _require_close(served, inputs, policy, live, reward_scale, description)
+            _require_close(served, inputs, policy, live, units, description)
     # A lone row takes other kernels, and is what a device sends.
     alone = _run(model, {name: rows[:1] for name, rows in inputs.items()})
     first = policy.decide({name: rows[:1] for name, rows in inputs.items()}, *_first_state(inputs))
@@ -104,14 +105,14 @@ def _require_close(
     inputs: Observation,
     policy: Policy,
     live: Decision,
-    reward_scale: float,
+    units: ValueUnits,
     description: Description,
 ) -> None:
     pairs: dict[str, tuple[Any, Any]] = {STATE: (served[STATE], live.state)} if policy.state_size else {}
     if policy.kind in KINDS.values():
         rebuilt = policy.kind.of(served, inputs.get(MASK), description.spec.actions)
-        expected = details(live.distribution, None, reward_scale)
-        pairs |= {name: (rows, expected[name]) for name, rows in details(rebuilt, None, 1.0).items()}
+        expected = details(live.distribution, None, units)
+        pairs |= {name: (rows, expected[name]) for name, rows in details(rebuilt, None, ValueUnits()).items()}
         pairs |= {"log_std": (served["log_std"], live.distribution.log_std)} if "log_std" in served else {}
     for name, (rows, wanted) in pairs.items():
         if not np.abs(rows - wanted).max() <= _LOOSE_TOLERANCE * max(1.0, np.abs(wanted).max()):

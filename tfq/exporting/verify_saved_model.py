@@ -16,6 +16,7 @@ from tfq.policies.backends.base import Model
 from tfq.policies.backends.saved_model import SessionModel
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.policies.signatures import details
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.actions import NEAR
 from tfq.spaces.box import BoxFactor
 from tfq.spaces.discrete import DiscreteFactor
@@ -35,7 +36,7 @@ def verifying() -> Iterator[None]:
 
 
 def verify(
-    model: SessionModel, policy: Policy, reward_scale: float, description: Description, inputs: Observation
+    model: SessionModel, policy: Policy, units: ValueUnits, description: Description, inputs: Observation
 ) -> None:
     if parts := unservable_parts(model.meta_graph.graph_def):
         raise RunError(f"the graph holds {' and '.join(parts)}, which TF Serving cannot run.")
@@ -48,9 +49,7 @@ def verify(
         inputs = {name: np.concatenate([rows, live.state if name == STATE else rows]) for name, rows in inputs.items()}
         live = policy.assess(inputs)
     state = {} if live.state is None else {STATE: live.state}
-    _compare(
-        INSPECT, with_indices(model).run(INSPECT, inputs), details(live.distribution, live.value, reward_scale) | state
-    )
+    _compare(INSPECT, with_indices(model).run(INSPECT, inputs), details(live.distribution, live.value, units) | state)
     served, expected = _greedy(with_indices(model).run(GREEDY, inputs), policy, live)
     _compare(GREEDY, served, expected | state)
     if description.explore:

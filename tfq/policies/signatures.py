@@ -10,6 +10,7 @@ import numpy as np
 from tfq.nn.distributions import ActionValues, Categorical, Mixed
 from tfq.nn.runtime.arrays import Array, namespace
 from tfq.policies.metadata import Description
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.actions import ActionSpec
 from tfq.spaces.observations import MASK, ObservationSpec
 from tfq.spaces.rollout import CHOICE
@@ -122,11 +123,11 @@ def by_leaf(actions: ActionSpec, action: Array) -> dict[str, Array]:
     return actions.to_outputs([own for _, own in actions.by_factor(action, xp)], xp)
 
 
-def details(distribution: Any, value: Array | None, reward_scale: float) -> dict[str, Array]:
+def details(distribution: Any, value: Array | None, units: ValueUnits) -> dict[str, Array]:
     """The outputs of `inspect`."""
-    shown = {} if value is None else {"value": value * reward_scale}
+    shown = {} if value is None else {"value": units.for_user(value)}
     if isinstance(distribution, ActionValues):
-        shown["q_values"] = distribution.q_values * reward_scale
+        shown["q_values"] = units.for_user(distribution.q_values)
     if isinstance(picks := distribution.picks if isinstance(distribution, Mixed) else distribution, Categorical):
         shown["probabilities"] = picks.probabilities()
     # A signature needs an output, and a user's head may have none of these.

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfq.datasets.storage import ACTION, REAL, RowStorage
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.observations import Observation
 from tfq.spaces.rollout import COST
 
@@ -87,9 +88,9 @@ def map_arrays(function: Callable[[np.ndarray], np.ndarray], batch: Batch) -> Ba
     )
 
 
-def for_learner(batch: Batch, leading: tuple[int, ...], reward_scale: float) -> Batch:
+def for_learner(batch: Batch, leading: tuple[int, ...], units: ValueUnits) -> Batch:
     """Scales the rewards, and splits each array's first axis into the `leading` ones."""
-    scaled = batch._replace(reward=batch.reward / reward_scale)
+    scaled = batch._replace(reward=units.for_learner(batch.reward, batch.discount))
     return map_arrays(lambda array: array.reshape(leading + array.shape[1:]), scaled)
 
 

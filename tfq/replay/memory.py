@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from tfq.replay.batches import Batch
-from tfq.replay.normalization import RewardScale
+from tfq.replay.reward_scale import RewardScale
 from tfq.spaces.rollout import Rollout
 
 Score = Callable[[Batch], np.ndarray]

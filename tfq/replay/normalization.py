@@ -1,4 +1,4 @@
-"""Running statistics that bring observations and rewards to a size that networks can learn from."""
+"""Running statistics that bring observations to a size that networks can learn from."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -33,12 +33,6 @@ class MomentsState(TypedDict):
     first_rows: NotRequired[list[np.ndarray]]
 
 
-class RewardScaleState(TypedDict):
-    sums: np.ndarray
-    squares: float
-    count: int
-
-
 class RunningMoments:
     """Mean and variance, merged batch by batch (Chan et al. 1979), which stays exact under a large offset.
 
@@ -65,7 +59,8 @@ class RunningMoments:
         self.resting = np.zeros(shape) if spares_rare else None
         self.rows_at_rest = np.zeros(shape, np.int64) if spares_rare else None
 
-    def add(self, batch: np.ndarray) -> None:
+    def add(self, batch: np.ndarray, forgetting: float = 0.0) -> None:
+        """With `forgetting`, the weight of a row is its number to that power, so that early ones fade."""
         if not len(batch):
             return
         if self.screens and self.usual:
@@ -74,7 +69,7 @@ class RunningMoments:
             self._first_rows = [*self._first_rows, np.array(batch)]
             if sum(map(len, self._first_rows)) >= FIRST_ROWS:
                 batch = self._screen_first_rows(batch)
-        self.merge(batch)
+        self.merge(batch, forgetting)
 
     def _screen_first_rows(self, batch: np.ndarray) -> np.ndarray:
         """Returns what is left to merge: all of them, if an outlier has spoiled the moments so far."""
@@ -86,7 +81,7 @@ class RunningMoments:
             return rows
         return batch
 
-    def merge(self, batch: np.ndarray) -> None:
+    def merge(self, batch: np.ndarray, forgetting: float = 0.0) -> None:
         """Unlike `add`, it leaves what counts as usual as it is."""
         added = len(batch)
         if not added:
@@ -101,6 +96,8 @@ class RunningMoments:
             self.rows_at_rest = self.rows_at_rest + (batch == self.resting).sum(0)
         self.count += added
         share = added / self.count
+        if forgetting:
+            share = 1 - (1 - share) ** (1 + forgetting)
         batch_mean = batch.sum(0, dtype=np.float64) / added
         batch_variance = np.square(batch - batch_mean).sum(0) / added
         shift = batch_mean - self.mean
@@ -180,16 +177,16 @@ class ObservationNormalizer:
         """Pairs each normalised input with every input whose values count towards its statistics."""
         return [*zip(self.moments, self.moments, strict=True), *self.stand_ins.items()]
 
-    def observe(self, rollout: Rollout) -> None:
+    def observe(self, rollout: Rollout, forgetting: float = 0.0) -> None:
         if not self.moments:
             return
         for name, source in self._sources():
             moments, rows = self.moments[name], rollout.observation[source][:-1]
             if name in self._lists:
                 present = self._lists[name].present(rollout.observation, np.arange(rows.shape[2]))
-                moments.add(rows[present[:-1] & rollout.real[..., None]])
+                moments.add(rows[present[:-1] & rollout.real[..., None]], forgetting)
             else:
-                moments.add((rows[:, :, -1] if rows.ndim - 2 > moments.mean.ndim else rows)[rollout.real])
+                moments.add((rows[:, :, -1] if rows.ndim - 2 > moments.mean.ndim else rows)[rollout.real], forgetting)
         self._publish()
 
     def add(self, batch: Observation) -> None:
@@ -235,42 +232,3 @@ class ObservationNormalizer:
         for name, moments in self.moments.items():
             moments.restore(state[name])
         self._publish()
-
-
-class RewardScale:
-    """The root mean square of discounted reward sums, which the learner divides rewards by.
-
-    It is never below `least`: amplifying would let small penalties drown a sparse reward that has not been found yet.
-    """
-
-    def __init__(self, enabled: bool, gamma: float, n_envs: int, least: float = 1.0) -> None:
-        self._enabled, self._gamma, self._least = enabled, gamma, least
-        self._sums = np.zeros(n_envs)
-        self._squares, self._count = 0.0, 0
-
-    @property
-    def value(self) -> float:
-        return max(self._least, (self._squares / max(self._count, 1)) ** 0.5) or 1.0
-
-    def add(self, rewards: np.ndarray) -> None:
-        """Takes single rewards from a log."""
-        if self._enabled:
-            self._squares += float(np.square(rewards, dtype=np.float64).sum())
-            self._count += len(rewards)
-
-    def observe(self, rollout: Rollout) -> None:
-        if not self._enabled:
-            return
-        sums = np.where(rollout.real, rollout.reward, 0).astype(np.float64)
-        if self._gamma:
-            for row, carried in zip(sums, self._gamma * rollout.real, strict=True):
-                row += carried * self._sums
-                self._sums = row
-        self._squares += float(np.square(sums).sum())
-        self._count += int(np.count_nonzero(rollout.real))
-
-    def state(self) -> RewardScaleState:
-        return {"sums": self._sums, "squares": self._squares, "count": self._count}
-
-    def restore(self, state: RewardScaleState) -> None:
-        self._sums, self._squares, self._count = state["sums"], state["squares"], state["count"]

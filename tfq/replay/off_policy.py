@@ -12,7 +12,7 @@ from tfq.replay.batches import Batch, Horizon, for_learner, gather
 from tfq.replay.hindsight import Hindsight, HindsightState
 from tfq.replay.hindsight_outcomes import GoalOutcomes
 from tfq.replay.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
-from tfq.replay.normalization import RewardScale
+from tfq.replay.reward_scale import CenteredRewardScale, RewardScale, ValueUnits
 from tfq.replay.ring import RingBuffer, RingState
 from tfq.replay.sequences import Window, as_rows, gather_sequences, sequence_errors
 from tfq.spaces.observations import STATE
@@ -63,6 +63,8 @@ class ReplayMemory:
         )
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
+        if settings.center_rewards and settings.normalize_reward:
+            self.reward_scale = CenteredRewardScale(settings.gamma, settings.all_envs, settings.forgetting)
         self._period = settings.steps_per_block
         self._step = 0
         self._hindsight: Hindsight | None = None
@@ -114,12 +116,12 @@ class ReplayMemory:
         if self._window:
             starts = slots.reshape(updates, -1)
             batch = gather_sequences(storage, starts, weight, self._horizon, self._window, hindsight)
-            return batch._replace(reward=batch.reward / self.reward_scale.value)
+            return batch._replace(reward=self.reward_scale.units.for_learner(batch.reward, batch.discount))
         if hindsight:
             batch = hindsight.gather(slots, weight, self._horizon)
         else:
             batch = gather(storage, slots, weight, self._horizon)
-        return for_learner(batch, (updates, len(slots) // updates), self.reward_scale.value)
+        return for_learner(batch, (updates, len(slots) // updates), self.reward_scale.units)
 
     def feed_back(self, errors: np.ndarray) -> None:
         if not self._settings.per_alpha:
@@ -158,11 +160,12 @@ class ReplayMemory:
 
     def _first_errors(self, rollout: Rollout, slots: np.ndarray, step: int, score: Score) -> np.ndarray:
         if step <= self._settings.learning_starts:
-            return rollout.reward[rollout.real][-len(slots) :] / self.reward_scale.value
+            discount = np.float32(self._settings.gamma) * ~rollout.terminated
+            return self.reward_scale.units.for_learner(rollout.reward, discount)[rollout.real][-len(slots) :]
         if TD_ERROR in rollout.extras:
             return rollout.extras[TD_ERROR][rollout.real]
         most = self._period + self._settings.n_envs - 1
-        return errors_of(self.buffer, slots, most, self._horizon, self.reward_scale.value, score)
+        return errors_of(self.buffer, slots, most, self._horizon, self.reward_scale.units, score)
 
     def state(self) -> ReplayState:
         state = ReplayState(step=self._step, buffer=self.buffer.state(), open_draws=list(self._open_draws))
@@ -206,8 +209,8 @@ class ReplayMemory:
 
 
 def errors_of(
-    storage: RowStorage, slots: np.ndarray, most: int, horizon: Horizon, reward_scale: float, score: Score
+    storage: RowStorage, slots: np.ndarray, most: int, horizon: Horizon, units: ValueUnits, score: Score
 ) -> np.ndarray:
     """Returns the TD errors of up to `most` stored steps. Fewer are padded, so that one trace serves all."""
     batch = gather(storage, np.resize(slots, most), np.ones(most, np.float32), horizon)
-    return score(for_learner(batch, (most,), reward_scale))[: len(slots)]
+    return score(for_learner(batch, (most,), units))[: len(slots)]

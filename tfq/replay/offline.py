@@ -14,8 +14,8 @@ from tfq.replay.batches import Batch, Horizon, for_learner, side_by_side
 from tfq.replay.hindsight import Hindsight
 from tfq.replay.hindsight_outcomes import GoalOutcomes
 from tfq.replay.memory import Score, Segment
-from tfq.replay.normalization import RewardScale
 from tfq.replay.off_policy import ReplayMemory, ReplayState
+from tfq.replay.reward_scale import RewardScale
 from tfq.replay.transitions import Transitions
 from tfq.spaces.rollout import Rollout
 from tfq.spaces.spec import EnvSpec
@@ -86,7 +86,7 @@ class LogMemory:
         size = self._settings.batch_size
         batch = self.logged.at(self.logged.draw(self._random, self._updates * size))
         batch = batch._replace(weight=self._weights[self.logged.log.episode_of(batch.slot)])
-        return for_learner(batch, (self._updates, size), self.reward_scale.value)
+        return for_learner(batch, (self._updates, size), self.reward_scale.units)
 
     def feed_back(self, errors: np.ndarray) -> None:
         """It keeps no priorities."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfq.config.groups import RolloutSettings
 from tfq.replay.memory import COPIES_OF_A_BLOCK, Need, RowSizes, Score, Segment
-from tfq.replay.normalization import RewardScale
+from tfq.replay.reward_scale import CenteredRewardScale, RewardScale
 from tfq.spaces.observations import STATE, Observation
 from tfq.spaces.rollout import CHOICE, COST, Rollout
 from tfq.utils.seeding import Stream, generator
@@ -45,6 +45,8 @@ class RolloutMemory:
         self._settings, self._epochs = settings, epochs
         self._random = generator(settings.seed, Stream.MEMORY)
         self.reward_scale = RewardScale(settings.normalize_reward, settings.gamma, settings.all_envs)
+        if settings.center_rewards and settings.normalize_reward:
+            self.reward_scale = CenteredRewardScale(settings.gamma, settings.all_envs, settings.forgetting)
         rows, n_envs = settings.n_steps, settings.all_envs
         batch_size = min(settings.batch_size or rows * n_envs, rows * n_envs)
         length = min(sequence_length, rows, batch_size)
@@ -71,11 +73,12 @@ class RolloutMemory:
         unused[1:] = real & rollout.terminated
         unused[:-1] &= ~real
         unused[-1] = False
+        discount = np.float32(self._settings.gamma) * ~rollout.terminated
         return Trajectory(
             observation={name: _zeroed(rows, unused) for name, rows in rollout.observation.items()},
             choice=_zeroed(rollout.extras[CHOICE], ~real),
-            reward=rollout.reward / self.reward_scale.value,
-            discount=np.float32(self._settings.gamma) * ~rollout.terminated,
+            reward=self.reward_scale.units.for_learner(rollout.reward, discount),
+            discount=discount,
             real=real,
             state=rollout.extras[STATE][0] if STATE in rollout.extras else (),
             picks=self._shuffled(),

@@ -7,7 +7,8 @@ import numpy as np
 
 from tfq.datasets.leakage.marks import LogMarks
 from tfq.envs.collector import CollectorState
-from tfq.replay.normalization import MomentsState, RewardScaleState
+from tfq.replay.normalization import MomentsState
+from tfq.replay.reward_scale import RewardScaleState, ValueUnits
 from tfq.spaces.observations import Observation
 
 if TYPE_CHECKING:
@@ -31,12 +32,17 @@ class Snapshot(TypedDict):
     critic: Weights | None
     normalizer: dict[str, MomentsState]
     reward_scale: float
+    value_offset: NotRequired[float]
     step: int
     mean_return: NotRequired[float]
     mean_cost: NotRequired[float]
     episodes: NotRequired[int]
     played_on: NotRequired[str]
     held_out: NotRequired[HeldOutScores]
+
+
+def units_of(snapshot: Snapshot) -> ValueUnits:
+    return ValueUnits(snapshot["reward_scale"], snapshot.get("value_offset", 0.0))
 
 
 class SelectionState(TypedDict):

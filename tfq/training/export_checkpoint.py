@@ -12,8 +12,9 @@ from tfq.exporting.anonymising import recentred, widened_range
 from tfq.policies.export_folder import SAVED_MODEL
 from tfq.policies.metadata import Description, Scores
 from tfq.policies.secrets import withheld_phrase
+from tfq.replay.reward_scale import ValueUnits
 from tfq.runs.objects import FOR_THE_POLICY, require_objects
-from tfq.runs.state import Checkpoint, Snapshot
+from tfq.runs.state import Checkpoint, Snapshot, units_of
 from tfq.spaces.observations import Observation
 from tfq.spaces.spec import EnvSpec
 from tfq.training.lineage import stored_rows
@@ -52,7 +53,7 @@ def require_exportable(settings: Settings, live: "Policy", observation: Observat
     rows = {name: np.stack([value, value]) for name, value in observation.items()}
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            export(policy, 1.0, Description.of(settings, policy, {}), rows, Path(scratch))
+            export(policy, ValueUnits(), Description.of(settings, policy, {}), rows, Path(scratch))
         except RunError as error:
             raise RunError(f"A run with encoder={settings.encoder} would end without an export. {error}") from error
 
@@ -97,5 +98,5 @@ def export_state(
         has_learned_rows=learned_rows is not None,
     )
     return export(
-        policy, snapshot["reward_scale"], description, state["observations"], base, gate, format, quantize, learned_rows
+        policy, units_of(snapshot), description, state["observations"], base, gate, format, quantize, learned_rows
     )

@@ -85,6 +85,7 @@ class Loop:
         self.policy = self.learner.policy
         self.memory = algorithm.memory_with(settings, spec, log) if log else algorithm.memory(settings, spec)
         self._held_until = settings.held_until if self.learner.is_held else -1
+        self._forgetting = settings.forgetting
         self._fingerprint = log.fingerprint if log else None
         self.lineage = Lineage(log, settings.held_out_share)
         self.ranges = InputRanges(spec.observations)
@@ -154,7 +155,7 @@ class Loop:
             self._begin_block(step)
         # New statistics would move a policy that is being held.
         if not was_blank and self.step > self._held_until:
-            normalizer.observe(played)
+            normalizer.observe(played, self._forgetting)
         seconds["memory"] += perf_counter() - started - (sum(seconds.values()) - counted)
 
     def _feed_back_in_time(self) -> None:
@@ -214,8 +215,9 @@ class Loop:
     def snapshot(self) -> Snapshot:
         """Returns what an export needs of the policy as it is now."""
         self.settle()
+        scale, offset = self.memory.reward_scale.units
         return cast(
-            Snapshot, {**self.policy.snapshot(), "reward_scale": self.memory.reward_scale.value, "step": self.step}
+            Snapshot, {**self.policy.snapshot(), "reward_scale": scale, "value_offset": offset, "step": self.step}
         )
 
     def state(self) -> LoopState:

@@ -14,6 +14,7 @@ from tfq.policies.sources import base_of
 from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.folder import Run, RunFolder
 from tfq.runs.objects import FOR_THE_POLICY, objects_in, require_objects, restored, why_unsendable
+from tfq.runs.state import units_of
 from tfq.training.export_checkpoint import NEEDED, policy_of
 from tfq.utils.errors import RunError
 
@@ -79,7 +80,7 @@ class TrainedRun(Run):
         kept = {"best": state["selection"]["best"], "last": state["last"]} if state else {}
         for checkpoint, snapshot in kept.items():
             if state and snapshot and snapshot["step"] == step:
-                return keras_model(policy_of(settings, state, checkpoint)[0], snapshot["reward_scale"], description)
+                return keras_model(policy_of(settings, state, checkpoint)[0], units_of(snapshot), description)
         raise RunError(
             f"The run has gone on since {newest} was exported, and its checkpoint no longer holds that policy. "
             "Finish it with tfq.resume."

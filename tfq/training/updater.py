@@ -18,6 +18,7 @@ from tfq.nn.runtime.internals import Background
 from tfq.replay.batches import Batch
 from tfq.replay.memory import Memory
 from tfq.replay.normalization import Statistics
+from tfq.replay.reward_scale import ValueUnits
 from tfq.training.critic_warmup import CriticWarmup
 from tfq.training.pipeline import Pipeline
 from tfq.utils.errors import UsageError
@@ -49,7 +50,7 @@ class Block(NamedTuple):
 
     clock: Clock
     statistics: Statistics
-    reward_scale: float
+    units: ValueUnits
     drawn: Any
 
 
@@ -118,7 +119,7 @@ class Updater:
 
     def _draw(self) -> Block:
         started, memory = perf_counter(), self._memory
-        block = Block(self._clock, self._learner.policy.normalizer.statistics, memory.reward_scale.value, memory.draw())
+        block = Block(self._clock, self._learner.policy.normalizer.statistics, memory.reward_scale.units, memory.draw())
         spent = perf_counter() - started
         self.seconds["memory"] += spent
         # But for the first, a draw happens inside the pipeline's own time.
@@ -133,7 +134,12 @@ class Updater:
             """All of an update's results go in one row, so that the loop carries a single tensor."""
             with self._around_update(clock):
                 done = learner.update(batches.at(k), clock._replace(updates=clock.updates + tf.cast(k, tf.int64)))
-            values = {name: value * block.reward_scale for name, value in done.values.items()}
+            scale, offset = block.units
+            # A spread or a gap has no offset.
+            values = {
+                name: scale * each + offset if name.endswith("_mean") else scale * each
+                for name, each in done.values.items()
+            }
             metrics = _scalars({**done.metrics, **values, **batches.metrics})
             self._names = list(metrics)
             return tf.concat([tf.stack([*metrics.values(), done.taken]), tf.reshape(done.errors, [-1])], 0)

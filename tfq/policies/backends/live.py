@@ -14,7 +14,7 @@ from tfq.utils.seeding import NumpyNoise
 
 if TYPE_CHECKING:
     from tfq.nn.policy import Policy
-    from tfq.replay.normalization import RewardScale
+    from tfq.replay.reward_scale import RewardScale
 
 
 class LiveModel(Model):
@@ -36,7 +36,7 @@ class LiveModel(Model):
         rows = dict(inputs)
         if signature == INSPECT:
             decision = policy.assess(rows)
-            return details(decision.distribution, decision.value, self._reward_scale.value) | {STATE: decision.state}
+            return details(decision.distribution, decision.value, self._reward_scale.units) | {STATE: decision.state}
         distribution, _, state = policy.decide(rows, rows.get(STATE), np.zeros(len(next(iter(rows.values()))), bool))
         if signature != SAMPLE:
             return {"action": policy.to_env(distribution.greedy()), STATE: state}

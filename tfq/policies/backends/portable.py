@@ -23,6 +23,7 @@ from tfq.policies.signatures import (
     served_log_prob,
     shape_rule,
 )
+from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.action_leaves import joined_outputs
 from tfq.spaces.categories import Categories, numpy_dtype
 from tfq.spaces.observations import MASK, STATE
@@ -149,7 +150,7 @@ class PortableModel(StoredModel):
     def _inspected(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
         if self._file.distribution not in KINDS:
             return {name: outputs[name] for name in self._head}
-        return details(self._distribution(outputs, mask), None, 1.0)
+        return details(self._distribution(outputs, mask), None, ValueUnits())
 
     def _sampled(self, outputs: Arrays, mask: np.ndarray | None) -> Arrays:
         actions, epsilon = self.description.spec.actions, self.description.explore

@@ -46,6 +46,12 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
     Settings: {
         "actors": 0,
         "catch_up_steps": 0,
+        "center_rewards": False,
+        "fit_to_task": False,
+        "forgetting": 0.0,
+        "playoff_share": 0.0,
+        "presets": True,
+        "stages": None,
         "choose_from": None,
         "clone_steps": 10_000,
         "columns": None,

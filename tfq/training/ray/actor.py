@@ -4,7 +4,7 @@ import copy
 import math
 import pickle
 from dataclasses import replace
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from tfq.replay.batches import Horizon
 from tfq.replay.memory import Segment
 from tfq.replay.normalization import MomentsState
 from tfq.replay.off_policy import errors_of
+from tfq.replay.reward_scale import ValueUnits
 from tfq.replay.ring import RingBuffer
 from tfq.runs.state import SourceState
 from tfq.spaces.rollout import CHOICE, TD_ERROR, Episode, Rollout
@@ -33,6 +34,7 @@ class Order(TypedDict):
     weights: np.ndarray
     normalizer: dict[str, MomentsState]
     reward_scale: float
+    value_offset: NotRequired[float]
     networks: dict[str, np.ndarray]  # all that a TD error depends on, or nothing if none is wanted
 
 
@@ -69,14 +71,16 @@ class RemoteActor:
         assert rollout
         if order["networks"]:
             self._variables.assign(order["networks"])
-            rollout.extras[TD_ERROR] = self._td_errors(rollout, order["reward_scale"])
+            rollout.extras[TD_ERROR] = self._td_errors(
+                rollout, ValueUnits(order["reward_scale"], order.get("value_offset", 0.0))
+            )
         return Reply(rollout, self._source.pop_episodes(), self._source.state())
 
-    def _td_errors(self, rollout: Rollout, reward_scale: float) -> np.ndarray:
+    def _td_errors(self, rollout: Rollout, units: ValueUnits) -> np.ndarray:
         settings, errors = self._settings, np.zeros(rollout.real.shape, np.float32)
         buffer = RingBuffer(errors.size, rollout.real.shape[1])
         slots = buffer.add(replace(rollout, action=rollout.extras[CHOICE]))
         if len(slots):
             horizon = Horizon(settings.gamma, settings.n_steps)
-            errors[rollout.real] = errors_of(buffer, slots, errors.size, horizon, reward_scale, self._score)
+            errors[rollout.real] = errors_of(buffer, slots, errors.size, horizon, units, self._score)
         return errors

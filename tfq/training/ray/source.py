@@ -94,6 +94,7 @@ class RaySource:
             "weights": self._policy.weights.copy(),
             "normalizer": self._policy.normalizer.state(),
             "reward_scale": self._reward_scale.value,
+            "value_offset": self._reward_scale.units.offset,
             "networks": self._variables.values(optimizers=False) if segment.is_scored else {},
         }
 

@@ -18,8 +18,9 @@ from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import default_cap, episode_seeds, play, time_steps
 from tfq.nn.policy import Policy
 from tfq.policies.sources import opened
-from tfq.replay.normalization import ObservationNormalizer, RewardScaleState
+from tfq.replay.normalization import ObservationNormalizer
 from tfq.replay.offline import LogMemory
+from tfq.replay.reward_scale import RewardScaleState
 from tfq.runs.migrations.flat_weights import name_flat_weights
 from tfq.runs.record import ParentRecord
 from tfq.spaces.actions import for_step
