@@ -199,8 +199,8 @@ def test_how_episodes_end():
     assert cut_off.reward.sum() == pytest.approx(sum(row[5] for row in ROWS), rel=1e-5)
     single = log_of("orders.csv", episode=None, order=None, terminated=None)
     assert (single.episodes, single.terminated.all()) == (60, True)
-    with pytest.raises(UnfitData, match="name the column of episodes"):
-        log_of("orders.csv", episode=None)
+    with pytest.raises(UnfitData, match="Name the column of episodes"):
+        log_of(saved(ROWS[::-1], "back.csv"), episode=None)
     finals = log_of(saved([[*row[:4], "", "", row[6], ""] if row[6] else row for row in ROWS]))
     assert finals.terminated[:5].tolist() == [False, False, False, True, False]
     assert finals.real[:5].tolist() == [True] * 4 + [False]
@@ -265,7 +265,9 @@ def test_a_wrong_columns_file_is_explained(changes, message):
 def test_training_says_what_the_columns_lack_in_one_sentence():
     with pytest.raises(tfq.UsageError) as refusal:
         tfq.train("iql", data=saved(CLEAN), columns={key: COLUMNS[key] for key in ("observation", "action")})
-    assert str(refusal.value) == "columns: reward is missing, so add a line such as `reward: Margin`."
+    assert (
+        str(refusal.value) == "columns: reward is missing, so add a line such as `reward: Margin`. Only bc needs none."
+    )
 
 
 def test_check_shows_what_was_understood():
@@ -360,10 +362,8 @@ def test_a_label_that_is_meant_is_not_pointed_out():
 
 
 def test_a_row_that_was_cut_off_does_not_terminate():
-    with pytest.raises(UnfitData, match="row 6, column 'Churned': an episode is cut off here"):
-        log_of(saved(CLEAN), episode=None, terminated=None, truncated="Churned")
-    singles = saved([[index, *row[1:]] for index, row in enumerate(ROWS)])
-    assert log_of(singles, terminated=None, truncated="Churned").terminated.tolist() == [not row[6] for row in ROWS]
+    log = log_of(saved(CLEAN), episode=None, order=None, terminated=None, truncated="Churned")
+    assert (log.episodes, log.real.sum(), log.terminated.any()) == (12, 48, False)
 
 
 def test_periods_and_intervals_of_a_frame_are_read_as_they_print():

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -16,7 +17,8 @@ from tfq.utils.errors import UsageError, suggestion
 from tfq.utils.limits import MOST_ARRAYS
 
 NUMBER, CATEGORY = "number", "category"
-_EXAMPLES = {"observation": "{Balance: number}", "action": "{Offer: category}", "reward": "Margin"}
+UNIFORM = "uniform"
+_EXAMPLES = {"observation": "{Balance: number}", "action": "{Offer: category}"}
 
 
 def _name(value: Any) -> str:
@@ -31,6 +33,24 @@ def _action_kind(value: Any) -> Any:
     if isinstance(value, list | tuple) and len(value) == 2 and number(value[0]) < number(value[1]):
         return [number(bound) for bound in value]
     raise ValueError("must be category, or the bounds of a number, such as [5, 50]")
+
+
+def _probability(value: Any) -> float | str:
+    """Text names a column, unless it is a fraction such as 1/3 or a percentage."""
+    if isinstance(value, str):
+        if not (share := re.fullmatch(r"(\d+) ?/ ?([1-9]\d*)|(\d+\.?\d*) ?%", value)):
+            return UNIFORM if value.lower() == UNIFORM else value
+        value = float(share[1] or share[3]) / float(share[2] or 100)
+    if number(value) <= 0:
+        raise ValueError("must be above 0")
+    return number(value)
+
+
+def _costs(value: Any) -> dict[str, float]:
+    """Its keys are kept as text, which any stored form can hold."""
+    if not isinstance(value, Mapping):
+        raise ValueError("must give actions with their costs, as in {voucher: 5}")
+    return {str(action): number(amount) for action, amount in value.items()}
 
 
 def _encoding(value: Any) -> str:
@@ -88,10 +108,11 @@ class Columns(_Strict):
         dict[Name, Annotated[Literal["number", "category"], Word]], Field(min_length=1, max_length=MOST_ARRAYS)
     ]
     action: Annotated[dict[Name, Annotated[Any, PlainValidator(_action_kind)]], Field(min_length=1)]
-    reward: Name
+    reward: Name | None = None
+    cost: Annotated[Any, PlainValidator(_costs)] = {}
     terminated: Name | None = None
     truncated: Name | None = None
-    probability: Name | None = None
+    probability: Annotated[Any, PlainValidator(_probability)] | None = None
     mask: list[Name] = []
     read: ReadOptions = ReadOptions()
 
@@ -107,12 +128,16 @@ class Columns(_Strict):
             raise ValueError(f"{name} is the action, so it cannot be observed before it is chosen")
         if self.mask and kind != CATEGORY:
             raise ValueError("mask needs an action that is a category")
+        if self.cost and (kind != CATEGORY or not self.reward):
+            raise ValueError("cost needs an action that is a category, and a reward to be taken off")
+        if kind == CATEGORY and isinstance(self.probability, float) and self.probability > 1:
+            raise ValueError("probability must be at most 1. Quote it if it is the name of a column")
         return self
 
     @property
     def names(self) -> list[str]:
         single = self.episode, self.order, self.reward, self.terminated, self.truncated, self.probability
-        return [*self.observation, *self.action, *self.mask, *filter(None, single)]
+        return [*self.observation, *self.action, *self.mask, *(each for each in single if isinstance(each, str))]
 
 
 def columns_of(given: Any) -> dict[str, Any] | None:

@@ -35,6 +35,7 @@ class Dataset:
     unplaced: float = 0.0  # the share of a decision log whose outcome is overdue, and which is left out
     own_values: Observation = field(default_factory=dict)  # of those inputs that float32 may have rounded
     cost: np.ndarray | None = None  # [N], if it was read for a cost limit
+    has_rewards: bool = True  # a table for behaviour cloning may have none, and `reward` then holds zeros
 
     @property
     def episodes(self) -> int:

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfq.config.columns import CATEGORY, NUMBER, Columns, ReadOptions
+from tfq.config.columns import CATEGORY, NUMBER, UNIFORM, Columns, ReadOptions
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.episodes import RawRows, assemble_dataset
 from tfq.datasets.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of, cost_column
+from tfq.datasets.stated import costs_of, episodes_by_flags, probabilities_of
 from tfq.datasets.tables.dates import order_of
 from tfq.datasets.tables.labels import categories_of, episodes_of, flags_of, ranks, require_filled, require_no_gaps
 from tfq.datasets.tables.numbers import LARGEST_WHOLE
@@ -62,16 +63,20 @@ class _RoleColumns:
         order = order_of(table, found["order"], episode) if "order" in found else None
         terminated = flags_of(table, found["terminated"]) if "terminated" in found else None
         truncated = flags_of(table, found["truncated"]) if "truncated" in found else None
-        reward, probability = self._amounts.pop("reward"), self._amounts.pop("probability", None)
+        reward = self._amounts.pop("reward") if "reward" in self._roles else np.zeros(len(acts), np.float32)
+        probability = self._amounts.pop("probability", None)
         rows = RawRows(spec, observation, choice, acts, reward, probability, terminated, truncated, episode, order)
         rows.cost = self._amounts.pop("cost", None)
+        if episode is None and table.reader > 1:
+            rows.episode = episodes_by_flags(table, rows)
         return rows
 
     def log(self, rows: RawRows) -> Dataset:
         def place(row: int, role: str) -> str:
             return f"{self._table.place(row)}, column {self._roles.get(role, role)!r}"
 
-        return assemble_dataset(self._table.name, rows, place, self._table.remarks)
+        log = assemble_dataset(self._table.name, rows, place, self._table.remarks)
+        return replace(log, has_rewards="reward" in self._roles)
 
 
 def read_described_table(data: Any, columns: Columns, cost_key: str | None, for_rules: bool, reader: int) -> Dataset:
@@ -80,6 +85,9 @@ def read_described_table(data: Any, columns: Columns, cost_key: str | None, for_
     if MASK in columns.observation:
         raise UnfitData(f"An observed column cannot be named {MASK}. Legal actions belong under the key mask.")
     roles = {role: name for role in (*_LABELS, "reward", "probability") if (name := getattr(columns, role))}
+    stated = columns.probability
+    if is_stated := isinstance(stated, float) or (stated == UNIFORM and not table.has(UNIFORM)):
+        del roles["probability"]
     if cost_key:
         _require_costs(table, cost_key, "Add it, or set cost_key to the name that this column and `info` share.")
         roles["cost"] = cost_key
@@ -105,6 +113,10 @@ def read_described_table(data: Any, columns: Columns, cost_key: str | None, for_
     observations, observation = _observed(table, columns, cells, actions)
     rows = cells.rows(EnvSpec(observations, actions, is_table=True), observation, choice, acts)
     del choice
+    if columns.cost:
+        rows.reward -= np.append(costs_of(table, columns.cost, action, actions.categories), 0)[rows.choice[:, 0]]
+    if is_stated and stated:
+        rows.probability = probabilities_of(table, stated, rows)
     for leaf in observations.leaves:
         if observation[leaf.name].dtype == np.float64:
             rows.own_values[leaf.name] = own_column(table, leaf.key, observation[leaf.name])

@@ -25,6 +25,7 @@ def read_dataset(
     cost_key: str | None = None,
     keeps_unpaid: bool = False,
     for_rules: bool = False,
+    needs_rewards: bool = True,
     reader: int = READER,
 ) -> Dataset:
     """`data` is a path, a Minari id or a frame. Without `columns`, the log takes the spaces of `env`.
@@ -36,6 +37,8 @@ def read_dataset(
 
     `for_rules` also keeps the observed numbers as the table has them, which takes three times the memory.
     """
+    if columns and needs_rewards and not columns.get("reward"):
+        raise UsageError("columns: reward is missing, so add a line such as `reward: Margin`. Only bc needs none.")
     source, env = target_of(data), env and env.with_frames(1)
     if isinstance(source, str):
         if folder := _minari_folder(source):

@@ -23,12 +23,13 @@ def facts_of(log: Dataset) -> dict[str, str]:
     ended, finals = int(np.count_nonzero(log.terminated)), len(log.reward) - int(lengths.sum())
     mean_length = lengths.mean()
     chances = None if log.probability is None else log.probability[log.has_action]
+    logged = f"{returns.mean():g}, std {returns.std():.3g}, from {returns.min():g} to {returns.max():g}"
     return {
         "rows": f"{len(log.reward):,}: {lengths.sum():,.0f} decisions and {finals:,} final observations",
         "steps": f"{np.count_nonzero(log.real):,} to learn from",
         "episodes": f"{log.episodes:,}, of {lengths.min():,.0f} to {lengths.max():,.0f} steps, mean {mean_length:g}",
         "endings": f"{ended:,} terminated, {log.episodes - ended:,} cut off",
-        "logged return": f"{returns.mean():g}, std {returns.std():.3g}, from {returns.min():g} to {returns.max():g}",
+        "logged return": logged if log.has_rewards else "unknown, since no column is named as the reward",
         "observations": f"\n{'':15}".join(_described(log, leaf) for leaf in log.spec.observations.leaves),
         "actions": log.spec.actions.summary,
         "coverage": f"\n{'':15}".join(_coverage(log)),
@@ -75,7 +76,7 @@ def _coverage(log: Dataset) -> Iterator[str]:
 
 
 def warnings_of(log: Dataset, uses_rewards: bool = True) -> list[str]:
-    of_rewards = [*_of_rewards(log), *_of_coverage(log)] if uses_rewards else []
+    of_rewards = [*_of_rewards(log), *_of_coverage(log)] if uses_rewards and log.has_rewards else []
     return [*log.remarks, *_of_actions(log), *of_rewards, *_of_columns(log)]
 
 

@@ -97,6 +97,7 @@ class Inputs:
                 settings.outcomes,
                 missing_reward=settings.missing_reward,
                 cost_key=budget.key if budget else None,
+                needs_rewards=settings.uses_rewards,
                 reader=self.reader,
             )
         if env and not is_offline:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import closing
 from typing import Any
 
-from tfq.algorithms.registry import fitting
+from tfq.algorithms.registry import find, fitting
 from tfq.datasets.read import read_dataset
 from tfq.datasets.summary import facts_of, warnings_of
 from tfq.envs.factory import EnvRecipe
@@ -26,11 +26,14 @@ def check_data(
         if recipe:
             with closing(open_turn_based(recipe)) as player:
                 env = player.spec
-        log = read_dataset(data, columns, env, outcomes, missing_reward=missing_reward)
+        log = read_dataset(data, columns, env, outcomes, missing_reward=missing_reward, needs_rewards=False)
         findings.facts = facts_of(log)
         if renamed := log.spec.observations.renamed:
             findings.facts["in the export"] = renamed
-        findings.facts["algorithms"] = ", ".join(fitting(log.spec, from_logs=True))
+        names = fitting(log.spec, from_logs=True)
+        findings.facts["algorithms"] = ", ".join(
+            name for name in names if log.has_rewards or not find(name).Settings.uses_rewards
+        )
         findings.warnings += warnings_of(log)
         if env and log.spec.is_table:
             findings.warnings += TableMapping(log.spec, env).assumptions
