@@ -124,10 +124,30 @@ def test_the_decision_of_a_thread_that_has_ended_is_written():
 
 def test_an_episode_that_moves_to_another_thread_is_said(run, caplog):
     with tfq.load(run) as policy, ThreadPoolExecutor(1) as pool:
-        policy.reset()
         policy.act([0])
         pool.submit(policy.act, [1]).result()
     assert "begins an episode of its own" in caplog.text
+
+
+def test_a_reset_in_another_thread_than_the_steps_is_refused(run):
+    with tfq.load(run) as policy, ThreadPoolExecutor(1) as pool:
+        policy.reset()
+        with pytest.raises(tfq.UsageError, match="reset was called in another thread"):
+            pool.submit(policy.act, [0]).result()
+
+
+def test_a_task_may_reset_through_to_thread(run, caplog):
+    async def main():
+        policy.reset()
+        first = policy.inspect([0])["value"]
+        policy.act([3])
+        await asyncio.to_thread(policy.reset)
+        assert policy.inspect([0])["value"] == first
+        policy.act([3])
+
+    with tfq.load(run) as policy:
+        asyncio.run(main())
+    assert "without reset" not in caplog.text
 
 
 def test_a_rule_with_one_state_is_not_shared():

@@ -24,7 +24,9 @@ class _Caller:
 
     actor: Actor | None = None
     batch_actor: Actor | None = None
-    has_begun = False
+
+    def __init__(self, has_reset: bool = False) -> None:
+        self.has_reset = self.has_begun = has_reset
 
 
 class SharedActor:
@@ -39,6 +41,7 @@ class SharedActor:
         remembers = backend.has_hidden_state or backend.state_size or stacks
         self._common_actor = None if remembers else PerProcess(partial(_new_actor, backend, self._random))
         self._last_to_reset: _Caller | None = None
+        self._was_reset = False
         self._has_acted = False
         self._has_warned = False
 
@@ -54,9 +57,10 @@ class SharedActor:
         if self.backend.has_hidden_state:
             # That state has one owner at a time, who is known by identity.
             caller = self._last_to_reset = self._callers.get()
+            caller.has_reset = caller.has_begun = True
         else:
-            caller = self._callers.renew()
-        caller.has_begun = True
+            self._callers.renew(partial(_Caller, has_reset=True))
+        self._was_reset = True
         self.backend.reset()
 
     def act(self, observation: Any, mask: Any, stochastic: bool, epsilon: float) -> Any:
@@ -138,6 +142,7 @@ class SharedActor:
         self._require_own_state(caller)
         actor = self._actor_of(caller)
         if actor.history.is_needed:
+            self._require_own_reset(caller)
             self._warn_of_missing_reset(caller)
         return actor
 
@@ -173,6 +178,14 @@ class SharedActor:
             raise UsageError(
                 f"{self.backend.name} keeps one state, and another thread or task has reset it during this episode. "
                 "Load a rule of its own for each."
+            )
+
+    def _require_own_reset(self, caller: _Caller) -> None:
+        """Another caller's reset does not reach this one, whose memory would run on from episode to episode."""
+        if self._was_reset and not caller.has_reset:
+            raise UsageError(
+                "This policy remembers earlier steps, and reset was called in another thread, task or process than "
+                "this act. Play each episode in one of them, from its reset on."
             )
 
     def _warn_of_missing_reset(self, caller: _Caller) -> None:

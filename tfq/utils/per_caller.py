@@ -51,21 +51,22 @@ class PerCaller(Generic[T]):
         self._make = make
 
     def get(self) -> T:
-        slot = self._slot(caller := _caller()) or self._bind(caller)
+        slot = self._slot(caller := _caller()) or self._bind(caller, self._make)
         return slot.value
 
-    def renew(self) -> T:
+    def renew(self, make: Callable[[], T] | None = None) -> T:
         """A thread that works for a task renews the task's value too, and then has its own, as its siblings do."""
+        make = make or self._make
         if slot := self._slot(caller := _caller()):
-            slot.value = self._make()
-        return (slot if slot and slot.owner() is caller else self._bind(caller)).value
+            slot.value = make()
+        return (slot if slot and slot.owner() is caller else self._bind(caller, make)).value
 
     def _slot(self, caller: object) -> _Slot[T] | None:
         slot = (_slots.get() or {}).get(self)
         return slot if slot and slot.admits(caller) else None
 
-    def _bind(self, caller: object) -> _Slot[T]:
+    def _bind(self, caller: object, make: Callable[[], T]) -> _Slot[T]:
         slots = weakref.WeakKeyDictionary(_slots.get() or {})
-        slots[self] = slot = _Slot(self._make(), caller)
+        slots[self] = slot = _Slot(make(), caller)
         _slots.set(slots)
         return slot
