@@ -195,10 +195,18 @@ class _Evaluator:
                     with env.surroundings:
                         video.add(env.env)
 
-            each_decision = trace.note if trace else None
-            # Another environment may have no costs.
             result = play(
-                actor, env, self.seeds, self.cap, each_step, metrics, each_decision, self.budget, needs_costs=False
+                actor,
+                env,
+                self.seeds,
+                self.cap,
+                metrics=metrics,
+                # A window should show one episode after another too.
+                each_step=each_step if trace or video or render else None,
+                each_decision=trace.note if trace else None,
+                budget=self.budget,
+                # Another environment may have no costs.
+                needs_costs=False,
             )
         warn_of_cap(result, "--max-steps")
         self.all_metrics.append(metrics)

@@ -15,8 +15,8 @@ from annotated_types import MinLen
 
 from tfq.datasets.formats import PACKINGS, PARQUET, format_of
 from tfq.envs.checked_env import CheckedEnv
-from tfq.envs.episodes import info_number
 from tfq.envs.factory import EnvSource, WrapperEntry
+from tfq.envs.infos import info_number
 from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, observed
 from tfq.envs.turns import TurnBasedEnv, open_turn_based
 from tfq.evaluation.binding import bind

@@ -83,9 +83,11 @@ class CheckedEnv:
     """
 
     turn: Turn | None = None
+    takes_peers = True
 
     def __init__(self, recipe: EnvRecipe, watches: bool = False, opened: OpenedEnv | None = None) -> None:
-        self.opened = opened or OpenedEnv(recipe)
+        self.recipe, self.opened = recipe, opened or OpenedEnv(recipe)
+        self.peers: list[CheckedEnv] = []  # further copies, which play episodes beside it and close with it
         self.env, self.surroundings = self.opened.env, self.opened.surroundings
         try:
             self.spec, self.hazards = self._inspect(recipe), hazards_of(recipe, self.env)
@@ -93,6 +95,7 @@ class CheckedEnv:
             self.close()
             raise
         self._observer = Observer(self.spec, recipe, watches, self._ask_mask)
+        self._has_parts = bool(self.spec.actions.parts)
 
     def _inspect(self, recipe: EnvRecipe) -> EnvSpec:
         for name in ("observation_space", "action_space"):
@@ -127,7 +130,7 @@ class CheckedEnv:
         return self._observer.begin(observation, info), 0.0, False, False, info
 
     def step(self, action: Any) -> Outcome:
-        if self.spec.actions.parts:
+        if self._has_parts:
             action = for_env(self.spec.actions, action)
         try:
             # Looking at the working folder would add a tenth to a fast step, so only one that has moved pays.
@@ -162,8 +165,15 @@ class CheckedEnv:
                 return None
         return observation, total
 
+    def close_peers(self) -> None:
+        while self.peers:
+            self.peers.pop().close()
+
     def close(self) -> None:
-        self.opened.close()
+        try:
+            self.close_peers()
+        finally:
+            self.opened.close()
 
 
 def holds_mask(space: gym.Space) -> bool:

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 import numpy as np
 
 from tfq.envs.checked_env import Arrival, Steps, blamed
-from tfq.envs.episodes import OpenEpisodes, OpenEpisodesState, info_number
+from tfq.envs.episodes import OpenEpisodes, OpenEpisodesState
+from tfq.envs.infos import info_numbers
 from tfq.envs.transforms import Transform, transformed
 from tfq.envs.vector.sync import Envs
 from tfq.spaces.observations import Observation
@@ -88,6 +89,7 @@ class RolloutCollector:
         self._rows: list[PendingRow] = []
         self._positions = zip(itertools.repeat(next(_stretches)), itertools.count())
         self._final = list(range(self._envs.n_envs))
+        self._open.begin(self._final)
         self._step_envs(np.zeros((self._envs.n_envs, *self._action_shape[1:])))
         if hasattr(self._policy, "reset"):
             self._policy.reset()
@@ -118,9 +120,11 @@ class RolloutCollector:
         real = ~self._first if resetting else self._everybody
         self._rows.append(PendingRow(observation, info, outputs, reward, terminated, truncated, real))
         self.step += len(real) - len(resetting)
-        self._open.record(outputs["action"], reward, resetting)
-        for index in self._final:
-            self._finished.append(self._open.finish(index, self.step, infos[index]))
+        self._open.record(outputs["action"], reward)
+        if resetting:
+            self._open.begin(resetting)
+        if self._final:
+            self._finished += self._open.finish(self._final, self.step, infos)
 
     def _latest(self) -> tuple[Observation, dict[str, np.ndarray]]:
         """The observation and the info of the next row."""
@@ -139,7 +143,7 @@ class RolloutCollector:
     def _step_envs(self, action: np.ndarray) -> Steps:
         seeds, self._first = {}, self._nobody
         if self._final:
-            seeds, self._first = {index: self._open.begin(index) for index in self._final}, self._nobody.copy()
+            seeds, self._first = {index: self._open.draw_seed(index) for index in self._final}, self._nobody.copy()
             self._first[self._final] = True
         try:
             steps = observation, _, terminated, truncated, infos = self._envs.step(action, seeds)
@@ -148,11 +152,11 @@ class RolloutCollector:
             raise blamed(error, f"step {self.step + 1}") from error.__cause__
         self._observation = observation
         if self._info_keys:
-            self._info = {key: np.array([info_number(info, key) for info in infos]) for key in self._info_keys}
+            self._info = {key: info_numbers(infos, key) for key in self._info_keys}
         # The environments whose observation is now a final one.
         self._final = []
         if True in terminated or True in truncated:
-            self._final = [index for index in range(len(infos)) if terminated[index] or truncated[index]]
+            self._final = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         return steps
 
     def _cut(self) -> Rollout:
@@ -215,7 +219,7 @@ class RolloutCollector:
             )
 
     def _playing(self) -> list[int]:
-        return [index for index in range(self._envs.n_envs) if index not in self._final]
+        return sorted({*range(self._envs.n_envs)}.difference(self._final))
 
     def _is_back(self, index: int, arrival: Arrival | None) -> bool:
         if arrival is None:

@@ -1,41 +1,26 @@
 """The episodes in progress: their returns, their seeds, and the actions that would bring them back."""
 
-import math
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
-from operator import itemgetter
-from statistics import fmean
+from collections.abc import Mapping, Sequence
+from itertools import repeat
 from typing import Any, TypedDict
 
 import numpy as np
 
 from tfq.envs.checked_env import OpenEpisode
+from tfq.envs.infos import SUCCESS, SUCCESS_KEYS, Infos, has_any, info_numbers, some_infos, successes_in
 from tfq.spaces.rollout import Episode
 from tfq.utils.seeding import Stream, episode_seed, generator
 
-SUCCESS = "is_success"
-SUCCESS_KEYS = (SUCCESS, "success")
 # Bounds memory in an environment that never ends. A longer episode is cut short on resuming.
 LONGEST_REPLAY = 50_000
-SUMMARIES: dict[str, Callable[[list[float]], Any]] = {"last": itemgetter(-1), "sum": sum, "mean": fmean, "max": max}
+SUMMARIES = ("last", "sum", "mean", "max")
 
 
 def key_and_summary(argument: str) -> tuple[str, str]:
     """Splits `KEY` or `KEY:sum`."""
     key, _, summary = argument.rpartition(":")
     return (key, summary) if key and summary in SUMMARIES else (argument, "last")
-
-
-def info_number(info: Mapping[str, Any], key: str) -> float:
-    try:
-        return float(np.asarray(info.get(key, math.nan)).item())
-    except (TypeError, ValueError):
-        return math.nan
-
-
-def success_in(info: Mapping[str, Any]) -> float:
-    """Returns NaN if the info does not say."""
-    return next((info_number(info, key) for key in SUCCESS_KEYS if key in info), math.nan)
 
 
 class OpenEpisodesState(TypedDict):
@@ -52,40 +37,48 @@ class OpenEpisodes:
         self._info_keys = tuple(info_keys)
         self._recent_actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
         self.seeds = [0] * n_envs
-        self.returns = [0.0] * n_envs
-        self.lengths = [0] * n_envs
+        self.returns = np.zeros(n_envs)
+        # The rows so far, and their number when each episode began.
+        self._rows, self._began = 0, np.zeros(n_envs, int)
 
-    def begin(self, index: int) -> int:
+    @property
+    def lengths(self) -> np.ndarray:
+        return self._rows - self._began
+
+    def draw_seed(self, index: int) -> int:
         """Draws the seed of an environment's next episode."""
         self.seeds[index] = episode_seed(self._streams[index], Stream.TRAINING)
-        self.returns[index], self.lengths[index] = 0.0, 0
         return self.seeds[index]
 
-    def record(self, action: np.ndarray, rewards: Sequence[float], resetting: Sequence[int]) -> None:
+    def record(self, action: np.ndarray, rewards: Sequence[float] | np.ndarray) -> None:
         self._recent_actions.append(action)
-        returns, lengths = self.returns, self.lengths
-        for index, reward in enumerate(rewards):
-            returns[index] += reward
-            lengths[index] += 1
-        if resetting:
-            for index in resetting:
-                returns[index], lengths[index] = 0.0, 0
-            for _ in range(len(self._recent_actions) - max(lengths)):
-                self._recent_actions.popleft()
+        self.returns += rewards
+        self._rows += 1
 
-    def finish(self, index: int, step: int, info: Mapping[str, Any]) -> Episode:
-        numbers = {key: info_number(info, key) for key in self._info_keys if key in info}
-        numbers[SUCCESS] = success_in(info)
-        finite = {key: number for key, number in numbers.items() if math.isfinite(number)}
-        return Episode(self.returns[index], self.lengths[index], step, finite)
+    def begin(self, indices: Sequence[int]) -> None:
+        self.returns[indices], self._began[indices] = 0.0, self._rows
+        for _ in range(len(self._recent_actions) - (self._rows - self._began.min())):
+            self._recent_actions.popleft()
+
+    def finish(self, indices: Sequence[int], step: int, infos: Infos) -> list[Episode]:
+        """`infos` are those of all environments."""
+        ended = np.array(indices)
+        last = some_infos(infos, ended)
+        numbers: list[dict[str, float]] = [{} for _ in indices]
+        if has_any(last, (*self._info_keys, *SUCCESS_KEYS)):
+            columns = {key: info_numbers(last, key) for key in self._info_keys} | {SUCCESS: successes_in(last)}
+            for key, column in columns.items():
+                for row in np.flatnonzero(np.isfinite(column)).tolist():
+                    numbers[row][key] = column.item(row)
+        return list(map(Episode, self.returns[ended].tolist(), self.lengths[ended].tolist(), repeat(step), numbers))
 
     def replayable(self, indices: Sequence[int]) -> dict[int, OpenEpisode]:
         """These environments' open episodes, but for those whose beginning is forgotten."""
-        rows = np.array(self._recent_actions)
+        rows, lengths = np.array(self._recent_actions), self.lengths
         return {
-            index: (self.seeds[index], rows[len(rows) - self.lengths[index] :, index] if len(rows) else rows)
+            index: (self.seeds[index], rows[len(rows) - lengths[index] :, index] if len(rows) else rows)
             for index in indices
-            if self.lengths[index] <= len(rows)
+            if lengths[index] <= len(rows)
         }
 
     def state(self) -> OpenEpisodesState:
@@ -93,8 +86,8 @@ class OpenEpisodes:
             "streams": [stream.bit_generator.state for stream in self._streams],
             "recent_actions": np.array(self._recent_actions),
             "seeds": self.seeds,
-            "returns": self.returns,
-            "lengths": self.lengths,
+            "returns": self.returns.tolist(),
+            "lengths": self.lengths.tolist(),
         }
 
     def restore(self, state: OpenEpisodesState) -> None:
@@ -102,5 +95,5 @@ class OpenEpisodes:
             stream.bit_generator.state = saved
         self._recent_actions = deque(state["recent_actions"], maxlen=LONGEST_REPLAY)
         self.seeds = list(state["seeds"])
-        self.returns = list(state["returns"])
-        self.lengths = list(state["lengths"])
+        self.returns = np.array(state["returns"], float)
+        self._rows, self._began = 0, -np.array(state["lengths"])

@@ -14,8 +14,8 @@ import gymnasium as gym
 import numpy as np
 
 from tfq.envs.checked_env import CheckedEnv, Outcome, as_flag, as_info, as_reward, holds_mask
-from tfq.envs.episodes import SUCCESS_KEYS
 from tfq.envs.factory import EnvRecipe
+from tfq.envs.infos import SUCCESS_KEYS
 from tfq.envs.lifetime import OpenedEnv
 from tfq.envs.observer import MASK_METHOD, Observer
 from tfq.spaces.actions import for_env

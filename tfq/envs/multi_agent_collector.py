@@ -36,10 +36,12 @@ class MultiAgentCollector(RolloutCollector):
         self.step += int(acts.sum())
         self._decisions += acts.sum(1)
         self._decisions[resetting] = 0
-        self._open.record(action, reward, resetting)
-        for index in self._final:
-            episode = self._open.finish(index, self.step, infos[index])
-            self._finished.append(episode._replace(length=int(self._decisions[index])))
+        self._open.record(action, reward)
+        if resetting:
+            self._open.begin(resetting)
+        if self._final:
+            episodes, decisions = self._open.finish(self._final, self.step, infos), self._decisions[self._final]
+            self._finished += [each._replace(length=int(n)) for each, n in zip(episodes, decisions, strict=True)]
 
     def _latest(self) -> tuple[Observation, dict[str, np.ndarray]]:
         by_column = {name: rows.reshape(-1, *rows.shape[2:]) for name, rows in observed(self._observation).items()}

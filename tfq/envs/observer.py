@@ -4,6 +4,8 @@ import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from tfq.envs.diagnostics.rounding import RoundingWatch
 from tfq.envs.factory import EnvRecipe
 from tfq.spaces.observations import MASK, Observation
@@ -14,6 +16,7 @@ log = logging.getLogger(__name__)
 
 # After how many observations their rounding is judged. Watching for longer would only cost time.
 _VERDICTS = (24, 128, 2048)
+_FLOAT32 = np.dtype(np.float32)
 MASK_METHOD = "action_masks"
 _LATE_MASK = (
     f'info["{MASK}"] turned up, though the first reset() gave none, so the policy would take illegal actions. '
@@ -33,13 +36,21 @@ class Observer:
         self._rounding = RoundingWatch(self._observations) if watches else None
         self._previous: Observation | None = None
         self.raw: Any = None
+        leaf, *others = self._observations.leaves
+        is_plain = not (others or leaf.path or leaf.frames > 1) and leaf.dtype == "float32"
+        self._plain_name, self._plain_shape = leaf.name, leaf.shape if is_plain else None
 
     def begin(self, raw: Any, info: Mapping[str, Any]) -> Observation:
         self._previous = None
         return self.see(raw, info, False, False)
 
     def see(self, raw: Any, info: Mapping[str, Any], terminated: bool, truncated: bool) -> Observation:
-        spec, self.raw = self._observations, raw
+        self.raw = raw
+        # Most observations are one array that only needs copying, and the general way costs as much as a fast step.
+        is_plain = type(raw) is np.ndarray and raw.shape == self._plain_shape and raw.dtype is _FLOAT32
+        if is_plain and not self._rounding and MASK not in info:
+            return {self._plain_name: raw.copy()}
+        spec = self._observations
         if raw is None:
             observation = self._missing_observation(terminated, truncated)
         elif spec.mask_source is not None:

@@ -30,7 +30,7 @@ class TurnBasedEnv(CheckedEnv):
 
     def __init__(self, team: MultiAgentEnv) -> None:
         self.team, self.opened, self.env, self.surroundings = team, team.opened, team.env, team.surroundings
-        self.spec, self.hazards = team.spec, team.hazards
+        self.spec, self.hazards, self.recipe, self.peers = team.spec, team.hazards, team.recipe, team.peers
         self.observation_space, self.action_space = team.observation_space, team.action_space
 
     def reset(self, seed: int) -> Outcome:

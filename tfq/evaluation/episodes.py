@@ -1,22 +1,24 @@
 """Playing whole episodes to score a policy."""
 
+import itertools
 import logging
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from tfq.config.settings import Budget
 from tfq.envs import atari
-from tfq.envs.checked_env import CheckedEnv, blamed
-from tfq.envs.episodes import info_number, success_in
+from tfq.envs.checked_env import CheckedEnv, Steps, blamed
 from tfq.envs.factory import has_time_limit
+from tfq.envs.infos import Infos, info_numbers, successes_in
+from tfq.envs.vector.lockstep import Lockstep, LockstepCopies, widened
 from tfq.evaluation.info_metrics import InfoMetrics
-from tfq.evaluation.results import Ending, Evaluation
+from tfq.evaluation.results import Evaluation
 from tfq.policies.actor import Actor
-from tfq.policies.backends.base import Decision
+from tfq.policies.backends.base import Decision, Model
+from tfq.policies.backends.baseline import ConstantBackend
 from tfq.spaces.observations import Observation
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.seeding import Stream, episode_seed, generator
@@ -26,6 +28,9 @@ log = logging.getLogger(__name__)
 
 DEFAULT_CAP = 10_000
 MOST_EPISODES = 1_000_000
+_RESULT = np.dtype(
+    [("return", float), ("cost", float), ("length", int), ("terminated", bool), ("truncated", bool), ("success", float)]
+)
 
 
 def episode_seeds(seed: int, stream: Stream, count: int) -> list[int]:
@@ -68,55 +73,127 @@ def play(
     env: CheckedEnv,
     seeds: Sequence[int],
     max_steps: int | None = None,
-    each_step: Callable[[TimeStep], None] | None = None,
+    on_progress: Callable[[int], None] | None = None,
     metrics: InfoMetrics | None = None,
+    *,
+    each_step: Callable[[TimeStep], None] | None = None,
     each_decision: Callable[[Decision], None] | None = None,
     budget: Budget | None = None,
     needs_costs: bool = True,
 ) -> Evaluation:
-    """Plays one episode after another. Taking the first to finish among several environments would favour short ones.
+    """Plays an episode for each seed, and many in lockstep where that gives the same episodes sooner.
 
+    `on_progress` is told of each step of the lockstep, by the number of episodes that took it. `each_step` and
+    `each_decision` follow one episode after another, so with either of them the episodes are played in that way.
     With a `budget`, it adds up each episode's cost. A step without one is an error, unless `needs_costs` is false.
     """
-
-    def act(observation: Observation) -> Any:
-        decision = actor.decide(observation, env.raw_observation, env.turn)
-        if each_decision:
-            each_decision(decision)
-        return decision.actions[0]
-
-    cap = max_steps or default_cap(env)
     metrics = metrics or InfoMetrics()
-    returns, costs, lengths, successes, endings = list[float](), [], [], [], list[Ending]()
-    for seed in seeds:
-        actor.reset()
-        total = cost = 0.0
-        for time_step in time_steps(act, env, seed, cap, f"evaluation episode {len(returns) + 1}"):
-            total += time_step.reward
-            if each_step:
-                each_step(time_step)
-            if time_step.step:
-                metrics.add(time_step.info)
-                if budget:
-                    cost += _cost_in(time_step.info, budget, needs_costs)
-        metrics.end_episode()
-        endings.append("terminated" if time_step.terminated else "truncated" if time_step.truncated else "stopped")
-        returns.append(total)
-        costs.append(cost)
-        lengths.append(time_step.step)
-        successes += [success] if math.isfinite(success := success_in(time_step.info)) else []
-    success_rate = float(np.mean(successes)) if successes else None
-    result = Evaluation(returns, lengths, endings, success_rate, info=metrics.means)
-    if budget and all(map(math.isfinite, costs)):
-        return replace(result, costs=costs, cost_limit=budget.limit)
-    return result
+    cap = max_steps or default_cap(env)
+    player = _Player(actor, env, cap, metrics, budget, needs_costs, on_progress, each_step, each_decision)
+    may_widen = _is_alike_in_batches(actor) and not (each_step or each_decision)
+    lockstep = LockstepCopies([env])
+    while left := len(seeds) - player.played:
+        if may_widen and lockstep.width == 1:
+            lockstep = widened(env, lockstep, left)
+        player.play(lockstep, seeds[player.played : player.played + lockstep.width])
+    return player.result()
 
 
-def _cost_in(info: Mapping[str, Any], budget: Budget, is_needed: bool) -> float:
-    cost = info_number(info, budget.key)
-    if is_needed and not math.isfinite(cost):
+def _is_alike_in_batches(actor: Actor) -> bool:
+    """Random draws would fall to other episodes, and a rule may remember its last step without saying so."""
+    return isinstance(actor.backend, Model | ConstantBackend) and not actor.samples
+
+
+@dataclass
+class _Player:
+    """Plays one batch of episodes after another, and keeps their results in the order of their seeds."""
+
+    actor: Actor
+    env: CheckedEnv
+    cap: int | None
+    metrics: InfoMetrics
+    budget: Budget | None
+    needs_costs: bool
+    on_progress: Callable[[int], None] | None
+    each_step: Callable[[TimeStep], None] | None
+    each_decision: Callable[[Decision], None] | None
+    batches: list[np.ndarray] = field(default_factory=list)
+    played: int = 0
+
+    def play(self, lockstep: Lockstep, seeds: Sequence[int]) -> None:
+        results, rows = np.zeros(len(seeds), _RESULT), np.arange(len(seeds))
+        returns, costs = np.zeros((2, len(seeds)))
+        self.actor.reset()
+        self.metrics.begin(len(seeds))
+        observation = self._checked(lockstep.reset, seeds, 0, rows)[0]
+        for step in itertools.count(1):
+            actions = self._decide(observation, lockstep).actions
+            observation, rewards, terminated, truncated, infos = self._checked(lockstep.step, actions, step, rows)
+            returns += rewards
+            self.metrics.add(infos, rows)
+            if self.budget:
+                costs += _costs_in(infos, self.budget, self.needs_costs)
+            if not (True in terminated or True in truncated or step == self.cap):
+                continue
+            # Those that go on are written again when they end.
+            goes_on = ~np.logical_or(terminated, truncated) & (step != self.cap)
+            columns = returns, costs, step, terminated, truncated, successes_in(infos)
+            for name, column in zip(_RESULT.names or (), columns, strict=True):
+                results[name][rows] = column
+            if not goes_on.any():
+                break
+            rows, returns, costs = rows[goes_on], returns[goes_on], costs[goes_on]
+            observation = {name: values[goes_on] for name, values in observation.items()}
+            lockstep.keep(goes_on)
+            self.actor.history.keep_rows(goes_on)
+        self.metrics.end()
+        self.batches.append(results)
+        self.played += len(seeds)
+
+    def _decide(self, observation: Observation, lockstep: Lockstep) -> Decision:
+        if self.env.turn:
+            decision = self.actor.decide(_first_row(observation), self.env.raw_observation, self.env.turn)
+        else:
+            decision = self.actor.decide_batch(observation, None, lockstep.raw)
+        if self.each_decision:
+            self.each_decision(decision)
+        return decision
+
+    def _checked(self, move: Callable[[Any], Steps], argument: Any, step: int, rows: np.ndarray) -> Steps:
+        try:
+            steps = observation, rewards, terminated, truncated, infos = move(argument)
+            self.env.spec.observations.require_finite(observation)
+        except Exception as error:
+            first, last = rows[[0, -1]] + self.played + 1
+            which = f"evaluation episode {first}" if first == last else f"one of evaluation episodes {first} to {last}"
+            raise blamed(error, f"step {step} of {which}") from error.__cause__
+        if self.on_progress:
+            self.on_progress(len(rows))
+        if self.each_step:
+            self.each_step(TimeStep(step, _first_row(observation), rewards[0], terminated[0], truncated[0], infos[0]))
+        return steps
+
+    def result(self) -> Evaluation:
+        results = np.concatenate(self.batches)
+        endings = np.select([results["terminated"], results["truncated"]], ["terminated", "truncated"], "stopped")
+        successes = results["success"][np.isfinite(results["success"])]
+        rate = float(successes.mean()) if len(successes) else None
+        returns, lengths = results["return"].tolist(), results["length"].tolist()
+        result = Evaluation(returns, lengths, endings.tolist(), rate, info=self.metrics.means)
+        if self.budget and np.isfinite(results["cost"]).all():
+            return replace(result, costs=results["cost"].tolist(), cost_limit=self.budget.limit)
+        return result
+
+
+def _first_row(observation: Observation) -> Observation:
+    return {name: rows[0, ...] for name, rows in observation.items()}
+
+
+def _costs_in(infos: Infos, budget: Budget, are_needed: bool) -> np.ndarray:
+    costs = info_numbers(infos, budget.key)
+    if are_needed and not np.isfinite(costs).all():
         raise RunError(budget.lack)
-    return cost
+    return costs
 
 
 class HasEpisodes(Protocol):

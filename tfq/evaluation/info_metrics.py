@@ -1,14 +1,14 @@
 """The user's own numbers from `info`, summed up over an episode and then over episodes."""
 
 import logging
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tfq.config.limits import MOST_INFO_KEYS
-from tfq.envs.episodes import SUMMARIES, info_number, key_and_summary
+from tfq.envs.episodes import SUMMARIES, key_and_summary
+from tfq.envs.infos import Infos, info_numbers, some_infos, values_in
 from tfq.utils.errors import UsageError, suggestion
 
 log = logging.getLogger(__name__)
@@ -25,33 +25,58 @@ def info_arguments(given: Any) -> list[str]:
     return list(dict.fromkeys(arguments))
 
 
+class _Totals:
+    """What is kept of one key, for each of several episodes."""
+
+    def __init__(self, episodes: int) -> None:
+        self.count, self.sum, self.last = np.zeros((3, episodes))
+        self.max = np.full(episodes, -np.inf)
+
+    def add(self, episodes: np.ndarray, numbers: np.ndarray) -> None:
+        self.count[episodes] += 1
+        self.sum[episodes] += numbers
+        self.last[episodes] = numbers
+        self.max[episodes] = np.maximum(self.max[episodes], numbers)
+
+    def summary(self, name: str) -> np.ndarray:
+        """Leaves out the episodes without a number, but for a sum."""
+        if name == "sum":
+            return self.sum
+        values = {"last": self.last, "max": self.max, "mean": self.sum / np.maximum(self.count, 1)}[name]
+        return values[self.count > 0]
+
+
 class InfoMetrics:
     """Sums up one policy's numbers. Each argument is `KEY`, or `KEY:last`, `KEY:sum`, `KEY:mean` or `KEY:max`."""
 
     def __init__(self, arguments: Sequence[str] = ()) -> None:
         self.asked = {each: key_and_summary(each) for each in arguments}
-        self._open: dict[str, list[float]] = {key: [] for key, _ in self.asked.values()}
+        self._open: dict[str, _Totals] = {}
         self.episodes: dict[str, list[float]] = {each: [] for each in arguments}
         self.unfit: dict[str, str] = {}
         self.numbered: set[str] = set()  # the keys that have had a number
         self.offered: set[str] = set()  # the keys that have come up at all
 
-    def add(self, info: Mapping[str, Any]) -> None:
-        """Notes one step's numbers."""
-        for key, numbers in self._open.items():
-            if math.isfinite(number := info_number(info, key)):
-                numbers.append(number)
-            elif key in info:
-                self.unfit.setdefault(key, f"{info[key]!r:.80}")
-        if self._open and len(self.offered) < _MOST_REMEMBERED_KEYS:
-            self.offered.update(map(str, info))
+    def begin(self, episodes: int) -> None:
+        """Begins episodes that are played side by side."""
+        self._open = {key: _Totals(episodes) for key, _ in self.asked.values()}
 
-    def end_episode(self) -> None:
+    def add(self, infos: Infos, episodes: np.ndarray) -> None:
+        """Notes one step's numbers, for those of the episodes that go on."""
+        for key, totals in self._open.items():
+            numbers = info_numbers(infos, key)
+            is_fit = np.isfinite(numbers)
+            totals.add(episodes[is_fit], numbers[is_fit])
+            if key not in self.unfit and not is_fit.all():
+                for value in values_in(some_infos(infos, np.flatnonzero(~is_fit)), key)[:1]:
+                    self.unfit[key] = f"{value!r:.80}"
+        if self._open and len(self.offered) < _MOST_REMEMBERED_KEYS:
+            self.offered.update(map(str, infos[0]))
+
+    def end(self) -> None:
         for argument, (key, summary) in self.asked.items():
-            if self._open[key] or summary == "sum":
-                self.episodes[argument].append(float(SUMMARIES[summary](self._open[key])))
-        self.numbered.update(key for key, numbers in self._open.items() if numbers)
-        self._open = {key: [] for key in self._open}
+            self.episodes[argument] += self._open[key].summary(summary).tolist()
+        self.numbered.update(key for key, totals in self._open.items() if totals.count.any())
 
     @property
     def means(self) -> dict[str, float | None]:

@@ -28,6 +28,7 @@ class Actor:
         self.backend = backend
         self.spec = spec
         self.random = random
+        self.samples = stochastic
         self._signature = backend.signature(stochastic)
         # A rival may stack more frames than the environment does, or fewer.
         is_stacked_alike = _depths(given_stacks) == _depths(spec.observations.stacked)

@@ -129,8 +129,8 @@ def shared_state(name: str, in_one_process: bool) -> str:
     return f"Copies of {name} disturb each other: playing one changes another's episode. They share {cause}."
 
 
-def sharing(one: Copy, other: Copy, trial: Trial, other_steps: bool = True) -> Sharing:
-    """Before each of the first steps of `one`, `other` is reset, and perhaps takes a step."""
+def sharing(one: Copy, other: Copy, trial: Trial, other_steps: bool = True, finds_cause: bool = True) -> Sharing:
+    """Before each of the first steps of `one`, `other` is reset, and perhaps takes a step. The cause takes seconds."""
     deadline, alone = time.monotonic() + _SECONDS, play_through(one, trial)
     if alone is None:
         return Sharing.NOTHING
@@ -147,6 +147,8 @@ def sharing(one: Copy, other: Copy, trial: Trial, other_steps: bool = True) -> S
     rounds = _in_time(range(min(max(trial.steps // alone.steps, 1), MOST_ROUNDS)), 1, deadline)
     if (suspect := next((round_ for round_ in rounds if differs(round_)), None)) is None:
         return Sharing.NOTHING
+    if not finds_cause:
+        return Sharing.UNKNOWN
     if (again := play_through(one, trial)) != alone:
         return Sharing.UNKNOWN if again else Sharing.NOTHING
     apart = partial(generators_kept, holders_of_generators(getattr(one, "env", None)))

@@ -122,7 +122,7 @@ def common_spec(recipe: EnvRecipe, specs: Iterable[EnvSpec]) -> EnvSpec:
     return first
 
 
-def _batched(outcomes: Sequence[Outcome]) -> Steps:
+def stacked_outcomes(outcomes: Sequence[Outcome]) -> Steps:
     if len(outcomes) == 1:
         # The usual case for replay. A copy's arrays are copies already, so they only need a batch axis.
         only, reward, ended, cut, info = outcomes[0]
@@ -145,8 +145,10 @@ class SyncEnvs:
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         each = for_step(self.spec.actions, actions)
+        if not seeds:
+            return stacked_outcomes([env.step(action) for env, action in zip(self.copies, each, strict=True)])
         copies = enumerate(self.copies)
-        return _batched([env.reset(seeds[i]) if i in seeds else env.step(each[i]) for i, env in copies])
+        return stacked_outcomes([env.reset(seeds[i]) if i in seeds else env.step(each[i]) for i, env in copies])
 
     def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
         return {
@@ -177,7 +179,7 @@ class SubprocessEnvs:
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
         each = for_step(self.spec.actions, actions)
         calls = {i: ("reset", seeds[i]) if i in seeds else ("step", each[i]) for i in range(self.n_envs)}
-        return _batched(self._workers.call(calls))
+        return stacked_outcomes(self._workers.call(calls))
 
     def replay(self, episodes: Mapping[int, OpenEpisode]) -> dict[int, Arrival | None]:
         calls = {i: ("replay", seed, for_step(self.spec.actions, actions)) for i, (seed, actions) in episodes.items()}
