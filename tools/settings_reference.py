@@ -13,7 +13,7 @@ from pydantic.fields import FieldInfo
 
 from tfq.algorithms.conflicts import CONFLICTS
 from tfq.algorithms.registry import built_in
-from tfq.config import types
+from tfq.config import plant, types
 from tfq.config.columns import ColumnsSetting
 from tfq.config.fields import conditions_against, declarations
 from tfq.config.limits import Product, products_of
@@ -48,6 +48,9 @@ _NAMED_TYPES: list[tuple[Any, str]] = [
     (types.Source, "a path, an address or `module:function`, or from Python a policy"),
     (types.Temperature, "a number, `auto` or `auto_NUMBER`"),
     (types.Wrappers, "a list"),
+    (plant.Delay, f"a whole number from 0 to {plant.MOST_DELAY:,}, or a list of two"),
+    (plant.Noise, "a number, a list with one for each element, or a mapping of those"),
+    (plant.Ranges, "a mapping from names to lists of two numbers"),
     (ColumnsSetting, "the path of a columns file, or a mapping"),
 ]
 _BOUNDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "below"}

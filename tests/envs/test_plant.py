@@ -13,6 +13,8 @@ from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.plant import Plant
 from tfq.envs.vector.sync import vectorise
+from tfq.runs.environments import given_recipe, selection_recipe, training_recipe
+from tfq.runs.resolve import resolve
 from tfq.spaces.sequence_spaces import ListOptions
 
 
@@ -118,3 +120,28 @@ def test_a_list_to_choose_from_and_a_native_vector_class_are_refused():
         EnvRecipe(Queue, lists=ListOptions(None, "jobs"), plant=Plant(action_delay=1)).make()
     with pytest.raises(tfq.UsageError, match="action_delay"):
         vectorise(EnvRecipe("CartPole-v1", plant=Plant(action_delay=1)), 2, "native")
+
+
+def test_the_settings_hold_in_training_and_selection_and_not_in_evaluate():
+    given = {"randomize": {"gain": [1, 2], "count": [3, 5]}, "observation_noise": {"got": 1}, "action_delay": [1, 1]}
+    settings = resolve({"algo": "ppo", "env": "test_plant:Echo", "eval_env_kwargs": {"count": 9}, **given})
+    training = training_recipe(settings)
+    assert training.plant == Plant(given["randomize"], {"got": 1.0}, 1)
+    assert selection_recipe(settings, training).plant == Plant({"gain": [1, 2]}, {"got": 1.0}, 1)
+    assert not given_recipe(settings, None, {}).plant
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("randomize", {"g": 10}, "lowest and highest value"),
+        ("randomize", {"g": [12, 8]}, "lowest value of g first"),
+        ("observation_noise", [0.1, -0.1], "must not be negative"),
+        ("observation_noise", [0.1, [0.1, 0.2]], "one for each element"),
+        ("action_delay", [2, 0], "a range of them"),
+        ("action_delay", 0.5, "whole number"),
+    ],
+)
+def test_a_value_that_makes_no_sense_is_refused(key, value, message):
+    with pytest.raises(tfq.UsageError, match=f"{key}.*{message}"):
+        resolve({"algo": "ppo", "env": "Pendulum-v1", key: value})

@@ -8,6 +8,7 @@ from tfq.config.fields import is_on
 from tfq.config.groups import LogSettings, RolloutSettings
 from tfq.config.redeclaring import keys_of_tfq
 from tfq.config.settings import Settings
+from tfq.envs.plant import MAY_TURN_ILLEGAL, NO_TEAM
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
 from tfq.utils.references import is_users_code
@@ -41,6 +42,10 @@ def _switched_on(key: str) -> Feature:
     return Feature(key, lambda plan: key in keys_of_tfq(type(plan.settings)) and is_on(plan.settings, key))
 
 
+def _given(key: str) -> Feature:
+    return Feature(key, lambda plan: getattr(plan.settings, key))
+
+
 def _sac_with(name: str, test: Callable[[SACSettings], bool]) -> Feature:
     return Feature(name, lambda plan: isinstance(plan.settings, SACSettings) and test(plan.settings))
 
@@ -53,6 +58,8 @@ LIFE_LOSS = _switched_on("terminal_on_life_loss")
 NOISE = _switched_on("noise_type")
 RECURRENT = _switched_on("recurrent")
 SDE = _switched_on("use_sde")
+RANDOMIZE, SENSOR_NOISE, DELAY = map(_given, ("randomize", "observation_noise", "action_delay"))
+CHOOSE_FROM = _given("choose_from")
 COST_LIMIT = Feature("cost_limit", lambda plan: plan.settings.enforced_budget)
 FRAME_STACK = Feature("frame_stack", lambda plan: plan.settings.frame_stack > 1)
 LEFT_TO_ALGO = Feature("left_to_algo", lambda plan: plan.settings.left_to_algo)
@@ -65,6 +72,7 @@ OFFLINE = Feature("an offline algorithm", lambda plan: isinstance(plan.settings,
 ON_POLICY = Feature("an on-policy algorithm", lambda plan: isinstance(plan.settings, RolloutSettings))
 
 LIST = Feature("a list in the observation", lambda plan: plan.spec and plan.spec.observations.lists)
+MASK = Feature("an action mask", lambda plan: plan.spec and plan.spec.observations.mask_source)
 TEAM = Feature("a team", lambda plan: plan.spec and plan.spec.agents)
 TEAM_IN_TRAINING = Feature("a team", lambda plan: TEAM.is_in(plan) and not OFFLINE.is_in(plan))
 DISCRETE_SAC = Feature(
@@ -94,6 +102,9 @@ CONFLICTS = (
     Conflict(QUANTILES, DISCRETE_SAC, "its critics give one value for each action"),
     Conflict(CROSSQ, DISCRETE_SAC, "its critics take no action as an input"),
     Conflict(NOISE, DISCRETE_SAC, "noise is added to continuous actions only"),
+    *(Conflict(each, TEAM, NO_TEAM) for each in (RANDOMIZE, SENSOR_NOISE, DELAY)),
+    Conflict(DELAY, MASK, MAY_TURN_ILLEGAL),
+    Conflict(DELAY, CHOOSE_FROM, MAY_TURN_ILLEGAL),
     Conflict(LEFT_TO_ALGO, BUILT_IN, "tfq applies all of its settings"),
 )
 

@@ -383,6 +383,7 @@ class LogSettings(Settings):
         ),
         ("env_kwargs", "wrappers", "atari", "info_keys", "target_return"): _NO_ENV,
         ("eval_episodes", "eval_max_steps", "eval_env_kwargs", "eval_share"): _NO_ENV,
+        ("randomize", "observation_noise", "action_delay"): _NO_ENV,
     }
 
     env: Env = ""

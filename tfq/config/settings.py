@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 from tfq.config.columns import ColumnsSetting
 from tfq.config.fields import Condition, Conditions, Derived, setting
 from tfq.config.limits import MOST_INFO_KEYS, Entries, Layers, Product
+from tfq.config.plant import Delay, Noise, Ranges
 from tfq.config.redeclaring import keep_inherited_types, require_free_names
 from tfq.config.types import (
     Algo,
@@ -32,6 +33,7 @@ from tfq.config.types import (
     Wrappers,
 )
 from tfq.envs.episodes import key_and_summary
+from tfq.envs.plant import Plant
 from tfq.spaces.sequence_spaces import ListOptions
 from tfq.utils.limits import MOST_ENVS, MOST_FRAMES, MOST_ITEMS
 from tfq.utils.references import is_users_code
@@ -132,6 +134,24 @@ class Settings(BaseModel):
         True,
         "Where no preset applies, plays a few episodes first, and fits the settings that you have not given to the "
         "task. A run of under 5,000 steps keeps the plain defaults.",
+    )
+
+    # For a plant that differs from its simulator.
+    randomize: Ranges = setting(
+        {},
+        "Each episode draws these arguments of the environment uniformly between two values, as in "
+        "`{mass: [0.8, 1.2]}`. It holds in training and in the choice of the best policy, and not in `evaluate`.",
+        most=Entries(1_000),
+    )
+    observation_noise: Noise = setting(
+        None,
+        "Gaussian noise with these deviations, in the inputs' own units, is added to each observation. For a Dict, it "
+        "maps keys to deviations. It holds where `randomize` does.",
+    )
+    action_delay: Delay = setting(
+        0,
+        "An action takes effect this many steps late, and the episode's first holds until then. Each episode draws "
+        "from a range such as `[0, 2]`. It holds where `randomize` does.",
     )
 
     # The course of the run.
@@ -363,6 +383,10 @@ class Settings(BaseModel):
     @property
     def list_options(self) -> ListOptions:
         return ListOptions(self.max_items, self.choose_from)
+
+    @property
+    def plant(self) -> Plant:
+        return Plant(self.randomize, self.observation_noise, self.action_delay)
 
     def by_seat(self, agents: int) -> Self:
         """To all that collects and remembers, each agent of a team is an environment of its own."""

@@ -13,6 +13,7 @@ from tfq.envs.atari import is_atari
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry, parts_of
 from tfq.envs.imports import without_module
 from tfq.envs.instances import layers_of, named_env
+from tfq.envs.plant import IDEAL
 from tfq.policies.environments import baseline_recipe
 from tfq.policies.metadata import Description
 from tfq.policies.policy import InferencePolicy
@@ -43,9 +44,8 @@ def training_recipe(settings: Settings, env: EnvSource | None = None) -> EnvReci
         require_objects(settings, "this function", ["env"])
     source = settings.env if env is None else env
     parts = settings.env_kwargs, settings.wrappers, settings.frame_stack, settings.atari
-    return EnvRecipe(
-        source, *parts, needs_final=getattr(settings, "her", "none") != "none", lists=settings.list_options
-    )
+    needs_final = getattr(settings, "her", "none") != "none"
+    return EnvRecipe(source, *parts, needs_final=needs_final, lists=settings.list_options, plant=settings.plant)
 
 
 def _require_named(env: str) -> None:
@@ -61,7 +61,10 @@ def selection_recipe(settings: Settings, training: EnvRecipe) -> EnvRecipe:
     else:
         is_kept = is_same(settings.eval_env, settings.env)
     inherited = training.kwargs if is_kept else {}
-    return replace(training, env=settings.eval_env or training.env, kwargs={**inherited, **settings.eval_env_kwargs})
+    drawn = training.plant.randomize if is_kept else {}
+    plant = replace(training.plant, randomize={key: drawn[key] for key in drawn if key not in settings.eval_env_kwargs})
+    kwargs = {**inherited, **settings.eval_env_kwargs}
+    return replace(training, env=settings.eval_env or training.env, kwargs=kwargs, plant=plant)
 
 
 def recipe_for(
@@ -145,8 +148,8 @@ def _go_without(wrappers: list[Any], env: EnvSource | None, trained_on: str) -> 
 def given_recipe(
     settings: Settings, env: EnvSource | None, kwargs: Mapping[str, Any], wrappers: Sequence[WrapperEntry] | None = None
 ) -> EnvRecipe:
-    """Returns a run's training environment, with what a command line says instead."""
-    recipe = training_recipe(settings, env)
+    """Returns a run's training environment as it is given, with what a command line says instead."""
+    recipe = replace(training_recipe(settings, env), plant=IDEAL)
     if wrappers is None and "wrappers" in missing_keys(settings):
         _go_without(settings.wrappers, env, settings.env)
         wrappers = ()

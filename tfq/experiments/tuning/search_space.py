@@ -24,7 +24,7 @@ _FORM = "must be a list of choices, or a range such as {low: 1e-4, high: 1e-2, l
 _FIXED = (
     *("algo", "env", "seed", "steps", "actors", "target_return", "max_episodes", "checkpoint_freq"),
     *("eval_freq", "eval_share", "eval_episodes", "eval_env", "eval_env_kwargs", "eval_max_steps"),
-    *("cost_limit", "cost_key"),
+    *("cost_limit", "cost_key", "randomize", "observation_noise", "action_delay"),
 )
 
 

@@ -44,6 +44,7 @@ def _highest_return(values: Values) -> float:
 # a function of the file's values. Several releases wrote that format, each with more keys than the one before.
 _MISSING_IN_1: Mapping[type[Settings], Values] = {
     Settings: {
+        "action_delay": 0,
         "actors": 0,
         "catch_up_steps": 0,
         "center_rewards": False,
@@ -66,7 +67,9 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
         "max_items": None,
         "missing_reward": None,
         "normalize_pixels": False,
+        "observation_noise": None,
         "outcomes": None,
+        "randomize": {},
     },
     groups.OverlapSettings: {"overlap": False},
     groups.ReplaySettings: {"actor_rows": 32, "data_share": 0.5},
