@@ -83,6 +83,7 @@ nav:
       - Deployment:
           - The SavedModel: reference/saved-model.md
           - ONNX and LiteRT files: reference/onnx-and-litert.md
+          - The C export: reference/c.md
           - The server: reference/server.md
       - Glossary: reference/glossary.md
   - Benchmarks: benchmarks.md

@@ -12,7 +12,7 @@ from tfq.policies.checksums import CHECKSUMS
 from tfq.policies.export_folder import FORMATS
 from tfq.policies.metadata import FILE, WARMUP_REQUESTS
 
-PORTABLE = ["onnx", "litert"]
+PORTABLE = ["onnx", "litert", "c"]
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +34,8 @@ def zero(path, start, count):
 def test_a_bare_file_is_refused_wherever_it_is_damaged(versions, format):
     sound = versions[format] / FORMATS[format].file
     file = Path(shutil.copy(sound, "."))
+    for header in FORMATS[format].headers:
+        shutil.copy(sound.with_name(header), ".")
     tfq.load(file).close()
     content = sound.read_bytes()
     checksum = content.index(b"tfq-sha256:")
@@ -56,7 +58,9 @@ def test_a_bare_file_is_refused_wherever_it_is_damaged(versions, format):
 def test_a_folder_is_refused_by_the_name_of_its_damaged_file(versions, format):
     sums = dict(line.split("  ")[::-1] for line in (versions[format] / CHECKSUMS).read_text().splitlines())
     weights = {"variables/variables.index", "variables/variables.data-00000-of-00001"}
-    assert sums.keys() == {FORMATS[format].file, FILE} | (weights if format == "savedmodel" else set())
+    assert sums.keys() == {FORMATS[format].file, *FORMATS[format].headers, FILE} | (
+        weights if format == "savedmodel" else set()
+    )
     for name, digest in sums.items():
         shutil.copytree(versions[format], "base/1", dirs_exist_ok=True)
         content = Path("base/1", name).read_bytes()

@@ -74,7 +74,7 @@ def export(
     Args:
         run: A run's folder, or what `train` returned. It may still be running, since this takes no lock.
         to: The folder of versions to add one to.
-        format: `"savedmodel"`, `"onnx"` or `"litert"`.
+        format: `"savedmodel"`, `"onnx"`, `"litert"` or `"c"`.
         quantize: Whether a LiteRT file gets int8 weights. It is refused if it is clearly worse than the float model.
         checkpoint: `"best"` or `"last"`. By default, it is the best, or the last where evaluation was off.
         min_return: Publishes only if the export reaches this mean return.

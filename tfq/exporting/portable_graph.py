@@ -1,6 +1,6 @@
 """The policy's greedy step as a graph that converters take: constant weights, no draws, and a flag for the guards."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -32,6 +32,9 @@ class PortableGraph(NamedTuple):
 
     function: Any
     description: Description
+    # The names of its weights and layers, for a format that people read.
+    constants: Mapping[str, np.ndarray]
+    layers: Sequence[str]
 
     @property
     def output_names(self) -> list[str]:
@@ -60,15 +63,19 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
             return head
 
         decision = policy.step(completed(inputs, description), state, tf.zeros((1, 1), tf.bool), network=forward)
-        action = action_outputs(policy.spec.actions, decision.distribution.greedy())
+        with tf.name_scope("action"):
+            action = action_outputs(policy.spec.actions, decision.distribution.greedy())
         outputs = {
             name: units.for_user(head[name]) if name == "q_values" else head[name] for name in policy.kind.outputs
         }
         outputs |= {} if state is None else {STATE: decision.state}
-        flags = [*(check.is_sound for check in checks_of(inputs, description)), *map(finite, outputs.values())]
-        flags += [throughout(tf.abs(x) < _LARGEST_NORMALISED) for x in normalised if policy.features.has_raw_numbers]
+        with tf.name_scope("checks"):
+            flags = [*(check.is_sound for check in checks_of(inputs, description)), *map(finite, outputs.values())]
+            if policy.features.has_raw_numbers:
+                flags += [throughout(tf.abs(x) < _LARGEST_NORMALISED) for x in normalised]
+            valid = tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0
         action = {"action": tf.gather(chosen.array, action["action"])} if _stands(chosen, file) else action
-        outputs = {**action, VALID: tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0, **outputs}
+        outputs = {**action, VALID: valid, **outputs}
         for name, rows in outputs.items():
             # In ONNX, an input and an output cannot have the same name.
             free = name
@@ -97,7 +104,13 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
     if chosen:
         file.outputs["action"] |= {"dtype": chosen.dtype} if file.holds(chosen) else {"categories": chosen}
     can_sample = bool(description.explore) or (description.can_sample and kind is not None)
-    return PortableGraph(function, replace(description, file=file, can_sample=can_sample))
+    constants = dict(zip(network.names, weights, strict=False)) | {
+        f"{name}_{part}": each
+        for name, own in statistics.items()
+        for part, each in zip(("mean", "inverse_deviation", "origin"), own, strict=False)
+    }
+    layers = [layer.name for layer in network.model.layers]
+    return PortableGraph(function, replace(description, file=file, can_sample=can_sample), constants, layers)
 
 
 @contextmanager

@@ -17,12 +17,16 @@ _ZEROS = b"0" * 64
 BLANK_CHECKSUM = _LABEL + _ZEROS.decode()
 """What a converter stores under `CHECKSUM_KEY`, for `sealed` to fill in."""
 
-_POLICY_FILES = (*(each.file for each in FORMATS.values()), "variables/variables.*", FILE)
+_POLICY_FILES = (
+    *(name for each in FORMATS.values() for name in (each.file, *each.headers)),
+    "variables/variables.*",
+    FILE,
+)
 _REMEDY = "Copy it again, or export it anew."
 
 
 def sealed(content: bytes) -> bytes:
-    """Returns an ONNX or LiteRT file with its own checksum, which is that of the file with zeros in its place."""
+    """Returns a portable file with its own checksum, which is that of the file with zeros in its place."""
     start = content.index(BLANK_CHECKSUM.encode()) + len(_LABEL)
     return content[:start] + _digest_around(content, start) + content[start + len(_ZEROS) :]
 
@@ -48,7 +52,7 @@ def write_checksums(folder: Path) -> None:
 
 
 def require_checksums(folder: Path) -> None:
-    """Checks one version's folder. An ONNX or LiteRT file has its own too, so it may lie there alone."""
+    """Checks one version's folder. A portable file has its own too, so it may lie there alone."""
     try:
         description = (folder / FILE).read_bytes() if (folder / FILE).is_file() else None
         if description is not None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tfq.utils.files import sync
 
-SAVED_MODEL, ONNX, LITERT = "savedmodel", "onnx", "litert"
+SAVED_MODEL, ONNX, LITERT, C = "savedmodel", "onnx", "litert", "c"
 
 
 def versions(base: Path) -> dict[int, Path]:
@@ -39,15 +39,17 @@ def publish(staged: Path) -> Path:
 class Format(NamedTuple):
     title: str
     file: str  # in a version's folder
-    library: str = ""  # the module that runs a portable file
+    library: str = ""  # the module that runs a portable file. Without one, a C compiler does
     runtime: str = ""  # the class that wraps it, in the module of `backends` that is named after the format
     indexed: tuple[str, ...] = ()  # the dtypes of categories that it cannot hold, and takes as indices
+    headers: tuple[str, ...] = ()  # the files beside it that it needs
 
 
 FORMATS = {
     SAVED_MODEL: Format("SavedModel", "saved_model.pb"),
     ONNX: Format("ONNX", "policy.onnx", "onnxruntime", "OnnxRuntime"),
     LITERT: Format("LiteRT", "policy.tflite", "ai_edge_litert", "LiteRtRuntime", ("string", "float64")),
+    C: Format("C", "policy.c", "", "CRuntime", ("string",), ("policy.h",)),
 }
 
 

@@ -74,7 +74,7 @@ class DeclaredOutput(TypedDict):
 
 @dataclass(frozen=True)
 class PortableFile:
-    """What an ONNX or LiteRT file has that a SavedModel has not."""
+    """What an ONNX, LiteRT or C file has that a SavedModel has not."""
 
     format: str
     distribution: str  # a key of `KINDS`, or the name of the user's class
@@ -131,7 +131,8 @@ class Description:
     def frame_stack(self) -> int:
         return max(leaf.frames for leaf in self.spec.observations.leaves)
 
-    def _caller_duties(self) -> list[str]:
+    def duties_before_a_call(self) -> list[str]:
+        """Returns what a caller has to do to its observations."""
         duties = [atari.PREPROCESSING] if self.atari else []
         if self.wrappers:
             duties.append("Apply the wrappers, in order.")
@@ -145,6 +146,10 @@ class Description:
                 f"Send {items.name} at any length from 1, with the number of its items in {items.count}. "
                 "What lies beyond them is ignored."
             )
+        return duties
+
+    def _caller_duties(self) -> list[str]:
+        duties = self.duties_before_a_call()
         if self.file:
             duties.append(f"Use a row's action only where {VALID} is true.")
         if self.state_size:

@@ -88,7 +88,7 @@ def load_model(source: Any, timeout: float = 10.0) -> InferencePolicy:
 
 
 def open_model(place: Path, threads: int = 1) -> StoredModel:
-    """Opens one version's folder, or an ONNX or LiteRT file. 0 threads are all the cores."""
+    """Opens one version's folder, or an ONNX, LiteRT or C file. 0 threads are all the cores."""
     if (format := format_of(place)) is None:
         raise RunError(f"{place} holds none of {', '.join(each.file for each in FORMATS.values())}.")
     if place.is_dir():
@@ -128,6 +128,6 @@ def base_of(path: Path) -> Path:
     if seeds := sorted(path.glob("seed_*/run.json")):
         raise UsageError(f"{path} is a group. Give one of its runs, such as {seeds[0].parent}, or use `tfq compare`.")
     found = "holds no run, SavedModel or numbered version" if path.exists() else "does not exist"
-    found = "is a file, and ends in neither .onnx nor .tflite" if path.is_file() else found
+    found = "is a file, and ends in none of .onnx, .tflite and .c" if path.is_file() else found
     hint = " A server's address begins with http:// or grpc://." if ":" in str(path) else ""
     raise UsageError(f"{path} {found}.{hint}")

@@ -1,4 +1,4 @@
-"""An ONNX or LiteRT file behind the signatures of a SavedModel. Nothing here imports TensorFlow."""
+"""An ONNX, LiteRT or C file behind the signatures of a SavedModel. Nothing here imports TensorFlow."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +11,7 @@ import numpy as np
 
 from tfq.nn.distributions import KINDS
 from tfq.policies.backends.base import Arrays, StoredModel
+from tfq.policies.backends.c import compiler
 from tfq.policies.checksums import check_seal, require_no_checksum_needed
 from tfq.policies.export_folder import FORMATS
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
@@ -40,9 +41,12 @@ class Runtime(Protocol):
     def run(self, inputs: Mapping[str, np.ndarray], outputs: Sequence[str]) -> list[np.ndarray]: ...
 
 
-def runtime_of(format: str, purpose: str) -> Callable[[bytes, int], Runtime]:
-    """Returns the class that runs a file's content on so many threads."""
-    import_extra(FORMATS[format].library, format, purpose)
+def runtime_of(format: str, purpose: str) -> Callable[..., Runtime]:
+    """Returns the class that runs a file. It takes the content, a number of threads, and each header's content."""
+    if library := FORMATS[format].library:
+        import_extra(library, format, purpose)
+    else:
+        compiler(purpose)
     return getattr(import_module(f"tfq.policies.backends.{format}"), FORMATS[format].runtime)
 
 
@@ -54,11 +58,12 @@ class PortableModel(StoredModel):
         start = runtime_of(format, f"Playing {file}")
         try:
             content = file.read_bytes()
+            headers = [file.with_name(name).read_bytes() for name in FORMATS[format].headers]
         except OSError as error:
-            raise RunError(f"Cannot read {file} ({error.strerror}).") from None
+            raise RunError(f"Cannot read {error.filename or file} ({error.strerror}).") from None
         is_sealed = check_seal(content, file)
         try:
-            self._runtime: Runtime | None = start(content, threads)
+            self._runtime: Runtime | None = start(content, threads, *headers)
         # The runtimes' errors share no base.
         except Exception as error:
             raise RunError(f"{file} does not load as {self._title}: {_cause(error)}") from error
@@ -124,7 +129,9 @@ class PortableModel(StoredModel):
             raise RunError(f"The model failed in {self._title}: {_cause(error)}") from error
         named, categories = dict(zip(outputs, results, strict=True)), self.description.spec.actions.categories
         if categories and self._file.holds(categories):
-            named["action"] = categories.codes(named["action"], "The model's action")
+            # Where a row is not valid, its action may be anything.
+            action = np.where(named[VALID], named["action"], categories.array[:1])
+            named["action"] = categories.codes(action, "The model's action")
         return named
 
     def _indexed(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
