@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from helpers import CHILD_ENV, TESTS, cli, episodes_of, small, wait_for
-from toys import Counter, Unseeded
+from toys import Counter, Faulty
 
 import tfq
 from tfq.cli.main import main
@@ -40,12 +40,13 @@ def test_every_command_has_a_function():
 
 
 def test_check_returns_what_the_command_prints(capsys):
-    sound, unseeded = tfq.check(Counter, env_kwargs={"length": 7}, wrappers=["toys:Shifted"]), tfq.check(Unseeded)
+    sound = tfq.check(Counter, env_kwargs={"length": 7}, wrappers=["toys:Shifted"])
+    faulty = tfq.check(Faulty, env_kwargs={"fault": "nan"})
     assert capsys.readouterr().out == ""
-    assert (sound.ok, bool(sound), unseeded.ok, bool(unseeded)) == (True, True, False, False)
+    assert (sound.ok, bool(sound), faulty.ok, bool(faulty)) == (True, True, False, False)
     assert sound.facts["random return"].startswith("77,")
     assert repr(sound).endswith("\nReady to train.")
-    assert repr(unseeded).splitlines()[-1] == cli("check", "toys:Unseeded").stdout.splitlines()[-1]
+    assert repr(faulty).splitlines()[-1] == cli("check", "toys:Faulty", "--env-kwarg=fault=nan").stdout.splitlines()[-1]
 
 
 def test_results_take_runs_and_paths_and_print_nothing(group, capsys):

@@ -204,10 +204,11 @@ def test_reports_and_transforms_write_their_own_summaries():
         ("Taxi-v4", 0, r"(?s)info\[.action_mask.\].*dqn, a2c, ppo.*steps/s.*random return +-\d"),
         ("Pendulum-v1", 0, "a2c, ppo, sac, td3"),
         ("toys:Counter --env-kwarg truncated=off", 0, "No time limit"),
-        ("toys:Unseeded", 1, "ignores its seed"),
+        ("toys:Unseeded", 0, r"steps\nWarning: reset\(\) ignores its seed.*\nReady to train"),
         ("toys:Faulty --env-kwarg fault=old", 1, "old gym API"),
         ("toys:Faulty --env-kwarg fault=nan", 1, "step 2 of episode 2: 'observation' holds NaN"),
-        ("mine:Outside", 1, r"element \[0\] was 2, outside 0 to 1"),
+        ("mine:Outside", 0, r"Warning: .* element \[0\] was 2, outside 0 to 1"),
+        ("mine:Rounded", 0, r"steps\nReady to train"),
         ("mine:ShortMask", 1, r"'action_mask' has shape \(1,\)"),
         ("mine:PlainMask", 0, "action_masks"),
         ("mine:Old", 1, "old gym API"),
@@ -218,6 +219,8 @@ def test_check(arguments, code, message):
     Path("mine.py").write_text(
         "import gymnasium, toys\n"
         "def Outside():\n    env = toys.Counter()\n    env.observation_space = toys.box(0, 1)\n    return env\n"
+        "def Rounded(): return gymnasium.wrappers.TransformObservation("
+        "toys.Counter(), lambda seen: 0 * seen - 1.000001, toys.box(-1, 1))\n"
         "class ShortMask(toys.Counter):\n    def action_masks(self): return [1]\n"
         "class PlainMask(toys.Counter):\n    action_masks = [1, 0]\n"
         "class Old(toys.Counter):\n    def reset(self): return [0]\n"

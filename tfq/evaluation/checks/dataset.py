@@ -10,6 +10,7 @@ from tfq.datasets.summary import facts_of, warnings_of
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.checks.findings import Findings
+from tfq.evaluation.checks.later_inputs import later_inputs
 from tfq.spaces.table_mapping import TableMapping
 from tfq.utils.errors import RunError, UsageError
 
@@ -35,6 +36,7 @@ def check_data(
             name for name in names if log.has_rewards or not find(name).Settings.uses_rewards
         )
         findings.warnings += warnings_of(log)
+        findings.problems += later_inputs(log)
         if env and log.spec.is_table:
             findings.warnings += TableMapping(log.spec, env).assumptions
     except (RunError, UsageError) as error:

@@ -1,7 +1,6 @@
 """`tfq check`: plays an environment at random, and reports what would spoil a run."""
 
 import time
-from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -36,6 +35,8 @@ _SECONDS = 5.0
 _LONGEST_EPISODE = 10_000
 _REPLAYED_STEPS = 200
 _SECONDS_BESIDE_A_COPY = 0.5
+# Of a bound. A float that passes it by less has only been rounded.
+_ROUNDING = 1e-4
 
 
 @dataclass
@@ -54,17 +55,22 @@ def check_env(recipe: EnvRecipe) -> Findings:
     try:
         with closing(open_turn_based(replace(recipe, is_strict=True))) as env:
             findings.problems += env.hazards
-            speed = _examine(env, findings)
+            speed, unrepeatable = _examine(env, findings)
             if isinstance(env, TurnBasedEnv) and env.team.stray_reward:
                 findings.warnings.append(env.team.stray_reward)
-            _examine_copies(recipe, env, speed, findings)
+            found = _sharing_among_copies(recipe, env, speed)
+            if found is Sharing.STATE:
+                findings.problems.append(shared_state(recipe.name, in_one_process=True))
+            elif not env.hazards and (warning := unrepeatable or WARNINGS.get(found)):
+                # Running statistics change an episode too, and have been named already.
+                findings.warnings.append(warning)
     except (RunError, UnfitEnvironment) as error:
         findings.problems.append(str(error))
     return findings
 
 
-def _examine(env: CheckedEnv, findings: Findings) -> float:
-    """Returns the steps that it makes in a second."""
+def _examine(env: CheckedEnv, findings: Findings) -> tuple[float, str | None]:
+    """Returns the steps that it makes in a second, and why its episodes do not repeat if they do not."""
     spec, facts = env.spec, findings.facts
     if spec.agents:
         facts["team"] = (
@@ -107,7 +113,8 @@ def _examine(env: CheckedEnv, findings: Findings) -> float:
     rounding = RoundingWatch(spec.observations)
     while len(episodes) < _EPISODES and (not episodes or (episodes[-1].ended and time.monotonic() < deadline)):
         episodes.append(_play(env, len(episodes), deadline, outside, rounding))
-    findings.problems += [*outside.values(), *rounding.findings()]
+    findings.problems += rounding.findings()
+    findings.warnings += outside.values()
 
     ended = [episode for episode in episodes if episode.ended]
     steps = sum(len(episode.rewards) for episode in episodes)
@@ -127,21 +134,14 @@ def _examine(env: CheckedEnv, findings: Findings) -> float:
             "No time limit was found, so a policy might never end an episode. "
             "Return truncated=True at some step, or register the environment with max_episode_steps."
         )
-    # Running statistics change an episode too, and have been named already.
-    if not env.hazards:
-        findings.problems.extend(_seeding_problems(env, episodes[:3]))
-    return speed
+    return speed, _why_unrepeatable(env, episodes[:3])
 
 
-def _examine_copies(recipe: EnvRecipe, env: CheckedEnv, speed: float, findings: Findings) -> None:
+def _sharing_among_copies(recipe: EnvRecipe, env: CheckedEnv, speed: float) -> Sharing:
     with closing(as_turn_based(further_copy(recipe))) as other:
         common_spec(recipe, [env.spec, other.spec])
         longest = min(max(int(speed * _SECONDS_BESIDE_A_COPY), FEWEST_STEPS), MOST_STEPS)
-        found = sharing(env, other, Trial(longest, MOST_ROUNDS * longest))
-    if found is Sharing.STATE:
-        findings.problems.append(shared_state(recipe.name, in_one_process=True))
-    elif found in WARNINGS and not findings.problems:
-        findings.warnings.append(WARNINGS[found])
+        return sharing(env, other, Trial(longest, MOST_ROUNDS * longest))
 
 
 def _play(env: CheckedEnv, seed: int, deadline: float, outside: dict[str, str], rounding: RoundingWatch) -> _Episode:
@@ -177,8 +177,11 @@ def _note_out_of_bounds(env: CheckedEnv, observation: Observation, outside: dict
     for leaf in (*spec.seen, *(leaf for leaf in spec.leaves if leaf.items)):
         if leaf.kind == "box" and leaf.name not in outside:
             space, value = _space_at(env.observation_space, leaf.path), observation[leaf.name]
-            with np.errstate(over="ignore"):
-                is_outside = (value < space.low.astype(value.dtype)) | (value > space.high.astype(value.dtype))
+            with np.errstate(over="ignore", invalid="ignore"):
+                nearest = np.clip(value, space.low.astype(value.dtype), space.high.astype(value.dtype))
+                is_outside = np.abs(value - nearest) > _ROUNDING * np.maximum(np.abs(nearest), 1) * (
+                    leaf.dtype == "float32"
+                )
             if items := spec.along.get(leaf.name):
                 is_outside[~items.present(observation, np.arange(items.length))] = False
             wrong = np.argwhere(np.atleast_1d(is_outside))
@@ -188,7 +191,8 @@ def _note_out_of_bounds(env: CheckedEnv, observation: Observation, outside: dict
                     np.atleast_1d(np.broadcast_to(array, value.shape))[at] for array in (value, space.low, space.high)
                 )
                 outside[leaf.name] = (
-                    f"{leaf.label} left its space: element {list(at)} was {found:g}, outside {low:g} to {high:g}."
+                    f"{leaf.label} left its space: element {list(at)} was {found:g}, outside {low:g} to {high:g}. "
+                    "tfq takes it as it is, so this matters only if the value is a mistake."
                 )
 
 
@@ -203,20 +207,20 @@ def _as_input(leaf: Leaf, spec: ObservationSpec) -> str:
     return f"{leaf.name} [{', '.join(map(str, sizes))}] {leaf.served_dtype}"
 
 
-def _seeding_problems(env: CheckedEnv, episodes: list[_Episode]) -> Iterator[str]:
+def _why_unrepeatable(env: CheckedEnv, episodes: list[_Episode]) -> str | None:
     remedy = (
-        "Call super().reset(seed=seed), draw every random number from self.np_random, and carry nothing over from the "
-        "last episode. Running statistics, say, would be missing from the export."
+        "It can be trained on, but runs do not repeat or resume exactly, and comparisons need more episodes. Call "
+        "super().reset(seed=seed), draw every random number from self.np_random, and carry nothing over from the last "
+        "episode. Running statistics, say, would be missing from the export."
     )
     for episode in episodes:
         if not _same(env.reset(episode.seed)[0], episode.observations[0]):
-            yield f"reset() ignores its seed: the same seed gave another observation. {remedy}"
-            return
+            return f"reset() ignores its seed: the same seed gave another observation. {remedy}"
         for step, expected in enumerate(episode.observations[1:]):
             observation, reward, *_ = env.step(for_step(env.spec.actions, episode.actions[step])[0])
             if reward != episode.rewards[step] or not _same(observation, expected):
-                yield f"The same seed and actions gave another result at step {step + 1}. {remedy}"
-                return
+                return f"The same seed and actions gave another result at step {step + 1}. {remedy}"
+    return None
 
 
 def _same(one: Observation, other: Observation) -> bool:
