@@ -95,10 +95,12 @@ def test_the_guide_to_constrained_rl_runs(monkeypatch, tmp_path):
 
 @pytest.mark.slow
 def test_the_guide_to_off_policy_evaluation_runs():
-    record, train, estimate, export = commands_of("docs/guides/off-policy-evaluation.md")
+    record, train, estimate, report, export = commands_of("docs/guides/off-policy-evaluation.md")
     output_of(*record)
     output_of(*train)
     found = json.loads(output_of(*estimate, "--json"))
     assert found["trusted"], found
     assert found["difference_ci95"][0] > 0
+    output_of(*report)
+    assert "Where the gain comes from" in Path("report.html").read_text()
     assert output_of(*export) == "models/offers/1\n"

@@ -1,16 +1,17 @@
 import json
 import re
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
 import pytest
 from gymnasium import spaces
 from helpers import cli, scalars_of, small
+from pages import Page
 from toys import Counter, Masked, Spaces, box, highest_legal
 
 import tfq
 from tfq.evaluation import curves
+from tfq.evaluation.report import charts
 
 
 class Costly(Counter):
@@ -94,19 +95,6 @@ def test_the_gate_publishes_only_a_clear_gain():
     assert "does not exist" in cli("export", run.path, "--to", "base", "--beat", "nowhere").stderr
 
 
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(Path(path).read_text())
-
-    def handle_starttag(self, tag, attributes):
-        self.tags.append((tag, dict(attributes)))
-
-    def handle_data(self, data):
-        self.text += f"{data.strip()} "
-
-
 def test_the_report_is_one_page_that_names_the_input_that_matters():
     name = "<script>$\\frac$"
     env = Spaces(spaces.Dict({"noise": box(-1, 1, (2,)), name: box(-1, 1)}), box(0, 10), lambda action: action[0])
@@ -122,6 +110,28 @@ def test_the_report_is_one_page_that_names_the_input_that_matters():
     told = re.findall(r"Episode (\d+) earned (\d+)", page.text)
     assert [int(total) for _, total in told] == [max(result.returns), np.median(result.returns), min(result.returns)]
     assert all(result.returns[int(number) - 1] == int(total) for number, total in told)
+
+
+def test_the_report_takes_names_draws_the_rival_and_plays_the_closest_rule(monkeypatch):
+    figures = []
+    monkeypatch.setattr(charts, "_address", figures.append)
+    options = {"env": "CartPole-v1", "episodes": 4, "max_steps": 120, "report": "report.html"}
+    names = {"input_names": "x, speed, angle, spin", "action_names": ["left", "right"]}
+    result = tfq.evaluate(lambda seen: int(seen[2] > 0), against=lambda _: 1, **options, **names)
+    text = Page("report.html").text
+    assert re.search(r"if angle < 0: left \(\d+% of decisions\) else: right", text)
+    assert f"it earns {result.mean_return:.4g} , and the policy {result.mean_return:.4g}." in text
+    told = re.findall(r"Episode (\d) earned \d+, .*? The rival earned (\d+)", text)
+    assert len(told) == 3
+    for (number, earned), figure in zip(told, figures[-3:], strict=True):
+        ours, theirs = next(axes for axes in figure.axes if axes.get_ylabel() == "angle").lines
+        assert len(ours.get_ydata()) == result.lengths[int(number) - 1]
+        assert len(theirs.get_ydata()) == int(earned) == result.against.lengths[int(number) - 1]
+        assert ours.get_ydata()[0] == theirs.get_ydata()[0]
+    with pytest.raises(tfq.UsageError, match=r"--action-names needs 2 different names .* 0, 1\. It has 'left'"):
+        tfq.evaluate("random", action_names="left", **options)
+    with pytest.raises(tfq.UsageError, match="only serve --report"):
+        tfq.evaluate("random", "CartPole-v1", **names)
 
 
 def test_a_short_episode_is_listed_and_not_drawn():

@@ -50,7 +50,7 @@ def test_ppo_learns_every_leaf(run):
     result = tfq.evaluate(run, against=workshop_rule, report="page.html")
     assert result.against.mean_return == 20
     assert result.mean_return > 19
-    assert "<th>Action: arm.1[0], arm.1[1], tool, " in Path("page.html").read_text()
+    assert "<th>arm.1[0]</th><th>arm.1[1]</th><th>tool</th>" in Path("page.html").read_text()
 
 
 def test_a_loaded_policy_answers_in_the_form_of_the_space(run):

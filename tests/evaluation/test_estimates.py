@@ -149,7 +149,7 @@ def test_masks_and_nested_observations_and_the_command():
     assert found["against"]["estimate"] == pytest.approx(found["logged_return"], abs=0.1)
     with pytest.raises(tfq.UsageError, match=r"must return a legal action .* under the mask"):
         tfq.evaluate(lambda _: 3, data="log.parquet")
-    for option in ({"episodes": 3}, {"report": "r.html"}, {"info": "cost"}):
+    for option in ({"episodes": 3}, {"info": "cost"}):
         with pytest.raises(tfq.UsageError, match=f"cannot be combined with {next(iter(option))}"):
             tfq.evaluate(highest_legal, data="log.parquet", **option)
     assert "--gamma only serves --data" in cli("evaluate", "random", "--env=CartPole-v1", "--gamma=1").stderr

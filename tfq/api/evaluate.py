@@ -14,7 +14,8 @@ from tfq.envs.turns import open_turn_based
 from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import TimeStep, episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoMetrics, info_arguments, require_numbers
-from tfq.evaluation.ope.estimate import Estimate, EvaluationData, estimate, require_data_for
+from tfq.evaluation.ope.estimate import Estimate, EvaluationData, analyse, require_data_for
+from tfq.evaluation.report.names import GivenNames, Names
 from tfq.evaluation.report.trace import PolicyTrace
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.video import Video
@@ -52,6 +53,8 @@ def evaluate(
     against: Source | None = None,
     info: str | Sequence[str] = (),
     report: str | Path | None = None,
+    input_names: str | Sequence[str] = (),
+    action_names: str | Sequence[str] = (),
     data: Any = None,
     columns: Any = None,
     outcomes: Any = None,
@@ -79,7 +82,9 @@ def evaluate(
             `"logged"`, the policy behind the log.
         info: Numbers from the environment's `info` to report, each as `KEY`, or as `KEY:last`, `KEY:sum`, `KEY:mean`
             or `KEY:max`.
-        report: An `.html` file for a page that shows what the policy does.
+        report: An `.html` file for a page that shows what the policy does, from playing or from `data`.
+        input_names: What the report calls the numbers of the observation, in their order.
+        action_names: What the report calls the options of a Discrete action, or the components of any other.
         data: A log to estimate the score from, by off-policy evaluation. Nothing is played then.
         columns: What the columns of `data` mean, as a dict or a YAML file.
         outcomes: A table of id and reward, for a decision log.
@@ -98,7 +103,7 @@ def evaluate(
     require_data_for(against, evidence)
     if evidence:
         playing: dict[str, Any] = {"episodes": episodes, "max_steps": max_steps, "render": render, "video": video}
-        playing |= {"choose_from": choose_from, "max_items": max_items, "info": info, "report": report, "seed": seed}
+        playing |= {"choose_from": choose_from, "max_items": max_items, "info": info, "seed": seed}
         playing |= {"env_kwargs": kwargs, "wrappers": wrappers} if env is None else {}
         if name := next(filter(playing.get, playing), None):
             raise UsageError(f"With --data nothing is played, so it cannot be combined with {name}.")
@@ -107,6 +112,9 @@ def evaluate(
     if render and video:
         raise UsageError("An environment has one render mode at a time. Choose render or video.")
     page = None if report is None else _page_path(report)
+    names = GivenNames.of(input_names, action_names)
+    if any(names) and not page:
+        raise UsageError("--input-names and --action-names only serve --report. Add that, or leave them out.")
 
     with ExitStack() as stack:
         recording = stack.enter_context(closing(Video(Path(video)))) if video else None
@@ -114,7 +122,12 @@ def evaluate(
         loaded.backend.signature(stochastic)
         if evidence:
             spaces = None if env is None else EnvRecipe(env, kwargs, wrappers or ())
-            return estimate(loaded, evidence, spaces, stochastic, against, timeout)
+            analysis = analyse(loaded, evidence, spaces, stochastic, against, timeout)
+            if page:
+                from tfq.evaluation.report.log_page import write_log_page
+
+                write_log_page(page, analysis, loaded, names, evidence.columns or {})
+            return analysis.estimate
         rival = None if against is None else stack.enter_context(opened(against, timeout))
         # A rule has no environment of its own, but its rival may.
         takes_rivals_env = not loaded.description and loaded.env is None and env is None
@@ -123,7 +136,7 @@ def evaluate(
         )
         recipe = with_lists(recipe, choose_from, max_items, loaded, rival)
         seeds = episode_seeds(seed, Stream.EVALUATION, count)
-        evaluator = _Evaluator(recipe, seeds, seed, max_steps, info, bool(page), _budget_of(loaded))
+        evaluator = _Evaluator(recipe, seeds, seed, max_steps, info, names if page else None, _budget_of(loaded))
         result = evaluator.play(loaded, stochastic, render, recording)
         if rival:
             result = replace(result, against=evaluator.play(rival, is_rival=True))
@@ -131,7 +144,7 @@ def evaluate(
         if page:
             from tfq.evaluation.report.page import write_page
 
-            write_page(page, result, evaluator.traces, stochastic, evaluator.is_team)
+            write_page(page, result, evaluator.traces, stochastic, evaluator.is_team, evaluator.play_aside)
     return result
 
 
@@ -160,11 +173,15 @@ class _Evaluator:
     acting_seed: int
     cap: int | None
     info: list[str]
-    keeps_traces: bool
+    report_names: GivenNames | None  # only a report needs traces
     budget: Budget | None
     is_team: bool = False
     all_metrics: list[InfoMetrics] = field(default_factory=list)
     traces: list[PolicyTrace] = field(default_factory=list)
+
+    def play_aside(self, policy: InferencePolicy) -> Evaluation:
+        """Plays a policy that leaves no trace and no numbers from `info`."""
+        return replace(self, info=[], report_names=None, all_metrics=[]).play(policy, is_rival=True)
 
     def play(
         self,
@@ -186,7 +203,9 @@ class _Evaluator:
                 actor = bind_rival(policy, env, recipe, self.acting_seed)
             else:
                 actor = bind(policy, env, stochastic, self.acting_seed)
-            trace = PolicyTrace(actor, is_detailed=not is_rival) if self.keeps_traces else None
+            trace = None
+            if self.report_names:
+                trace = PolicyTrace(actor, Names.of(env.spec, self.report_names), self.traces[0] if is_rival else None)
 
             def each_step(time_step: TimeStep) -> None:
                 if trace:

@@ -24,6 +24,10 @@ from tfq.cli import options
 )
 @options.info
 @click.option("--report", metavar="FILE.html", help="Write a page that shows what the policy does.")
+@click.option("--input-names", metavar="A,B,...", default="", help="What the report calls the observation's numbers.")
+@click.option(
+    "--action-names", metavar="A,B,...", default="", help="What it calls the options or the components of the action."
+)
 @options.data
 @options.columns
 @options.outcomes

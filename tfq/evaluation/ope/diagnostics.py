@@ -60,7 +60,7 @@ class PolicyEstimates:
 
     def __init__(self, holdout: Holdout, log: Dataset, target: TargetPolicy, selection_bias: float = 0.0) -> None:
         """`log` is the holdout's, in the policy's terms. `selection_bias` is as `PointEstimate.raised`."""
-        self._holdout, self._log, self._target, self._returns = holdout, log, target, holdout.all_returns
+        self._holdout, self.log, self.target, self._returns = holdout, log, target, holdout.all_returns
         self.notes: list[str] = []
         self.doubts = list(self._of_strange_actions())
         self.effective_episodes: float | None = None
@@ -76,8 +76,8 @@ class PolicyEstimates:
             self._weigh(fitted, selection_bias)
 
     def _weigh(self, fitted: FittedQ, selection_bias: float) -> None:
-        log, gamma, rows = self._log, self._holdout.gamma, self._log.has_action
-        ratios = ratios_of(log, self._target.probability)
+        log, gamma, rows = self.log, self._holdout.gamma, self.log.has_action
+        ratios = ratios_of(log, self.target.probability)
         weights = ImportanceWeights(ratios[rows], log.ages[rows], gamma)
         self.effective_episodes = weights.effective_episodes
         leverage = weights.leverage(np.flatnonzero(log.is_unpaid[rows]))
@@ -90,7 +90,7 @@ class PolicyEstimates:
                 figure._replace(unseen=unseen, leverage=leverage, raised=selection_bias)
             )
         of_weights = [
-            *self._of_certainty(as_logged(log, self._target.probability)),
+            *self._of_certainty(as_logged(log, self.target.probability)),
             *self._of_weights(ratios[rows], weights),
         ]
         self.is_weighted = not of_weights
@@ -116,7 +116,7 @@ class PolicyEstimates:
     def _possible(self, fitted: FittedQ) -> Interval:
         """Returns the lowest and the highest mean return that the rewards allow."""
         seen = [self._returns.min(), self._returns.max()]
-        if self._log.ages[self._log.has_action].any():
+        if self.log.ages[self.log.has_action].any():
             seen += fitted.possible
         if len(self._holdout.missing.rows):
             seen += self._holdout.missing.rewards
@@ -127,7 +127,7 @@ class PolicyEstimates:
 
     def _without_probabilities(self) -> str:
         cause = "is wrong if the old policy knew something that the log lacks"
-        if self._log.ages[self._log.has_action].any():
+        if self.log.ages[self.log.has_action].any():
             cause = (
                 "guesses what follows the actions that the log seldom took, and adds up those errors over an episode's "
                 "steps. It may be off by any amount, and rank policies backwards"
@@ -144,15 +144,15 @@ class PolicyEstimates:
 
     def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the choices that stand in for a category which the log lacks, and those for all else."""
-        choices = self._target.choices
-        return self._log.choice[:, None] if self._log.spec.actions.categories else choices, choices
+        choices = self.target.choices
+        return self.log.choice[:, None] if self.log.spec.actions.categories else choices, choices
 
     def _of_strange_actions(self) -> Iterator[str]:
-        log, actions = self._log, self._log.spec.actions
+        log, actions = self.log, self.log.spec.actions
         # An index says nothing of its item. The weights show whether such items were ever chosen.
         if log.spec.observations.chosen:
             return
-        logged, choices = log.choice[log.has_action], self._target.choices[log.has_action]
+        logged, choices = log.choice[log.has_action], self.target.choices[log.has_action]
         is_strange = np.zeros(choices.shape, bool)
         for factor, at in zip(actions.factors, actions.columns, strict=True):
             is_strange[..., at] = _never_logged(factor, logged[:, at], choices[..., at])
@@ -167,7 +167,7 @@ class PolicyEstimates:
             self.notes.append(sentence)
 
     def _of_certainty(self, probability: np.ndarray) -> Iterator[str]:
-        log = self._log
+        log = self.log
         share = ((log.probability == 1) * (1 - probability))[log.has_action].mean()
         yield from self._beyond(
             share * (share > 1e-6),
@@ -185,7 +185,7 @@ class PolicyEstimates:
             if share < 1:
                 judged, remedy = "that it has not learned from", " Train with a higher held_out, or give a newer log."
             yield (
-                f"Too few effective episodes: the {self._log.episodes:,} {judged} are worth {worth:.3g} of this "
+                f"Too few effective episodes: the {self.log.episodes:,} {judged} are worth {worth:.3g} of this "
                 f"policy's, and it takes {needed:.3g}.{remedy}"
             )
             return
@@ -198,8 +198,8 @@ class PolicyEstimates:
                 return
 
     def _of_jumps(self, ratios: np.ndarray, fitted: FittedQ, gamma: float) -> Iterator[str]:
-        choices, allowed = self._target.choices, self._negligible(_LARGEST_JUMP)
-        if choices.shape[1] == 1 and largest_jump(self._log, choices[:, 0], ratios, fitted, gamma) > allowed:
+        choices, allowed = self.target.choices, self._negligible(_LARGEST_JUMP)
+        if choices.shape[1] == 1 and largest_jump(self.log, choices[:, 0], ratios, fitted, gamma) > allowed:
             yield (
                 f"The reward is steep within {NEAR / 2:.0%} of the range from the policy's action, as at a "
                 "threshold, so the logged actions near it cannot stand for it."

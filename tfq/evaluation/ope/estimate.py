@@ -179,14 +179,23 @@ def require_data_for(rival: Any, evidence: EvaluationData | None) -> None:
         raise UsageError(f"{LOGGED} stands for the policy behind a log, so give that with --data.")
 
 
-def estimate(
+class Analysis(NamedTuple):
+    """An estimate, with what lies behind it."""
+
+    estimate: Estimate
+    estimator: Estimator
+    constant: Difference
+    rival: Difference | None  # unless that is the logged policy
+
+
+def analyse(
     policy: InferencePolicy,
     evidence: EvaluationData,
     env: EnvRecipe | None,
     stochastic: bool,
     against: Any,
     timeout: float = 10.0,
-) -> Estimate:
+) -> Analysis:
     """`env` only gives the spaces, where neither the policy nor the log does."""
     with ExitStack() as stack:
         rival = None if against is None or is_logged(against) else stack.enter_context(opened(against, timeout))
@@ -221,10 +230,12 @@ def estimate(
             "trusted": not (from_constant.doubts or from_constant.is_open),
         },
     )
-    if difference is None:
-        return result
-    theirs = RivalEstimate(name=difference.rival.name, estimate=difference.rival.estimate, ci95=difference.rival.ci95)
-    return replace(result, against=theirs, difference=difference.estimate, difference_ci95=difference.ci95)
+    if difference:
+        theirs = RivalEstimate(
+            name=difference.rival.name, estimate=difference.rival.estimate, ci95=difference.rival.ci95
+        )
+        result = replace(result, against=theirs, difference=difference.estimate, difference_ci95=difference.ci95)
+    return Analysis(result, estimator, from_constant, difference if rival else None)
 
 
 def _of_missing_outcomes(estimator: Estimator, difference: Difference | None) -> list[str]:

@@ -1,5 +1,6 @@
 """A policy against its rivals on one log, each pair on the episodes that neither has learned from."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -35,11 +36,15 @@ class Difference(NamedTuple):
     """`ci95` holds for any missing outcomes, and `at_worst` for those that suit the rival best."""
 
     rival: PolicyValue
-    estimate: float
+    figure: PointEstimate
     ci95: Interval
     at_worst: PointEstimate
     doubts: list[str]
     is_open: bool = False  # whether missing outcomes keep the verdict from holding
+
+    @property
+    def estimate(self) -> float:
+        return self.figure.estimate
 
 
 class Estimator:
@@ -68,9 +73,17 @@ class Estimator:
         theirs = self._estimates_of(rival, False, self._rivals_leakage.overlap.resemblance)
         return self._against(name, theirs, self._rivals_leakage.doubts)
 
+    def against_unlearned(self, rival: InferencePolicy) -> Difference:
+        """For a rival that has seen no reward of this log."""
+        return self._against(rival.name, self._estimates_of(rival, False, 0.0), [])
+
+    @cached_property
+    def best_constant(self) -> tuple[np.ndarray, float]:
+        return best_constant(self._whole, self.holdout.gamma)
+
     def against_constant(self) -> tuple[object, Difference]:
         """Returns the best single action in the user's terms too."""
-        choice, selection_bias = best_constant(self._whole, self.holdout.gamma)
+        choice, selection_bias = self.best_constant
         log, action = self.holdout.log, plain_action(self._whole.spec.actions, choice)
         theirs = PolicyEstimates(self.holdout, log, constant_target(choice, log), selection_bias)
         return action, self._against(constant_name(action), theirs, [])
@@ -97,11 +110,11 @@ class Estimator:
         widest = ours.ci95[0] - rival.ci95[1], ours.ci95[1] - rival.ci95[0]
         doubts = [f"Of {rival.name}: {each}" for each in rival.doubts if each not in ours.doubts] + ours.doubts
         if doubts:
-            return Difference(rival, figure.estimate, widest, figure, doubts)
+            return Difference(rival, figure, widest, figure, doubts)
         reach = self.estimates.possible[1] - self.estimates.possible[0]
         low, high = np.clip(missing.bounds(figure), -reach, reach).tolist()
         is_open = verdict_of((low, high)) != verdict_of(figure.ci95)
-        return Difference(rival, figure.estimate, (low, high), missing.worst(figure), [], is_open)
+        return Difference(rival, figure, (low, high), missing.worst(figure), [], is_open)
 
     def _value(self, name: str, estimates: PolicyEstimates, leakage: list[str]) -> PolicyValue:
         doubts = [*self.holdout.doubts, *leakage, *estimates.doubts]
@@ -116,7 +129,7 @@ class Estimator:
     def _estimates_of(self, policy: InferencePolicy, stochastic: bool, selection_bias: float) -> PolicyEstimates:
         log = self.holdout.log
         if isinstance(policy.backend, ConstantBackend) and policy.backend.choice is None:
-            choice, selection_bias = best_constant(self._whole, self.holdout.gamma)
+            choice, selection_bias = self.best_constant
             return PolicyEstimates(self.holdout, log, constant_target(choice, log), selection_bias)
         own = _in_terms_of(policy, log, self._spaces)
         estimates = PolicyEstimates(self.holdout, own, target_of(policy, own, stochastic), selection_bias)

@@ -23,6 +23,8 @@ class PointEstimate(NamedTuple):
     # By how many standard errors a choice that was made on the same rows may have raised the estimate, and lowered it.
     raised: float = 0.0
     lowered: float = 0.0
+    # Each episode's importance weight, under each policy that the figure is about.
+    weights: tuple[np.ndarray, ...] = ()
 
     @property
     def ci95(self) -> Interval:
@@ -39,7 +41,20 @@ class PointEstimate(NamedTuple):
             self.leverage - other.leverage,
             self.raised + other.lowered,
             self.lowered + other.raised,
+            self.weights + other.weights,
         )
+
+    def within(self, is_inside: np.ndarray) -> "PointEstimate":
+        """Returns a weighted figure for some of its episodes, chosen by what was known before their first decision."""
+        values = self.estimate + len(self.shares) * self.shares[is_inside]
+        worth = min(effective_count(each[is_inside]) for each in self.weights)
+        shares = (values - values.mean()) / len(values)
+        return PointEstimate(float(values.mean()), shares, worth, self.unseen * self.worth / max(worth, 1))
+
+
+def effective_count(weights: np.ndarray) -> float:
+    """Returns how many equally weighted episodes these are worth (Kish 1965)."""
+    return float(weights.sum() ** 2 / (weights @ weights)) if weights.any() else 0.0
 
 
 def as_logged(log: Dataset, probability: np.ndarray) -> np.ndarray:
@@ -64,21 +79,21 @@ class ImportanceWeights:
         self._after = np.exp(logs.clip(-_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT)) * (misses == 0)
         self._before = np.where(ages == 0, 1, np.roll(self._after, 1))
         self.final = self._after[self._starts + self._lengths - 1]
-        self.effective_episodes = float(self.final.sum() ** 2 / (self.final @ self.final)) if self.final.any() else 0.0
+        self.effective_episodes = effective_count(self.final)
 
     def _running(self, values: np.ndarray) -> np.ndarray:
         sums = values.cumsum()
         return sums - (sums - values)[self._starts].repeat(self._lengths)
 
     def importance_sampling(self, rewards: np.ndarray) -> PointEstimate:
-        return PointEstimate(*self._sum(rewards, self._after), self.effective_episodes)
+        return PointEstimate(*self._sum(rewards, self._after), self.effective_episodes, weights=(self.final,))
 
     def doubly_robust(self, rewards: np.ndarray, q_values: np.ndarray, values: np.ndarray) -> PointEstimate:
         (expected, shares), (surprise, others) = (
             self._sum(values, self._before),
             self._sum(rewards - q_values, self._after),
         )
-        return PointEstimate(expected + surprise, shares + others, self.effective_episodes)
+        return PointEstimate(expected + surprise, shares + others, self.effective_episodes, weights=(self.final,))
 
     def leverage(self, places: np.ndarray) -> np.ndarray:
         """Returns how far both estimates move with the rewards of those decisions."""

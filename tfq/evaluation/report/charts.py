@@ -12,15 +12,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tfq.evaluation.curves import save_figure, tidy
+from tfq.evaluation.report.names import Names
 from tfq.evaluation.report.trace import PARTS, EpisodeTrace
 from tfq.evaluation.results import Evaluation
 from tfq.spaces.action_columns import components_of
-from tfq.spaces.actions import ActionSpec
 from tfq.spaces.box import BoxFactor
 from tfq.spaces.discrete import DiscreteFactor
 
 OURS, THEIRS, GREY = "#0072b2", "#d55e00", "#555555"
-_WIDTH, _MOST_BARS = 9.0, 24
+_WIDTH, _LETTERS_ACROSS = 9.0, 90
+_MOST_BARS, _MOST_DRAWN_COMPONENTS, _MOST_NAMED_TICKS = 24, 3, 4
 
 
 def _figure(height: float) -> Figure:
@@ -75,18 +76,20 @@ def returns_chart(result: Evaluation) -> str:
     return _address(figure)
 
 
-def actions_chart(actions: ActionSpec, counts: Sequence[list[np.ndarray]]) -> str:
+def actions_chart(names: Names, counts: Sequence[list[np.ndarray]], rival: str = "The rival") -> str:
     """`counts` are the policy's, and then the rival's."""
     components = len(counts[0])
     rows, columns = (components + 1) // 2, min(components, 2)
     figure = _figure(0.4 + 2.2 * rows)
-    for column, (key, factor, component) in enumerate(components_of(actions)[:components]):
+    for column, (_, factor, component) in enumerate(components_of(names.actions)[:components]):
         axes, shares = figure.add_subplot(rows, columns, column + 1), np.array([each[column] for each in counts])
-        shares, name = shares / shares.sum(1, keepdims=True), f"Action {key.lstrip('.')}".rstrip()
+        shares, name = shares / shares.sum(1, keepdims=True), _plain(names.components[column])
         if isinstance(factor, DiscreteFactor):
             shown = np.sort(np.argsort(-shares.sum(0), kind="stable")[:_MOST_BARS])
             places, step = np.arange(len(shown), dtype=float), 1.0
-            axes.set_xticks(places, [str(factor.starts[component] + each) for each in shown])
+            labels = [_plain(names.option(column, each)) for each in shown]
+            is_crowded = len(labels) * max(map(len, labels)) * columns > _LETTERS_ACROSS
+            axes.set_xticks(places, labels, rotation=40 * is_crowded, ha="right" if is_crowded else "center")
             name += f", the {_MOST_BARS} commonest" * (shares.shape[1] > _MOST_BARS)
         elif isinstance(factor, BoxFactor):
             centre, half_range, _, _, anchor = (float(each[component]) for each in factor.scaling)
@@ -94,9 +97,7 @@ def actions_chart(actions: ActionSpec, counts: Sequence[list[np.ndarray]]) -> st
             places = anchor + centre - half_range + (shown + 0.5) * step
             name += ". The outer bars take in all beyond them" * (not factor.is_bounded)
         width = 0.8 * step / len(shares)
-        for index, (own, colour, label) in enumerate(
-            zip(shares, (OURS, THEIRS), ("This policy", "The rival"), strict=False)
-        ):
+        for index, (own, colour, label) in enumerate(zip(shares, (OURS, THEIRS), ("This policy", rival), strict=False)):
             axes.bar(places + (index - (len(shares) - 1) / 2) * width, own[shown], width, color=colour, label=label)
         axes.set(xlabel=name, ylabel="Share of decisions")
         _in_percent(axes.yaxis)
@@ -116,22 +117,42 @@ def influence_chart(names: Sequence[str], shares: Sequence[float], label: str) -
     return _address(figure)
 
 
-def episode_chart(story: EpisodeTrace, inputs: dict[str, np.ndarray], actions: Sequence[str], is_discrete: bool) -> str:
-    lines = [(_plain(name), values, GREY) for name, values in inputs.items()]
-    taken = np.transpose(story.actions)[:3]
-    lines += [(_plain(name), values, OURS) for name, values in zip(actions, taken, strict=False)]
-    lines.append(("reward", np.array(story.rewards), "#009e73"))
-    lines += [("value", np.array(story.values), THEIRS)] * bool(story.values)
-    figure = _figure(0.5 + 0.72 * len(lines))
-    panels: list[Axes] = list(figure.subplots(len(lines), sharex=True))
-    for axes, (name, values, colour) in zip(panels, lines, strict=True):
-        is_choice = colour == OURS and is_discrete
-        style = {"linestyle": "" if is_choice else "-", "marker": "." if is_choice or len(values) <= 60 else ""}
-        axes.plot(np.arange(1, len(values) + 1), values, color=colour, linewidth=1.2, markersize=4, **style)  # type: ignore[arg-type]
-        axes.set_ylabel(name, rotation=0, ha="right", va="center")
-        axes.yaxis.set_major_locator(MaxNLocator(3, integer=bool((values == values.round()).all()), min_n_ticks=1))
+def episode_chart(story: EpisodeTrace, rivals: EpisodeTrace | None, inputs: Sequence[str], names: Names) -> str:
+    """`rivals` is the same episode as the rival has played it."""
+    components = range(min(names.actions.width, _MOST_DRAWN_COMPONENTS))
+    titles = [*inputs, *names.components[: len(components)], "reward", *["value"] * bool(story.values)]
+    figure = _figure(0.5 + 0.72 * len(titles) + 0.3 * bool(rivals))
+    panels: list[Axes] = list(figure.subplots(len(titles), sharex=True))
+    picks = panels[len(inputs) : len(inputs) + len(components)][: len(names.actions.sizes)]
+    # The rival's dots are larger and lie below, so that both show where the two agree.
+    for each, colour, label, size, layer in ((story, OURS, "This policy", 4, 3), (rivals, THEIRS, "The rival", 7, 2)):
+        if each:
+            amounts = names.actions.to_env(np.array(each.choices), np).reshape(len(each.choices), -1).T
+            lines = [*(each.seen.get(name, []) for name in inputs), *amounts[components], each.rewards, each.values]
+            for axes, values in zip(panels, lines, strict=False):
+                axes.plot(
+                    np.arange(1, len(values) + 1),
+                    values,
+                    linestyle="" if axes in picks else "-",
+                    marker="." if axes in picks or len(values) <= 60 else "",
+                    markersize=size if axes in picks else 4,
+                    linewidth=1.2,
+                    color=colour,
+                    label=label,
+                    zorder=layer,
+                )
+    for axes, title in zip(panels, titles, strict=True):
+        is_whole = not any((np.asarray(line.get_ydata()) % 1).any() for line in axes.lines)
+        axes.set_ylabel(_plain(title), rotation=0, ha="right", va="center")
+        axes.yaxis.set_major_locator(MaxNLocator(3, integer=is_whole, min_n_ticks=1))
         axes.tick_params(labelsize=8)
         axes.margins(y=0.15)
+    for component, axes in enumerate(picks):
+        if names.actions.discrete and 0 < (count := len(names.options[component])) <= _MOST_NAMED_TICKS:
+            labels = [_plain(names.option(component, index)) for index in range(count)]
+            axes.set_yticks(names.actions.discrete.starts[component] + np.arange(count), labels)
+    if rivals:
+        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
     panels[-1].set_xlabel("Step")
     panels[-1].xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.align_ylabels()

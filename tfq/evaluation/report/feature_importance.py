@@ -2,15 +2,13 @@
 
 import numpy as np
 
-from tfq.evaluation.report.trace import Column, PolicyTrace, as_batch
+from tfq.evaluation.report.surrogate.closest import mean_distance
+from tfq.evaluation.report.trace import PolicyTrace, as_batch
+from tfq.evaluation.report.unknowable import Unknowable, require_inputs_matter
 from tfq.policies.backends.base import Model
-from tfq.policies.backends.baseline import ConstantBackend
+from tfq.spaces.observation_columns import Column
 from tfq.spaces.observations import Observation
 from tfq.utils.errors import TfqError
-
-
-class Unknowable(Exception):
-    """Its text says why."""
 
 
 def influences(trace: PolicyTrace) -> list[float]:
@@ -20,13 +18,8 @@ def influences(trace: PolicyTrace) -> list[float]:
     # Each moment gets the next one's value in a random circle, and so never its own.
     circle, others = np.random.default_rng(0).permutation(count), np.zeros(count, int)
     others[circle] = np.roll(circle, 1)
-    own, found = _choices(trace, rows), []
-    for column in trace.columns:
-        changed = _choices(trace, _with_others(rows, column, others))
-        pairs = zip(actions.factors, actions.columns, strict=True)
-        shares = [factor.distance(changed[:, at], own[:, at]).mean() for factor, at in pairs]
-        found.append(float(np.mean(shares)))
-    return found
+    own = _choices(trace, rows)
+    return [mean_distance(actions, _choices(trace, _with_others(rows, each, others)), own) for each in trace.columns]
 
 
 def _with_others(rows: Observation, column: Column, others: np.ndarray) -> Observation:
@@ -46,10 +39,7 @@ def _with_others(rows: Observation, column: Column, others: np.ndarray) -> Obser
 
 def _choices(trace: PolicyTrace, rows: Observation) -> np.ndarray:
     backend = trace.backend
-    if backend.is_uniform:
-        raise Unknowable("Random play depends on no input.")
-    if isinstance(backend, ConstantBackend):
-        raise Unknowable("A constant action depends on no input.")
+    require_inputs_matter(backend)
     if backend.has_hidden_state:
         raise Unknowable("This rule remembers earlier steps, so it cannot be asked about single moments.")
     try:

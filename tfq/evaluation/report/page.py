@@ -1,32 +1,36 @@
-"""The report as one HTML file, which loads nothing and runs no script."""
+"""The report of a policy that has played."""
 
-from datetime import date
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jinja2 import Environment, StrictUndefined
 
 from tfq.evaluation.report import charts
-from tfq.evaluation.report.feature_importance import Unknowable, influences
-from tfq.evaluation.report.trace import LONGEST_TRACE, EpisodeTrace, PolicyTrace
-from tfq.evaluation.results import Evaluation, endings_of, unevenly_stopped, verdict_of
+from tfq.evaluation.report.feature_importance import influences
+from tfq.evaluation.report.html import write_html
+from tfq.evaluation.report.surrogate.closest import Surrogate, closest_surrogate
+from tfq.evaluation.report.trace import LONGEST_TRACE, MOST_COMPONENTS, EpisodeTrace, PolicyTrace, as_batch
+from tfq.evaluation.report.unknowable import Unknowable, require_inputs_matter
+from tfq.evaluation.results import Evaluation, unevenly_stopped, verdict_of
+from tfq.policies.policy import InferencePolicy
 from tfq.runs.environments import played_on
-from tfq.spaces.action_columns import components_of
-from tfq.utils.files import write_text, writing
-from tfq.utils.version import VERSION
+from tfq.utils.numbers import for_reading
 
 _MOST_RANKED, _MOST_TABULATED, _MOST_DRAWN = 15, 12, 5
 _MOST_TABLE_ROWS, _FEWEST_DRAWN_STEPS = 1000, 4
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return "none"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value + 0.0:.4g}"
-
-
-def write_page(path: Path, result: Evaluation, trace: list[PolicyTrace], stochastic: bool, is_team: bool) -> None:
+def write_page(
+    path: Path,
+    result: Evaluation,
+    trace: list[PolicyTrace],
+    stochastic: bool,
+    is_team: bool,
+    play: Callable[[InferencePolicy], Evaluation],
+) -> None:
+    """`trace` has the policy's, and then any rival's. `play` scores one more policy on the same episodes."""
     ours, actions = trace[0], trace[0].spec.actions
     is_discrete, influence = actions.is_discrete, dict[str, Any]()
     try:
@@ -41,9 +45,11 @@ def write_page(path: Path, result: Evaluation, trace: list[PolicyTrace], stochas
         ranked, influence = list(range(len(ours.columns))), {"reason": str(reason)}
     rival, interval = result.against, result.difference_ci95
     gains = np.subtract(result.returns, rival.returns if rival else result.returns)
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"number": _number, "endings": endings_of}
-    page = environment.from_string(Path(__file__).with_name("page.html").read_text("utf-8")).render(
+    surrogate = _surrogate_of(ours)
+    write_html(
+        path,
+        "page.html",
+        f"Evaluation of {result.name}",
         result=result,
         players=[result, *filter(None, [rival])],
         played_on=played_on(result.env, result.env_kwargs),
@@ -53,51 +59,47 @@ def write_page(path: Path, result: Evaluation, trace: list[PolicyTrace], stochas
         wins=int((gains > 0).sum()),
         losses=int((gains < 0).sum()),
         returns_chart=charts.returns_chart(result),
-        actions_chart=charts.actions_chart(actions, [each.counts for each in trace]),
+        actions_chart=charts.actions_chart(ours.names, [each.counts for each in trace]),
         influence=influence,
+        surrogate=surrogate,
+        imitation=isinstance(surrogate, Surrogate) and replace(play(surrogate.policy), against=result),
         is_team=is_team,
         inputs=len(ours.columns),
         moments=len(ours.situations),
-        stories=[
-            _episode_section(title, story, ours, ranked, is_discrete)
-            for title, story in ours.stories(float(np.median(result.returns))).items()
-        ],
-        today=date.today().isoformat(),
-        version=VERSION,
+        stories=[_episode_section(title, story, trace, ranked) for title, story in ours.stories().items()],
     )
-    with writing(path):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_text(path, page)
 
 
-def _episode_section(
-    title: str, story: EpisodeTrace, trace: PolicyTrace, ranked: list[int], is_discrete: bool
-) -> dict[str, Any]:
-    seen = np.reshape(story.seen, (len(story.actions), -1))
+def _surrogate_of(trace: PolicyTrace) -> Surrogate | Unknowable:
+    try:
+        require_inputs_matter(trace.backend)
+        rows, choices = as_batch(trace.situations), np.array(trace.choices)
+        return closest_surrogate(trace.spec, trace.names, trace.columns, rows, choices)
+    except Unknowable as reason:
+        return reason
 
-    def columns(most: int) -> dict[str, np.ndarray]:
-        whole = {index: "mean of " * trace.columns[index].is_mean for index in ranked[:most]}
-        return {prefix + trace.columns[index].name: seen[:, index] for index, prefix in whole.items()}
 
-    inputs, so_far = columns(_MOST_TABULATED), np.cumsum(story.rewards)
-    actions = trace.spec.actions
-    names = [f"action{each.name}" for each in components_of(actions)]
-    leaves = f": {', '.join(name.removeprefix('action.') for name in names):.200}" * bool(actions.parts)
+def _episode_section(title: str, story: EpisodeTrace, traces: list[PolicyTrace], ranked: list[int]) -> dict[str, Any]:
+    names, so_far = traces[0].names, np.cumsum(story.rewards)
+    inputs = [traces[0].columns[index].title for index in ranked[:_MOST_TABULATED]]
+    rivals = traces[1].story(story.number) if traces[1:] else None
     rows = [
         [
             f"{step + 1:,}",
-            *(_number(values[step]) for values in inputs.values()),
-            ", ".join(map(_number, story.actions[step].tolist())),
-            *map(_number, [story.rewards[step], so_far[step], *story.values[step : step + 1]]),
+            *(for_reading(story.seen[name][step]) for name in inputs),
+            *names.values(story.choices[step])[:MOST_COMPONENTS],
+            *map(for_reading, [story.rewards[step], so_far[step], *story.values[step : step + 1]]),
         ]
-        for step in range(min(len(story.actions), _MOST_TABLE_ROWS))
+        for step in range(min(len(story.choices), _MOST_TABLE_ROWS))
     ]
+    components = names.components[:MOST_COMPONENTS]
     return {
         "title": title,
         "story": story,
+        "rivals": rivals,
         "drawn": min(story.length, LONGEST_TRACE),
         "chart": story.length >= _FEWEST_DRAWN_STEPS
-        and charts.episode_chart(story, columns(_MOST_DRAWN), names, is_discrete),
-        "head": ["Step", *inputs, f"Action{leaves}", "Reward", "Return so far", *["Value"] * bool(story.values)],
+        and charts.episode_chart(story, rivals, inputs[:_MOST_DRAWN], names),
+        "head": ["Step", *inputs, *components, "Reward", "Return so far", *["Value"] * bool(story.values)],
         "rows": rows,
     }
