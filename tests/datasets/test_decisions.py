@@ -66,6 +66,37 @@ def test_a_clients_outcome_may_arrive_later_and_an_open_decision_is_a_successor(
     assert (log.reward.tolist(), log.real.tolist(), log.probability[0]) == ([5, 2, 0], [True, True, False], 0.5)
 
 
+def decided(resets):
+    """Returns the outcomes of a client's four decisions, with a reset before those that `resets` names."""
+    with tfq.load("random", env=Counter, log="log") as policy:
+        ids = []
+        for number in range(4):
+            if number in resets:
+                policy.reset()
+            policy.act([number])
+            ids.append(policy.decision_id)
+    return pd.DataFrame({"id": ids, "reward": [1, 2, 3, 4]})
+
+
+def test_a_clients_single_decisions_need_only_ids_and_rewards():
+    outcomes = decided(resets=range(4))
+    log = read_dataset("log", None, None, outcomes)
+    assert (log.episodes, log.reward[log.terminated].tolist(), log.remarks) == (4, [1, 2, 3, 4], [])
+    log = read_dataset("log", None, None, outcomes[1:3], missing_reward=0)
+    assert log.reward[log.terminated].tolist() == [0, 2, 3, 0]
+    with pytest.raises(tfq.UsageError, match=r"no row terminates.*say so with `terminated`: a column"):
+        read_dataset("log", None, None, outcomes.assign(terminated=False))
+
+
+@pytest.mark.parametrize("resets", [(), (0, 3)])
+def test_a_clients_episodes_without_endings_are_said_with_a_remedy(resets):
+    outcomes = decided(resets)
+    log = read_dataset("log", None, None, outcomes)
+    assert (log.terminated.any(), "the columns `episode` and `terminated`" in log.remarks[0]) == (False, True)
+    log = read_dataset("log", None, None, outcomes.assign(episode=range(4), terminated=True))
+    assert (log.episodes, log.terminated.all(), log.remarks) == (4, True, [])
+
+
 def test_outcomes_are_joined_by_id_and_nothing_is_left_out_unsaid():
     served("007", "b", "c", "b", "d", "e", inputs=[0, 3, 2, 3, 4, 5])
     log = joined("Rewards\n\nID;Reward\nd;4,5\n007;1\nz;9\nb;2\n")

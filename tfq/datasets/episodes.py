@@ -110,7 +110,11 @@ def assemble_dataset(name: str, rows: RawRows, place: Place, remarks: list[str])
         cost=rows.cost,
     )
     if not log.real.any():
-        raise UnfitData(f"{name} has no step to learn from: no row terminates or has a successor in its episode.")
+        raise UnfitData(
+            f"{name} has no step to learn from: no row terminates or has a successor in its episode. If each decision "
+            "is a whole episode, say so with `terminated`: a column of the table or of its outcomes, and an argument "
+            "of a policy's outcome(). Otherwise give an episode's rows the same `episode`, as one reset does in a log."
+        )
     return log
 
 

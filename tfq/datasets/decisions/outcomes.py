@@ -64,6 +64,8 @@ def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, cost_key: str | 
         for name, values in told.items()
     }
     if (known := logged.get("reward")) is not None:
+        if "terminated" in logged and "terminated" not in told:
+            _settle_endings(joined, ids.is_kept & np.isnan(known) & (rows >= 0), table, remarks)
         is_other = ids.is_kept & ~np.isnan(known) & ~np.isnan(joined["reward"]) & (known != joined["reward"])
         if is_other.any():
             raise table.error(rows[is_other.argmax()], "reward", "the log has another reward for this decision.")
@@ -74,6 +76,23 @@ def with_outcomes(logged: Facts, source: Any, ids: DecisionIds, cost_key: str | 
         if (is_open := is_alone & goes_on).any():
             raise table.error(rows[is_open.argmax()], "id", "its episode goes on, so the outcomes need `episode`.")
     return joined
+
+
+def _settle_endings(facts: Facts, is_late: np.ndarray, table: Table, remarks: list[str]) -> None:
+    """A client writes that a decision did not terminate whenever it was not told, so late outcomes leave that open.
+
+    As in any table without `terminated`, decisions are whole episodes if all of them stand alone.
+    """
+    episodes = facts["episode"]
+    if not (is_late := is_late & (episodes >= 0)).any():
+        return
+    if np.bincount(episodes[episodes >= 0])[episodes[is_late]].max() == 1:
+        facts["terminated"] = facts["terminated"] | (is_late & ~facts["truncated"])
+    elif not any(facts[name].any() for name in ENDINGS):
+        remarks.append(
+            f"{table.name} has no column `terminated`, so all decisions between two calls of reset are one episode "
+            "that was cut off. If episodes did end, give the outcomes the columns `episode` and `terminated`."
+        )
 
 
 def _outcome_rows(table: Table, theirs: Labels, ids: DecisionIds, remarks: list[str]) -> np.ndarray:
