@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
+from tfq.config.scenarios import Scenario, ScenarioGrid, read_scenarios
 from tfq.config.settings import Budget
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.turns import open_turn_based
@@ -51,6 +52,7 @@ def evaluate(
     video: str | Path | None = None,
     timeout: float = 10.0,
     against: Source | None = None,
+    scenarios: ScenarioGrid | None = None,
     info: str | Sequence[str] = (),
     report: str | Path | None = None,
     input_names: str | Sequence[str] = (),
@@ -80,6 +82,8 @@ def evaluate(
         timeout: The seconds to wait for a served policy's answer.
         against: A rival that plays the same episodes, which is any source of `load`. With `data`, it may be
             `"logged"`, the policy behind the log.
+        scenarios: A grid of scenarios to play as well, as a dict or a YAML file. It maps `env_kwargs.NAME`,
+            `observation_noise`, `action_delay` or `randomize` to a list of values.
         info: Numbers from the environment's `info` to report, each as `KEY`, or as `KEY:last`, `KEY:sum`, `KEY:mean`
             or `KEY:max`.
         report: An `.html` file for a page that shows what the policy does, from playing or from `data`.
@@ -99,11 +103,12 @@ def evaluate(
     count = episodes or 10
     kwargs = env_kwargs or {}
     info = info_arguments(info)
+    grid = read_scenarios(scenarios)
     evidence = EvaluationData.of(data, columns, outcomes, gamma, missing_reward)
     require_data_for(against, evidence)
     if evidence:
         playing: dict[str, Any] = {"episodes": episodes, "max_steps": max_steps, "render": render, "video": video}
-        playing |= {"choose_from": choose_from, "max_items": max_items, "info": info, "seed": seed}
+        playing |= {"choose_from": choose_from, "max_items": max_items, "info": info, "seed": seed, "scenarios": grid}
         playing |= {"env_kwargs": kwargs, "wrappers": wrappers} if env is None else {}
         if name := next(filter(playing.get, playing), None):
             raise UsageError(f"With --data nothing is played, so it cannot be combined with {name}.")
@@ -140,6 +145,7 @@ def evaluate(
         result = evaluator.play(loaded, stochastic, render, recording)
         if rival:
             result = replace(result, against=evaluator.play(rival, is_rival=True))
+        result = replace(result, scenarios=[evaluator.play_in(each, loaded, stochastic, rival) for each in grid])
         require_numbers(evaluator.all_metrics, count)
         if page:
             from tfq.evaluation.report.page import write_page
@@ -183,6 +189,16 @@ class _Evaluator:
         """Plays a policy that leaves no trace and no numbers from `info`."""
         return replace(self, info=[], report_names=None, all_metrics=[]).play(policy, is_rival=True)
 
+    def play_in(
+        self, scenario: Scenario, policy: InferencePolicy, stochastic: bool, rival: InferencePolicy | None
+    ) -> Evaluation:
+        """Plays the policy and any rival in a scenario, which leaves no trace."""
+        there = replace(self, recipe=scenario.applied_to(self.recipe), report_names=None)
+        with scenario.named_in_errors():
+            result = there.play(policy, stochastic)
+            against = there.play(rival, is_rival=True) if rival else None
+        return replace(result, against=against, settings=scenario.settings)
+
     def play(
         self,
         policy: InferencePolicy,
@@ -196,7 +212,7 @@ class _Evaluator:
         if render or video:
             recipe = replace(recipe, kwargs={**recipe.kwargs, "render_mode": "human" if render else "rgb_array"})
         with closing(open_turn_based(recipe, watches=True)) as env:
-            for hazard in () if is_rival else env.hazards:
+            for hazard in () if is_rival or self.all_metrics else env.hazards:
                 log.warning(hazard)
             self.is_team = bool(env.spec.agents)
             if is_rival:

@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,10 +12,12 @@ import numpy as np
 from annotated_types import Interval, Predicate
 
 from tfq.api.evaluate import FEWEST_PAIRED_EPISODES
+from tfq.config.scenarios import ScenarioGrid, read_scenarios
 from tfq.config.settings import Settings
 from tfq.datasets.leakage.learned_rows import to_bytes
 from tfq.envs.factory import EnvRecipe, EnvSource
 from tfq.evaluation.episodes import episode_seeds
+from tfq.evaluation.gate.bounds import parse_bounds
 from tfq.evaluation.gate.by_playing import by_playing
 from tfq.evaluation.gate.from_a_log import from_a_log
 from tfq.evaluation.gate.requirements import Requirements
@@ -55,6 +57,8 @@ def export(
     checkpoint: Which | None = None,
     min_return: float | None = None,
     beat: Source | None = None,
+    require: str | Sequence[str] = (),
+    scenarios: ScenarioGrid | None = None,
     episodes: Count | None = None,
     env: EnvSource | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -68,8 +72,8 @@ def export(
 ) -> Path:
     """Publishes a run's policy as the next version in a folder, if it passes the gate that you ask for.
 
-    With `min_return` or `beat`, the gate also keeps out a policy that is clearly worse than the newest version in
-    `to`, or than the best constant action. A run with a `cost_limit` is always played, and has to keep it.
+    With `min_return`, `beat` or `require`, the gate also keeps out a policy that is clearly worse than the newest
+    version in `to`, or than the best constant action. A run with a `cost_limit` is always played, and has to keep it.
 
     Args:
         run: A run's folder, or what `train` returned. It may still be running, since this takes no lock.
@@ -80,7 +84,10 @@ def export(
         min_return: Publishes only if the export reaches this mean return.
         beat: Publishes only if the export is clearly better than this rival, which is any source of `load`. With
             `data`, it may be `"logged"`, the policy behind the log.
-        episodes: How many fresh episodes the gate plays. By default, it is 100.
+        require: Publishes only if the export keeps these bounds, such as `"terminated<=0.01"`. Each is on the mean
+            `return`, the share of episodes that `terminated`, or a form of `info` as `evaluate` takes it.
+        scenarios: A grid of scenarios, as a dict or a YAML file. The gate then has to hold in each.
+        episodes: How many fresh episodes the gate plays, in each scenario. By default, it is 100.
         env: The environment for the gate, in place of the run's. With `data`, it only gives the spaces.
         env_kwargs: Arguments for that environment.
         data: A log from which the gate estimates returns, so that nothing is played.
@@ -109,19 +116,27 @@ def export(
     )
     if has_budget and evidence:
         raise UsageError("This run has a cost_limit, which only playing can check. Leave out --data.")
-    is_gated = min_return is not None or is_paired or has_budget
+    bounds, grid = parse_bounds(require), read_scenarios(scenarios)
+    is_gated = min_return is not None or is_paired or has_budget or bool(bounds)
     for key in objects:
         if key not in (*FOR_THE_POLICY, *_FOR_PLAYING):
             raise UsageError(f"tfq.export takes no {key}. Its objects are algo, encoder, env, eval_env and wrappers.")
         if key in _FOR_PLAYING and (evidence or not is_gated):
             raise UsageError(
-                f"{key} only serves min_return, beat or quantize, without data. Add that, or leave it out."
+                f"{key} only serves min_return, beat, require or quantize, without data. Add that, or leave it out."
             )
-    if not is_gated and (episodes is not None or env is not None or env_kwargs or evidence):
+    if not is_gated and (episodes is not None or env is not None or env_kwargs or evidence or grid):
         raise UsageError(
-            "--data, --env-kwarg, --episodes and --env only serve --min-return, --beat or --quantize. "
-            "Add one, or leave them out."
+            "--data, --env-kwarg, --episodes, --scenarios and --env only serve --min-return, --beat, --require or "
+            "--quantize. Add one, or leave them out."
         )
+    if evidence and (bounds or grid):
+        raise UsageError(
+            "With --data nothing is played, so it cannot be combined with --require or --scenarios. "
+            "--min-return bounds an estimate."
+        )
+    if grid and (twice := sorted(grid[0].kwargs.keys() & (env_kwargs or {}).keys())):
+        raise UsageError(f"--env-kwarg and --scenarios both give {twice[0]}. Keep one.")
     if evidence and (episodes is not None or (env_kwargs and env is None)):
         raise UsageError("With --data nothing is played, so it cannot be combined with --episodes or --env-kwarg.")
     if not isinstance(to, str | os.PathLike):
@@ -134,7 +149,7 @@ def export(
     settings = restored(folder.config, "tfq.export", objects, objects_held_by(run))
     require_objects(settings, "tfq.export", FOR_THE_POLICY)
 
-    required = Requirements(Path(to).absolute(), min_return, beat, settings.enforced_budget)
+    required = Requirements(Path(to).absolute(), min_return, beat, settings.enforced_budget, bounds)
     kwargs = env_kwargs or {}
     gate: Callable[..., None] | None = None
     if evidence:
@@ -157,7 +172,7 @@ def export(
         # A policy that was learned from a log reads lists as that had them, which no setting says.
         played = replace(played, lists=EnvSpec.from_json(state["spec"]).observations.options)
         seeds = episode_seeds(settings.seed, Stream.RELEASE, count)
-        gate = partial(by_playing, required, played, seeds, settings.eval_max_steps)
+        gate = partial(by_playing, required, played, grid, seeds, settings.eval_max_steps)
     # The environment may change the working folder while it is played.
     base = Path(to).absolute() if gate else Path(to)
     return Path(to) / export_state(settings, state, base, checkpoint, gate, float(explore or 0), format, quantize).name

@@ -42,11 +42,18 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
     help="Publish only if it is clearly better than this. With --data, `logged` is the log's policy.",
 )
 @click.option(
+    "--require",
+    multiple=True,
+    metavar="KEY<=NUMBER",
+    help="Publish only if it keeps this bound, with <= or >=. KEY is return, terminated or a form of --info.",
+)
+@click.option("--scenarios", metavar="FILE", help="A YAML grid of scenarios, in each of which the gate has to hold.")
+@click.option(
     "--episodes",
     type=click.IntRange(1),
     default=100,
     show_default=True,
-    help="How many episodes to play for --min-return, --beat and --quantize.",
+    help="How many episodes the gate plays, in each scenario.",
 )
 @click.option("--env", metavar="ENV", help="The environment to play them in, if the run has none with a name.")
 @options.env_kwarg

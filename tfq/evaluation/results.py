@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from tfq.evaluation.scenario_table import ScenarioTable, worst_first
 from tfq.evaluation.score import Score
 from tfq.runs.environments import played_on
 from tfq.utils.statistics import Interval, of_mean
@@ -43,6 +44,8 @@ class Evaluation:
         against: The rival's evaluation on the same episodes, if there is a rival.
         costs: The cost of each episode, for a policy that was trained with a `cost_limit`.
         cost_limit: That limit.
+        scenarios: With `scenarios`, an evaluation for each. The other attributes are of the environment as it is given.
+        settings: What the scenario has set, in each of those.
     """
 
     returns: list[float]
@@ -56,6 +59,8 @@ class Evaluation:
     against: "Evaluation | None" = None
     costs: list[float] = field(default_factory=list)
     cost_limit: float | None = None
+    scenarios: list["Evaluation"] = field(default_factory=list)
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def mean_return(self) -> float:
@@ -118,15 +123,29 @@ class Evaluation:
             return None
         return of_mean(np.subtract(self.returns, self.against.returns))
 
+    @property
+    def verdict(self) -> str | None:
+        """`better`, `worse`, `no clear difference` or `cannot tell`, or None without a rival."""
+        if self.against is None:
+            return None
+        return verdict_of(interval) if (interval := self.difference_ci95) else CANNOT_TELL
+
+    @property
+    def worst(self) -> "Evaluation | None":
+        """The one of `scenarios` with the lowest score, or None without any."""
+        return next(iter(worst_first(self.scenarios)), None)
+
     def to_dict(self) -> dict[str, Any]:
         """Returns what `tfq evaluate --json` prints."""
         keys = ["mean_return", "std_return", "ci95", "mean_length", "terminated", "capped", "returns"]
         keys += ["env", "env_kwargs", "info", *["mean_cost", "cost_limit"] * (self.cost_limit is not None)]
-        own = {key: getattr(self, key) for key in keys}
-        if self.against is None:
-            return own
-        rival = {"name": self.against.name} | self.against.to_dict()
-        return own | {"difference": self.difference, "difference_ci95": self.difference_ci95, "against": rival}
+        own = {key: getattr(self, key) for key in ["settings"] * bool(self.settings) + keys}
+        if self.against:
+            rival = {"name": self.against.name} | self.against.to_dict()
+            own |= {"difference": self.difference, "difference_ci95": self.difference_ci95, "against": rival}
+        if worst := self.worst:
+            own |= {"scenarios": [each.to_dict() for each in self.scenarios], "worst": worst.to_dict()}
+        return own
 
     def __str__(self) -> str:
         lines = [
@@ -139,6 +158,10 @@ class Evaluation:
             if interval := self.difference_ci95:
                 verdict = f"{with_interval(self.difference or 0, interval)}: {verdict_of(interval)}"
             lines += ["", f"against       {rival.name}", *_score_lines(rival), f"difference    {verdict}"]
+        if self.scenarios:
+            table = ScenarioTable.of(self.scenarios)
+            tally = f": {table.tally}" * bool(rival)
+            lines += ["", f"scenarios     {len(self.scenarios):,}, the worst first{tally}", str(table)]
         return "\n".join(lines)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:

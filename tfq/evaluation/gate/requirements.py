@@ -1,11 +1,13 @@
 """What the gate asks for, however the evidence is found."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tfq.config.settings import Budget
+from tfq.evaluation.gate.bounds import Bound
 from tfq.evaluation.results import with_interval
 from tfq.policies.export_folder import versions
 from tfq.utils.errors import RunError
@@ -32,11 +34,12 @@ class Requirements:
     min_return: float | None
     beat: Any
     budget: Budget | None = None
+    bounds: Sequence[Bound] = ()
 
     @property
     def judges_return(self) -> bool:
         """Then the policy must also hold its own against the version that it replaces and the best constant action."""
-        return self.min_return is not None or self.beat is not None
+        return self.min_return is not None or self.beat is not None or bool(self.bounds)
 
     @property
     def incumbent(self) -> Path | None:

@@ -14,6 +14,7 @@ from tfq.evaluation.report.surrogate.closest import Surrogate, closest_surrogate
 from tfq.evaluation.report.trace import LONGEST_TRACE, MOST_COMPONENTS, EpisodeTrace, PolicyTrace, as_batch
 from tfq.evaluation.report.unknowable import Unknowable, require_inputs_matter
 from tfq.evaluation.results import Evaluation, unevenly_stopped, verdict_of
+from tfq.evaluation.scenario_table import ScenarioTable
 from tfq.policies.policy import InferencePolicy
 from tfq.runs.environments import played_on
 from tfq.utils.numbers import for_reading
@@ -58,6 +59,7 @@ def write_page(
         uneven=rival and unevenly_stopped(result, rival),
         wins=int((gains > 0).sum()),
         losses=int((gains < 0).sum()),
+        scenarios=result.scenarios and ScenarioTable.of(result.scenarios),
         returns_chart=charts.returns_chart(result),
         actions_chart=charts.actions_chart(ours.names, [each.counts for each in trace]),
         influence=influence,
