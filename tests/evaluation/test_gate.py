@@ -137,6 +137,24 @@ def test_beating_the_log_is_not_enough():
     assert exported(targeted, today, beat="logged", format="onnx").name == "3"
 
 
+@pytest.mark.slow
+def test_a_version_that_a_log_cannot_judge_is_not_replaced():
+    old, today = (trial(seed, [[1, 0, 0], [0, 1, 0]]) for seed in (0, 2))
+    targeted, blind = trained(old, steps=150), trained(old.drop(columns="region"), steps=150)
+    version = tfq.export(targeted, "models")
+    with pytest.raises(tfq.RunError, match=r"(?s)cannot be compared with .*models/1.*'region'.*inputs of both"):
+        exported(blind, today.drop(columns="region"), beat="logged")
+    with pytest.raises(tfq.RunError, match=r"the version that it replaces .* clearly worse"):
+        exported(blind, today, beat="logged")
+    without_a = today[today.offer != "a"].assign(p=0.5)
+    with pytest.raises(tfq.RunError, match=r"(?s)cannot be compared with.*never logged.*a log that can judge both"):
+        exported(blind, without_a, min_return=0)
+    (version / "saved_model.pb").write_bytes(b"")
+    with pytest.raises(tfq.RunError, match=r"(?s)cannot be compared with.*saved_model.pb.*restore it"):
+        exported(targeted, today, beat="logged")
+    assert [each.name for each in Path("models").iterdir()] == ["1"]
+
+
 def offers_with_failures(share):
     """Two actions pay 10. The third pays 12, but `share` of its decisions fail, and leave no outcome."""
     random, rows = np.random.default_rng(0), []
@@ -243,3 +261,14 @@ def test_playing_keeps_out_what_is_worse_than_a_constant_or_the_last_version(cap
         tfq.export(blunt, "models", env_kwargs={"wanted": [0, 1, 1]}, **options)
     assert tfq.export(right, "models", **options).name == "2"
     assert tfq.export(blunt, "models").name == "3"
+
+
+def test_a_version_that_cannot_play_is_not_replaced():
+    run, other = (tfq.train("dqn", env, **small("dqn")) for env in (Counter, ThreeOffers))
+    version = tfq.export(other, "models")
+    with pytest.raises(tfq.RunError, match=r"(?s)cannot be compared with .*models/1.*cannot play here.*another folder"):
+        tfq.export(run, "models", min_return=0, episodes=2)
+    (version / "saved_model.pb").write_bytes(b"")
+    with pytest.raises(tfq.RunError, match=r"(?s)cannot be compared with.*saved_model.pb.*restore it"):
+        tfq.export(other, "models", min_return=0, episodes=2)
+    assert tfq.export(run, "models").name == "2"

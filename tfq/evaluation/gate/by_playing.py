@@ -20,6 +20,7 @@ from tfq.evaluation.gate.requirements import (
     FLOAT_MODEL,
     Requirements,
     format_estimate,
+    not_compared,
     refusal,
     require_gain,
     require_no_loss,
@@ -138,17 +139,15 @@ def _opened_incumbent(required: Requirements, stack: ExitStack) -> InferencePoli
     try:
         return stack.enter_context(opened(required.incumbent)) if required.incumbent else None
     except TfqError as error:
-        log.warning(f"It was not compared with {required.incumbent}, the version that it replaces. {error}")
-        return None
+        raise not_compared(required.incumbent, error, "If that version is damaged, restore it from a copy.") from error
 
 
 def _require_no_regression(episodes: _Episodes, ours: Evaluation, incumbent: InferencePolicy) -> None:
     try:
         theirs = episodes.play(incumbent)
     except TfqError as error:
-        log.warning(f"It was not compared with {incumbent.name}, the version that it replaces. {error}")
-    else:
-        _hold_against(ours, theirs, f"the version that it replaces ({incumbent.name})", episodes.required.bounds)
+        raise not_compared(incumbent.name, error, "Give an environment that both can play.") from error
+    _hold_against(ours, theirs, f"the version that it replaces ({incumbent.name})", episodes.required.bounds)
 
 
 def _require_no_loss_to_constant(episodes: _Episodes, ours: Evaluation, constant: InferencePolicy) -> None:

@@ -5,7 +5,14 @@ from contextlib import ExitStack
 from functools import partial
 
 from tfq.envs.factory import EnvRecipe
-from tfq.evaluation.gate.requirements import FLOAT_MODEL, Requirements, refusal, require_gain, require_no_loss
+from tfq.evaluation.gate.requirements import (
+    FLOAT_MODEL,
+    Requirements,
+    not_compared,
+    refusal,
+    require_gain,
+    require_no_loss,
+)
 from tfq.evaluation.ope.estimate import EvaluationData, is_logged, spaces_for
 from tfq.evaluation.ope.estimator import Difference, Estimator
 from tfq.policies.policy import InferencePolicy
@@ -44,9 +51,14 @@ def from_a_log(
                 pair = against((f"the version that it replaces ({incumbent})", serving))
                 difference = pair.against_rival()
         except TfqError as error:
-            log.warning(f"It was not compared with {incumbent}, the version that it replaces. {error}")
-        else:
-            _require_no_loss(pair, difference)
+            remedy = (
+                "If that version is damaged, restore it from a copy. If it observes other columns, give --columns the "
+                "inputs of both policies."
+            )
+            raise not_compared(incumbent, error, remedy) from error
+        if difference.doubts:
+            raise not_compared(incumbent, "\n  ".join(difference.doubts), "Give a log that can judge both.")
+        _require_no_loss(pair, difference)
     alone = against(None) if rival else estimator
     _require_no_loss(alone, alone.against_constant()[1])
 

@@ -24,6 +24,15 @@ def refusal(reason: str, details: str = "") -> RunError:
     return RunError(f"{reason}. Nothing was published.{details}")
 
 
+def not_compared(incumbent: object, cause: object, remedy: str) -> RunError:
+    """What cannot be judged may well be better, so it stays."""
+    return refusal(
+        f"It cannot be compared with {incumbent}, the version that it replaces",
+        f"\n  {cause}\n{remedy} To publish without that comparison, export to another folder, or without "
+        "--min-return, --beat and --require.",
+    )
+
+
 def format_estimate(value: float, interval: Interval) -> str:
     return " ".join(with_interval(value, interval).split())
 
