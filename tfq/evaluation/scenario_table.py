@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
-from tfq.config.scenarios import short_key
+from tfq.config.scenarios import Scenario, short_key
 from tfq.utils.text import aligned, within
 
 if TYPE_CHECKING:
@@ -15,13 +15,17 @@ class ScenarioTable(NamedTuple):
     head: list[str]
     rows: list[list[str]]  # the worst first
     verdicts: list[str | None]  # of each row, against the rival
+    common: str  # the settings that all rows share, which need no column
 
     @classmethod
     def of(cls, scenarios: Sequence["Evaluation"]) -> "ScenarioTable":
         ordered = worst_first(scenarios)
-        cells = [_cells(each) for each in ordered]
+        first = ordered[0].settings
+        varied = [key for key in first if len({repr(each.settings[key]) for each in ordered}) > 1]
+        common = Scenario({key: value for key, value in first.items() if key not in varied})
+        cells = [_cells(each, varied) for each in ordered]
         rows = [[text for _, text in row] for row in cells]
-        return cls([title for title, _ in cells[0]], rows, [each.verdict for each in ordered])
+        return cls([title for title, _ in cells[0]], rows, [each.verdict for each in ordered], str(common))
 
     @property
     def tally(self) -> str:
@@ -30,22 +34,22 @@ class ScenarioTable(NamedTuple):
         return ", ".join(f"{verdict} in {count:,}" for verdict, count in counts.most_common())
 
     def __str__(self) -> str:
-        return aligned([self.head, *self.rows])
+        return aligned([self.head, *self.rows]) + f"\nAll have {self.common}." * bool(self.common)
 
 
 def worst_first(scenarios: Sequence["Evaluation"]) -> list["Evaluation"]:
     return sorted(scenarios, key=lambda each: each.score)
 
 
-def _cells(result: "Evaluation") -> list[tuple[str, str]]:
-    cells = [(short_key(key), f"{value!s:.60}") for key, value in result.settings.items()]
+def _cells(result: "Evaluation", varied: Sequence[str]) -> list[tuple[str, str]]:
+    cells = [(short_key(key), f"{result.settings[key]!s:.60}") for key in varied]
     cells += [("return", _figure(result.mean_return)), ("terminated", _share(result.terminated))]
     if result.cost_limit is not None:
         cells.append(("cost", _figure(result.mean_cost)))
     cells += [(key, _figure(value)) for key, value in result.info.items()]
     if rival := result.against:
-        cells += [("rival's return", _figure(rival.mean_return)), ("rival terminated", _share(rival.terminated))]
-        cells.append(("difference (95% interval)", within(result.difference or 0, result.difference_ci95)))
+        cells += [("rival", _figure(rival.mean_return)), ("rival terminated", _share(rival.terminated))]
+        cells.append(("difference (95%)", within(result.difference or 0, result.difference_ci95)))
         cells.append(("verdict", result.verdict or ""))
     return cells
 
