@@ -74,6 +74,7 @@ nav:
           - Algorithms: reference/algorithms.md
           - Encoders and Atari: reference/networks.md
           - Runs and checkpoints: reference/runs.md
+          - Settings for a plant: reference/plants.md
           - Warm starts: reference/warm-starts.md
           - Groups and studies: reference/experiments.md
           - Ray: reference/ray.md

@@ -36,6 +36,13 @@ WAYS_TO_TRAIN = {
     ),
     "costs_sac": ("sac", "problems:Market", SDE_WITH_COSTS | {"sde_sample_freq": 5, "crossq": True}),
     "costs_ppo": ("ppo", "problems:Market", SDE_WITH_COSTS | {"recurrent": "gru", "recurrent_critic": True}),
+    "plant": (
+        "ppo",
+        "reactor:Reactor",
+        {"randomize": {"heat_transfer": [0.8, 1.2]}, "observation_noise": [0.002, 0.2, 0], "vec_env": "subprocess"}
+        | {"action_delay": [0, 2], "action_rate_limit": 2, "cost_limit": 50, "cost_key": "travel"},
+    ),
+    "switching": ("dqn", "toys:Masked", {"action_history": 2, "action_change_cost": 0.1}),
     "team_dqn": (
         "dqn",
         "shapes:Relay",

@@ -48,6 +48,8 @@ _NAMED_TYPES: list[tuple[Any, str]] = [
     (types.Source, "a path, an address or `module:function`, or from Python a policy"),
     (types.Temperature, "a number, `auto` or `auto_NUMBER`"),
     (types.Wrappers, "a list"),
+    (plant.Amounts, "a number, or a list with one for each component"),
+    (plant.Rates, "a number above 0, a list with one for each component, or `null`"),
     (plant.Delay, f"a whole number from 0 to {plant.MOST_DELAY:,}, or a list of two"),
     (plant.Noise, "a number, a list with one for each element, or a mapping of those"),
     (plant.Ranges, "a mapping from names to lists of two numbers"),

@@ -100,4 +100,4 @@ class PIController:
 
 
 # The best of a grid of gains, on `Plant`.
-pi = PIController(gain=1.5, integral_gain=0.15, bias=294.0)
+pi = PIController(gain=1.0, integral_gain=0.1, bias=294.0)

@@ -98,3 +98,14 @@ def test_a_seed_that_breaks_the_limit_fails_its_group(forked_workers):
 def test_what_does_not_fit_is_refused(env, cause):
     with pytest.raises(tfq.TfqError, match=cause):
         tfq.train("ppo", env, **small("ppo", cost_limit=1))
+
+
+@pytest.mark.parametrize(("last_reward", "charge"), [(-50, 2 * 9), (-3, 2 * 9), (-1, 0), (5, 0)])
+def test_a_failure_costs_what_going_on_would_have_and_a_goal_does_not(last_reward, charge):
+    settings = resolve({"algo": "ppo", "env": "unnamed", "n_envs": 1, "cost_limit": 100, "gamma": 0.9})
+    multiplier = Multiplier(settings, settings.enforced_budget)
+    played = rollout([0] * 8, [-1, -1, -1, 0, -1, last_reward, 0], [1, 1, 1, 0, 1, 1, 0], [0, 0, 0, 0, 0, 1, 0])
+    played = replace(played, truncated=np.arange(7)[:, None] == 2, info={"cost": np.full((8, 1), 2.0)})
+    observed = multiplier.observe(played, played)
+    np.testing.assert_allclose(observed.extras[COST].ravel(), [2, 2, 2, 0, 2, 2 + charge, 0])
+    assert observed.summaries["rollout/ep_cost_mean"] == 5

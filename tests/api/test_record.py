@@ -110,3 +110,27 @@ def test_a_model_is_recorded_with_its_own_probabilities_and_single_frames():
             assert row.probability == pytest.approx(0.8 * own + 0.1)
             policy.act(observation, action_mask=row.action_mask)
     assert len(tfq.evaluate(run, episodes=1).returns) == 1
+
+
+@pytest.mark.parametrize("epsilon", [0, 0.2])
+def test_noise_stays_near_the_rule_and_has_its_true_density(epsilon):
+    env = Spaces(None, box(0, 20, (1,)))
+    tfq.record(lambda _: [19.0], env, out="log.csv", episodes=200, noise=0.1, epsilon=epsilon)
+    table = pd.read_csv("log.csv").dropna(subset="probability")
+    is_near = table.filter(like="action").iloc[:, 0] >= 17
+    np.testing.assert_allclose(table.probability, epsilon / 20 + is_near * (1 - epsilon) / 3, rtol=1e-5)
+    assert is_near.mean() == pytest.approx(1 - epsilon * 17 / 20, abs=0.04)
+    assert table.filter(like="action")[is_near].std().item() == pytest.approx(3 / 12**0.5, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("source", "actions", "message"),
+    [
+        (lambda _: 0, spaces.Discrete(2), "Use epsilon"),
+        (lambda _: [0.0], box(0, np.inf, (1,)), "needs bounds"),
+        ("random", box(0, 1, (1,)), "drawn at random already"),
+    ],
+)
+def test_noise_is_refused_where_it_means_nothing(source, actions, message):
+    with pytest.raises(tfq.UsageError, match=message):
+        tfq.record(source, Spaces(None, actions), out="log.csv", noise=0.1)

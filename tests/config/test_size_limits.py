@@ -58,7 +58,7 @@ MOST = {
 
 
 def test_no_limit_has_been_lost():
-    assert len(MOST) == 18
+    assert len(MOST) == 19
 
 
 @pytest.mark.parametrize(("key", "most"), MOST.items())

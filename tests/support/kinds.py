@@ -64,6 +64,22 @@ KINDS = {
     "discrete_sac": ("sac", Queue(), {"choose_from": "jobs"}),
     "crossq": ("sac", Spaces(None, box(-1, 1, (2,))), {"crossq": True, "use_sde": True}),
     "dropout": ("td3", Spaces(None, box(-1, 1, (2,))), {"encoder": "toys:encoder", "encoder_training": True}),
+    "limited": (
+        "ppo",
+        Workshop(),
+        {
+            "action_rate_limit": 1,
+            "action_history": 2,
+            "action_change_cost": 0.1,
+            "recurrent": "gru",
+            "recurrent_size": 4,
+        },
+    ),
+    "informed": (
+        "sac",
+        every_leaf(box(0, 9, (2,), np.int32)),
+        {"critic_inputs": ["pair", "ram"], "action_rate_limit": 2, "action_delay": [0, 2], "frame_stack": 2},
+    ),
     "text": ("iql", {"Offer": "category"}, {}),
     "numbered": ("cql", {"Price": "category"}, {}),
     "priced": ("bc", {"Price": [5, 20]}, {}),

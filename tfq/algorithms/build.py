@@ -42,6 +42,7 @@ def require_parts(settings: Settings, learner: Learner) -> None:
         "recurrent": replays_sequences(settings) and not policy.replays_sequences,
         "use_sde": isinstance(settings, SmoothSettings) and settings.use_sde and "loadings" not in policy.outputs,
         "cost_limit": settings.enforced_budget and not getattr(learner, "costs", None),
+        "critic_inputs": settings.critic_inputs and not learner.body.has_informed_critic,
         "crossq": isinstance(settings, SACSettings) and settings.crossq and not isinstance(learner, SACLearner),
     }
     for key, is_lacking in lacks.items():

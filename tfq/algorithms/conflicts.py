@@ -59,6 +59,9 @@ NOISE = _switched_on("noise_type")
 RECURRENT = _switched_on("recurrent")
 SDE = _switched_on("use_sde")
 RANDOMIZE, SENSOR_NOISE, DELAY = map(_given, ("randomize", "observation_noise", "action_delay"))
+LAST_ACTIONS = tuple(map(_given, ("action_rate_limit", "action_change_cost", "action_history")))
+CHANGE_COST = LAST_ACTIONS[1]
+CRITIC_INPUTS = _given("critic_inputs")
 CHOOSE_FROM = _given("choose_from")
 COST_LIMIT = Feature("cost_limit", lambda plan: plan.settings.enforced_budget)
 FRAME_STACK = Feature("frame_stack", lambda plan: plan.settings.frame_stack > 1)
@@ -69,6 +72,7 @@ QUANTILES = _sac_with("n_quantiles", lambda settings: settings.n_quantiles > 1)
 
 BUILT_IN = Feature("a built-in algorithm", lambda plan: not is_users_code(plan.settings.algo))
 OFFLINE = Feature("an offline algorithm", lambda plan: isinstance(plan.settings, LogSettings))
+NO_CRITIC = Feature("an algorithm without a separate critic", lambda plan: len(plan.settings.towers) < 2)
 ON_POLICY = Feature("an on-policy algorithm", lambda plan: isinstance(plan.settings, RolloutSettings))
 
 LIST = Feature("a list in the observation", lambda plan: plan.spec and plan.spec.observations.lists)
@@ -102,9 +106,14 @@ CONFLICTS = (
     Conflict(QUANTILES, DISCRETE_SAC, "its critics give one value for each action"),
     Conflict(CROSSQ, DISCRETE_SAC, "its critics take no action as an input"),
     Conflict(NOISE, DISCRETE_SAC, "noise is added to continuous actions only"),
-    *(Conflict(each, TEAM, NO_TEAM) for each in (RANDOMIZE, SENSOR_NOISE, DELAY)),
+    *(Conflict(each, TEAM, NO_TEAM) for each in (RANDOMIZE, SENSOR_NOISE, DELAY, *LAST_ACTIONS)),
     Conflict(DELAY, MASK, MAY_TURN_ILLEGAL),
     Conflict(DELAY, CHOOSE_FROM, MAY_TURN_ILLEGAL),
+    *(Conflict(each, CHOOSE_FROM, "an index stands for another item in each step") for each in LAST_ACTIONS),
+    *(Conflict(each, DATA, "logged steps do not hold the last actions") for each in LAST_ACTIONS),
+    Conflict(CHANGE_COST, HER, "it would not reach the relabelled rewards"),
+    Conflict(CRITIC_INPUTS, NO_CRITIC, "nothing would read them", "Use ppo, a2c, sac or td3."),
+    Conflict(CRITIC_INPUTS, OFFLINE, "its critics judge the policy on the log's own inputs"),
     Conflict(LEFT_TO_ALGO, BUILT_IN, "tfq applies all of its settings"),
 )
 

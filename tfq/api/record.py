@@ -21,7 +21,15 @@ from tfq.envs.multi_agent import ACTED, ACTS, REWARD, TERMINATED, TRUNCATED, obs
 from tfq.envs.turns import TurnBasedEnv, open_turn_based
 from tfq.evaluation.binding import bind
 from tfq.evaluation.episodes import TimeStep, default_cap, episode_seeds, time_steps, warn_of_cap
-from tfq.policies.behaviour import NOTHING, proposed, require_known_chances, watched_for_noise, with_epsilon
+from tfq.policies.behaviour import (
+    NOTHING,
+    proposed,
+    require_known_chances,
+    require_room_for_noise,
+    watched_for_noise,
+    with_epsilon,
+    with_noise,
+)
 from tfq.policies.environments import with_lists
 from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import Source, opened
@@ -72,6 +80,7 @@ def record(
     out: str | Path,
     episodes: Count = 100,
     epsilon: Share = 0.0,
+    noise: Share = 0.0,
     stochastic: bool = False,
     seed: Seed = 0,
     env_kwargs: Mapping[str, Any] | None = None,
@@ -91,6 +100,7 @@ def record(
         out: A new `.parquet`, `.csv` or `.jsonl` file. The last two may be followed by `.gz`.
         episodes: How many episodes to play.
         epsilon: The chance that an action is a random legal one.
+        noise: Each continuous action is drawn uniformly within this share of its range from the policy's own.
         stochastic: Whether to sample actions instead of taking the best.
         seed: Chooses the episodes and the random actions.
         env_kwargs: Arguments for the environment, on top of those that it was trained with.
@@ -119,7 +129,7 @@ def record(
             raise UsageError("cost_key cannot be combined with a team, whose agents have no costs of their own.")
         for hazard in player.hazards:
             log.warning(hazard)
-        recorder = _Recorder(policy, player, epsilon, stochastic, generator(seed, Stream.ACTING))
+        recorder = _Recorder(policy, player, epsilon, noise, stochastic, generator(seed, Stream.ACTING))
         with writing(path):
             absolute.parent.mkdir(parents=True, exist_ok=True)
         rows = recorder.rows(seeds, max_steps or default_cap(player), cost_key)
@@ -148,25 +158,29 @@ class _Recorder:
         policy: InferencePolicy,
         player: CheckedEnv,
         epsilon: float,
+        noise: float,
         stochastic: bool,
         random: np.random.Generator,
     ) -> None:
         self._player = player
         self._epsilon = 1.0 if policy.backend.is_uniform else epsilon
+        self._noise = noise
         self._stochastic = stochastic
         self.returns, self.lengths, self.capped = list[float](), list[int](), 0
-        policy, self._noise = watched_for_noise(policy)
+        policy, self._watch = watched_for_noise(policy)
         self._actor = bind(policy, player, stochastic, random)
         require_known_chances(policy.backend, stochastic, epsilon)
+        if noise:
+            require_room_for_noise(policy.backend, player.spec.actions, stochastic or self._epsilon == 1)
 
     @property
     def knows_probabilities(self) -> bool:
-        return not (self._noise and self._noise.is_noisy)
+        return not (self._watch and self._watch.is_noisy)
 
     def while_watching(self, rows: Iterator["Row"]) -> list["Row"]:
         """Returns the first rows, which have to wait until it is known whether the table has probabilities."""
         first: list[Row] = []
-        while self._epsilon < 1 and self._noise and self._noise.is_watching and (row := next(rows, None)):
+        while self._epsilon < 1 and self._watch and self._watch.is_watching and (row := next(rows, None)):
             first.append(row)
         return first
 
@@ -198,8 +212,11 @@ class _Recorder:
             proposal = NOTHING
         else:
             proposal, _ = proposed(actor, observation, self._stochastic, env.raw_observation, env.turn)
-        mask = observation.get(MASK)
-        action, self._probability = with_epsilon(proposal, env.spec.actions, mask, self._epsilon, actor.random)
+        actions, mask, epsilon = env.spec.actions, observation.get(MASK), self._epsilon
+        if self._noise:
+            action, self._probability = with_noise(proposal.action, actions, mask, self._noise, epsilon, actor.random)
+        else:
+            action, self._probability = with_epsilon(proposal, actions, mask, epsilon, actor.random)
         # A copy, since the environment may change the one that it gets.
         self._taken = np.array(action)
         return action

@@ -97,6 +97,13 @@ def check(
 @options.max_items
 @click.option("--episodes", type=click.IntRange(1), default=100, show_default=True, help="How many episodes to play.")
 @click.option("--epsilon", type=click.FloatRange(0, 1), default=0.0, help="The chance of a random legal action.")
+@click.option(
+    "--noise",
+    type=click.FloatRange(0, 1),
+    default=0.0,
+    metavar="SHARE",
+    help="Draw each continuous action within this share of its range from the policy's own.",
+)
 @click.option("--stochastic", is_flag=True, help="Sample actions instead of taking the best.")
 @options.episode_seed
 @options.max_steps

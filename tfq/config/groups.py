@@ -304,6 +304,11 @@ class BudgetSettings(Settings):
         "Each step's `info` holds its cost under this key, and a table of `data` in this column.",
         needs="cost_limit",
     )
+    charge_failures: bool = setting(
+        True,
+        "For the learner, an episode that fails early costs what going on would have, so that ending it saves nothing.",
+        needs="cost_limit",
+    )
 
     @model_validator(mode="before")
     @classmethod

@@ -56,6 +56,16 @@ def _delay(value: Any) -> int | list[int]:
     return ends if ends[0] < ends[1] else ends[0]
 
 
+def _rates(value: Any) -> Any:
+    if value is None:
+        return None
+    if not np.all(rates := _amounts(value)):
+        raise ValueError("must be greater than 0")
+    return rates
+
+
 Ranges = Annotated[dict[str, list[float]], PlainValidator(_ranges)]
 Noise = Annotated[float | list[Any] | dict[str, Any] | None, PlainValidator(_noise)]
+Amounts = Annotated[float | list[Any], PlainValidator(_amounts)]
+Rates = Annotated[float | list[Any] | None, PlainValidator(_rates)]
 Delay = Annotated[int | list[int], PlainValidator(_delay)]

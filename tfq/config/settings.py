@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 from tfq.config.columns import ColumnsSetting
 from tfq.config.fields import Condition, Conditions, Derived, setting
 from tfq.config.limits import MOST_INFO_KEYS, Entries, Layers, Product
-from tfq.config.plant import Delay, Noise, Ranges
+from tfq.config.plant import Amounts, Delay, Noise, Ranges, Rates
 from tfq.config.redeclaring import keep_inherited_types, require_free_names
 from tfq.config.types import (
     Algo,
@@ -34,8 +34,10 @@ from tfq.config.types import (
 )
 from tfq.envs.episodes import key_and_summary
 from tfq.envs.plant import Plant
+from tfq.spaces.action_memory import ActionMemory
+from tfq.spaces.actions import ActionSpec
 from tfq.spaces.sequence_spaces import ListOptions
-from tfq.utils.limits import MOST_ENVS, MOST_FRAMES, MOST_ITEMS
+from tfq.utils.limits import MOST_ARRAYS, MOST_ENVS, MOST_FRAMES, MOST_ITEMS
 from tfq.utils.references import is_users_code
 
 Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_0.01", "silu", "gelu"], Word]
@@ -152,6 +154,28 @@ class Settings(BaseModel):
         0,
         "An action takes effect this many steps late, and the episode's first holds until then. Each episode draws "
         "from a range such as `[0, 2]`. It holds where `randomize` does.",
+    )
+    action_rate_limit: Rates = setting(
+        None,
+        "From one step to the next, each component of a Box action changes by at most this, in its own units. The "
+        "export keeps the limit too. An episode's first action is free.",
+    )
+    action_change_cost: Amounts = setting(
+        0.0,
+        "The learner pays this for each unit by which a component of the action changes, and for each switch to "
+        "another option. No reported return includes it.",
+    )
+    action_history: Count = setting(
+        0,
+        "The policy also sees this many of its last actions, which its export remembers. With `action_rate_limit` or "
+        "`action_change_cost`, it always sees the last one.",
+        most=1_000,
+    )
+    critic_inputs: Names = setting(
+        [],
+        "Only the critics see these keys of a Dict observation, such as the simulator's true state. The export does "
+        "without them.",
+        most=Entries(MOST_ARRAYS),
     )
 
     # The course of the run.
@@ -387,6 +411,11 @@ class Settings(BaseModel):
     @property
     def plant(self) -> Plant:
         return Plant(self.randomize, self.observation_noise, self.action_delay)
+
+    def action_memory(self, actions: ActionSpec) -> ActionMemory | None:
+        """Returns what the policy keeps of its own actions, if it keeps anything."""
+        length = self.action_history or int(bool(self.action_rate_limit or self.action_change_cost))
+        return ActionMemory(actions, length, self.action_rate_limit) if length else None
 
     def by_seat(self, agents: int) -> Self:
         """To all that collects and remembers, each agent of a team is an environment of its own."""

@@ -20,6 +20,7 @@ from tfq.exporting.verify_saved_model import verify, verifying
 from tfq.nn.policy import Policy
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.global_settings import default_settings
+from tfq.nn.served_policy import as_served
 from tfq.policies.backends.adapters import with_indices
 from tfq.policies.backends.base import StoredModel
 from tfq.policies.backends.protos import PredictionLog, predict_request
@@ -71,12 +72,14 @@ def export(
 
     `gate` may raise to keep a verified model from being published.
     """
+    policy = as_served(policy)
     if description.explore:
+        description.require_free_actions("--explore")
         require_explorable(policy.spec.actions)
     with on_cpu(), without_cudnn(policy), default_settings():
         require_servable_layers(policy.network)
     staged = base / f".staged-{uuid.uuid4().hex}"
-    inputs = dict(observations)
+    inputs = {leaf.name: observations[leaf.name] for leaf in policy.spec.observations.leaves}
     if policy.state_size:
         inputs[STATE] = policy.initial_state(len(next(iter(observations.values()))))
     try:

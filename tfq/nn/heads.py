@@ -86,6 +86,7 @@ def actor_critic_head(body: Body, settings: ActorCriticSettings) -> Head:
     hidden_gain, policy_gain, value_gain = (math.sqrt(2), 0.01, 1.0) if settings.ortho_init else (None, None, None)
     spread = _Spread(settings.log_std_init, settings.scale_actions, settings.use_sde)
     outputs |= _policy_outputs(body, x, items, (hidden_gain, policy_gain), spread)
+    for_value = body.for_critic(inputs, for_value)
     outputs["value"] = dense(body.tower(for_value, "vf", gain=hidden_gain), 1, "value", value_gain)
     return Head(keras.Model(inputs, outputs), _with_a_density(body.spec.actions))
 
@@ -175,6 +176,7 @@ def imitating_head(body: Body) -> Head:
 def value_model(body: Body, state_size: int = 0) -> keras.Model:
     """With `state_size`, it also takes a recurrent policy's state."""
     inputs, encoded = body.encode()
+    encoded = body.for_critic(inputs, encoded)
     if state_size:
         inputs["state"] = keras.Input((state_size,), name="state")
         encoded = keras.layers.Concatenate(name="recalled")([encoded, inputs["state"]])
@@ -186,6 +188,7 @@ def twin_critic_model(
 ) -> keras.Model:
     """With `averages`, the choice of a Discrete action may also be its probabilities."""
     (inputs, encoded, items, _), actions = body.encode_with_memory(), body.spec.actions
+    encoded = body.for_critic(inputs, encoded)
     names = [f"{prefix}q{index + 1}" for index in range(critics)]
     if actions.is_discrete and averages:
         choice = inputs["choice"] = keras.Input((None,), name="choice")

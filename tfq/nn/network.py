@@ -91,6 +91,7 @@ class Network:
     def __init__(self, model: keras.Model, noisy_std: float = 0.0) -> None:
         """With `noisy_std`, the dense layers get learned noise, whose scales follow the model's weights."""
         self.model = model
+        self._input_names = set(model.input)
         names = weight_names(model)
         # Checkpoints of format 1 depend on this order, and so does the rounding of a gradient's norm.
         layers = sorted(filter(lambda layer: layer.weights, model.layers), key=lambda layer: _name(layer, names))
@@ -185,6 +186,10 @@ class Network:
         self._moved = {id(part): after[id(part)] for part in self.parts if id(part) in after}
         return outputs
 
+    def taken_from(self, inputs: Arrays) -> Arrays:
+        """Returns the inputs that its model has. Only a critic has those of `critic_inputs`."""
+        return {name: rows for name, rows in inputs.items() if name in self._input_names}
+
     def run(self, values: Sequence[Array], inputs: Arrays) -> Arrays:
         return self._call(values, inputs, {})[0]
 
@@ -199,7 +204,7 @@ class Network:
         )
         trainable = [by_id[id(variable)] for variable in self.model.trainable_variables]
         fixed = [by_id[id(variable)] for variable in self.model.non_trainable_variables]
-        return self.model.stateless_call(trainable, fixed, inputs, **mode)
+        return self.model.stateless_call(trainable, fixed, self.taken_from(inputs), **mode)
 
 
 def _name(layer: keras.Layer, names: Mapping[int, str]) -> str:

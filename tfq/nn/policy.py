@@ -65,8 +65,11 @@ class Policy:
 
         `state` and `first` are as `RecurrentCore` takes them.
         """
-        inputs = self.with_state(self.body.inputs(observation), state, first)
-        return self._decision((network or self.network)(inputs), observation)
+        return self._decision((network or self.network)(self.inputs(observation, state, first)), observation)
+
+    def inputs(self, observation: Observation, state: Array | None, first: Array | None) -> Arrays:
+        """Returns what the network takes for a batch of raw observations."""
+        return self.with_state(self.body.inputs(observation), state, first)
 
     def decide(
         self, observation: Observation, state: np.ndarray | None, first: np.ndarray, draws: np.ndarray | None = None
@@ -87,7 +90,7 @@ class Policy:
         return decision
 
     def _acting_inputs(self, statistics: Statistics, observation: Observation, state: Array, first: Array) -> Arrays:
-        return self.with_state(self.features(observation, statistics), state, first)
+        return self.network.taken_from(self.with_state(self.body.converted(observation, statistics), state, first))
 
     def with_state(self, inputs: Arrays, state: Array, first: Array) -> Arrays:
         if not self.state_size or "picks" in inputs:

@@ -12,11 +12,12 @@ from tfq.nn.batch_renorm import BatchRenorm
 from tfq.nn.encoders import Symbol, encode, feature_inputs
 from tfq.nn.layers import Picked, dense, slightly_leaky_relu
 from tfq.nn.network import Arrays, Network
-from tfq.nn.preprocessing import Features, present_in
+from tfq.nn.preprocessing import Feature, Features, present_in
 from tfq.nn.recurrent import RecurrentCore, recurrent_inputs
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import keras, tf
 from tfq.replay.normalization import Statistics
+from tfq.spaces.critic_inputs import critic_leaves
 from tfq.spaces.observations import Observation
 from tfq.spaces.rollout import WINDOW_FIRST, WINDOW_PICKS, WINDOW_STATE
 from tfq.spaces.spec import EnvSpec
@@ -29,8 +30,15 @@ class Body:
 
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
         self._settings, self.spec, self.wants_xla = settings, spec, settings.xla
-        self.features = Features(spec.observations, settings)
-        self.normalizer = self.features.normalizer(settings.spares_rare_features, settings.ignore_outliers)
+        everything = Features(spec.observations, settings)
+        self.normalizer = everything.normalizer(settings.spares_rare_features, settings.ignore_outliers)
+        unseen, flat = critic_leaves(spec.observations, settings.critic_inputs), {"encoder": "mlp"}
+        self.features = Features(spec.without([leaf.name for leaf in unseen]).observations, settings)
+        self.critic_features = {
+            f"critic_{index}": Feature(leaf, settings.model_copy(update=flat)) for index, leaf in enumerate(unseen)
+        }
+        self.action_memory = settings.action_memory(spec.actions)
+        self.has_informed_critic = False
         self._traced: Statistics | None = None
         self._trains_encoder = settings.encoder_training and is_users_code(settings.encoder)
         self._has_trained = False
@@ -70,6 +78,16 @@ class Body:
             )
         return inputs, x, items, {"state": state}
 
+    def for_critic(self, inputs: dict[str, Symbol], x: Symbol) -> Symbol:
+        """Returns a critic's vector: `x` beside the features of `critic_inputs`, which it adds to `inputs`."""
+        self.has_informed_critic = True
+        parts = []
+        for name, feature in self.critic_features.items():
+            inputs[name] = keras.Input(feature.shape, name=name)
+            flat = keras.layers.Flatten(name=f"{name}_flat")(inputs[name])
+            parts.append(Picked(name=f"{name}_picked")(flat, inputs["picks"]) if "picks" in inputs else flat)
+        return keras.layers.Concatenate(name="informed")([x, *parts]) if parts else x
+
     def learning(self, network: Network, updates: Array) -> AbstractContextManager[None]:
         """Training mode, around the pass that a gradient is taken of. `updates` counts those so far."""
         self._has_trained = True
@@ -100,9 +118,16 @@ class Body:
             x = BatchRenorm(name=f"{name}_renorm")(x) if renormalises else x
         return x
 
+    def converted(self, observation: Observation, statistics: Statistics) -> Arrays:
+        """Returns the features of the policy, and those of the critics alone."""
+        of_critics = {
+            name: each(observation[each.leaf.name], statistics) for name, each in self.critic_features.items()
+        }
+        return self.features(observation, statistics) | of_critics
+
     def inputs(self, observation: Observation) -> Arrays:
         """From a batch of raw observations to the values of the inputs that `encode` gave."""
-        inputs = self.features(observation, self.normalizer.statistics if self._traced is None else self._traced)
+        inputs = self.converted(observation, self.normalizer.statistics if self._traced is None else self._traced)
         if WINDOW_PICKS in observation:
             inputs |= {
                 "state": observation[WINDOW_STATE],

@@ -67,6 +67,8 @@ class Actor:
         """Takes one step in each of several episodes. `starts` flags the rows that begin one."""
         if starts is not None:
             require_batchable(self.backend)
+        if unseen := self.backend.critic_inputs:
+            observations = {name: rows for name, rows in observations.items() if name not in unseen}
         if self._to_unstack:
             observations = newest_frames(self._to_unstack, observations)
         if not self.history.is_needed:
@@ -75,6 +77,11 @@ class Actor:
         decision = self.backend.decide(signature or self._signature, inputs, raw, self.random)
         self.history.remember(inputs, decision.outputs)
         return decision
+
+    def note_taken(self, actions: np.ndarray) -> None:
+        """Says that the last step has taken this batch of actions, in the place of the policy's own."""
+        if memory := self.backend.action_memory:
+            self.history.correct(memory, memory.actions.to_choice(actions))
 
     def _new_history(self) -> History:
         return History(self._to_stack, self.backend.state_size)

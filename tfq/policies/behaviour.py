@@ -18,6 +18,7 @@ from tfq.spaces.observations import Observation
 from tfq.spaces.propensities import (
     as_logged,
     epsilon_greedy,
+    exploring,
     propensity,
 )
 from tfq.spaces.rollout import Turn
@@ -48,6 +49,8 @@ def watched_for_noise(policy: InferencePolicy) -> tuple[InferencePolicy, NoiseWa
 
 def require_known_chances(backend: Backend, stochastic: bool, epsilon: float) -> None:
     backend.signature(stochastic)
+    if epsilon:
+        backend.require_free_actions("epsilon")
     if not isinstance(backend, Model):
         return
     actions = backend.spec.actions
@@ -84,6 +87,29 @@ def proposed(
     choice = [actor.random.choice(len(each), p=each / each.sum()) for each in np.split(chances, offsets[1:])]
     own = for_step(actions, actions.to_env(np.array([choice]), np))[0]
     return Proposal(own, lambda action: float(chances[actions.to_choice(action)[0] + offsets].prod())), decision
+
+
+def require_room_for_noise(backend: Backend, actions: ActionSpec, is_drawn: bool) -> None:
+    backend.require_free_actions("noise")
+    if is_drawn:
+        raise UsageError("noise explores near a policy's one action, and these actions are drawn at random already.")
+    if not actions.has_floats:
+        raise UsageError(f"noise moves continuous actions, and this one is {actions.summary}. Use epsilon.")
+    if not actions.is_bounded:
+        raise UsageError("noise is a share of each action's range, so it needs bounds on each, which this Box lacks.")
+
+
+def with_noise(
+    own: Any, actions: ActionSpec, mask: np.ndarray | None, noise: float, epsilon: float, random: np.random.Generator
+) -> tuple[Any, float]:
+    """Returns an action within the share `noise` of the range from `own`, and its density.
+
+    With the probability `epsilon` it is any legal one, and the density counts both ways.
+    """
+    # A range spans 2 in the units of a choice.
+    drawn_from = exploring(actions, np.array(own)[None], None if mask is None else mask[None], epsilon, reach=2 * noise)
+    action = drawn_from.sample(1, random)
+    return for_step(actions, action)[0], as_logged(actions, math.exp(drawn_from.log_prob(action)[0]))
 
 
 def with_epsilon(

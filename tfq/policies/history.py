@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from tfq.spaces.action_memory import ActionMemory
 from tfq.spaces.observations import STATE, Leaf, Observation
 from tfq.utils.errors import UsageError
 
@@ -17,6 +18,7 @@ class History:
         self._state_size = state_size
         self.is_needed = bool(stacked or state_size)
         self.kept: Observation = {}
+        self._earlier_state: np.ndarray | None = None
 
     def inputs_for(self, frames: Observation, starts: np.ndarray | None = None) -> Observation:
         """Returns a backend's inputs for the next step, and remembers nothing yet.
@@ -40,6 +42,13 @@ class History:
             self.kept = {leaf.name: inputs[leaf.name] for leaf in self._stacked}
             if self._state_size:
                 self.kept[STATE] = np.asarray(outputs[STATE])
+                self._earlier_state = inputs[STATE]
+
+    def correct(self, memory: ActionMemory | None, choice: np.ndarray) -> None:
+        """Tells a policy which remembers its actions that the last step has taken this choice, and not its own."""
+        if memory and self._earlier_state is not None:
+            taken = memory.after(self._earlier_state[:, -memory.size :], choice)
+            self.kept[STATE] = np.concatenate([self.kept[STATE][:, : -memory.size], taken], 1)
 
     def keep_rows(self, rows: np.ndarray) -> None:
         """Drops the other episodes, for a batch that shrinks as they end."""

@@ -1,8 +1,8 @@
 """`tfq.json`: what a caller has to know of an exported policy."""
 
 import json
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, NotRequired, Self, TypedDict
 
 import numpy as np
@@ -12,10 +12,11 @@ from tfq.envs import atari
 from tfq.policies.export_folder import FORMATS
 from tfq.policies.metadata_migrations import FORMAT, read_metadata
 from tfq.policies.secrets import withheld_arguments, withheld_wrappers
+from tfq.spaces.action_memory import ActionMemory, PerComponent
 from tfq.spaces.categories import Categories, numpy_dtype
 from tfq.spaces.observations import MASK, STATE
 from tfq.spaces.spec import EnvSpec
-from tfq.utils.errors import RunError
+from tfq.utils.errors import RunError, UsageError
 from tfq.utils.version import VERSION
 
 if TYPE_CHECKING:
@@ -33,7 +34,16 @@ GREEDY, SAMPLE, INSPECT, DESCRIBE = "serving_default", "sample", "inspect", "des
 DESCRIBE_INPUT = "ignored"
 VALID = "valid"
 
-_OPTIONAL = ("explore", "ranges", "learned_from", "has_learned_rows", "file")
+_OPTIONAL = (
+    "action_history",
+    "action_rate_limit",
+    "critic_inputs",
+    "explore",
+    "ranges",
+    "learned_from",
+    "has_learned_rows",
+    "file",
+)
 
 
 class Scores(TypedDict, total=False):
@@ -102,11 +112,35 @@ class Description:
     learned_from: "LogMarks | None" = None  # all that a run of tfq 0.1 kept of its log
     has_learned_rows: bool = False  # whether `LEARNED_ROWS` lies beside it
     file: PortableFile | None = None
+    action_history: int = 0  # how many of its last actions lie at the end of its state
+    action_rate_limit: PerComponent | None = None
+    critic_inputs: Sequence[str] = ()  # the names of the inputs that only its critics saw
 
     @classmethod
     def of(cls, settings: "Settings", policy: "Policy", scores: Scores) -> Self:
+        from tfq.nn.served_policy import as_served
+
         recipe = settings.env, settings.env_kwargs, settings.wrappers, settings.atari
-        return cls(policy.spec, settings.algo, *recipe, policy.state_size, policy.can_sample, scores)
+        served, memory = as_served(policy), policy.body.action_memory
+        return replace(
+            cls(served.spec, settings.algo, *recipe, served.state_size, served.can_sample, scores),
+            action_history=memory.length if memory else 0,
+            action_rate_limit=settings.action_rate_limit,
+            critic_inputs=[feature.leaf.name for feature in policy.body.critic_features.values()],
+        )
+
+    @property
+    def action_memory(self) -> ActionMemory | None:
+        length = self.action_history
+        return ActionMemory(self.spec.actions, length, self.action_rate_limit) if length else None
+
+    def require_free_actions(self, what: str) -> None:
+        """A policy that counts from its last action must be the one to choose the next."""
+        if self.action_history:
+            raise UsageError(
+                f"{what} cannot be combined with a policy that was trained with action_rate_limit, action_change_cost "
+                "or action_history, since it counts on its own last action. Play it greedily."
+            )
 
     @property
     def inputs(self) -> dict[str, tuple[tuple[Any, ...], str]]:

@@ -62,6 +62,7 @@ class InferencePolicy:
         `seed` gives the draws that tfq makes itself. A rule's answers are checked against `action_space`.
         """
         backend = self.backend.at(spec, action_space)
+        spec = spec.without(backend.critic_inputs)
         own = backend.spec.as_long_as(spec)
         require_same_spaces(own, spec.with_frames(max(leaf.frames for leaf in own.observations.leaves)))
         if spec.agents and backend.has_hidden_state:

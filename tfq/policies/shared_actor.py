@@ -67,6 +67,8 @@ class SharedActor:
         require_epsilon(epsilon)
         backend = self.backend
         signature = backend.signature(stochastic)
+        if epsilon:
+            backend.require_free_actions("epsilon")
         if not backend.has_spaces:
             if epsilon:
                 raise needs_spaces()

@@ -64,13 +64,13 @@ def _log(share: float) -> float:
 
 
 def exploring(
-    actions: ActionSpec, greedy: Array, mask: Array | None, epsilon: float, xp: Any = NUMPY
+    actions: ActionSpec, greedy: Array, mask: Array | None, epsilon: float, xp: Any = NUMPY, reach: float = NEAR
 ) -> EpsilonMixture:
     """Returns what an export with `explore` draws from, given its greedy actions.
 
     Floats are drawn near the greedy ones, and never exactly, so that every action has a density.
     """
-    return EpsilonMixture(actions.near(greedy, NEAR, xp), actions.uniform(mask, xp, even=True), epsilon, xp)
+    return EpsilonMixture(actions.near(greedy, reach, xp), actions.uniform(mask, xp, even=True), epsilon, xp)
 
 
 def require_explorable(actions: ActionSpec) -> None:

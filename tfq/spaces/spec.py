@@ -1,6 +1,6 @@
 """The spaces of an environment."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -59,6 +59,13 @@ class EnvSpec:
     def with_frames(self, frames: int) -> Self:
         leaves = (leaf if leaf.name == MASK else replace(leaf, frames=frames) for leaf in self.observations.leaves)
         return replace(self, observations=replace(self.observations, leaves=tuple(leaves)))
+
+    def without(self, names: Collection[str]) -> Self:
+        """Returns the spaces without the inputs of these names."""
+        if not names:
+            return self
+        leaves = tuple(leaf for leaf in self.observations.leaves if leaf.name not in names)
+        return replace(self, observations=replace(self.observations, leaves=leaves))
 
     def to_json(self) -> Json:
         spaces = {"observations": self.observations.to_json(), "actions": self.actions.to_json()}

@@ -12,6 +12,7 @@ from tfq.datasets.formats import READER
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.goals import Goals
 from tfq.envs.transforms import Transform
+from tfq.envs.vector.last_actions import with_last_actions
 from tfq.envs.vector.sync import further_copy
 from tfq.nn.encoders import users_encoder
 from tfq.nn.preprocessing import Features
@@ -22,6 +23,7 @@ from tfq.runs.checkpoints import load_checkpoint, set_aside_later_checkpoints
 from tfq.runs.folder import RunFolder
 from tfq.runs.migrations.flat_weights import name_flat_weights
 from tfq.runs.state import Checkpoint
+from tfq.spaces.critic_inputs import critic_leaves
 from tfq.spaces.spec import EnvSpec, require_same_spaces
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
@@ -65,7 +67,8 @@ def build_loop(
         if relabels(settings):
             _add_hindsight(settings, loop, environments, bool(cluster), resources)
         if cluster:
-            return RaySource(settings, loop, environments.recipe, environments.envs, cluster)
+            envs = with_last_actions(environments.envs, loop.policy.body.action_memory)
+            return RaySource(settings, loop, environments.recipe, envs, cluster)
         return LocalSource(settings, loop.acting, environments.envs)
 
     features = Features(inputs.spec.observations, settings)
@@ -86,7 +89,9 @@ def build_loop(
     if not spec.has_spaces_of(inputs.spec) or spec.agents != inputs.spec.agents:
         raise UsageError("The environment's spaces have changed since this run was saved, so it cannot go on.")
     if environments and environments.eval_env:
-        require_same_spaces(environments.envs.spec.as_long_as(environments.eval_env.spec), environments.eval_env.spec)
+        unseen = [leaf.name for leaf in critic_leaves(spec.observations, settings.critic_inputs)]
+        trained, judged = (each.spec.without(unseen) for each in (environments.envs, environments.eval_env))
+        require_same_spaces(trained.as_long_as(judged), judged)
     status = folder.status()
     machine = resources.enter_context(
         fitted_machine(settings, features.has_images, status.get("threads"), status.get("device"))

@@ -88,10 +88,11 @@ def export_state(
     scores |= cast(Scores, {f"held_out_{name}": value for name, value in snapshot.get("held_out", {}).items()})
     kept = state["loop"]
     learned_rows = stored_rows(kept)
-    ranges = {name: widened_range(*ends) for name, ends in (kept["ranges"] or {}).items()}
+    told = Description.of(settings, policy, scores)
+    ranges = {name: widened_range(*ends) for name, ends in (kept["ranges"] or {}).items() if name in told.inputs}
     description = replace(
-        Description.of(settings, policy, scores),
-        can_sample=policy.can_sample or bool(explore),
+        told,
+        can_sample=told.can_sample or bool(explore),
         explore=explore,
         ranges=ranges,
         learned_from=kept["learned_from"],

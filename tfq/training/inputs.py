@@ -82,6 +82,8 @@ class Inputs:
                 _require_lists(settings, self.spec)
                 if self.spec.agents and not is_offline:
                     _require_fit_for_team(settings, self.spec.agents)
+            if memory := settings.action_memory(self.spec.actions):
+                self.spec = memory.added_to(self.spec)
             if is_new and settings.init:
                 self._find_parent(settings, is_offline)
             self.close = opened.pop_all().close

@@ -13,6 +13,7 @@ from tfq.envs.collector import RolloutCollector
 from tfq.envs.multi_agent import one_deciding
 from tfq.envs.multi_agent_collector import MultiAgentCollector
 from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
+from tfq.envs.vector.last_actions import charge_for_changes, with_last_actions
 from tfq.envs.vector.sync import Envs
 from tfq.nn.policy import Policy
 from tfq.replay.memory import Segment
@@ -113,6 +114,10 @@ class LocalSource:
             info_keys = [*info_keys, budget.key]
         if settings.terminal_on_life_loss:
             transforms, info_keys = [end_at_life_loss, *transforms], [*info_keys, LIVES]
+        memory = policy.body.action_memory
+        if memory and settings.action_change_cost:
+            transforms.append(partial(charge_for_changes, memory, settings.action_change_cost))
+        envs = with_last_actions(envs, memory)
         kind = MultiAgentCollector if envs.spec.agents else RolloutCollector
         self.collector = kind(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
 

@@ -6,10 +6,12 @@ costs reach the learner at the size of its rewards.
 
 import math
 from dataclasses import replace
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import numpy as np
 
+from tfq.algorithms.common.failures import FailureCharge, FailureChargeState
+from tfq.config.groups import BudgetSettings
 from tfq.config.settings import Budget, Settings
 from tfq.spaces.rollout import COST, Rollout
 from tfq.utils.errors import RunError
@@ -31,6 +33,7 @@ class MultiplierState(TypedDict):
     cost_squares: float
     reward_squares: float
     largest: float
+    failures: NotRequired[FailureChargeState]
 
 
 class Multiplier:
@@ -39,6 +42,8 @@ class Multiplier:
         self._open, self._is_open = np.zeros(settings.all_envs), np.zeros(settings.all_envs, bool)
         self._recent: float | None = None  # the mean of the latest episodes' costs
         self._integral = self._cost_squares = self._reward_squares = self._largest = 0.0
+        charges = isinstance(settings, BudgetSettings) and settings.charge_failures
+        self._failures = FailureCharge(settings.gamma, settings.all_envs) if charges else None
 
     def observe(self, rollout: Rollout, played: Rollout) -> Rollout:
         """With each step's cost among its extras."""
@@ -54,6 +59,8 @@ class Multiplier:
         shown = {"train/cost_multiplier": self.value} | (
             {} if self._recent is None else {"rollout/ep_cost_mean": self._recent}
         )
+        if self._failures:
+            cost = cost + self._failures.of(rollout, cost)
         return replace(
             rollout, extras=rollout.extras | {COST: cost.astype(np.float32)}, summaries=rollout.summaries | shown
         )
@@ -89,7 +96,7 @@ class Multiplier:
         return {MULTIPLIER: self.value, COST_SCALE: ratio * reward_scale}
 
     def state(self) -> MultiplierState:
-        return MultiplierState(
+        state = MultiplierState(
             open=self._open,
             is_open=self._is_open,
             recent=self._recent,
@@ -98,6 +105,9 @@ class Multiplier:
             reward_squares=self._reward_squares,
             largest=self._largest,
         )
+        if self._failures:
+            state["failures"] = self._failures.state()
+        return state
 
     def restore(self, state: MultiplierState) -> None:
         self._open = state["open"]
@@ -107,3 +117,5 @@ class Multiplier:
         self._cost_squares = state["cost_squares"]
         self._reward_squares = state["reward_squares"]
         self._largest = state["largest"]
+        if self._failures:
+            self._failures.restore(state["failures"])

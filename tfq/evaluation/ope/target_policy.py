@@ -145,7 +145,7 @@ class _ModelTarget:
         model = model.at(log.spec)
         self._model, self._log, self._stochastic, self._random = model, log, stochastic, random
         self._told, self._spec = model.description, model.spec.as_long_as(log.spec)
-        self._seen = log.spec.with_frames(self._told.frame_stack)
+        self._seen = log.spec.without(model.critic_inputs).with_frames(self._told.frame_stack)
         if self._spec.is_table:
             self._meet_table(self._spec, self._seen)
         else:
@@ -211,6 +211,7 @@ class _ModelTarget:
         has_categories = self._spec.actions.categories
         outputs = self._model.run(GREEDY, inputs)
         history.remember(inputs, outputs)
+        history.correct(self._model.action_memory, logged)
         if has_categories:
             logged = self._places(self._seen, self._spec)[logged]
         probability, choices = self._probabilities(

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfq.policies.batches import read_rows, row_pieces, with_room_for
 from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE, Description
+from tfq.spaces.action_memory import ActionMemory
 from tfq.spaces.actions import for_step
 from tfq.spaces.observations import Observation
 from tfq.spaces.spec import EnvSpec
@@ -37,6 +38,10 @@ class Backend(ABC):
     """It maps a batch of inputs to actions. Frame stacks and the recurrent state are kept outside, in a `History`."""
 
     state_size = 0
+    action_memory: ActionMemory | None = None
+    """What it keeps of its own actions, at the end of its state."""
+    critic_inputs: Sequence[str] = ()
+    """The inputs that it was trained beside, and does without."""
     has_spaces = True
     """A baseline knows no spaces until it is given an environment."""
     has_hidden_state = False
@@ -82,6 +87,9 @@ class Backend(ABC):
     def read_batch(self, observations: Any, mask: Any) -> Batch:
         """Does the same as `read`, for a batch."""
 
+    def require_free_actions(self, what: str) -> None:  # noqa: B027
+        """Raises `UsageError` if `what` must not put other actions in the place of its own."""
+
     def act_without_spaces(self, observation: Any, mask: Any) -> Any:
         """Returns an action that nothing has checked, where `has_spaces` is false."""
         raise needs_spaces()
@@ -103,6 +111,7 @@ class Model(Backend):
     def __init__(self, description: Description) -> None:
         self.description = description
         self.state_size = description.state_size
+        self.action_memory, self.critic_inputs = description.action_memory, description.critic_inputs
 
     @abstractmethod
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
@@ -124,9 +133,13 @@ class Model(Backend):
 
     def signature(self, stochastic: bool) -> str:
         if stochastic and not self.description.can_sample:
+            self.description.require_free_actions("Sampling")
             remedy = "Play it greedily, or export it with --explore."
             raise UsageError(f"A {self.description.algo} policy has no distribution to sample. {remedy}")
         return SAMPLE if stochastic else GREEDY
+
+    def require_free_actions(self, what: str) -> None:
+        self.description.require_free_actions(what)
 
     def decide(self, signature: str, inputs: Observation, raw: Sequence[Any], random: np.random.Generator) -> Decision:
         outputs = self.run(signature, inputs)

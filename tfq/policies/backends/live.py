@@ -24,8 +24,10 @@ class LiveModel(Model):
         self, policy: "Policy", description: Description, reward_scale: "RewardScale", settle: Callable[[], None]
     ) -> None:
         """`settle` waits for any update that is under way."""
+        from tfq.nn.served_policy import as_served
+
         super().__init__(description)
-        self._policy = policy
+        self._policy = as_served(policy)
         self._reward_scale = reward_scale
         self._settle = settle
         self._noise = NumpyNoise(np.random.default_rng())

@@ -44,7 +44,10 @@ def _highest_return(values: Values) -> float:
 # a function of the file's values. Several releases wrote that format, each with more keys than the one before.
 _MISSING_IN_1: Mapping[type[Settings], Values] = {
     Settings: {
+        "action_change_cost": 0.0,
         "action_delay": 0,
+        "action_history": 0,
+        "action_rate_limit": None,
         "actors": 0,
         "catch_up_steps": 0,
         "center_rewards": False,
@@ -56,6 +59,7 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
         "choose_from": None,
         "clone_steps": 10_000,
         "columns": None,
+        "critic_inputs": [],
         "data": None,
         "device": "auto",
         "encoder_training": False,
@@ -84,7 +88,7 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
     },
     groups.ContinuousSettings: {"n_critics": 2, "noise_beta": 1.0},
     groups.SmoothSettings: {"sde_sample_freq": -1, "use_sde": False},
-    groups.BudgetSettings: {"cost_key": "cost", "cost_limit": None},
+    groups.BudgetSettings: {"charge_failures": False, "cost_key": "cost", "cost_limit": None},
     groups.ActorCriticSettings: {"recurrent_critic": False, "scale_actions": True},
     A2CSettings: {"rms_prop_tf_like": False},
     DQNSettings: {

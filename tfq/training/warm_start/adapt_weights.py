@@ -30,7 +30,8 @@ class Adapter:
     def __init__(self, loop: Loop) -> None:
         self._policy = loop.policy
         self._first_layers = {
-            network: FirstLayers(network.model, loop.policy.features) for network in loop.updater.variables.networks()
+            network: FirstLayers(network.model, loop.policy.features, loop.policy.body.critic_features)
+            for network in loop.updater.variables.networks()
         }
         self._hidden = {name for layers in self._first_layers.values() for name in layers.hidden}
 
@@ -62,9 +63,12 @@ class Adapter:
 
     def follow_spaces(self, old: EnvSpec) -> None:
         if self._is_reordered(old):
+            # A critic reads its own inputs after all others.
+            last = {feature.leaf.name for feature in self._policy.body.critic_features.values()}
+            old_order = sorted((leaf.name for leaf in old.observations.seen), key=last.__contains__)
             for network, layers in self._first_layers.items():
                 with self._weights_of(network) as weights:
-                    layers.reorder(weights, [leaf.name for leaf in old.observations.seen])
+                    layers.reorder(weights, old_order)
         if not old.actions.has_space_of(actions := self._policy.spec.actions):
             assert old.actions.box and actions.box
             self._move_bounds(old.actions.box, actions.box)

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfq.config.settings import Settings
 from tfq.envs.checked_env import CheckedEnv
+from tfq.envs.vector.last_actions import LastActions
 from tfq.evaluation.episodes import default_cap, time_steps
 from tfq.losses.imitation import conservative_gap, mismatch
 from tfq.nn.batch_renorm import BatchRenorm
@@ -74,11 +75,11 @@ class _Demonstrations:
         def act(observation: Observation) -> Any:
             nonlocal state
             index, actions, random = self.count, self._actions, self._random
-            row = {name: value[None] for name, value in observation.items()}
+            row = {name: value[None] for name, value in observation.items()} | last.inputs
             taught = teacher.act(observation, player.raw_observation, player.turn)
             self._choice[index] = actions.to_choice(np.asarray(taught))[0]
-            for name, value in observation.items():
-                self.observation[name][index] = value
+            for name, value in row.items():
+                self.observation[name][index] = value[0]
             self._age[index], self._state[index], self.count = age, state, index + 1
             choice = self._choice[index : index + 1]
             if by_student:
@@ -90,10 +91,13 @@ class _Demonstrations:
             if actions.box:
                 slip = random.standard_normal((1, actions.box.width), np.float32)
                 choice[:, actions.columns[-1]] += _SLIP_SIZE * slip
-            return for_step(actions, actions.to_env(choice, np))[0]
+            taken = last.take(actions.to_env(choice, np))
+            teacher.note_taken(taken)
+            return for_step(actions, taken)[0]
 
         while self.count < until:
             teacher.reset()
+            last = LastActions(self._student.body.action_memory)
             state, seed = self._student.initial_state(1), episode_seed(self._random, Stream.TRAINING)
             for time_step in time_steps(act, player, seed, default_cap(player), "an episode for cloning"):
                 age = time_step.step

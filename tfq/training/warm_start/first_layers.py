@@ -11,7 +11,7 @@ from tfq.nn.batch_renorm import BatchRenorm, in_other_units
 from tfq.nn.encoders import SpareRow, Symbol, WithoutSpareRow
 from tfq.nn.layers import Picked
 from tfq.nn.network import weight_names
-from tfq.nn.preprocessing import Features
+from tfq.nn.preprocessing import Feature, Features
 from tfq.nn.recurrent import RecurrentCore
 from tfq.nn.runtime.backend import keras
 from tfq.training.warm_start.refit_statistics import Line
@@ -30,11 +30,11 @@ class _Reader(NamedTuple):
 class FirstLayers:
     """`hidden` names the leaves that reach a layer which cannot be adjusted, such as a convolution or a user's own."""
 
-    def __init__(self, model: keras.Model, features: Features) -> None:
+    def __init__(self, model: keras.Model, features: Features, of_critics: Mapping[str, Feature] | None = None) -> None:
         self._names = weight_names(model)
         self._readers: list[_Reader] = []
         self.hidden: set[str] = set()
-        inputs = dict(_columns_of_inputs(model, features))
+        inputs = dict(_columns_of_inputs(model, features, of_critics or {}))
         self._columns = {id(model.input[name]): columns for name, columns in inputs.items()}
         for operation in model.operations:
             if not isinstance(operation, keras.layers.InputLayer):
@@ -98,8 +98,11 @@ class FirstLayers:
         return [name for name in (kernel, f"{kernel}_noise") if name in weights]
 
 
-def _columns_of_inputs(model: keras.Model, features: Features) -> Iterator[tuple[str, np.ndarray]]:
-    by_input = {name: [feature] for name, feature in features.by_input.items() if not feature.is_image}
+def _columns_of_inputs(
+    model: keras.Model, features: Features, of_critics: Mapping[str, Feature]
+) -> Iterator[tuple[str, np.ndarray]]:
+    outside_lists = {**features.by_input, **of_critics}
+    by_input = {name: [feature] for name, feature in outside_lists.items() if not feature.is_image}
     for name, parts in (by_input | {name: each.parts for name, each in features.by_list.items()}).items():
         if name in model.input:
             yield name, np.array([part.leaf.name for part in parts], object).repeat([math.prod(p.shape) for p in parts])

@@ -30,6 +30,7 @@ _OF_THE_NETWORK = [
     "encoder",
     "image_layout",
     "frame_stack",
+    "critic_inputs",
     "normalize",
     "normalize_reward",
     "normalize_pixels",

@@ -13,6 +13,7 @@ from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.turns import as_turn_based
+from tfq.envs.vector.last_actions import LastActions
 from tfq.envs.vector.sync import further_copy
 from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import default_cap, episode_seeds, play, time_steps
@@ -140,15 +141,16 @@ def _played(settings: Settings, policy: Policy, player: CheckedEnv, steps: int) 
     states: dict[int, np.ndarray | None] = {}
 
     def act(observation: Observation) -> Any:
-        seen.append({name: np.array(value)[None] for name, value in observation.items()})
+        seen.append({name: np.array(value)[None] for name, value in observation.items()} | last.inputs)
         seat = player.turn.seat if player.turn else 0
         distribution, _, states[seat] = policy.decide(
             seen[-1], states.get(seat, policy.initial_state(1)), np.zeros(1, bool)
         )
-        return for_step(actions, actions.to_env(distribution.greedy(), np))[0]
+        return for_step(actions, last.take(actions.to_env(distribution.greedy(), np)))[0]
 
     while len(seen) < steps:
         states.clear()
+        last = LastActions(policy.body.action_memory)
         cap = min(default_cap(player) or steps, steps - len(seen))
         list(time_steps(act, player, episode_seed(random, Stream.TRAINING), cap, "an episode of the starting policy"))
     return {name: np.concatenate([row[name] for row in seen]) for name in seen[0]}
