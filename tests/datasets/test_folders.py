@@ -52,8 +52,7 @@ def test_partition_keys_order_the_files_and_are_columns(form):
 def test_a_partition_of_nulls_is_empty_and_a_files_own_column_comes_first():
     write("t/_day=__HIVE_DEFAULT_PARTITION__/x=99/0.parquet", YEAR)
     assert read("t").observation["x"].tolist() == MONTHS
-    with pytest.raises(UnfitData, match="row 1, column '_day': it is empty"):
-        read("t", observation={"_day": "category"})
+    assert read("t", observation={"_day": "category"}).spec.observations.leaves[0].categories == (None,)
 
 
 def test_links_are_followed_and_no_file_is_read_twice():

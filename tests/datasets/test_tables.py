@@ -97,15 +97,12 @@ def test_every_format_and_frame_gives_the_same_log():
 
 FAULTS = [
     (with_cell(ROWS, 7, Balance="12..5"), "row 7, column 'Balance': '12..5' is not a finite number"),
-    (with_cell(ROWS, 7, Balance=""), "row 7, column 'Balance': it is empty"),
-    (with_cell(ROWS, 7, Balance="NaN"), "row 7, column 'Balance': it is 'NaN'"),
     (with_cell(ROWS, 7, Balance="1e60"), "row 7, column 'Balance': .* does not fit float32"),
     (with_cell(ROWS, 7, Balance="12,5"), "row 7, column 'Balance': '12,5'"),
     ("Title\n\n" + as_csv(with_cell(ROWS, 7, Margin="?")).replace("\nC0", "\n\nC0"), "row 14, column 'Margin'"),
     (with_cell(ROWS, 7, Margin=""), "row 7, column 'Margin': it is empty, though the row has an action"),
     (with_cell(ROWS, 7, Offer=""), "row 7, column 'Offer': it is empty, though the row has a reward"),
     (with_cell(ROWS, 8, Offer="", Margin=""), "row 8, column 'Offer': .* only an episode's last row"),
-    (with_cell(ROWS, 7, Plan=" "), "row 7, column 'Plan': it is empty"),
     (with_cell(ROWS, 8, Plan="Plus"), "row 8, column 'Plan': 'Plus' differs from an earlier 'plus' only in letter"),
     (with_cell(ROWS, 7, Customer=""), "row 7, column 'Customer': it is empty"),
     (with_cell(ROWS, 8, Customer="NULL"), "row 8, column 'Customer': 'NULL' stands for a missing value"),
@@ -245,9 +242,12 @@ def test_a_number_as_the_action_keeps_its_bounds():
     [
         ({"rewards": "Margin"}, "rewards is no key here. Did you mean reward?"),
         ({"observation": ["Plan"]}, "observation must give each column with its kind"),
-        ({"observation": {"Plan": "text"}}, "observation.Plan must be 'number' or 'category'"),
+        ({"observation": {"Plan": "text"}}, "observation.Plan must be 'number', 'category' or 'date'"),
+        ({"unknown": ["Balance"]}, "unknown names Balance, which is no observed category"),
+        ({"cost": 3}, "cost must give actions with their costs"),
+        ({"probability": 33}, "probability must be at most 1"),
         ({"action": {"Price": "number"}}, "action.Price must be category, or the bounds"),
-        ({"action": {"Offer": "category", "Price": [1, 2]}}, "action names several columns"),
+        ({"action": {"Price": [1, 2]}, "cost": {"year": 1}}, "cost needs .* in one column"),
         ({"action": {"Plan": "category"}}, "cannot be observed before it is chosen"),
         ({"read": {"encoding": "rot13"}}, "read.encoding must be the name of an encoding"),
         ({"read": {"zone": "Berlin"}}, "read.zone must be the name of a time zone"),
@@ -346,7 +346,6 @@ DOUBTFUL = [
     (with_cell(ROWS, 8, Plan="plus."), "row 8, column 'Plan': 'plus.' looks like an earlier 'plus'"),
     (with_cell(ROWS, 8, Plan="\uff50lus"), "row 8, column 'Plan': '\uff50lus' looks like an earlier 'plus'"),
     (with_cell(with_cell(ROWS, 2, Customer="A b"), 3, Customer="A\xa0b"), "row 3, column 'Customer': 'A\\xa0b' looks"),
-    (with_cell(changed(ROWS, "Plan", len), 8, Plan="NA"), "row 8, column 'Plan': 'NA' is taken for a category"),
 ]
 
 
@@ -364,6 +363,8 @@ def test_a_label_that_is_meant_is_not_pointed_out():
 def test_a_row_that_was_cut_off_does_not_terminate():
     log = log_of(saved(CLEAN), episode=None, order=None, terminated=None, truncated="Churned")
     assert (log.episodes, log.real.sum(), log.terminated.any()) == (12, 48, False)
+    singles = saved([[index, *row[1:]] for index, row in enumerate(ROWS)])
+    assert log_of(singles, terminated=None, truncated="Churned").terminated.tolist() == [not row[6] for row in ROWS]
 
 
 def test_periods_and_intervals_of_a_frame_are_read_as_they_print():

@@ -16,7 +16,7 @@ from tfq.config.yaml import Document, read_text
 from tfq.utils.errors import UsageError, suggestion
 from tfq.utils.limits import MOST_ARRAYS
 
-NUMBER, CATEGORY = "number", "category"
+NUMBER, CATEGORY, DATE = "number", "category", "date"
 UNIFORM = "uniform"
 _EXAMPLES = {"observation": "{Balance: number}", "action": "{Offer: category}"}
 
@@ -105,8 +105,9 @@ class Columns(_Strict):
     episode: Name | None = None
     order: Name | None = None
     observation: Annotated[
-        dict[Name, Annotated[Literal["number", "category"], Word]], Field(min_length=1, max_length=MOST_ARRAYS)
+        dict[Name, Annotated[Literal["number", "category", "date"], Word]], Field(min_length=1, max_length=MOST_ARRAYS)
     ]
+    unknown: list[Name] = []
     action: Annotated[dict[Name, Annotated[Any, PlainValidator(_action_kind)]], Field(min_length=1)]
     reward: Name | None = None
     cost: Annotated[Any, PlainValidator(_costs)] = {}
@@ -117,26 +118,36 @@ class Columns(_Strict):
     read: ReadOptions = ReadOptions()
 
     @model_validator(mode="after")
-    def _one_action(self) -> Self:
+    def _fits_the_action(self) -> Self:
         if len(self.action) > 1:
-            raise ValueError(
-                "action names several columns, which is not supported. Join categories into one column, or name "
-                "numbers action[0], action[1] and so on, as `tfq record` does, and give --env for the spaces"
-            )
-        ((name, kind),) = self.action.items()
-        if name.casefold() in map(str.casefold, self.observation):
-            raise ValueError(f"{name} is the action, so it cannot be observed before it is chosen")
-        if self.mask and kind != CATEGORY:
-            raise ValueError("mask needs an action that is a category")
-        if self.cost and (kind != CATEGORY or not self.reward):
-            raise ValueError("cost needs an action that is a category, and a reward to be taken off")
-        if kind == CATEGORY and isinstance(self.probability, float) and self.probability > 1:
+            raise ValueError("action names several columns, which is not supported")
+        observed = set(map(str.casefold, self.observation))
+        for name in self.action:
+            if name.casefold() in observed:
+                raise ValueError(f"{name} is the action, so it cannot be observed before it is chosen")
+        kinds = list(self.action.values())
+        for key in ("mask", "cost"):
+            if getattr(self, key) and kinds != [CATEGORY]:
+                raise ValueError(f"{key} needs an action that is a category, in one column")
+        if self.cost and not self.reward:
+            raise ValueError("cost is taken off the reward, so name a column for that")
+        is_discrete = all(kind == CATEGORY for kind in kinds)
+        if is_discrete and isinstance(self.probability, float) and self.probability > 1:
             raise ValueError("probability must be at most 1. Quote it if it is the name of a column")
+        return self
+
+    @model_validator(mode="after")
+    def _unknown_categories(self) -> Self:
+        categories = [name for name, kind in self.observation.items() if kind == CATEGORY]
+        for name in self.unknown:
+            if self.observation.get(name) != CATEGORY:
+                raise ValueError(f"unknown names {name}, which is no observed category.{suggestion(name, categories)}")
         return self
 
     @property
     def names(self) -> list[str]:
-        single = self.episode, self.order, self.reward, self.terminated, self.truncated, self.probability
+        single = [self.episode, self.order, self.reward, self.terminated, self.truncated]
+        single += [self.probability] * (self.probability != UNIFORM)
         return [*self.observation, *self.action, *self.mask, *(each for each in single if isinstance(each, str))]
 
 
@@ -160,14 +171,14 @@ def _explained(source: str, problem: ErrorDetails) -> str:
     causes = {
         "missing": f"is missing, so add a line such as `{key}: {_EXAMPLES.get(key)}`",
         "dict_type": "must give each column with its kind, as in {Plan: category}",
-        "list_type": "must be a list of columns, as in [may none, may month]",
+        "list_type": f"must be a list of columns, as in {'[may none, may month]' if key == 'mask' else '[Plan]'}",
         "string_type": "must be text",
         "string_pattern_mismatch": 'must be one character other than a quote, such as ";"',
         "too_short": f"names no column, so give one, as in {_EXAMPLES.get(key)}",
         "too_long": f"names over {MOST_ARRAYS:,} columns, which is the limit, so leave some out",
     }
     cause = causes.get(problem["type"]) or problem["msg"].removeprefix("Value error, ").replace("Input should", "must")
-    return f"{source}: {key} {cause}".replace(":  ", ": ") + "." * (cause[-1] != "?")
+    return f"{source}: {key} {cause}".replace(":  ", ": ") + "." * (cause[-1] not in ".?")
 
 
 ColumnsSetting = Annotated[dict[str, Any] | None, BeforeValidator(columns_of)]

@@ -12,6 +12,7 @@ from tfq.datasets.storage import ACTION, REAL, REWARD, TERMINATED, RowStorage
 from tfq.spaces.observations import Observation
 from tfq.spaces.rollout import COST
 from tfq.spaces.spec import EnvSpec
+from tfq.spaces.table_columns import widened
 from tfq.spaces.table_mapping import TableMapping
 
 MOST_ROWS = 500_000_000
@@ -64,6 +65,14 @@ class Dataset:
         continues = np.ones(len(self.reward), bool)
         continues[self.starts[1:] - 1] = False
         return continues
+
+    @cached_property
+    def joined(self) -> "Dataset":
+        """The same rows as a network takes them, which differs for a wide table alone."""
+        spec = self.spec.observations
+        if not spec.groups:
+            return self
+        return replace(self, spec=replace(self.spec, observations=spec.joined), observation=spec.join(self.observation))
 
     def storage(self, spec: EnvSpec) -> RowStorage:
         """Returns the same arrays as the rows of one environment, with as many frames as `spec` stacks."""
@@ -119,6 +128,18 @@ class Dataset:
             cost=None if self.cost is None else self.cost[rows],
             starts=np.append(0, lengths[is_kept].cumsum()),
         )
+
+    def widened_to(self, old: EnvSpec) -> Self:
+        """Returns a table's rows in columns that also take what an earlier table held, and suit its network."""
+        if not (self.spec.is_table and old.is_table):
+            return self
+        spec, observation = widened(old.observations, self.spec.observations), {}
+        before = {leaf.name: leaf.categories for leaf in self.spec.observations.leaves}
+        for leaf in spec.leaves:
+            values = self.observation[leaf.name]
+            is_same = before[leaf.name] == leaf.categories
+            observation[leaf.name] = values if is_same else before[leaf.name].places_in(leaf.categories)[values]
+        return replace(self, spec=replace(self.spec, observations=spec), observation=observation)
 
     def in_terms_of(self, env: EnvSpec) -> Self:
         if not self.spec.is_table:

@@ -53,6 +53,11 @@ def format_of(path: Path) -> str | None:
     return _FORMATS.get(unpacked.suffix.lower())
 
 
+def may_be_a_part(path: Path) -> bool:
+    """Spark names its JSON Lines `.json`, and Athena and Hive give their files no suffix at all."""
+    return (path.with_suffix("") if path.suffix in PACKINGS else path).suffix.lower() in ("", ".json")
+
+
 def spaces_file(decisions: Path) -> Path:
     """The description that lies beside a file of a decision log."""
     name = _DECISIONS.fullmatch(decisions.name)

@@ -9,20 +9,22 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from tfq.config.columns import CATEGORY, NUMBER, UNIFORM, Columns, ReadOptions
+from tfq.config.columns import CATEGORY, DATE, NUMBER, UNIFORM, Columns, ReadOptions
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.episodes import RawRows, assemble_dataset
 from tfq.datasets.formats import FORMAT, METADATA_KEY, ROLES, action_columns, column_of, cost_column
 from tfq.datasets.stated import costs_of, episodes_by_flags, probabilities_of
-from tfq.datasets.tables.dates import order_of
-from tfq.datasets.tables.labels import categories_of, episodes_of, flags_of, ranks, require_filled, require_no_gaps
+from tfq.datasets.tables.dates import days_of, order_of
+from tfq.datasets.tables.labels import categories_of, episodes_of, flags_of, observed_categories, ranks, require_no_gaps
 from tfq.datasets.tables.numbers import LARGEST_WHOLE
 from tfq.datasets.tables.table import Labels, Numbers, Table
-from tfq.spaces.action_spaces import category_actions, describe_actions
+from tfq.spaces.action_leaves import in_columns
+from tfq.spaces.action_spaces import category_actions, describe_actions, nested_actions
 from tfq.spaces.actions import ActionSpec
-from tfq.spaces.categories import NONE, Categories
+from tfq.spaces.categories import Categories
 from tfq.spaces.observations import MASK, ObservationSpec
 from tfq.spaces.spec import EnvSpec, require_same_spaces
+from tfq.spaces.table_columns import MOST_SEPARATE_COLUMNS, of_categories, of_dates, of_numbers
 from tfq.utils.errors import UnfitData
 from tfq.utils.files import parse_versioned
 
@@ -81,10 +83,10 @@ class _RoleColumns:
 
 def read_described_table(data: Any, columns: Columns, cost_key: str | None, for_rules: bool, reader: int) -> Dataset:
     table = Table(data, columns.read, columns.names, reader=reader)
-    ((action, kind),) = columns.action.items()
     if MASK in columns.observation:
         raise UnfitData(f"An observed column cannot be named {MASK}. Legal actions belong under the key mask.")
     roles = {role: name for role in (*_LABELS, "reward", "probability") if (name := getattr(columns, role))}
+    roles["action"] = ", ".join(columns.action)
     stated = columns.probability
     if is_stated := isinstance(stated, float) or (stated == UNIFORM and not table.has(UNIFORM)):
         del roles["probability"]
@@ -92,57 +94,76 @@ def read_described_table(data: Any, columns: Columns, cost_key: str | None, for_
         _require_costs(table, cost_key, "Add it, or set cost_key to the name that this column and `info` share.")
         roles["cost"] = cost_key
     numbers = [
-        Numbers(name, "float64", is_as_written=True) if for_rules else Numbers(name)
-        for name, each in columns.observation.items()
-        if each == NUMBER
+        Numbers(name, "float64" if for_rules else "float32", may_lack=True, is_as_written=for_rules)
+        for name, kind in columns.observation.items()
+        if kind == NUMBER
     ]
-    labels = [name for name, each in columns.observation.items() if each == CATEGORY] + columns.mask
-    if kind == CATEGORY:
-        labels.append(action)
-    else:
-        numbers.append(Numbers(action, "float64", may_lack=True))
-    cells = _RoleColumns(table, roles | {"action": action}, numbers, labels)
-    if kind == CATEGORY:
-        require_no_gaps(table, cells.labels[action], "an action")
-        offers, choice = categories_of(table, cells.labels[action])
-        actions = category_actions(offers)
-        choice, acts = choice[:, None], choice >= 0
-    else:
-        actions = describe_actions(spaces.Box(kind[0], kind[1], (), np.float64))
-        choice, acts = choices_of(table, action, cells.numbers.pop(action)[:, None], actions)
+    numbers += [Numbers(name, "float64", may_lack=True) for name, kind in columns.action.items() if kind != CATEGORY]
+    labels = [name for name, kind in (columns.observation | columns.action).items() if kind in (CATEGORY, DATE)]
+    cells = _RoleColumns(table, roles, numbers, labels + columns.mask)
+    actions, choice, acts = _acted(table, columns, cells)
     observations, observation = _observed(table, columns, cells, actions)
     rows = cells.rows(EnvSpec(observations, actions, is_table=True), observation, choice, acts)
     del choice
     if columns.cost:
-        rows.reward -= np.append(costs_of(table, columns.cost, action, actions.categories), 0)[rows.choice[:, 0]]
+        costs = costs_of(table, columns.cost, roles["action"], actions.categories)
+        rows.reward -= np.append(costs, 0)[rows.choice[:, 0]]
     if is_stated and stated:
         rows.probability = probabilities_of(table, stated, rows)
     for leaf in observations.leaves:
-        if observation[leaf.name].dtype == np.float64:
-            rows.own_values[leaf.name] = own_column(table, leaf.key, observation[leaf.name])
-            observation[leaf.name] = observation[leaf.name].astype(np.float32)
+        if (values := observation[leaf.name]).dtype == np.float64:
+            if for_rules:
+                rows.own_values[leaf.name] = values if leaf.span else own_column(table, leaf.key, values)
+            observation[leaf.name] = values.astype(np.float32)
     return cells.log(rows)
+
+
+def _acted(table: Table, columns: Columns, cells: _RoleColumns) -> tuple[ActionSpec, np.ndarray, np.ndarray]:
+    """Returns the action's spec, each row's choice, and whether it has any."""
+    specs, choices, filled = {}, {}, {}
+    for name, kind in columns.action.items():
+        if kind == CATEGORY:
+            require_no_gaps(table, cells.labels[name], "an action")
+            offers, codes = categories_of(table, cells.labels[name])
+            specs[name], choices[name], filled[name] = category_actions(offers), codes[:, None], codes >= 0
+        else:
+            specs[name] = describe_actions(spaces.Box(kind[0], kind[1], (), np.float64))
+            choices[name], filled[name] = choices_of(table, name, cells.numbers.pop(name)[:, None], specs[name])
+    acts = np.logical_or.reduce(list(filled.values()))
+    for name, is_filled in filled.items():
+        for row in np.flatnonzero(acts & ~is_filled)[:1]:
+            raise table.error(row, name, "it is empty, though another column of the action is not.")
+    if len(specs) == 1:
+        return specs[name], choices[name], acts
+    actions = nested_actions("Dict", {(name,): spec.factors[0] for name, spec in specs.items()})
+    ordered = [choices[str(part.path[0])] for part in in_columns(actions.parts)]
+    return actions, np.concatenate(ordered, 1, dtype=np.int32 if actions.is_discrete else np.float32), acts
 
 
 def _observed(
     table: Table, columns: Columns, cells: _RoleColumns, actions: ActionSpec
 ) -> tuple[ObservationSpec, dict[str, np.ndarray]]:
-    found: dict[Any, tuple[Categories, np.ndarray]] = {}
-    for name, kind in columns.observation.items():
-        if kind == CATEGORY:
-            require_filled(table, cells.labels[name])
-        found[name] = categories_of(table, cells.labels[name]) if kind == CATEGORY else (NONE, cells.numbers.pop(name))
-    if columns.mask:
-        found[MASK] = NONE, _mask(table, [cells.labels[name] for name in columns.mask], actions.categories)
+    number, category = spaces.Box(-np.inf, np.inf, ()), spaces.Discrete(1)
     # From pairs, since Gymnasium would sort the keys of a dict.
-    space = spaces.Dict([(name, _space_of(found[name][0])) for name in columns.observation])
+    space = spaces.Dict(
+        [(name, category if kind == CATEGORY else number) for name, kind in columns.observation.items()]
+    )
     spec = ObservationSpec.of(space, 1, "info" if columns.mask else None, len(columns.mask))
-    leaves = tuple(replace(leaf, categories=found[leaf.key][0]) for leaf in spec.leaves)
-    return replace(spec, leaves=leaves), {leaf.name: found[leaf.key][1] for leaf in leaves}
-
-
-def _space_of(categories: Categories) -> spaces.Space:
-    return spaces.Discrete(len(categories)) if categories else spaces.Box(-np.inf, np.inf, ())
+    leaves, observation = [], {}
+    for leaf in spec.leaves:
+        if (kind := columns.observation.get(leaf.key)) == CATEGORY:
+            categories, values = observed_categories(table, cells.labels[leaf.key], leaf.key in columns.unknown)
+            leaves.append(of_categories(leaf, categories, values))
+        elif kind == DATE:
+            leaves.append(of_dates(leaf, values := days_of(table, cells.labels[leaf.key])))
+        elif kind == NUMBER:
+            leaves.append(of_numbers(leaf, values := cells.numbers.pop(leaf.key)))
+        else:
+            values = _mask(table, [cells.labels[name] for name in columns.mask], actions.categories)
+            leaves.append(leaf)
+        observation[leaf.name] = values
+    is_wide = len(columns.observation) > MOST_SEPARATE_COLUMNS
+    return replace(spec, leaves=tuple(leaves), is_joined=is_wide), observation
 
 
 def _mask(table: Table, columns: Sequence[Labels], offers: Categories) -> np.ndarray:

@@ -6,6 +6,8 @@ import numpy as np
 
 from tfq.datasets.dataset import Dataset
 from tfq.spaces.action_columns import components_of
+from tfq.spaces.categories import REFUSED, Categories
+from tfq.spaces.days import as_date
 from tfq.spaces.discrete import DiscreteFactor
 from tfq.spaces.observations import MASK, Leaf
 
@@ -38,11 +40,17 @@ def facts_of(log: Dataset) -> dict[str, str]:
 
 
 def _described(log: Dataset, leaf: Leaf) -> str:
-    if leaf.categories:
-        return f"{leaf.key}: {len(leaf.categories):,} categories, {leaf.categories}"
     values = log.observation[leaf.name]
+    is_missing = values == leaf.categories.missing_code if leaf.categories else np.isnan(values)
+    gaps = f"; missing in {is_missing.sum():,} rows ({is_missing.mean():.1%})" * bool(is_missing.any())
+    if leaf.categories:
+        known, takes_new = Categories(leaf.categories.known), leaf.categories.other_code != REFUSED
+        return f"{leaf.key}: {len(known):,} categories, {known}{', and any other' * takes_new}{gaps}"
+    low, high = np.fmin.reduce(values, None), np.fmax.reduce(values, None)
+    if leaf.span and not is_missing.all():
+        return f"{leaf.key}: date, from {as_date(float(low))} to {as_date(float(high))}{gaps}"
     kind = f"{list(leaf.shape)} {leaf.served_dtype}" if leaf.shape or not log.spec.is_table else "number"
-    return f"{leaf.key}: {kind}, from {values.min():.6g} to {values.max():.6g}"
+    return f"{leaf.key}: {kind}, from {low:.6g} to {high:.6g}{gaps}"
 
 
 def _labels(log: Dataset) -> list[str]:
@@ -55,7 +63,7 @@ def _counts(log: Dataset, actions: DiscreteFactor) -> Iterator[tuple[str, list[s
     """Yields for each component of the action its name, and the names and counts of its values."""
     labels = _labels(log)
     for index, (size, start) in enumerate(zip(actions.sizes, actions.starts, strict=True)):
-        names = [f"{each!r:.40}" for each in actions.categories or range(start, start + size)]
+        names = [f"{each!r:.40}" for each in log.spec.actions.categories_at(index) or range(start, start + size)]
         yield labels[index], names, np.bincount(log.choice[log.has_action, index].astype(int), minlength=size)
 
 
@@ -137,6 +145,10 @@ def _explained(values: np.ndarray, rewards: np.ndarray, leaf: Leaf) -> np.ndarra
         # Adjusted, since many small groups explain anything.
         freedom = len(codes) - np.count_nonzero(counts)
         return np.array([1 - within / freedom / (total / len(codes)) if freedom >= _FEW else 0.0])
+    if leaf.may_lack:
+        # That a value is missing may be what gives the reward away.
+        is_missing = np.isnan(values)
+        values = np.hstack([np.where(is_missing, 0, values), is_missing])
     values = values - values.mean(0, dtype=np.float64)
     return (centred @ values) ** 2 / np.maximum(np.square(values).sum(0) * total, np.finfo(float).tiny)
 
@@ -144,13 +156,16 @@ def _explained(values: np.ndarray, rewards: np.ndarray, leaf: Leaf) -> np.ndarra
 def _of_columns(log: Dataset) -> Iterator[str]:
     for leaf in log.spec.observations.seen if log.spec.is_table else ():
         values = log.observation[leaf.name]
-        low, high = float(values.min()), float(values.max())
-        if low == high:
+        low, high = float(np.fmin.reduce(values, None)), float(np.fmax.reduce(values, None))
+        if np.isnan(low) or leaf.categories[:1] == (None,):
+            yield f"{leaf.label} is always missing, so nothing is learned from it."
+        elif low == high and not leaf.may_lack:
             yield f"{leaf.label} never changes, or by less than float32 can hold, so nothing is learned from it."
-        elif not leaf.categories and high - low < 2**-16 * abs(high):
+        elif not (leaf.categories or leaf.span) and 0 < high - low < 2**-16 * abs(high):
             yield f"{leaf.label} changes so little beside its size that float32 rounds it. Subtract {low:.6g} from it."
-        elif len(leaf.categories) > max(_FEW, len(values) / 10):
+        elif len(leaf.categories) > max(_FEW, len(values) / 10) and leaf.categories.other_code == REFUSED:
             yield (
                 f"{leaf.label} has {len(leaf.categories):,} categories in {len(values):,} rows, and a new one will "
-                "be refused. If it is an amount, make it a number. If it is a name, leave it out."
+                "be refused unless it is listed under unknown. If it is an amount, make it a number. If it is a name, "
+                "leave it out."
             )

@@ -5,10 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tfq.exporting.category_codes import codes_side_by_side
 from tfq.nn.runtime.arrays import Array, namespace
 from tfq.nn.runtime.backend import tf
 from tfq.policies.metadata import Description
-from tfq.policies.signatures import checks_of, shape_rule
+from tfq.policies.signatures import IN_ROW, checks_of, shape_rule
+from tfq.spaces.categories import REFUSED
+from tfq.spaces.leaves import Leaf
 from tfq.spaces.sequence_batches import with_list_mask
 from tfq.spaces.sequences import ItemList
 
@@ -24,8 +27,9 @@ def guarded(inputs: Inputs, description: Description) -> Inputs:
     A failed check is an InvalidArgument, so a 400. Most cover all inputs at once, since TensorFlow takes more
     than linear time to load a graph with many.
     """
-    shapes = {name: shape for name, (shape, _) in description.inputs.items()}
-    inputs = indexed(after(inputs, [_have_shapes(inputs, shapes, description.spec.observations.along)]), description)
+    spec, shapes = description.spec.observations, {name: shape for name, (shape, _) in description.inputs.items()}
+    inputs = indexed(after(inputs, [_have_shapes(inputs, shapes, spec.along)]), description)
+    inputs = spec.join(inputs, namespace(next(iter(inputs.values()))))
     inputs = after(inputs, [_all_of(*check) for check in checks_of(inputs, description)])
     return completed(inputs, description)
 
@@ -35,48 +39,67 @@ def completed(inputs: Inputs, description: Description) -> Inputs:
 
 
 def indexed(inputs: Inputs, description: Description) -> Inputs:
-    """By comparing, since a lookup table would be a resource that every loader has to initialise."""
-    result = dict(inputs)
+    result, by_dtype = dict(inputs), dict[str, list[Leaf]]()
     for leaf in description.spec.observations.leaves:
         if leaf.categories:
-            given = tf.reshape(inputs[leaf.name], [-1])
-            matches = given[:, None] == tf.constant(leaf.categories.array, given.dtype)
-            is_known = tf.reduce_any(matches, 1)
-            stranger = tf.strings.reduce_join(_as_text(tf.boolean_mask(given, ~is_known)[:1]))
-            message = tf.strings.join([f"{leaf.name} holds ", stranger, ", which is none of its categories"])
-            codes = tf.reshape(tf.argmax(matches, 1), (-1, *leaf.shape))
-            result |= after({leaf.name: codes}, [_require(is_known, message)])
+            by_dtype.setdefault(leaf.categories.dtype, []).append(leaf)
+    for leaves in by_dtype.values():
+        given = tf.stack([inputs[leaf.name] for leaf in leaves], -1)
+        codes = codes_side_by_side(given, [leaf.categories for leaf in leaves])
+        with tf.control_dependencies([_are_known(given, codes != REFUSED, leaves)]):
+            codes = tf.reshape(codes, (-1, *leaves[0].shape, len(leaves)))
+        result |= dict(zip((leaf.name for leaf in leaves), tf.unstack(codes, axis=-1), strict=True))
     return result
 
 
-def _as_text(values: Array) -> Array:
-    if values.dtype != tf.string:
-        return tf.strings.as_string(values)
-    return tf.strings.unicode_transcode(tf.strings.substr(values, 0, 200), "UTF-8", "UTF-8")
+def _are_known(given: Array, is_known: Array, leaves: list[Leaf]) -> tf.Operation:
+    # An empty batch has no first cell.
+    cells = tf.concat([tf.reshape(given, [-1]), tf.zeros(1, given.dtype)], 0)
+    first = _first(~tf.reshape(is_known, [-1]))
+    name = tf.gather([leaf.name for leaf in leaves], first % len(leaves))
+    where = _in_row(first // (len(leaves) * leaves[0].frames), tf.shape(given)[0])
+    message = [name, " holds ", _as_text(cells[first]), ", which is none of its categories", where]
+    return _require(is_known, tf.strings.join(message))
+
+
+def _as_text(value: Array) -> Array:
+    if value.dtype != tf.string:
+        return tf.strings.as_string(value)
+    text = tf.strings.unicode_transcode(tf.strings.substr(value, 0, 200), "UTF-8", "UTF-8")
+    return tf.where(text == "", "a missing value", text)
 
 
 def is_finite(x: Array, message: str) -> tf.Operation:
-    return _require(tf.math.is_finite(x), message)
+    is_sound = tf.reduce_all(tf.math.is_finite(x), list(range(1, x.shape.rank)))
+    return _require(is_sound, message + _in_row(_first(~is_sound), tf.shape(x)[0]))
 
 
 def after(tensors: Inputs, checks: list[tf.Operation]) -> Inputs:
     # Through one operation, since an edge from every check to every tensor would be quadratic in a Dict's keys.
     with tf.control_dependencies([tf.group(checks)]):
-        return {name: tf.identity(tensor) for name, tensor in tensors.items()}
+        return dict(zip(tensors, tf.identity_n(list(tensors.values())), strict=True))
 
 
 def _all_of(is_sound: Array, widths: dict[str, int], fault: str) -> tf.Operation:
-    """The message names the first input that is not sound."""
-    by_column = tf.reduce_all(is_sound, 0)
-    culprit = _culprit(by_column, list(widths.values()))
-    return _require(by_column, tf.gather([f"{name} {fault}" for name in widths], culprit))
+    """The message names the first row that is not sound, and its first such input."""
+    row = _first(~tf.reduce_all(is_sound, 1))
+    name = tf.gather(list(widths), _culprit(tf.reduce_all(is_sound[row : row + 1], 0), list(widths.values())))
+    return _require(is_sound, tf.strings.join([name, f" {fault}", _in_row(row, tf.shape(is_sound)[0])]))
+
+
+def _in_row(row: Array, rows: Array) -> Array:
+    return tf.where(rows > 1, IN_ROW + tf.strings.as_string(row), "")
 
 
 def _have_shapes(inputs: Inputs, shapes: dict[str, tuple[Any, ...]], along: dict[str, ItemList]) -> tf.Operation:
     """Compares all shapes in one line, with an end mark after each, so that a wrong rank is a difference too."""
     end, lengths = tf.constant([_END]), [len(shape) + 2 for shape in shapes.values()]
     line = [_ITEMS if size is None else size for shape in shapes.values() for size in (_ROWS, *shape, _END)]
-    found = tf.concat([*(part for name in shapes for part in (tf.shape(inputs[name]), end)), [_END] * len(line)], 0)
+    given: Inputs = {}
+    for dtype in dict.fromkeys(inputs[name].dtype for name in shapes):
+        names = [name for name in shapes if inputs[name].dtype == dtype]
+        given.update(zip(names, tf.shape_n([inputs[name] for name in names]), strict=True))
+    found = tf.concat([*(part for name in shapes for part in (given[name], end)), [_END] * len(line)], 0)
     rows = tf.maximum(found[0], 0)
     wanted = tf.where(np.equal(line, _ROWS), rows, line)
     if along:
@@ -101,7 +124,8 @@ def _culprit(is_sound: Array, lengths: list[int]) -> Array:
 
 
 def _first(flags: Array) -> Array:
-    return tf.argmax(tf.cast(flags, tf.int32), output_type=tf.int32)
+    """It is 0 if there is none, also in an empty batch."""
+    return tf.argmax(tf.pad(tf.cast(flags, tf.int32), [[0, 1]]), output_type=tf.int32)
 
 
 def _require(condition: Array, *message: str | Array) -> tf.Operation:

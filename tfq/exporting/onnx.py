@@ -7,7 +7,7 @@ from tfq.exporting.portable_graph import PortableGraph
 from tfq.nn.runtime.backend import quiet_logger
 from tfq.policies.checksums import BLANK_CHECKSUM, CHECKSUM_KEY
 from tfq.policies.metadata import METADATA_KEY
-from tfq.spaces.categories import Categories
+from tfq.spaces.categories import NONE, Categories
 from tfq.utils.errors import import_extra
 from tfq.utils.version import VERSION
 
@@ -31,7 +31,9 @@ def convert(graph: PortableGraph) -> bytes:
     model.opset_import.add(domain="", version=_OPSET)
     for value, leaf in zip(model.graph.input, description.spec.observations.leaves, strict=False):
         _speak_text(model, value, leaf.categories, is_input=True)
-    _speak_text(model, model.graph.output[0], description.spec.actions.categories, is_input=False)
+    assert description.file
+    for value, name in zip(model.graph.output, description.file.outputs, strict=True):
+        _speak_text(model, value, description.spec.actions.categories_by_output.get(name, NONE), is_input=False)
     model.producer_name, model.producer_version, model.graph.doc_string = "tfq", VERSION, ""
     model.metadata_props.add(key=METADATA_KEY, value=description.to_text())
     model.metadata_props.add(key=CHECKSUM_KEY, value=BLANK_CHECKSUM)
@@ -76,13 +78,15 @@ def _speak_text(model: Any, value: Any, categories: Categories, is_input: bool) 
     """tf2onnx cannot compare text, so it is translated outside the converted graph."""
     if not categories or categories.dtype != "string":
         return
-    inner, texts, indices = f"{value.name}/index", list(categories), list(range(len(categories)))
+    inner, codes = f"{value.name}/index", categories.lookup
     _rewire(model.graph, {value.name: inner})
     value.type.tensor_type.elem_type = onnx.TensorProto.STRING
     if is_input:
-        ends, table = ([value.name], [inner]), {"keys_strings": texts, "values_int64s": indices, "default_int64": -1}
+        ends = [value.name], [inner]
+        table = {"keys_strings": [*codes], "values_int64s": [*codes.values()], "default_int64": categories.other_code}
     else:
-        ends, table = ([inner], [value.name]), {"keys_int64s": indices, "values_strings": texts}
+        ends = [inner], [value.name]
+        table = {"keys_int64s": [*range(len(categories))], "values_strings": [*categories]}
     node = onnx.helper.make_node("LabelEncoder", *ends, domain=_ML_DOMAIN, **table)
     model.graph.node.insert(0 if is_input else len(model.graph.node), node)
     if len(model.opset_import) == 1:

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.exporting.category_codes import codes_by_bisection
 from tfq.exporting.guards import completed
 from tfq.exporting.servable import layers_marked
 from tfq.nn.distributions import KINDS
 from tfq.nn.encoders import without_spare_rows
 from tfq.nn.network import Arrays, Network
 from tfq.nn.policy import Policy
-from tfq.nn.runtime.arrays import Array
+from tfq.nn.runtime.arrays import Array, clip, namespace
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.numpy_forward import is_plain_layer_norm
 from tfq.policies.metadata import VALID, Description, PortableFile
@@ -47,14 +48,15 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
     file = PortableFile(format, kind or f"{policy.kind.__module__}:{policy.kind.__name__}", {})
     observed = {leaf.name: leaf.categories for leaf in description.spec.observations.leaves}
     standing = {name: each for name, each in observed.items() if _stands(each, file)}
-    chosen, network = description.spec.actions.categories, policy.network
+    chosen, network = description.spec.actions.categories_by_output, policy.network
     weights = network.split(network.weights.numpy())
 
     normalised: list[Array] = []
 
     def step(*tensors: Array) -> list[Array]:
         inputs = dict(zip(description.inputs, tensors, strict=True))
-        inputs |= {name: _index(inputs[name], categories) for name, categories in standing.items()}
+        inputs |= {name: codes_by_bisection(inputs[name], categories) for name, categories in standing.items()}
+        inputs = description.spec.observations.join(inputs, namespace(tensors[0]))
         state, head = inputs.get(STATE), {}
         normalised.clear()
 
@@ -74,7 +76,10 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
             if policy.features.has_raw_numbers:
                 flags += [throughout(tf.abs(x) < _LARGEST_NORMALISED) for x in normalised]
             valid = tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0
-        action = {"action": tf.gather(chosen.array, action["action"])} if _stands(chosen, file) else action
+        for name, categories in chosen.items():
+            if _stands(categories, file):
+                # In LiteRT, the highest of several NaN lies outside them.
+                action[name] = tf.gather(categories.array, clip(action[name], 0, len(categories) - 1))
         outputs = {**action, VALID: valid, **outputs}
         for name, rows in outputs.items():
             # In ONNX, an input and an output cannot have the same name.
@@ -101,8 +106,8 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
     ):
         function = tf.function(step, autograph=False, input_signature=specs)
         function.get_concrete_function()
-    if chosen:
-        file.outputs["action"] |= {"dtype": chosen.dtype} if file.holds(chosen) else {"categories": chosen}
+    for name, categories in chosen.items():
+        file.outputs[name] |= {"dtype": categories.dtype} if file.holds(categories) else {"categories": categories}
     can_sample = bool(description.explore) or (description.can_sample and kind is not None)
     constants = dict(zip(network.names, weights, strict=False)) | {
         f"{name}_{part}": each
@@ -132,11 +137,3 @@ def _plain_layer_norms(network: Network, seen: list[Array]) -> Iterator[None]:
 
 def _stands(categories: Categories, file: PortableFile) -> bool:
     return bool(categories) and file.holds(categories) and categories.dtype != "string"
-
-
-def _index(given: Array, categories: Categories) -> Array:
-    """-1 for a stranger, which lies outside the leaf's space."""
-    dtype = "float64" if categories.dtype == "float64" else "int64"
-    matches = tf.cast(given, dtype)[..., None] == categories.array.astype(dtype)
-    places = tf.cast(matches, tf.int32) * np.arange(1, len(categories) + 1, dtype=np.int32)
-    return tf.cast(tf.reduce_max(places, -1) - 1, tf.int64)

@@ -11,6 +11,7 @@ from tfq.spaces.sequence_batches import with_list_mask
 
 PROBES = 1000
 _MOST_NUMBERS_AT_ONCE = 2**22
+_SHARE_MISSING = 0.1
 
 
 def probes(real: Observation, description: Description) -> Iterator[Observation]:
@@ -43,6 +44,7 @@ def _varied(
     if leaf.kind != "box":
         return random.integers(*leaf.limits, shape, endpoint=True).astype(leaf.dtype)
     one, other = (real[random.integers(len(real), size=rows)] for _ in range(2))
+    one = np.nan_to_num(one)
     seen = description.ranges.get(leaf.name)
     if seen and len(seen["low"]) in (math.prod(leaf.shape), math.prod(leaf.frame_shape)):
         low, high = (np.resize(np.array(end, float), leaf.shape) for end in (seen["low"], seen["high"]))
@@ -51,4 +53,6 @@ def _varied(
         other = np.where(is_known & (random.random(shape) < 0.5), drawn, other)
     # From `one`, so that a large whole number keeps its last digits.
     step = random.random(shape) * (other.astype(float) - one)
+    if leaf.may_lack:
+        step[random.random(shape) < _SHARE_MISSING] = np.nan
     return (one + (step if leaf.dtype == "float32" else step.astype(np.int64))).astype(leaf.dtype)

@@ -13,7 +13,7 @@ from tfq.nn.runtime.backend import quiet_logger, tf
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.policies.signatures import OVERFLOW, action_outputs, by_leaf, details, served_log_prob
 from tfq.replay.reward_scale import ValueUnits
-from tfq.spaces.categories import Categories
+from tfq.spaces.actions import ActionSpec
 from tfq.spaces.observations import MASK, STATE
 from tfq.spaces.propensities import exploring
 
@@ -31,13 +31,14 @@ def save_model(policy: Policy, units: ValueUnits, description: Description, fold
 
 
 def served_action(policy: Policy, choice: Array) -> Arrays:
-    return _as_logged(action_outputs(policy.spec.actions, choice), policy.spec.actions.categories)
+    return _as_logged(action_outputs(policy.spec.actions, choice), policy.spec.actions)
 
 
-def _as_logged(outputs: Arrays, categories: Categories) -> Arrays:
-    if not categories:
-        return outputs
-    return {"action": tf.gather(tf.constant(categories.array, categories.dtype), outputs["action"])}
+def _as_logged(outputs: Arrays, actions: ActionSpec) -> Arrays:
+    return outputs | {
+        name: tf.gather(tf.constant(categories.array, categories.dtype), outputs[name])
+        for name, categories in actions.categories_by_output.items()
+    }
 
 
 class _Graph:
@@ -92,7 +93,7 @@ class _Graph:
         distribution = exploring(actions, actions.to_env(choice, xp), inputs.get(MASK), epsilon, xp)
         action = distribution.sample(xp.length(choice, 0), UnseededRandom())
         log_prob = tf.cast(distribution.log_prob(action), tf.float32)
-        return {**_as_logged(by_leaf(actions, action), actions.categories), "log_prob": log_prob}
+        return {**_as_logged(by_leaf(actions, action), actions), "log_prob": log_prob}
 
     def inspect(self, decision: Decision, inputs: Arrays) -> Arrays:
         if self._critic:

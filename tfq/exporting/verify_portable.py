@@ -144,7 +144,9 @@ def _require_refusals(model: PortableModel, inputs: Observation) -> None:
         for leaf in spec.leaves
         if leaf.kind != "box" and not leaf.categories and leaf.name in description.inputs
     ]
-    for names, bad in ((floats, np.float32("nan")), (whole, np.int64(-(2**62)))):
+    with_gaps = [leaf.name for leaf in spec.leaves if leaf.may_lack]
+    floats = [name for name in floats if name not in with_gaps]
+    for names, bad in ((floats, np.float32("nan")), (with_gaps, np.float32("inf")), (whole, np.int64(-(2**62)))):
         if name := next((name for name in names if inputs[name].size), None):
             spoiled = inputs[name].astype(bad.dtype)
             spoiled[0] = bad

@@ -9,7 +9,8 @@ from typing import Any
 
 from tfq.envs.constructor_errors import misfit
 from tfq.envs.imports import import_callable
-from tfq.nn.layers import Dense
+from tfq.nn.feature import Feature
+from tfq.nn.layers import Dense, Embedding
 from tfq.nn.preprocessing import Features
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import keras, tf
@@ -89,11 +90,19 @@ def _encode(inputs: dict[str, Symbol], features: Features, encoder: str) -> Symb
         return _flat(encoded, "encoded")
     if encoder in _SMALLEST_SIDE and not features.has_images:
         raise UsageError(f"encoder={encoder} is for images, and the observation holds none. Use encoder=auto.")
-    parts = [
-        _convolve(inputs[name], encoder, name) if feature.is_image else _flat(inputs[name], f"{name}_flat")
-        for name, feature in features.by_input.items()
-    ]
+    parts = [_as_vector(inputs[name], feature, encoder, name) for name, feature in features.by_input.items()]
     return parts[0] if len(parts) == 1 else keras.layers.Concatenate(name="encoded")(parts)
+
+
+def _as_vector(x: Symbol, feature: Feature, encoder: str, name: str) -> Symbol:
+    if feature.leaf.embedding:
+        return Embedding(feature.leaf.sizes[0], feature.leaf.embedding, embedding_of(name))(x)
+    return _convolve(x, encoder, name) if feature.is_image else _flat(x, f"{name}_flat")
+
+
+def embedding_of(name: str) -> str:
+    """Names the layer that embeds an input of the network."""
+    return f"{name}_embedding"
 
 
 def _flat(x: Symbol, name: str) -> Symbol:

@@ -136,6 +136,21 @@ class LearnedConstant(keras.layers.Layer):
         return tf.zeros_like(x[:, :1]) + self.constant
 
 
+class Embedding(keras.layers.Layer):
+    """From `[N, frames]` indices, as floats, to their rows side by side.
+
+    It starts at zero, so that a value that is rare or new stays near what all have in common.
+    """
+
+    def __init__(self, values: int, width: int, name: str) -> None:
+        super().__init__(name=name)
+        self.table = self.add_weight(shape=(values, width), initializer="zeros", name="table")
+
+    def call(self, codes: Array) -> Array:
+        rows = tf.gather(tf.convert_to_tensor(self.table), tf.cast(tf.reshape(codes, [-1]), tf.int32))
+        return tf.reshape(rows, (-1, codes.shape[1] * self.table.shape[1]))
+
+
 class Dense(keras.layers.Dense):
     """Keras's layer, for `[N, width]` or `[N, items, width]` inputs, with a faster gradient."""
 

@@ -177,7 +177,7 @@ def _converted(leaf: Leaf, column: Any, rows: int) -> np.ndarray:
         given = np.asarray(column)
         # A copy, since a frame stack outlives the call and the caller may rewrite its array.
         batch = given.astype(leaf.dtype)
-        if batch.shape == (rows, *leaf.frame_shape) and leaf.holds(given) and not leaf.categories:
+        if batch.shape == (rows, *leaf.frame_shape) and leaf.holds(given) and not (leaf.categories or leaf.span):
             return batch
     # The slow way, which reads every form of a mask, and names the row that is wrong.
     alone, batch = ObservationSpec((leaf,)), np.empty((rows, *leaf.frame_shape), leaf.dtype)

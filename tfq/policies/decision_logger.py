@@ -15,6 +15,7 @@ from tfq.policies.backends.request_ids import deciding
 from tfq.policies.behaviour import proposed, require_known_chances, watched_for_noise, with_epsilon
 from tfq.policies.policy import InferencePolicy
 from tfq.policies.shared_actor import SharedActor, require_epsilon
+from tfq.spaces.categories import plain_value
 from tfq.spaces.observations import MASK, STATE, Observation
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
@@ -60,6 +61,13 @@ def _finish(writer: DecisionWriter, spec: EnvSpec, waiting: Lines) -> None:
     lines = [waiting.pop(each, None) for each in list(waiting)]
     writer.write(spec, [line for line in lines if line])
     writer.close()
+
+
+def _new_values(spec: EnvSpec, frame: Observation, observation: Any) -> Line:
+    """The policy takes all values that training never saw for one, but the next training should tell them apart."""
+    leaves = (leaf for leaf in spec.observations.leaves if leaf.categories)
+    new = (leaf for leaf in leaves if frame[leaf.name] == leaf.categories.other_code)
+    return {leaf.name: plain_value(leaf.pick(observation)) for leaf in new}
 
 
 class _Episode:
@@ -118,6 +126,7 @@ class LoggingActor(SharedActor):
         inputs = self._with_categories(decision.inputs)
         taken = self.served_actions(np.array(action)[None])
         (line,) = records(actor.spec, [decision_id], self._version, inputs, taken, [probability if is_known else None])
+        line["inputs"] |= _new_values(actor.spec, frame, observation)
         self._await_outcome(line)
         return self.for_caller(action)
 

@@ -12,15 +12,18 @@ from tfq.nn.runtime.arrays import Array, namespace
 from tfq.policies.metadata import Description
 from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.actions import ActionSpec
-from tfq.spaces.observations import MASK, ObservationSpec
+from tfq.spaces.days import MOST_DAYS
+from tfq.spaces.observations import MASK, Leaf, ObservationSpec
 from tfq.spaces.rollout import CHOICE
 from tfq.spaces.sequence_batches import with_list_mask
 from tfq.spaces.sequences import ItemList
 from tfq.utils.errors import UsageError
 
 OVERFLOW = "the observation is so large that the network overflows"
+IN_ROW = ", in row "
 
 _NOT_FINITE, _OUTSIDE = "holds NaN or infinity", "holds a value outside its space"
+_NO_DATE = "must be a date, as days since 1970-01-01"
 _LARGEST = np.finfo(np.float32).max
 
 
@@ -38,12 +41,23 @@ def finite(x: Array) -> Array:
 def checks_of(inputs: Mapping[str, Array], description: Description) -> Iterator[Check]:
     """For inputs of the right shapes, with indices for categories."""
     spec = description.spec.observations
+    inputs = spec.join(inputs, namespace(next(iter(inputs.values()))))
+    leaves = [leaf for leaf in spec.joined.leaves if all(leaf.shape) and leaf.name not in spec.along]
+    for leaf in (each for each in leaves if each in spec.groups):
+        yield _of_columns(leaf, inputs[leaf.name], spec.groups[leaf])
+    leaves = [leaf for leaf in leaves if leaf not in spec.groups]
+    for columns, fault, most in (
+        ([leaf for leaf in leaves if leaf.may_lack and not leaf.span], _NOT_FINITE, _LARGEST),
+        ([leaf for leaf in leaves if leaf.span], _NO_DATE, np.float32(MOST_DAYS)),
+    ):
+        if widths := {leaf.name: leaf.frames for leaf in columns}:
+            may_lack = np.repeat([leaf.may_lack for leaf in columns], columns[0].frames)
+            yield Check(_within(_joined(inputs, widths), most, may_lack), widths, fault)
+    checked = {leaf.name for leaf in spec.leaves if leaf.may_lack or leaf.span or leaf.name not in inputs}
     shapes = {name: shape for name, (shape, dtype) in description.inputs.items() if dtype == "float32"}
-    if floats := {name: math.prod(shape) for name, shape in shapes.items() if all(shape)}:
+    if floats := {name: math.prod(shape) for name, shape in shapes.items() if all(shape) and name not in checked}:
         yield Check(finite(_joined(inputs, floats)), floats, _NOT_FINITE)
-    if leaves := [
-        each for each in spec.leaves if each.kind != "box" and all(each.shape) and each.name not in spec.along
-    ]:
+    if leaves := [leaf for leaf in leaves if leaf.kind != "box"]:
         x = _joined(inputs, whole := {leaf.name: math.prod(leaf.shape) for leaf in leaves})
         lowest, highest = (
             np.concatenate([np.broadcast_to(leaf.limits[end], leaf.shape) for leaf in leaves], None) for end in (0, 1)
@@ -54,8 +68,27 @@ def checks_of(inputs: Mapping[str, Array], description: Description) -> Iterator
     if spec.mask_source and (picks := description.spec.actions.discrete):
         xp = namespace(inputs[MASK])
         mask, ends = with_list_mask(spec, inputs, xp)[MASK], (0, None) if spec.chosen else (0, *accumulate(picks.sizes))
-        most = [xp.max(mask[:, start:end])[:, None] for start, end in pairwise(ends)]
-        yield Check(xp.concat(most) > 0, {MASK: picks.width}, "allows no action")
+        allowed = [xp.max(mask[:, start:end])[:, None] for start, end in pairwise(ends)]
+        yield Check(xp.concat(allowed) > 0, {MASK: picks.width}, "allows no action")
+
+
+def _of_columns(joined: Leaf, x: Array, columns: list[Leaf]) -> Check:
+    """For the joined columns of a wide table."""
+    if joined.kind == "box":
+        is_sound, fault = _within(x, _LARGEST, np.array([leaf.may_lack for leaf in columns])), _NOT_FINITE
+    else:
+        is_sound, fault = (x >= joined.limits[0]) & (x <= joined.limits[1]), _OUTSIDE
+    if joined.frames > 1:
+        xp = namespace(x)
+        is_sound = xp.max(xp.transpose(1 - xp.astype(is_sound, "float32"), (0, 2, 1))) < 1
+    return Check(is_sound, {leaf.name: 1 for leaf in columns}, fault)
+
+
+def _within(x: Array, most: np.floating, may_lack: np.ndarray) -> Array:
+    """NaN passes in the columns that may lack a value."""
+    xp = namespace(x)
+    size = xp.abs(x)
+    return (size <= most) | ((xp.astype(size > most, "float32") < 1) & may_lack)
 
 
 def _of_list(items: ItemList, inputs: Mapping[str, Array], spec: ObservationSpec) -> Iterator[Check]:
@@ -107,8 +140,14 @@ def shape_rule(name: str, shape: tuple[int | None, ...]) -> str:
 def require_sound(inputs: Mapping[str, np.ndarray], description: Description) -> None:
     for is_sound, widths, fault in checks_of(inputs, description):
         if not is_sound.all():
-            culprit = np.repeat(list(widths), list(widths.values()))[is_sound.all(0).argmin()]
-            raise UsageError(f"{culprit} {fault}")
+            row = int(is_sound.all(1).argmin())
+            culprit = np.repeat(list(widths), list(widths.values()))[is_sound[row].argmin()]
+            raise UsageError(f"{culprit} {fault}{in_row(row, len(is_sound))}")
+
+
+def in_row(row: int, rows: int) -> str:
+    """Ends a message about one row of a batch, which counts from 0."""
+    return f"{IN_ROW}{row}" * (rows > 1)
 
 
 def action_outputs(actions: ActionSpec, choice: Array) -> dict[str, Array]:

@@ -99,7 +99,9 @@ class RunningMoments:
         if forgetting:
             share = 1 - (1 - share) ** (1 + forgetting)
         batch_mean = batch.sum(0, dtype=np.float64) / added
-        batch_variance = np.square(batch - batch_mean).sum(0) / added
+        self._mix(share, batch_mean, np.square(batch - batch_mean).sum(0) / added)
+
+    def _mix(self, share: float | np.ndarray, batch_mean: np.ndarray, batch_variance: np.ndarray) -> None:
         shift = batch_mean - self.mean
         self.mean = self.mean + share * shift
         self.variance = (1 - share) * (self.variance + share * np.square(shift)) + share * batch_variance
@@ -135,10 +137,28 @@ class RunningMoments:
         self.usual, self._first_rows = state.get("usual"), state.get("first_rows", [])
 
 
+class MomentsWithGaps(RunningMoments):
+    """Leaves out each NaN. Only a log has those, and its moments are fitted in one go, so no count is stored."""
+
+    _present: np.ndarray | int = 0
+
+    def merge(self, batch: np.ndarray, forgetting: float = 0.0) -> None:
+        if self.screens and self.usual:
+            batch = without_outliers(batch, self.usual)
+        is_present = ~np.isnan(batch)
+        added = is_present.sum(0)
+        self.count += len(batch)
+        self._present = self._present + added
+        mean = batch.sum(0, np.float64, where=is_present) / np.maximum(added, 1)
+        variance = np.square(batch - mean).sum(0, where=is_present) / np.maximum(added, 1)
+        self._mix(added / np.maximum(self._present, 1), mean, variance)
+
+
 class ObservationNormalizer:
     """`pixels` names the images. Their shape is that of one frame, since the frames of a stack are alike.
 
     `whole` names the int64 inputs. Those in `lists` have the shape of one item, and their padding does not count.
+    Those in `with_gaps` may hold NaN. `join` makes arrays of a wide table's columns.
     """
 
     def __init__(
@@ -149,9 +169,11 @@ class ObservationNormalizer:
         lists: Mapping[str, ItemList] | None = None,
         spares_rare: bool = False,
         ignores_outliers: bool = False,
+        with_gaps: Collection[str] = (),
+        join: Callable[[Observation], Observation] = dict,
     ) -> None:
         self.moments = {
-            name: RunningMoments(
+            name: (MomentsWithGaps if name in with_gaps else RunningMoments)(
                 shape,
                 has_origin=name in whole,
                 spares_rare=spares_rare and name not in pixels,
@@ -160,6 +182,7 @@ class ObservationNormalizer:
             for name, shape in shapes.items()
         }
         self._pixels, self._lists = pixels, lists or {}
+        self._join = join
         # For an input, another whose values it may be given in learning, as a desired goal is an achieved one.
         self.stand_ins: dict[str, str] = {}
         self._publish()
@@ -180,8 +203,9 @@ class ObservationNormalizer:
     def observe(self, rollout: Rollout, forgetting: float = 0.0) -> None:
         if not self.moments:
             return
+        observation = self._join(rollout.observation)
         for name, source in self._sources():
-            moments, rows = self.moments[name], rollout.observation[source][:-1]
+            moments, rows = self.moments[name], observation[source][:-1]
             if name in self._lists:
                 present = self._lists[name].present(rollout.observation, np.arange(rows.shape[2]))
                 moments.add(rows[present[:-1] & rollout.real[..., None]], forgetting)
@@ -202,7 +226,7 @@ class ObservationNormalizer:
             for name, source in self._sources():
                 if name in samples and len(values := self.rows_of(source, batch)):
                     is_sampled = random.random(len(values)) * rows < _SAMPLED_ROWS
-                    samples[name] += [values[is_sampled], values.min(0, keepdims=True), values.max(0, keepdims=True)]
+                    samples[name] += [values[is_sampled], np.stack([np.fmin.reduce(values), np.fmax.reduce(values)])]
         for name, sample in samples.items():
             self.moments[name].usual = usual_range(np.concatenate(sample)) if sample else None
         for batch in batches():
@@ -212,7 +236,7 @@ class ObservationNormalizer:
 
     def rows_of(self, name: str, batch: Observation) -> np.ndarray:
         """The values of one input that its statistics are about."""
-        rows: np.ndarray = batch[name]
+        rows: np.ndarray = (batch if name in batch else self._join(batch))[name]
         if name in self._lists:
             return np.asarray(rows[self._lists[name].present(batch, np.arange(rows.shape[1]))])
         return rows[:, -1] if rows.ndim - 1 > self.moments[name].mean.ndim else rows

@@ -36,6 +36,8 @@ def usual_range(rows: np.ndarray) -> UsualRange:
 
 def _usual_ends(ordered: np.ndarray) -> np.ndarray:
     """Distances are from the narrower core: the different values without their ends, or the rows without theirs."""
+    if not len(ordered := ordered[~np.isnan(ordered)]):
+        return np.zeros(2)
     values, rows = np.unique(ordered), int(_SHARE_OF_ROWS * len(ordered))
     spared = max(1, int(_SHARE_AT_EACH_END * len(values)))
     cores = [values[spared:-spared]] if len(values) > 3 else [values[:2], values[-2:]]

@@ -43,13 +43,15 @@ class Transitions:
         if self._outlier is not None:
             others = np.delete(log.reward, self._outlier)
             self.rewards = log.reward.clip(others.min(), others.max())
-        spec = log.spec.with_frames(frames)
-        self.storage = log.storage(spec)
+        spec = log.joined.spec.with_frames(frames)
+        self.storage = log.joined.storage(spec)
+        self._by_column = log.storage(log.spec.with_frames(frames))
         self.storage.columns[REWARD] = self.rewards
         if not needs_final:
             self.storage.continues = log.continues & ~log.terminated
         leaves = spec.observations.leaves
-        self._width = sum(np.prod(leaf.shape, dtype=int) + sum(leaf.sizes) * leaf.frames for leaf in leaves)
+        one_hot = sum((leaf.embedding or sum(leaf.sizes)) * leaf.frames for leaf in leaves)
+        self._width = one_hot + sum(np.prod(leaf.shape, dtype=int) for leaf in leaves)
 
     def draw(self, random: np.random.Generator, count: int) -> np.ndarray:
         """Returns rows, uniformly and with replacement."""
@@ -64,10 +66,11 @@ class Transitions:
         return batch._replace(action=batch.action.astype(np.int64)) if batch.action.dtype.kind == "i" else batch
 
     def observe(self, rows: np.ndarray) -> Observation:
-        return self.storage.observe(rows)
+        """Returns them as an export takes them, whereas a batch has the columns of a wide table joined."""
+        return self._by_column.observe(rows)
 
     def show_to(self, normalizer: ObservationNormalizer, ranges: InputRanges) -> None:
-        normalizer.fit(lambda: map(self.observe, self.pieces()), len(self.rows))
+        normalizer.fit(lambda: map(self.storage.observe, self.pieces()), len(self.rows))
         for observation in map(self.observe, self.pieces()):
             ranges.add(observation)
         if (row := self._outlier) is not None:

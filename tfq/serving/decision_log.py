@@ -10,7 +10,7 @@ from tfq.datasets.decisions.write import DecisionWriter, records
 from tfq.policies.metadata import Description
 from tfq.serving.tensors import Tensors
 from tfq.serving.traffic import TrafficCounter
-from tfq.spaces.action_leaves import joined_outputs
+from tfq.spaces.action_leaves import joined_outputs, with_codes
 from tfq.spaces.propensities import as_logged
 from tfq.spaces.sequence_batches import with_list_mask
 
@@ -40,10 +40,8 @@ class DecisionRecorder:
         self, description: Description, requests: Sequence[tuple[RequestOrigin, int]], inputs: Tensors, outputs: Tensors
     ) -> None:
         """For requests that ran as one batch, each with its number of rows."""
-        version, action = (
-            requests[0][0].version,
-            joined_outputs(description.spec.actions.parts, outputs).get("action"),
-        )
+        version, parts = requests[0][0].version, description.spec.actions.parts
+        action = joined_outputs(parts, with_codes(parts, outputs)).get("action")
         if action is None:
             return
         with self.lock:

@@ -1,21 +1,28 @@
 """TF Serving's JSON forms of a predict request and its reply, with its strictness about types."""
 
 import json
-from collections.abc import Sequence
+import math
+import statistics
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import Any, NamedTuple, TypedDict, cast
 
 import numpy as np
 
+from tfq.policies.signatures import in_row
 from tfq.serving.limits import MAX_DEPTH
 from tfq.serving.ragged import ServedList, padded
 from tfq.serving.tensors import Dtypes, Tensors, require_inputs, require_rows, type_name, without_absent
+from tfq.spaces.days import as_days
 from tfq.utils.errors import UsageError
 
 _NOT_MARKS = bytes(set(range(256)) - set(b'[]{}"'))
 # A quote becomes 0.
 _DEPTH_CHANGE = bytes.maketrans(b'[{]}"', b"\x01\x01\xff\xff\x00")
-_JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "b": {bool}, "O": {str}}
+# Only a category is float64, and it may be one of switches that can be missing.
+_JSON_TYPES: dict[str, set[type]] = {"f": {int, float}, "d": {int, float, bool}, "?": {bool}, "O": {str}}
+# What null stands for. The model refuses it in an input that may not be missing.
+_MISSING = {"f": math.nan, "d": math.nan, "O": ""}
 
 
 class Request(NamedTuple):
@@ -25,8 +32,13 @@ class Request(NamedTuple):
 
 
 def decode(
-    raw: bytes, signatures: dict[str, Dtypes], default_signature: str, lists: Sequence[ServedList] = ()
+    raw: bytes,
+    signatures: dict[str, Dtypes],
+    default_signature: str,
+    lists: Sequence[ServedList] = (),
+    dates: Collection[str] = (),
 ) -> Request:
+    """The inputs that `dates` names may be sent as ISO text too."""
     body = _parse(raw)
     signature = body.get("signature_name") or default_signature
     if signature not in signatures:
@@ -36,7 +48,7 @@ def decode(
     columns = _columns(body, dtypes, {each.counter for each in lists})
     for each in lists:
         columns |= padded(columns, each)
-    inputs = {name: _tensor(columns[name], name, np.dtype(dtype)) for name, dtype in dtypes.items()}
+    inputs = {name: _tensor(columns[name], name, np.dtype(dtype), name in dates) for name, dtype in dtypes.items()}
     return Request(signature, inputs, "instances" in body)
 
 
@@ -87,7 +99,12 @@ def _columns(body: _Body, dtypes: Dtypes, optional: set[str]) -> dict[str, Any]:
     require_rows(len(instances))
     if len({isinstance(instance, dict) for instance in instances}) > 1:
         raise UsageError("Either every instance names its inputs, or none does.")
-    rows = [_named(instance, dtypes) for instance in instances]
+    rows = []
+    for row, instance in enumerate(instances):
+        try:
+            rows.append(_named(instance, dtypes))
+        except UsageError as error:
+            raise _fault(str(error).removesuffix("."), row, len(instances)) from None
     return {name: [row[name] for row in rows] for name in dtypes}
 
 
@@ -104,23 +121,59 @@ def _named(value: Any, dtypes: Dtypes) -> dict[str, Any]:
     return dict.fromkeys(dtypes, value)
 
 
-def _tensor(value: Any, name: str, dtype: np.dtype) -> np.ndarray:
-    shape, level = [], [value]
+def _fault(problem: str, row: int, rows: int) -> UsageError:
+    return UsageError(f"{problem}{in_row(row, rows)}.")
+
+
+def _tensor(value: Any, name: str, dtype: np.dtype, is_date: bool) -> np.ndarray:
+    shape, level = list[int](), [value]
+
+    def fault(problem: str, is_wrong: list[bool]) -> UsageError:
+        place = is_wrong.index(True)
+        return _fault(f"{name} {problem}", place // math.prod(shape[1:]), shape[0] if shape else 1)
+
     while (kinds := set(map(type, level))) == {list}:
         sizes = set(map(len, level))
         if len(sizes) > 1 or 0 in sizes:
-            raise UsageError(f"{name} holds an empty list, or lists of different lengths.")
+            usual = statistics.mode(map(len, level))
+            raise fault(
+                "holds an empty list, or lists of different lengths", [len(each) != (usual or -1) for each in level]
+            )
         shape.append(sizes.pop())
         level = list(chain.from_iterable(level))
-    if not kinds <= _JSON_TYPES.get(dtype.kind, {int}):
-        raise UsageError(f"{name} holds a value that is not of the expected type, {type_name(dtype)}.")
+    if type(None) in kinds and dtype.char in _MISSING:
+        level = [_MISSING[dtype.char] if each is None else each for each in level]
+        kinds = set(map(type, level))
+    if is_date and str in kinds:
+        level = list(map(_days_if_a_date, level))
+        kinds = set(map(type, level))
+    if not kinds <= (allowed := _JSON_TYPES.get(dtype.char, {int})):
+        wanted = "a date such as 2025-01-31" if is_date else type_name(dtype)
+        if list in kinds and statistics.mode(map(type, level)) is list:
+            allowed = {list}
+        raise fault(
+            f"holds a value that is not of the expected type, {wanted}", [type(each) not in allowed for each in level]
+        )
     if dtype.kind == "O":
         level = [text.encode(errors="replace") for text in level]
+    if (array := _array(level, dtype)) is None:
+        raise fault(f"holds a number outside the range of {dtype}", [_array(each, dtype) is None for each in level])
+    return array.reshape(shape)
+
+
+def _days_if_a_date(value: Any) -> Any:
+    try:
+        return as_days(value)
+    except ValueError:
+        return value
+
+
+def _array(values: Any, dtype: np.dtype) -> np.ndarray | None:
     try:
         with np.errstate(over="ignore"):
-            return np.array(level, dtype).reshape(shape)
+            return np.array(values, dtype)
     except OverflowError:
-        raise UsageError(f"{name} holds a number outside the range of {dtype}.") from None
+        return None
 
 
 def encode(outputs: Tensors, as_rows: bool) -> bytes:

@@ -110,7 +110,7 @@ async def _predict(
         origin, signatures = call.answered_by(number), {name: model.input_dtypes(name) for name in model.signatures}
         lists = served_lists(model.description)
         signature, inputs, as_rows = await components.workers.run(
-            padded_size(raw, lists), decode, raw, signatures, GREEDY, lists
+            padded_size(raw, lists), decode, raw, signatures, GREEDY, lists, model.description.spec.observations.dates
         )
         hold(size_of(inputs))
         outputs = await components.batcher.run(model, signature, inputs, origin)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tfq.spaces.categories import NONE, Categories
 from tfq.spaces.paths import Path, follow, nested
 from tfq.utils.errors import RunError
 
@@ -22,6 +23,7 @@ class ActionLeaf:
     dtype: str
     start: int  # its first column
     options: int  # its entries in a mask. A Box has none
+    categories: Categories = NONE  # of a table's column
 
     @property
     def columns(self) -> slice:
@@ -56,7 +58,10 @@ def unflattened(parts: ActionLeaves, action: np.ndarray) -> Any:
         if np.dtype(part.dtype).kind in "iu" and np.dtype(part.dtype).itemsize < 8:
             # Where a bound is missing.
             value = np.asarray(value.clip(np.iinfo(part.dtype).min, np.iinfo(part.dtype).max))
-        values.append(int(value) if part.options and not value.ndim else value.astype(part.dtype))
+        if part.categories:
+            values.append(part.categories.array[value.astype(int)])
+        else:
+            values.append(int(value) if part.options and not value.ndim else value.astype(part.dtype))
     return _as_the_space(parts, values)
 
 
@@ -68,6 +73,8 @@ def flattened(parts: ActionLeaves, action: Any, rows: tuple[int, ...] = ()) -> n
             value = np.asarray(follow(action, part.path))
         except (KeyError, IndexError, TypeError, ValueError):
             raise RunError(f"{part.name} is missing") from None
+        if part.categories:
+            value = part.categories.codes(value.flat, part.name).reshape(value.shape)
         if value.shape != rows + part.shape or value.dtype.kind not in "biuf":
             raise RunError(f"{part.name} must be numbers of shape {rows + part.shape}, not {value!r:.80}")
         values.append(value.reshape(*rows, math.prod(part.shape)))
@@ -76,10 +83,17 @@ def flattened(parts: ActionLeaves, action: Any, rows: tuple[int, ...] = ()) -> n
 
 def split_by_leaf(parts: ActionLeaves, actions: np.ndarray) -> dict[str, np.ndarray]:
     """A batch under the names of its leaves, as a table has it."""
-    return {
-        part.name: actions[:, part.columns].reshape(-1, *part.shape).astype(np.int64 if part.is_whole else np.float64)
-        for part in parts
-    }
+    leaves = {}
+    for part in parts:
+        values = actions[:, part.columns].reshape(-1, *part.shape).astype(np.int64 if part.is_whole else np.float64)
+        leaves[part.name] = part.categories.array[values.astype(int)] if part.categories else values
+    return leaves
+
+
+def with_codes(parts: ActionLeaves, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """An export's outputs, with indices in the leaves that are categories."""
+    coded = (part for part in parts if part.categories and part.name in outputs)
+    return {**outputs, **{part.name: part.categories.codes(outputs[part.name], part.name) for part in coded}}
 
 
 def joined_outputs(parts: ActionLeaves, outputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:

@@ -12,7 +12,7 @@ from gymnasium import spaces
 from tfq.spaces.action_leaves import ActionLeaf
 from tfq.spaces.actions import ActionSpec
 from tfq.spaces.box import LARGEST_EXACT, BoxFactor
-from tfq.spaces.categories import Categories
+from tfq.spaces.categories import NONE, Categories
 from tfq.spaces.discrete import DiscreteFactor
 from tfq.spaces.factor import Factor
 from tfq.spaces.paths import Path, dotted, follow, take_name, walk
@@ -47,6 +47,7 @@ def nested_actions(space: str, leaves: Mapping[Path, Factor], tuples: Collection
             leaf.dtype,
             starts[path],
             sum(picks[path].sizes) if path in picks else 0,
+            picks[path].categories if path in picks else NONE,
         )
         for path, leaf in leaves.items()
     )

@@ -13,7 +13,7 @@ from tfq.spaces.box import BoxFactor
 from tfq.spaces.categories import NONE, Categories
 from tfq.spaces.discrete import DiscreteFactor
 from tfq.spaces.factor import ActionDistribution, Factor, Random
-from tfq.spaces.stored import Json, leaves_from_json, with_tuples, without_empty
+from tfq.spaces.stored import Json, leaves_from_json, leaves_to_json, with_tuples, without_empty
 from tfq.utils.arrays import NUMPY, Array
 
 NEAR = 0.1
@@ -72,6 +72,16 @@ class ActionSpec:
         return self.discrete.categories if self.discrete else NONE
 
     @cached_property
+    def categories_by_output(self) -> dict[str, Categories]:
+        """The categories of each output of an export that has any, in the order of the discrete components."""
+        named = {part.name: part.categories for part in self.parts} or {"action": self.categories}
+        return {name: categories for name, categories in named.items() if categories}
+
+    def categories_at(self, component: int) -> Categories:
+        """Returns those of one discrete component. Outside a table, it has none."""
+        return [*self.categories_by_output.values()][component] if self.categories_by_output else NONE
+
+    @cached_property
     def width(self) -> int:
         return sum(each.width for each in self.factors)
 
@@ -95,6 +105,10 @@ class ActionSpec:
     def summary(self) -> str:
         if self.categories:
             return f"{len(self.categories):,} categories, {self.categories}"
+        if self.categories_by_output:
+            bounds = f"; numbers {self.box.ranges}" if self.box else ""
+            named = (f"{name}, {len(each):,} categories, {each}" for name, each in self.categories_by_output.items())
+            return f"{summary_of(self.space, self.parts)}: {'; '.join(named):.400}{bounds}"
         first = self.factors[0]
         name = first.title if self.space == "Box" else summary_of(self.space, self.parts)
         if self.is_mixed:
@@ -190,7 +204,7 @@ class ActionSpec:
 
     def to_json(self) -> Json:
         """A data set's fingerprint covers this text, so even the order of its keys is fixed."""
-        parts = [asdict(each) for each in self.parts]
+        parts = leaves_to_json(self.parts)
         if self.is_mixed:
             factors = {each.key: _factor_to_json(each, _JOINED_SPACES[each.key], []) for each in self.factors}
             return {"space": self.space, **factors, "parts": tuple(parts)}

@@ -1,14 +1,15 @@
 """One array of an observation: its space, and reading it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 from gymnasium import spaces
 
-from tfq.spaces.categories import NONE, Categories
+from tfq.spaces.categories import NONE, Categories, is_missing
+from tfq.spaces.days import as_days
 from tfq.spaces.paths import Path, dotted
 from tfq.spaces.sequences import MASK
 from tfq.utils.errors import RunError, UnfitEnvironment
@@ -31,6 +32,14 @@ class Leaf:
     categories: Categories = NONE
     # The list along whose items its first axis runs. `sizes` and `starts` are then those of one item.
     items: str = ""
+    # Of a table's category: the width of its embedding if it is not one-hot, and how common each value is.
+    embedding: int = 0
+    shares: tuple[float, ...] = field(default=(), compare=False)
+    # Of a table's number or date: whether it may be missing, as NaN.
+    may_lack: bool = False
+    # Of a table's date: its first and last day, and the periods in which a network sees its place.
+    span: tuple[int, ...] = ()
+    periods: tuple[str, ...] = ()
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -96,10 +105,12 @@ class Leaf:
         """A checked copy: environments may rewrite their arrays in place."""
         if self.categories:
             return np.array(self.categories.code(value, self.label))
+        if (self.may_lack or self.span) and is_missing(value):
+            value = math.nan
         try:
-            frame = np.array(value, self.dtype)
+            frame = np.array(as_days(value) if self.span else value, self.dtype)
         except (TypeError, ValueError, OverflowError) as error:
-            raise RunError(f"{self.label} cannot be read as {self.dtype}: {error}") from None
+            raise RunError(f"{self.label} cannot be read as {'a date' if self.span else self.dtype}: {error}") from None
         if frame.shape != self.frame_shape:
             source = "one entry for each action makes" if self.name == MASK else "its space says"
             raise RunError(f"{self.label} has shape {frame.shape}, but {source} {self.frame_shape}")

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Literal, Self
 
@@ -14,8 +14,8 @@ from tfq.spaces.leaves import Leaf, describe_leaf
 from tfq.spaces.paths import follow, take_name, walk
 from tfq.spaces.sequence_spaces import NO_LISTS, ListOptions, lists_in
 from tfq.spaces.sequences import MASK, ItemList
-from tfq.spaces.stored import Json, leaves_from_json, with_tuples, without_empty
-from tfq.utils.arrays import Array
+from tfq.spaces.stored import Json, leaves_from_json, leaves_to_json, with_tuples, without_empty
+from tfq.utils.arrays import NUMPY, Array
 from tfq.utils.errors import RunError, UnfitEnvironment
 from tfq.utils.limits import MOST_ARRAYS, require_at_most
 
@@ -33,6 +33,7 @@ class ObservationSpec:
     mask_source: MaskSource | None = None
     lists: tuple[ItemList, ...] = ()
     parts: ActionLeaves = ()  # of a Dict or Tuple action, if it has a mask
+    is_joined: bool = False  # whether a network takes a table's columns as two arrays, and not one by one
 
     @classmethod
     def of(
@@ -70,6 +71,41 @@ class ObservationSpec:
         return tuple(
             leaf for leaf in self.leaves if not (leaf.items or leaf.name in counts) and (leaf.name != MASK or sees_mask)
         )
+
+    @cached_property
+    def groups(self) -> dict[Leaf, list[Leaf]]:
+        """For each array that joins columns along its last axis, those columns. No column's name has a space."""
+        columns = [
+            leaf for leaf in self.seen if self.is_joined and not (leaf.frame_shape or leaf.span or leaf.embedding)
+        ]
+        groups = {}
+        for name, kind in (("all numbers", "box"), ("all categories", "discrete")):
+            if members := [leaf for leaf in columns if leaf.kind == kind]:
+                first, sizes = members[0], tuple(size for leaf in members for size in leaf.sizes)
+                joined = Leaf(name, (name,), first.kind, (len(members),), first.dtype, first.frames, sizes)
+                may_lack = any(leaf.may_lack for leaf in members)
+                groups[replace(joined, starts=(0,) * len(sizes), may_lack=may_lack)] = members
+        return groups
+
+    @cached_property
+    def joined(self) -> "ObservationSpec":
+        """The spec of what `join` returns."""
+        members = {leaf.name for each in self.groups.values() for leaf in each}
+        rest = (leaf for leaf in self.leaves if leaf.name not in members)
+        return replace(self, leaves=(*self.groups, *rest), is_joined=False) if members else self
+
+    def join(self, batch: Mapping[str, Array], xp: Any = NUMPY) -> Observation:
+        """Puts one array in the place of each group's columns, unless it is there already."""
+        result = dict(batch)
+        for leaf, members in self.groups.items():
+            if leaf.name not in result:
+                result[leaf.name] = xp.stack([result.pop(each.name) for each in members])
+        return result
+
+    @cached_property
+    def dates(self) -> set[str]:
+        """The names of a table's columns of dates."""
+        return {leaf.name for leaf in self.leaves if leaf.span}
 
     @cached_property
     def chosen(self) -> ItemList | None:
@@ -161,7 +197,10 @@ class ObservationSpec:
 
     def require_finite(self, observation: Observation) -> None:
         for leaf in self.leaves:
-            if leaf.dtype == "float32" and not is_finite(observation[leaf.name]):
+            if leaf.dtype != "float32":
+                continue
+            values = observation[leaf.name]
+            if np.isinf(values).any() if leaf.may_lack else not is_finite(values):
                 raise RunError(f"{leaf.label} holds NaN, infinity or a number too large for float32")
 
     def stack(self, previous: Observation | None, frame: Observation) -> Observation:
@@ -174,13 +213,15 @@ class ObservationSpec:
         return stacked
 
     def to_json(self) -> Json:
-        return without_empty(asdict(self) | {"leaves": [without_empty(asdict(leaf)) for leaf in self.leaves]})
+        # `asdict` would copy every category.
+        leaves = [without_empty({each.name: getattr(leaf, each.name) for each in fields(Leaf)}) for leaf in self.leaves]
+        return without_empty(asdict(replace(self, leaves=())) | {"leaves": leaves, "parts": leaves_to_json(self.parts)})
 
     @classmethod
     def from_json(cls, content: Json) -> Self:
         leaves = tuple(Leaf(**with_tuples(leaf)) for leaf in content["leaves"])
         lists = tuple(ItemList(**with_tuples(each)) for each in content.get("lists", ()))
-        return cls(leaves, content["mask_source"], lists, leaves_from_json(content))
+        return cls(leaves, content["mask_source"], lists, leaves_from_json(content), content.get("is_joined", False))
 
 
 def pick_list(items: ItemList, observation: Any) -> Any:

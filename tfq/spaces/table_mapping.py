@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.spaces.categories import Categories
+from tfq.spaces.categories import REFUSED, Categories
 from tfq.spaces.observations import MASK, Leaf, Observation
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
@@ -56,6 +56,7 @@ class TableMapping:
         return _Link(column, leaf, element, self._values_of(column.categories, span, column.label))
 
     def _values_of(self, categories: Categories, span: tuple[int, int] | None, label: str) -> np.ndarray:
+        categories = Categories(categories.known)
         if categories.dtype != "string":
             return categories.array + 0
         if span is None or span[1] != len(categories):
@@ -66,7 +67,7 @@ class TableMapping:
     def _action_values(self) -> np.ndarray | None:
         ours, theirs = self._table.actions, self._env.actions
         span = (theirs.discrete.starts[0], theirs.sizes[0]) if theirs.discrete else None
-        if theirs.width != 1 or (span and ours.box):
+        if theirs.width != 1 or ours.parts or (span and ours.box):
             raise _misfit(f"its action, a {theirs.space} of shape {list(theirs.shape)}, cannot hold the table's")
         if ours.box:
             values, reach = None, np.array([ours.box.low, ours.box.high], theirs.dtype)
@@ -86,7 +87,9 @@ class TableMapping:
             # In float32, since that is all that a Box keeps of 9.99.
             known = values.astype(given.dtype) if given.dtype.kind == "f" else values
             codes = np.minimum(known.searchsorted(given), len(known) - 1)
-            if len(unknown := given[known[codes] != given]):
+            if column.categories.other_code != REFUSED:
+                codes[known[codes] != given] = column.categories.other_code
+            elif len(unknown := given[known[codes] != given]):
                 raise UsageError(f"The environment's {column.label} is {unknown[0]}, which the table never held.")
             result[column.name] = codes
         return result
@@ -140,6 +143,8 @@ def _without_mask(spec: EnvSpec) -> list[Leaf]:
 
 def _as_values(link: _Link, rows: Observation) -> np.ndarray:
     given = rows[link.column.name]
+    if (np.isnan(given) if link.values is None else given >= len(link.values)).any():
+        raise _misfit(f"{link.column.label} has missing values, which it never gives")
     return given if link.values is None else link.values[given]
 
 

@@ -1,6 +1,6 @@
 """NumPy's side of the array functions that `nn.runtime.arrays` also has for TensorFlow.
 
-Reductions, `argmax` and `concat` work on the last axis.
+Reductions, `argmax`, `concat` and `stack` work on the last axis.
 """
 
 from types import SimpleNamespace
@@ -16,8 +16,10 @@ NUMPY = SimpleNamespace(
     argmax=lambda x: x.argmax(-1),
     astype=lambda x, dtype: x.astype(dtype, copy=False),
     concat=lambda parts: np.concatenate(parts, -1),
+    cos=np.cos,
     exp=np.exp,
     expand=lambda x, axis: x[..., None] if axis == -1 else x[:, None],
+    floor=np.floor,
     length=lambda x, axis: x.shape[axis],
     log=np.log,
     logaddexp=np.logaddexp,
@@ -28,8 +30,10 @@ NUMPY = SimpleNamespace(
     reshape=lambda x, shape: x.reshape(shape),
     round=np.round,
     sign=np.sign,
+    sin=np.sin,
     softplus=lambda x: np.logaddexp(0, x),
     sqrt=np.sqrt,
+    stack=lambda parts: np.stack(parts, -1),
     sum=lambda x: x.sum(-1),
     take=lambda x, columns: x.take(columns, 1),
     tanh=np.tanh,

@@ -2,6 +2,7 @@
 
 import json
 import math
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from pathlib import Path
@@ -19,9 +20,10 @@ from tfq.datasets.layouts import choices_of
 from tfq.datasets.tables.dates import order_of
 from tfq.datasets.tables.labels import require_filled
 from tfq.datasets.tables.table import Labels, Numbers, Table
-from tfq.spaces.categories import Categories
-from tfq.spaces.observations import MASK
+from tfq.spaces.categories import REFUSED, Categories
+from tfq.spaces.leaves import Leaf
 from tfq.spaces.spec import EnvSpec, require_same_spaces
+from tfq.spaces.table_columns import of_categories, of_dates, widened, widened_leaf
 from tfq.utils.errors import UnfitData
 from tfq.utils.files import parse_versioned
 
@@ -52,19 +54,15 @@ def spaces_of(files: list[Path], env: EnvSpec | None) -> EnvSpec:
 def _united(one: EnvSpec, other: EnvSpec) -> EnvSpec:
     """Each version that was learned from a table knows the categories of its own."""
 
-    def both(ours: Categories, theirs: Categories) -> Categories:
-        return Categories(sorted({*ours, *theirs})) if ours and theirs and ours.dtype == theirs.dtype else ours
-
     def grown(spec: EnvSpec, by: EnvSpec) -> EnvSpec:
-        known, leaves, actions = {leaf.name: leaf.categories for leaf in by.observations.leaves}, [], spec.actions
-        for leaf in spec.observations.leaves:
-            kinds = both(leaf.categories, known.get(leaf.name, Categories()))
-            leaves.append(replace(leaf, categories=kinds, sizes=(len(kinds),)) if kinds else leaf)
-        if MASK not in known and (kinds := both(actions.categories, by.actions.categories)):
-            actions = actions.with_options(len(kinds), kinds)
-        return replace(spec, observations=replace(spec.observations, leaves=tuple(leaves)), actions=actions)
+        actions, ours, theirs = spec.actions, spec.actions.categories, by.actions.categories
+        if ours and theirs and ours.dtype == theirs.dtype and not by.observations.mask_source:
+            actions = actions.with_options(len(both := Categories.of(ours + theirs)), both)
+        observations = widened(spec.observations, by.observations, keeps_unknown=True)
+        return replace(spec, observations=observations, actions=actions)
 
-    require_same_spaces(united := grown(one, other), grown(other, one), "One version in the log", "another")
+    united = grown(one, other)
+    require_same_spaces(united, grown(other, one), "One version in the log", "another")
     return united
 
 
@@ -91,23 +89,31 @@ def read_decisions(
             f"{cost_key}."
         )
     leaves, actions = spec.observations.leaves, spec.actions
-    columns = [(f"inputs.{leaf.name}", leaf.categories, leaf.dtype, leaf.shape) for leaf in leaves]
-    columns += [(name, actions.categories, "float64", shape) for name, shape in action_columns(actions).items()]
-    lists = {f"inputs.{name}" for name in spec.observations.along}
+    taken, coded = action_columns(actions), actions.categories_by_output
     numbers = [
-        Numbers(at, dtype, width=math.prod(shape) if shape else 0, is_list=at in lists)
-        for at, kinds, dtype, shape in columns
-        if not kinds
+        Numbers(
+            f"inputs.{leaf.name}",
+            leaf.dtype,
+            leaf.may_lack,
+            math.prod(leaf.shape) if leaf.shape else 0,
+            is_list=leaf.name in spec.observations.along,
+        )
+        for leaf in leaves
+        if not leaf.categories
+    ]
+    numbers += [
+        Numbers(name, "float64", width=math.prod(shape) if shape else 0)
+        for name, shape in taken.items()
+        if name not in coded
     ]
     numbers.append(Numbers("probability", "float64", may_lack=True))
-    cells = OutcomeColumns(table, numbers, ["time", *(at for at, kinds, *_ in columns if kinds)])
-    found = [
-        (_codes(table, cells.labels[at], kinds) if kinds else cells.numbers.pop(at)).reshape(-1, *shape)
-        for at, kinds, _, shape in columns
-    ]
-    observed, action = (
-        found[: len(leaves)],
-        np.column_stack([each.reshape(len(each), -1) for each in found[len(leaves) :]]),
+    labels = ["time", *(f"inputs.{leaf.name}" for leaf in leaves if leaf.categories), *coded]
+    cells = OutcomeColumns(table, numbers, labels)
+    found = [_input_of(table, cells, leaf) for leaf in leaves]
+    leaves, observed = tuple(leaf for leaf, _ in found), [values for _, values in found]
+    spec = replace(spec, observations=replace(spec.observations, leaves=leaves))
+    action = np.column_stack(
+        [_codes(table, cells.labels[name], coded[name]) if name in coded else cells.numbers.pop(name) for name in taken]
     )
     choice, acts = choices_of(table, "action", action.astype(float), actions)
     order = order_of(table, cells.labels["time"]).argsort(kind="stable").argsort().astype(np.int32)
@@ -185,13 +191,34 @@ def _known_probabilities(
     return None
 
 
+def _input_of(table: Table, cells: OutcomeColumns, leaf: Leaf) -> tuple[Leaf, np.ndarray]:
+    """Returns its values, and a leaf that also has the categories and the dates that came after training."""
+    name = f"inputs.{leaf.name}"
+    if not leaf.categories:
+        values = cells.numbers.pop(name).reshape(-1, *leaf.shape)
+        return (widened_leaf(leaf, of_dates(leaf, values)) if leaf.span else leaf), values
+    if leaf.categories.other_code == REFUSED:
+        return leaf, _codes(table, cells.labels[name], leaf.categories)
+    logged = _values(cells.labels[name], leaf.categories)
+    new = [each for each in logged if leaf.categories.find(each) == leaf.categories.other_code]
+    categories = Categories.of([*leaf.categories, *new])
+    codes = _codes(table, cells.labels[name], categories)
+    return of_categories(leaf, categories, codes), codes
+
+
+def _values(labels: Labels, categories: Categories) -> list[Any]:
+    """A cell that is no JSON stays text, which a column of numbers refuses."""
+    values = labels.values.to_pylist()
+    for place, text in enumerate(values if categories.dtype != "string" else ()):
+        with suppress(ValueError):
+            values[place] = json.loads(text)
+    return values
+
+
 def _codes(table: Table, labels: Labels, categories: Categories) -> np.ndarray:
-    require_filled(table, labels)
-    texts, places = labels.values.to_pylist(), {value: place for place, value in enumerate(categories)}
-    try:
-        codes = np.array([places.get(text if categories.dtype == "string" else json.loads(text), -1) for text in texts])
-    except (ValueError, TypeError):
-        codes = np.full(len(texts), -1)
-    if (codes < 0).any():
-        raise table.error(labels.first_row(codes < 0), labels.name, f"it is none of its categories, {categories}.")
-    return codes[labels.codes]
+    if categories.missing_code == REFUSED:
+        require_filled(table, labels)
+    codes = np.array([categories.find(value) for value in _values(labels, categories)], np.int32)
+    if (is_refused := codes == REFUSED).any():
+        raise table.error(labels.first_row(is_refused), labels.name, f"it is none of its categories, {categories}.")
+    return np.append(codes, np.int32(categories.missing_code))[labels.codes]

@@ -32,6 +32,9 @@ def new_id() -> str:
 
 
 def _plain(rows: np.ndarray) -> list[Any]:
+    if rows.dtype.kind == "f" and rows.ndim == 1 and (is_missing := np.isnan(rows)).any():
+        # JSON has no NaN.
+        return np.where(is_missing, np.array(None), rows).tolist()
     if rows.dtype != object:
         return rows.tolist()
     return [text.decode() if isinstance(text, bytes) else text for text in rows]

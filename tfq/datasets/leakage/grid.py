@@ -39,6 +39,8 @@ class Units(NamedTuple):
 
 
 def _centre_and_spread(values: np.ndarray) -> tuple[float, float]:
+    if not len(values := values[~np.isnan(values)]):
+        return 0.0, 1.0
     low, high = np.percentile(values, [10, 90])
     usual = values.clip(low, high) if high > low else values
     return float(usual.mean(dtype=float)), float(usual.std(dtype=float)) or 1.0
@@ -62,7 +64,9 @@ class Grid(NamedTuple):
             column = columns[place]
             values = column.values[rows]
             if column.is_number:
-                yield np.floor((values - units.centres[place]) * (self.bins / units.spreads[place]) + self.offset)
+                bins = np.floor((values - units.centres[place]) * (self.bins / units.spreads[place]) + self.offset)
+                # NaN has many spellings in bits.
+                yield np.where(np.isnan(bins), np.inf, bins)
             else:
                 yield values if column.names is None else column.names[values]
 
@@ -96,7 +100,8 @@ def _names(categories: Categories) -> np.ndarray | None:
     if not categories:
         return None
     # One file has 2 where another has 2.0.
-    texts = (each if isinstance(each, str) else repr(int(each) if each == int(each) else each) for each in categories)
+    values = ("" if each is None else each for each in categories)
+    texts = (each if isinstance(each, str) else repr(int(each) if each == int(each) else each) for each in values)
     return np.array([zlib.crc32(text.encode()) for text in texts])
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.fs
 
-from tfq.datasets.tables.files import MOST_BATCH_ROWS, Fragment
+from tfq.datasets.tables.files import MOST_BATCH_ROWS, Fragment, columns_in, flat_names
 from tfq.datasets.tables.folders import MOST_FILES, counting_order
 from tfq.utils.errors import UnfitData, import_extra
 
@@ -17,17 +17,18 @@ class DeltaFragment(Fragment):
 
     has_order = False
 
-    def __init__(self, root: Path, fragment: Any, schema: pa.Schema) -> None:
+    def __init__(self, root: Path, fragment: Any, schema: pa.Schema, holders: dict[str, str]) -> None:
         self.name = str(root / fragment.path)
-        self.columns = schema.names
+        self._holders = holders
+        self.columns = list(holders)
         self._fragment = fragment
         self._schema = schema
 
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         names = [self.columns[position] for position in positions]
-        wanted = list(dict.fromkeys(names))
+        wanted = list(dict.fromkeys(self._holders[name] for name in names))
         for batch in self._fragment.to_batches(self._schema, wanted, batch_size=MOST_BATCH_ROWS, batch_readahead=1):
-            yield [batch[name] for name in names]
+            yield columns_in(batch, names)
 
 
 def delta_fragments(root: Path) -> list[Fragment]:
@@ -45,4 +46,5 @@ def delta_fragments(root: Path) -> list[Fragment]:
         raise UnfitData(f"{root} holds over {MOST_FILES:,} files, which is the limit.")
     if not fragments:
         raise UnfitData(f"{root} has no rows.")
-    return [DeltaFragment(root, each, dataset.schema) for each in fragments]
+    holders = flat_names(dataset.schema)
+    return [DeltaFragment(root, each, dataset.schema, holders) for each in fragments]

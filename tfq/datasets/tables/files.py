@@ -1,5 +1,6 @@
 """One file or frame of a table, as batches of Arrow columns."""
 
+import codecs
 import io
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet
 
+from tfq.datasets.formats import CSV, JSON_LINES, PARQUET
 from tfq.datasets.tables.dialect import plain
 from tfq.utils.errors import UnfitData, suggestion
 from tfq.utils.files import encoding_of
@@ -82,6 +84,31 @@ def open_bytes(path: Path) -> Any:
     return pa.input_stream(path, compression="detect")
 
 
+def format_by_content(path: Path) -> str:
+    """For a file whose name does not tell."""
+    with open_bytes(path) as stream:
+        start = stream.read(64)
+    is_json = start.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{") or ".json" in path.suffixes
+    return PARQUET if start.startswith(b"PAR1") else JSON_LINES if is_json else CSV
+
+
+def flattened(table: pa.Table) -> pa.Table:
+    """Makes a column such as `customer.plan` of each field of a struct."""
+    while any(pa.types.is_struct(each.type) for each in table.schema):
+        table = table.flatten()
+    return table
+
+
+def flat_names(schema: pa.Schema) -> dict[str, str]:
+    """Maps each column that `flattened` gives to the one that holds it."""
+    return {name: field.name for field in schema for name in flattened(pa.schema([field]).empty_table()).column_names}
+
+
+def columns_in(batch: pa.RecordBatch, names: Sequence[str]) -> list[pa.Array]:
+    table = flattened(pa.Table.from_batches([batch]))
+    return [table[name].combine_chunks() for name in names]
+
+
 def open_text(path: Path, encoding: str | None) -> io.TextIOWrapper:
     with open_bytes(path) as stream:
         encoding = encoding or encoding_of(stream.read(4))
@@ -92,7 +119,8 @@ class ParquetFragment(Fragment):
     def __init__(self, path: Path) -> None:
         self.name, self._path = str(path), path
         with pyarrow.parquet.ParquetFile(path) as file:
-            self.columns, self.metadata = file.schema_arrow.names, file.schema_arrow.metadata or {}
+            self._holders, self.metadata = flat_names(file.schema_arrow), file.schema_arrow.metadata or {}
+            self.columns = flattened(file.schema_arrow.empty_table()).column_names
             group = file.metadata.row_group(0) if file.num_row_groups else None
         cells = sum(group.column(index).num_values for index in range(group.num_columns)) if group else 0
         self._batch_rows = _batch_rows(cells / max(group.num_rows, 1) if group else 1)
@@ -100,8 +128,10 @@ class ParquetFragment(Fragment):
     def batches(self, positions: Sequence[int]) -> Iterator[list[pa.Array]]:
         names = [self.columns[position] for position in positions]
         with pyarrow.parquet.ParquetFile(self._path, pre_buffer=False, buffer_size=2**16) as file:
-            for batch in file.iter_batches(self._batch_rows, columns=list(dict.fromkeys(names))):
-                yield [batch[name] for name in names]
+            for batch in file.iter_batches(
+                self._batch_rows, columns=list(dict.fromkeys(map(self._holders.get, names)))
+            ):
+                yield columns_in(batch, names)
 
 
 def _batch_rows(cells_in_a_row: float) -> int:

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from tfq.datasets.formats import PARQUET, READER, format_of
+from tfq.datasets.formats import PARQUET, READER, format_of, may_be_a_part
+from tfq.datasets.tables.files import open_bytes
 from tfq.utils.errors import UnfitData
 
 MOST_FILES = 100_000
@@ -17,7 +18,9 @@ MOST_FILES = 100_000
 DELTA = "Delta Lake"
 # Each keeps files of deleted and outdated rows beside the live ones, and is known by the record of which are which.
 _RECORDS = {DELTA: "_delta_log", "Iceberg": "metadata/*.metadata.json*", "Hudi": ".hoodie"}
-_OTHERS = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".7z", ".json", ".pkl", ".npz", ".h5", ".hdf5", ".feather")
+# As Spark, Hive and Athena name their files.
+_PART = re.compile(r"part-\d|\d+_\d")
+_OTHERS = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".7z", ".pkl", ".npz", ".h5", ".hdf5", ".feather")
 
 
 def table_format_of(folder: Path) -> str | None:
@@ -29,7 +32,7 @@ def is_delta(path: Path, reader: int) -> bool:
 
 
 def files_in(path: Path, remarks: list[str], reader: int = READER) -> list[Path]:
-    """A file of an unknown kind that is given alone is tried as CSV."""
+    """A file that is given alone is tried whatever its name, unless that shows a format which tfq does not read."""
     if not path.is_dir():
         if path.suffix.lower() in _OTHERS:
             raise UnfitData(f"{path} is a {path.suffix} file. Save it as .csv, .csv.gz, .parquet or .jsonl.")
@@ -40,14 +43,28 @@ def files_in(path: Path, remarks: list[str], reader: int = READER) -> list[Path]
         if len(found) + len(others) > MOST_FILES:
             raise UnfitData(f"{path} holds over {MOST_FILES:,} files, which is the limit.")
     if reader > 1:
+        # Beside other tables, such a file is more often a note or a schema, unless it is named as a part.
+        possible = set(filter(may_be_a_part, others))
+        parts = {each for each in possible if _PART.match(each.name)} or (set() if found else possible)
+        found, others = [*found, *parts], [each for each in others if each not in parts]
         _require_plain_files(path, found)
     if not found:
         raise UnfitData(f"{path} holds no .csv, .parquet or .jsonl file, and no Minari data set.")
     if others := sorted(each for each in others if each.suffix.lower() not in (".yaml", ".yml", ".md")):
         remarks.append(f"{len(others):,} of the files in {path} are no tables and were not read, such as {others[0]}.")
     # A rotation or a full disk leaves empty files. Where all are, their reader says so.
-    found = sorted([each for each in found if each.stat().st_size] or found)
+    found = sorted(list(filter(_has_content, found)) or found)
     return sorted(found, key=counting_order) if reader > 1 else found
+
+
+def _has_content(path: Path) -> bool:
+    """Spark writes a part for an empty partition too, which is not 0 bytes long once it is packed."""
+    try:
+        with open_bytes(path) as stream:
+            return bool(path.stat().st_size and stream.read(1))
+    except (OSError, pa.ArrowException):
+        # Its reader names the fault.
+        return True
 
 
 def counting_order(path: Path) -> list[list[str | int]]:
@@ -92,7 +109,7 @@ def _walk_without_links(root: Path) -> Iterator[Path]:
 
 def _require_plain_files(path: Path, files: list[Path]) -> None:
     """The table that owns a Parquet file may lie within the folder, or around it."""
-    folders = {each.resolve() for each in {file.parent for file in files if format_of(file) == PARQUET}}
+    folders = {each.resolve() for each in {file.parent for file in files if format_of(file) in (PARQUET, None)}}
     for folder in sorted({path.resolve(), *folders, *(above for each in folders for above in each.parents)}):
         if kind := table_format_of(folder):
             remedy = "Give that folder itself" if kind == DELTA else "Export its rows to Parquet, or pass a frame"

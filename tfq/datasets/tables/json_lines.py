@@ -4,7 +4,7 @@ import io
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from tfq.datasets.tables.files import BATCH_BYTES, Fragment, open_text
+from tfq.datasets.tables.dialect import plain
+from tfq.datasets.tables.files import BATCH_BYTES, Fragment, flattened, open_text
 from tfq.datasets.tables.numbers import LARGEST_WHOLE
 from tfq.utils.errors import UnfitData
 
@@ -31,6 +32,10 @@ class JsonLinesFragment(Fragment):
         self.columns = next((table.column_names for table in self._tables()), [])
         if not (self.columns or self._may_be_empty):
             raise UnfitData(f"{path} has no rows.")
+
+    def all_keys(self) -> list[str]:
+        """Reads the whole file, for a key that its first lines lack."""
+        return list(dict.fromkeys(name for table in self._tables() for name in table.column_names))
 
     def row_number(self, index: int) -> int:
         with open_text(self._path, self._encoding) as text:
@@ -68,8 +73,8 @@ class JsonLinesFragment(Fragment):
             for name in reversed(path[:-1]):
                 field = pa.field(name, pa.struct([field]))
             if isinstance(again := _table_or_fault(lines, pa.schema([field])), pa.Table):
-                wholes[".".join(path)] = _flat(again.select([path[0]]))[".".join(path)]
-        table = _flat(table)
+                wholes[".".join(path)] = flattened(again.select([path[0]]))[".".join(path)]
+        table = flattened(table)
         columns = [wholes.get(name, column) for name, column in zip(table.column_names, table.columns, strict=True)]
         return pa.table(columns, table.column_names)
 
@@ -106,12 +111,6 @@ def _cause(line: str, fault: str) -> str:
     return "it holds a number of over 64 bits, or a broken escape. Write that key's values as text, with JSON's escapes"
 
 
-def _flat(table: pa.Table) -> pa.Table:
-    while any(pa.types.is_struct(each.type) for each in table.schema):
-        table = table.flatten()
-    return table
-
-
 def _huge_numbers(names: Iterable[str], columns: Iterable[pa.ChunkedArray]) -> Iterator[tuple[str, ...]]:
     """The keys that lead to each column of floats which may have been rounded."""
     for name, column in zip(names, columns, strict=True):
@@ -129,6 +128,18 @@ def _dates_as_text(fields: Iterable[pa.Field]) -> list[pa.Field]:
         elif pa.types.is_struct(field.type) and (inner := _dates_as_text(field.type)):
             found.append(field.with_type(pa.struct(inner)))
     return found
+
+
+def share_keys(fragments: Sequence[JsonLinesFragment], expected: Collection[str]) -> None:
+    """Spark and BigQuery leave out a key whose value is null, so a column that any line has is empty in the others."""
+    keys = {plain(name): name for fragment in fragments for name in fragment.columns}
+    for fragment in fragments:
+        if set(map(plain, expected)) <= keys.keys():
+            break
+        keys |= {plain(name): name for name in fragment.all_keys()}
+    for fragment in fragments:
+        own = set(map(plain, fragment.columns))
+        fragment.columns = [*fragment.columns, *(name for key, name in keys.items() if key not in own)]
 
 
 class GrowingJsonLinesFragment(JsonLinesFragment):

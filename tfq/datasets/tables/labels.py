@@ -2,20 +2,19 @@
 
 import re
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tfq.datasets.tables.numbers import NO, YES, as_flags
+from tfq.datasets.tables.numbers import LARGEST_WHOLE, NO, YES, as_flags
 from tfq.datasets.tables.table import Labels, Table
-from tfq.spaces.categories import Categories, Category
+from tfq.spaces.categories import GAPS, OTHER, Categories, Category
 from tfq.utils.errors import UnfitData
 
 MOST_CATEGORIES = 100_000
 
-# What databases, R and spreadsheets write for an empty cell. `none` is too often meant.
-_GAPS = ("null", "\\n", "nan", "na", "n/a", "#n/a", "<na>")
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,99})([.,]0*)?|(0)E-\d+")
 # A code such as 2E5 is text, whereas a program that writes a capital E gives the exponent a sign.
 _FRACTION = re.compile(r"-?(0|[1-9]\d*)([.,]\d+)?((e[-+]?|E[-+])\d{1,3})?")
@@ -47,9 +46,38 @@ def flags_of(table: Table, labels: Labels) -> np.ndarray:
     return np.append(values == 1, False)[labels.codes]
 
 
+def without_gaps(labels: Labels) -> Labels:
+    """Makes an empty cell of each that holds a word such as NULL."""
+    is_kept = ~pc.is_in(labels.values, pa.array(GAPS)).to_numpy(zero_copy_only=False)
+    if is_kept.all():
+        return labels
+    codes = np.append(np.where(is_kept, is_kept.cumsum() - 1, -1), -1).astype(labels.codes.dtype)
+    return labels._replace(values=labels.values.filter(is_kept), codes=codes[labels.codes])
+
+
 def categories_of(table: Table, labels: Labels) -> tuple[Categories, np.ndarray]:
-    """Returns the categories, and each row's index among them, or -1 for an empty cell."""
-    if not 0 < len(labels.values) <= MOST_CATEGORIES:
+    """Returns the categories of an action, and each row's index among them, or -1 for an empty cell."""
+    if not len(labels.values):
+        raise UnfitData(f"{table.name}: the column {labels.name!r} is empty.")
+    categories = Categories.of(values := _values_of(table, labels))
+    return categories, np.append(Categories(values).places_in(categories), np.int32(-1))[labels.codes]
+
+
+def observed_categories(table: Table, labels: Labels, takes_unknown: bool) -> tuple[Categories, np.ndarray]:
+    """Returns the categories, among which a missing value is one more, and each row's index."""
+    labels = without_gaps(labels) if table.reader > 1 else labels
+    values: list[Any] = _values_of(table, labels)
+    if labels.codes.min() < 0:
+        # With NaN for the missing ones, numbers are served as floats, which would round a long id.
+        is_long = any(isinstance(each, int) and abs(each) > LARGEST_WHOLE for each in values)
+        values = [*(map(str, values) if is_long else values), None]
+    has_both_switches = all(isinstance(each, bool) for each in values) and len(set(values)) == 2
+    categories = Categories.of([*values, *[OTHER] * (takes_unknown and not has_both_switches)])
+    return categories, Categories(values).places_in(categories)[labels.codes]
+
+
+def _values_of(table: Table, labels: Labels) -> list[Category]:
+    if len(labels.values) > MOST_CATEGORIES:
         raise UnfitData(
             f"{table.name}: the column {labels.name!r} has {len(labels.values):,} different values, and a category "
             f"takes from 1 to {MOST_CATEGORIES:,}."
@@ -58,11 +86,7 @@ def categories_of(table: Table, labels: Labels) -> tuple[Categories, np.ndarray]
     if values is None:
         values = _in_one_case(table, labels).to_pylist()
         _remark_on_lookalikes(table, labels)
-        is_gap = _is_gap(labels)
-        if is_gap.any() and _typed(labels.values.filter(~is_gap).to_pylist(), table.mark):
-            _remark(table, labels, is_gap, "is taken for a category, so the others are text too. Is a value missing?")
-    categories = Categories(sorted(set(values)))
-    return categories, np.append(categories.codes(values, labels.name), -1).astype(np.int32)[labels.codes]
+    return values
 
 
 def _typed(texts: list[str], mark: str) -> list[Category] | None:
@@ -109,7 +133,7 @@ def _in_one_case(table: Table, labels: Labels) -> pa.Array:
 
 
 def _is_gap(labels: Labels) -> np.ndarray:
-    return pc.is_in(pc.utf8_lower(labels.values), pa.array(_GAPS)).to_numpy(zero_copy_only=False)
+    return pc.is_in(pc.utf8_lower(labels.values), pc.utf8_lower(pa.array(GAPS))).to_numpy(zero_copy_only=False)
 
 
 def _remark(table: Table, labels: Labels, is_meant: np.ndarray, remark: str) -> None:

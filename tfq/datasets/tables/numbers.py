@@ -9,11 +9,12 @@ import pyarrow.compute as pc
 
 from tfq.datasets.tables.csv import has_byte
 from tfq.datasets.tables.dialect import GROUPING, TYPOGRAPHY, number_pattern
+from tfq.spaces.categories import GAPS
 
 # Up to here, float64 holds every whole number.
 LARGEST_WHOLE = 2**53
 YES, NO = ("true", "yes", "y", "t"), ("false", "no", "n", "f")
-MISSING = ("", "nan", "na", "n/a", "null", "none")
+MISSING = (*map(str.lower, GAPS), "none")
 _TIDYING = (
     *TYPOGRAPHY.items(),
     (r'^\s+"(.*)"\s*$', r"\1"),

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, Self
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -16,13 +17,16 @@ from tfq.datasets.dataset import MOST_ROWS
 from tfq.datasets.formats import CSV, JSON_LINES, PARQUET, READER, format_of
 from tfq.datasets.tables.csv import CsvFragment
 from tfq.datasets.tables.delta import delta_fragments
-from tfq.datasets.tables.files import Fragment, FrameFragment, ParquetFragment
+from tfq.datasets.tables.files import Fragment, FrameFragment, ParquetFragment, format_by_content
 from tfq.datasets.tables.folders import files_in, is_delta, partition_keys
-from tfq.datasets.tables.json_lines import GrowingJsonLinesFragment, JsonLinesFragment
+from tfq.datasets.tables.json_lines import GrowingJsonLinesFragment, JsonLinesFragment, share_keys
 from tfq.datasets.tables.numbers import LARGEST_WHOLE, AmbiguousNumber, as_numbers, as_written, decimal_mark, is_text
 from tfq.utils.errors import UnfitData
 from tfq.utils.limits import LARGEST_FLOAT32
 from tfq.utils.machine import require_room
+
+# As Parquet stores one.
+_UUID = pa.binary(16)
 
 
 class Numbers(NamedTuple):
@@ -66,6 +70,9 @@ class Table:
         self.name = str(data) if isinstance(data, Path) else "the frame"
         if isinstance(data, Path):
             self.fragments = list(self._fragments_in(data, expected))
+            if has_columns_file:
+                with _reading(self.name):
+                    share_keys([each for each in self.fragments if isinstance(each, JsonLinesFragment)], expected)
         else:
             self.fragments = data if isinstance(data, list) else [FrameFragment(data)]
         self.starts = [0]  # of each fragment's rows, once they are read
@@ -96,7 +103,7 @@ class Table:
             CSV: lambda: CsvFragment(path, self.options, expected, self.has_columns_file),
             JSON_LINES: lambda: JsonLinesFragment(path, self.options.encoding),
             PARQUET: lambda: ParquetFragment(path),
-        }[format_of(path) or CSV]()
+        }[format_of(path) or format_by_content(path)]()
         fragment.add_keys(partition_keys(path, root))
         return fragment
 
@@ -255,6 +262,10 @@ class _Coder:
         if pa.types.is_dictionary(column.type):
             column = column.dictionary.cast(pa.string()).take(column.indices) if is_text(column.dictionary) else column
             column = column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+        if isinstance(column.type, pa.BaseExtensionType):
+            column = column.storage
+        if column.type == _UUID:
+            column = pa.array([each and str(UUID(bytes=each)) for each in column.to_pylist()], pa.string())
         if pa.types.is_nested(column.type):
             raise pa.ArrowInvalid(f"its column {self.name!r} holds {column.type}, and needs single values.")
         if pa.types.is_floating(column.type):

@@ -33,6 +33,8 @@ class ArrayFeatures:
         self, leaf: Leaf, values: np.ndarray, sample: np.ndarray, units: int, random: np.random.Generator
     ) -> None:
         self._values = values.reshape(len(values), -1)[:, :: math.ceil(math.prod(leaf.shape) / _MOST_NUMBERS)]
+        if leaf.may_lack:
+            self._values = _filled_and_flagged(self._values)
         self.count = self._values.shape[1]
         self._is_discrete = leaf.kind == "discrete" and self.count == len(leaf.sizes)
         self.width = sum(leaf.sizes) if self._is_discrete else self.count
@@ -54,6 +56,11 @@ class ArrayFeatures:
         if self._is_discrete:
             return np.sum([self._weights[codes] for codes in (self._values[rows] + self._shift).T], 0)
         return self.plain(rows) @ self._weights
+
+
+def _filled_and_flagged(values: np.ndarray) -> np.ndarray:
+    is_missing = np.isnan(values)
+    return np.hstack([np.where(is_missing, 0 if is_missing.all() else np.nanmean(values), values), is_missing])
 
 
 def mixtures(arrays: list[ArrayFeatures], rows: np.ndarray) -> np.ndarray:

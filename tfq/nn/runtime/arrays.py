@@ -30,8 +30,10 @@ def _tensorflow() -> SimpleNamespace:
         argmax=lambda x: tf.argmax(x, -1),
         astype=tf.cast,
         concat=lambda parts: tf.concat(parts, -1),
+        cos=tf.cos,
         exp=tf.exp,
         expand=tf.expand_dims,
+        floor=tf.floor,
         length=length,
         log=tf.math.log,
         logaddexp=lambda x, y: tf.reduce_logsumexp([x, y], 0),
@@ -42,8 +44,10 @@ def _tensorflow() -> SimpleNamespace:
         reshape=tf.reshape,
         round=tf.round,
         sign=tf.sign,
+        sin=tf.sin,
         softplus=tf.nn.softplus,
         sqrt=tf.sqrt,
+        stack=lambda parts: tf.stack(parts, -1),
         sum=lambda x: tf.reduce_sum(x, -1),
         take=lambda x, columns: tf.gather(x, columns, axis=1),
         tanh=tf.tanh,
@@ -54,7 +58,7 @@ def _tensorflow() -> SimpleNamespace:
 
 
 def namespace(x: Array) -> SimpleNamespace:
-    """Reductions, `argmax` and `concat` work on the last axis. `places` counts along an axis, from 0.
+    """Reductions, `argmax`, `concat` and `stack` work on the last axis. `places` counts along an axis, from 0.
 
     `expand` adds axis 1 or -1. LiteRT cannot convert indexing with None where two sizes are unknown.
     """

@@ -10,6 +10,7 @@ from tfq.nn.batch_renorm import BatchRenorm, renormalised
 from tfq.nn.encoders import SpareRow, WithoutSpareRow
 from tfq.nn.layers import (
     Dense,
+    Embedding,
     LearnedConstant,
     Portable,
     StateDependentSpread,
@@ -118,6 +119,8 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         return lambda x: x.reshape(len(x), *layer.target_shape)
     if isinstance(layer, Portable):
         return functools.partial(kind.call, layer)
+    if kind is Embedding:
+        return lambda codes: views[id(layer.table)][codes.astype(np.intp)].reshape(len(codes), -1)
     if kind is LearnedConstant:
         return lambda x: np.zeros((len(x), 1), np.float32) + views[id(layer.constant)]
     if kind is StateDependentSpread:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfq.policies.backends.base import Arrays, Model
-from tfq.spaces.action_leaves import joined_outputs
+from tfq.spaces.action_leaves import joined_outputs, with_codes
 from tfq.spaces.observations import STATE
 from tfq.spaces.spec import EnvSpec
 from tfq.spaces.table_mapping import TableMapping
@@ -24,7 +24,8 @@ class IndexedModel(Model):
 
     def run(self, signature: str, inputs: Mapping[str, np.ndarray]) -> Arrays:
         actions = self.spec.actions
-        outputs = joined_outputs(actions.parts, self._model.run(signature, self.description.served_inputs(inputs)))
+        served = self._model.run(signature, self.description.served_inputs(inputs))
+        outputs = joined_outputs(actions.parts, with_codes(actions.parts, served))
         if "action" in outputs and actions.categories:
             outputs["action"] = actions.categories.codes(outputs["action"], "The model's action")
         return outputs

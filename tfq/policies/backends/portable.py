@@ -20,17 +20,18 @@ from tfq.policies.signatures import (
     action_outputs,
     by_leaf,
     details,
+    in_row,
     require_sound,
     served_log_prob,
     shape_rule,
 )
 from tfq.replay.reward_scale import ValueUnits
 from tfq.spaces.action_leaves import joined_outputs
-from tfq.spaces.categories import Categories, numpy_dtype
+from tfq.spaces.categories import REFUSED, Categories, numpy_dtype
 from tfq.spaces.observations import MASK, STATE
 from tfq.spaces.propensities import exploring
 from tfq.spaces.sequence_batches import with_list_mask
-from tfq.utils.errors import RunError, TfqError, UsageError, import_extra
+from tfq.utils.errors import RunError, UsageError, import_extra
 from tfq.utils.processes import PerProcess, own_generator
 from tfq.utils.seeding import NumpyNoise
 
@@ -106,16 +107,15 @@ class PortableModel(StoredModel):
             return {"description": np.array([text] * len(inputs[DESCRIBE_INPUT]), object)}
         rows = self._indexed(inputs)
         outputs = self.raw(rows, greedy=signature == GREEDY)
-        if not all(outputs.pop(VALID).tolist()):
+        if not all(valid := outputs.pop(VALID).tolist()):
             require_sound(rows, self.description)
-            raise UsageError(OVERFLOW)
+            raise UsageError(OVERFLOW + in_row(valid.index(False), len(valid)))
         if signature != GREEDY:
             answer = self._sampled if signature == SAMPLE else self._inspected
             mask = with_list_mask(self.description.spec.observations, rows).get(MASK)
             outputs = answer(outputs, mask) | {name: outputs[name] for name in self._state}
-        if "action" in outputs and (categories := self.description.spec.actions.categories):
-            outputs["action"] = _as_served(categories)[outputs["action"]]
-        return outputs
+        chosen = self.description.spec.actions.categories_by_output
+        return outputs | {name: _as_served(each)[outputs[name]] for name, each in chosen.items() if name in outputs}
 
     def raw(self, rows: Arrays, greedy: bool = False) -> Arrays:
         """The file's own outputs, for `greedy` without the head's. Categories are indices on both sides."""
@@ -127,11 +127,12 @@ class PortableModel(StoredModel):
             results = self._runtime.run(rows, names)
         except Exception as error:
             raise RunError(f"The model failed in {self._title}: {_cause(error)}") from error
-        named, categories = dict(zip(outputs, results, strict=True)), self.description.spec.actions.categories
-        if categories and self._file.holds(categories):
-            # Where a row is not valid, its action may be anything.
-            action = np.where(named[VALID], named["action"], categories.array[:1])
-            named["action"] = categories.codes(action, "The model's action")
+        named = dict(zip(outputs, results, strict=True))
+        for name, categories in self.description.spec.actions.categories_by_output.items():
+            if self._file.holds(categories):
+                # Where a row is not valid, its action may be anything.
+                action = np.where(named[VALID], named[name], categories.array[:1])
+                named[name] = categories.codes(action, "The model's action")
         return named
 
     def _indexed(self, inputs: Mapping[str, np.ndarray]) -> Arrays:
@@ -144,11 +145,11 @@ class PortableModel(StoredModel):
                 wanted = (lengths.setdefault(items.name, max((1, *rows[name].shape[1:2]))), *shape[1:])
             if rows[name].shape != count + wanted:
                 raise UsageError(f"{shape_rule(name, shape)}[{' '.join(map(str, rows[name].shape))}]")
-        try:
-            for name, categories in self._categories.items():
-                rows[name] = categories.codes(rows[name].flat, name).reshape(rows[name].shape)
-        except TfqError as error:
-            raise UsageError(str(error)) from None
+        for name, categories in self._categories.items():
+            given = rows[name]
+            rows[name] = np.array(list(map(categories.find, given.ravel().tolist())), np.int64).reshape(given.shape)
+            for place in np.argwhere(rows[name] == REFUSED)[:1]:
+                raise UsageError(categories.refusal(given[tuple(place)], name, in_row(place[0], len(given))))
         return rows
 
     def _distribution(self, outputs: Arrays, mask: np.ndarray | None) -> Any:

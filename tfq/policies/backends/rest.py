@@ -67,6 +67,7 @@ class RestModel(Model):
         dtypes = {part.name: "int64" if part.is_whole else floats for part in actions.parts} | {
             "action": actions.served_dtype
         }
+        dtypes |= {name: categories.dtype for name, categories in actions.categories_by_output.items()}
         return {name: np.array(rows, numpy_dtype(dtypes.get(name, "float32"))) for name, rows in outputs.items()}
 
     def _predict(self, signature: str, inputs: dict[str, Any]) -> dict[str, Any]:

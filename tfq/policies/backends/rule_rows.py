@@ -1,5 +1,6 @@
 """Asking a rule about stored rows: from arrays to the observations that it expects, and from its answers back."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from tfq.spaces.action_leaves import flattened
 from tfq.spaces.actions import ActionSpec
 from tfq.spaces.categories import Category
+from tfq.spaces.days import as_date
 from tfq.spaces.observations import MASK, Leaf, Observation
 from tfq.spaces.paths import nested
 from tfq.spaces.sequence_batches import raw_parts
@@ -65,10 +67,14 @@ def _numbers(answer: Any, actions: ActionSpec) -> list[float]:
 
 def _values(leaf: Leaf, rows: np.ndarray, is_table: bool) -> list[Any]:
     if leaf.categories:
-        return leaf.categories.array[rows].tolist()
+        return np.array(leaf.categories, object)[rows].tolist()
+    if leaf.span:
+        return [None if math.isnan(days) else as_date(days, "day" in leaf.periods) for days in rows.tolist()]
     if is_table and rows.dtype == np.float32:
         # A decision log holds what the network saw. The digits that it prints as are those of 19.99.
         rows = rows.astype(str).astype(float)
+    if leaf.may_lack:
+        return np.where(rows == rows, rows, np.array(None)).tolist()
     is_plain = not leaf.frame_shape and (is_table or leaf.kind == "discrete")
     return rows.tolist() if is_plain else list(map(np.array, rows))
 
