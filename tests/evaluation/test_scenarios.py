@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
-from helpers import small
+from helpers import cli, small
 
 import tfq
 from tfq.config.scenarios import read_scenarios
@@ -78,7 +78,8 @@ def test_both_policies_meet_the_same_noise():
 
 def test_the_report_has_the_table_with_the_worst_first(run):
     Path("grid.yaml").write_text("env_kwargs:\n  load: [1, 3]\n")
-    tfq.evaluate(run, scenarios="grid.yaml", against="constant", report="page.html")
+    result = cli("evaluate", run.path, "--scenarios=grid.yaml", "--against=constant", "--report=page.html")
+    assert result.exit_code == 0, result.output
     section = Path("page.html").read_text().partition("<h2>Scenarios</h2>")[2].partition("</table>")[0]
     rows = [re.findall(r">([^<]+)</td>", row)[:3] for row in section.split("<tr")[2:]]
     assert rows == [["3", "1.33", "100%"], ["1", "6", "0%"]]

@@ -22,6 +22,7 @@ from tfq.cli import options
 @click.option(
     "--against", metavar="SOURCE", help="A rival on the same episodes. With --data, `logged` is the log's policy."
 )
+@click.option("--scenarios", metavar="FILE", help="A YAML grid of scenarios, all of which are played as well.")
 @options.info
 @click.option("--report", metavar="FILE.html", help="Write a page that shows what the policy does.")
 @click.option("--input-names", metavar="A,B,...", default="", help="What the report calls the observation's numbers.")
