@@ -34,6 +34,7 @@ nav:
   - Guides:
       - Train:
           - Custom environments: guides/custom-environment.md
+          - Batched environments: guides/batched-environments.md
           - Choosing an algorithm: guides/choosing-an-algorithm.md
           - Monitoring and resuming: guides/training-runs.md
           - Offline RL: guides/offline-rl.md

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tfq.api.start import Training, start
     from tfq.api.train import train
     from tfq.api.tune import tune
-    from tfq.envs.collector import Collector
+    from tfq.envs.public_collector import Collector
     from tfq.envs.vector.sync import make_envs
     from tfq.evaluation.ope.estimate import Estimate
     from tfq.evaluation.results import Evaluation
@@ -61,7 +61,7 @@ __all__ = [
 
 # Imported on first use, so that `tfq --help` and environment workers never wait for TensorFlow.
 _MODULES = {
-    "Collector": "envs.collector",
+    "Collector": "envs.public_collector",
     "Estimate": "evaluation.ope.estimate",
     "Evaluation": "evaluation.results",
     "LoadedPolicy": "policies.loaded_policy",

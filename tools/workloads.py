@@ -20,6 +20,8 @@ _DQN |= {"exploration_initial_eps": 0.1, "exploration_final_eps": 0.1, "target_u
 _SAC = {"batch_size": 256, "buffer_size": 100_000, "learning_starts": 100, "learning_rate": 3e-4}
 _SMALL_SAC = _SAC | {"batch_size": 100, "learning_rate": 1e-3}
 _PIXELS = {"batch_size": 32, "buffer_size": 10_000, "learning_starts": 100, "train_freq": 4, "gradient_steps": 1}
+# Every library steps the id's own vector class in this workload.
+BATCHED = "ppo-batched"
 PONG = "PongNoFrameskip-v4"
 _STEADY = ("dqn", "LunarLander-v3", 1, 64, _DQN | {"train_freq": 4, "gradient_steps": 1})
 
@@ -31,6 +33,7 @@ WORKLOADS: dict[str, tuple[str, str, int, int, dict[str, Any]]] = {
     "dqn-wide": ("dqn", "CartPole-v1", 1, 256, _DQN | {"train_freq": 256, "gradient_steps": 128}),
     "a2c": ("a2c", "CartPole-v1", 8, 64, {"n_steps": 5, "learning_rate": 7e-4, "gae_lambda": 1.0}),
     "ppo": ("ppo", "CartPole-v1", 8, 64, {"n_steps": 128, "n_epochs": 4, "batch_size": 256, "learning_rate": 3e-4}),
+    BATCHED: ("ppo", "CartPole-v1", 256, 64, {"n_steps": 32, "n_epochs": 4, "batch_size": 2048, "learning_rate": 3e-4}),
     "sac-steady": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 1, "gradient_steps": 1}),
     "sac-burst": ("sac", "Pendulum-v1", 1, 256, _SAC | {"train_freq": 16, "gradient_steps": 16}),
     "sac-small": ("sac", "Pendulum-v1", 1, 64, _SMALL_SAC | {"train_freq": 1, "gradient_steps": 1}),
@@ -75,6 +78,8 @@ def tfq_settings(name: str, threads: int) -> dict[str, Any]:
     settings = shared | {"algo": algo, "env": env, "n_envs": n_envs, "threads": threads, "steps": 10**9}
     settings |= {"net_arch": [width, width]} if width else {"encoder": "nature", "normalize_pixels": False}
     settings |= {"eval_freq": 0, "normalize": False, "layer_norm": False, "gamma": 0.99}
+    if name == BATCHED:
+        settings["vec_env"] = "native"
     if algo == "dqn":
         settings |= {"double": False, "dueling": False, "n_steps": 1, "per_alpha": 0}
     if algo == "sac":
@@ -104,6 +109,46 @@ def time_tfq(name: str, threads: int, seconds: float, overlap: bool) -> tuple[fl
     raise AssertionError("The run ended before the measurement did.")
 
 
+def as_vec_env(env: str, n_envs: int) -> Any:
+    """Returns an id's vector class behind Stable-Baselines3's interface, with as little work as that allows.
+
+    That interface has no next-step autoreset. So a peer learns from each resetting step, and is credited with it.
+    """
+    import gymnasium as gym
+    from stable_baselines3.common.vec_env import VecEnv
+
+    batch = gym.make_vec(env, n_envs, "vector_entry_point")
+    no_infos: list[dict[str, Any]] = [{} for _ in range(n_envs)]
+
+    class Adapter(VecEnv):
+        def reset(self) -> Any:
+            return batch.reset(seed=0)[0]
+
+        def step_async(self, actions: Any) -> None:
+            self.actions = actions
+
+        def step_wait(self) -> Any:
+            observations, rewards, terminated, truncated, _ = batch.step(self.actions)
+            return observations, rewards, terminated | truncated, no_infos
+
+        def close(self) -> None:
+            batch.close()
+
+        def get_attr(self, name: str, indices: Any = None) -> list[Any]:
+            return [getattr(batch, name)] * n_envs
+
+        def set_attr(self, name: str, value: Any, indices: Any = None) -> None:
+            setattr(batch, name, value)
+
+        def env_method(self, name: str, *args: Any, indices: Any = None, **kwargs: Any) -> list[Any]:
+            return [getattr(batch, name)(*args, **kwargs)] * n_envs
+
+        def env_is_wrapped(self, wrapper: type, indices: Any = None) -> list[bool]:
+            return [False] * n_envs
+
+    return Adapter(n_envs, batch.single_observation_space, batch.single_action_space)
+
+
 def time_peer(library: str, name: str, threads: int, seconds: float) -> float | None:
     import torch
     from stable_baselines3.common.callbacks import BaseCallback
@@ -129,7 +174,7 @@ def time_peer(library: str, name: str, threads: int, seconds: float) -> float | 
     if width:
         network, envs = (
             {"policy": "MlpPolicy", "policy_kwargs": {"net_arch": [width, width]}},
-            make_vec_env(env, n_envs, 0),
+            as_vec_env(env, n_envs) if name == BATCHED else make_vec_env(env, n_envs, 0),
         )
     else:
         importlib.import_module("ale_py")

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import gymnasium as gym
 import pytest
 from shapes import Queue, Relay
 
@@ -40,6 +41,7 @@ FEATURES = {
     "a built-in algorithm": {"algo": "ppo"},
     "an on-policy algorithm": {"algo": "ppo"},
     "an offline algorithm": {"algo": "iql", "data": "log.csv"},
+    "a batched environment": {"spaces": lambda: gym.make_vec("Pendulum-v1")},
     "a team": {"spaces": Relay},
     "a list in the observation": {"spaces": Queue},
     "a Discrete action in SAC": {"spaces": "CartPole-v1"},

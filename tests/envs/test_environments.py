@@ -115,7 +115,6 @@ def test_a_mask_is_read_in_any_nesting_and_from_any_moment(sizes, mask, is_set_b
         ("quirks:self_normalising", "export would be wrong.*normalize=true"),
         ("quirks:Echo", "disturb each other"),
         ("quirks:Exclusive", "FileExistsError.*n_envs=1 and eval_freq=0"),
-        ("quirks:vector_factory", "gave a vector environment"),
     ],
 )
 def test_check_and_train_refuse_alike(env, message):

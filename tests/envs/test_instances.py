@@ -118,7 +118,7 @@ def test_what_cannot_be_used_says_what_to_pass():
         tfq.make_envs(locked)
     with pytest.raises(tfq.UsageError, match="made already, so it cannot take length=4"):
         tfq.make_envs(Counter(), env_kwargs={"length": 4})
-    with pytest.raises(tfq.UsageError, match=r"not a .*Vector.*n_envs"):
+    with pytest.raises(tfq.UsageError, match="batched environment, pass the function"):
         tfq.make_envs(gym.make_vec("CartPole-v1", 2))
     with pytest.raises(tfq.UsageError, match="must list wrappers"):
         tfq.make_envs(Counter(), wrappers=[3])

@@ -210,10 +210,6 @@ class Hanging(Counter):
         return super().step(action)
 
 
-def vector_factory():
-    return NativeCounter(2)
-
-
 def self_normalising():
     return gym.wrappers.TimeLimit(gym.wrappers.NormalizeObservation(Cue()), 10)
 

@@ -246,7 +246,7 @@ def test_what_contradicts_the_checkpoint_is_refused(checkpoints, file, old, new,
 
 @pytest.mark.parametrize(("env", "extra"), [(Unseeded, {}), ("CartPole-v1", {"vec_env": "native"})])
 def test_an_episode_that_cannot_be_replayed_is_truncated_with_one_warning(env, extra, caplog):
-    leave_at(20, env, small("dqn", n_envs=2, steps=100, **extra))
+    leave_at(60, env, small("dqn", n_envs=2, steps=100, seed=1, **extra))
     assert tfq.resume("run").steps >= 100
     assert caplog.text.count("are truncated") == 1
 

@@ -8,7 +8,7 @@ from tfq.config.fields import is_on
 from tfq.config.groups import LogSettings, RolloutSettings
 from tfq.config.redeclaring import keys_of_tfq
 from tfq.config.settings import Settings
-from tfq.envs.plant import MAY_TURN_ILLEGAL, NO_TEAM
+from tfq.envs.plant import MAY_TURN_ILLEGAL, NO_BATCH, NO_TEAM
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
 from tfq.utils.references import is_users_code
@@ -77,6 +77,7 @@ ON_POLICY = Feature("an on-policy algorithm", lambda plan: isinstance(plan.setti
 
 LIST = Feature("a list in the observation", lambda plan: plan.spec and plan.spec.observations.lists)
 MASK = Feature("an action mask", lambda plan: plan.spec and plan.spec.observations.mask_source)
+BATCHED = Feature("a batched environment", lambda plan: plan.spec and plan.spec.is_batched)
 TEAM = Feature("a team", lambda plan: plan.spec and plan.spec.agents)
 TEAM_IN_TRAINING = Feature("a team", lambda plan: TEAM.is_in(plan) and not OFFLINE.is_in(plan))
 DISCRETE_SAC = Feature(
@@ -107,6 +108,8 @@ CONFLICTS = (
     Conflict(CROSSQ, DISCRETE_SAC, "its critics take no action as an input"),
     Conflict(NOISE, DISCRETE_SAC, "noise is added to continuous actions only"),
     *(Conflict(each, TEAM, NO_TEAM) for each in (RANDOMIZE, SENSOR_NOISE, DELAY, *LAST_ACTIONS)),
+    *(Conflict(each, BATCHED, NO_BATCH) for each in (RANDOMIZE, SENSOR_NOISE, DELAY)),
+    Conflict(HER, BATCHED, "tfq asks a single environment for the rewards of other goals"),
     Conflict(DELAY, MASK, MAY_TURN_ILLEGAL),
     Conflict(DELAY, CHOOSE_FROM, MAY_TURN_ILLEGAL),
     *(Conflict(each, CHOOSE_FROM, "an index stands for another item in each step") for each in LAST_ACTIONS),

@@ -10,6 +10,7 @@ import numpy as np
 
 from tfq.envs.diagnostics.hazards import hazards_of
 from tfq.envs.factory import EnvRecipe
+from tfq.envs.infos import Infos
 from tfq.envs.isolation.surroundings import exited
 from tfq.envs.lifetime import OpenedEnv
 from tfq.envs.observer import MASK_METHOD, Observer
@@ -22,8 +23,10 @@ from tfq.utils.errors import RunError, TfqError, UnfitEnvironment
 
 Outcome = tuple[Observation, float, bool, bool, Mapping[str, Any]]
 """Observation, reward, terminated, truncated and info."""
-Steps = tuple[Observation, Sequence[float], Sequence[bool], Sequence[bool], Sequence[Mapping[str, Any]]]
-"""Every environment's `Outcome`. Only observations are arrays: for a few numbers, NumPy is the slow way."""
+Column = Sequence[Any] | np.ndarray
+"""A number or a flag for each copy. Ordinary copies give a tuple, since NumPy is the slow way for a few numbers."""
+Steps = tuple[Observation, Column, Column, Column, Infos]
+"""Every environment's `Outcome`."""
 OpenEpisode = tuple[int, Any]
 """An episode's seed, and its actions so far."""
 Arrival = tuple[Observation, float]

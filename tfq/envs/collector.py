@@ -5,11 +5,11 @@ import logging
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, NotRequired, Self, TypedDict
+from typing import Any, NamedTuple, NotRequired, TypedDict
 
 import numpy as np
 
-from tfq.envs.checked_env import Arrival, Steps, blamed
+from tfq.envs.checked_env import Arrival, Column, Steps, blamed
 from tfq.envs.episodes import OpenEpisodes, OpenEpisodesState
 from tfq.envs.infos import info_numbers
 from tfq.envs.transforms import Transform, transformed
@@ -29,10 +29,15 @@ class PendingRow(NamedTuple):
     observation: Observation
     info: dict[str, np.ndarray]
     outputs: dict[str, np.ndarray]
-    reward: Sequence[float]
-    terminated: Sequence[bool]
-    truncated: Sequence[bool]
+    reward: Column
+    terminated: Column
+    truncated: Column
     real: np.ndarray
+
+
+class QueueState(TypedDict):
+    rows: dict[str, Any]  # each field of the queued rows, stacked
+    lengths: np.ndarray
 
 
 class CollectorState(TypedDict):
@@ -44,6 +49,7 @@ class CollectorState(TypedDict):
     open: OpenEpisodesState
     rows: dict[str, Any]  # each field of the pending rows, stacked
     decisions: NotRequired[np.ndarray]  # of each team, in its open episode
+    queue: NotRequired[QueueState]  # of a batch whose copies restart at once
 
 
 class RolloutCollector:
@@ -143,7 +149,7 @@ class RolloutCollector:
     def _step_envs(self, action: np.ndarray) -> Steps:
         seeds, self._first = {}, self._nobody
         if self._final:
-            seeds, self._first = {index: self._open.draw_seed(index) for index in self._final}, self._nobody.copy()
+            seeds, self._first = self._new_seeds(), self._nobody.copy()
             self._first[self._final] = True
         try:
             steps = observation, _, terminated, truncated, infos = self._envs.step(action, seeds)
@@ -158,6 +164,12 @@ class RolloutCollector:
         if True in terminated or True in truncated:
             self._final = np.logical_or(terminated, truncated).nonzero()[0].tolist()
         return steps
+
+    def _new_seeds(self) -> dict[int, int]:
+        if not self._envs.spec.is_batched:
+            return {index: self._open.draw_seed(index) for index in self._final}
+        # A batch has one seed for all its copies, which it takes only when they all begin together.
+        return dict.fromkeys(self._final, self._open.draw_seed(0) if len(self._final) == self._envs.n_envs else 0)
 
     def _cut(self) -> Rollout:
         observations, infos, outputs, *columns = zip(*self._rows, strict=True)
@@ -210,13 +222,17 @@ class RolloutCollector:
         """Brings the environments back to where their open episodes stand."""
         arrivals = self._envs.replay(self._open.replayable(self._playing()))
         lost = [index for index in self._playing() if not self._is_back(index, arrivals.get(index))]
-        if lost:
-            # The saved observation becomes a final one, so the learner bootstraps from it, as after any truncation.
-            self._final = sorted(self._final + lost)
-            log.warning(
-                f"Replaying did not bring {len(lost)} of {self._envs.n_envs} environments back to the saved "
-                "observation. Their open episodes are truncated, so this run differs from an uninterrupted one."
+        if not lost:
+            return
+        cause = f"Replaying did not bring {len(lost)} of {self._envs.n_envs} environments back to the saved observation"
+        if self._envs.spec.is_batched:
+            lost = self._playing()
+            cause = (
+                "A batched environment resumes exactly only if all its copies began their episodes at one seeded reset"
             )
+        # The saved observation becomes a final one, so the learner bootstraps from it, as after any truncation.
+        self._final = sorted(self._final + lost)
+        log.warning(f"{cause}. Their open episodes are truncated, so this run differs from an uninterrupted one.")
 
     def _playing(self) -> list[int]:
         return sorted({*range(self._envs.n_envs)}.difference(self._final))
@@ -227,72 +243,6 @@ class RolloutCollector:
         observation, total_reward = arrival
         same = all(np.array_equal(observation[name], saved[index]) for name, saved in self._observation.items())
         return same and total_reward == self._open.returns[index]
-
-
-class Collector:
-    """Collects rollouts that continue from one call to the next.
-
-    `policy(observation, first, step)` gets a dict of `[B, ...]` arrays, a `[B]` flag that marks the first observation
-    of an episode, and the number of steps so far. It returns a dict with `"action"`, and any other arrays that the
-    rollout should keep. If the policy has a `reset` method, `Collector.reset` calls it.
-
-    Args:
-        envs: The environments, from `make_envs`.
-        policy: The function that chooses the actions.
-        transforms: Functions that change each rollout before it is returned.
-        info_keys: The numbers from `info` to keep in each rollout.
-        seed: The seed from which each episode gets its own.
-        step: The count of steps to start from.
-    """
-
-    def __init__(
-        self,
-        envs: Envs,
-        policy: Behaviour,
-        *,
-        transforms: Sequence[Transform] = (),
-        info_keys: Sequence[str] = (),
-        seed: int = 0,
-        step: int = 0,
-    ) -> None:
-        self._collector = RolloutCollector(
-            envs, policy, transforms=transforms, info_keys=info_keys, seed=seed, step=step
-        )
-
-    @property
-    def step(self) -> int:
-        """The number of steps so far."""
-        return self._collector.step
-
-    @step.setter
-    def step(self, step: int) -> None:
-        self._collector.step = step
-
-    def collect(self, rows: int) -> Rollout:
-        """Returns the next `rows` rows from every environment."""
-        if rows < 1:
-            raise UsageError(f"A rollout needs at least one row, not {rows}.")
-        rollout = self._collector.advance(rows=rows)
-        assert rollout is not None
-        return rollout
-
-    def pop_episodes(self) -> list[Episode]:
-        """Returns the episodes that have finished since the last call."""
-        return self._collector.pop_episodes()
-
-    def reset(self) -> None:
-        """Drops the open episodes and the policy's state, and starts new episodes. The step count stays."""
-        self._collector.reset()
-
-    def close(self) -> None:
-        """Closes the environments."""
-        self._collector.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _stacked(rows: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:

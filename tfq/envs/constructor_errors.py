@@ -3,9 +3,9 @@
 import inspect
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 
@@ -53,12 +53,24 @@ def misfit(called: Callable[..., Any], /, *args: Any, **kwargs: Any) -> str | No
     return f"needs {' and '.join(missing)}. Give {how}." if missing else None
 
 
+def parameters_of(called: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """A function that is written in C may not tell."""
+    try:
+        return inspect.signature(called).parameters
+    except (TypeError, ValueError):
+        return {}
+
+
 def takes(called: Callable[..., Any], name: str) -> bool:
     try:
         inspect.signature(called).bind_partial(**{name: None})
     except (TypeError, ValueError):
         return False
     return True
+
+
+def is_batched(env: Any) -> bool:
+    return isinstance(env, gym.vector.VectorEnv)
 
 
 def is_team(env: Any) -> bool:
@@ -74,14 +86,8 @@ def require_env(made: Any, name: str) -> gym.Env:
             f"{name} gave a turn-based environment, and tfq trains teams whose agents act at the same time. "
             "If these do, name its parallel_env."
         )
-    if isinstance(made, gym.Env) or is_team(made):
-        return made
-    if isinstance(made, gym.vector.VectorEnv):
-        made.close()
-        raise UnfitEnvironment(
-            f"{name} gave a vector environment. Return a single one: tfq makes n_envs copies itself. For a vector "
-            "class of your own, register an id with vector_entry_point, and set vec_env=native."
-        )
+    if isinstance(made, gym.Env) or is_team(made) or is_batched(made):
+        return cast(gym.Env, made)
     if made is None:
         raise UnfitEnvironment(f"{name} returned None. It has to return the environment.")
     kind = type(made)

@@ -11,7 +11,7 @@ import gymnasium as gym
 from gymnasium.envs.registration import load_env_creator
 
 from tfq.envs import atari
-from tfq.envs.constructor_errors import explained, is_team, require_env, takes
+from tfq.envs.constructor_errors import explained, is_batched, is_team, parameters_of, require_env, takes
 from tfq.envs.imports import folder_after_import, import_callable, import_module, without_module
 from tfq.envs.instances import env_source, layers_of
 from tfq.envs.isolation.surroundings import own_copy
@@ -29,6 +29,7 @@ WRAPPER_FORMS = (
     "must list wrappers as module:Class, or as {module:Class: {argument: value}}. "
     "From Python, the class itself or a function of the environment can stand for module:Class"
 )
+NUM_ENVS, SEED = "num_envs", "seed"
 _TIME_LIMIT = "max_episode_steps"
 _TAKEN_BY_MAKE = (_TIME_LIMIT, "disable_env_checker")
 
@@ -48,6 +49,10 @@ class EnvRecipe:
     needs_final: bool = field(default=False, compare=False)
     lists: ListOptions = NO_LISTS
     plant: Plant = IDEAL
+    # What a factory gets, if it has such an argument.
+    num_envs: int = field(default=1, compare=False)
+    # Whether an id stands for its vector class, though it may have a single one too.
+    is_native: bool = False
 
     def __post_init__(self) -> None:
         # Two functions may have one placeholder, so a recipe holds and compares the functions themselves.
@@ -72,6 +77,16 @@ class EnvRecipe:
         modules = [name.rpartition(":")[0] for name in (*self.references, entry_point) if isinstance(name, str)]
         with explained(self.name):
             return next(filter(None, [folder_after_import(module) for module in modules if module]), None)
+
+    def takes(self, argument: str) -> bool:
+        """Says whether the factory names this argument, and the user has left it to tfq."""
+        source = self.resolve()
+        if isinstance(source, str):
+            return argument == NUM_ENVS and argument not in self.kwargs and self._means_vector_class(source)
+        return argument in parameters_of(source) and argument not in self.kwargs
+
+    def _means_vector_class(self, env_id: str) -> bool:
+        return self.is_native or gym.spec(env_id).entry_point is None
 
     def make(self) -> gym.Env:
         if self.plant.action_delay and self.lists.choose_from:
@@ -99,6 +114,8 @@ class EnvRecipe:
         with ExitStack() as unless_wrapped:
             unless_wrapped.callback(env.close)
             if self.atari:
+                if is_batched(env):
+                    raise UsageError(f"{self.name} is batched, so it must shrink its own frames. Set atari=false.")
                 env = atari.AtariProtocol(env)
             for entry in self.wrappers:
                 reference, arguments = parts_of(entry)
@@ -106,6 +123,8 @@ class EnvRecipe:
                     wrap = import_callable(reference)
                 if is_team(env) and isinstance(wrap, type) and issubclass(wrap, gym.Wrapper):
                     raise UsageError(f"{reference} is a Gymnasium wrapper. A team needs one of PettingZoo's kind.")
+                if is_batched(env) and isinstance(wrap, type) and issubclass(wrap, gym.Wrapper):
+                    raise UsageError(f"{reference} wraps one copy. A batched environment needs a VectorWrapper.")
                 with explained(reference, wrap, env, **arguments):
                     env = require_env(wrap(env, **own_copy(dict(arguments))), reference)
             unless_wrapped.pop_all()
@@ -113,8 +132,19 @@ class EnvRecipe:
 
     def _make_bare(self) -> gym.Env:
         source, kwargs = self.resolve(), own_copy(dict(self.kwargs))
+        if self.takes(NUM_ENVS):
+            kwargs[NUM_ENVS] = self.num_envs
         if not isinstance(source, str):
+            if (
+                NUM_ENVS in kwargs
+                and self.takes(SEED)
+                and parameters_of(source)[SEED].default is inspect.Parameter.empty
+            ):
+                kwargs[SEED] = 0
             return self._call(source, kwargs)
+        if self._means_vector_class(source):
+            with explained(self.name):
+                return cast(gym.Env, gym.make_vec(source, vectorization_mode="vector_entry_point", **kwargs))
         if self.atari:
             kwargs = atari.emulator_kwargs(source) | kwargs
         spec = gym.spec(source)
@@ -132,9 +162,9 @@ class EnvRecipe:
             env = require_env(factory(**kwargs), self.name)
         if limit is None:
             return env
-        if is_team(env):
+        if kind := "a team" * is_team(env) or "a batched environment" * is_batched(env):
             env.close()
-            raise UsageError(f"{self.name} does not take the argument {_TIME_LIMIT!r}, and a team needs its own limit.")
+            raise UsageError(f"{self.name} does not take the argument {_TIME_LIMIT!r}, and {kind} needs its own limit.")
         return gym.wrappers.TimeLimit(env, check_argument(limit, _TIME_LIMIT, Count))
 
     def resolve(self) -> str | Callable[..., gym.Env]:
@@ -190,4 +220,8 @@ def _is_gymnasiums(spec: Any) -> bool:
 
 
 def has_time_limit(env: gym.Env) -> bool:
+    if is_batched(env):
+        # It stands in one of these places, of which the last is envpool's. There, the largest int32 means none.
+        owners = env.unwrapped, env.spec, getattr(env.spec, "config", None)
+        return any(0 < (getattr(each, _TIME_LIMIT, None) or 0) < 2**31 - 1 for each in owners)
     return any(isinstance(layer, gym.wrappers.TimeLimit) for layer in layers_of(env))

@@ -9,7 +9,7 @@ import cloudpickle
 import gymnasium as gym
 from gymnasium.utils import EzPickle
 
-from tfq.envs.constructor_errors import is_team
+from tfq.envs.constructor_errors import is_batched, is_team
 from tfq.envs.isolation.surroundings import Surroundings
 from tfq.utils.errors import UnfitEnvironment, UsageError
 from tfq.utils.references import Named, Snapshot, is_placeholder, label_of, placeholder, reduction, reference_to
@@ -23,13 +23,15 @@ _REOPENS_ITS_WINDOW = ("gymnasium.envs.classic_control.", "gymnasium.envs.box2d.
 
 def layers_of(env: gym.Env) -> list[gym.Env]:
     """Its wrappers from the outermost in, and last the environment itself."""
-    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper | gym.vector.VectorWrapper) else [env]
 
 
 def named_env(env: Any) -> str:
     """An id or a factory's name stays as it is, and an instance that is just what its id makes becomes that id."""
     if isinstance(env, str):
         return env
+    if is_batched(env):
+        raise UnfitEnvironment("For a batched environment, pass the function that makes it. Evaluation needs one too.")
     if isinstance(env, gym.Env):
         copies = CopyFactory(env)
         return copies.plain_id() or copies.named()
@@ -39,7 +41,6 @@ def named_env(env: Any) -> str:
         kind = f"{type(env).__module__}.{type(env).__name__}".removeprefix("builtins.")
         raise UnfitEnvironment(
             f"An environment must be an id, one gymnasium.Env, or a function that makes one, not a {kind}."
-            + " tfq makes n_envs copies itself." * isinstance(env, gym.vector.VectorEnv)
             + " For a team, pass the function that makes it." * is_team(env)
         )
     return Named(reference_to(env) or FUNCTION, env)

@@ -23,7 +23,7 @@ class OpenedEnv:
         if _open.setdefault(self._identity, self) is not self:
             raise UnfitEnvironment(f"{recipe.name} must make a new environment on each call. It returned one in use.")
 
-    def reset(self, seed: int) -> tuple[Any, Mapping[str, Any]]:
+    def reset(self, seed: int | list[int]) -> tuple[Any, Mapping[str, Any]]:
         try:
             with self.surroundings:
                 result = self.env.reset(seed=seed)

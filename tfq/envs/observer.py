@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _VERDICTS = (24, 128, 2048)
 _FLOAT32 = np.dtype(np.float32)
 MASK_METHOD = "action_masks"
-_LATE_MASK = (
+LATE_MASK = (
     f'info["{MASK}"] turned up, though the first reset() gave none, so the policy would take illegal actions. '
     f"Return it from every reset() and step(), or define {MASK_METHOD}()."
 )
@@ -67,10 +67,10 @@ class Observer:
 
     def _note_late_mask(self) -> None:
         if self._is_strict:
-            raise UnfitEnvironment(_LATE_MASK)
+            raise UnfitEnvironment(LATE_MASK)
         self._awaits_mask = False
         if self._warns:
-            log.warning(_LATE_MASK)
+            log.warning(LATE_MASK)
 
     def _missing_observation(self, terminated: bool, truncated: bool) -> Observation:
         if not terminated:

@@ -14,7 +14,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from tfq.envs.constructor_errors import is_team
+from tfq.envs.constructor_errors import is_batched, is_team
 from tfq.spaces.observations import MASK
 from tfq.spaces.paths import Path, dotted, walk
 from tfq.utils.errors import UnfitEnvironment, UsageError, suggestion
@@ -26,6 +26,7 @@ Make = Callable[[Mapping[str, float]], gym.Env]
 """It makes the environment with these arguments in place of its usual ones."""
 
 NO_TEAM = "tfq applies it to one agent alone"
+NO_BATCH = "tfq applies it to each copy and episode by itself"
 MAY_TURN_ILLEGAL = "an action may be illegal by the time that it takes effect"
 
 _ARGUMENTS, _SENSORS, _DELAY = range(3)
@@ -55,6 +56,8 @@ class Plant:
             unless_wrapped.callback(env.close)
             if self and is_team(env):
                 raise UsageError(f"{self.keys[0]} cannot be combined with a team, since {NO_TEAM}.")
+            if self and is_batched(env):
+                raise UsageError(f"{self.keys[0]} cannot be combined with a batched environment, since {NO_BATCH}.")
             if ranges:
                 env = Randomized(env, make, ranges)
             if self.observation_noise:

@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from tfq.envs.batched.envs import BatchedEnvs
+from tfq.envs.batched.episodes import FirstOfBatch
 from tfq.envs.checked_env import CheckedEnv, Outcome
-from tfq.envs.constructor_errors import is_team
+from tfq.envs.constructor_errors import is_batched, is_team
 from tfq.envs.factory import EnvRecipe
 from tfq.envs.lifetime import OpenedEnv
 from tfq.envs.multi_agent import ACTED, ACTS, MultiAgentEnv, observed
@@ -14,6 +16,8 @@ from tfq.spaces.rollout import Turn
 def open_copy(recipe: EnvRecipe, watches: bool = False) -> CheckedEnv:
     """Opens an environment for a collector, to which a team gives all its agents at once."""
     opened = OpenedEnv(recipe)
+    if is_batched(opened.env):
+        return FirstOfBatch(BatchedEnvs(recipe, opened))
     return (MultiAgentEnv if is_team(opened.env) else CheckedEnv)(recipe, watches, opened)
 
 

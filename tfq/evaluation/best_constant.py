@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from tfq.envs.batched.episodes import FEW_COPIES
 from tfq.envs.checked_env import CheckedEnv
-from tfq.evaluation.episodes import default_cap, time_steps
+from tfq.evaluation.episodes import default_cap, play, time_steps
 from tfq.policies.backends.baseline import ConstantBackend, constant_action
 from tfq.policies.policy import InferencePolicy
 from tfq.spaces.actions import ActionSpec
@@ -61,10 +62,10 @@ def _race(player: CheckedEnv, choices: np.ndarray, steps: int, random: np.random
     for _ in range(rounds):
         played, columns = 0, list(returns.T)
         while played < steps / rounds and not _is_settled(columns):
-            seed = episode_seed(random, Stream.SELECTION)
-            totals, lengths = np.transpose([_episode(player, choices[each], seed) for each in alive])
-            columns.append(totals)
-            played += lengths.sum()
+            seeds = [episode_seed(random, Stream.SELECTION) for _ in range(FEW_COPIES if player.spec.is_batched else 1)]
+            totals, lengths = zip(*(_episodes(player, choices[each], seeds) for each in alive), strict=True)
+            columns += list(np.transpose(totals))
+            played += sum(lengths)
         returns = np.transpose(columns)
         kept = np.argsort(-returns.mean(1), kind="stable")[: math.ceil(len(alive) / 2)]
         alive, returns = alive[kept], returns[kept]
@@ -84,12 +85,18 @@ def _is_settled(columns: list[np.ndarray]) -> bool:
     return all(of_mean(lead)[0] > lead.mean() / 2 for lead in leads[~are_tied])
 
 
-def _episode(player: CheckedEnv, choice: np.ndarray, seed: int) -> tuple[float, int]:
+def _episodes(player: CheckedEnv, choice: np.ndarray, seeds: list[int]) -> tuple[list[float], int]:
+    """Returns the episodes' returns, and the steps that the environment has made for them."""
+    cap = min(default_cap(player) or _LONGEST_EPISODE, _LONGEST_EPISODE)
+    if player.spec.is_batched:
+        backend = ConstantBackend()
+        backend.settle_on(choice, player.spec.actions)
+        result = play(InferencePolicy(backend).bind(player.spec), player, seeds, cap)
+        return result.returns, (max(result.lengths) + 1) * len(seeds)
+
     def act(observation: Observation) -> Any:
         return constant_action(player.spec.actions, choice, observation.get(MASK))
 
-    cap = min(default_cap(player) or _LONGEST_EPISODE, _LONGEST_EPISODE)
-    rewards = [
-        time_step.reward for time_step in time_steps(act, player, seed, cap, "the search for the best constant action")
-    ]
-    return sum(rewards), len(rewards)
+    episode = time_steps(act, player, seeds[0], cap, "the search for the best constant action")
+    rewards = [time_step.reward for time_step in episode]
+    return [sum(rewards)], len(rewards)

@@ -4,6 +4,7 @@ import itertools
 import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -13,7 +14,7 @@ from tfq.envs import atari
 from tfq.envs.checked_env import CheckedEnv, Steps, blamed
 from tfq.envs.factory import has_time_limit
 from tfq.envs.infos import Infos, info_numbers, successes_in
-from tfq.envs.vector.lockstep import Lockstep, LockstepCopies, widened
+from tfq.envs.vector.lockstep import Lockstep, locksteps
 from tfq.evaluation.info_metrics import InfoMetrics
 from tfq.evaluation.results import Evaluation
 from tfq.policies.actor import Actor
@@ -90,17 +91,15 @@ def play(
     metrics = metrics or InfoMetrics()
     cap = max_steps or default_cap(env)
     player = _Player(actor, env, cap, metrics, budget, needs_costs, on_progress, each_step, each_decision)
-    may_widen = _is_alike_in_batches(actor) and not (each_step or each_decision)
-    lockstep = LockstepCopies([env])
-    while left := len(seeds) - player.played:
-        if may_widen and lockstep.width == 1:
-            lockstep = widened(env, lockstep, left)
-        player.play(lockstep, seeds[player.played : player.played + lockstep.width])
+    for lockstep in locksteps(env, seeds, _takes_batches(actor, env) and not (each_step or each_decision)):
+        player.play(lockstep)
     return player.result()
 
 
-def _is_alike_in_batches(actor: Actor) -> bool:
-    """Random draws would fall to other episodes, and a rule may remember its last step without saying so."""
+def _takes_batches(actor: Actor, env: CheckedEnv) -> bool:
+    if env.spec.is_batched:
+        return not actor.backend.has_hidden_state
+    # Random draws would fall to other episodes, and a rule may remember its last step without saying so.
     return isinstance(actor.backend, Model | ConstantBackend) and not actor.samples
 
 
@@ -120,15 +119,15 @@ class _Player:
     batches: list[np.ndarray] = field(default_factory=list)
     played: int = 0
 
-    def play(self, lockstep: Lockstep, seeds: Sequence[int]) -> None:
-        results, rows = np.zeros(len(seeds), _RESULT), np.arange(len(seeds))
-        returns, costs = np.zeros((2, len(seeds)))
+    def play(self, lockstep: Lockstep) -> None:
+        results, rows = np.zeros(lockstep.size, _RESULT), np.arange(lockstep.size)
+        returns, costs = np.zeros((2, lockstep.size))
         self.actor.reset()
-        self.metrics.begin(len(seeds))
-        observation = self._checked(lockstep.reset, seeds, 0, rows)[0]
+        self.metrics.begin(lockstep.size)
+        observation = self._checked(lockstep.reset, 0, rows)[0]
         for step in itertools.count(1):
-            actions = self._decide(observation, lockstep).actions
-            observation, rewards, terminated, truncated, infos = self._checked(lockstep.step, actions, step, rows)
+            move = partial(lockstep.step, self._decide(observation, lockstep).actions)
+            observation, rewards, terminated, truncated, infos = self._checked(move, step, rows)
             returns += rewards
             self.metrics.add(infos, rows)
             if self.budget:
@@ -148,7 +147,7 @@ class _Player:
             self.actor.history.keep_rows(goes_on)
         self.metrics.end()
         self.batches.append(results)
-        self.played += len(seeds)
+        self.played += lockstep.size
 
     def _decide(self, observation: Observation, lockstep: Lockstep) -> Decision:
         if self.env.turn:
@@ -159,9 +158,9 @@ class _Player:
             self.each_decision(decision)
         return decision
 
-    def _checked(self, move: Callable[[Any], Steps], argument: Any, step: int, rows: np.ndarray) -> Steps:
+    def _checked(self, move: Callable[[], Steps], step: int, rows: np.ndarray) -> Steps:
         try:
-            steps = observation, rewards, terminated, truncated, infos = move(argument)
+            steps = observation, rewards, terminated, truncated, infos = move()
             self.env.spec.observations.require_finite(observation)
         except Exception as error:
             first, last = rows[[0, -1]] + self.played + 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfq.config.limits import MOST_INFO_KEYS
 from tfq.envs.episodes import SUMMARIES, key_and_summary
-from tfq.envs.infos import Infos, info_numbers, some_infos, values_in
+from tfq.envs.infos import Infos, info_numbers, keys_in, some_infos, values_in
 from tfq.utils.errors import UsageError, suggestion
 
 log = logging.getLogger(__name__)
@@ -71,7 +71,7 @@ class InfoMetrics:
                 for value in values_in(some_infos(infos, np.flatnonzero(~is_fit)), key)[:1]:
                     self.unfit[key] = f"{value!r:.80}"
         if self._open and len(self.offered) < _MOST_REMEMBERED_KEYS:
-            self.offered.update(map(str, infos[0]))
+            self.offered.update(keys_in(infos))
 
     def end(self) -> None:
         for argument, (key, summary) in self.asked.items():

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from tfq.envs.constructor_errors import is_batched
 from tfq.utils.errors import UsageError, import_extra
 from tfq.utils.files import writing
 
@@ -32,7 +33,9 @@ class Video:
         self._writer: Any = None
 
     def add(self, env: gym.Env) -> None:
-        frame = env.render()
+        frame: Any = env.render()
+        if is_batched(env) and np.ndim(frame) == 4:
+            frame = np.asarray(frame)[0]
         if not isinstance(frame, np.ndarray) or frame.shape[2:] != (3,):
             raise UsageError("For a video, render() must return an RGB array when render_mode is 'rgb_array'.")
         with writing(self._path):

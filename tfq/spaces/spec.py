@@ -21,6 +21,7 @@ class EnvSpec:
     actions: ActionSpec
     is_table: bool = False
     agents: int = field(default=0, compare=False)  # that a team may have. A policy serves any number
+    is_batched: bool = field(default=False, compare=False)  # of an open environment, so it is not stored
 
     @classmethod
     def of(

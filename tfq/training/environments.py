@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from tfq.config.settings import Settings
+from tfq.envs.batched.envs import IGNORES_SEED, BatchedEnvs
 from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.diagnostics.shared_state import (
     FEWEST_STEPS,
@@ -53,7 +54,10 @@ class Environments:
                         with_eval_env = sharing(self.envs.copies[0], self.eval_env, trial, other_steps=False)
             if self._hazards and is_new:
                 raise UnfitEnvironment(self._hazards[0])
-            for warning in dict.fromkeys([*self._hazards, WARNINGS.get(among_copies), WARNINGS.get(with_eval_env)]):
+            warnings = [*self._hazards, WARNINGS.get(among_copies), WARNINGS.get(with_eval_env)]
+            if isinstance(self.envs, BatchedEnvs) and not self.envs.repeats:
+                warnings.append(IGNORES_SEED)
+            for warning in dict.fromkeys(warnings):
                 if warning:
                     log.warning(warning)
             # Then the open episodes have to be played again after each evaluation.

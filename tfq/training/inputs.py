@@ -108,7 +108,11 @@ class Inputs:
             TableMapping(self.log.spec, env.with_frames(1))
         # Before its frames are stacked, which a list cannot be.
         refuse_conflicts(settings, self.log.spec)
-        self.spec = replace(self.log.spec.with_frames(settings.frame_stack), agents=env.agents if env else 0)
+        self.spec = replace(
+            self.log.spec.with_frames(settings.frame_stack),
+            agents=env.agents if env else 0,
+            is_batched=bool(env and env.is_batched),
+        )
         if is_new:
             # Play makes up for what a log lacks, but not for what the reader has assumed.
             spoilers = warnings_of(self.log, settings.uses_rewards) if isinstance(settings, LogSettings) else None

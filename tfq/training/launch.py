@@ -12,7 +12,8 @@ from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.config.types import scheduled
 from tfq.datasets.formats import READER
-from tfq.envs.factory import EnvSource
+from tfq.envs.batched.envs import BatchedEnvs
+from tfq.envs.factory import NUM_ENVS, EnvSource
 from tfq.envs.imports import import_callable, without_module
 from tfq.envs.instances import named_env
 from tfq.envs.transforms import Transform
@@ -24,6 +25,7 @@ from tfq.runs.objects import objects_in, require_objects, require_sendable, rest
 from tfq.runs.resolve import changed
 from tfq.runs.state import Checkpoint
 from tfq.training.environments import Environments
+from tfq.training.fixed_batch import with_copies
 from tfq.training.inputs import Inputs
 from tfq.training.ray.cluster import Cluster
 from tfq.utils.errors import UsageError
@@ -207,6 +209,20 @@ def require_cluster_for_actors(settings: Settings, ray: str | None) -> None:
         raise UsageError(f"This run collects on {settings.actors} actors. Give their cluster with --ray ADDRESS.")
 
 
+def _with_own_copies(settings: Settings, inputs: Inputs, folder: RunFolder, is_new: bool) -> Settings:
+    """A batched environment whose factory takes no `num_envs` decides `n_envs`."""
+    opened = inputs.environments
+    if not opened or isinstance(settings, LogSettings) or not isinstance(envs := opened.envs, BatchedEnvs):
+        return settings
+    if envs.recipe.takes(NUM_ENVS) or envs.n_envs == settings.n_envs:
+        return settings
+    if not is_new:
+        raise UsageError(f"{settings.env} makes {envs.n_envs:,} copies, and this run has {settings.n_envs:,}.")
+    settings = with_copies(settings, envs.n_envs)
+    folder.write_settings(settings)
+    return with_schedules_tried(settings)
+
+
 def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform], ray: str | None) -> "Trainer":
     require_cluster_for_actors(settings, ray)
     if ray and not settings.actors:
@@ -228,6 +244,7 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
         Environments(settings, training_recipe(settings), 2, kind, is_new).close()
     inputs = Inputs(settings, *((1, "sync") if ray else (settings.n_envs, kind)), is_new, reader)
     try:
+        settings = _with_own_copies(settings, inputs, folder, is_new)
         cluster = Cluster(ray, settings) if ray else None
         from tfq.training.trainer import Trainer
 

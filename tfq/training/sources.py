@@ -9,9 +9,8 @@ import numpy as np
 from tfq.algorithms.common.exploration import Explorer
 from tfq.algorithms.registry import find
 from tfq.config.settings import Settings
-from tfq.envs.collector import RolloutCollector
 from tfq.envs.multi_agent import one_deciding
-from tfq.envs.multi_agent_collector import MultiAgentCollector
+from tfq.envs.public_collector import collector_for
 from tfq.envs.transforms import LIVES, Transform, clip_rewards, end_at_life_loss
 from tfq.envs.vector.last_actions import charge_for_changes, with_last_actions
 from tfq.envs.vector.sync import Envs
@@ -118,7 +117,7 @@ class LocalSource:
         if memory and settings.action_change_cost:
             transforms.append(partial(charge_for_changes, memory, settings.action_change_cost))
         envs = with_last_actions(envs, memory)
-        kind = MultiAgentCollector if envs.spec.agents else RolloutCollector
+        kind = collector_for(envs)
         self.collector = kind(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
 
     @property

@@ -57,7 +57,7 @@ class Trainer:
             loop, state, machine = build_loop(settings, folder, inputs, transforms, cluster, resources)
             self.loop = loop
             steps_in_turn = isinstance(loop.source, LocalSource) and folder.status()["vec_env"] == "sync"
-            self._profiler = Profiler(settings, steps_in_turn)
+            self._profiler = Profiler(settings, steps_in_turn and not inputs.spec.is_batched)
             self._logger = MetricsLogger(folder, settings, loop, self._profiler, state["logbook"] if state else None)
             resources.callback(self._logger.close)
             self._selection = self._best_policy_callback(inputs.environments, state["selection"] if state else None)

@@ -70,7 +70,7 @@ def _holders_in(env: gym.Env) -> Iterator[Any]:
     for layer in layers_of(env):
         classes = type(layer).__mro__
         yield from (layer, *classes, *filter(None, (sys.modules.get(each.__module__) for each in classes)))
-        for space in (layer.observation_space, layer.action_space):
+        for space in (getattr(layer, name, None) for name in ("observation_space", "action_space")):
             # A team has methods under these names.
             yield from _parts(space) if isinstance(space, gym.Space) else ()
 

@@ -33,6 +33,7 @@ class EnvsWithLastActions:
     def __init__(self, envs: Envs, memory: ActionMemory) -> None:
         self._envs, self._memory = envs, memory
         self.spec, self.n_envs, self.hazards = memory.added_to(envs.spec), envs.n_envs, envs.hazards
+        self.restarts_at_once = envs.restarts_at_once
         self._last = LastActions(memory, envs.n_envs)
 
     @property
@@ -40,7 +41,11 @@ class EnvsWithLastActions:
         return self._envs.copies
 
     def step(self, actions: np.ndarray, seeds: Mapping[int, int]) -> Steps:
-        observation, *outcome = self._envs.step(self._last.take(actions), seeds)
+        if seeds and self.restarts_at_once:
+            self._last.inputs = {LAST_ACTIONS: self._last.inputs[LAST_ACTIONS].copy()}
+        else:
+            actions = self._last.take(actions)
+        observation, *outcome = self._envs.step(actions, seeds)
         if seeds:
             self._last.inputs[LAST_ACTIONS][list(seeds)] = 0
         return observation | self._last.inputs, *outcome  # type: ignore[return-value]

@@ -1,12 +1,13 @@
 """Whole episodes that begin together, so that one call of a policy serves them all."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
 
+from tfq.envs.batched.episodes import FirstOfBatch
 from tfq.envs.checked_env import CheckedEnv, Steps
 from tfq.envs.diagnostics.shared_state import MOST_STEPS, Sharing, Trial, generators_kept, play_through, sharing
 from tfq.envs.turns import open_copy
@@ -23,18 +24,15 @@ _TRIAL = Trial(longest=MOST_STEPS, steps=100)
 
 
 class Lockstep(Protocol):
-    """Each row is one episode. No copy begins a second, since taking the first to finish would favour short ones."""
+    """Each row is one episode. No copy plays a second, since taking the first to finish would favour short ones."""
 
-    @property
-    def width(self) -> int:
-        """The most episodes that it plays at once."""
+    size: int
 
     @property
     def raw(self) -> Sequence[Any]:
         """Each row's observation as the environment gave it."""
 
-    def reset(self, seeds: Sequence[int]) -> Steps:
-        """Begins an episode for each seed."""
+    def reset(self) -> Steps: ...
 
     def step(self, actions: Sequence[Any]) -> Steps: ...
 
@@ -45,9 +43,9 @@ class Lockstep(Protocol):
 class LockstepCopies:
     """Ordinary copies, in which an episode depends on its own seed alone."""
 
-    def __init__(self, copies: Sequence[CheckedEnv]) -> None:
-        self._copies = self._playing = copies
-        self.width = len(copies)
+    def __init__(self, copies: Sequence[CheckedEnv], seeds: Sequence[int]) -> None:
+        self._playing, self._seeds = copies[: len(seeds)], seeds
+        self.size = len(seeds)
         # The fastest step says what the environment takes, however busy the machine is.
         self.fastest_step = np.inf
 
@@ -55,9 +53,8 @@ class LockstepCopies:
     def raw(self) -> Sequence[Any]:
         return [env.raw_observation for env in self._playing]
 
-    def reset(self, seeds: Sequence[int]) -> Steps:
-        self._playing = self._copies[: len(seeds)]
-        return stacked_outcomes([env.reset(seed) for env, seed in zip(self._playing, seeds, strict=True)])
+    def reset(self) -> Steps:
+        return stacked_outcomes([env.reset(seed) for env, seed in zip(self._playing, self._seeds, strict=True)])
 
     def step(self, actions: Sequence[Any]) -> Steps:
         started = time.perf_counter()
@@ -69,16 +66,30 @@ class LockstepCopies:
         self._playing = [self._playing[row] for row in np.flatnonzero(rows).tolist()]
 
 
-def widened(env: CheckedEnv, alone: LockstepCopies, episodes: int) -> LockstepCopies:
-    """Adds copies of `env` where that is safe and pays. `alone` is `env` by itself, which is timed first."""
-    if episodes < _FEWEST_EPISODES or alone.fastest_step > _SLOWEST_STEP or env.spec.agents:
-        return alone
+def locksteps(env: CheckedEnv, seeds: Sequence[int], together: bool) -> Iterator[Lockstep]:
+    """Yields the episodes in order, in groups if `together`. Each group has to be played before the next is drawn."""
+    # Only the first copy of a batch is drawn.
+    if isinstance(env, FirstOfBatch) and (together or not env.recipe.kwargs.get("render_mode")):
+        yield from env.locksteps(seeds, together)
+        return
+    copies, start = [env], 0
+    while start < len(seeds):
+        yield (group := LockstepCopies(copies, seeds[start : start + len(copies)]))
+        start += group.size
+        if together and len(copies) == 1 and group.fastest_step < _SLOWEST_STEP:
+            copies = [env, *_peers_of(env, len(seeds) - start)]
+
+
+def _peers_of(env: CheckedEnv, episodes: int) -> list[CheckedEnv]:
+    """Returns further copies, where that is safe and pays."""
+    if episodes < _FEWEST_EPISODES or env.spec.agents:
+        return []
     wanted = min(episodes, MOST_COPIES) - 1
     if env.takes_peers and len(env.peers) < wanted:
         # A constructor may seed or use the global generators, from which training may draw.
         with generators_kept():
             env.takes_peers = _open_peers(env, wanted)
-    return LockstepCopies([env, *env.peers[:wanted]]) if env.peers else alone
+    return env.peers[:wanted]
 
 
 def _open_peers(env: CheckedEnv, count: int) -> bool:

@@ -34,6 +34,7 @@ def obstacle(recipe: EnvRecipe) -> str | None:
 
 class NativeAtari:
     copies: Sequence[Copy] = ()
+    restarts_at_once = False
 
     def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
         if reason := obstacle(recipe):

@@ -1,17 +1,19 @@
-"""Several environments behind one step: in this process, in subprocesses, or natively vectorised."""
+"""Several environments behind one step: in this process, in subprocesses, or batched."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
 
+from tfq.envs.batched.episodes import FirstOfBatch
 from tfq.envs.checked_env import Arrival, CheckedEnv, OpenEpisode, Outcome, Steps
 from tfq.envs.diagnostics.shared_state import FEWEST_STEPS, MOST_ROUNDS, Copy, Sharing, Trial, shared_state, sharing
 from tfq.envs.factory import EnvRecipe, EnvSource, WrapperEntry
 from tfq.envs.turns import open_copy
 from tfq.envs.vector import native_atari
-from tfq.envs.vector.native import NativeEnvs
+from tfq.envs.vector.native import native_envs
 from tfq.envs.vector.subprocess import SubprocessEnv, Workers
 from tfq.spaces.actions import for_step
 from tfq.spaces.spec import EnvSpec
@@ -30,6 +32,8 @@ class Envs(Protocol):
     n_envs: int
     hazards: list[str]
     """What would spoil a run, though nothing fails."""
+    restarts_at_once: bool
+    """Whether a step that resets some environments leaves the others where they are."""
 
     @property
     def copies(self) -> Sequence[Copy]:
@@ -85,12 +89,19 @@ def automatic_kind(recipe: EnvRecipe, n_envs: int) -> str:
 
 
 def vectorise(recipe: EnvRecipe, n_envs: int, vec_env: str) -> Envs:
-    native = native_atari.NativeAtari if recipe.atari else NativeEnvs
-    kinds: dict[str, Any] = {"sync": SyncEnvs, "subprocess": SubprocessEnvs, "native": native}
+    native = native_atari.NativeAtari if recipe.atari else native_envs
+    kinds: dict[str, Any] = {"sync": _in_this_process, "subprocess": SubprocessEnvs, "native": native}
     kinds["auto"] = kinds[automatic_kind(recipe, n_envs)]
     if vec_env not in kinds:
         raise UsageError(f"vec_env must be one of {', '.join(kinds)}, not {vec_env!r}.")
     return kinds[vec_env](recipe, n_envs)
+
+
+def _in_this_process(recipe: EnvRecipe, n_envs: int) -> Envs:
+    """A batched environment may have its own number of copies."""
+    recipe = replace(recipe, num_envs=n_envs)
+    first = open_copy(recipe, watches=True)
+    return first.batch if isinstance(first, FirstOfBatch) else SyncEnvs(recipe, n_envs, first)
 
 
 def sharing_among(envs: Envs, trial: Trial) -> Sharing:
@@ -133,11 +144,13 @@ def stacked_outcomes(outcomes: Sequence[Outcome]) -> Steps:
 
 
 class SyncEnvs:
-    def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
+    restarts_at_once = False
+
+    def __init__(self, recipe: EnvRecipe, n_envs: int, first: CheckedEnv) -> None:
         self.copies: list[CheckedEnv] = []
         with ExitStack() as opened:
             for index in range(n_envs):
-                self.copies.append(further_copy(recipe) if index else open_copy(recipe, watches=True))
+                self.copies.append(further_copy(recipe) if index else first)
                 opened.callback(self.copies[-1].close)
             self.spec = common_spec(recipe, (env.spec for env in self.copies))
             self._opened = opened.pop_all()
@@ -161,6 +174,8 @@ class SyncEnvs:
 
 
 class SubprocessEnvs:
+    restarts_at_once = False
+
     def __init__(self, recipe: EnvRecipe, n_envs: int) -> None:
         recipe.resolve()
         require_room({f"n_envs={n_envs} with vec_env=subprocess": n_envs * _BYTES_OF_A_WORKER})
@@ -170,6 +185,8 @@ class SubprocessEnvs:
             for failure in (each for each in self._workers.made if isinstance(each, TfqError)):
                 raise _only_one(recipe, str(failure).splitlines()[-1]) if made else failure
             self.spec = common_spec(recipe, (spec for spec, _ in made))
+            if self.spec.is_batched:
+                raise UsageError(f"{recipe.name} is batched, so it runs its copies itself. Leave out vec_env.")
         except TfqError:
             self.close()
             raise

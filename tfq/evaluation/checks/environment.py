@@ -9,6 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from tfq.algorithms.registry import fitting
+from tfq.envs.batched.envs import BatchedEnvs
+from tfq.envs.batched.episodes import MANY_COPIES, FirstOfBatch
 from tfq.envs.checked_env import CheckedEnv, blamed
 from tfq.envs.diagnostics.rounding import RoundingWatch
 from tfq.envs.diagnostics.shared_state import (
@@ -34,7 +36,7 @@ _EPISODES = 20
 _SECONDS = 5.0
 _LONGEST_EPISODE = 10_000
 _REPLAYED_STEPS = 200
-_SECONDS_BESIDE_A_COPY = 0.5
+_SECONDS_BESIDE_A_COPY = _SECONDS_OF_A_BATCH = 0.5
 # Of a bound. A float that passes it by less has only been rounded.
 _ROUNDING = 1e-4
 
@@ -58,6 +60,8 @@ def check_env(recipe: EnvRecipe) -> Findings:
             speed, unrepeatable = _examine(env, findings)
             if isinstance(env, TurnBasedEnv) and env.team.stray_reward:
                 findings.warnings.append(env.team.stray_reward)
+            if isinstance(env, FirstOfBatch):
+                findings.facts["speed"] = _speed_of(env.batch_for(MANY_COPIES))
             found = _sharing_among_copies(recipe, env, speed)
             if found is Sharing.STATE:
                 findings.problems.append(shared_state(recipe.name, in_one_process=True))
@@ -135,6 +139,22 @@ def _examine(env: CheckedEnv, findings: Findings) -> tuple[float, str | None]:
             "Return truncated=True at some step, or register the environment with max_episode_steps."
         )
     return speed, _why_unrepeatable(env, episodes[:3])
+
+
+def _speed_of(batch: BatchedEnvs) -> str:
+    """It plays on through the ends of episodes, which tries the autoreset too."""
+    random, steps, seconds = np.random.default_rng(0), 0, 0.0
+    try:
+        batch.reset(0)
+        while steps < MOST_STEPS and seconds < _SECONDS_OF_A_BATCH:
+            actions, started = batch.random_actions(random), time.perf_counter()
+            batch.advance(actions)
+            if batch.is_restart_due:
+                batch.restart()
+            steps, seconds = steps + 1, seconds + time.perf_counter() - started
+    except Exception as error:
+        raise blamed(error, f"step {steps + 1} of a batch") from error.__cause__
+    return f"{steps * batch.n_envs / seconds:,.0f} steps/s in a batch of {batch.n_envs:,} copies"
 
 
 def _sharing_among_copies(recipe: EnvRecipe, env: CheckedEnv, speed: float) -> Sharing:

@@ -1,0 +1,1 @@
+"""Gymnasium vector environments, which step many copies in one call."""
