@@ -92,19 +92,21 @@ def test_iql_improves_on_a_random_log_in_other_action_spaces(actions, pay, best)
 
 
 @pytest.mark.slow
-def test_the_export_is_chosen_before_noise_is_learned_by_heart(pictures):
+def test_the_export_is_chosen_by_its_estimated_return_and_a_run_that_stalls_ends_early(pictures):
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.normal(size=(300, 9)), columns=[*"abcdefgh", "r"]).assign(x=random.integers(2, size=300))
     columns = {"observation": dict.fromkeys("abcdefgh", "number"), "action": {"x": "category"}, "reward": "r"}
-    run = tfq.train("cql", data=data, columns=columns, **QUICK | {"steps": 400, "eval_freq": 20, "held_out": 0.3})
-    steps, errors = zip(*scalars_of(run.path)["eval/held_out_error"], strict=True)
+    settings = QUICK | {"steps": 1000, "eval_freq": 20, "held_out": 0.3, "patience": 3}
+    run = tfq.train("cql", data=data, columns=columns | {"probability": 0.5}, **settings)
+    steps, gains = zip(*scalars_of(run.path)["eval/held_out_gain"], strict=True)
     scores = json.loads((run.export_dir / "1/assets.extra/tfq.json").read_text())["scores"]
-    assert scores["policy_steps"] == steps[np.argmin(errors)] < 200
-    assert (scores["held_out_error"], scores["held_out_steps"]) == (pytest.approx(min(errors)), 90)
-    assert (run.best_return, run.steps, (run.path / "curves.png").exists()) == (None, 400, True)
+    assert (scores["policy_steps"], scores["held_out_gain"]) == (steps[np.argmax(gains)], pytest.approx(max(gains)))
+    assert (scores["held_out_steps"], scores["held_out_contenders"]) == (90, len(steps))
+    assert (run.stopped_by, run.steps) == ("patience", scores["policy_steps"] + 60)
+    assert (run.best_return, (run.path / "curves.png").exists()) == (None, True)
     with pytest.raises(tfq.UsageError, match=r"came from Python.* as data="):
-        tfq.resume(run.path, steps=420)
-    assert tfq.resume(run, steps=420).steps == 420
+        tfq.resume(run.path, steps=1020)
+    assert tfq.resume(run, steps=1020).steps > run.steps
 
 
 @pytest.mark.parametrize("algo", ["bc", "iql", "cql", "dqn"])
@@ -244,7 +246,7 @@ def test_columns_fill_a_single_array_in_their_order_and_a_number_is_given_back()
     ("arguments", "message"),
     [
         ({"algo": "iql", "data": None}, "No data is set"),
-        ({"algo": "dqn"}, "No env is set.* bc, iql and cql learn from data"),
+        ({"algo": "dqn"}, "No env is set.* cql and bc learn from data"),
         ({"algo": "ppo", "env": "CartPole-v1"}, "data cannot be combined with an on-policy.* Train bc or iql"),
         ({"algo": "cql", "columns": COLUMNS | {"action": {"Margin": [-9, 19]}}}, "cql does not fit Box .* bc, iql"),
         ({"actors": 2}, "no use for actors"),

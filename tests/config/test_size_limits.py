@@ -10,11 +10,11 @@ from tfq.config.limits import AtMost
 from tfq.experiments.tuning.search_space import built_in_space, read_space
 from tfq.runs.resolve import changed, read_stored, resolve
 
+FROM_LOGS = ("bc", "iql", "cql", "bandit", "fqi")
+
 
 def settings(algo, **changes):
-    return resolve(
-        {"algo": algo, "env": "Other-v0", **({"data": "log"} if algo in ("bc", "iql", "cql") else {}), **changes}
-    )
+    return resolve({"algo": algo, "env": "Other-v0", **({"data": "log"} if algo in FROM_LOGS else {}), **changes})
 
 
 @pytest.mark.parametrize(

@@ -278,7 +278,7 @@ def test_check_shows_what_was_understood():
         f"logged return  {mean:g}",
         "Plan: 3 categories",
         "'month' 1",
-        "bc, iql, cql",
+        "bc, iql, cql, fqi",
     ):
         assert fact in result.stdout
     assert (result.exit_code, "Warning" in result.stdout) == (0, False)

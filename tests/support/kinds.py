@@ -82,6 +82,8 @@ KINDS = {
     ),
     "text": ("iql", {"Offer": "category"}, {}),
     "numbered": ("cql", {"Price": "category"}, {}),
+    "bandit": ("bandit", {"Price": [5, 20]}, {}),
+    "fqi": ("fqi", {"Price": "category"}, {}),
     "priced": ("bc", {"Price": [5, 20]}, {}),
 }
 

@@ -48,6 +48,10 @@ class Algorithm(ABC):
         """Returns what the algorithm needs and the environment lacks, or None."""
         return None
 
+    def refuses_log(self, log: Dataset) -> str | None:
+        """Says why it cannot learn from a log whose spaces it takes, or returns None."""
+        return None
+
     def misfit(self, settings: Any, spec: EnvSpec) -> str | None:
         """Says what a setting needs of the spaces, if these lack it."""
         if isinstance(settings, families.SmoothSettings) and settings.use_sde and not spec.actions.box:

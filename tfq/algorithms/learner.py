@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from tfq.nn.distributions import Noise
 from tfq.nn.noise import counted_noise
@@ -93,6 +93,9 @@ class Learner(ABC):
 
 class LogLearner(Learner):
     """It can be judged on steps that it has not learned from. Both methods get NumPy arrays."""
+
+    imitates: ClassVar[bool] = False
+    """Whether its best policy is the one with the least held-out error, and not with the best estimated return."""
 
     @abstractmethod
     def targets(self, batch: Batch) -> Array:

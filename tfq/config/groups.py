@@ -377,6 +377,7 @@ class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
 
 
 _NO_ENV = Condition("there is no env", lambda settings: not settings.env)
+_PLAYS = Condition("the best policy is chosen by playing env", lambda settings: settings.env)
 
 
 class LogSettings(Settings):
@@ -399,7 +400,13 @@ class LogSettings(Settings):
     held_out: Annotated[Amount, Field(le=0.5)] = setting(
         0.1,
         "This share of the log is not learned from, and chooses the best policy.",
-        unless=Condition("the best policy is chosen by playing env", lambda settings: settings.env),
+        unless=_PLAYS,
+    )
+    patience: Count = setting(
+        8,
+        "The run stops when this many evaluations in a row have found no better policy. With 0, it never does.",
+        needs="eval_freq",
+        unless=_PLAYS,
     )
 
     @property

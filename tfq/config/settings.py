@@ -79,7 +79,8 @@ class Settings(BaseModel):
     # What is learned from.
     algo: Algo = setting(
         ...,
-        "Names the algorithm: `dqn`, `a2c`, `ppo`, `sac`, `td3`, `bc`, `iql`, `cql`, or your own as `module:Class`.",
+        "Names the algorithm: `dqn`, `a2c`, `ppo`, `sac`, `td3`, `bc`, `iql`, `cql`, `bandit`, `fqi`, or your own as "
+        "`module:Class`.",
     )
     env: Env = setting(..., "Names the environment: a Gymnasium id, `module:Id-v0` or `module:factory`.")
     env_kwargs: Kwargs = setting({}, "These arguments are passed to the environment. `--env-kwarg` adds to them.")
@@ -182,7 +183,7 @@ class Settings(BaseModel):
     steps: Size = setting(
         100_000,
         "The run lasts this many environment steps, summed over the environments. A2C and PPO finish their last "
-        "rollout. For `bc`, `iql` and `cql`, it counts updates.",
+        "rollout. For an offline algorithm, it counts updates.",
     )
     stages: list[Count] | None = setting(
         None,

@@ -43,6 +43,11 @@ class Dataset:
         return len(self.starts) - 1
 
     @cached_property
+    def is_one_step(self) -> bool:
+        """Whether each decision stands alone, as in a contextual bandit."""
+        return bool(self.terminated[self.has_action].all())
+
+    @cached_property
     def is_unpaid(self) -> np.ndarray:
         return np.zeros(len(self.reward), bool) if self.unpaid is None else self.unpaid
 

@@ -1,5 +1,7 @@
 """Which rows of a log are held out from training."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
@@ -24,3 +26,10 @@ def held_out_rows(log: Dataset, share: float, episodes: int | None = None) -> np
     chosen = np.zeros(log.episodes, bool)
     chosen[shuffled[:-1][(steps[shuffled].cumsum() - steps[shuffled] < wanted)[:-1]]] = True
     return chosen.repeat(np.diff(log.starts))
+
+
+def held_out_part(log: Dataset, share: float) -> Dataset:
+    """Returns those rows as a log. Where they are the end of an episode, that end is an episode of its own."""
+    is_held_out = held_out_rows(log, share)
+    log = replace(log, starts=np.union1d(log.starts, is_held_out.argmax()))
+    return log.of_episodes(is_held_out[log.starts[:-1]])

@@ -10,10 +10,10 @@ from tfq.nn.feature import Feature
 from tfq.nn.runtime.arrays import Array, clip, namespace
 from tfq.replay.normalization import Statistics
 from tfq.spaces.categories import REFUSED
+from tfq.spaces.days import DAYS_IN
 from tfq.spaces.leaves import Leaf
 from tfq.utils.limits import LARGEST_FLOAT32
 
-_DAYS_IN = {"day": 1.0, "year": 365.2425}
 _WEEKDAYS = np.arange(7, dtype=np.float32)
 
 
@@ -84,7 +84,7 @@ def _place_in(period: str, days: Array) -> list[Array]:
         whole = xp.floor(days)
         # With the half, no rounding of the quotient can reach the next week.
         return [xp.astype(whole - 7 * xp.floor((whole + 0.5) / 7) == _WEEKDAYS, "float32")]
-    turns = days * np.float32(1 / _DAYS_IN[period])
+    turns = days * np.float32(1 / DAYS_IN[period])
     angle = (turns - xp.floor(turns)) * np.float32(2 * math.pi)
     return [xp.sin(angle), xp.cos(angle)]
 

@@ -60,6 +60,7 @@ class Scores(TypedDict, total=False):
     held_out_error: float
     held_out_gain: float
     held_out_steps: int
+    held_out_contenders: int
 
 
 class InputRange(TypedDict):

@@ -37,7 +37,7 @@ class MixedState(ReplayState):
     logged: Mapping[str, Any]  # the state of the generator that draws from the data set
 
 
-def _transitions(settings: Settings, log: Dataset, is_used: np.ndarray) -> Transitions:
+def transitions_of(settings: Settings, log: Dataset, is_used: np.ndarray) -> Transitions:
     return Transitions(
         log,
         np.flatnonzero(is_used),
@@ -61,8 +61,8 @@ class LogMemory:
         self._settings = settings
         self._random = generator(settings.seed, Stream.MEMORY)
         is_held_out = held_out_rows(log, settings.held_out_share)
-        self.logged = _transitions(settings, log, log.real & ~is_held_out)
-        self.held_out = _transitions(settings, log, log.real & is_held_out)
+        self.logged = transitions_of(settings, log, log.real & ~is_held_out)
+        self.held_out = transitions_of(settings, log, log.real & is_held_out)
         # All rewards are known, so small ones can be enlarged without drowning one that is yet to be found.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, 1, least=0.0)
         self.reward_scale.add(self.logged.rewards[self.logged.rows])
@@ -123,7 +123,7 @@ class MixedMemory(ReplayMemory):
 
     def __init__(self, settings: ReplaySettings, spec: EnvSpec, log: Dataset) -> None:
         super().__init__(settings, spec)
-        self.logged = _transitions(settings, log, log.real)
+        self.logged = transitions_of(settings, log, log.real)
         self._random = generator(settings.seed, Stream.LOGS, 1)
         self._logged_hindsight: Hindsight | None = None
         self._replayed -= min(max(round(settings.data_share * self._samples), 1), self._samples - 1)

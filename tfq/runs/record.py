@@ -3,7 +3,7 @@
 from typing import Literal, NotRequired, TypedDict
 
 Status = Literal["running", "stopped", "failed", "finished"]
-StopReason = Literal["steps", "max_episodes", "target_return", "caller"]
+StopReason = Literal["steps", "max_episodes", "target_return", "patience", "caller"]
 
 
 class ParentRecord(TypedDict):

@@ -64,7 +64,7 @@ def request_of(overrides: Values, file: str | Path | None, env_kwargs: Values | 
     algo = algo if is_users_code(algo) else algo.lower()
     needed = "algo" if not algo else "data" if issubclass(find(algo).Settings, LogSettings) else "env"
     if not algo or needed not in given or (isinstance(value := given[needed].value, str | None) and not value):
-        hint = " Without one, bc, iql and cql learn from data." * (needed == "env" and "data" in given)
+        hint = " Without one, bandit, fqi, iql, cql and bc learn from data." * (needed == "env" and "data" in given)
         raise UsageError(f"No {needed} is set. Give --{needed}, or a settings file with the key {needed}.{hint}")
     kind, preset = find(algo).Settings, layer_of(entry.defaults) if entry else _preset(algo, env or "")
     base = preset | layer_of({"algo": algo, "env": env or ""})

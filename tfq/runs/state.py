@@ -23,6 +23,7 @@ class HeldOutScores(TypedDict):
     error: float
     steps: int
     gain: NotRequired[float]
+    contenders: NotRequired[int]  # how many policies those steps have chosen among
 
 
 class Snapshot(TypedDict):
@@ -51,6 +52,7 @@ class SelectionState(TypedDict):
     best: Snapshot | None
     history: list[list[float]]  # a row of step and scores for each evaluation
     steps_played: NotRequired[list[int]]  # by all evaluations, and by the last
+    stalled_within: NotRequired[int | None]  # the `steps` of the run, when its `patience` ran out
 
 
 class LoggerState(TypedDict):

@@ -9,6 +9,7 @@ SECONDS_IN_A_DAY = 86_400
 MOST_DAYS = 3_000_000
 """It lies beyond the year 9999, and below a date that was sent as 20250131 or as seconds."""
 PERIODS = ("day", "week", "year")
+DAYS_IN = {"day": 1.0, "week": 7.0, "year": 365.2425}
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -14,6 +14,8 @@ from tfq.spaces.spec import EnvSpec
 
 
 class BCLearner(LogLearner):
+    imitates = True
+
     def __init__(self, settings: LogSettings, spec: EnvSpec) -> None:
         super().__init__(settings, spec)
         self.policy = Policy(self.body, imitating_head(self.body))

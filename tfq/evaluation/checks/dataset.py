@@ -31,7 +31,7 @@ def check_data(
         findings.facts = facts_of(log)
         if renamed := log.spec.observations.renamed:
             findings.facts["in the export"] = renamed
-        names = fitting(log.spec, from_logs=True)
+        names = [name for name in fitting(log.spec, from_logs=True) if not find(name).refuses_log(log)]
         findings.facts["algorithms"] = ", ".join(
             name for name in names if log.has_rewards or not find(name).Settings.uses_rewards
         )

@@ -1,5 +1,6 @@
 """What a loaded policy has learned of a log, by the hashes that its export keeps."""
 
+from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +11,15 @@ from tfq.datasets.leakage.marks import LogMarks, begins_with_marked_log, marked_
 from tfq.datasets.leakage.overlap import Overlap, overlap_with
 from tfq.datasets.read import read_dataset
 from tfq.evaluation.ope.holdout import GIVE_NEW_ROWS
+from tfq.policies.metadata import Scores
 from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import run_around
 from tfq.runs.folder import RunFolder
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import TfqError
+
+# The share of choices among equal policies whose winner may seem clearly better.
+_FALSE_GAINS = 0.04
 
 
 class Leakage(NamedTuple):
@@ -51,12 +56,25 @@ def leakage_of(policy: InferencePolicy, log: Dataset, name: str) -> Leakage:
             )
     for record in records:
         overlap = overlap.plus(overlap_with(record, log))
+    overlap = overlap._replace(resemblance=overlap.resemblance + _luck_of_choosing(description.scores, log, overlap))
     if overlap.is_blurred:
         doubts.append(
             f"This log holds rows that {name} has learned from, which flatter it, and not all of them can be told from "
             f"the others. {GIVE_NEW_ROWS}"
         )
     return Leakage(overlap, doubts, notes)
+
+
+def _luck_of_choosing(scores: Scores, log: Dataset, overlap: Overlap) -> float:
+    """Returns the standard errors by which the best of several policies may shine on the steps that chose it.
+
+    It is Bonferroni's allowance, and fades as newer rows outnumber those steps. A log without learned rows is new.
+    """
+    if (contenders := scores.get("held_out_contenders", 1)) < 2 or not overlap.is_learned.any():
+        return 0.0
+    allowance = NormalDist().inv_cdf(1 - _FALSE_GAINS / contenders) - NormalDist().inv_cdf(0.975)
+    judged = max(float(log.sum_by_episode(log.real)[~overlap.is_learned].sum()), 1)
+    return float(allowance * min(scores["held_out_steps"] / judged, 1) ** 0.5)
 
 
 def rows_of_old_run(run: RunFolder, spec: EnvSpec, marks: LogMarks) -> LearnedRows | None:

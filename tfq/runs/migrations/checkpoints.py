@@ -24,8 +24,11 @@ def _from_1(state: Tree) -> Tree:
 def _from_2(state: Tree) -> Tree:
     """Format 3 lists the logged rows that its policy has learned from, where 2 had only the marks of `learned_from`.
 
-    Its replay buffer keeps costs in the column `cost`.
+    Its replay buffer keeps costs in the column `cost`. A run on a log no longer follows the errors of its policies, so
+    their history, which had three columns, is dropped.
     """
+    if (selection := state.get("selection")) and any(len(row) == 3 for row in selection["history"]):
+        selection["history"] = []
     columns = state
     for key in ("loop", "memory", "buffer", "columns"):
         # A user's own memory may have stored anything.

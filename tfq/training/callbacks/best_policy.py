@@ -22,6 +22,11 @@ class BestPolicyCallback(Callback, ABC):
         self.best = state["best"]
         self.history = state["history"]
 
+    @property
+    def has_stalled(self) -> bool:
+        """Whether so many evaluations have brought nothing that the run should end."""
+        return False
+
     def between_segments(self) -> Report | None:
         every = self._eval_freq
         is_due = every and self._loop.step // every > self._step // every

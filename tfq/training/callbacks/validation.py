@@ -1,17 +1,18 @@
 """Choosing the best policy without an environment, on the episodes that were held out of the log."""
 
 import time
-from collections.abc import Iterator
-from typing import Any
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from tfq.algorithms.learner import LogLearner
 from tfq.config.groups import LogSettings
+from tfq.datasets.splits import held_out_part
+from tfq.evaluation.ope.log_model import LogModel, affordable_part
 from tfq.evaluation.score import Score
-from tfq.nn.distributions import ActionValues
 from tfq.nn.runtime.global_settings import default_settings
-from tfq.replay.batches import Batch
+from tfq.policies.batches import row_pieces
 from tfq.replay.offline import LogMemory
 from tfq.runs.state import SelectionState, Snapshot
 from tfq.training.callbacks.best_policy import BestPolicyCallback, name_of_best
@@ -20,92 +21,91 @@ from tfq.training.loop import Loop
 from tfq.training.results import HELD_OUT_ERROR, HELD_OUT_GAIN, Report
 from tfq.utils.errors import UsageError
 
-# How near a continuous choice has to be, to count as the policy's. The bounds are 2 apart.
-_NEAR = 0.25
-# Times the mean, for one over a logged probability.
-_LARGEST_WEIGHT = 20
-
 
 class ValidationCallback(BestPolicyCallback):
-    """The best policy is the one that predicts the held-out steps best.
+    """The best policy has the highest estimated return. One that only imitates is the one that imitates best.
 
-    Targets grow as values spread back from the rewards, so the best so far is measured again against today's.
+    The TD error is logged, and never chooses: it often falls while the policy gets worse.
     """
 
     def __init__(self, settings: LogSettings, loop: Loop, logger: MetricsLogger, state: SelectionState | None) -> None:
         super().__init__(loop, settings.eval_freq, bool(settings.init), state)
         assert isinstance(loop.learner, LogLearner) and isinstance(loop.memory, LogMemory)
-        self._learner, self._steps, self._logger = loop.learner, loop.memory.held_out, logger
-        self._gamma = settings.gamma
-        self._uses_rewards = settings.uses_rewards
-        if settings.eval_freq and not len(self._steps.rows):
+        self._settings, self._learner, self._memory, self._logger = settings, loop.learner, loop.memory, logger
+        self._by_value = not loop.learner.imitates
+        self._is_best_confirmed = False
+        # A run that is given more steps goes on.
+        self._stalled_within = state.get("stalled_within") if state else None
+        if settings.eval_freq and not len(self._memory.held_out.rows):
             raise UsageError(f"{settings.data} has too few steps to hold any out. Set eval_freq=0.")
 
-    def _batches(self) -> Iterator[Batch]:
-        for batch in map(self._steps.at, self._steps.pieces()):
-            yield batch._replace(reward=batch.reward / self._loop.memory.reward_scale.value)
+    @property
+    def has_stalled(self) -> bool:
+        return self._stalled_within == self._settings.steps
+
+    def state(self) -> SelectionState:
+        return {**super().state(), "stalled_within": self._stalled_within}
+
+    def score_of(self, policy: Snapshot) -> Score:
+        scores = policy["held_out"]
+        return Score.held_out(scores["error"], scores.get("gain") if self._by_value else None)
+
+    def describe(self, best: Snapshot) -> str:
+        how = "by its estimated return" if self._by_value else "as the closest imitation"
+        chosen = f"update {best['step']:,}, chosen {how} on {best['held_out']['steps']:,} held-out steps"
+        return f"{name_of_best(best['step'])} ({chosen})"
 
     @default_settings()
     def _report(self) -> Report:
-        started, snapshot = time.monotonic(), self._loop.snapshot()
-        targets = [np.asarray(self._learner.targets(batch)) for batch in self._batches()]
-        error = self._error(targets)
-        gain = self._gain() if self._uses_rewards else None
-        if self.best:
+        started, snapshot, settings = time.monotonic(), self._loop.snapshot(), self._settings
+        scores = snapshot["held_out"] = {"error": self._error(), "steps": len(self._memory.held_out.rows)}
+        scalars = {HELD_OUT_ERROR: scores["error"]}
+        if settings.uses_rewards:
+            scalars[HELD_OUT_GAIN] = scores["gain"] = self._gain()
+        self._confirm_best(snapshot)
+        self._note(scores["gain" if self._by_value else "error"])
+        self._keep_if_best(snapshot)
+        assert self.best
+        if self._by_value:
+            self.best["held_out"]["contenders"] = len(self.history)
+        if self._has_run_out_of_patience():
+            self._stalled_within = settings.steps
+        self._logger.evaluation_seconds += time.monotonic() - started
+        return self._logger.report(scalars, Score.held_out(scores["error"], scores.get("gain")))
+
+    def _has_run_out_of_patience(self) -> bool:
+        """A tie is no improvement, though it goes to the later policy."""
+        scores = np.array([row[1] for row in self.history]) * (1 if self._by_value else -1)
+        since, patience = len(scores) - 1 - int(scores.argmax()), self._settings.patience
+        return bool(patience and since and since % patience == 0) and self._loop.step < self._settings.steps
+
+    def _confirm_best(self, current: Snapshot) -> None:
+        """An earlier release may have estimated the gain of the best policy so far in another way."""
+        if self.best and self._by_value and not self._is_best_confirmed:
             try:
                 self._loop.policy.load(self.best)
-                self.best["held_out"]["error"] = self._error(targets)
+                self.best["held_out"]["gain"] = self._gain()
             finally:
-                self._loop.policy.load(snapshot)
-        self._note(error, self.best["held_out"]["error"] if self.best else error)
-        scalars = {HELD_OUT_ERROR: error}
-        snapshot["held_out"] = {"error": error, "steps": len(self._steps.rows)}
-        if gain is not None:
-            scalars[HELD_OUT_GAIN] = snapshot["held_out"]["gain"] = gain
-        self._keep_if_best(snapshot)
-        self._logger.evaluation_seconds += time.monotonic() - started
-        return self._logger.report(scalars, Score.held_out(error, gain))
+                self._loop.policy.load(current)
+        self._is_best_confirmed = True
 
-    def score_of(self, policy: Snapshot) -> Score:
-        return Score.held_out(policy["held_out"]["error"])
+    def _error(self) -> float:
+        steps, scale, errors = self._memory.held_out, self._memory.reward_scale, []
+        for batch in map(steps.at, steps.pieces()):
+            scaled = batch._replace(reward=scale.units.for_learner(batch.reward, batch.discount))
+            errors.append(self._learner.held_out_errors(scaled, np.asarray(self._learner.targets(scaled))))
+        mean = float(np.concatenate(errors).mean(dtype=np.float64))
+        return mean**0.5 * scale.value if self._by_value else mean
 
-    def describe(self, best: Snapshot) -> str:
-        chosen = f"update {best['step']:,}, chosen on {best['held_out']['steps']:,} held-out steps"
-        return f"{name_of_best(best['step'])} ({chosen})"
-
-    def _error(self, targets: list[np.ndarray]) -> float:
-        errors = np.concatenate(list(map(self._learner.held_out_errors, self._batches(), targets)))
-        mean = float(errors.mean(dtype=np.float64))
-        return mean**0.5 * self._loop.memory.reward_scale.value if self._uses_rewards else mean
+    @cached_property
+    def _model(self) -> LogModel:
+        logged = self._memory.logged
+        held_out = held_out_part(replace(logged.log, reward=logged.rewards), self._settings.held_out_share)
+        return LogModel(affordable_part(held_out), self._settings.gamma)
 
     def _gain(self) -> float:
-        """How much more than expected followed the steps on which the log did what the policy would do.
-
-        Values only serve as a baseline here, so runs with different critics can be compared.
-        """
-        policy, log, rows = self._loop.policy, self._steps.log, self._steps.rows
-        weights, values = [], list[Any]()
-        for batch in self._batches():
-            decision = policy.assess(batch.observation)
-            choice = np.asarray(decision.distribution.greedy())
-            is_q = isinstance(decision.distribution, ActionValues)
-            values.append(decision.distribution.value_of(choice) if is_q else decision.value)
-            if policy.spec.actions.is_discrete:
-                weights.append((choice == batch.action).all(1))
-            else:
-                weights.append(np.exp(-0.5 * np.square((choice.clip(-1, 1) - batch.action) / _NEAR).mean(1)))
-        weight = np.concatenate(weights).astype(float)
-        if log.probability is not None and policy.spec.actions.is_discrete:
-            inverse = 1 / log.probability[rows]
-            weight *= np.minimum(inverse, _LARGEST_WEIGHT * inverse.mean())
-        surprise = self._returns() - np.concatenate(values) * self._loop.memory.reward_scale.value
-        return float(np.average(surprise, weights=weight) - surprise.mean()) if weight.any() else 0.0
-
-    def _returns(self) -> np.ndarray:
-        """Returns the discounted sum of the rewards from each held-out step on."""
-        rows, log = self._steps.rows, self._steps.log
-        discounts = self._gamma * (~log.terminated[rows] & np.append(np.diff(rows) == 1, False))
-        returns, following = self._steps.rewards[rows].tolist(), 0.0
-        for index, discount in reversed(list(enumerate(discounts.tolist()))):
-            following = returns[index] = returns[index] + discount * following
-        return np.array(returns)
+        policy, log, choices = self._loop.policy, self._model.log, []
+        for rows in row_pieces(len(log.reward), policy.spec.observations.leaves):
+            decision = policy.decide(log.observe(rows, policy.spec), None, np.zeros(len(rows), bool))
+            choices.append(policy.spec.actions.to_choice(policy.to_env(np.asarray(decision.distribution.greedy()))))
+        return self._model.gain(np.concatenate(choices)).estimate
