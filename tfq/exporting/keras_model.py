@@ -11,6 +11,7 @@ from tfq.nn.policy import Policy
 from tfq.nn.runtime.backend import keras, tf
 from tfq.nn.runtime.global_settings import default_settings
 from tfq.nn.runtime.layer_copies import copy_of
+from tfq.nn.served_policy import as_served
 from tfq.policies.metadata import Description
 from tfq.policies.signatures import details
 from tfq.replay.reward_scale import ValueUnits
@@ -42,10 +43,10 @@ class FunctionLayer(keras.layers.Layer):
 @default_settings()
 def keras_model(policy: Policy, units: ValueUnits, description: Description) -> keras.Model:
     """It takes the export's inputs, and gives `action` and the head's outputs. Values are in the reward's units."""
+    policy = as_served(policy)
 
     def features(raw: Arrays) -> Arrays:
-        seen = policy.features(indexed(raw, description), policy.normalizer.statistics)
-        return policy.with_state(seen, raw.get(STATE), first(raw))
+        return policy.inputs(indexed(raw, description), raw.get(STATE), first(raw))
 
     def first(raw: Arrays) -> Any:
         return tf.zeros_like(raw[STATE][:, 0], tf.bool)[None] if policy.state_size else None
@@ -55,11 +56,8 @@ def keras_model(policy: Policy, units: ValueUnits, description: Description) -> 
             completed(indexed(raw, description), description), raw.get(STATE), first(raw), network=lambda _: outputs
         )
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
-        head = {
-            STATE if name == "state" else name: output
-            for name, output in outputs.items()
-            if name not in ("atoms", "loadings")
-        }
+        head = {name: outputs[name] for name in policy.outputs - {"atoms", "loadings", "state"}}
+        head |= {STATE: decision.state} if policy.state_size else {}
         shown = details(decision.distribution, decision.value, units)
         shown.pop(CHOICE, None)
         return head | shown | served_action(policy, decision.distribution.greedy())

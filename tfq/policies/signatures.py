@@ -170,7 +170,8 @@ def details(distribution: Any, value: Array | None, units: ValueUnits) -> dict[s
     if isinstance(picks := distribution.picks if isinstance(distribution, Mixed) else distribution, Categorical):
         shown["probabilities"] = picks.probabilities()
     # A signature needs an output, and a user's head may have none of these.
-    return shown or {CHOICE: distribution.greedy()}
+    # It is the head's own choice, before any rate limit.
+    return shown or {CHOICE: type(distribution).greedy(distribution)}
 
 
 def served_log_prob(actions: ActionSpec, log_prob: Array) -> Array:
