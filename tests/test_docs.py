@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -104,3 +105,19 @@ def test_the_guide_to_off_policy_evaluation_runs():
     output_of(*report)
     assert "Where the gain comes from" in Path("report.html").read_text()
     assert output_of(*export) == "models/offers/1\n"
+
+
+@pytest.mark.slow
+def test_the_guide_to_batched_environments_runs(monkeypatch, tmp_path):
+    page = "docs/guides/batched-environments.md"
+    Path("shops.py").write_text(python_of(page)[0])
+    Path("shop.py").write_text(python_of("docs/guides/custom-environment.md")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "shop", raising=False)
+    check, train, in_a_batch, alone, _ = commands_of(page)
+    assert "in a batch of 128 copies" in output_of(*check)
+    output_of(*train)
+    batched, single = (json.loads(output_of(*command, "--json")) for command in (in_a_batch, alone))
+    del sys.modules["shop"]
+    assert batched["mean_return"] > 1.7 * batched["against"]["mean_return"]
+    assert single["mean_return"] == pytest.approx(batched["mean_return"], rel=0.01)

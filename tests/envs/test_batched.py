@@ -231,6 +231,17 @@ def test_a_resume_is_exact_or_says_that_it_is_not(mode, lengths, caplog):
     assert is_exact == (lengths == (7, 7)) == ("differs from an uninterrupted one" not in caplog.text)
 
 
+def test_a_recurrent_policy_with_a_cost_limit_scores_the_same_in_a_report():
+    settings = small("ppo", recurrent="lstm", cost_limit=100, cost_key="t", eval_freq=32, eval_episodes=3)
+    with tfq.start("ppo", Walks, env_kwargs={"mode": "SameStep"}, **settings) as training:
+        list(training)
+        env = partial(Walks, mode="SameStep")
+        together, one_by_one = (
+            tfq.evaluate(training.policy, env, info="t:sum", report=page) for page in (None, "a.html")
+        )
+    assert (together.returns, together.info) == (one_by_one.returns, one_by_one.info)
+
+
 def test_check_and_record_play_one_copy():
     assert cli("check", "batches:Walks", "--env-kwarg", "mode=SameStep").exit_code == 0
     assert cli("record", "batches:on_target", "--env", "batches:sixty_four", "--out", "log.csv").exit_code == 0

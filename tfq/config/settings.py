@@ -118,8 +118,8 @@ class Settings(BaseModel):
     vec_env: Annotated[Literal["auto", "sync", "subprocess", "native"], Word] = setting(
         "auto",
         "Says where the copies of the environment run. `sync` steps them in this process, and `subprocess` suits slow "
-        "environments. `native` uses the id's own vector class, which takes no wrappers and, but for Atari, cannot "
-        "resume exactly. `auto` is `sync`, or `native` for Atari.",
+        "environments. `native` uses the id's own vector class, which takes no wrappers and, but for Atari, seldom "
+        "resumes exactly. `auto` is `sync`, or `native` for Atari. A batched environment needs none of these.",
     )
     data: Data | None = setting(None, "Names logged data to learn from: a table, a folder of tables or a Minari set.")
     columns: ColumnsSetting = setting(
