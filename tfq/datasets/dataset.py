@@ -37,10 +37,21 @@ class Dataset:
     own_values: Observation = field(default_factory=dict)  # of those inputs that float32 may have rounded
     cost: np.ndarray | None = None  # [N], if it was read for a cost limit
     has_rewards: bool = True  # a table for behaviour cloning may have none, and `reward` then holds zeros
+    original: np.ndarray | None = None  # [episodes]: equal for an episode and its copies, if there are any
 
     @property
     def episodes(self) -> int:
         return len(self.starts) - 1
+
+    @cached_property
+    def clusters(self) -> np.ndarray:
+        """Numbers the episodes from 0, with one number for an episode and its copies."""
+        return np.arange(self.episodes) if self.original is None else np.unique(self.original, return_inverse=True)[1]
+
+    @cached_property
+    def design_effect(self) -> float:
+        """By this factor, copies make the variance of a mean larger than it seems (Kish 1965)."""
+        return float(np.bincount(self.clusters)[self.clusters].mean())
 
     @cached_property
     def is_one_step(self) -> bool:
@@ -132,6 +143,7 @@ class Dataset:
             unpaid=None if self.unpaid is None else self.unpaid[rows],
             cost=None if self.cost is None else self.cost[rows],
             starts=np.append(0, lengths[is_kept].cumsum()),
+            original=None if self.original is None else self.original[is_kept],
         )
 
     def widened_to(self, old: EnvSpec) -> Self:

@@ -13,7 +13,7 @@ PACKINGS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd", ".lz4": "lz4"}
 FORMAT, METADATA_KEY = 1, b"tfq"
 DECISIONS_FORMAT = 2
 # A run reads its data to the end as it began. Reader 1 takes any folder for plain files, in the order of the alphabet
-# and without linked folders, and knows nothing of daylight saving.
+# and without linked folders, and knows nothing of daylight saving or of copied episodes.
 READER = 2
 ROLES = {role: role for role in ("episode", "action", "reward", "terminated", "truncated", "probability")}
 ROLES["order"] = "step"

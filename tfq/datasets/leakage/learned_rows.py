@@ -79,7 +79,8 @@ class _Training:
         self.is_learned = ~held_out_rows(log, held_out)[self.rows]
         self.units = Units.of(columns, self.rows)
         self._sample = self.rows[:_MOST_SAMPLED]
-        self._episodes = log.episode_of(self._sample)
+        # A copy is no other episode, or the finest grid would seem to tell no rows apart.
+        self._episodes = log.clusters[log.episode_of(self._sample)]
 
     def by_inputs(self, count: int) -> Iterator[View]:
         """Each view does without a third of the inputs if it can, so that one changed column hides no row."""

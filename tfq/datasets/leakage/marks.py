@@ -2,6 +2,7 @@
 
 import hashlib
 import zlib
+from dataclasses import replace
 from typing import TypedDict
 
 import numpy as np
@@ -29,7 +30,9 @@ def marked_episodes(log: Dataset, marks: LogMarks) -> np.ndarray | None:
     """Flags the episodes that may have been learned from. None means that the log shows no sign of them."""
     if begins_with_marked_log(log, marks):
         count = marks["episodes"]
-        is_held_out = np.logical_and.reduceat(held_out_rows(log, marks["held_out"], count), log.starts[:-1])
+        # The release that wrote marks split a log without regard to copies.
+        rows = held_out_rows(replace(log, original=None), marks["held_out"], count)
+        is_held_out = np.logical_and.reduceat(rows, log.starts[:-1])
         return ~is_held_out & (np.arange(log.episodes) < count)
     # In a small world, another log has some of the same episodes by chance, but not most of them exactly once.
     values, counts = np.unique(_episode_hashes(log), return_counts=True)

@@ -54,7 +54,7 @@ def later_inputs(log: Dataset) -> Iterator[str]:
         segments = segments_of(column, column.values({name: log.observation[name][rows]}), _SEGMENTS)
         largest[column.name] = max(_largest_excess(segments, arms) for arms in all_arms)
         tests += len(segments.labels) * sum(arms.size for arms in all_arms)
-    threshold = -NormalDist().inv_cdf(_FALSE_ALARM / max(tests, 1))
+    threshold = -NormalDist().inv_cdf(_FALSE_ALARM / max(tests, 1)) * log.design_effect**0.5
     if names := [
         name for name in sorted(largest, key=largest.__getitem__, reverse=True) if largest[name].errors > threshold
     ]:

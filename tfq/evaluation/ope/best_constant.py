@@ -28,11 +28,11 @@ def best_constant(log: Dataset, gamma: float) -> tuple[np.ndarray, float]:
     estimates, errors = np.zeros((2, len(candidates)))
     for place, choice in enumerate(candidates):
         weights = ImportanceWeights(
-            ratios_of(log, constant_target(choice, log).probability)[rows], log.ages[rows], gamma
+            ratios_of(log, constant_target(choice, log).probability)[rows], log.ages[rows], gamma, log.clusters
         )
         figure = weights.importance_sampling(log.reward[rows])
         estimates[place] = figure.estimate if figure.worth else -np.inf
-        errors[place] = np.linalg.norm(figure.shares) + spread / max(figure.worth, 1)
+        errors[place] = figure.error + spread / max(figure.worth, 1)
     # An action that was hardly tried does not win by its luck.
     best = int((estimates - errors).argmax())
     contenders = int((estimates + 2 * np.hypot(errors, errors[best]) > estimates[best]).sum())

@@ -45,8 +45,8 @@ class FittedQ(NamedTuple):
 
 
 def folds_of(log: Dataset) -> np.ndarray:
-    """Returns each episode's fold."""
-    return np.random.default_rng(0).permutation(log.episodes) % _FOLDS
+    """Returns each episode's fold, which its copies share."""
+    return np.random.default_rng(0).permutation(log.clusters.max() + 1)[log.clusters] % _FOLDS
 
 
 def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> FittedQ:
@@ -80,7 +80,7 @@ def fitted_q(log: Dataset, choices: np.ndarray, gamma: float) -> FittedQ:
     def possible(found: np.ndarray, age: int) -> np.ndarray:
         return np.nan_to_num(found).clip(lowest[age], highest[age])
 
-    for left_out in range(count := int(by_episode.max()) + 1) if log.episodes > 1 else ():
+    for left_out in range(count := int(by_episode.max()) + 1) if by_episode.any() else ():
         rows = np.flatnonzero(log.has_action & (fold == left_out))
         by_age = np.split(rows[log.ages[rows].argsort(kind="stable")], np.bincount(log.ages[rows]).cumsum())[:-1]
 

@@ -19,6 +19,7 @@ class Holdout:
     def __init__(self, whole: Dataset, is_learned: np.ndarray, gamma: float) -> None:
         self.doubts, self.notes = list[str](), list[str]()
         self.gamma, self.log = gamma, whole
+        is_learned = np.bincount(whole.clusters, is_learned)[whole.clusters] > 0
         self.all_returns = discounted_returns(whole, gamma)
         self.all_rewards = whole.reward[whole.has_action & ~whole.is_unpaid]
         is_paid = whole.sum_by_episode(whole.real & ~whole.is_unpaid) > 0

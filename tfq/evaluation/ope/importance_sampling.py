@@ -25,11 +25,18 @@ class PointEstimate(NamedTuple):
     lowered: float = 0.0
     # Each episode's importance weight, under each policy that the figure is about.
     weights: tuple[np.ndarray, ...] = ()
+    # As a `Dataset` has them, if each share is an episode's.
+    clusters: np.ndarray | None = None
+
+    @property
+    def error(self) -> float:
+        """The standard error."""
+        return float(np.linalg.norm(pooled(self.shares, self.clusters)))
 
     @property
     def ci95(self) -> Interval:
-        low, high = around(self.estimate, self.shares, self.worth, self.unseen)
-        error = float(np.linalg.norm(self.shares))
+        low, high = around(self.estimate, pooled(self.shares, self.clusters), self.worth, self.unseen)
+        error = self.error
         return low - self.raised * error, high + self.lowered * error
 
     def minus(self, other: "PointEstimate") -> "PointEstimate":
@@ -42,14 +49,22 @@ class PointEstimate(NamedTuple):
             self.raised + other.lowered,
             self.lowered + other.raised,
             self.weights + other.weights,
+            self.clusters,
         )
 
     def within(self, is_inside: np.ndarray) -> "PointEstimate":
         """Returns a weighted figure for some of its episodes, chosen by what was known before their first decision."""
         values = self.estimate + len(self.shares) * self.shares[is_inside]
-        worth = min(effective_count(each[is_inside]) for each in self.weights)
+        clusters = None if self.clusters is None else self.clusters[is_inside]
+        worth = min(effective_count(pooled(each[is_inside], clusters)) for each in self.weights)
         shares = (values - values.mean()) / len(values)
-        return PointEstimate(float(values.mean()), shares, worth, self.unseen * self.worth / max(worth, 1))
+        unseen = self.unseen * self.worth / max(worth, 1)
+        return PointEstimate(float(values.mean()), shares, worth, unseen, clusters=clusters)
+
+
+def pooled(values: np.ndarray, clusters: np.ndarray | None) -> np.ndarray:
+    """Adds up the values of an episode and its copies, which err together (Liang and Zeger 1986)."""
+    return values if clusters is None else np.bincount(clusters, values)
 
 
 def effective_count(weights: np.ndarray) -> float:
@@ -71,7 +86,8 @@ def ratios_of(log: Dataset, probability: np.ndarray) -> np.ndarray:
 class ImportanceWeights:
     """The weights of decisions, episode after episode. One that is over keeps its last weight, and earns nothing."""
 
-    def __init__(self, ratios: np.ndarray, ages: np.ndarray, gamma: float) -> None:
+    def __init__(self, ratios: np.ndarray, ages: np.ndarray, gamma: float, clusters: np.ndarray | None = None) -> None:
+        self._clusters = clusters
         self._ages, self._starts = ages, np.flatnonzero(ages == 0)
         self._lengths = np.diff(self._starts, append=len(ages))
         self._discounts = gamma ** np.arange(self._lengths.max())
@@ -79,26 +95,29 @@ class ImportanceWeights:
         self._after = np.exp(logs.clip(-_LARGEST_LOG_WEIGHT, _LARGEST_LOG_WEIGHT)) * (misses == 0)
         self._before = np.where(ages == 0, 1, np.roll(self._after, 1))
         self.final = self._after[self._starts + self._lengths - 1]
-        self.effective_episodes = effective_count(self.final)
+        self.effective_episodes = effective_count(pooled(self.final, clusters))
 
     def _running(self, values: np.ndarray) -> np.ndarray:
         sums = values.cumsum()
         return sums - (sums - values)[self._starts].repeat(self._lengths)
 
     def importance_sampling(self, rewards: np.ndarray) -> PointEstimate:
-        return PointEstimate(*self._sum(rewards, self._after), self.effective_episodes, weights=(self.final,))
+        return self._figure(*self._sum(rewards, self._after))
 
     def doubly_robust(self, rewards: np.ndarray, q_values: np.ndarray, values: np.ndarray) -> PointEstimate:
         (expected, shares), (surprise, others) = (
             self._sum(values, self._before),
             self._sum(rewards - q_values, self._after),
         )
-        return PointEstimate(expected + surprise, shares + others, self.effective_episodes, weights=(self.final,))
+        return self._figure(expected + surprise, shares + others)
 
     def leverage(self, places: np.ndarray) -> np.ndarray:
         """Returns how far both estimates move with the rewards of those decisions."""
         ages = self._ages[places]
         return self._discounts[ages] * self._after[places] / self._totals(self._after)[ages]
+
+    def _figure(self, estimate: float, shares: np.ndarray) -> PointEstimate:
+        return PointEstimate(estimate, shares, self.effective_episodes, weights=(self.final,), clusters=self._clusters)
 
     def _totals(self, weights: np.ndarray) -> np.ndarray:
         steps = len(self._discounts)

@@ -61,7 +61,8 @@ class LogModel:
             estimate += weights @ advantages.errors
         gains[rows] += weights * advantages.errors
         shares = log.sum_by_episode(gains) * self._unit
-        return PointEstimate(float(estimate) * self._unit, shares - shares.mean(), log.episodes)
+        worth = log.episodes / log.design_effect
+        return PointEstimate(float(estimate) * self._unit, shares - shares.mean(), worth, clusters=log.clusters)
 
     def _tabular_gain(self, choices: np.ndarray) -> PointEstimate:
         returns = discounted_returns(self.log, self._gamma)
