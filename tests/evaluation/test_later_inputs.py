@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import small
 
 import tfq
 
@@ -45,6 +46,11 @@ def test_a_log_that_only_claims_to_be_random_is_found_out():
     assert "'Balance'" in problem
     assert "probabilities are wrong" in problem
     assert not tfq.check(data=mailing("uniform").assign(Chance=0.2), columns=COLUMNS).problems
+
+
+def test_training_warns_of_it_too(caplog):
+    with tfq.start("bc", data=mailing("uniform", effect=0.5), columns=COLUMNS, **small("bc")):
+        assert "The action predicts 'Opened'" in caplog.text
 
 
 def test_an_amount_shows_in_a_later_input_too():

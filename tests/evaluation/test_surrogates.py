@@ -39,8 +39,7 @@ def test_a_tree_is_found_with_its_round_thresholds():
 
 def test_a_clipped_law_is_found_in_the_units_of_the_environment():
     found = imitate(box(280, 320), np.clip(300 + 50 * A - 8 * C, 280, 320))
-    offset, rest = found.lines[0].removeprefix("action = ").split(" ", 1)
-    assert (float(offset), rest) == (pytest.approx(300, abs=1e-3), "+ 50 * a - 8 * c, kept within 280 to 320")
+    assert found.lines == ["action = 300 + 50 * a - 8 * c, kept within 280 to 320"]
     assert (found.kind, found.agreement) == ("linear law", 1)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tfq.spaces.days import as_date
 from tfq.spaces.observations import MASK, Leaf, Observation, ObservationSpec
 from tfq.spaces.sequences import ItemList
 from tfq.utils.numbers import roundest_between
@@ -28,6 +29,11 @@ class Column:
     @property
     def is_mean(self) -> bool:
         return self.element is None or bool(self.items)
+
+    @property
+    def is_amount(self) -> bool:
+        """Whether it is a number, and no category or date."""
+        return not (self.leaf.categories or self.leaf.span)
 
     @property
     def title(self) -> str:
@@ -57,7 +63,10 @@ class Column:
     def text(self, value: float) -> str:
         """Writes a value in the user's own terms."""
         if self.leaf.categories:
-            return str(self.leaf.categories[int(value)])
+            category = self.leaf.categories[int(value)]
+            return "missing" if category is None else str(category)
+        if self.leaf.span:
+            return str(as_date(value, has_time=bool(value % 1)))
         return f"{value + 0.0:,.7g}" if abs(value) < 1e6 else f"{value:,.15g}"
 
 
@@ -92,10 +101,11 @@ def segments_of(column: Column, values: np.ndarray, count: int) -> Segments:
         labels = [*map(column.text, named), "any other"]
         places = np.where(np.isin(values, named), named.searchsorted(values), len(named))
     else:
-        cuts = _cuts(values[~is_missing], distinct, count)
+        cuts = round_cuts(values[~is_missing], count)
         ends = list(map(column.text, cuts))
-        between = (f"{low} to under {high}" for low, high in pairwise(ends))
-        labels = [f"under {ends[0]}", *between, f"{ends[-1]} or more"]
+        under, more = ("under", "more") if column.is_amount else ("before", "later")
+        between = (f"{low} to {under} {high}" for low, high in pairwise(ends))
+        labels = [f"{under} {ends[0]}", *between, f"{ends[-1]} or {more}"]
         places = np.searchsorted([column.as_stored(each) for each in cuts], values, "right")
     places[is_missing] = len(labels)
     labels.append("missing")
@@ -103,9 +113,12 @@ def segments_of(column: Column, values: np.ndarray, count: int) -> Segments:
     return Segments(column, [labels[each] for each in np.flatnonzero(is_held)], (is_held.cumsum() - 1)[places])
 
 
-def _cuts(values: np.ndarray, distinct: np.ndarray, count: int) -> list[float]:
-    """A value that most rows share, such as a spend of 0, is still cut off from the others."""
-    shares = np.arange(1, count) / count
+def round_cuts(values: np.ndarray, count: int) -> list[float]:
+    """Returns round numbers that split varied values into about `count` equal parts.
+
+    A value that most rows share, such as a spend of 0, is still cut off from the others.
+    """
+    distinct, shares = np.unique(values), np.arange(1, count) / count
     lows, highs = np.quantile(values, [shares - _LEEWAY, shares + _LEEWAY], method="lower")
     lows = np.minimum(lows, distinct[-2])
     highs = np.maximum(highs, distinct[distinct.searchsorted(lows, "right")])

@@ -15,6 +15,7 @@ from tfq.datasets.dataset import Dataset
 from tfq.datasets.read import read_dataset
 from tfq.datasets.summary import warnings_of
 from tfq.envs.goals import require_goals
+from tfq.evaluation.checks.later_inputs import later_inputs
 from tfq.policies.sources import require_source
 from tfq.runs.environments import training_recipe
 from tfq.spaces.spec import EnvSpec
@@ -116,7 +117,7 @@ class Inputs:
         if is_new:
             # Play makes up for what a log lacks, but not for what the reader has assumed.
             spoilers = warnings_of(self.log, settings.uses_rewards) if isinstance(settings, LogSettings) else None
-            for warning in self.log.remarks if spoilers is None else spoilers:
+            for warning in self.log.remarks if spoilers is None else [*spoilers, *later_inputs(self.log)]:
                 log.warning(warning)
 
     def _find_parent(self, settings: Settings, is_offline: bool) -> None:

@@ -45,7 +45,9 @@ class Names:
         components = [
             each.name.removeprefix(".") if actions.parts else action + each.name for each in components_of(actions)
         ]
-        options: list[Sequence[object]] = [actions.categories] * actions.width
+        options: list[Sequence[object]] = [
+            actions.categories_at(each) if each < len(actions.sizes) else () for each in range(actions.width)
+        ]
         if given.actions and actions.space == "Discrete" and actions.discrete:
             start = actions.discrete.starts[0]
             own = actions.categories or range(start, start + actions.sizes[0])

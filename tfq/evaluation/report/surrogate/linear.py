@@ -15,8 +15,7 @@ from tfq.spaces.observations import Observation
 
 _MOST_TERMS, _ROUNDS = 6, 12
 _RIDGE = 1e-6
-# The offset has more digits, since it may have to cancel a term such as 3 times 330 K.
-_DIGITS, _DIGITS_OF_THE_OFFSET = 4, 7
+_DIGITS = 4
 
 
 class Formula(NamedTuple):
@@ -27,7 +26,7 @@ class Formula(NamedTuple):
 
     def __str__(self) -> str:
         terms = (f"{'-' if weight < 0 else '+'} {abs(weight):g} * {column.title}" for weight, column in self.terms)
-        return " ".join([f"{self.offset:.{_DIGITS_OF_THE_OFFSET}g}", *terms])
+        return " ".join([f"{self.offset:z.10g}", *terms])
 
 
 class _Range(NamedTuple):
@@ -72,8 +71,8 @@ def linear_laws(examples: Examples) -> Iterator[LinearLaw]:
     """Yields the law with one term for each component, then with two, and so on. Categories have no order to follow."""
     actions = examples.actions
     is_varied = examples.values.max(1) > examples.values.min(1)  # False where a value is missing
-    places = [each for each in np.flatnonzero(is_varied) if not examples.columns[each].leaf.categories]
-    if actions.categories or not places:
+    places = [each for each in np.flatnonzero(is_varied) if examples.columns[each].is_amount]
+    if actions.categories_by_output or not places:
         return
     columns, ranges = [examples.columns[each] for each in places], _ranges(actions)
     amounts = actions.to_env(examples.choices, np).reshape(-1, actions.width).astype(float)
@@ -95,6 +94,8 @@ def _formulas(columns: list[Column], values: np.ndarray, amounts: np.ndarray, bo
     """Forward selection: each formula has the terms of the last, and the one that explains most of its error."""
     means, spreads = values.mean(0), values.std(0)
     inputs = np.column_stack([np.ones(len(values)), (values - means) / spreads])
+    # The offset may have to cancel a term such as 3 times 330 K, so the action's spread sets its digits.
+    decimals = _DIGITS - math.ceil(math.log10(np.ptp(amounts) or 1))
     chosen, counts = [0], np.ones(len(values), bool)
     for _ in range(min(_MOST_TERMS, len(columns))):
         basis = np.linalg.qr(inputs[counts][:, chosen])[0]
@@ -104,8 +105,8 @@ def _formulas(columns: list[Column], values: np.ndarray, amounts: np.ndarray, bo
         chosen.append(int(gains.argmax()))
         fitted, counts = _clipped_fit(inputs[:, chosen], amounts, bounds)
         places = np.array(chosen[1:]) - 1
-        weights = [_rounded(each, _DIGITS) for each in fitted[1:] / spreads[places]]
-        offset = _rounded(fitted[0] - means[places] @ weights, _DIGITS_OF_THE_OFFSET)
+        weights = [float(f"{each:.{_DIGITS}g}") for each in fitted[1:] / spreads[places]]
+        offset = round(float(fitted[0] - means[places] @ weights), decimals)
         yield Formula(
             offset, [(weight, columns[place]) for weight, place in zip(weights, places, strict=True) if weight]
         )
@@ -130,7 +131,3 @@ def _clipped_fit(inputs: np.ndarray, amounts: np.ndarray, bounds: _Range) -> tup
             break
         counts = ~is_met
     return weights, counts
-
-
-def _rounded(number: float, digits: int) -> float:
-    return float(f"{number:.{digits}g}")
