@@ -183,9 +183,12 @@ def test_a_run_of_format_1_gives_its_weights():
         assert tfq.evaluate(training.policy, episodes=2).returns == tfq.evaluate(exported, episodes=2).returns
 
 
-def test_a_category_that_only_one_table_has_is_named():
+def test_other_categories_are_no_obstacle_and_another_kind_of_column_is():
     rows = orders()
     old = log_of(saved(rows)).spec
     more, fewer = with_cell(rows, 2, Plan="gold"), changed(rows, "Offer", lambda offer: offer.replace("year", "none"))
-    assert difference(old, log_of(saved(more)).spec) == "only in this table does 'Plan' have the category 'gold'"
-    assert difference(old, log_of(saved(fewer)).spec) == "only in its table does the action have the category 'year'"
+    assert [difference(old, log_of(saved(each)).spec) for each in (more, fewer)] == [None, None]
+    numbered = log_of(saved(changed(rows, "Plan", len))).spec
+    assert (
+        difference(old, numbered) == "it observes 'Plan' as categories of string, and this run as categories of int64"
+    )

@@ -119,8 +119,6 @@ class Columns(_Strict):
 
     @model_validator(mode="after")
     def _fits_the_action(self) -> Self:
-        if len(self.action) > 1:
-            raise ValueError("action names several columns, which is not supported")
         observed = set(map(str.casefold, self.observation))
         for name in self.action:
             if name.casefold() in observed:

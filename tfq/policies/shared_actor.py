@@ -162,7 +162,10 @@ class SharedActor:
     def for_caller(self, action: Any) -> Any:
         """Turns an action as `CheckedEnv.step` takes it into one in the user's terms."""
         spec = self.backend.spec
-        return self.served_actions(np.array([action])).item(0) if spec.is_table else for_env(spec.actions, action)
+        if not spec.is_table:
+            return for_env(spec.actions, action)
+        served = for_env(spec.actions, self.served_actions(np.array([action])))
+        return {key: each.item(0) for key, each in served.items()} if spec.actions.parts else served.item(0)
 
     def _actor_of(self, caller: _Caller) -> Actor:
         caller.actor = caller.actor or _new_actor(self.backend, self._random)

@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from tfq.algorithms.registry import find
 from tfq.config.groups import RecallSettings, relabels
@@ -25,6 +26,7 @@ from tfq.runs.migrations.flat_weights import name_flat_weights
 from tfq.runs.state import Checkpoint
 from tfq.spaces.critic_inputs import critic_leaves
 from tfq.spaces.spec import EnvSpec, require_same_spaces
+from tfq.spaces.table_columns import column_by_column
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
 from tfq.training.launch import drop_state_of_old_env
@@ -35,6 +37,7 @@ from tfq.training.resources import Machine, fitted_machine, keep_freed_memory, r
 from tfq.training.sources import LocalSource, NoSource, Source
 from tfq.training.warm_start.start import warm_start
 from tfq.utils.errors import UsageError
+from tfq.utils.references import is_users_code
 
 log = logging.getLogger(__name__)
 
@@ -77,6 +80,7 @@ def build_loop(
     state = load_checkpoint(folder, settings)
     if state and settings.enforced_eval_share and state["settings"]["eval_freq"] != repr(settings.eval_freq):
         log.warning(f"eval_share still leaves evaluations out. For all of them, set it to null in {folder.config}.")
+    _lay_out_table(settings, inputs, state or (parent.state if parent else None))
     if state and inputs.log and state["loop"]["data"] != inputs.log.fingerprint:
         misread = ", or the release that began the run misread its values" if inputs.reader < READER else ""
         raise UsageError(
@@ -115,6 +119,19 @@ def build_loop(
         # Only now, since restoring relies on each chunk of the buffer going back to the system.
         keep_freed_memory()
     return loop, state, machine
+
+
+def _lay_out_table(settings: Settings, inputs: Inputs, earlier: Checkpoint | None) -> None:
+    """A table's columns have to suit the network of an earlier checkpoint, or else the user's own encoder."""
+    if not (inputs.log and inputs.spec.is_table):
+        return
+    spec = inputs.log.spec
+    if earlier:
+        inputs.log = inputs.log.widened_to(EnvSpec.from_json(earlier["spec"]).with_frames(1))
+    elif is_users_code(settings.encoder):
+        inputs.log = replace(inputs.log, spec=replace(spec, observations=column_by_column(spec.observations)))
+    if inputs.log.spec is not spec:
+        inputs.spec = replace(inputs.spec, observations=inputs.log.spec.with_frames(settings.frame_stack).observations)
 
 
 def _add_hindsight(

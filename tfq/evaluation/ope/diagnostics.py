@@ -144,8 +144,9 @@ class PolicyEstimates:
 
     def _stand_ins(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns the choices that stand in for a category which the log lacks, and those for all else."""
-        choices = self.target.choices
-        return self.log.choice[:, None] if self.log.spec.actions.categories else choices, choices
+        choices, actions = self.target.choices, self.log.spec.actions
+        is_category = np.arange(actions.width) < len(actions.categories_by_output)
+        return np.where(is_category, self.log.choice[:, None], choices), choices
 
     def _of_strange_actions(self) -> Iterator[str]:
         log, actions = self.log, self.log.spec.actions

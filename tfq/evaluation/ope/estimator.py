@@ -70,7 +70,7 @@ class Estimator:
     def against_rival(self) -> Difference:
         assert self._rival
         name, rival = self._rival
-        theirs = self._estimates_of(rival, False, self._rivals_leakage.overlap.resemblance)
+        theirs = self._estimates_of(rival, False, self._rivals_leakage.overlap.resemblance, name)
         return self._against(name, theirs, self._rivals_leakage.doubts)
 
     def against_unlearned(self, rival: InferencePolicy) -> Difference:
@@ -126,13 +126,15 @@ class Estimator:
             return Leakage(Overlap.none(self._whole), [], [])
         return leakage_of(policy, _in_terms_of(policy, self._whole, policy.spec), name)
 
-    def _estimates_of(self, policy: InferencePolicy, stochastic: bool, selection_bias: float) -> PolicyEstimates:
+    def _estimates_of(
+        self, policy: InferencePolicy, stochastic: bool, selection_bias: float, rival: str | None = None
+    ) -> PolicyEstimates:
         log = self.holdout.log
         if isinstance(policy.backend, ConstantBackend) and policy.backend.choice is None:
             choice, selection_bias = self.best_constant
             return PolicyEstimates(self.holdout, log, constant_target(choice, log), selection_bias)
         own = _in_terms_of(policy, log, self._spaces)
-        estimates = PolicyEstimates(self.holdout, own, target_of(policy, own, stochastic), selection_bias)
+        estimates = PolicyEstimates(self.holdout, own, target_of(policy, own, stochastic, rival), selection_bias)
         estimates.notes += own.remarks[len(log.remarks) :]
         return estimates
 

@@ -1,5 +1,6 @@
 """What the policy that is being judged would have done in each row of a log."""
 
+import logging
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
+from tfq.evaluation.ope.table_match import TableMatch
 from tfq.policies.backends.base import Backend, Model
 from tfq.policies.backends.baseline import ConstantBackend, nearest_legal
 from tfq.policies.backends.rule_rows import UNKNOWN
@@ -21,9 +23,11 @@ from tfq.spaces.observations import MASK, Observation
 from tfq.spaces.propensities import (
     exploring,
 )
-from tfq.spaces.spec import EnvSpec, require_same_spaces
-from tfq.utils.errors import RunError, UsageError
+from tfq.spaces.spec import require_same_spaces
+from tfq.utils.errors import UsageError
 from tfq.utils.machine import require_room
+
+logger = logging.getLogger(__name__)
 
 # Evenly spread, so they are exact for an even choice among 2, 3, 4 or 6.
 _DRAWS = 12
@@ -41,7 +45,8 @@ def constant_target(choice: np.ndarray, log: Dataset) -> TargetPolicy:
     return TargetPolicy(_nearness(log.spec.actions, log.choice, choices), choices[:, None])
 
 
-def target_of(policy: InferencePolicy, log: Dataset, stochastic: bool) -> TargetPolicy:
+def target_of(policy: InferencePolicy, log: Dataset, stochastic: bool, rival: str | None = None) -> TargetPolicy:
+    """A `rival`, given by its name, may refuse rows such as those with a new category. There it counts as the log."""
     backend = policy.backend
     if isinstance(backend, ConstantBackend) and backend.choice is not None:
         return constant_target(backend.choice, log)
@@ -51,7 +56,7 @@ def target_of(policy: InferencePolicy, log: Dataset, stochastic: bool) -> Target
     target = TargetPolicy(np.zeros(count), np.zeros((count, draws, log.spec.actions.width), log.choice.dtype))
     random = np.random.default_rng(0)
     if isinstance(backend, Model):
-        parts = _ModelTarget(backend, log, stochastic, random).parts()
+        parts = _ModelTarget(backend, log, stochastic, random, rival).parts()
     else:
         parts = _of_random(log, random) if is_random else _of_rule(backend.at(log.spec.with_frames(1)), log)
     for rows, probability, choices in parts:
@@ -141,53 +146,23 @@ def _drawn(factor: DiscreteFactor, probabilities: np.ndarray, random: np.random.
 class _ModelTarget:
     """Asks a model. If it was learned from a table, this log may have other categories, and in another order."""
 
-    def __init__(self, model: Model, log: Dataset, stochastic: bool, random: np.random.Generator) -> None:
+    def __init__(
+        self, model: Model, log: Dataset, stochastic: bool, random: np.random.Generator, rival: str | None
+    ) -> None:
         model = model.at(log.spec)
         self._model, self._log, self._stochastic, self._random = model, log, stochastic, random
         self._told, self._spec = model.description, model.spec.as_long_as(log.spec)
         self._seen = log.spec.without(model.critic_inputs).with_frames(self._told.frame_stack)
-        if self._spec.is_table:
-            self._meet_table(self._spec, self._seen)
-        else:
+        self._match = match = TableMatch(self._spec, log) if self._spec.is_table else None
+        if not match:
             require_same_spaces(self._spec, self._seen, other=log.name)
-
-    def _meet_table(self, ours: EnvSpec, theirs: EnvSpec) -> None:
-        columns, self._columns = {leaf.key.casefold(): leaf for leaf in theirs.observations.leaves}, {}
-        for leaf in ours.observations.leaves:
-            column = columns.get(leaf.key.casefold())
-            if column is None or column.kind != leaf.kind:
-                kind = "category" if leaf.categories else "mask" if leaf.name == MASK else "number"
-                raise UsageError(f"The policy observes the {kind} {leaf.label}, and {self._log.name} has none such.")
-            # A category of the log's spaces that no row holds need not be known.
-            held = np.unique(self._log.observation[column.name]) if leaf.categories else np.zeros(0, int)
-            codes = np.zeros(len(column.categories), np.int64)
-            try:
-                codes[held] = leaf.categories.codes([column.categories[each] for each in held], leaf.label)
-            except RunError as error:
-                raise UsageError(f"The policy cannot act on all of {self._log.name}: {error}.") from None
-            self._columns[leaf.name] = column.name, codes if leaf.categories else None
-        if MASK in columns and not ours.observations.mask_source:
-            raise UsageError(f"{self._log.name} has a mask of legal actions, and the policy was trained without.")
-        if ours.actions.space != theirs.actions.space or not (
-            ours.actions.categories or ours.actions.has_space_of(theirs.actions)
-        ):
-            raise UsageError(f"The policy acts in {ours.actions.summary}, but the log has {theirs.actions.summary}.")
-
-    def _places(self, of: EnvSpec, among: EnvSpec) -> np.ndarray:
-        places = {value: place for place, value in enumerate(among.actions.categories)}
-        return np.array([places.get(value, UNKNOWN) for value in of.actions.categories])
-
-    def _inputs(self, rows: np.ndarray) -> Observation:
-        logged = self._log.observe(rows, self._seen)
-        if not self._spec.is_table:
-            return logged
-        inputs = {
-            name: logged[at] if codes is None else codes[logged[at]] for name, (at, codes) in self._columns.items()
-        }
-        if MASK in inputs:
-            places = self._places(self._spec, self._seen)
-            inputs[MASK] = np.where(places == UNKNOWN, 0, inputs[MASK][:, places])
-        return inputs
+        elif match.refusal and not rival:
+            raise UsageError(f"The policy cannot act on all of {log.name}: {match.refusal}.")
+        elif match.refusal:
+            logger.warning(
+                f"In {match.is_refused.sum():,} rows of {log.name}, what was logged stands in for {rival}, which "
+                f"cannot act there: {match.refusal}."
+            )
 
     def parts(self) -> Iterator[_Piece]:
         log, leaves = self._log, self._spec.observations.leaves
@@ -206,23 +181,22 @@ class _ModelTarget:
 
     def _part(self, rows: np.ndarray, history: History) -> _Piece:
         """Moves `history` on by a step."""
-        inputs = history.inputs_for(self._inputs(rows))
-        logged = self._log.choice[rows]
-        has_categories = self._spec.actions.categories
+        match, logged, observed = self._match, self._log.choice[rows], self._log.observe(rows, self._seen)
+        inputs = history.inputs_for(match.inputs(observed) if match else observed)
         outputs = self._model.run(GREEDY, inputs)
         history.remember(inputs, outputs)
         history.correct(self._model.action_memory, logged)
-        if has_categories:
-            logged = self._places(self._seen, self._spec)[logged]
-        probability, choices = self._probabilities(
-            inputs, self._spec.actions.to_choice(np.asarray(outputs["action"])), logged
+        greedy = self._spec.actions.to_choice(np.asarray(outputs["action"]))
+        if not match:
+            return rows, *self._probabilities(inputs, greedy, logged)
+        probability, choices = self._probabilities(inputs, greedy, known := match.for_policy(logged))
+        probability = probability * (known[:, : len(self._spec.actions.sizes)] != UNKNOWN).all(1)
+        is_refused, as_logged = match.is_refused[rows], self._log.probability
+        return (
+            rows,
+            np.where(is_refused, 1.0 if as_logged is None else as_logged[rows], probability),
+            np.where(is_refused[:, None, None], logged[:, None], match.for_log(choices)),
         )
-        if has_categories:
-            probability, choices = (
-                probability * (logged[:, 0] != UNKNOWN),
-                self._places(self._spec, self._seen)[choices],
-            )
-        return rows, probability, choices
 
     def _probabilities(
         self, inputs: Observation, greedy: np.ndarray, logged: np.ndarray

@@ -90,6 +90,10 @@ def _input_meanings(description: Description) -> dict[str, str]:
             meanings[MASK] = "1 for each legal action, and 0 for the others"
         elif leaf.categories:
             meanings[leaf.name] = f"one of {leaf.categories}"
+        elif leaf.span or leaf.may_lack:
+            meanings[leaf.name] = ", or ".join(
+                ["days since 1970"] * bool(leaf.span) + ["NAN if missing"] * leaf.may_lack
+            )
         elif leaf.kind != "box" and all(leaf.shape):
             meanings[leaf.name] = "from {!s:.60} to {!s:.60}".format(*(end.tolist() for end in leaf.limits))
     return meanings
@@ -116,6 +120,6 @@ def _enums(fields: list[Field]) -> Iterator[str]:
     for field in (each for each in fields if each.categories):
         lines = [
             f"    {names.take(f'policy {field.name} {text}').upper()} = {index}, /* {commented(text)} */\n"
-            for index, text in enumerate(field.categories)
+            for index, text in enumerate("(missing)" if each is None else each for each in field.categories)
         ]
         yield f"/* The values of {commented(field.name)}. */\nenum {{\n{''.join(lines)}}};\n\n"

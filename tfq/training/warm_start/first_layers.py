@@ -9,9 +9,10 @@ import numpy as np
 from tfq.nn.attention import Beside
 from tfq.nn.batch_renorm import BatchRenorm, in_other_units
 from tfq.nn.encoders import SpareRow, Symbol, WithoutSpareRow
-from tfq.nn.layers import Picked
+from tfq.nn.feature import Feature
+from tfq.nn.layers import Embedding, Picked
 from tfq.nn.network import weight_names
-from tfq.nn.preprocessing import Feature, Features
+from tfq.nn.preprocessing import Features
 from tfq.nn.recurrent import RecurrentCore
 from tfq.nn.runtime.backend import keras
 from tfq.training.warm_start.refit_statistics import Line
@@ -50,6 +51,8 @@ class FirstLayers:
             return
         if isinstance(operation, keras.layers.Flatten | Picked | SpareRow | WithoutSpareRow):
             self._columns[id(operation.output)] = known[0]
+        elif isinstance(operation, Embedding):
+            self._columns[id(operation.output)] = known[0].repeat(operation.table.shape[1])
         elif isinstance(operation, Beside) or (isinstance(operation, keras.layers.Concatenate) and _is_flat(given)):
             self._columns[id(operation.output)] = np.concatenate([self._columns_of(each) for each in given])
         elif _is_adjustable(operation) and len(known[0]) == given[0].shape[-1]:
@@ -71,6 +74,12 @@ class FirstLayers:
             as_it_was = places[np.argsort([rank[name] for name in columns[places]], kind="stable")]
             for name in self._by_column(layer, weights):
                 weights[name][as_it_was] = weights[name][places]
+
+    def by_input(self, weights: Weights) -> Iterator[tuple[str, int]]:
+        """Yields the weights that have a row for each encoded number of the observation, with the first such row."""
+        for layer, columns in self._readers:
+            if len(places := np.flatnonzero((columns != "") & (columns != CHOICE))):
+                yield from ((name, int(places[0])) for name in self._by_column(layer, weights))
 
     def rescale(self, weights: Weights, lines: Mapping[str, Line]) -> None:
         for layer, columns in self._first_readers():
@@ -105,9 +114,16 @@ def _columns_of_inputs(
     by_input = {name: [feature] for name, feature in outside_lists.items() if not feature.is_image}
     for name, parts in (by_input | {name: each.parts for name, each in features.by_list.items()}).items():
         if name in model.input:
-            yield name, np.array([part.leaf.name for part in parts], object).repeat([math.prod(p.shape) for p in parts])
+            yield name, np.array([source for part in parts for source in _sources(part)], object)
     if "choice" in model.input and (width := model.input["choice"].shape[-1]):
         yield "choice", np.full(width, CHOICE, object)
+
+
+def _sources(feature: Feature) -> list[str]:
+    """The flags and cycles that follow a table's numbers are in no unit, so they go under a name of their own."""
+    name, width = feature.leaf.name, math.prod(feature.shape)
+    own = math.prod(feature.leaf.shape) if feature.leaf.may_lack or feature.leaf.span else width
+    return [name] * own + [f"beside {name}"] * (width - own)
 
 
 def _leaves(columns: Iterable[np.ndarray]) -> set[str]:

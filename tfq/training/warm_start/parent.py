@@ -14,9 +14,9 @@ from tfq.runs.objects import FOR_THE_POLICY, objects_in, restored
 from tfq.runs.resolve import stored_values
 from tfq.runs.state import Checkpoint
 from tfq.spaces.actions import ActionSpec
-from tfq.spaces.categories import NONE, Categories
-from tfq.spaces.observations import Leaf
+from tfq.spaces.observations import MASK, Leaf
 from tfq.spaces.spec import EnvSpec
+from tfq.spaces.table_columns import differ_in_categories, has_grown, widened
 from tfq.training.export_checkpoint import NEEDED
 from tfq.utils.errors import UsageError
 
@@ -54,7 +54,10 @@ _PARTS = (*NEEDED, "loop/learner", "loop/agent", "loop/reward_scale")
 
 
 class Parent:
-    """What `init` names. `obstacle` says why its weights cannot be taken. If there is none, `state` holds them."""
+    """What `init` names. `obstacle` says why its weights cannot be taken. If there is none, `state` holds them.
+
+    They were `trained_on` some spaces, and fit `spec` once they have grown to take what is new in a table.
+    """
 
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
         assert settings.init
@@ -80,9 +83,12 @@ class Parent:
             return "it has no checkpoint"
         state = load_checkpoint(folder, theirs, only=_PARTS)
         assert state
-        self.spec = EnvSpec.from_json(state["spec"]).as_long_as(spec)
+        self.spec = self.trained_on = EnvSpec.from_json(state["spec"]).as_long_as(spec)
         if obstacle := difference(self.spec, spec):
             return obstacle
+        if self.spec.is_table and spec.is_table:
+            actions = spec.actions if differ_in_categories(self.spec.actions, spec.actions) else self.spec.actions
+            self.spec = replace(spec, observations=widened(self.spec.observations, spec.observations), actions=actions)
         if settings.env and theirs.env and theirs.wrappers != settings.wrappers:
             log.warning(
                 f"{self.source} was trained with the wrappers {theirs.wrappers}, and this run has {settings.wrappers}. "
@@ -120,28 +126,30 @@ def _resets(theirs: Settings, ours: Settings) -> set[str]:
 
 
 def difference(old: EnvSpec, new: EnvSpec) -> str | None:
-    """What keeps the old weights from the new spaces. Another order of keys and other bounds of actions do not."""
+    """What keeps the old weights from the new spaces. Another order of keys and other bounds of actions do not.
+
+    Nor do a table's other categories, missing values or dates.
+    """
+    are_tables = old.is_table and new.is_table
+    if are_tables:
+        new = replace(new, observations=widened(old.observations, new.observations))
     theirs, ours = ({leaf.label: leaf for leaf in spec.observations.leaves} for spec in (old, new))
     for label in ours | theirs:
         if label not in theirs or label not in ours:
             return f"only {'this run' if label in ours else 'it'} observes {label}"
-        if category := _lone_category(label, theirs[label].categories, ours[label].categories):
-            return category
-        if theirs[label] != ours[label]:
-            return f"it observes {label} as {_form(theirs[label])}, and this run as {_form(ours[label])}"
+    for label, leaf in ours.items():
+        if theirs[label] != leaf and not (are_tables and (leaf.name == MASK or has_grown(theirs[label], leaf))):
+            return f"it observes {label} as {_form(theirs[label])}, and this run as {_form(leaf)}"
     if old.observations.members != new.observations.members or (
         list(old.observations.members) != list(new.observations.members)
     ):
         return "its lists have other limits, or they or their items' keys are in another order"
     if replace(old.observations, leaves=new.observations.leaves) != new.observations:
         return "it gets its mask of legal actions in another way"
-    if old.actions.has_space_of(new.actions) or differ_in_bounds(old.actions, new.actions):
+    was, now = old.actions, new.actions
+    if was.has_space_of(now) or differ_in_bounds(was, now) or differ_in_categories(was, now):
         return None
-    categories = (getattr(spec.actions, "categories", NONE) for spec in (old, new))
-    return (
-        _lone_category("the action", *categories)
-        or f"it acts in {old.actions.summary} ({_dtype(old)}), and this run in {new.actions.summary} ({_dtype(new)})"
-    )
+    return f"it acts in {was.summary} ({_dtype(old)}), and this run in {now.summary} ({_dtype(new)})"
 
 
 def differ_in_bounds(old: ActionSpec, new: ActionSpec) -> bool:
@@ -155,14 +163,6 @@ def differ_in_bounds(old: ActionSpec, new: ActionSpec) -> bool:
     )
 
 
-def _lone_category(label: str, theirs: Categories, ours: Categories) -> str | None:
-    """A newer table often has a category more or less, which is hard to find by eye."""
-    for first, second, owner in ((ours, theirs, "this"), (theirs, ours, "its")):
-        if second and (extra := sorted(set(first) - set(second))):
-            return f"only in {owner} table does {label} have the category {extra[0]!r:.80}"
-    return None
-
-
 def _dtype(spec: EnvSpec) -> str:
     return getattr(spec.actions, "dtype", "mixed")
 
@@ -170,6 +170,8 @@ def _dtype(spec: EnvSpec) -> str:
 def _form(leaf: Leaf) -> str:
     if leaf.categories:
         return f"categories of {leaf.categories.dtype}"
+    if leaf.span:
+        return "a date"
     values = f" with sizes {list(leaf.sizes)} from {list(leaf.starts)}" if leaf.sizes else ""
     brightest = f" up to {leaf.brightest}" if leaf.dtype == "uint8" else ""
     return f"{leaf.kind} of {leaf.dtype} and shape {list(leaf.shape)}{values:.200}{brightest}"

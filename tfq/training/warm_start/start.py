@@ -18,6 +18,7 @@ from tfq.envs.vector.sync import further_copy
 from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import default_cap, episode_seeds, play, time_steps
 from tfq.nn.policy import Policy
+from tfq.nn.preprocessing import Features
 from tfq.policies.sources import opened
 from tfq.replay.normalization import ObservationNormalizer
 from tfq.replay.offline import LogMemory
@@ -31,6 +32,7 @@ from tfq.training.lineage import stored_rows
 from tfq.training.loop import Loop
 from tfq.training.warm_start.adapt_weights import Adapter, Unadaptable
 from tfq.training.warm_start.dagger import clone
+from tfq.training.warm_start.grow_weights import Growth
 from tfq.training.warm_start.parent import Parent, differ_in_bounds
 from tfq.utils.errors import UsageError
 from tfq.utils.seeding import Stream, episode_seed, generator
@@ -52,7 +54,7 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
     of_log = copy.deepcopy(loop.policy.normalizer)
     if not parent.obstacle:
         try:
-            _take_weights(parent, loop, adapter := Adapter(loop))
+            _take_weights(settings, parent, loop, adapter := Adapter(loop))
         except Unadaptable as error:
             parent.obstacle = str(error)
         except UsageError:
@@ -82,7 +84,7 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
     return record
 
 
-def _take_weights(parent: Parent, loop: Loop, adapter: Adapter) -> None:
+def _take_weights(settings: Settings, parent: Parent, loop: Loop, adapter: Adapter) -> None:
     """Optimizers start afresh: their moments describe the old task."""
     adapter.require_fit(parent.spec)
     assert parent.state
@@ -98,10 +100,17 @@ def _take_weights(parent: Parent, loop: Loop, adapter: Adapter) -> None:
         if ("log_std_init" in parent.resets and name.startswith("log_std/"))
         or ("noisy_std" in parent.resets and name.endswith("_noise"))
     }
+    snapshot = parent.snapshot
+    if parent.trained_on.is_table:
+        features = Features(parent.trained_on.observations, settings), policy.features
+        grown = Growth(variables.networks(), features, (parent.trained_on.actions, policy.spec.actions))
+        learned = {path: grown(each) if isinstance(each, dict) else each for path, each in learned.items()}
+        critic = snapshot["critic"]
+        snapshot = snapshot | {"weights": grown(snapshot["weights"]), "critic": grown(critic) if critic else None}
     # Nothing changes unless all fits.
     values = variables.joined(learned)
     variables.assign(values)
-    policy.load(parent.snapshot)
+    policy.load(snapshot)
     adapter.follow_spaces(parent.spec)
     policy.set_weights(policy.network.joined(policy.network.named(policy.weights) | first_values))
     _take_reward_scale(stored["reward_scale"], loop)
