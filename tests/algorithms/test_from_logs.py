@@ -96,17 +96,17 @@ def test_the_export_is_chosen_by_its_estimated_return_and_a_run_that_stalls_ends
     random = np.random.default_rng(0)
     data = pd.DataFrame(random.normal(size=(300, 9)), columns=[*"abcdefgh", "r"]).assign(x=random.integers(2, size=300))
     columns = {"observation": dict.fromkeys("abcdefgh", "number"), "action": {"x": "category"}, "reward": "r"}
-    settings = QUICK | {"steps": 1000, "eval_freq": 20, "held_out": 0.3, "patience": 3}
+    settings = QUICK | {"steps": 1000, "eval_freq": 50, "held_out": 0.3, "patience": 3}
     run = tfq.train("cql", data=data, columns=columns | {"probability": 0.5}, **settings)
     steps, gains = zip(*scalars_of(run.path)["eval/held_out_gain"], strict=True)
     scores = json.loads((run.export_dir / "1/assets.extra/tfq.json").read_text())["scores"]
     assert (scores["policy_steps"], scores["held_out_gain"]) == (steps[np.argmax(gains)], pytest.approx(max(gains)))
     assert (scores["held_out_steps"], scores["held_out_contenders"]) == (90, len(steps))
-    assert (run.stopped_by, run.steps) == ("patience", scores["policy_steps"] + 60)
+    assert (run.stopped_by, run.steps) == ("patience", scores["policy_steps"] + 150)
     assert (run.best_return, (run.path / "curves.png").exists()) == (None, True)
     with pytest.raises(tfq.UsageError, match=r"came from Python.* as data="):
-        tfq.resume(run.path, steps=1020)
-    assert tfq.resume(run, steps=1020).steps > run.steps
+        tfq.resume(run.path, steps=1050)
+    assert tfq.resume(run, steps=1050).steps > run.steps
 
 
 @pytest.mark.parametrize("algo", ["bc", "iql", "cql", "dqn"])

@@ -85,6 +85,15 @@ def ramps(numbers: np.ndarray, each: int) -> np.ndarray:
     return np.hstack(columns)
 
 
+def ranks(numbers: np.ndarray) -> np.ndarray:
+    """Returns each number's place in its column, from 0 to 1, which no long tail can squeeze."""
+    seen = np.sort(numbers[:: 1 + len(numbers) // _SAMPLE], 0).T
+    places = [
+        own.searchsorted(each) + own.searchsorted(each, "right") for own, each in zip(seen, numbers.T, strict=True)
+    ]
+    return np.asarray(np.stack(places, 1) / (2 * seen.shape[1]), np.float32)
+
+
 def kernel_features(numbers: np.ndarray, count: int, random: np.random.Generator, reach: float = 1.0) -> np.ndarray:
     """Returns up to `count` features whose products approximate a Matérn kernel, with the smoothest first.
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfq.regression.features import Inputs, kernel_features, ramps
+from tfq.regression.features import Inputs, kernel_features, ramps, ranks
 from tfq.regression.options import Options
 from tfq.regression.ridge import (
     Predictions,
@@ -19,7 +19,7 @@ from tfq.regression.ridge import (
 
 _MOST_FEATURES, _MOST_LINEAR_FEATURES, _MOST_PRODUCTS = 1000, 2000, 600
 # Rows times the square of the features, and options times their cube, for one model.
-_MOST_WORK, _MOST_DECOMPOSING = 3e10, 3e10
+_MOST_WORK, _MOST_DECOMPOSING = 1e10, 3e10
 _MOST_NUMBERS = 50_000_000
 _MOST_RAMPS, _MOST_RELEVANT, _FOLDS = 12, 40, 4
 # Among more inputs than this, a network finds mostly noise.
@@ -73,7 +73,7 @@ def _models(decisions: Decisions, deep: DeepModel | None, random: np.random.Gene
     few = numbers[:, relevant] if len(relevant) and width > budget // 4 else numbers
     if 2 * few.shape[1] <= budget:
         yield _by_option(ramps(few, min(budget // few.shape[1], _MOST_RAMPS)), decisions, means)
-    views = [numbers] + [numbers[:, relevant] * relevance[relevant]] * (width > 1 and len(relevant) > 0)
+    views = [numbers] + ([ranks(numbers[:, relevant]) * relevance[relevant]] if len(relevant) else [])
     for view in views:
         smooth = kernel_features(view, budget, random)
         yield _by_option(smooth, decisions, means)

@@ -31,7 +31,9 @@ def export_once(settings: Settings, folder: RunFolder, state: Checkpoint) -> Non
     export_state(settings, state, folder.export)
 
 
-def draw_run(settings: Settings, folder: RunFolder, history: list[list[float]], best_step: int | None) -> None:
+def draw_run(
+    settings: Settings, folder: RunFolder, history: list[list[float]], best_step: int | None, score: str
+) -> None:
     """Draws `curves.png`. `history` has a row of step and scores for each evaluation."""
     try:
         from tfq.evaluation.curves import NO_SCORES, Scores, draw_curves, draw_scores
@@ -41,7 +43,7 @@ def draw_run(settings: Settings, folder: RunFolder, history: list[list[float]], 
         if not isinstance(settings, LogSettings):
             draw_curves(read_monitor(folder.monitor).rows, title, folder.curves, scores)
         elif len(scores.points):
-            label = f"Return on {settings.env}" if settings.env else "Error on held-out steps"
+            label = f"Return on {settings.env}" if settings.env else score
             draw_scores(scores, label, title, folder.curves)
     # Whatever is wrong with a log or a picture, the run keeps its result.
     except Exception as error:

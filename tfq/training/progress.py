@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 from rich.table import Column
 
-from tfq.training.results import HELD_OUT_ERROR, MEAN_REWARD, Report
+from tfq.training.results import HELD_OUT_ERROR, HELD_OUT_GAIN, MEAN_REWARD, Report
 
 _SECONDS_BETWEEN_LINES = 5
 _SECONDS_BETWEEN_FRAMES = 0.25
@@ -71,6 +71,7 @@ class _Run:
         steps, seconds = report.step - recent[0].step, report.seconds - recent[0].seconds
         speed = steps / seconds if steps > 0 < seconds else latest.get("time/fps")
         scores = {"return": "rollout/ep_rew_mean", "eval": MEAN_REWARD, "held-out error": HELD_OUT_ERROR}
+        scores["gain"] = HELD_OUT_GAIN
         shown = [f"{name} {_short(latest[tag])}" for name, tag in scores.items() if tag in latest]
         if speed:
             left = timedelta(seconds=round(max(0, report.total_steps - report.step) / speed))

@@ -34,7 +34,7 @@ class TrainedRun(Run):
         steps: The environment steps that it has made, or the updates of a run that learns from a log.
         episodes: The training episodes that have ended.
         best_return: The mean return of the best evaluation during training, or None if nothing was played.
-        stopped_by: Why it ended: `steps`, `max_episodes`, `target_return` or `caller`.
+        stopped_by: Why it ended: `steps`, `max_episodes`, `target_return`, `patience` or `caller`.
         summary: What the command prints at its end. It is empty for a run that this process did not train.
         objects: The Python objects among its settings that have no importable name, by key. `config.yaml` cannot
             hold them, and `resume`, `evaluate` and `export` take them from here.

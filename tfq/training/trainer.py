@@ -69,9 +69,8 @@ class Trainer:
             resources.callback(folder.unlock)
             self._resources = resources.pop_all()
         live = LiveModel(loop.policy, Description.of(settings, loop.policy, {}), loop.memory.reward_scale, loop.settle)
-        self.policy = LoadedPolicy(
-            InferencePolicy(live, run_folder=folder.path.absolute(), read_learned_rows=loop.lineage.to_bytes)
-        )
+        self._live = InferencePolicy(live, run_folder=folder.path.absolute(), read_learned_rows=loop.lineage.to_bytes)
+        self.policy = LoadedPolicy(self._live)
         self._is_open = True
         self._reports = self._train()
 
@@ -159,7 +158,8 @@ class Trainer:
         score = self._selection.score_of(best) if best else None
         if score is None or score.keeps_limit:
             export_once(settings, folder, state)
-        draw_run(settings, folder, self._selection.history, best["step"] if best else None)
+        draw_run(settings, folder, self._selection.history, best["step"] if best else None, self._selection.score_name)
+        self._verdict = self._selection.verdict(best or state["last"], self._live)
         best_return = best.get("mean_return") if best else None
         # Keeping a limit may well cost return, so such a run is not held to its parent's.
         if score and score.cost is not None:
@@ -178,7 +178,7 @@ class Trainer:
     def _summary(self) -> str:
         best = self._selection.best if self.settings.eval_freq else None
         exported = self._selection.describe(best) if best else "the last policy"
-        remarks = []
+        remarks = self._verdict.lines + list(self._verdict.findings.values())
         if renamed := self.loop.policy.spec.observations.renamed:
             remarks.append(f"In requests to a server, {renamed}. tfq.load takes your own keys.")
         if advice := self._profiler.advice():
@@ -209,6 +209,8 @@ class Trainer:
                 return "target_return"
         if settings.max_episodes and logger.episodes >= settings.max_episodes:
             return "max_episodes"
+        if self._selection.has_stalled:
+            return "patience"
         return "steps" if self.loop.step >= settings.steps else None
 
     def _stop_on_signal(self) -> Interrupted:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfq.datasets.dataset import Dataset
+from tfq.datasets.splits import held_out_part
 from tfq.evaluation.ope.estimator import Difference, Estimator
 from tfq.evaluation.ope.log_model import LogModel, affordable_part
 from tfq.evaluation.ope.target_policy import target_of
@@ -17,6 +18,9 @@ _LOGGER = "the logged policy"
 # A gain shows four times in five if it is 2.8 standard errors, and an interval reaches 1.96 of them far.
 _FOR_POWER = (2.8 / 1.96) ** 2
 _HOPELESS = 1000
+_CANNOT_TELL = "The log cannot tell for sure how good the policy is."
+# Each step of the longest episode costs the estimators a pass, and no weight survives that many.
+_LONGEST_EPISODE = 2_000
 
 
 class LogVerdict(NamedTuple):
@@ -26,13 +30,16 @@ class LogVerdict(NamedTuple):
     findings: dict[str, str]
 
 
-def verdict_from(log: Dataset, policy: InferencePolicy) -> LogVerdict:
+def verdict_from(log: Dataset, policy: InferencePolicy, held_out: float) -> LogVerdict:
     """Judges as `tfq evaluate --data` does, on the episodes that the policy has not learned from."""
+    if log.ages.max() > _LONGEST_EPISODE:
+        said = f"{_CANNOT_TELL} Its episodes are too long. {_needed(log)}"
+        return LogVerdict([_guess(held_out_part(log, held_out), policy, "episode")], {"log_cannot_tell": said})
     estimator = Estimator(log, None if log.spec.is_table else log.spec, 1.0, policy)
     unseen, from_logger = estimator.holdout.log, estimator.against_logged()
     unit = "decision" if log.is_one_step else "episode"
     if from_logger.doubts:
-        said = f"The log cannot tell for sure how good the policy is. {from_logger.doubts[0]} {_needed(log)}"
+        said = f"{_CANNOT_TELL} {from_logger.doubts[0]} {_needed(log)}"
         is_unseen = unseen.episodes < log.episodes
         return LogVerdict([_guess(unseen, policy, unit)] if is_unseen else [], {"log_cannot_tell": said})
     action, from_constant = estimator.against_constant()

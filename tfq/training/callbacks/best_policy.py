@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 
+from tfq.evaluation.ope.verdict import LogVerdict
 from tfq.evaluation.score import Score
+from tfq.policies.policy import InferencePolicy
 from tfq.runs.state import SelectionState, Snapshot
 from tfq.training.callbacks.base import Callback
 from tfq.training.loop import Loop
@@ -21,6 +23,15 @@ class BestPolicyCallback(Callback, ABC):
         self.latest = state["latest"]  # the return of the last evaluation
         self.best = state["best"]
         self.history = state["history"]
+
+    @property
+    def score_name(self) -> str:
+        """Says what the scores in `history` are."""
+        return "Return"
+
+    def verdict(self, exported: Snapshot, live: InferencePolicy) -> LogVerdict:
+        """Returns what a log says of the exported policy. `live` acts with the weights that the loop has."""
+        return LogVerdict([], {})
 
     @property
     def has_stalled(self) -> bool:

@@ -1,6 +1,8 @@
 """Choosing the best policy without an environment, on the episodes that were held out of the log."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
@@ -10,9 +12,11 @@ from tfq.algorithms.learner import LogLearner
 from tfq.config.groups import LogSettings
 from tfq.datasets.splits import held_out_part
 from tfq.evaluation.ope.log_model import LogModel, affordable_part
+from tfq.evaluation.ope.verdict import LogVerdict, verdict_from
 from tfq.evaluation.score import Score
 from tfq.nn.runtime.global_settings import default_settings
 from tfq.policies.batches import row_pieces
+from tfq.policies.policy import InferencePolicy
 from tfq.replay.offline import LogMemory
 from tfq.runs.state import SelectionState, Snapshot
 from tfq.training.callbacks.best_policy import BestPolicyCallback, name_of_best
@@ -43,6 +47,32 @@ class ValidationCallback(BestPolicyCallback):
     def has_stalled(self) -> bool:
         return self._stalled_within == self._settings.steps
 
+    @property
+    def score_name(self) -> str:
+        return "Estimated gain over the logged policy" if self._by_value else "Error on held-out steps"
+
+    @default_settings()
+    def verdict(self, exported: Snapshot, live: InferencePolicy) -> LogVerdict:
+        log = self._memory.logged.log
+        if not (log.has_rewards and self._settings.held_out) or log.spec.agents:
+            return super().verdict(exported, live)
+        assert live.description
+        scores = exported.get("held_out")
+        if scores and "contenders" in scores:
+            live.description.scores["held_out_steps"] = scores["steps"]
+            live.description.scores["held_out_contenders"] = scores["contenders"]
+        with self._loaded(exported):
+            return verdict_from(log, live, self._settings.held_out)
+
+    @contextmanager
+    def _loaded(self, snapshot: Snapshot) -> Iterator[None]:
+        current = self._loop.snapshot()
+        try:
+            self._loop.policy.load(snapshot)
+            yield
+        finally:
+            self._loop.policy.load(current)
+
     def state(self) -> SelectionState:
         return {**super().state(), "stalled_within": self._stalled_within}
 
@@ -62,7 +92,7 @@ class ValidationCallback(BestPolicyCallback):
         scalars = {HELD_OUT_ERROR: scores["error"]}
         if settings.uses_rewards:
             scalars[HELD_OUT_GAIN] = scores["gain"] = self._gain()
-        self._confirm_best(snapshot)
+        self._confirm_best()
         self._note(scores["gain" if self._by_value else "error"])
         self._keep_if_best(snapshot)
         assert self.best
@@ -79,14 +109,11 @@ class ValidationCallback(BestPolicyCallback):
         since, patience = len(scores) - 1 - int(scores.argmax()), self._settings.patience
         return bool(patience and since and since % patience == 0) and self._loop.step < self._settings.steps
 
-    def _confirm_best(self, current: Snapshot) -> None:
+    def _confirm_best(self) -> None:
         """An earlier release may have estimated the gain of the best policy so far in another way."""
         if self.best and self._by_value and not self._is_best_confirmed:
-            try:
-                self._loop.policy.load(self.best)
+            with self._loaded(self.best):
                 self.best["held_out"]["gain"] = self._gain()
-            finally:
-                self._loop.policy.load(current)
         self._is_best_confirmed = True
 
     def _error(self) -> float:
