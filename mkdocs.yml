@@ -86,6 +86,7 @@ nav:
           - The SavedModel: reference/saved-model.md
           - ONNX and LiteRT files: reference/onnx-and-litert.md
           - The C export: reference/c.md
+          - Limits and the fallback: reference/limits.md
           - The server: reference/server.md
       - Glossary: reference/glossary.md
   - Benchmarks: benchmarks.md

@@ -1,4 +1,4 @@
-"""Every kind of run resumes exactly, and its policy acts in ONNX and LiteRT as its SavedModel does.
+"""Every kind of run resumes exactly, and its policy acts in ONNX, LiteRT and C as its SavedModel does.
 
 Both are in one file, and so in one process, where XLA compiles each kind's update only once.
 """
@@ -17,7 +17,9 @@ from tfq.exporting.probes import probes
 from tfq.policies.sources import open_model
 from tfq.training.launch import reopen
 
-FORMATS = ["onnx", "litert"]
+FORMATS = ["onnx", "litert", "c"]
+NOT_IN_C = dict.fromkeys(["pixels", "impala"], "no convolutions")
+NOT_IN_C |= dict.fromkeys(["chosen", "chosen_masked", "padded", "lists", "discrete_sac"], "is a list")
 RAINBOW = {"noisy": True, "distributional": "categorical", "per_alpha": 0.5, "n_steps": 3, "dueling": True}
 SDE_WITH_COSTS = {"cost_limit": 4, "use_sde": True}
 # These add nothing to an export, but each has state of its own that a checkpoint must hold.
@@ -145,7 +147,11 @@ def spoiled(rows, told):
 
 
 @pytest.mark.parametrize("format", FORMATS)
-def test_it_acts_and_refuses_as_the_saved_model(run, format, capfd):
+def test_it_acts_and_refuses_as_the_saved_model(kind, run, format, capfd):
+    if format == "c" and kind in NOT_IN_C:
+        with pytest.raises(tfq.UsageError, match=NOT_IN_C[kind]):
+            tfq.export(run, "base", format=format)
+        return
     version = tfq.export(run, "base", format=format)
     assert capfd.readouterr() == ("", "")
     with closing(open_model(run.export_dir / "1")) as saved, closing(open_model(version)) as model:

@@ -24,6 +24,7 @@ from tfq.evaluation.gate.requirements import Requirements
 from tfq.evaluation.ope.estimate import EvaluationData, is_logged, require_data_for
 from tfq.evaluation.ope.leakage import rows_of_old_run
 from tfq.policies.export_folder import FORMATS, LITERT, SAVED_MODEL
+from tfq.policies.limits_file import GivenLimits
 from tfq.policies.sources import Source, require_source
 from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.environments import selection_recipe, training_recipe
@@ -68,6 +69,7 @@ def export(
     missing_reward: float | None = None,
     gamma: float | None = None,
     explore: Chance | None = None,
+    limits: GivenLimits | None = None,
     **objects: Any,
 ) -> Path:
     """Publishes a run's policy as the next version in a folder, if it passes the gate that you ask for.
@@ -96,6 +98,8 @@ def export(
         missing_reward: The reward of a logged decision that has no outcome.
         gamma: The discount of an estimate. By default, it is 1.
         explore: The chance that the export's `sample` signature takes a random legal action.
+        limits: The `inputs` that the export may act on and the `fallback` action outside them, as a dict or a YAML
+            file. The export then has the output `fell_back`.
         **objects: The run's objects that have no importable name, if `run` is a path: `algo` and `encoder`, and for
             a gate that plays, `eval_env` and `wrappers`.
 
@@ -175,7 +179,8 @@ def export(
         gate = partial(by_playing, required, played, grid, seeds, settings.eval_max_steps)
     # The environment may change the working folder while it is played.
     base = Path(to).absolute() if gate else Path(to)
-    return Path(to) / export_state(settings, state, base, checkpoint, gate, float(explore or 0), format, quantize).name
+    version = export_state(settings, state, base, checkpoint, gate, float(explore or 0), format, quantize, limits)
+    return Path(to) / version.name
 
 
 def _played(settings: Settings, env: EnvSource | None, kwargs: Mapping[str, Any]) -> EnvRecipe:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from tfq.envs.factory import EnvSource
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.best_constant import find_constant
+from tfq.policies.backends.base import Model
+from tfq.policies.backends.fallback import ModelWithFallback
 from tfq.policies.backends.rule import Rule
 from tfq.policies.decision_logger import LoggingActor
 from tfq.policies.environments import baseline_recipe, list_options
@@ -26,6 +28,7 @@ def load(
     env: EnvSource | None = None,
     seed: int | None = None,
     log: str | os.PathLike[str] | None = None,
+    fallback: str | Rule | None = None,
     choose_from: str | None = None,
     max_items: int | None = None,
 ) -> LoadedPolicy:
@@ -41,6 +44,7 @@ def load(
         env: The environment whose spaces a rule, `"random"` or `"constant"` takes. A model knows its own.
         seed: Seeds the random actions of a policy that is no model.
         log: A folder to write each decision and its `outcome` to, which `train` takes as `data`.
+        fallback: A rule that acts wherever an export with limits falls back, in the place of its fixed action.
         choose_from: The list in the observation of `env` that the action indexes.
         max_items: The most items in a list of `env`.
 
@@ -51,6 +55,8 @@ def load(
     if any(lists) and env is None:
         raise UsageError("choose_from and max_items describe the env of a rule or random. A model knows its own.")
     if is_baseline(source):
+        if fallback is not None:
+            raise UsageError("fallback serves an export with limits. A rule or random never falls back.")
         seed = None if seed is None else check_argument(seed, "seed", Seed)
         policy = load_baseline(source) if env is None else _with_spaces(load_baseline(source), env, lists)
     elif env is not None or seed is not None:
@@ -59,6 +65,9 @@ def load(
         policy = load_model(source, timeout)
     with ExitStack() as on_failure:
         on_failure.callback(policy.close)
+        if fallback is not None:
+            assert isinstance(policy.backend, Model)
+            policy = replace(policy, backend=ModelWithFallback(policy.backend, fallback))
         actor = SharedActor(policy.backend, seed) if log is None else LoggingActor(policy, seed, path_of(log, "log"))
         on_failure.pop_all()
     return LoadedPolicy(policy, actor)

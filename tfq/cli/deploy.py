@@ -68,6 +68,7 @@ def _typed(given: dict[str, Any]) -> dict[str, Any]:
     metavar="E",
     help="Let the signature sample take a random legal action with this chance.",
 )
+@click.option("--limits", metavar="FILE", help="A YAML file of the inputs that it may act on, and its action outside.")
 def export(env_kwargs: tuple[str, ...], **given: Any) -> None:
     """Publish a run's policy as the next version in a folder, and print its path."""
     click.echo(tfq.export(**_typed(given), env_kwargs=options.assignments(env_kwargs, "--env-kwarg")))

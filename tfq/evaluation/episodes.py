@@ -20,6 +20,7 @@ from tfq.evaluation.results import Evaluation
 from tfq.policies.actor import Actor
 from tfq.policies.backends.base import Decision, Model
 from tfq.policies.backends.baseline import ConstantBackend
+from tfq.policies.limits import FELL_BACK
 from tfq.spaces.observations import Observation
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.seeding import Stream, episode_seed, generator
@@ -97,8 +98,10 @@ def play(
 
 
 def _takes_batches(actor: Actor, env: CheckedEnv) -> bool:
+    if actor.backend.has_hidden_state:
+        return False
     if env.spec.is_batched:
-        return not actor.backend.has_hidden_state
+        return True
     # Random draws would fall to other episodes, and a rule may remember its last step without saying so.
     return isinstance(actor.backend, Model | ConstantBackend) and not actor.samples
 
@@ -118,6 +121,7 @@ class _Player:
     each_decision: Callable[[Decision], None] | None
     batches: list[np.ndarray] = field(default_factory=list)
     played: int = 0
+    fallbacks: int | None = None  # of an export with limits
 
     def play(self, lockstep: Lockstep) -> None:
         results, rows = np.zeros(lockstep.size, _RESULT), np.arange(lockstep.size)
@@ -154,6 +158,8 @@ class _Player:
             decision = self.actor.decide(_first_row(observation), self.env.raw_observation, self.env.turn)
         else:
             decision = self.actor.decide_batch(observation, None, lockstep.raw)
+        if FELL_BACK in decision.outputs:
+            self.fallbacks = (self.fallbacks or 0) + int(decision.outputs[FELL_BACK].sum())
         if self.each_decision:
             self.each_decision(decision)
         return decision
@@ -178,7 +184,8 @@ class _Player:
         successes = results["success"][np.isfinite(results["success"])]
         rate = float(successes.mean()) if len(successes) else None
         returns, lengths = results["return"].tolist(), results["length"].tolist()
-        result = Evaluation(returns, lengths, endings.tolist(), rate, info=self.metrics.means)
+        fell_back = None if self.fallbacks is None else self.fallbacks / sum(lengths)
+        result = Evaluation(returns, lengths, endings.tolist(), rate, info=self.metrics.means, fell_back=fell_back)
         if self.budget and np.isfinite(results["cost"]).all():
             return replace(result, costs=results["cost"].tolist(), cost_limit=self.budget.limit)
         return result

@@ -89,11 +89,11 @@ class InfoMetrics:
         return {each: means[each] or 0.0 for each, (key, _) in self.asked.items() if key in self.numbered}
 
 
-def require_numbers(all_metrics: Sequence[InfoMetrics], episodes: int) -> None:
+def require_numbers(all_metrics: Sequence[InfoMetrics], episodes: int, option: str = "--info") -> None:
     """Checks policies that are judged together, since a key such as `crash` may never come up for one of them."""
     for argument, (key, _) in all_metrics[0].asked.items():
         if unfit := next((each.unfit[key] for each in all_metrics if key in each.unfit), None):
-            raise UsageError(f"--info {argument} needs a finite number, and info[{key!r}] was {unfit}.")
+            raise UsageError(f"{option} {argument} needs a finite number, and info[{key!r}] was {unfit}.")
         if not any(key in each.numbered for each in all_metrics):
             offered = sorted(set[str]().union(*(each.offered for each in all_metrics)))
             hint = suggestion(key, offered) or f" They had {', '.join(offered) or 'no keys':.300}."

@@ -44,6 +44,7 @@ class Evaluation:
         against: The rival's evaluation on the same episodes, if there is a rival.
         costs: The cost of each episode, for a policy that was trained with a `cost_limit`.
         cost_limit: That limit.
+        fell_back: The share of steps on which an export with limits took its fallback, or None without limits.
         scenarios: With `scenarios`, an evaluation for each. The other attributes are of the environment as it is given.
         settings: What the scenario has set, in each of those.
     """
@@ -59,6 +60,7 @@ class Evaluation:
     against: "Evaluation | None" = None
     costs: list[float] = field(default_factory=list)
     cost_limit: float | None = None
+    fell_back: float | None = None
     scenarios: list["Evaluation"] = field(default_factory=list)
     settings: Mapping[str, Any] = field(default_factory=dict)
 
@@ -139,6 +141,7 @@ class Evaluation:
         """Returns what `tfq evaluate --json` prints."""
         keys = ["mean_return", "std_return", "ci95", "mean_length", "terminated", "capped", "returns"]
         keys += ["env", "env_kwargs", "info", *["mean_cost", "cost_limit"] * (self.cost_limit is not None)]
+        keys += ["fell_back"] * (self.fell_back is not None)
         own = {key: getattr(self, key) for key in ["settings"] * bool(self.settings) + keys}
         if self.against:
             rival = {"name": self.against.name} | self.against.to_dict()
@@ -178,6 +181,8 @@ def _score_lines(result: Evaluation) -> list[str]:
     ]
     if result.success_rate is not None:
         lines.append(f"success rate  {result.success_rate:.1%}")
+    if result.fell_back is not None:
+        lines.append(f"fell back     on {100 * result.fell_back:.3g}% of steps")
     if result.costs:
         side = "within" if result.score.keeps_limit else "above"
         lines.append(f"mean cost     {result.mean_cost:.6g}, {side} cost_limit={result.cost_limit:g}")

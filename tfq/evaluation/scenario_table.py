@@ -44,6 +44,8 @@ def worst_first(scenarios: Sequence["Evaluation"]) -> list["Evaluation"]:
 def _cells(result: "Evaluation", varied: Sequence[str]) -> list[tuple[str, str]]:
     cells = [(short_key(key), f"{result.settings[key]!s:.60}") for key in varied]
     cells += [("return", _figure(result.mean_return)), ("terminated", _share(result.terminated))]
+    if result.fell_back is not None:
+        cells.append(("fell back", _share(result.fell_back)))
     if result.cost_limit is not None:
         cells.append(("cost", _figure(result.mean_cost)))
     cells += [(key, _figure(value)) for key, value in result.info.items()]

@@ -21,17 +21,18 @@ Inputs = dict[str, Array]
 _ROWS, _END, _ITEMS = -1, -2, -3
 
 
-def guarded(inputs: Inputs, description: Description) -> Inputs:
-    """The inputs, with indices for categories, usable only after every check has passed.
+def guarded(inputs: Inputs, description: Description) -> tuple[Inputs, Array | None]:
+    """The inputs, with indices for categories, usable only after every check has passed, and which rows fall back.
 
     A failed check is an InvalidArgument, so a 400. Most cover all inputs at once, since TensorFlow takes more
     than linear time to load a graph with many.
     """
     spec, shapes = description.spec.observations, {name: shape for name, (shape, _) in description.inputs.items()}
     inputs = indexed(after(inputs, [_have_shapes(inputs, shapes, spec.along)]), description)
+    inputs, fell_back = description.screened(inputs)
     inputs = spec.join(inputs, namespace(next(iter(inputs.values()))))
     inputs = after(inputs, [_all_of(*check) for check in checks_of(inputs, description)])
-    return completed(inputs, description)
+    return completed(inputs, description), fell_back
 
 
 def completed(inputs: Inputs, description: Description) -> Inputs:

@@ -18,6 +18,7 @@ from tfq.nn.policy import Policy
 from tfq.nn.runtime.arrays import Array, clip, namespace
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.numpy_forward import is_plain_layer_norm
+from tfq.policies.limits import with_fallback
 from tfq.policies.metadata import VALID, Description, PortableFile
 from tfq.policies.signatures import action_outputs, checks_of, finite, throughout
 from tfq.replay.reward_scale import ValueUnits
@@ -56,6 +57,8 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
     def step(*tensors: Array) -> list[Array]:
         inputs = dict(zip(description.inputs, tensors, strict=True))
         inputs |= {name: codes_by_bisection(inputs[name], categories) for name, categories in standing.items()}
+        with tf.name_scope("limits"):
+            inputs, fell_back = description.screened(inputs)
         inputs = description.spec.observations.join(inputs, namespace(tensors[0]))
         state, head = inputs.get(STATE), {}
         normalised.clear()
@@ -76,6 +79,10 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
             if policy.features.has_raw_numbers:
                 flags += [throughout(tf.abs(x) < _LARGEST_NORMALISED) for x in normalised]
             valid = tf.reduce_min(tf.cast(tf.concat(flags, 1), tf.float32), 1) > 0
+        if fell_back is not None:
+            with tf.name_scope("fallback"):
+                instead = description.fallback_outputs(inputs, fell_back)
+                action, outputs = (with_fallback(each, instead, fell_back) for each in (action, outputs))
         for name, categories in chosen.items():
             if _stands(categories, file):
                 # In LiteRT, the highest of several NaN lies outside them.

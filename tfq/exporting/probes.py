@@ -15,7 +15,7 @@ _SHARE_MISSING = 0.1
 
 
 def probes(real: Observation, description: Description) -> Iterator[Observation]:
-    """Batches of one size, with at least `PROBES` rows in all. The first begins with the real ones."""
+    """Batches of one size within any limits, with at least `PROBES` rows in all. The real ones come first."""
     spec = description.spec.observations
     leaves, random = spec.leaves, np.random.default_rng(0)
     count = len(real[leaves[0].name])
@@ -25,6 +25,8 @@ def probes(real: Observation, description: Description) -> Iterator[Observation]
         for name, values in batch.items():
             known = real[name][start : min(start + rows, count)]
             values[: len(known)] = known
+        if description.limits:
+            batch = description.limits.clipped(batch, spec)
         if (chosen := spec.chosen) and chosen.count:
             # A drawn mask may allow only places past the end.
             batch[MASK][:, 0] |= ~with_list_mask(spec, batch)[MASK].any(1)

@@ -16,6 +16,7 @@ from tfq.exporting.cpu import on_cpu, without_cudnn
 from tfq.exporting.portable import staged_file
 from tfq.exporting.saved_model import save_model
 from tfq.exporting.servable import require_servable_layers
+from tfq.exporting.verify_limits import verify_limits, warn_of_tight_limits
 from tfq.exporting.verify_saved_model import verify, verifying
 from tfq.nn.policy import Policy
 from tfq.nn.runtime.backend import tf
@@ -80,6 +81,9 @@ def export(
         require_servable_layers(policy.network)
     staged = base / f".staged-{uuid.uuid4().hex}"
     inputs = {leaf.name: observations[leaf.name] for leaf in policy.spec.observations.leaves}
+    if limits := description.limits:
+        warn_of_tight_limits(limits, description, inputs)
+        inputs = limits.clipped(inputs, policy.spec.observations)
     if policy.state_size:
         inputs[STATE] = policy.initial_state(len(next(iter(observations.values()))))
     try:
@@ -99,6 +103,8 @@ def export(
             # A server does not take a version whose warm-up fails.
             with verifying():
                 model.run(GREEDY, invented_example(description))
+                if limits:
+                    verify_limits(with_indices(model), limits, inputs)
             if gate:
                 loaded = partial(InferencePolicy, folder=staged)
                 gate(loaded(with_indices(model)), loaded(with_indices(unquantized)) if unquantized else None)

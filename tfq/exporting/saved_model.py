@@ -10,6 +10,7 @@ from tfq.nn.noise import UnseededRandom, unseeded_noise
 from tfq.nn.policy import Decision, Forward, Policy
 from tfq.nn.runtime.arrays import Array, namespace
 from tfq.nn.runtime.backend import quiet_logger, tf
+from tfq.policies.limits import with_fallback
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.policies.signatures import OVERFLOW, action_outputs, by_leaf, details, served_log_prob
 from tfq.replay.reward_scale import ValueUnits
@@ -58,11 +59,15 @@ class _Graph:
         names = list(self._description.inputs)
 
         def serve(*tensors: Array) -> Arrays:
-            inputs = guarded(dict(zip(names, tensors, strict=True)), self._description)
+            inputs, fell_back = guarded(dict(zip(names, tensors, strict=True)), self._description)
             state = inputs.get(STATE)
             first = None if state is None else tf.zeros_like(state[:, 0], tf.bool)[None]
             decision = self._policy.step(inputs, state, first, network=self._finite_forward)
-            return answer(decision, inputs) | ({} if state is None else {STATE: decision.state})
+            outputs = answer(decision, inputs) | ({} if state is None else {STATE: decision.state})
+            if fell_back is None:
+                return outputs
+            instead = _as_logged(self._description.fallback_outputs(inputs, fell_back), self._policy.spec.actions)
+            return with_fallback(outputs, instead, fell_back)
 
         specs = [
             tf.TensorSpec((None, *shape), dtype, name) for name, (shape, dtype) in self._description.inputs.items()

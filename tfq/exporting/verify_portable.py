@@ -8,6 +8,7 @@ from tfq.exporting.probes import probes
 from tfq.nn.distributions import KINDS, factors
 from tfq.nn.policy import Decision, Policy
 from tfq.policies.backends.portable import PortableModel
+from tfq.policies.limits import FELL_BACK
 from tfq.policies.metadata import VALID, Description
 from tfq.policies.signatures import details
 from tfq.replay.reward_scale import ValueUnits
@@ -72,6 +73,8 @@ def _require_legal(served: Observation, inputs: Observation, description: Descri
     actions = description.spec.actions
     if not served[VALID].all():
         raise RunError(f"its {VALID} is false for {_share(~served[VALID])} of legal observations.")
+    if np.any(served.get(FELL_BACK, False)):
+        raise RunError("it falls back within its limits.")
     if not (
         actions.contains(served["action"])
         and actions.allows(actions.to_choice(served["action"]), inputs.get(MASK)).all()
@@ -146,8 +149,10 @@ def _require_refusals(model: PortableModel, inputs: Observation) -> None:
     ]
     with_gaps = [leaf.name for leaf in spec.leaves if leaf.may_lack]
     floats = [name for name in floats if name not in with_gaps]
+    # Those fall back instead.
+    limited = {each["input"] for each in description.limits.inputs} if description.limits else set()
     for names, bad in ((floats, np.float32("nan")), (with_gaps, np.float32("inf")), (whole, np.int64(-(2**62)))):
-        if name := next((name for name in names if inputs[name].size), None):
+        if name := next((name for name in names if inputs[name].size and name not in limited), None):
             spoiled = inputs[name].astype(bad.dtype)
             spoiled[0] = bad
             if _run(model, inputs | {name: spoiled})[VALID].tolist() != [False] + [True] * (len(spoiled) - 1):

@@ -14,6 +14,7 @@ from tfq.nn.runtime.backend import tf
 from tfq.policies.backends.adapters import with_indices
 from tfq.policies.backends.base import Model
 from tfq.policies.backends.saved_model import SessionModel
+from tfq.policies.limits import FELL_BACK
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, Description
 from tfq.policies.signatures import details
 from tfq.replay.reward_scale import ValueUnits
@@ -63,6 +64,9 @@ def verify(
 
 
 def _compare(signature: str, served: Arrays, expected: Arrays) -> None:
+    served = dict(served)
+    if np.any(served.pop(FELL_BACK, False)):
+        raise RunError(f"in {signature}, it falls back within its limits.")
     if served.keys() != expected.keys():
         raise RunError(f"{signature} gives {', '.join(sorted(served))}, and not {', '.join(sorted(expected))}.")
     for name, rows in expected.items():

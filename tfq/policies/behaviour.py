@@ -78,6 +78,8 @@ def proposed(
         return certain(decision.actions[0]), decision
     if backend.description.explore or actions.box or not actions.discrete:
         decision = actor.decide(observation, raw, turn, SAMPLE)
+        if decision.fell_back:
+            return certain(decision.actions[0]), decision
         chance = as_logged(actions, math.exp(decision.outputs["log_prob"][0]))
         return Proposal(decision.actions[0], lambda _: chance), decision
     # Drawn here, since a model's own draws follow no seed.

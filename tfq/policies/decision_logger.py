@@ -121,6 +121,8 @@ class LoggingActor(SharedActor):
             proposal, decision = proposed(actor, frame, stochastic, observation)
         if self.backend.is_uniform:
             epsilon = 1.0
+        elif decision.fell_back:
+            epsilon = 0.0
         action, probability = with_epsilon(proposal, actor.spec.actions, frame.get(MASK), epsilon, actor.random)
         is_known = epsilon == 1 or not (self._noise and self._noise.is_noisy)
         inputs = self._with_categories(decision.inputs)

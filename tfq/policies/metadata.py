@@ -10,12 +10,14 @@ import numpy as np
 from tfq.config.yaml import Document, dump
 from tfq.envs import atari
 from tfq.policies.export_folder import FORMATS
+from tfq.policies.limits import Limits, fallback_outputs
 from tfq.policies.metadata_migrations import FORMAT, read_metadata
 from tfq.policies.secrets import withheld_arguments, withheld_wrappers
 from tfq.spaces.action_memory import ActionMemory, PerComponent
 from tfq.spaces.categories import Categories, numpy_dtype
-from tfq.spaces.observations import MASK, STATE
+from tfq.spaces.observations import MASK, STATE, Observation
 from tfq.spaces.spec import EnvSpec
+from tfq.utils.arrays import Array
 from tfq.utils.errors import RunError, UsageError
 from tfq.utils.version import VERSION
 
@@ -43,6 +45,7 @@ _OPTIONAL = (
     "learned_from",
     "has_learned_rows",
     "file",
+    "limits",
 )
 
 
@@ -116,6 +119,7 @@ class Description:
     action_history: int = 0  # how many of its last actions lie at the end of its state
     action_rate_limit: PerComponent | None = None
     critic_inputs: Sequence[str] = ()  # the names of the inputs that only its critics saw
+    limits: Limits | None = None
 
     @classmethod
     def of(cls, settings: "Settings", policy: "Policy", scores: Scores) -> Self:
@@ -134,6 +138,16 @@ class Description:
     def action_memory(self) -> ActionMemory | None:
         length = self.action_history
         return ActionMemory(self.spec.actions, length, self.action_rate_limit) if length else None
+
+    def screened(self, inputs: Observation) -> tuple[Observation, Array | None]:
+        """Returns inputs that the network can take, and with limits also whether each row falls back."""
+        return self.limits.screened(inputs, self.spec.observations) if self.limits else (inputs, None)
+
+    def fallback_outputs(self, inputs: Observation, fell_back: Array, action: np.ndarray | None = None) -> Observation:
+        """Returns the outputs of rows that fall back, on the limits' own action unless each row is given one."""
+        assert self.limits
+        action = np.array([self.limits.fallback]) if action is None else action
+        return fallback_outputs(action, inputs, fell_back, self.spec.actions, self.action_memory)
 
     def require_free_actions(self, what: str) -> None:
         """A policy that counts from its last action must be the one to choose the next."""
@@ -202,6 +216,7 @@ class Description:
         """Every format and every client gets this text, so it is here that arguments are withheld."""
         own = {each.name: getattr(self, each.name) for each in fields(self)[1:]}
         own["file"] = self.file and asdict(self.file)
+        own["limits"] = self.limits and asdict(self.limits)
         own["env_kwargs"] = withheld_arguments(self.env_kwargs)
         own["wrappers"] = withheld_wrappers(self.wrappers)
         content = {
@@ -224,6 +239,7 @@ class Description:
             exact = Document(content["env_kwargs_yaml"], source)
             content["env_kwargs"] = exact.value(exact.root) if exact.root else {}
             content["file"] = PortableFile(**content["file"]) if "file" in content else None
+            content["limits"] = Limits(**content["limits"]) if "limits" in content else None
             names = [each.name for each in fields(cls)[1:] if each.name in content or each.name not in _OPTIONAL]
             return cls(EnvSpec.from_json(content), **{name: content[name] for name in names})
         except (KeyError, TypeError, AttributeError) as error:

@@ -10,6 +10,7 @@ import numpy as np
 from tfq.config.settings import Settings
 from tfq.exporting.anonymising import recentred, widened_range
 from tfq.policies.export_folder import SAVED_MODEL
+from tfq.policies.limits_file import GivenLimits, read_limits
 from tfq.policies.metadata import Description, Scores
 from tfq.policies.secrets import withheld_phrase
 from tfq.replay.reward_scale import ValueUnits
@@ -67,6 +68,7 @@ def export_state(
     explore: float = 0.0,
     format: str = SAVED_MODEL,
     quantize: bool = False,
+    limits: GivenLimits | None = None,
 ) -> Path:
     from tfq.exporting.cpu import on_cpu
     from tfq.exporting.publish import export
@@ -95,6 +97,7 @@ def export_state(
         can_sample=told.can_sample or bool(explore),
         explore=explore,
         ranges=ranges,
+        limits=None if limits is None else read_limits(limits, told.spec),
         learned_from=kept["learned_from"],
         has_learned_rows=learned_rows is not None,
     )

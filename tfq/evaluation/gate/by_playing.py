@@ -96,7 +96,7 @@ def by_playing(
             with _opened_env(recipe) as env:
                 find_constant(constant, env)
         results = [each.paired(policy, rival) for each in cells]
-        require_numbers(usual.all_metrics, len(seeds))
+        require_numbers(usual.all_metrics, len(seeds), "--require")
         if scenarios:
             log.info(f"Every scenario has to pass. The worst comes first:\n{ScenarioTable.of(results)}")
         judged = sorted(zip(cells, results, strict=True), key=lambda pair: pair[1].score)

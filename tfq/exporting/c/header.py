@@ -8,6 +8,7 @@ from string import Template
 from tfq.exporting.c.syntax import TYPES, Names, commented
 from tfq.exporting.portable_graph import PortableGraph
 from tfq.policies.backends.c import Field, Layout
+from tfq.policies.limits import FELL_BACK
 from tfq.policies.metadata import Description
 from tfq.spaces.observations import MASK
 from tfq.utils.version import VERSION
@@ -69,6 +70,7 @@ def header(graph: PortableGraph) -> bytes:
     actions = [part.name for part in description.spec.actions.parts] or ["action"]
     head = {each.name: "the network's own output" for each in layout.outputs}
     meanings = head | dict.fromkeys(actions, "what to do")
+    meanings[FELL_BACK] = "1 if an input lay outside its limits, so that the action is the fallback"
     duties = [line for duty in description.duties_before_a_call() for line in textwrap.wrap(commented(duty), 114)]
     return _HEADER.substitute(
         algo=commented(description.algo),

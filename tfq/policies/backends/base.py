@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from tfq.policies.batches import read_rows, row_pieces, with_room_for
+from tfq.policies.limits import FELL_BACK
 from tfq.policies.metadata import GREEDY, INSPECT, SAMPLE, Description
 from tfq.spaces.action_memory import ActionMemory
 from tfq.spaces.actions import for_step
@@ -25,6 +26,11 @@ class Decision(NamedTuple):
     inputs: Observation  # with frame stacks and the recurrent state
     actions: Sequence[Any]  # each as `CheckedEnv.step` takes it. The `inspect` signature gives none
     outputs: Arrays  # all that a model has answered
+
+    @property
+    def fell_back(self) -> bool:
+        """Whether a row lay outside the export's limits."""
+        return FELL_BACK in self.outputs and bool(self.outputs[FELL_BACK].any())
 
 
 class Batch(NamedTuple):

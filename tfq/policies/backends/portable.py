@@ -14,6 +14,7 @@ from tfq.policies.backends.base import Arrays, StoredModel
 from tfq.policies.backends.c import compiler
 from tfq.policies.checksums import check_seal, require_no_checksum_needed
 from tfq.policies.export_folder import FORMATS
+from tfq.policies.limits import FELL_BACK, with_fallback
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, GREEDY, INSPECT, SAMPLE, VALID, Description
 from tfq.policies.signatures import (
     OVERFLOW,
@@ -86,9 +87,12 @@ class PortableModel(StoredModel):
         self._state = [STATE] if description.state_size else []
         self._along = description.spec.observations.along
         action = [part.name for part in description.spec.actions.parts] or ["action"]
-        self._head = [name for name in description.file.outputs if name not in (*action, VALID, STATE)]
+        self._head = [name for name in description.file.outputs if name not in (*action, VALID, STATE, FELL_BACK)]
         self._standing = {name: each.array for name, each in self._categories.items() if description.file.holds(each)}
-        fetched = list(description.file.outputs), [*action, VALID, *self._state]
+        fetched = (
+            list(description.file.outputs),
+            [*action, VALID, *self._state, *[FELL_BACK] * bool(description.limits)],
+        )
         self._fetched = [(outputs, [description.file.outputs[name]["name"] for name in outputs]) for outputs in fetched]
         self._names = {GREEDY, INSPECT, DESCRIBE, *[SAMPLE] * description.can_sample}
 
@@ -108,12 +112,15 @@ class PortableModel(StoredModel):
         rows = self._indexed(inputs)
         outputs = self.raw(rows, greedy=signature == GREEDY)
         if not all(valid := outputs.pop(VALID).tolist()):
-            require_sound(rows, self.description)
+            require_sound(self.description.screened(rows)[0], self.description)
             raise UsageError(OVERFLOW + in_row(valid.index(False), len(valid)))
         if signature != GREEDY:
             answer = self._sampled if signature == SAMPLE else self._inspected
             mask = with_list_mask(self.description.spec.observations, rows).get(MASK)
+            fell_back = outputs.get(FELL_BACK)
             outputs = answer(outputs, mask) | {name: outputs[name] for name in self._state}
+            if fell_back is not None:
+                outputs = with_fallback(outputs, self.description.fallback_outputs(rows, fell_back), fell_back)
         chosen = self.description.spec.actions.categories_by_output
         return outputs | {name: _as_served(each)[outputs[name]] for name, each in chosen.items() if name in outputs}
 

@@ -11,6 +11,7 @@ import requests
 
 from tfq.policies.backends.base import Model
 from tfq.policies.backends.request_ids import ID_HEADER, request_id
+from tfq.policies.limits import FELL_BACK
 from tfq.policies.metadata import DESCRIBE, DESCRIBE_INPUT, INSPECT, Description
 from tfq.spaces.categories import numpy_dtype
 from tfq.utils.errors import RunError, UsageError
@@ -68,6 +69,7 @@ class RestModel(Model):
             "action": actions.served_dtype
         }
         dtypes |= {name: categories.dtype for name, categories in actions.categories_by_output.items()}
+        dtypes[FELL_BACK] = "bool"
         return {name: np.array(rows, numpy_dtype(dtypes.get(name, "float32"))) for name, rows in outputs.items()}
 
     def _predict(self, signature: str, inputs: dict[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ class RuleBackend(Baseline):
         for row, observation in enumerate(raw):
             mask = None if masks is None else masks[row]
             # A copy, since the rule may write into it, and it may be the environment's state or another agent's view.
-            answer = self._ask(copied(observation), self.spec.observations.mask_for_rule(mask))
+            answer = self.ask(copied(observation), self.spec.observations.mask_for_rule(mask))
             actions.append(self._checked(answer, mask))
         return Decision(inputs, actions, {})
 
@@ -84,19 +84,20 @@ class RuleBackend(Baseline):
         for is_start, (observation, mask) in zip(starts.tolist(), raw_observations(self.spec, frames), strict=True):
             if is_start:
                 self.reset()
-            answer = self._ask(observation, mask)
+            answer = self.ask(observation, mask)
             # A rule may write its next answer into the same array.
             answers.append(copy.deepcopy(answer) if isinstance(answer, np.ndarray | list | dict | tuple) else answer)
         return read_answers(self._name, answers, self.spec.actions, inputs.get(MASK))
 
     def act_without_spaces(self, observation: Any, mask: Any) -> Any:
         if mask is None and isinstance(observation, Mapping):
-            return self._ask(observation, observation.get(MASK))
+            return self.ask(observation, observation.get(MASK))
         if mask is not None and not self._wants_mask:
             raise UsageError(f"{self._name} has no parameter {MASK}, so it cannot honour one.")
-        return self._ask(observation, mask)
+        return self.ask(observation, mask)
 
-    def _ask(self, observation: Any, mask: Any) -> Any:
+    def ask(self, observation: Any, mask: Any) -> Any:
+        """Returns the rule's answer, which nothing has checked."""
         try:
             return self.rule(observation, **{MASK: mask} if self._wants_mask else {})
         except SystemExit as error:

@@ -39,7 +39,7 @@ def raw_observations(spec: EnvSpec, frames: Observation) -> Iterator[tuple[Any, 
 
 def read_answers(name: str, answers: Sequence[Any], actions: ActionSpec, masks: np.ndarray | None) -> np.ndarray:
     """Returns the choices that the answers of the rule `name` stand for, and refuses an illegal one."""
-    numbers = np.array([_numbers(answer, actions) for answer in answers])
+    numbers = np.array([numbers_of(answer, actions) for answer in answers])
     choices, is_inside = actions.logged_choice(np.nan_to_num(numbers))
     is_unknown = bool(actions.categories) & (numbers[:, 0] == UNKNOWN)
     is_accepted = is_unknown | (is_inside & np.isfinite(numbers).all(1) & actions.allows(choices, masks))
@@ -51,8 +51,8 @@ def read_answers(name: str, answers: Sequence[Any], actions: ActionSpec, masks: 
     return choices
 
 
-def _numbers(answer: Any, actions: ActionSpec) -> list[float]:
-    """Returns NaN for what is no action."""
+def numbers_of(answer: Any, actions: ActionSpec) -> list[float]:
+    """Returns an answer as one row of numbers, with NaN for what is no action."""
     try:
         if actions.categories:
             return [actions.categories.code(answer, "")]
