@@ -21,6 +21,10 @@ def noise(world, seed, rows=2000, gain=0.0):
     return table.assign(r=1.0 * (random.random(rows) < 0.3 + mean / 2) if is_binary else random.normal(mean))
 
 
+def joined_badly(table, times=5):
+    return table.loc[table.index.repeat(times)].sample(frac=1, random_state=0)
+
+
 def columns_of(table):
     kinds = {"region": "category", "plan": "category"} | dict.fromkeys("vwxyz", "number")
     observation = {name: kind for name, kind in kinds.items() if name in table}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfq.config.columns import Columns
+from tfq.datasets.copies import with_copies_grouped
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.decisions.missing_outcomes import MissingOutcomes
 from tfq.datasets.formats import READER, is_of_decisions
@@ -65,8 +66,11 @@ def read_dataset(
             "own names and without --columns. A table of your own needs a column of rewards."
         )
     if columns:
-        return read_described_table(source, Columns.model_validate(columns), cost_key, for_rules, reader)
-    return read_recorded(source, env, cost_key, for_rules, reader)
+        log = read_described_table(source, Columns.model_validate(columns), cost_key, for_rules, reader)
+    else:
+        log = read_recorded(source, env, cost_key, for_rules, reader)
+    # Only a table can hold copies: a decision log and Minari give each entry an id.
+    return with_copies_grouped(log) if reader > 1 else log
 
 
 def _decision_log(

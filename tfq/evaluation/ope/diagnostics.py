@@ -7,7 +7,7 @@ import numpy as np
 from tfq.datasets.dataset import Dataset
 from tfq.evaluation.ope.fqe import FittedQ, fitted_q
 from tfq.evaluation.ope.holdout import Holdout
-from tfq.evaluation.ope.importance_sampling import ImportanceWeights, PointEstimate, as_logged, ratios_of
+from tfq.evaluation.ope.importance_sampling import ImportanceWeights, PointEstimate, as_logged, pooled, ratios_of
 from tfq.evaluation.ope.target_policy import TargetPolicy
 from tfq.policies.backends.rule_rows import UNKNOWN
 from tfq.spaces.actions import NEAR
@@ -78,7 +78,7 @@ class PolicyEstimates:
     def _weigh(self, fitted: FittedQ, selection_bias: float) -> None:
         log, gamma, rows = self.log, self._holdout.gamma, self.log.has_action
         ratios = ratios_of(log, self.target.probability)
-        weights = ImportanceWeights(ratios[rows], log.ages[rows], gamma)
+        weights = ImportanceWeights(ratios[rows], log.ages[rows], gamma, log.clusters)
         self.effective_episodes = weights.effective_episodes
         leverage = weights.leverage(np.flatnonzero(log.is_unpaid[rows]))
         for name, figure in (
@@ -138,7 +138,8 @@ class PolicyEstimates:
         """A return far beyond the usual ones is rare, so the few episodes that weigh most may well have missed it."""
         extreme = np.abs(self._returns - estimate).max()
         rare = np.abs(self._returns - self._returns.mean()).max() - _USUAL_DEVIATIONS * self._returns.std()
-        heaviest = weights.final.max() / weights.final.sum() if weights.final.any() else 1
+        final = pooled(weights.final, self.log.clusters)
+        heaviest = final.max() / final.sum() if final.any() else 1
         whole = weights.effective_episodes / self._holdout.share
         return float(max(extreme / max(whole, 1), _RULE_OF_THREE * rare * heaviest))
 
@@ -191,7 +192,7 @@ class PolicyEstimates:
             )
             return
         for values in (ratios, weights.final):
-            if abs(values.mean() - 1) > 0.02 + 3.5 * values.std() / len(values) ** 0.5:
+            if abs(values.mean() - 1) > 0.02 + 3.5 * values.std() * (self.log.design_effect / len(values)) ** 0.5:
                 yield (
                     f"The importance weights have a mean of {values.mean():.3g}, and should have 1. The policy does "
                     "what was never logged in such situations, or the logged probabilities are wrong."

@@ -93,7 +93,9 @@ class Estimator:
         shares = (returns - returns.mean()) / len(returns)
         if self.estimates.is_weighted:
             leverage = self.holdout.gamma ** log.ages[missing.rows].astype(float) / len(returns)
-            logged = PointEstimate(float(returns.mean()), shares, len(shares), leverage=leverage)
+            logged = PointEstimate(
+                float(returns.mean()), shares, log.clusters.max() + 1, leverage=leverage, clusters=log.clusters
+            )
         else:
             shares = np.bincount(folds_of(log), shares)
             logged = PointEstimate(float(returns.mean()), shares, len(shares))
