@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NotRequired, TypedDict
 
 from tfq.algorithms.common.exploration import Explorer, StateDependentSampling, WarmUp
+from tfq.algorithms.fitting import Effort, Fitted, replay_steps_within, steps_within
 from tfq.config import groups as families
 from tfq.config import settings
 from tfq.datasets.dataset import Dataset
+from tfq.envs.profile import TaskProfile
 from tfq.replay.memory import Memory, Need, RowSizes
 from tfq.replay.off_policy import ReplayMemory
 from tfq.replay.offline import LogMemory, MixedMemory
@@ -43,6 +45,23 @@ class Algorithm(ABC):
     presets: ClassVar[Path | None] = None
     # Where lists of the built-in algorithms show it.
     rank: ClassVar[int] = 100
+    # The length of a run whose settings are fitted to its task, if that is not the plain default.
+    fitted_steps: ClassVar[int | None] = None
+    # This many training episodes in a row get the same seed, and so the same luck.
+    episodes_for_a_seed: ClassVar[int] = 1
+
+    def fitted(self, settings: Any, task: TaskProfile, effort: Effort) -> Fitted:
+        """Returns the settings that suit a task better than the plain defaults do."""
+        learning = {"gamma": task.discount(0.999), "forgetting": 2.0}
+        return Fitted(learning, network={"center_rewards": settings.normalize_reward})
+
+    def steps_within(self, seconds: float, task: TaskProfile) -> int:
+        """Forecasts the steps of a timed run. A wrong forecast costs some quality, and never time."""
+        return steps_within(seconds, task, 0)
+
+    def actor(self, settings: Any, policy: Any) -> Any:
+        """Returns what acts during training, if that is not the policy with an explorer."""
+        return None
 
     def refuses(self, spec: EnvSpec) -> str | None:
         """Returns what the algorithm needs and the environment lacks, or None."""
@@ -85,6 +104,17 @@ class ReplayAlgorithm(Algorithm):
     """Learns from a replay buffer, after a warm-up of random actions. Each update gets a `Batch`."""
 
     Settings: ClassVar[type[families.ReplaySettings]] = families.ReplaySettings
+
+    def fitted(self, settings: Any, task: TaskProfile, effort: Effort) -> Fitted:
+        fitted = super().fitted(settings, task, effort)
+        # Values that build on one another bear less of a horizon than whole rollouts do.
+        learning = {**fitted.learning, "gamma": task.discount(0.995)}
+        if not task.has_images:
+            learning |= {"buffer_size": min(max(effort.steps // 3, 50_000), 1_000_000), "warmup_repeat_prob": 0.3}
+        return fitted._replace(learning=learning)
+
+    def steps_within(self, seconds: float, task: TaskProfile) -> int:
+        return replay_steps_within(seconds, task)
 
     def memory(self, settings: Any, spec: EnvSpec) -> Memory:
         return ReplayMemory(settings, spec)

@@ -5,6 +5,8 @@ from typing import Any
 
 from tfq.envs.factory import EnvSource
 from tfq.envs.transforms import Transform
+from tfq.experiments.automatic.folder import AutomaticFolder
+from tfq.experiments.automatic.run import resume_automatic
 from tfq.experiments.execution import Execution, Progress
 from tfq.experiments.groups import Group
 from tfq.experiments.seeds import Runs, resume_seeds
@@ -48,4 +50,6 @@ def resume(
     execution = Execution(jobs, ray, transforms, progress)
     if Group.exists_at(path):
         return resume_seeds(Group(path, at_hand), steps, objects | {"env": env}, execution)
+    if AutomaticFolder.is_unfinished(path):
+        return resume_automatic(path, steps, objects | {"env": env}, at_hand, execution)
     return resume_single(path, steps, env, objects, at_hand, execution)

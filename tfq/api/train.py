@@ -6,10 +6,13 @@ from typing import Any, overload
 
 from tfq.envs.factory import EnvSource
 from tfq.envs.transforms import Transform
+from tfq.experiments.automatic.run import DEFAULT_SECONDS, train_automatic
 from tfq.experiments.execution import Execution, Progress
 from tfq.experiments.seeds import Runs, train_seeds
 from tfq.experiments.single import train_single
-from tfq.training.request import Config, request_for
+from tfq.runs.resolve import NoAlgorithm
+from tfq.training.allowance import Allowance, seconds_in
+from tfq.training.request import Config, open_request, request_for
 from tfq.training.results import TrainedRun
 from tfq.utils.arguments import Count, checked
 from tfq.utils.errors import UsageError
@@ -26,6 +29,7 @@ def train(
     algo: Algo = None,
     env: EnvSource | None = None,
     *,
+    time: str | float | None = None,
     out: str | Path | None = None,
     config: Config = None,
     transforms: Sequence[Transform] = (),
@@ -39,14 +43,17 @@ def train(
 
     Args:
         algo: The name of an algorithm, such as `"ppo"`, or your own as a class or as `module:Class`.
+            Without one, or with `"auto"`, tfq tries several on all cores and keeps the best.
         env: A Gymnasium id, `module:factory`, an environment, or a function that makes one. An algorithm that learns
             from `data` needs none.
+        time: The wall time for the whole call, such as `"90s"`, `"2m"` or `"1h"`. It is two minutes where tfq chooses
+            the algorithm. The run's `config.yaml` holds the counts that repeat it exactly.
         out: The run's folder. By default, it is a new `runs/ALGO_ENV_N`.
         config: A YAML file of settings, tfq's or RL Baselines3 Zoo's. The other arguments win over it.
         transforms: Functions from a `Rollout` to a `Rollout`. Only the learner sees their result.
         ray: The address of a running Ray cluster, as `HOST:PORT` or `auto`, for `seeds` or the setting `actors`.
         seeds: Trains a group, with one run for each of these seeds in `out/seed_S`.
-        jobs: How many seeds train at once. By default, there is one for each core.
+        jobs: How many seeds or candidates train at once. By default, there is one for each core.
         progress: Whether to show progress in a terminal or a notebook. With `"always"`, it also writes plain lines to
             stderr anywhere else.
         **settings: Any setting, such as `steps=50_000` or `data="log.csv"`.
@@ -59,10 +66,24 @@ def train(
         RunError: Training or the export failed.
         Interrupted: A signal stopped the run, which `resume` continues.
     """
-    request = request_for(algo, env, config, settings)
+    allowance = Allowance(None if time is None else seconds_in(time))
     execution = Execution(jobs, ray, transforms, progress)
-    if seeds is None:
-        return train_single(request.settings, out, execution)
-    if "seed" in request.overridden:
-        raise UsageError("--seeds and --seed both give the seed. Keep one.")
-    return train_seeds(request.settings, seeds, out, execution)
+    if seeds is not None and allowance.seconds:
+        raise UsageError(
+            "--time cannot be combined with --seeds, since seeds compare only at equal steps. Give --steps."
+        )
+    try:
+        request = request_for(algo, env, config, settings, allowance.seconds)
+    except NoAlgorithm as missing:
+        if seeds is not None:
+            raise UsageError(
+                "--seeds needs an algorithm. Give --algo, or the config.yaml of an automatic run."
+            ) from None
+        unchosen = open_request(missing, config)
+    else:
+        if seeds is None:
+            return train_single(request.settings, out, execution, allowance)
+        if "seed" in request.overridden:
+            raise UsageError("--seeds and --seed both give the seed. Keep one.")
+        return train_seeds(request.settings, seeds, out, execution)
+    return train_automatic(unchosen, allowance.began + (allowance.seconds or DEFAULT_SECONDS), out, execution)

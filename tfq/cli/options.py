@@ -65,7 +65,7 @@ def steps(text: str) -> Any:
 def _algo_help() -> str:
     """Lists the folders' names, since importing the registry would make `--help` wait."""
     names = [each.name for each in pkgutil.iter_modules(algorithms.__path__) if each.ispkg and each.name != "common"]
-    return f"The algorithm: {', '.join(names)}, or your own as module:Class."
+    return f"The algorithm: auto, {', '.join(names)}, or your own as module:Class."
 
 
 def settings(command: Callable[..., None]) -> Callable[..., None]:

@@ -18,17 +18,25 @@ if TYPE_CHECKING:
 
 @click.command()
 @options.settings
+@click.option(
+    "--time", metavar="2m", help="Wall time for the whole command, such as 90s, 2m or 1h.  [default: 2m without --algo]"
+)
+@click.option(
+    "--against", metavar="SOURCE", help="A rival that the result is compared with, such as your present rule."
+)
 @click.option("--out", metavar="RUN", help="The run folder.  [default: a new runs/ALGO_ENV_N]")
 @click.option("--seeds", metavar="0,1,2", help="Train a group: one run for each seed, in RUN/seed_S. 0-4 works too.")
 @options.jobs
 @options.ray
 @click.option("--actors", metavar="N", help="Collect on this many workers of the Ray cluster.")
-def train(out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any) -> None:
-    """Train a policy and export it as a SavedModel."""
+def train(
+    time: str | None, out: str | None, seeds: str | None, jobs: int | None, ray: str | None, **given: Any
+) -> None:
+    """Train a policy and export it as a SavedModel. Without --algo, tfq tries several and keeps the best."""
     parsed = options.parsed_settings(**given)
     listed = None if seeds is None else options.seed_list(seeds)
     with _finished_seeds_printed():
-        result = tfq.train(config=parsed, out=out, seeds=listed, jobs=jobs, ray=ray, progress="always")
+        result = tfq.train(config=parsed, time=time, out=out, seeds=listed, jobs=jobs, ray=ray, progress="always")
     _print_result(result)
 
 

@@ -376,6 +376,7 @@ class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
             yield "ortho_init has no effect, because the weights were taken as they are."
 
 
+_OF_PLAYED_REWARDS = ("center_rewards", "forgetting", "fit_to_task")
 _NO_ENV = Condition("there is no env", lambda settings: not settings.env)
 _PLAYS = Condition("the best policy is chosen by playing env", lambda settings: settings.env)
 
@@ -384,11 +385,11 @@ class LogSettings(Settings):
     """For learning from a log. A step is an update, and an environment only evaluates."""
 
     switches_off: ClassVar[SwitchedOff] = {
-        ("n_envs", "vec_env", "max_episodes", "terminal_on_life_loss", "clone_steps"): Condition(
+        ("n_envs", "vec_env", "max_episodes", "terminal_on_life_loss", "clone_steps", *_OF_PLAYED_REWARDS): Condition(
             "the algorithm learns from a log", lambda settings: True
         ),
         ("env_kwargs", "wrappers", "atari", "info_keys", "target_return"): _NO_ENV,
-        ("eval_episodes", "eval_max_steps", "eval_env_kwargs", "eval_share"): _NO_ENV,
+        ("eval_episodes", "playoff_share", "eval_max_steps", "eval_env_kwargs", "eval_share"): _NO_ENV,
         ("randomize", "observation_noise", "action_delay"): _NO_ENV,
     }
 

@@ -79,7 +79,8 @@ class Settings(BaseModel):
     # What is learned from.
     algo: Algo = setting(
         ...,
-        "Names the algorithm: `dqn`, `a2c`, `ppo`, `sac`, `td3`, `bc`, `iql`, `cql`, `bandit`, `fqi`, or your own as "
+        "Names the algorithm: "
+        "`dqn`, `a2c`, `ppo`, `sac`, `td3`, `es`, `bc`, `iql`, `cql`, `bandit`, `fqi`, or your own as "
         "`module:Class`.",
     )
     env: Env = setting(..., "Names the environment: a Gymnasium id, `module:Id-v0` or `module:factory`.")
@@ -130,6 +131,9 @@ class Settings(BaseModel):
         None, "A logged decision that has no outcome gets this reward. If it is not set, such decisions are left out."
     )
     init: Source | None = setting(None, "Names the policy to start from: a run, an export, a server or a rule.")
+    against: Source | None = setting(
+        None, "Names a rival, such as your present rule, which the last message compares with.", needs="eval_freq"
+    )
 
     # Where the other settings come from.
     presets: bool = setting(True, "Applies the tuned settings that tfq has for some well-known Gymnasium ids.")
@@ -363,11 +367,20 @@ class Settings(BaseModel):
         """Names what the run learns from, for folders and messages."""
         return self.env
 
-    def scheduled_step(self, step: int) -> float:
-        """Returns the step at which the schedules stand. With `stages`, that is the middle of the present one."""
+    def progress_at(self, step: int) -> float:
+        """Returns how far the schedules have come, from 0 to 1. With `stages`, they stand in the middle of one."""
+        return min(1.0, step / self.steps if self.stages is None else (bisect_left(self.stages, step) + 0.5) / STAGES)
+
+    def scheduled_step(self, step: int) -> int | float:
+        """Returns that progress as a share of `steps`, for a schedule that counts those."""
+        return step if self.stages is None else self.progress_at(step) * self.steps
+
+    def expected_steps(self, step: int) -> int:
+        """Forecasts the last step. It goes only by the stages before `step`, so that a repeat forecasts the same."""
         if self.stages is None:
-            return step
-        return (bisect_left(self.stages, step) + 0.5) / STAGES * self.steps
+            return self.steps
+        passed = bisect_left(self.stages, step)
+        return max(step, 1, self.stages[passed - 1] * STAGES // passed if passed else 2 * STAGES * step)
 
     @property
     def held_until(self) -> int:

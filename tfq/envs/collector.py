@@ -64,12 +64,13 @@ class RolloutCollector:
         info_keys: Sequence[str] = (),
         seed: int = 0,
         step: int = 0,
+        episodes_for_a_seed: int = 1,
     ) -> None:
         self.step = step
         self._envs, self._policy = envs, policy
         self._transforms, self._info_keys = tuple(transforms), tuple(info_keys)
         self._action_shape = (envs.n_envs, *envs.spec.actions.shape)
-        self._open = OpenEpisodes(envs.n_envs, seed, info_keys)
+        self._open = OpenEpisodes(envs.n_envs, seed, info_keys, episodes_for_a_seed)
         self._finished: list[Episode] = []
         self._info: dict[str, np.ndarray] = {}
         self._acting_seconds = self._env_seconds = 0.0

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Mapping, Sequence
 from itertools import repeat
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 
@@ -27,12 +27,16 @@ class OpenEpisodesState(TypedDict):
     streams: list[Mapping[str, Any]]
     recent_actions: np.ndarray
     seeds: list[int]
+    shared: NotRequired[list[int]]
     returns: list[float]
     lengths: list[int]
 
 
 class OpenEpisodes:
-    def __init__(self, n_envs: int, seed: int, info_keys: Sequence[str]) -> None:
+    def __init__(self, n_envs: int, seed: int, info_keys: Sequence[str], episodes_for_a_seed: int = 1) -> None:
+        self._episodes_for_a_seed = episodes_for_a_seed
+        # The seeds that the next episodes share with an earlier one.
+        self._shared: list[int] = []
         self._streams = [generator(seed, Stream.TRAINING, index) for index in range(n_envs)]
         self._info_keys = tuple(info_keys)
         self._recent_actions: deque[np.ndarray] = deque(maxlen=LONGEST_REPLAY)
@@ -47,7 +51,9 @@ class OpenEpisodes:
 
     def draw_seed(self, index: int) -> int:
         """Draws the seed of an environment's next episode."""
-        self.seeds[index] = episode_seed(self._streams[index], Stream.TRAINING)
+        if not self._shared:
+            self._shared = [episode_seed(self._streams[index], Stream.TRAINING)] * self._episodes_for_a_seed
+        self.seeds[index] = self._shared.pop()
         return self.seeds[index]
 
     def record(self, action: np.ndarray, rewards: Sequence[float] | np.ndarray) -> None:
@@ -86,6 +92,7 @@ class OpenEpisodes:
             "streams": [stream.bit_generator.state for stream in self._streams],
             "recent_actions": np.array(self._recent_actions),
             "seeds": self.seeds,
+            "shared": list(self._shared),
             "returns": self.returns.tolist(),
             "lengths": self.lengths.tolist(),
         }
@@ -95,5 +102,6 @@ class OpenEpisodes:
             stream.bit_generator.state = saved
         self._recent_actions = deque(state["recent_actions"], maxlen=LONGEST_REPLAY)
         self.seeds = list(state["seeds"])
+        self._shared = list(state.get("shared", ()))
         self.returns = np.array(state["returns"], float)
         self._rows, self._began = 0, -np.array(state["lengths"])

@@ -2,14 +2,16 @@
 
 import itertools
 import math
+import time
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tfq.envs.batched.episodes import FEW_COPIES
 from tfq.envs.checked_env import CheckedEnv
-from tfq.evaluation.episodes import default_cap, play, time_steps
+from tfq.evaluation.episodes import default_cap, episode_seeds, play, time_steps
 from tfq.policies.backends.baseline import ConstantBackend, constant_action
 from tfq.policies.policy import InferencePolicy
 from tfq.spaces.actions import ActionSpec
@@ -20,7 +22,8 @@ from tfq.utils.statistics import of_mean
 _MOST_LISTED, _LEVELS, _DRAWN = 128, 9, 16
 # Of each component's range. Each step searches around the best action of the step before.
 _REFINEMENTS = (1 / 8, 1 / 32)
-_STEPS, _LONGEST_EPISODE, _FEWEST_TO_TELL = 60_000, 2_000, 16
+_STEPS, _FEWEST_EPISODES, _SHORTEST_EPISODE, _FEWEST_TO_TELL = 60_000, 30, 10, 16
+_FOR_A_FAILURE = -1e38
 
 
 def diagonal(actions: ActionSpec, levels: int) -> np.ndarray:
@@ -34,19 +37,45 @@ def find_constant(policy: InferencePolicy, env: CheckedEnv) -> None:
         policy.backend.settle_on(search_by_playing(env), env.spec.actions)
 
 
-def search_by_playing(player: CheckedEnv) -> np.ndarray:
-    """Returns the best choice. Its episodes are of the kind that chooses a policy, so no score is played on them."""
-    actions, random = player.spec.actions, generator(0, Stream.SELECTION, 1)
-    if actions.is_discrete and math.prod(actions.sizes) <= _MOST_LISTED:
+def search_by_playing(
+    env: CheckedEnv, steps: int = _STEPS, cap: int | None = None, deadline: float = math.inf
+) -> np.ndarray:
+    """Returns the best choice. Its episodes are of the kind that chooses a policy, so no score is played on them.
+
+    It plays about `steps` steps, or fewer to end by the monotonic `deadline`.
+    """
+    actions, random = env.spec.actions, generator(0, Stream.SELECTION, 1)
+    steps = min(steps, _STEPS, _steps_until(deadline, env))
+    longest = max(steps // _FEWEST_EPISODES, _SHORTEST_EPISODE)
+    race = partial(_race, env, random, min(cap or default_cap(env) or longest, longest))
+    if actions.is_discrete and math.prod(actions.sizes) <= min(_MOST_LISTED, max(steps // _SHORTEST_EPISODE, _LEVELS)):
         choices = np.array(list(itertools.product(*map(range, actions.sizes))))
-        return choices[_race(player, choices, _STEPS, random)]
-    steps = _STEPS // (1 + len(_REFINEMENTS))
+        return choices[race(choices, steps)]
+    steps //= 1 + len(_REFINEMENTS)
     points = np.concatenate([diagonal(actions, _LEVELS), random.random((_DRAWN * (actions.width > 1), actions.width))])
-    best = points[_race(player, actions.choices_at(points), steps, random)]
+    best = points[race(actions.choices_at(points), steps)]
     for reach in _REFINEMENTS:
-        points = np.array([best, *_neighbours(best, reach, random)]).clip(0, 1)
-        best = points[_race(player, actions.choices_at(points), steps, random)]
+        if time.monotonic() < deadline:
+            points = np.array([best, *_neighbours(best, reach, random)]).clip(0, 1)
+            best = points[race(actions.choices_at(points), steps)]
     return actions.choices_at(best[None])[0]
+
+
+def _steps_until(deadline: float, env: CheckedEnv) -> int:
+    if deadline == math.inf:
+        return _STEPS
+    began = time.monotonic()
+    middle = env.spec.actions.choices_at(diagonal(env.spec.actions, 3))[1]
+    length = _episodes(env, middle, episode_seeds(0, Stream.SELECTION, 1), _SHORTEST_EPISODE)[1]
+    return max(
+        int(
+            length
+            * (FEW_COPIES if env.spec.is_batched else 1)
+            * (deadline - began)
+            / max(time.monotonic() - began, 1e-9)
+        ),
+        1,
+    )
 
 
 def _neighbours(point: np.ndarray, reach: float, random: np.random.Generator) -> Iterator[np.ndarray]:
@@ -55,15 +84,15 @@ def _neighbours(point: np.ndarray, reach: float, random: np.random.Generator) ->
             yield point + step * (np.arange(len(point)) == component)
 
 
-def _race(player: CheckedEnv, choices: np.ndarray, steps: int, random: np.random.Generator) -> int:
+def _race(env: CheckedEnv, random: np.random.Generator, cap: int, choices: np.ndarray, steps: int) -> int:
     """Sequential halving (Karnin et al. 2013), in which all choices play the same episodes."""
     alive, returns = np.arange(len(choices)), np.zeros((len(choices), 0))
     rounds = math.ceil(math.log2(len(choices)))
     for _ in range(rounds):
         played, columns = 0, list(returns.T)
-        while played < steps / rounds and not _is_settled(columns):
-            seeds = [episode_seed(random, Stream.SELECTION) for _ in range(FEW_COPIES if player.spec.is_batched else 1)]
-            totals, lengths = zip(*(_episodes(player, choices[each], seeds) for each in alive), strict=True)
+        while played <= steps / rounds and not _is_settled(columns):
+            seeds = [episode_seed(random, Stream.SELECTION) for _ in range(FEW_COPIES if env.spec.is_batched else 1)]
+            totals, lengths = zip(*(_episodes(env, choices[each], seeds, cap) for each in alive), strict=True)
             columns += list(np.transpose(totals))
             played += sum(lengths)
         returns = np.transpose(columns)
@@ -85,18 +114,24 @@ def _is_settled(columns: list[np.ndarray]) -> bool:
     return all(of_mean(lead)[0] > lead.mean() / 2 for lead in leads[~are_tied])
 
 
-def _episodes(player: CheckedEnv, choice: np.ndarray, seeds: list[int]) -> tuple[list[float], int]:
+def _episodes(env: CheckedEnv, choice: np.ndarray, seeds: list[int], cap: int) -> tuple[list[float], int]:
     """Returns the episodes' returns, and the steps that the environment has made for them."""
-    cap = min(default_cap(player) or _LONGEST_EPISODE, _LONGEST_EPISODE)
-    if player.spec.is_batched:
+    if env.spec.is_batched:
         backend = ConstantBackend()
-        backend.settle_on(choice, player.spec.actions)
-        result = play(InferencePolicy(backend).bind(player.spec), player, seeds, cap)
+        backend.settle_on(choice, env.spec.actions)
+        result = play(InferencePolicy(backend).bind(env.spec), env, seeds, cap)
         return result.returns, (max(result.lengths) + 1) * len(seeds)
 
     def act(observation: Observation) -> Any:
-        return constant_action(player.spec.actions, choice, observation.get(MASK))
+        return constant_action(env.spec.actions, choice, observation.get(MASK))
 
-    episode = time_steps(act, player, seeds[0], cap, "the search for the best constant action")
-    rewards = [time_step.reward for time_step in episode]
+    rewards = []
+    try:
+        for time_step in time_steps(act, env, seeds[0], cap, "the search for the best constant action"):
+            rewards.append(time_step.reward)
+    except Exception:
+        if not rewards:
+            raise
+        # A simulator that cannot bear an action for long has no use for it as a constant.
+        return [_FOR_A_FAILURE], len(rewards)
     return [sum(rewards)], len(rewards)

@@ -11,6 +11,7 @@ from tfq.envs.factory import EnvSource
 from tfq.experiments.execution import Execution
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import restored
+from tfq.training.allowance import Allowance
 from tfq.training.launch import begin, reopen
 from tfq.training.progress import ProgressDisplay
 from tfq.training.results import TrainedRun
@@ -22,9 +23,9 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def train_single(settings: Settings, out: str | Path | None, execution: Execution) -> TrainedRun:
+def train_single(settings: Settings, out: str | Path | None, execution: Execution, allowance: Allowance) -> TrainedRun:
     _require_no_jobs(execution)
-    return _train_to_end(begin(settings, out, execution.transforms, execution.ray), execution.shows_progress)
+    return _train_to_end(begin(settings, out, execution.transforms, execution.ray, allowance), execution.shows_progress)
 
 
 def resume_single(

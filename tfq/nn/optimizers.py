@@ -31,9 +31,16 @@ class Adam(Optimizer):
     """Optimises one flat vector of weights by Adam (Kingma and Ba 2015). `max_norm` limits the gradient's norm."""
 
     def __init__(
-        self, weights: tf.Variable, max_norm: float | None = None, epsilon: float = 1e-8, *, momentum: float = 0.9
+        self,
+        weights: tf.Variable,
+        max_norm: float | None = None,
+        epsilon: float = 1e-8,
+        *,
+        momentum: float = 0.9,
+        weight_decay: float = 0.0,
     ) -> None:
         self.weights, self._max_norm, self._epsilon, self._momentum = weights, max_norm, epsilon, momentum
+        self._weight_decay = weight_decay
         self.mean, self.square = tf.Variable(tf.zeros_like(weights)), tf.Variable(tf.zeros_like(weights))
         self.count = tf.Variable(0, dtype=tf.int64)
 
@@ -47,7 +54,10 @@ class Adam(Optimizer):
         # The bias corrections are folded into two scalars, which saves two divisions for each weight.
         root_correction = tf.sqrt(1 - 0.999**count)
         step_size = learning_rate * root_correction / (1 - self._momentum**count)
-        self.weights.assign_sub(step_size * mean / (tf.sqrt(square) + self._epsilon * root_correction))
+        change = step_size * mean / (tf.sqrt(square) + self._epsilon * root_correction)
+        if self._weight_decay:
+            change += learning_rate * self._weight_decay * self.weights
+        self.weights.assign_sub(change)
 
 
 class RMSprop(Optimizer):

@@ -150,7 +150,7 @@ class ReplayMemory:
 
     @property
     def _beta(self) -> float:
-        return self._settings.per_beta + (1 - self._settings.per_beta) * min(1.0, self._step / self._settings.steps)
+        return self._settings.per_beta + (1 - self._settings.per_beta) * self._settings.progress_at(self._step)
 
     def _set_priorities(self, slots: np.ndarray, errors: np.ndarray) -> None:
         try:

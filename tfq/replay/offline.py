@@ -22,6 +22,7 @@ from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UnfitData
 from tfq.utils.seeding import Stream, generator
 
+_STEPS_OF_A_TIMED_RUN = 2**10
 _MOST_UPDATES_IN_A_BLOCK = 100
 _MOST_BYTES_IN_A_BLOCK = 2**25
 _STEPS_TO_SHOW_SKILL, _LARGEST_LOG_WEIGHT = 100, 4
@@ -66,7 +67,8 @@ class LogMemory:
         # All rewards are known, so small ones can be enlarged without drowning one that is yet to be found.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, 1, least=0.0)
         self.reward_scale.add(self.logged.rewards[self.logged.rows])
-        self._updates = self._block_for(settings.steps)
+        # A timed run has no last step that its blocks would have to divide.
+        self._updates = self._block_for(settings.steps if settings.stages is None else _STEPS_OF_A_TIMED_RUN)
         self._weights = _episode_weights(self.logged, getattr(settings, "return_weighting", 0.0))
 
     def _block_for(self, steps: int) -> int:
@@ -99,7 +101,7 @@ class LogMemory:
 
     def restore(self, state: LogState) -> None:
         self._random.bit_generator.state = state["random"]
-        is_extended = state["steps"] != self._settings.steps
+        is_extended = state["steps"] != self._settings.steps and self._settings.stages is None
         self._updates = math.gcd(state["updates"], self._settings.steps) if is_extended else state["updates"]
 
 

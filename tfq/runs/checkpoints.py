@@ -18,6 +18,9 @@ KEPT = 2
 # What `config.yaml` may change before a resume without contradicting the stored state.
 CHANGEABLE = (
     "steps",
+    "stages",
+    "against",
+    "playoff_share",
     "data",
     "outcomes",
     "target_return",

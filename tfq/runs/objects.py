@@ -100,7 +100,7 @@ def restored(config: Path, function: str, given: Mapping[str, Any], at_hand: Map
 
 def with_objects(settings: Settings, **objects: Any) -> Settings:
     """Gives stored settings their objects back. The text stays, so the run's checkpoints still agree with it."""
-    keys = [*FOR_THE_POLICY, *_ENVS, "wrappers", "data", "outcomes", "init", *settings.schedules()]
+    keys = [*FOR_THE_POLICY, *_ENVS, "wrappers", "data", "outcomes", "init", "against", *settings.schedules()]
     changes: dict[str, Any] = {}
     for key, value in objects.items():
         if key not in keys:
@@ -116,12 +116,12 @@ def with_objects(settings: Settings, **objects: Any) -> Settings:
 
 
 def _again(key: str, stored: Any, value: Any) -> Any:
-    if key in ("data", "outcomes", "init") and stored is None:
+    if key in ("data", "outcomes", "init", "against") and stored is None:
         raise ValueError("was not set for this run")
     if key in ("data", "outcomes"):
         # Its fingerprint tells whether it is the same.
         return named_data(value)
-    if key == "init":
+    if key in ("init", "against"):
         given = named_source(value)
         return Named(stored, target_of(given)) if is_placeholder(stored) else _in_place_of(key, stored, given)
     if key != "wrappers":

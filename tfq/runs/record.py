@@ -21,6 +21,30 @@ class EarlierEnv(TypedDict):
     until_step: int
 
 
+class Finding(TypedDict):
+    code: str
+    message: str
+
+
+class PlannedCandidate(TypedDict):
+    name: str
+    lane: int
+    weight: float
+
+
+class Standing(TypedDict, total=False):
+    """A row of the leaderboard. A rival that was not trained has no `algo`, and a failed candidate no return."""
+
+    name: str
+    algo: str
+    steps: int
+    mean_return: float
+    ci95: list[float]
+    episodes: int
+    mean_cost: float
+    failure: str
+
+
 class RunRecord(TypedDict, total=False):
     """Each key is written once its value is known."""
 
@@ -34,6 +58,8 @@ class RunRecord(TypedDict, total=False):
     vec_env: str
     threads: int
     device: str
+    time: float  # the seconds of a run with a time limit
+    plan: list[PlannedCandidate]  # of an automatic run
     parent: ParentRecord
     earlier_envs: list[EarlierEnv]
     # From its end.
@@ -43,3 +69,8 @@ class RunRecord(TypedDict, total=False):
     stopped_by: StopReason
     best_cost: float | None
     keeps_cost_limit: bool
+    fresh_return: float  # on episodes that have not chosen the policy
+    fresh_ci95: list[float]
+    rivals: dict[str, float]  # the return of each on those episodes, by its name
+    findings: list[Finding]
+    candidates: list[Standing]

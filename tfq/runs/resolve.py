@@ -1,11 +1,12 @@
 """From defaults, a preset, a file and overrides to checked settings. Later wins."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from tfq import algorithms
@@ -29,6 +30,7 @@ from tfq.utils.references import Named, is_placeholder, is_users_code
 
 log = logging.getLogger(__name__)
 
+AUTO = "auto"
 _ATARI = Path(algorithms.__file__).with_name("atari.yaml")
 _INCIDENTAL = ("seed", "checkpoint_freq", "threads", "device")
 # A file with all of these was written by tfq, so a key that it lacks is newer than the file.
@@ -44,11 +46,23 @@ class Request(NamedTuple):
     in_file: set[str]
 
 
+class NoAlgorithm(UsageError):
+    """No source names an algorithm. `values` holds what they do set, for a caller that can choose one."""
+
+    values: Values
+
+
+Fit = Callable[[Settings, Collection[str]], Values]
+"""From plain settings, and the keys among them that the user has given, to values that suit the task."""
+
+
 def resolve(overrides: Values, file: str | Path | None = None) -> Settings:
     return request_of(overrides, file).settings
 
 
-def request_of(overrides: Values, file: str | Path | None, env_kwargs: Values | None = None) -> Request:
+def request_of(
+    overrides: Values, file: str | Path | None, env_kwargs: Values | None = None, fit: Fit | None = None
+) -> Request:
     """`env_kwargs` adds to the setting of that name, where the same key in `overrides` would replace it."""
     top = layer_of(overrides)
     content = read_file(Path(file), text_in(top, "env"), _every_key()) if file else File({}, False, None)
@@ -62,11 +76,16 @@ def request_of(overrides: Values, file: str | Path | None, env_kwargs: Values | 
         given.pop("model_class", None)
     algo, env = entry.algo if entry else text_in(given, "algo") or "", text_in(given, "env")
     algo = algo if is_users_code(algo) else algo.lower()
-    needed = "algo" if not algo else "data" if issubclass(find(algo).Settings, LogSettings) else "env"
-    if not algo or needed not in given or (isinstance(value := given[needed].value, str | None) and not value):
+    if algo in ("", AUTO):
+        raise _no_algorithm(given)
+    needed = "data" if issubclass(find(algo).Settings, LogSettings) else "env"
+    if needed not in given or (isinstance(value := given[needed].value, str | None) and not value):
         hint = " Without one, bandit, fqi, iql, cql and bc learn from data." * (needed == "env" and "data" in given)
         raise UsageError(f"No {needed} is set. Give --{needed}, or a settings file with the key {needed}.{hint}")
     kind, preset = find(algo).Settings, layer_of(entry.defaults) if entry else _preset(algo, env or "")
+    if preset and not entry and "presets" in given and not _is_switched_on(given["presets"]):
+        # Atari's protocol says what the task is, and is no tuning.
+        preset = layer_of(_read(_ATARI)) if is_atari(env or "") else {}
     base = preset | layer_of({"algo": algo, "env": env or ""})
     if is_stored:
         migrated = _migrated(in_file, format, kind)
@@ -84,6 +103,12 @@ def request_of(overrides: Values, file: str | Path | None, env_kwargs: Values | 
         layer = layer_of(entry.dependent_defaults(settings)) | layer
     if env_kwargs:
         layer |= layer_of({"env_kwargs": settings.env_kwargs | dict(env_kwargs)})
+    if fit and not (preset or entry or is_stored) and (plain := _validated(algo, layer, limited=layer)).fit_to_task:
+        fitted = layer_of(fit(plain, given.keys()), "the settings that were fitted to the task")
+        base = fitted | base
+        layer = fitted | layer
+    if "steps" in on_top and "stages" not in on_top:
+        layer |= layer_of({"stages": None})
     # A file that tfq wrote has every key, whether or not anybody chose it.
     layer |= _resets(settings, on_top if is_stored else given)
     settings, usual = _validated(algo, layer, limited=layer), _validated(algo, base)
@@ -93,6 +118,21 @@ def request_of(overrides: Values, file: str | Path | None, env_kwargs: Values | 
         if key in given and getattr(settings, key) != getattr(usual, key):
             log.warning(f"{key} has no effect, because {reason}.")
     return Request(settings, set(on_top), set(in_file))
+
+
+def _is_switched_on(switch: Given) -> bool:
+    """What is no switch is refused later, with the other settings."""
+    with suppress(ValidationError):
+        return TypeAdapter(bool).validate_python(switch.value)
+    return True
+
+
+def _no_algorithm(given: Layer) -> NoAlgorithm:
+    error = NoAlgorithm(
+        "No algo is set. Only `tfq train` chooses one by itself. Give --algo, or a settings file with the key algo."
+    )
+    error.values = {key: each.value for key, each in given.items() if key != "algo"}
+    return error
 
 
 def _resets(settings: Settings, chosen: Collection[str]) -> Layer:
@@ -156,6 +196,9 @@ def _values_of(layer: Layer) -> Values:
 def changed(settings: Settings, changes: Values, place: str = "") -> Settings:
     """A default that depends on a changed key follows it. Only the limits on changed keys apply."""
     kept = layer_of({key: value for key, value in settings if key in settings.model_fields_set})
+    if changes.get("steps", settings.steps) != settings.steps:
+        # The stages of a timed run end at its old last step. An extension follows its steps.
+        kept.pop("stages", None)
     layer = kept | _resets(settings, changes) | layer_of(changes, place)
     return _validated(settings.algo, layer, limited=changes)
 

@@ -51,6 +51,7 @@ class SelectionState(TypedDict):
     latest: float | None  # its return
     best: Snapshot | None
     history: list[list[float]]  # a row of step and scores for each evaluation
+    runners_up: NotRequired[list[Snapshot]]  # the next best, for the playoff
     steps_played: NotRequired[list[int]]  # by all evaluations, and by the last
     stalled_within: NotRequired[int | None]  # the `steps` of the run, when its `patience` ran out
 

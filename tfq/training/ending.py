@@ -2,7 +2,9 @@
 
 import logging
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 
@@ -11,14 +13,18 @@ from tfq.config.settings import Settings
 from tfq.evaluation.score import Score
 from tfq.policies.export_folder import versions
 from tfq.policies.metadata import FILE, Description
+from tfq.runs.archive import read_archive
 from tfq.runs.folder import RunFolder
 from tfq.runs.monitor import read_monitor
-from tfq.runs.state import Checkpoint
+from tfq.runs.record import Finding
+from tfq.runs.state import Checkpoint, SelectionState
 from tfq.training.export_checkpoint import export_state
-from tfq.utils.errors import RunError
+from tfq.utils.errors import RunError, TfqError
 from tfq.utils.references import is_users_code
 
 log = logging.getLogger(__name__)
+
+NO_EPISODES = np.zeros((0, 2))
 
 
 def export_once(settings: Settings, folder: RunFolder, state: Checkpoint) -> None:
@@ -48,6 +54,22 @@ def draw_run(
     # Whatever is wrong with a log or a picture, the run keeps its result.
     except Exception as error:
         log.warning(f"{folder.curves} was not drawn: {error}")
+
+
+def episodes_of(folder: RunFolder) -> np.ndarray:
+    """Returns the return and the length of each training episode. A lost log costs only the findings that need it."""
+    with suppress(TfqError, OSError):
+        return read_monitor(folder.monitor).rows[:, :2]
+    return NO_EPISODES
+
+
+def selection_of(folder: RunFolder) -> SelectionState:
+    """Reads the evaluations of a run that has just finished."""
+    return cast(SelectionState, read_archive(max(folder.checkpoints.glob("step_*.zip")), ["selection"])["selection"])
+
+
+def findings_text(findings: Sequence[Finding]) -> str:
+    return "\n".join(f"Finding: {each['message']}" for each in findings)
 
 
 def title_of(algo: str, env: str) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfq.algorithms.conflicts import refuse_conflicts
 from tfq.config.groups import LogSettings
-from tfq.config.settings import Settings
+from tfq.config.settings import STAGES, Settings
 from tfq.config.types import scheduled
 from tfq.datasets.formats import READER
 from tfq.envs.batched.envs import BatchedEnvs
@@ -18,12 +18,14 @@ from tfq.envs.imports import import_callable, without_module
 from tfq.envs.instances import named_env
 from tfq.envs.transforms import Transform
 from tfq.envs.vector.sync import automatic_kind
+from tfq.policies.sources import require_source
 from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.environments import training_recipe
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import objects_in, require_objects, require_sendable, restored, with_objects
 from tfq.runs.resolve import changed
 from tfq.runs.state import Checkpoint
+from tfq.training.allowance import Allowance
 from tfq.training.environments import Environments
 from tfq.training.fixed_batch import with_copies
 from tfq.training.inputs import Inputs
@@ -64,7 +66,7 @@ def drop_state_of_old_env(state: Checkpoint, old: str, new: str) -> None:
         f"This run was trained on {old} up to step {state['step']:,}, and goes on with {new}. It keeps its weights, "
         "but neither the scores nor the replayed steps of the old environment."
     )
-    state["selection"] |= {"latest": None, "best": None}
+    state["selection"] |= {"latest": None, "best": None, "runners_up": []}
     state["logbook"]["recent"] = []
     state["loop"]["memory"].pop("buffer", None)
 
@@ -94,13 +96,19 @@ def _takes_one_argument(function: Callable[..., Any]) -> bool:
 
 
 def begin(
-    settings: Settings, out: str | Path | None, transforms: Sequence[Transform] = (), ray: str | None = None
+    settings: Settings,
+    out: str | Path | None,
+    transforms: Sequence[Transform] = (),
+    ray: str | None = None,
+    allowance: Allowance | None = None,
 ) -> "Trainer":
     require_objects(settings, "tfq.train")
     folder = RunFolder.create(settings, out)
     try:
         folder.update_status(transforms=len(transforms))
-        trainer = _open(settings, folder, transforms, ray)
+        if allowance and allowance.seconds:
+            folder.update_status(time=allowance.seconds)
+        trainer = _open(settings, folder, transforms, ray, allowance or Allowance())
     except Exception:
         folder.discard()
         raise
@@ -121,8 +129,10 @@ def reopen(
     ray: str | None = None,
     given: Mapping[str, Any] | None = None,
     at_hand: Mapping[str, Any] | None = None,
+    allowance: Allowance | None = None,
 ) -> "Trainer | None":
     """Returns None if nothing is left to do. `given` and `at_hand` hold objects, as `restored` takes them."""
+    allowance = allowance or Allowance()
     folder = RunFolder(Path(run))
     folder.status()
     stored = restored(folder.config, "tfq.resume", given or {}, at_hand or {})
@@ -160,7 +170,10 @@ def reopen(
             earlier = status.get("earlier_envs", [])
             folder.update_status(earlier_envs=[*earlier, {"env": stored.env, "until_step": made}])
             unless_opened.callback(folder.update_status, earlier_envs=earlier)
-        trainer = _open(settings, folder, transforms, ray)
+        if settings.stages is not None and len(settings.stages) < STAGES and not allowance.seconds:
+            left = 1 - sum(step <= made for step in settings.stages) / STAGES
+            allowance = Allowance(left * status["time"], allowance.began)
+        trainer = _open(settings, folder, transforms, ray, allowance)
         unless_opened.pop_all()
     if settings != stored:
         folder.write_settings(settings)
@@ -192,6 +205,8 @@ def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """Refuses once, before the first of many runs starts, what would fail them all."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
     settings = with_schedules_tried(settings)
+    if settings.against and settings.env:
+        require_source(target_of(settings.against))
     n_envs = min(settings.n_envs, 2)
     # Each run that goes on knows its own reader, and the first refuses the least.
     reader = READER if is_new else 1
@@ -223,7 +238,9 @@ def _with_own_copies(settings: Settings, inputs: Inputs, folder: RunFolder, is_n
     return with_schedules_tried(settings)
 
 
-def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform], ray: str | None) -> "Trainer":
+def _open(
+    settings: Settings, folder: RunFolder, transforms: Sequence[Transform], ray: str | None, allowance: Allowance
+) -> "Trainer":
     require_cluster_for_actors(settings, ray)
     if ray and not settings.actors:
         raise UsageError("--ray has nothing to do for one run without actors. Add --actors or --seeds.")
@@ -231,6 +248,8 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
     if ray:
         require_sendable(objects_in(settings))
     refuse_conflicts(settings, has_transforms=bool(transforms))
+    if settings.against and settings.env:
+        require_source(target_of(settings.against))
     settings = with_schedules_tried(settings)
     # What `auto` means depends on the free cores, and a run must go on as it began.
     kind = (settings.vec_env == "auto" and folder.status().get("vec_env")) or _kind_of_envs(settings, settings.n_envs)
@@ -248,7 +267,7 @@ def _open(settings: Settings, folder: RunFolder, transforms: Sequence[Transform]
         cluster = Cluster(ray, settings) if ray else None
         from tfq.training.trainer import Trainer
 
-        return Trainer(settings, folder, inputs, transforms, cluster)
+        return Trainer(settings, folder, inputs, transforms, cluster, allowance)
     except BaseException:
         inputs.close()
         raise

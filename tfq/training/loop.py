@@ -137,7 +137,7 @@ class Loop:
                 continue
             rollout = as_learned(played, self._transforms, self.policy.spec.actions)
             if self.multiplier:
-                rollout = self.multiplier.observe(rollout, played)
+                rollout = self.multiplier.observe(rollout, played, self.step)
             self.learn_from(rollout, played)
             yield Round(self.source.pop_episodes(), rollout, self.pop_learned())
 

@@ -62,14 +62,19 @@ class _Run:
         self._latest: dict[str, float] = {}
         self._recent: deque[Report] = deque(maxlen=20)
         self.printed_at, self.unprinted = time.monotonic(), ""
+        self._has_learned = False
         self.bar: TaskID | None = None
 
     def describe(self, report: Report) -> str:
         latest, recent = self._latest, self._recent
         latest |= report.scalars
+        # Up to the first report of an update, the time has gone to compiling.
+        if not self._has_learned and "train/learning_rate" in report.scalars:
+            self._has_learned = True
+            recent.clear()
         recent.append(report)
         steps, seconds = report.step - recent[0].step, report.seconds - recent[0].seconds
-        speed = steps / seconds if steps > 0 < seconds else latest.get("time/fps")
+        speed = steps / seconds if steps > 0 < seconds else None
         scores = {"return": "rollout/ep_rew_mean", "eval": MEAN_REWARD, "held-out error": HELD_OUT_ERROR}
         scores["gain"] = HELD_OUT_GAIN
         shown = [f"{name} {_short(latest[tag])}" for name, tag in scores.items() if tag in latest]

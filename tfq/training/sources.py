@@ -32,6 +32,7 @@ class Actor:
         self._warm_up = None if settings.init else algorithm.warm_up(settings, policy.spec)
         if type(self.explore) is Explorer and not policy.can_sample:
             raise UsageError(f"The head of {settings.algo} cannot be sampled, so it needs a method explorer.")
+        self._scheduled_step: Any = settings.scheduled_step
         self._random = generator(settings.seed, Stream.ACTING)
         self.reset()
 
@@ -47,7 +48,7 @@ class Actor:
         if self._warm_up and step < self._warm_up.steps:
             choice = self._warm_up(mask, first, self._random)
         else:
-            choice = self.explore(decide, mask, first, step, self._random)
+            choice = self.explore(decide, mask, first, self._scheduled_step(step), self._random)
         if self._policy.state_size:
             decide()
         outputs = {"action": self._policy.to_env(choice), CHOICE: choice}
@@ -60,6 +61,9 @@ class Actor:
         if state is not None:
             self._state = state
         return distribution
+
+    def summaries(self, step: int) -> dict[str, float]:
+        return self.explore.summaries(self._scheduled_step(step))
 
     def state(self) -> ActorState:
         return {
@@ -107,7 +111,10 @@ class LocalSource:
     """Collects from environments that this process steps."""
 
     def __init__(self, settings: Settings, policy: Policy, envs: Envs) -> None:
-        self.actor, info_keys = Actor(policy, settings.by_seat(envs.spec.agents)), settings.last_info_keys
+        self.actor, info_keys = (
+            find(settings.algo).actor(settings, policy) or Actor(policy, settings.by_seat(envs.spec.agents)),
+            settings.last_info_keys,
+        )
         transforms: list[Transform] = [clip_rewards] if settings.clip_rewards else []
         if budget := settings.enforced_budget:
             info_keys = [*info_keys, budget.key]
@@ -118,7 +125,14 @@ class LocalSource:
             transforms.append(partial(charge_for_changes, memory, settings.action_change_cost))
         envs = with_last_actions(envs, memory)
         kind = collector_for(envs)
-        self.collector = kind(envs, self.actor, transforms=transforms, info_keys=info_keys, seed=settings.seed)
+        self.collector = kind(
+            envs,
+            self.actor,
+            transforms=transforms,
+            info_keys=info_keys,
+            seed=settings.seed,
+            episodes_for_a_seed=find(settings.algo).episodes_for_a_seed,
+        )
 
     @property
     def step(self) -> int:
@@ -142,7 +156,7 @@ class LocalSource:
         return self.collector.pop_seconds()
 
     def summaries(self) -> dict[str, float]:
-        return self.actor.explore.summaries(self.step)
+        return self.actor.summaries(self.step)
 
     def state(self) -> SourceState:
         return {"actor": self.actor.state(), "collector": self.collector.state()}

@@ -1,30 +1,45 @@
 """A run in progress: the loop and the callbacks around it."""
 
 import logging
+import math
 import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from tfq.config.groups import LogSettings
-from tfq.config.settings import Settings
+from tfq.config.settings import STAGES, Settings
 from tfq.envs.transforms import Transform
+from tfq.evaluation import findings
+from tfq.evaluation.verdict import Verdict
 from tfq.policies.backends.live import LiveModel
 from tfq.policies.loaded_policy import LoadedPolicy
 from tfq.policies.metadata import Description
 from tfq.policies.policy import InferencePolicy
 from tfq.runs.folder import RunFolder
-from tfq.runs.record import Status, StopReason
+from tfq.runs.record import Finding, Status, StopReason
 from tfq.runs.resolve import changed
 from tfq.runs.state import Checkpoint, SelectionState
+from tfq.training.allowance import Allowance
 from tfq.training.build import build_loop
+from tfq.training.callbacks.base import Callback
 from tfq.training.callbacks.best_policy import BestPolicyCallback
 from tfq.training.callbacks.checkpoint import CheckpointCallback, ExampleObservations
 from tfq.training.callbacks.evaluation import EvaluationCallback
 from tfq.training.callbacks.logger import WINDOW, MetricsLogger
+from tfq.training.callbacks.time_limit import TimeLimit
 from tfq.training.callbacks.timing import Profiler
 from tfq.training.callbacks.validation import ValidationCallback
-from tfq.training.ending import draw_run, export_once, require_limit_kept, summary_of, warn_if_below_parent
+from tfq.training.ending import (
+    NO_EPISODES,
+    draw_run,
+    episodes_of,
+    export_once,
+    findings_text,
+    require_limit_kept,
+    summary_of,
+    warn_if_below_parent,
+)
 from tfq.training.environments import Environments
 from tfq.training.inputs import Inputs
 from tfq.training.launch import with_schedules_tried
@@ -47,9 +62,14 @@ class Trainer:
         inputs: Inputs,
         transforms: Sequence[Transform],
         cluster: Cluster | None,
+        allowance: Allowance,
     ) -> None:
         self.settings = settings
         self.folder = folder
+        # A candidate of the automatic choice is judged with the others, and not by itself.
+        self.is_judged = True
+        self._verdict: Verdict | None = None
+        self._deadline = allowance.began + (allowance.seconds or math.inf)
         self._signals = HeldSignals()
         with ExitStack() as resources:
             # Signals are held from the end of the start, but until everything else is closed.
@@ -63,7 +83,12 @@ class Trainer:
             self._selection = self._best_policy_callback(inputs.environments, state["selection"] if state else None)
             examples = ExampleObservations(loop.source, self._logger, state["observations"] if state else None)
             self._checkpoints = CheckpointCallback(settings, folder, loop, self._selection, examples, self._logger)
-            self._callbacks = [self._selection, examples, self._logger, self._checkpoints]
+            self._callbacks: list[Callback] = [self._selection, examples, self._logger, self._checkpoints]
+            if allowance.seconds and settings.stages is not None:
+                limit = TimeLimit(
+                    loop, settings.stages, settings.steps, allowance, self._seconds_to_end, self._note_stages
+                )
+                self._callbacks.insert(0, limit)
             folder.update_status(status="running", threads=machine.threads, device=machine.device)
             held.enter_context(self._signals)
             resources.callback(folder.unlock)
@@ -99,6 +124,24 @@ class Trainer:
 
     def _wrap_up(self) -> Iterator[Report]:
         yield from filter(None, (callback.at_end() for callback in self._callbacks))
+
+    def _conclude(self) -> Iterator[Report]:
+        yield from self._wrap_up()
+        if (stages := self.settings.stages) is not None and len(stages) < STAGES:
+            stages += [self.loop.step] * (STAGES - len(stages))
+            self._note_stages()
+        if isinstance(self._selection, EvaluationCallback) and self.settings.eval_freq:
+            self._selection.hold_playoff()
+            self._verdict = self._selection.judge_best(self._deadline) if self.is_judged else None
+
+    def _note_stages(self) -> None:
+        if (stages := self.settings.stages) and len(stages) == STAGES:
+            self.settings = self.settings.model_copy(update={"steps": stages[-1]})
+        self.folder.write_settings(self.settings)
+
+    def _seconds_to_end(self) -> float:
+        selection = self._selection
+        return selection.seconds_to_end(self.is_judged) if isinstance(selection, EvaluationCallback) else 0.0
 
     def __enter__(self) -> Self:
         return self
@@ -140,7 +183,7 @@ class Trainer:
     def finish(self) -> TrainedRun:
         """Ends the run where it stands: evaluates, saves, draws the curves and exports."""
         self._require_open()
-        self._reports = self._wrap_up()
+        self._reports = self._conclude()
         for _ in self:
             pass
         status: Status = "failed"
@@ -158,8 +201,12 @@ class Trainer:
         score = self._selection.score_of(best) if best else None
         if score is None or score.keeps_limit:
             export_once(settings, folder, state)
-        draw_run(settings, folder, self._selection.history, best["step"] if best else None, self._selection.score_name)
-        self._verdict = self._selection.verdict(best or state["last"], self._live)
+        self._log_verdict = self._selection.verdict(best or state["last"], self._live)
+        self._record_findings()
+        if self.is_judged:
+            draw_run(
+                settings, folder, self._selection.history, best["step"] if best else None, self._selection.score_name
+            )
         best_return = best.get("mean_return") if best else None
         # Keeping a limit may well cost return, so such a run is not held to its parent's.
         if score and score.cost is not None:
@@ -175,10 +222,21 @@ class Trainer:
             stopped_by=self._stop_reason() or "caller",
         )
 
+    def _record_findings(self) -> None:
+        episodes = episodes_of(self.folder) if self.loop.updater.updates else NO_EPISODES
+        found = list(findings.of_values(self._logger.mean_value, episodes, self.settings.gamma))
+        found += [Finding(code=code, message=message) for code, message in self._log_verdict.findings.items()]
+        if self._verdict:
+            found = [*self._verdict.findings(episodes, [row[1] for row in self._selection.history]), *found]
+            self.folder.update_status(**self._verdict.record())
+        self.folder.update_status(findings=found)
+
     def _summary(self) -> str:
         best = self._selection.best if self.settings.eval_freq else None
         exported = self._selection.describe(best) if best else "the last policy"
-        remarks = self._verdict.lines + list(self._verdict.findings.values())
+        remarks = [str(self._verdict)] if self._verdict else list(self._log_verdict.lines)
+        if found := findings_text(self.folder.status()["findings"]):
+            remarks.append(found)
         if renamed := self.loop.policy.spec.observations.renamed:
             remarks.append(f"In requests to a server, {renamed}. tfq.load takes your own keys.")
         if advice := self._profiler.advice():

@@ -71,7 +71,9 @@ class BlockResult(NamedTuple):
 
 class Updater:
     def __init__(self, settings: Settings, learner: Learner, memory: Memory) -> None:
-        self._learner, self._memory, self._steps = learner, memory, settings.steps
+        self._learner = learner
+        self._memory = memory
+        self._progress_at = settings.progress_at
         self.variables, self.updates = Variables(learner), 0
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
@@ -86,7 +88,7 @@ class Updater:
 
     def begin(self, step: int) -> RunningBlock:
         """Draws a block and starts its updates, which follow those of earlier blocks."""
-        progress = min(1.0, step / self._steps)
+        progress = self._progress_at(step)
         rates = {key: scheduled(schedule, np.float32(progress)) for key, schedule in self.schedules.items()}
         self._clock = Clock(step, self.updates, progress, rates)
         if self._pipeline is None:

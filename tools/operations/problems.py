@@ -378,6 +378,6 @@ class Irrigation(Task):
         return (moisture, crop), -0.5 * action + (time == self.horizon - 1) * 10 * crop, False
 
 
-TASKS = {
+TASKS: dict[str, type[Task]] = {
     each.__name__: each for each in list(globals().values()) if isinstance(each, type) and hasattr(each, "horizon")
 }

@@ -38,14 +38,15 @@ class MultiplierState(TypedDict):
 
 class Multiplier:
     def __init__(self, settings: Settings, budget: Budget) -> None:
-        self._budget, self._steps = budget, settings.steps
+        self._budget = budget
+        self._expected_steps = settings.expected_steps
         self._open, self._is_open = np.zeros(settings.all_envs), np.zeros(settings.all_envs, bool)
         self._recent: float | None = None  # the mean of the latest episodes' costs
         self._integral = self._cost_squares = self._reward_squares = self._largest = 0.0
         charges = isinstance(settings, BudgetSettings) and settings.charge_failures
         self._failures = FailureCharge(settings.gamma, settings.all_envs) if charges else None
 
-    def observe(self, rollout: Rollout, played: Rollout) -> Rollout:
+    def observe(self, rollout: Rollout, played: Rollout, step: int) -> Rollout:
         """With each step's cost among its extras."""
         key, real = self._budget.key, played.real
         cost = np.where(real, played.info[key][1:], 0)
@@ -54,7 +55,7 @@ class Multiplier:
         self._cost_squares += float(np.square(cost).sum())
         self._reward_squares += float(np.square(rollout.reward[real], dtype=float).sum())
         self._note(self._finished(cost, real))
-        moved = _INTEGRAL * self._excess * np.count_nonzero(real) / self._steps
+        moved = _INTEGRAL * self._excess * np.count_nonzero(real) / self._expected_steps(step)
         self._integral = float(np.clip((self._integral + _FLOOR) * math.exp(moved) - _FLOOR, 0, _LARGEST))
         shown = {"train/cost_multiplier": self.value} | (
             {} if self._recent is None else {"rollout/ep_cost_mean": self._recent}

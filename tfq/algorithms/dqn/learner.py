@@ -38,7 +38,9 @@ class DQNLearner(Learner):
         )
         self.policy = Policy(self.body, head._replace(noisy_std=settings.noisy * settings.noisy_std))
         self.online, self.target = self.policy.network, self.policy.network.clone()
-        self.optimizer = Adam(self.online.weights, settings.max_grad_norm, settings.adam_epsilon)
+        self.optimizer = Adam(
+            self.online.weights, settings.max_grad_norm, settings.adam_epsilon, weight_decay=settings.weight_decay
+        )
         self.start = self.online.clone() if self.is_held else None
         self.syncs = tf.Variable(0, dtype=tf.int64)
 

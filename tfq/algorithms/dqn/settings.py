@@ -7,7 +7,7 @@ from pydantic import model_validator
 from tfq.config.fields import Condition, Derived, Values, setting
 from tfq.config.groups import RecallSettings
 from tfq.config.limits import Product, pairs_of_atoms
-from tfq.config.types import Architecture, Fraction, Integer, Number, Positive, Rate, Schedule, Size, Word
+from tfq.config.types import Amount, Architecture, Fraction, Integer, Number, Positive, Rate, Schedule, Size, Word
 
 _FIXED_RATES = Condition("each actor has a fixed rate, from actor_epsilon", lambda settings: settings.actors)
 _NOT_CATEGORICAL = Condition(
@@ -23,7 +23,7 @@ def _first_epsilon(given: Values) -> float:
 
 def _highest_return(given: Values) -> float:
     """This is the value of an endless reward of 1, which is the size that rewards are scaled to."""
-    return 10.0 if given["clip_rewards"] else round(1 / max(1 - given["gamma"], 1e-3), 3)
+    return 10.0 if given["clip_rewards"] or given["center_rewards"] else round(1 / max(1 - given["gamma"], 1e-3), 3)
 
 
 class DQNSettings(RecallSettings):
@@ -49,6 +49,9 @@ class DQNSettings(RecallSettings):
     dueling: bool = setting(True, "Learns the value of the state and the advantage of each action apart.")
     loss: Annotated[Literal["huber", "mse"], Word] = setting(
         "huber", "This loss is applied to the TD error: Huber's, or the squared error.", unless="distributional"
+    )
+    weight_decay: Amount = setting(
+        0.0, "Each update shrinks the weights by this times the learning rate, so that noise is not learned by heart."
     )
     adam_epsilon: Positive = setting(1e-8, "The Adam optimizer adds this to its denominator.")
     noisy: bool = setting(False, "Explores by learned noise on the network's weights, as in noisy networks.")
@@ -84,7 +87,7 @@ class DQNSettings(RecallSettings):
         51, "The network gives the probabilities of this many returns.", most=2_048, unless=_NOT_CATEGORICAL
     )
     v_max: Number = setting(
-        Derived("1 / (1 - `gamma`) up to 1,000, or 10 with `clip_rewards`", _highest_return),
+        Derived("1 / (1 - `gamma`) up to 1,000, or 10 with `clip_rewards` or `center_rewards`", _highest_return),
         "This is the highest return that the network knows.",
         unless=_NOT_CATEGORICAL,
     )

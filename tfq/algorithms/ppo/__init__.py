@@ -4,7 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from tfq.algorithms.base import RolloutAlgorithm, SearchSpace
+from tfq.algorithms.fitting import Effort, Fitted
 from tfq.algorithms.ppo.settings import PPOSettings
+from tfq.envs.profile import TaskProfile, power_of_two
 from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -15,6 +17,7 @@ class PPO(RolloutAlgorithm):
     """Proximal policy optimisation (Schulman et al. 2017) takes several passes of clipped updates over a rollout."""
 
     Settings, rank = PPOSettings, 3
+    fitted_steps = 1_000_000
     presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = RolloutAlgorithm.search_space | {
         "n_steps": [32, 64, 128, 256, 512],
@@ -24,6 +27,22 @@ class PPO(RolloutAlgorithm):
         "n_epochs": [4, 10, 20],
         "clip_range": [0.1, 0.2, 0.3],
     }
+
+    def fitted(self, settings: PPOSettings, task: TaskProfile, effort: Effort) -> Fitted:
+        """Noise in the rewards calls for rollouts as large as still leave the run some hundreds of them."""
+        fitted = super().fitted(settings, task, effort)
+        if task.has_images:
+            return fitted
+        rows = power_of_two(effort.steps / 200, 128, 8_192)
+        n_envs = min(task.copies(effort.steps, 64), rows // 32)
+        batches = {
+            "n_envs": n_envs,
+            "n_steps": max(rows // n_envs // max(task.spec.agents, 1), 16),
+            "batch_size": min(max(rows // 4, 64), 1_024),
+            "n_epochs": 6 if rows >= 1_024 else 10,
+        }
+        learning = {**fitted.learning, "forgetting": 4.0, "learning_rate": "lin_2e-3" if task.is_small else "lin_1e-3"}
+        return fitted._replace(learning=learning, batches=batches)
 
     def learner(self, settings: PPOSettings, spec: EnvSpec) -> "Learner":
         from tfq.algorithms.ppo.learner import PPOLearner

@@ -5,7 +5,9 @@ from typing import TYPE_CHECKING, ClassVar
 
 from tfq.algorithms.base import ReplayAlgorithm, SearchSpace
 from tfq.algorithms.common.exploration import ActionNoise, Explorer, WarmUp
+from tfq.algorithms.fitting import Effort, Fitted, replay_batches
 from tfq.algorithms.sac.settings import SACSettings
+from tfq.envs.profile import TaskProfile
 from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -16,12 +18,28 @@ class SAC(ReplayAlgorithm):
     """Soft actor-critic (Haarnoja et al. 2018) learns a stochastic policy with an entropy bonus, from replay."""
 
     Settings, rank = SACSettings, 4
+    fitted_steps = 120_000
     presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = ReplayAlgorithm.search_space | {
         "batch_size": [64, 128, 256],
         "n_steps": [1, 3, 5],
         "tau": {"low": 0.002, "high": 0.05, "log": True},
     }
+
+    def fitted(self, settings: SACSettings, task: TaskProfile, effort: Effort) -> Fitted:
+        learning, _, network = super().fitted(settings, task, effort)
+        if task.has_images:
+            return Fitted(learning, {}, network)
+        # Values are near 1 in size. A higher temperature would outweigh them, and take a short run to fall.
+        learning = {**learning, **({} if settings.init else {"ent_coef": "auto_0.01"}), "policy_delay": 2}
+        network = {**network, "layer_norm": not settings.crossq}
+        if not task.is_small:
+            return Fitted({**learning, "learning_rate": "lin_6e-4"}, {}, network)
+        # Returns of several steps blame an action for the exploring that followed it, which matters beside a cliff.
+        learning |= {"learning_rate": "lin_2e-3", "tau": 0.02, "n_steps": 1 if task.ends_early else 3}
+        learning |= {"target_entropy": -2 * task.spec.actions.width} if task.spec.actions.box else {}
+        batches = replay_batches(task, effort, max(30_000, effort.steps // 4), 8, 128)
+        return Fitted(learning, batches, {**network, "net_arch": [64, 64]})
 
     def learner(self, settings: SACSettings, spec: EnvSpec) -> "Learner":
         from tfq.algorithms.sac.learner import SACLearner

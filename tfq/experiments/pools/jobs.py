@@ -14,6 +14,7 @@ from tfq.config.settings import Settings
 from tfq.envs.transforms import Transform
 from tfq.runs.folder import RunFolder
 from tfq.runs.objects import objects_in, restored
+from tfq.training.allowance import Allowance
 from tfq.training.launch import begin, reopen
 from tfq.training.results import Report
 from tfq.utils.errors import portable
@@ -31,7 +32,11 @@ class Job:
         exports: bool = True,  # a trial is wanted for its evaluations alone
         actors_at: str | None = None,  # the address of a cluster
         transforms: Sequence[Transform] = (),
+        seconds: float | None = None,  # for a timed run, from when a worker takes the job
+        is_judged: bool = True,
     ) -> None:
+        self.seconds = seconds
+        self.is_judged = is_judged
         self.name, self.folder, self.exports, self.actors_at = name, folder, exports, actors_at
         self.brings_keras = is_users_code(settings.algo) or is_placeholder(settings.encoder)
         # The class of the settings may be in a module of the user's, and a failure to open them is to be the job's.
@@ -92,16 +97,19 @@ def run_job(job: Job) -> Generator[Message, None, None]:
 
 def _train(job: Job) -> Iterator[Report | Ended]:
     try:
+        allowance = Allowance(job.seconds)
         settings, transforms = job.contents.value
         if (folder := RunFolder(job.folder)).record.exists():
             objects = objects_in(settings)
-            steps = max(settings.steps, restored(folder.config, "tfq.resume", {}, objects).steps)
+            stored = restored(folder.config, "tfq.resume", {}, objects)
+            steps = None if job.seconds else max(settings.steps, stored.steps)
             # A run that is given a name for its unnamed environment keeps that.
             env = target_of(objects.get("env"))
-            trainer = reopen(job.folder, steps, env, transforms, job.actors_at, at_hand=objects)
+            trainer = reopen(job.folder, steps, env, transforms, job.actors_at, at_hand=objects, allowance=allowance)
         else:
-            trainer = begin(settings, job.folder, transforms, job.actors_at)
+            trainer = begin(settings, job.folder, transforms, job.actors_at, allowance)
         if trainer:
+            trainer.is_judged = job.is_judged
             with trainer:
                 yield from trainer
                 if job.exports:

@@ -94,6 +94,9 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         and layer.activation in _ACTIVATIONS
     ):
         kernel, bias, activation = views[id(layer.kernel)], views[id(layer.bias)], _ACTIVATIONS[layer.activation]
+        if kernel.ndim == 3:
+            # Each row has weights of its own.
+            return lambda x: activation((x[:, None] @ kernel)[:, 0] + bias)
         # With the same rank as a row, the bias needs no broadcasting for a single environment.
         bias = bias[None]
         if len(layer.input.shape) == 3:

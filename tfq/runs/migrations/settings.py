@@ -49,6 +49,7 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
         "action_history": 0,
         "action_rate_limit": None,
         "actors": 0,
+        "against": None,
         "catch_up_steps": 0,
         "center_rewards": False,
         "fit_to_task": False,
@@ -94,6 +95,7 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
     DQNSettings: {
         "actor_epsilon": lambda values: 0.0 if values.get("noisy") else 0.4,
         "adam_epsilon": 1e-8,
+        "weight_decay": 0.0,
         "distributional": "none",
         "n_atoms": 51,
         "n_quantiles": 32,

@@ -3,15 +3,19 @@
 import logging
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.evaluation.episodes import episode_seeds, play, warn_of_cap
 from tfq.evaluation.info_metrics import InfoMetrics
+from tfq.evaluation.playoff import playoff, steps_in
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.score import Score
+from tfq.evaluation.verdict import Arena, Verdict, judge
 from tfq.policies.backends.live import LiveModel
 from tfq.policies.metadata import Description
 from tfq.policies.policy import InferencePolicy
@@ -24,7 +28,7 @@ from tfq.training.loop import Loop
 from tfq.training.results import MEAN_REWARD, Report
 from tfq.training.signals import HeldSignals, SignalReceived
 from tfq.training.sources import LocalSource
-from tfq.utils.seeding import Stream
+from tfq.utils.seeding import Stream, episode_seed, generator
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +36,8 @@ log = logging.getLogger(__name__)
 _MOST_SAVED = 4
 # An update from a log takes at least as long as this many cheap steps.
 _STEPS_FOR_AN_UPDATE = 4
+_RUNNERS_UP, _FEWEST_PLAYOFF_STEPS = 2, 500
+_SHARE_OF_THE_VERDICT, _FEWEST_VERDICT_STEPS = 0.05, 400
 
 
 class EvaluationCallback(BestPolicyCallback):
@@ -53,6 +59,9 @@ class EvaluationCallback(BestPolicyCallback):
         self._signals = signals
         self._save = save
         self._disturbs = environments.is_disturbed_by_evaluation
+        self._recipe = environments.eval_recipe
+        self._runners_up = list(state.get("runners_up", ())) if state else []
+        self._seconds_for_a_step: float | None = None
         self._played_on = played_on(environments.eval_recipe.env, environments.eval_recipe.kwargs)
         live = LiveModel(loop.policy, Description.of(settings, loop.policy, {}), loop.memory.reward_scale, loop.settle)
         self._policy = InferencePolicy(live.at(environments.envs.spec))
@@ -77,7 +86,7 @@ class EvaluationCallback(BestPolicyCallback):
         return room >= len(self._seeds) * min(length, settings.eval_max_steps or math.inf)
 
     def state(self) -> SelectionState:
-        return {**super().state(), "steps_played": [self._spent, self._last_cost]}
+        return {**super().state(), "runners_up": self._runners_up, "steps_played": [self._spent, self._last_cost]}
 
     def _report(self) -> Report:
         self._loop.settle()
@@ -88,6 +97,7 @@ class EvaluationCallback(BestPolicyCallback):
                 if self._disturbs and isinstance(self._loop.source, LocalSource):
                     self._loop.source.replay()
             self._logger.evaluation_seconds += time.monotonic() - started
+            self._seconds_for_a_step = (time.monotonic() - started) / self._last_cost
             return self._logger.report(scalars, score)
         except SignalReceived:
             raise
@@ -127,25 +137,99 @@ class EvaluationCallback(BestPolicyCallback):
         snapshot = self._loop.snapshot()
         snapshot["episodes"] = len(self._seeds)
         _write_score(snapshot, score)
-        self._keep_if_best(snapshot)
+        snapshot["played_on"] = self._played_on
+        self._keep_finalists(snapshot)
         assert self.best
         self.best["played_on"] = self._played_on
         return _scalars(result, metrics.found), score
 
-    def _play(self, metrics: InfoMetrics | None = None) -> Evaluation:
+    def _keep_finalists(self, snapshot: Snapshot) -> None:
+        finalists = [*self._runners_up, *filter(None, [self.best]), snapshot]
+        self._keep_if_best(snapshot)
+        if self._settings.playoff_share * self._settings.steps >= _FEWEST_PLAYOFF_STEPS:
+            others = sorted((each for each in finalists if each is not self.best), key=self.score_of)
+            self._runners_up = others[-_RUNNERS_UP:]
+
+    def hold_playoff(self) -> None:
+        """The best of many noisy scores is partly luck, so the best few and the last play further episodes."""
+        budget = self._settings.playoff_share * self._loop.step
+        if not self.best:
+            return
+        last = self._loop.snapshot()
+        finalists = {each["step"]: each for each in (last, *self._runners_up, self.best)}
+        if len(finalists) == 1 or budget < max(_FEWEST_PLAYOFF_STEPS, len(finalists) * self._last_cost):
+            return
+        # The latest first, since a tie goes to the policy that has learned from more.
+        snapshots = [finalists[step] for step in sorted(finalists, reverse=True)]
+        next_seed = partial(episode_seed, generator(self._settings.seed, Stream.SELECTION, 3), Stream.SELECTION)
+        players = [partial(self._play_as, each) for each in snapshots]
+        with self._signals.in_environment():
+            results = playoff(players, next_seed, len(self._seeds), lambda so_far: steps_in(so_far) / budget)
+            winner = snapshots[max(range(len(results)), key=lambda index: results[index].score.rank)]
+            if winner is self.best:
+                return
+            if winner is last:
+                _write_score(last, self._play().score)
+                last |= {"episodes": len(self._seeds), "played_on": self._played_on}
+        # A limit is kept or broken on the episodes of the evaluations, for every part of tfq alike.
+        if self.score_of(winner).keeps_limit:
+            self._runners_up = [each for each in (*self._runners_up, self.best) if each is not winner][-_RUNNERS_UP:]
+            self.best = winner
+
+    def judge_best(self, deadline: float) -> Verdict | None:
+        """Judges the best policy on fresh episodes."""
+        settings = self._settings
+        assert self._env and self.best
+        arena = Arena(self._env, self._recipe, settings.eval_max_steps, self._budget, self._heed)
+        steps = int(max(_SHARE_OF_THE_VERDICT * self._loop.step, _FEWEST_VERDICT_STEPS))
+        first = min(max(len(self._seeds), 2), 10)
+        try:
+            with self._signals.in_environment(), self._acting_as(self.best):
+                constant = arena.best_constant(steps, (time.monotonic() + deadline) / 2)
+                return judge(arena, self._policy, constant, settings.against, first, steps, deadline)
+        except SignalReceived:
+            raise
+        # Whatever the environment or a rival makes of these episodes, the run keeps its export.
+        except Exception as error:
+            log.warning(f"The policy could not be judged on fresh episodes. {error}")
+            return None
+
+    def seconds_to_end(self, is_judged: bool) -> float:
+        """Forecasts the time for the last evaluation, the playoff and the verdict."""
+        settings, step = self._settings, self._loop.step
+        if not settings.eval_freq:
+            return 0.0
+        evaluation = self._last_cost or len(self._seeds) * (self._logger.mean_length if self._logger.recent else 0)
+        share = settings.playoff_share + _SHARE_OF_THE_VERDICT * is_judged
+        # Both often end early, with a clear result.
+        steps = evaluation * (1 + 2 * is_judged) + 0.7 * share * settings.expected_steps(step)
+        return steps * (self._seconds_for_a_step or self._logger.seconds / step)
+
+    @contextmanager
+    def _acting_as(self, snapshot: Snapshot) -> Iterator[None]:
+        policy, current = self._loop.policy, self._loop.snapshot()
+        try:
+            policy.load(snapshot)
+            yield
+        finally:
+            policy.load(current)
+
+    def _play_as(self, snapshot: Snapshot, seeds: Sequence[int]) -> Evaluation:
+        with self._acting_as(snapshot):
+            return self._play(seeds=seeds)
+
+    def _heed(self, episodes: int) -> None:
+        self._signals.heed()
+
+    def _play(self, metrics: InfoMetrics | None = None, seeds: Sequence[int] = ()) -> Evaluation:
         assert self._env
         actor = self._policy.bind(self._env.spec)
         cap = self._settings.eval_max_steps
-        return play(actor, self._env, self._seeds, cap, lambda _: self._signals.heed(), metrics, budget=self._budget)
+        return play(actor, self._env, seeds or self._seeds, cap, self._heed, metrics, budget=self._budget)
 
     def _score_again(self, best: Snapshot) -> None:
         """The environment's code or data may have changed since the run was stopped, under the same name."""
-        policy, current = self._loop.policy, self._loop.snapshot()
-        try:
-            policy.load(best)
-            score = self._play().score
-        finally:
-            policy.load(current)
+        score = self._play_as(best, self._seeds).score
         if not math.isclose(score.value, best["mean_return"], rel_tol=1e-3):
             log.warning(
                 f"The best policy so far, of step {best['step']:,}, scored {best['mean_return']:.6g} and now scores "

@@ -44,6 +44,7 @@ class MetricsLogger(Callback):
         self._speed_from = loop.step
         self.evaluation_seconds = 0.0
         self._learned: list[BlockResult] = []
+        self.mean_value: float | None = None  # the critic's, at the last report
         self._scalars: dict[str, float] = {}
         self._unseen_keys = set(settings.last_info_keys)
         self._interval = max(1, settings.steps // _FEWEST_REPORTS)
@@ -99,7 +100,8 @@ class MetricsLogger(Callback):
             scalars |= self._loop.source.summaries() | self._loop.memory.summaries() | timings
             self._reported_step, self._learned, self._scalars = step, [], {}
         self.tensorboard.add(step, scalars)
-        return Report(step, self._settings.steps, self.episodes, self.seconds, scalars, score)
+        self.mean_value = scalars.get("train/q_mean", self.mean_value)
+        return Report(step, self._settings.expected_steps(step), self.episodes, self.seconds, scalars, score)
 
     def _time_scalars(self, now: float) -> dict[str, float]:
         """Returns the times since the last report. The microseconds for each step add up to the whole."""

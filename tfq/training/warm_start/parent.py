@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from tfq.config.fields import inactive_keys
+from tfq.config.fields import Values, inactive_keys
 from tfq.config.groups import LogSettings
 from tfq.config.settings import Settings
 from tfq.runs.checkpoints import load_checkpoint
@@ -51,6 +51,16 @@ _OF_THE_NETWORK = [
 ]
 # Not the replay buffer, which may be large, and holds a world that has changed.
 _PARTS = (*NEEDED, "loop/learner", "loop/agent", "loop/reward_scale")
+
+
+def network_of(source: str | None) -> Values:
+    """Returns the settings with which a run can take the weights of `source`, if that is a run that played."""
+    if not (source and os.path.isfile(Path(source, "run.json"))):
+        return {}
+    stored = stored_values(RunFolder(Path(source)).config)
+    if stored.get("data") and not stored.get("env"):
+        return {}
+    return {key: stored[key] for key in ("algo", "center_rewards", *_OF_THE_NETWORK) if key in stored}
 
 
 class Parent:

@@ -1,0 +1,1 @@
+"""The automatic choice: a few candidates share the time, and the best becomes the run."""

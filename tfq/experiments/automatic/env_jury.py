@@ -1,0 +1,100 @@
+"""Judging candidates by playing: all of them and their rivals, on the same episodes."""
+
+import time
+from collections.abc import Mapping
+from contextlib import ExitStack, closing
+from functools import partial
+from pathlib import Path
+
+from tfq.config.settings import Settings
+from tfq.envs.isolation.surroundings import Surroundings
+from tfq.envs.turns import open_turn_based
+from tfq.evaluation.playoff import is_clearly_better, playoff
+from tfq.evaluation.results import Evaluation
+from tfq.evaluation.verdict import Arena, interval_of, judge
+from tfq.experiments.automatic.portfolio import Candidate, Conclusion, Jury, Ranking
+from tfq.policies.backends.baseline import CONSTANT
+from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import load_model, opened
+from tfq.runs.environments import selection_recipe, training_recipe
+from tfq.runs.folder import RunFolder
+from tfq.runs.record import Standing
+from tfq.runs.resolve import resolve
+from tfq.training.ending import episodes_of, selection_of
+from tfq.training.warm_start.parent import network_of
+from tfq.utils.seeding import Stream, episode_seed, generator
+
+_SHARE, _LEAST_SECONDS = 0.06, 2.0
+_FIRST_EPISODES = 2
+_MOST_STEPS = 10**7
+_OF_THE_TASK = ("env", "env_kwargs", "wrappers", "atari", "max_items", "choose_from", "eval_max_steps", "seed")
+
+
+class EnvJury(Jury):
+    def __init__(self, settings: Settings) -> None:
+        """`settings` are those of any candidate."""
+        self._settings = settings
+        self._stack = ExitStack()
+
+    def seconds_needed(self, total: float) -> float:
+        return min(max(_SHARE * total, _LEAST_SECONDS), total / 4)
+
+    def prepare(self, deadline: float) -> None:
+        settings = self._settings
+        recipe = selection_recipe(settings, training_recipe(settings))
+        with Surroundings():
+            env = self._stack.enter_context(closing(open_turn_based(recipe)))
+            self._arena = Arena(env, recipe, settings.eval_max_steps, settings.enforced_budget)
+            self._constant = self._arena.best_constant(_MOST_STEPS, deadline)
+
+    def rank(self, runs: Mapping[str, Path], deadline: float) -> Ranking:
+        settings, began = self._settings, time.monotonic()
+        sources = {CONSTANT: CONSTANT} | {str(each): each for each in (settings.init, settings.against) if each}
+        with ExitStack() as stack, Surroundings():
+            policies = {name: stack.enter_context(closing(load_model(run))) for name, run in runs.items()}
+            policies |= {name: self._opened(source, stack) for name, source in sources.items()}
+            next_seed = partial(episode_seed, generator(settings.seed, Stream.SELECTION, 4), Stream.SELECTION)
+            players = [partial(self._arena.play, policy) for policy in policies.values()]
+            share_used = partial(_share_used, began, deadline)
+            results = dict(zip(policies, playoff(players, next_seed, _FIRST_EPISODES, share_used), strict=True))
+        order = sorted(results, key=lambda name: results[name].score.rank, reverse=True)
+        winner = next(name for name in order if name in runs)
+        is_outdone = order[0] != winner and is_clearly_better(results[order[0]], results[winner])
+        standings = [_standing(name, name in runs, results[name]) for name in order]
+        return Ranking(standings, winner, self._clone_of(sources[order[0]], runs) if is_outdone else None)
+
+    def _opened(self, source: str, stack: ExitStack) -> InferencePolicy:
+        return self._constant if source == CONSTANT else stack.enter_context(opened(source))
+
+    def _clone_of(self, source: str, runs: Mapping[str, Path]) -> Candidate:
+        """The policy that a run starts from competes as it is, so one step of training is enough."""
+        settings = self._settings
+        values = {"algo": "ppo", "fit_to_task": False, "n_envs": 1, **network_of(source)}
+        values |= {key: getattr(settings, key) for key in _OF_THE_TASK}
+        values |= {"cost_limit": budget.limit, "cost_key": budget.key} if (budget := settings.enforced_budget) else {}
+        # It imitates for about as long as a hundredth of the others' training took.
+        played = min(RunFolder(run).run().steps for run in runs.values())
+        values |= {"init": source, "steps": 1, "clone_steps": min(max(played // 100, 200), 10_000)}
+        return Candidate("clone", resolve(values))
+
+    def conclude(self, run: Path, deadline: float) -> Conclusion:
+        folder, against = RunFolder(run), self._settings.against
+        with closing(load_model(run)) as policy, Surroundings():
+            verdict = judge(self._arena, policy, self._constant, against, _FIRST_EPISODES, _MOST_STEPS, deadline)
+        findings = list(verdict.findings(episodes_of(folder), [row[1] for row in selection_of(folder)["history"]]))
+        return Conclusion(str(verdict), {**verdict.record(), "findings": findings})
+
+    def close(self) -> None:
+        self._stack.close()
+
+
+def _share_used(began: float, deadline: float, results: list[Evaluation]) -> float:
+    return (time.monotonic() - began) / max(deadline - began, 1e-9)
+
+
+def _standing(name: str, is_trained: bool, result: Evaluation) -> Standing:
+    standing = Standing(name=name if is_trained else result.name, mean_return=result.mean_return)
+    standing |= {"ci95": interval_of(result), "episodes": len(result.returns)}
+    if result.mean_cost is not None:
+        standing["mean_cost"] = result.mean_cost
+    return standing

@@ -1,0 +1,63 @@
+"""What differs between choosing from an environment and from a log: the candidates, and how they are judged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tfq.config.settings import Settings
+from tfq.runs.record import RunRecord, Standing
+
+
+class Candidate(NamedTuple):
+    """An ordinary run. Each core trains the candidates of one lane in turn, and divides its time by their weights."""
+
+    name: str
+    settings: Settings
+    lane: int = 0
+    weight: float = 1.0
+
+
+class Ranking(NamedTuple):
+    standings: list[Standing]  # the best first, with the rivals that were not trained among them
+    winner: str  # the best of the candidates
+    # If a rival is clearly better than the winner, a short run that takes the rival's policy over.
+    stand_in: Candidate | None = None
+
+
+class Conclusion(NamedTuple):
+    text: str  # for the last message
+    record: RunRecord  # for `run.json`, with the findings
+
+
+class Jury(ABC):
+    """Judges the finished candidates. Each `deadline` is a monotonic time."""
+
+    @abstractmethod
+    def seconds_needed(self, total: float) -> float:
+        """Returns how much of the command's `total` time to leave for `rank` and `conclude`."""
+
+    def prepare(self, deadline: float) -> None:  # noqa: B027
+        """Does what needs no candidate, while the workers start."""
+
+    @abstractmethod
+    def rank(self, runs: Mapping[str, Path], deadline: float) -> Ranking:
+        """Takes the folder of each candidate that has an export."""
+
+    @abstractmethod
+    def conclude(self, run: Path, deadline: float) -> Conclusion:
+        """Gives the verdict on the winner, from evidence that has not chosen it."""
+
+    def close(self) -> None:  # noqa: B027
+        """Releases what it has opened."""
+
+
+def in_lanes(wanted: list[Candidate], cores: int) -> list[Candidate]:
+    """Gives each candidate in turn to the lane that has the least weight so far."""
+    loads = [0.0] * min(cores, len(wanted))
+    placed = []
+    for candidate in wanted:
+        lane = loads.index(min(loads))
+        loads[lane] += candidate.weight
+        placed.append(candidate._replace(lane=lane))
+    return placed
