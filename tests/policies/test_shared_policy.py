@@ -136,6 +136,21 @@ def test_a_reset_in_another_thread_than_the_steps_is_refused(run):
             pool.submit(policy.act, [0]).result()
 
 
+@pytest.mark.parametrize("first_has_ended", [False, True])
+def test_a_log_refuses_to_join_episodes_that_another_thread_has_reset(first_has_ended):
+    with tfq.load("random", env=Counter, log="log") as policy, ThreadPoolExecutor(1) as pool:
+        if first_has_ended:
+            pool.submit(lambda: (policy.act([9]), policy.outcome(0, terminated=True))).result()
+        policy.reset()
+        list(pool.map(policy.act, [[0], [1]]))
+        policy.reset()
+        with pytest.raises(tfq.UsageError, match="reset was called in another thread"):
+            pool.submit(policy.act, [0]).result()
+        pool.submit(policy.reset).result()
+        pool.submit(policy.act, [0]).result()
+    assert [each["step"] for each in lines()] == [0] * first_has_ended + [0, 1, 0]
+
+
 def test_a_task_may_reset_through_to_thread(run, caplog):
     async def main():
         policy.reset()
