@@ -113,6 +113,42 @@ def test_a_users_text_stays_text():
     assert is_valid == "0"
 
 
+def test_a_program_can_give_gaps_dates_and_new_values_and_gets_a_tables_fallback():
+    random, rows = np.random.default_rng(0), 1200
+    table = pd.DataFrame(
+        {
+            "Balance": np.where(random.random(rows) < 0.2, np.nan, random.normal(300, 50, rows)),
+            "Signup": pd.Timestamp("2022-01-01") + pd.to_timedelta(random.integers(1200, size=rows), "D"),
+            "Plan": random.choice(np.array(["basic", "pro", None]), rows),
+            "Shop": np.arange(rows) % 300 * 7,
+            "Price": random.uniform(5, 50, rows),
+            "Channel": random.choice(["mail", "phone"], rows),
+        }
+    )
+    observed = {"Balance": "number", "Signup": "date", "Plan": "category", "Shop": "category"}
+    columns = {"observation": observed, "unknown": ["Plan"], "action": {"Price": [5, 50], "Channel": "category"}}
+    run = tfq.train("bc", data=table, columns=columns, **small("bc", steps=20))
+    limits = {"inputs": {"Signup": [0, 30_000]}, "fallback": {"Price": 19.99, "Channel": "phone"}}
+    version = tfq.export(run, "base", format="c", limits=limits)
+    assert "embedd" in (version / "policy.c").read_text().partition("For tfq.load")[0]
+    main = """
+        policy_inputs in = {.balance = NAN, .signup = 19000, .plan = POLICY_PLAN_MISSING, .shop = 14};
+        policy_outputs out;
+        for (int step = 0; step < 3; step++) {
+            if (policy_act(&in, &out))
+                printf("%f %d ", (double)out.action_price, out.action_channel == POLICY_ACTION_CHANNEL_PHONE);
+            in.plan = POLICY_PLAN_ANY_OTHER;
+            in.signup = step ? -1.0f : 19000.0f;
+        }
+    """
+    with tfq.load(run) as saved:
+        wanted = [
+            saved.act({"Balance": None, "Signup": "2022-01-08", "Plan": each, "Shop": 14}) for each in (None, "x")
+        ]
+    numbers = [[each["Price"], each["Channel"] == "phone"] for each in (*wanted, limits["fallback"])]
+    np.testing.assert_allclose(np.array(printed_by(version, main), float), np.ravel(numbers), atol=1e-4)
+
+
 def test_literals_read_back_as_the_same_numbers():
     floats = np.float32([1e-45, 0.1, -3.4028235e38, 16777216, np.inf])
     assert literals(floats[[1, 2, 4]]) == ["0.1f", "-3.4028235e+38f", "INFINITY"]

@@ -115,9 +115,11 @@ class Counting:
 def test_a_rule_is_asked_only_where_the_export_falls_back(limited):
     with tfq.load(limited, fallback=Counting()) as policy, tfq.load(limited) as plain:
         policy.reset()
-        assert policy.act(INSIDE) == plain.act(INSIDE)
+        assert (policy.act(INSIDE), policy.fell_back) == (plain.act(INSIDE), False)
+        assert plain.act(BROKEN, epsilon=1) == FALLBACK
         assert policy.inspect(BROKEN)["fell_back"]
         assert [policy.act(BROKEN)[0] for _ in range(2)] == [291, 292]
+        assert policy.fell_back
         policy.reset()
         assert policy.act([0, np.nan, 0.5]) == 291.5
     with tfq.load(limited, fallback=lambda observation: [300 + observation[2]]) as policy:

@@ -119,6 +119,7 @@ class LoggingActor(SharedActor):
         decision_id = new_id()
         with deciding(decision_id):
             proposal, decision = proposed(actor, frame, stochastic, observation)
+        self.note_fallback(decision)
         if self.backend.is_uniform:
             epsilon = 1.0
         elif decision.fell_back:

@@ -80,6 +80,11 @@ class LoadedPolicy:
         """With `log=`, this is the id of the caller's last `act`, for an outcome that arrives later."""
         return self._actor.decision_id
 
+    @property
+    def fell_back(self) -> bool:
+        """Whether the caller's last `act` lay outside the export's limits, and so took the fallback."""
+        return self._actor.fell_back
+
     def close(self) -> None:
         """Frees the model or the connection, and writes the rest of any log."""
         self._actor.close()

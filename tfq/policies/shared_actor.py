@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tfq.policies.actor import Actor, require_batchable
-from tfq.policies.backends.base import Arrays, Backend, needs_spaces
+from tfq.policies.backends.base import Arrays, Backend, Decision, needs_spaces
 from tfq.policies.batches import read_starts, split_batch
+from tfq.policies.limits import FELL_BACK
 from tfq.spaces.actions import for_env, random_action
 from tfq.spaces.observations import MASK, STATE, Observation
 from tfq.spaces.propensities import epsilon_greedy
@@ -24,6 +25,7 @@ class _Caller:
 
     actor: Actor | None = None
     batch_actor: Actor | None = None
+    fell_back = False
 
     def __init__(self, has_reset: bool = False) -> None:
         self.has_reset = self.has_begun = has_reset
@@ -49,6 +51,14 @@ class SharedActor:
     def decision_id(self) -> str | None:
         """Without a log, a decision has no id."""
         return None
+
+    @property
+    def fell_back(self) -> bool:
+        return self._callers.get().fell_back
+
+    def note_fallback(self, decision: Decision) -> None:
+        if FELL_BACK in decision.outputs:
+            self._callers.get().fell_back = decision.fell_back
 
     def outcome(self, reward: float, terminated: bool, truncated: bool) -> None:
         raise UsageError("outcome is written to a log, so load the policy with log=.")
@@ -77,8 +87,10 @@ class SharedActor:
             return backend.act_without_spaces(observation, mask)
         frame = self.read(observation, mask)
         actor = self.actor()
-        own = actor.decide(frame, observation, None, signature).actions[0]
-        if not epsilon or backend.is_uniform:
+        decision = actor.decide(frame, observation, None, signature)
+        own = decision.actions[0]
+        self.note_fallback(decision)
+        if not epsilon or backend.is_uniform or decision.fell_back:
             return self.for_caller(own)
         any_legal = partial(random_action, actor.spec.actions, frame.get(MASK), actor.random)
         action = epsilon_greedy(lambda: own, any_legal, epsilon, 1, actor.random)
