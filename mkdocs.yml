@@ -70,6 +70,7 @@ nav:
       - Inputs:
           - Environments: reference/environments.md
           - Data sets: reference/datasets.md
+          - Learning from logs: reference/learning-from-logs.md
           - Decision logs: reference/decision-logs.md
       - Training:
           - Algorithms: reference/algorithms.md

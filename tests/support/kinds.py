@@ -82,7 +82,7 @@ KINDS = {
     ),
     "text": ("iql", {"Offer": "category"}, {}),
     "numbered": ("cql", {"Price": "category"}, {}),
-    "bandit": ("bandit", {"Price": [5, 20]}, {}),
+    "bandit": ("bandit", {"Offer": "category", "Price": [5, 20]}, {}),
     "fqi": ("fqi", {"Price": "category"}, {}),
     "priced": ("bc", {"Price": [5, 20]}, {}),
 }

@@ -95,7 +95,7 @@ CONFLICTS = (
         "Train bc or iql on the log, and start from that run with --init.",
     ),
     Conflict(TRANSFORMS, DATA, "they do not reach logged steps", "Change the table."),
-    Conflict(ACTORS, OFFLINE, "bc, iql and cql learn from a log and have no use for actors"),
+    Conflict(ACTORS, OFFLINE, "it learns from a log and has no use for actors"),
     Conflict(HER, TRANSFORMS, "they would not reach the relabelled rewards"),
     Conflict(HER, TEAM, "a goal is relabelled for one agent alone"),
     Conflict(COST_LIMIT, TEAM, "costs are counted for one agent alone"),
