@@ -70,6 +70,25 @@ def test_without_probabilities_the_report_shows_the_actions_and_claims_no_gain()
     assert "agrees with the policy in 100%" in text
 
 
+def test_the_report_speaks_of_dates_missing_values_and_several_action_columns():
+    random = np.random.default_rng(1)
+    table = customers(600).assign(Channel=random.choice(["app", "post"], 600))
+    table["Signup"] = pd.Timestamp("2025-01-01") + pd.to_timedelta(random.integers(20, size=600), "D")
+    table.loc[::3, "Balance"] = table.loc[::4, "<b>Plan"] = None
+    columns = COLUMNS | {"action": {"Offer": "category", "Channel": "category"}, "probability": "uniform"}
+    columns["observation"] = COLUMNS["observation"] | {"Signup": "date"}
+
+    def rule(row):
+        channel = "app" if str(row["Signup"]) < "2025-01-08" else "post"
+        return {"Offer": "none" if pd.isna(row["Balance"]) else "<i>coupon", "Channel": channel}
+
+    tfq.evaluate(rule, data=table, columns=columns, report="report.html")
+    text = Page("report.html").text
+    for words in ("if Signup < 2025-01-08:", "if Balance is known:", "Channel = app", "missing 200", "missing 150"):
+        assert words in text
+    assert re.search(r"before 2025-01-0\d .* 2025-01-1\d or later", text)
+
+
 def test_a_recorded_log_takes_names():
     tfq.record("random", Masked("info"), out="log.parquet", episodes=40)
     names = ["--data=log.parquet", "--report=report.html", "--input-names=Kind,Stock,Backlog"]

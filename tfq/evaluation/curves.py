@@ -1,9 +1,11 @@
 """`curves.png`: the return while training and in evaluations, or the scores of a run that learns from a log."""
 
 import io
+import itertools
 import logging
 import re
 import warnings
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -24,6 +26,7 @@ EXPORTED: dict[str, Any] = {"s": 130, "facecolors": "none", "edgecolors": "black
 """The ring around the exported checkpoint."""
 _MOST_POINTS = 4000
 _DARK, _WARM = "#0b3d6b", "#d55e00"
+_RIVALS = (("#009e73", "--"), ("#cc79a7", "-."), ("#555555", ":"))
 
 
 def save_figure(figure: Figure, path: Path, form: str) -> None:
@@ -75,6 +78,9 @@ def _families_with(code_points: set[int]) -> list[str]:
 class Scores(NamedTuple):
     points: np.ndarray  # a row of step and score for each evaluation, and on held-out steps the score to beat
     exported: int | None  # its step
+    rivals: Mapping[str, float] = {}  # the mean return of each policy that the run has to beat
+    costs: Sequence[Sequence[float]] = ()  # a row of step and mean cost for each evaluation
+    cost_limit: float | None = None
 
     @property
     def chosen(self) -> np.ndarray:
@@ -89,6 +95,11 @@ def tidy(axes: Axes) -> None:
     axes.grid(alpha=0.25)
 
 
+def plain_label(name: str) -> str:
+    """Shortens a name, and escapes each dollar sign that Matplotlib would take for mathematics."""
+    return (name if len(name) <= 28 else f"{name[:13]}…{name[-14:]}").replace("$", r"\$")
+
+
 def lengths_say_more(episodes: np.ndarray) -> bool:
     """They do not if they are all the same, or the returns over again, as with a reward for each step."""
     returns, lengths = episodes[:, 0], episodes[:, 1]
@@ -99,13 +110,13 @@ def lengths_say_more(episodes: np.ndarray) -> bool:
 
 def draw_curves(episodes: np.ndarray, title: str, path: Path, scores: Scores = NO_SCORES) -> None:
     names = ["Return", "Length"][: 1 + lengths_say_more(episodes)]
-    figure = Figure(figsize=(4 + 3.5 * len(names), 4.2), dpi=110, layout="constrained")
+    figure = Figure(figsize=(4 + 3.5 * (len(names) + bool(scores.costs)), 4.2), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
     count, steps = len(episodes), episodes[:, 1].cumsum()
     window = max(1, count // 20)
     shown = np.linspace(0, count - 1, min(count, _MOST_POINTS)).astype(int)
     start = np.maximum(shown + 1 - window, 0)
-    panels = figure.subplots(1, len(names), squeeze=False)[0]
+    panels = figure.subplots(1, len(names) + bool(scores.costs), squeeze=False)[0]
     for axes, name, values in zip(panels, names, episodes.T, strict=False):
         if count:
             sums = np.concatenate([[0], values.cumsum()])
@@ -116,15 +127,18 @@ def draw_curves(episodes: np.ndarray, title: str, path: Path, scores: Scores = N
             axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
         _label(axes, "Environment steps", name)
     _add_scores(panels[0], scores, _WARM, "evaluation")
+    if scores.costs:
+        _draw_costs(panels[-1], scores, _WARM, "Environment steps")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
     save_figure(figure, path, "png")
 
 
 def draw_scores(scores: Scores, label: str, title: str, path: Path) -> None:
     """Draws the scores of a run that plays no episodes of its own."""
-    figure = Figure(figsize=(7, 4.4), dpi=110, layout="constrained")
+    figure = Figure(figsize=(7 + 4 * bool(scores.costs), 4.4), dpi=110, layout="constrained")
     figure.suptitle(title, parse_math=False)
-    _add_scores(axes := figure.subplots(), scores, _DARK, "this checkpoint")
+    panels = figure.subplots(1, 1 + bool(scores.costs), squeeze=False)[0]
+    _add_scores(axes := panels[0], scores, _DARK, "this checkpoint")
     rule = (
         "Targets move, so errors may grow. A checkpoint takes the lead below the dashed line"
         if scores.points.shape[1] > 2
@@ -134,6 +148,8 @@ def draw_scores(scores: Scores, label: str, title: str, path: Path) -> None:
         loc="outside lower center", ncols=3, frameon=False, title=rule, fontsize="small", title_fontsize="small"
     )
     _label(axes, "Updates", label)
+    if scores.costs:
+        _draw_costs(panels[1], scores, _DARK, "Updates")
     save_figure(figure, path, "png")
 
 
@@ -144,6 +160,17 @@ def _add_scores(axes: Axes, scores: Scores, colour: str, label: str) -> None:
         axes.plot(*scores.points.T[::2], "--", color="grey", label="the best before it, against the same targets")
     if len(scores.chosen):
         axes.scatter(*scores.chosen.T[:2], label="exported", **EXPORTED)
+    for (name, value), (hue, dashes) in zip(scores.rivals.items(), itertools.cycle(_RIVALS)):
+        axes.axhline(value, color=hue, linestyle=dashes, label=f"{plain_label(name)}: {value:.4g}")
+
+
+def _draw_costs(axes: Axes, scores: Scores, colour: str, across: str) -> None:
+    costs = Scores(np.array(scores.costs), scores.exported)
+    _add_scores(axes, costs, colour, "evaluation")
+    if scores.cost_limit is not None:
+        limit = axes.axhline(scores.cost_limit, color="black", linestyle="--")
+        axes.legend([limit], [f"cost_limit: {scores.cost_limit:g}"], frameon=False)
+    _label(axes, across, "Cost of an episode")
 
 
 def _label(axes: Axes, across: str, up: str) -> None:

@@ -1,9 +1,11 @@
-"""The lowest and highest value that training has seen of each input, for a server to hold its requests against."""
+"""The range that training has seen of each input, and a sample of them, for a server to hold its requests against."""
 
 import math
 
 import numpy as np
 
+from tfq.replay.input_sample import InputSample
+from tfq.spaces.observation_columns import columns_of
 from tfq.spaces.observations import MASK, Observation, ObservationSpec
 from tfq.spaces.rollout import Rollout
 
@@ -20,6 +22,9 @@ class InputRanges:
             for leaf in spec.leaves
             if leaf.name != MASK and not (leaf.categories or leaf.items) and math.prod(leaf.frame_shape) <= MOST_NUMBERS
         }
+        self._sample = InputSample(
+            [each for each in columns_of(spec) if each.leaf.name in self._shapes or each.leaf.categories]
+        )
         self._ends: dict[str, list[np.ndarray]] | None = {}
         self._waiting: list[tuple[Observation, np.ndarray]] = []
         self._rows_waiting = 0
@@ -34,14 +39,22 @@ class InputRanges:
         waiting, self._waiting, self._rows_waiting = self._waiting, [], 0
         if waiting:
             real = np.concatenate([real for _, real in waiting])
-            self.add({name: np.concatenate([rows[name] for rows, _ in waiting])[real] for name in self._shapes})
+            batch = {name: np.concatenate([rows[name] for rows, _ in waiting])[real] for name in self._shapes}
+            self.add(batch, is_played=True)
 
-    def add(self, batch: Observation) -> None:
+    def add(self, batch: Observation, is_played: bool = False) -> None:
+        self._sample.add(batch, favours_later=is_played)
         for name, shape in self._shapes.items():
             if self._ends is not None and len(rows := batch[name].reshape(-1, math.prod(shape))):
                 low, high = rows.min(0), rows.max(0)
                 before = self._ends.get(name)
                 self._ends[name] = [np.minimum(before[0], low), np.maximum(before[1], high)] if before else [low, high]
+
+    @property
+    def sample(self) -> InputSample:
+        """It has a state of its own, since a run inherits only the ranges from the one that it starts from."""
+        self._catch_up()
+        return self._sample
 
     def state(self) -> dict[str, list[np.ndarray]] | None:
         self._catch_up()

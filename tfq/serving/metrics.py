@@ -77,6 +77,11 @@ class Metrics:
             "Decisions on a value beyond all that training saw.",
             labels=["version", "input"],
         )
+        drift = GaugeMetricFamily(
+            "tfq_input_drift",
+            "The population stability index of recent decisions against training.",
+            labels=["version", "input"],
+        )
         models, pointers = self._repository.served
         for number in models:
             loaded.add_metric([str(number)], 1)
@@ -88,6 +93,8 @@ class Metrics:
                 for family, counts in ((actions, tally.actions()), (outside, tally.outside())):
                     for name, count in counts:
                         family.add_metric([str(number), name], count)
-        yield from (loaded, labels, made, actions, outside)
+                for name, index in tally.drift.indices() if number in models else ():
+                    drift.add_metric([str(number), name], index)
+        yield from (loaded, labels, made, actions, outside, drift)
         if writer := self._decisions.writer:
             yield CounterMetricFamily("tfq_decision_log_lost", "Decisions that could not be written.", writer.lost)

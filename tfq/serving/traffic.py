@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfq.policies.metadata import Description
+from tfq.serving.drift import DriftMeter
 from tfq.serving.tensors import Tensors
 from tfq.spaces.action_columns import bin_counts, binned, components_of
 from tfq.spaces.box import BoxFactor
@@ -31,10 +32,12 @@ class TrafficCounter:
         self._outside = {name: np.zeros(len(low), int) for name, (low, _) in self._ranges.items()}
         self._rows_outside = dict.fromkeys(self._ranges, 0)
         self._offsets, self._components = np.cumsum((0, *bin_counts(spec.actions, _PARTS))), components_of(spec.actions)
+        self.drift = DriftMeter(description)
         self._taken = np.zeros(self._offsets[-1], int)
 
     def add(self, inputs: Tensors, action: np.ndarray) -> None:
         self.decisions += len(action)
+        self.drift.add(inputs, len(action))
         self._waiting.append({"": action} | {name: inputs[name] for name in self._ranges})
         self._numbers += sum(each.size for each in self._waiting[-1].values())
         if self._numbers > _MOST_WAITING_NUMBERS:

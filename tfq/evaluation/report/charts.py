@@ -11,7 +11,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tfq.evaluation.curves import save_figure, tidy
+from tfq.evaluation.curves import plain_label, save_figure, tidy
 from tfq.evaluation.report.names import Names
 from tfq.evaluation.report.trace import PARTS, EpisodeTrace
 from tfq.evaluation.results import Evaluation
@@ -36,11 +36,6 @@ def _address(figure: Figure) -> str:
     with tempfile.TemporaryDirectory() as folder:
         save_figure(figure, path := Path(folder, "the report"), "png")
         return f"data:image/png;base64,{base64.b64encode(path.read_bytes()).decode()}"
-
-
-def _plain(name: str) -> str:
-    """Shortens a name, and escapes each dollar sign that Matplotlib would take for mathematics."""
-    return (name if len(name) <= 28 else f"{name[:27]}…").replace("$", r"\$")
 
 
 def _in_percent(axis: Axis) -> None:
@@ -83,11 +78,11 @@ def actions_chart(names: Names, counts: Sequence[list[np.ndarray]], rival: str =
     figure = _figure(0.4 + 2.2 * rows)
     for column, (_, factor, component) in enumerate(components_of(names.actions)[:components]):
         axes, shares = figure.add_subplot(rows, columns, column + 1), np.array([each[column] for each in counts])
-        shares, name = shares / shares.sum(1, keepdims=True), _plain(names.components[column])
+        shares, name = shares / shares.sum(1, keepdims=True), plain_label(names.components[column])
         if isinstance(factor, DiscreteFactor):
             shown = np.sort(np.argsort(-shares.sum(0), kind="stable")[:_MOST_BARS])
             places, step = np.arange(len(shown), dtype=float), 1.0
-            labels = [_plain(names.option(column, each)) for each in shown]
+            labels = [plain_label(names.option(column, each)) for each in shown]
             is_crowded = len(labels) * max(map(len, labels)) * columns > _LETTERS_ACROSS
             axes.set_xticks(places, labels, rotation=40 * is_crowded, ha="right" if is_crowded else "center")
             name += f", the {_MOST_BARS} commonest" * (shares.shape[1] > _MOST_BARS)
@@ -109,7 +104,7 @@ def actions_chart(names: Names, counts: Sequence[list[np.ndarray]], rival: str =
 def influence_chart(names: Sequence[str], shares: Sequence[float], label: str) -> str:
     figure = _figure(0.8 + 0.3 * len(names))
     axes = figure.subplots()
-    bars = axes.barh(range(len(names)), shares, 0.7, color=OURS, tick_label=list(map(_plain, names)))
+    bars = axes.barh(range(len(names)), shares, 0.7, color=OURS, tick_label=list(map(plain_label, names)))
     axes.bar_label(bars, [f"{share:.0%}" for share in shares], padding=4)
     axes.set(xlabel=label, xlim=(0, max(*shares, 0.05) * 1.1))
     _in_percent(axes.xaxis)
@@ -143,13 +138,13 @@ def episode_chart(story: EpisodeTrace, rivals: EpisodeTrace | None, inputs: Sequ
                 )
     for axes, title in zip(panels, titles, strict=True):
         is_whole = not any((np.asarray(line.get_ydata()) % 1).any() for line in axes.lines)
-        axes.set_ylabel(_plain(title), rotation=0, ha="right", va="center")
+        axes.set_ylabel(plain_label(title), rotation=0, ha="right", va="center")
         axes.yaxis.set_major_locator(MaxNLocator(3, integer=is_whole, min_n_ticks=1))
         axes.tick_params(labelsize=8)
         axes.margins(y=0.15)
     for component, axes in enumerate(picks):
         if names.actions.discrete and 0 < (count := len(names.options[component])) <= _MOST_NAMED_TICKS:
-            labels = [_plain(names.option(component, index)) for index in range(count)]
+            labels = [plain_label(names.option(component, index)) for index in range(count)]
             axes.set_yticks(names.actions.discrete.starts[component] + np.arange(count), labels)
     if rivals:
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper left", ncols=2, frameon=False)
