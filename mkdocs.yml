@@ -73,6 +73,7 @@ nav:
           - Learning from logs: reference/learning-from-logs.md
           - Decision logs: reference/decision-logs.md
       - Training:
+          - The automatic choice: reference/automatic.md
           - Algorithms: reference/algorithms.md
           - Encoders and Atari: reference/networks.md
           - Runs and checkpoints: reference/runs.md

@@ -76,7 +76,7 @@ WAYS_TO_TRAIN = {
 }
 # One kind for each algorithm, and one with pixels. XLA takes up to ten seconds to compile each of the others.
 FAST_KINDS = {"masked", "pixels", "chosen_masked", "lstm", "scalar", "whole", "text", "numbered", "priced"}
-FAST_KINDS |= {"bandit", "fqi"}
+FAST_KINDS |= {"bandit", "fqi", "searched"}
 
 
 def test_the_fast_kinds_cover_every_algorithm():

@@ -26,6 +26,7 @@ ALGOS = ["dqn", "a2c", "ppo", "sac", "td3"]
 CONTINUOUS = ("sac", "td3")
 _REPLAY = {"learning_starts": 16, "batch_size": 16, "train_freq": 8, "gradient_steps": 2, "buffer_size": 5000}
 _SMALL = {"a2c": {"n_envs": 2}, "ppo": {"n_envs": 2, "n_steps": 16, "batch_size": 16, "n_epochs": 2}}
+_SMALL["es"] = {"n_envs": 2, "pairs": 2}
 
 
 def small(algo, **changes):

@@ -80,6 +80,7 @@ KINDS = {
         every_leaf(box(0, 9, (2,), np.int32)),
         {"critic_inputs": ["pair", "ram"], "action_rate_limit": 2, "action_delay": [0, 2], "frame_stack": 2},
     ),
+    "searched": ("es", every_leaf(box(0, 9, (2,), np.int32)), {}),
     "text": ("iql", {"Offer": "category"}, {}),
     "numbered": ("cql", {"Price": "category"}, {}),
     "bandit": ("bandit", {"Offer": "category", "Price": [5, 20]}, {}),

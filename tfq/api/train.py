@@ -6,7 +6,7 @@ from typing import Any, overload
 
 from tfq.envs.factory import EnvSource
 from tfq.envs.transforms import Transform
-from tfq.experiments.automatic.run import DEFAULT_SECONDS, train_automatic
+from tfq.experiments.automatic.run import train_automatic
 from tfq.experiments.execution import Execution, Progress
 from tfq.experiments.seeds import Runs, train_seeds
 from tfq.experiments.single import train_single
@@ -86,4 +86,4 @@ def train(
         if "seed" in request.overridden:
             raise UsageError("--seeds and --seed both give the seed. Keep one.")
         return train_seeds(request.settings, seeds, out, execution)
-    return train_automatic(unchosen, allowance.began + (allowance.seconds or DEFAULT_SECONDS), out, execution)
+    return train_automatic(unchosen, allowance, out, execution)

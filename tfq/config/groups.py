@@ -403,6 +403,13 @@ class LogSettings(Settings):
         "This share of the log is not learned from, and chooses the best policy.",
         unless=_PLAYS,
     )
+    competing_runs: Size = setting(
+        1,
+        "This many runs compete on the held-out part, as the candidates of the automatic choice do. Estimates from "
+        "that part allow for the luck of the best.",
+        needs="eval_freq",
+        unless=_PLAYS,
+    )
     patience: Count = setting(
         8,
         "The run stops when this many evaluations in a row have found no better policy. With 0, it never does.",

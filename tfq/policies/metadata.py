@@ -10,6 +10,7 @@ import numpy as np
 from tfq.config.yaml import Document, dump
 from tfq.envs import atari
 from tfq.policies.export_folder import FORMATS
+from tfq.policies.input_distributions import InputDistribution
 from tfq.policies.limits import Limits, fallback_outputs
 from tfq.policies.metadata_migrations import FORMAT, read_metadata
 from tfq.policies.secrets import withheld_arguments, withheld_wrappers
@@ -42,6 +43,7 @@ _OPTIONAL = (
     "critic_inputs",
     "explore",
     "ranges",
+    "distributions",
     "learned_from",
     "has_learned_rows",
     "file",
@@ -113,6 +115,7 @@ class Description:
     scores: Scores = field(default_factory=Scores)
     explore: float = 0.0
     ranges: dict[str, InputRange] = field(default_factory=dict)
+    distributions: dict[str, InputDistribution] = field(default_factory=dict)
     learned_from: "LogMarks | None" = None  # all that a run of tfq 0.1 kept of its log
     has_learned_rows: bool = False  # whether `LEARNED_ROWS` lies beside it
     file: PortableFile | None = None

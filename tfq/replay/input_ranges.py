@@ -22,15 +22,14 @@ class InputRanges:
             for leaf in spec.leaves
             if leaf.name != MASK and not (leaf.categories or leaf.items) and math.prod(leaf.frame_shape) <= MOST_NUMBERS
         }
-        self._sample = InputSample(
-            [each for each in columns_of(spec) if each.leaf.name in self._shapes or each.leaf.categories]
-        )
+        self._names = [*self._shapes, *(leaf.name for leaf in spec.leaves if leaf.categories)]
+        self._sample = InputSample([each for each in columns_of(spec) if each.leaf.name in self._names])
         self._ends: dict[str, list[np.ndarray]] | None = {}
         self._waiting: list[tuple[Observation, np.ndarray]] = []
         self._rows_waiting = 0
 
     def observe(self, rollout: Rollout) -> None:
-        self._waiting.append(({name: rollout.observation[name][:-1] for name in self._shapes}, rollout.real))
+        self._waiting.append(({name: rollout.observation[name][:-1] for name in self._names}, rollout.real))
         self._rows_waiting += rollout.real.size
         if self._rows_waiting >= _ROWS_AT_ONCE:
             self._catch_up()
@@ -39,7 +38,7 @@ class InputRanges:
         waiting, self._waiting, self._rows_waiting = self._waiting, [], 0
         if waiting:
             real = np.concatenate([real for _, real in waiting])
-            batch = {name: np.concatenate([rows[name] for rows, _ in waiting])[real] for name in self._shapes}
+            batch = {name: np.concatenate([rows[name] for rows, _ in waiting])[real] for name in self._names}
             self.add(batch, is_played=True)
 
     def add(self, batch: Observation, is_played: bool = False) -> None:

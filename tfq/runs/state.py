@@ -7,6 +7,7 @@ import numpy as np
 
 from tfq.datasets.leakage.marks import LogMarks
 from tfq.envs.collector import CollectorState
+from tfq.replay.input_sample import SampleState
 from tfq.replay.normalization import MomentsState
 from tfq.replay.reward_scale import RewardScaleState, ValueUnits
 from tfq.spaces.observations import Observation
@@ -51,8 +52,10 @@ class SelectionState(TypedDict):
     latest: float | None  # its return
     best: Snapshot | None
     history: list[list[float]]  # a row of step and scores for each evaluation
+    costs: NotRequired[list[list[float]]]  # a row of step and mean cost for each, under a cost limit
     runners_up: NotRequired[list[Snapshot]]  # the next best, for the playoff
     steps_played: NotRequired[list[int]]  # by all evaluations, and by the last
+    imitates: NotRequired[bool]  # whether the scores on held-out steps are errors, and not gains
     stalled_within: NotRequired[int | None]  # the `steps` of the run, when its `patience` ran out
 
 
@@ -101,6 +104,7 @@ class LoopState(SourceState, LineageState):
     reward_scale: RewardScaleState
     data: str | None  # the fingerprint of the log
     ranges: dict[str, list[np.ndarray]] | None
+    input_sample: NotRequired[SampleState]
     multiplier: NotRequired["MultiplierState"]
     acting: NotRequired[Weights]  # the weights that act while a block runs
     first_change: NotRequired[FirstChange]

@@ -37,19 +37,25 @@ def export_once(settings: Settings, folder: RunFolder, state: Checkpoint) -> Non
     export_state(settings, state, folder.export)
 
 
-def draw_run(
-    settings: Settings, folder: RunFolder, history: list[list[float]], best_step: int | None, score: str
-) -> None:
-    """Draws `curves.png`. `history` has a row of step and scores for each evaluation."""
+def draw_run(settings: Settings, folder: RunFolder, selection: SelectionState) -> None:
+    """Draws `curves.png`."""
     try:
         from tfq.evaluation.curves import NO_SCORES, Scores, draw_curves, draw_scores
 
-        title = title_of(settings.algo, settings.subject)
-        scores = Scores(np.array(history or NO_SCORES.points), best_step)
+        title, budget = title_of(settings.algo, settings.subject), settings.enforced_budget
+        best = selection["best"] if settings.eval_freq else None
+        scores = Scores(
+            np.array(selection["history"] or NO_SCORES.points),
+            best["step"] if best else None,
+            folder.status().get("rivals", {}),
+            selection.get("costs", ()),
+            budget.limit if budget else None,
+        )
         if not isinstance(settings, LogSettings):
             draw_curves(read_monitor(folder.monitor).rows, title, folder.curves, scores)
         elif len(scores.points):
-            label = f"Return on {settings.env}" if settings.env else score
+            estimated = "Error on held-out steps" if selection.get("imitates") else "Estimated gain over the logger"
+            label = f"Return on {settings.env}" if settings.env else estimated
             draw_scores(scores, label, title, folder.curves)
     # Whatever is wrong with a log or a picture, the run keeps its result.
     except Exception as error:

@@ -10,6 +10,7 @@ import numpy as np
 from tfq.config.settings import Settings
 from tfq.exporting.anonymising import recentred, widened_range
 from tfq.policies.export_folder import SAVED_MODEL
+from tfq.policies.input_distributions import distributions_of
 from tfq.policies.limits_file import GivenLimits, read_limits
 from tfq.policies.metadata import Description, Scores
 from tfq.policies.secrets import withheld_phrase
@@ -24,7 +25,8 @@ from tfq.utils.errors import RunError
 if TYPE_CHECKING:
     from tfq.nn.policy import Policy
 
-NEEDED = ("spec", "last", "selection", "observations", "loop/ranges", "loop/learned_from", "loop/learned_rows")
+_OF_THE_LOOP = ("ranges", "input_sample", "learned_from", "learned_rows")
+NEEDED = ("spec", "last", "selection", "observations", *(f"loop/{key}" for key in _OF_THE_LOOP))
 
 
 def policy_of(settings: Settings, state: Checkpoint, checkpoint: str | None) -> tuple["Policy", Snapshot]:
@@ -97,6 +99,7 @@ def export_state(
         can_sample=told.can_sample or bool(explore),
         explore=explore,
         ranges=ranges,
+        distributions=distributions_of(told.spec.observations, kept.get("input_sample")),
         limits=None if limits is None else read_limits(limits, told.spec),
         learned_from=kept["learned_from"],
         has_learned_rows=learned_rows is not None,

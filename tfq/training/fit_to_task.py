@@ -1,9 +1,7 @@
 """The settings that a task without a preset gets in its place: fitted to its traits and to the length of the run."""
 
-import os
 from collections.abc import Callable, Collection
 from dataclasses import replace
-from pathlib import Path
 
 from tfq.algorithms.fitting import Effort
 from tfq.algorithms.registry import find
@@ -14,9 +12,8 @@ from tfq.envs.isolation.surroundings import Surroundings
 from tfq.envs.profile import TaskProfile
 from tfq.evaluation.probe import probe
 from tfq.runs.environments import training_recipe
-from tfq.runs.folder import RunFolder
-from tfq.runs.resolve import stored_values
 from tfq.training.signals import watched_for_hanging
+from tfq.training.warm_start.parent import stored_run
 from tfq.utils.references import is_users_code
 
 SHORTEST_FITTED_RUN = 5_000
@@ -42,9 +39,9 @@ def fitted_values(
         return {}
     algorithm = find(settings.algo)
     steps = settings.steps if "steps" in given else algorithm.fitted_steps or settings.steps
-    parent = _stored_parent(settings)
+    parent = stored if (stored := stored_run(settings.init)).get("algo") == settings.algo else {}
     is_short = steps < SHORTEST_FITTED_RUN
-    if is_short and not (parent and parent.get("center_rewards")):
+    if is_short and not parent.get("center_rewards"):
         return {}
     task = profile(max(steps, SHORTEST_FITTED_RUN))
     if algorithm.refuses(task.spec):
@@ -63,14 +60,6 @@ def fitted_values(
     evaluation = {} if "eval_freq" in given else _evaluation(settings, task, steps, bool(seconds))
     length = {} if task.has_images and not seconds else {"steps": steps, "checkpoint_freq": max(steps // 4, 1)}
     return {**length, **evaluation, **fitted.learning, **batches, **network}
-
-
-def _stored_parent(settings: Settings) -> Values | None:
-    """Returns the settings of the run that `init` names, if that has the same algorithm."""
-    if not (settings.init and os.path.isfile(Path(settings.init, "run.json"))):
-        return None
-    values = stored_values(RunFolder(Path(settings.init)).config)
-    return values if values.get("algo") == settings.algo else None
 
 
 def _evaluation(settings: Settings, task: TaskProfile, steps: int, is_timed: bool) -> Values:

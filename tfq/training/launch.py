@@ -205,7 +205,7 @@ def require_trainable(settings: Settings, is_new: bool = True) -> None:
     """Refuses once, before the first of many runs starts, what would fail them all."""
     require_objects(settings, "tfq.train" if is_new else "tfq.resume")
     settings = with_schedules_tried(settings)
-    if settings.against and settings.env:
+    if settings.against:
         require_source(target_of(settings.against))
     n_envs = min(settings.n_envs, 2)
     # Each run that goes on knows its own reader, and the first refuses the least.
@@ -248,7 +248,7 @@ def _open(
     if ray:
         require_sendable(objects_in(settings))
     refuse_conflicts(settings, has_transforms=bool(transforms))
-    if settings.against and settings.env:
+    if settings.against:
         require_source(target_of(settings.against))
     settings = with_schedules_tried(settings)
     # What `auto` means depends on the free cores, and a run must go on as it began.

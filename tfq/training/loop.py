@@ -230,6 +230,7 @@ class Loop:
             "data": self._fingerprint,
             **self.lineage.state(),
             "ranges": self.ranges.state(),
+            "input_sample": self.ranges.sample.state(),
             **self.source.state(),
         }
         if self.multiplier:
@@ -249,6 +250,7 @@ class Loop:
         self.memory.reward_scale.restore(state["reward_scale"])
         self.lineage.restore(state)
         self.ranges.restore(state["ranges"])
+        self.ranges.sample.restore(state.get("input_sample"))
         if self.multiplier:
             self.multiplier.restore(state["multiplier"])
         self._first_change = state.get("first_change")

@@ -11,6 +11,7 @@ from tfq.config.groups import LogSettings
 from tfq.config.settings import STAGES, Settings
 from tfq.envs.transforms import Transform
 from tfq.evaluation import findings
+from tfq.evaluation.ope.verdict import LogVerdict
 from tfq.evaluation.verdict import Verdict
 from tfq.policies.backends.live import LiveModel
 from tfq.policies.loaded_policy import LoadedPolicy
@@ -69,6 +70,7 @@ class Trainer:
         # A candidate of the automatic choice is judged with the others, and not by itself.
         self.is_judged = True
         self._verdict: Verdict | None = None
+        self._log_verdict = LogVerdict([], {})
         self._deadline = allowance.began + (allowance.seconds or math.inf)
         self._signals = HeldSignals()
         with ExitStack() as resources:
@@ -201,12 +203,11 @@ class Trainer:
         score = self._selection.score_of(best) if best else None
         if score is None or score.keeps_limit:
             export_once(settings, folder, state)
-        self._log_verdict = self._selection.verdict(best or state["last"], self._live)
+        if self.is_judged:
+            self._log_verdict = self._selection.verdict(best or state["last"], self._live)
         self._record_findings()
         if self.is_judged:
-            draw_run(
-                settings, folder, self._selection.history, best["step"] if best else None, self._selection.score_name
-            )
+            draw_run(settings, folder, state["selection"])
         best_return = best.get("mean_return") if best else None
         # Keeping a limit may well cost return, so such a run is not held to its parent's.
         if score and score.cost is not None:

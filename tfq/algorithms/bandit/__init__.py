@@ -35,7 +35,7 @@ class BanditSettings(TeachingSettings):
 
 
 class BANDIT(TeachingAlgorithm):
-    Settings, rank = BanditSettings, 9
+    Settings, rank = BanditSettings, 10
     search_space: ClassVar[SearchSpace] = TeachingAlgorithm.search_space | {"evidence": [0.0, 1.0, 2.0, 3.0]}
 
     def refuses_log(self, log: Dataset) -> str | None:

@@ -23,7 +23,7 @@ class BCSettings(LogSettings):
 
 
 class BC(LogAlgorithm):
-    Settings, rank = BCSettings, 6
+    Settings, rank = BCSettings, 7
     search_space: ClassVar[SearchSpace] = LogAlgorithm.search_space | {"layer_norm": [False, True]}
 
     def learner(self, settings: BCSettings, spec: EnvSpec) -> "Learner":

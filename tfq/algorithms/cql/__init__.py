@@ -23,7 +23,7 @@ class CQLSettings(CriticLogSettings):
 
 
 class CQL(LogAlgorithm):
-    Settings, rank = CQLSettings, 8
+    Settings, rank = CQLSettings, 9
     search_space: ClassVar[SearchSpace] = LogAlgorithm.search_space | {
         "conservatism": {"low": 0.03, "high": 3.0, "log": True}
     }

@@ -22,7 +22,7 @@ _GENERATIONS = 200
 
 
 class ES(Algorithm):
-    Settings, rank = ESSettings, 5
+    Settings, rank = ESSettings, 6
     episodes_for_a_seed = 2
     search_space: ClassVar[SearchSpace] = {
         "learning_rate": {"low": 5e-3, "high": 0.2, "log": True, "linear": True},

@@ -30,7 +30,7 @@ class FQISettings(TeachingSettings):
 
 
 class FQI(TeachingAlgorithm):
-    Settings, rank = FQISettings, 10
+    Settings, rank = FQISettings, 11
     search_space: ClassVar[SearchSpace] = TeachingAlgorithm.search_space | {
         "pessimism": {"low": 0.5, "high": 8.0, "log": True}
     }

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 class IQL(LogAlgorithm):
-    Settings, rank = IQLSettings, 7
+    Settings, rank = IQLSettings, 8
     search_space: ClassVar[SearchSpace] = LogAlgorithm.search_space | {
         "expectile": [0.6, 0.7, 0.8, 0.9],
         "temperature": {"low": 0.1, "high": 3.0, "log": True},

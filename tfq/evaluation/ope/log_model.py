@@ -7,6 +7,8 @@ from tfq.evaluation.ope.fqe import fitted_q, folds_of
 from tfq.evaluation.ope.fqe_tabular import recurring_states
 from tfq.evaluation.ope.holdout import discounted_returns
 from tfq.evaluation.ope.importance_sampling import PointEstimate
+from tfq.evaluation.ope.target_policy import target_of
+from tfq.policies.policy import InferencePolicy
 from tfq.regression.action_values import LinearQ, Steps
 from tfq.regression.advantages import Advantages
 from tfq.regression.features import Inputs, count_inputs
@@ -45,6 +47,10 @@ class LogModel:
         logged = np.where(log.has_action[:, None], log.choice, np.roll(log.choice, 1, 0))
         q = LinearQ(inputs.numbers, steps, self._options, random)
         self._advantages = Advantages(q, steps, self._options.features_of(logged), _backups(log))
+
+    def gain_of(self, policy: InferencePolicy, rival: str | None = None) -> PointEstimate:
+        """`rival` is as `target_of` takes it."""
+        return self.gain(np.asarray(target_of(policy, self.log, False, rival).choices[:, 0]))
 
     def gain(self, choices: np.ndarray) -> PointEstimate:
         """Returns how much more than the logger a policy earns that makes these choices, one for each row."""

@@ -1,17 +1,15 @@
 """What a run's log says of the policy that it has taught, in the words of the run's last message."""
 
 import math
-from typing import NamedTuple
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.splits import held_out_part
 from tfq.evaluation.ope.estimator import Difference, Estimator
 from tfq.evaluation.ope.log_model import LogModel, affordable_part
-from tfq.evaluation.ope.target_policy import target_of
 from tfq.evaluation.results import BETTER, UNCLEAR, verdict_of
 from tfq.policies.policy import InferencePolicy
+from tfq.policies.sources import opened
 from tfq.utils.statistics import Interval
 
 _LOGGER = "the logged policy"
@@ -30,32 +28,41 @@ class LogVerdict(NamedTuple):
     findings: dict[str, str]
 
 
-def verdict_from(log: Dataset, policy: InferencePolicy, held_out: float) -> LogVerdict:
+def verdict_from(log: Dataset, policy: InferencePolicy, held_out: float, against: Any = None) -> LogVerdict:
     """Judges as `tfq evaluate --data` does, on the episodes that the policy has not learned from."""
     if log.ages.max() > _LONGEST_EPISODE:
         said = f"{_CANNOT_TELL} Its episodes are too long. {_needed(log)}"
-        return LogVerdict([_guess(held_out_part(log, held_out), policy, "episode")], {"log_cannot_tell": said})
-    estimator = Estimator(log, None if log.spec.is_table else log.spec, 1.0, policy)
-    unseen, from_logger = estimator.holdout.log, estimator.against_logged()
-    unit = "decision" if log.is_one_step else "episode"
+        return LogVerdict(_guesses(held_out_part(log, held_out), policy, against), {"log_cannot_tell": said})
+    spaces = None if log.spec.is_table else log.spec
+    estimator = Estimator(log, spaces, 1.0, policy)
+    unseen, from_logger, unit = estimator.holdout.log, estimator.against_logged(), _unit_of(log)
     if from_logger.doubts:
         said = f"{_CANNOT_TELL} {from_logger.doubts[0]} {_needed(log)}"
         is_unseen = unseen.episodes < log.episodes
-        return LogVerdict([_guess(unseen, policy, unit)] if is_unseen else [], {"log_cannot_tell": said})
+        return LogVerdict(_guesses(unseen, policy, against) if is_unseen else [], {"log_cannot_tell": said})
     action, from_constant = estimator.against_constant()
+    constant = f"always {action!r:.80}"
+    differences = {_LOGGER: from_logger, constant: from_constant}
+    if against:
+        with opened(against) as rival:
+            differences[rival.name] = Estimator(log, spaces, 1.0, policy, rival=(rival.name, rival)).against_rival()
     lines, findings = [f"Estimated gain for each {unit}, from {unseen.episodes:,} held-out ones:"], {}
-    for rival, difference in ((_LOGGER, from_logger), (f"always {action!r:.80}", from_constant)):
+    for name, difference in differences.items():
         if difference.doubts:
-            lines.append(f"  over {rival}: the log cannot tell, since it seldom did that for a whole {unit}")
+            lines.append(f"  over {name}: the log cannot tell, since it seldom did that for a whole {unit}")
         elif not difference.figure.shares.any():
-            lines.append(f"  over {rival}: none, since the policy does just that")
-            if rival != _LOGGER:
-                findings["constant_action"] = f"The log shows no clear gain from anything but {rival}."
+            lines.append(f"  over {name}: none, since the policy does just that")
+            if name == constant:
+                findings["constant_action"] = f"The log shows no clear gain from anything but {name}."
         else:
-            lines.append(f"  over {rival}: {_signed(difference.estimate, difference.ci95)}")
+            lines.append(f"  over {name}: {_signed(difference.estimate, difference.ci95)}")
             if verdict_of(difference.ci95) != BETTER:
-                findings.setdefault("no_clear_gain", _without_gain(rival, difference, unseen.episodes, unit))
+                findings.setdefault("no_clear_gain", _without_gain(name, difference, unseen.episodes, unit))
     return LogVerdict(lines, findings)
+
+
+def _unit_of(log: Dataset) -> str:
+    return "decision" if log.is_one_step else "episode"
 
 
 def _signed(estimate: float, interval: Interval) -> str:
@@ -81,10 +88,15 @@ def _needed(log: Dataset) -> str:
     return "To be sure, try the policy on a small share of new episodes, and log those."
 
 
-def _guess(unseen: Dataset, policy: InferencePolicy, unit: str) -> str:
+def _guesses(unseen: Dataset, policy: InferencePolicy, against: Any) -> list[str]:
     model = LogModel(affordable_part(unseen), 1.0)
-    gain = model.gain(np.asarray(target_of(policy, model.log, False).choices[:, 0]))
-    return (
-        f"A model of {model.log.episodes:,} held-out {unit}s guesses the gain over {_LOGGER} at "
+    gain = model.gain_of(policy)
+    lines = [
+        f"A model of {model.log.episodes:,} held-out {_unit_of(unseen)}s guesses the gain over {_LOGGER} at "
         f"{_signed(gain.estimate, gain.ci95)} for each. The interval leaves out the model's own error."
-    )
+    ]
+    if against:
+        with opened(against) as rival:
+            lead = gain.minus(model.gain_of(rival, rival.name))
+        lines.append(f"Over {rival.name}, its guess is {_signed(lead.estimate, lead.ci95)}.")
+    return lines

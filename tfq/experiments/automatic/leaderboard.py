@@ -8,13 +8,13 @@ from tfq.training.ending import findings_text
 from tfq.utils.text import aligned, shell_path, within
 
 
-def summary_of(folder: RunFolder, winner: str, verdict: str) -> str:
+def summary_of(folder: RunFolder, winner: str, verdict: str, has_played: bool) -> str:
     status = folder.status()
     standings = status["candidates"]
     failures = [f"{each['name']} failed. {each['failure']}" for each in standings if "failure" in each]
     curves = f" The curves are in {folder.curves}." if folder.curves.is_file() else ""
     paragraphs = [
-        _table([each for each in standings if "failure" not in each]),
+        _table([each for each in standings if "failure" not in each], has_played),
         "\n".join(failures),
         f"Exported the policy of {winner} to {folder.export}.{curves}\n{verdict}",
         findings_text(status["findings"]),
@@ -23,9 +23,10 @@ def summary_of(folder: RunFolder, winner: str, verdict: str) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-def _table(standings: Sequence[Standing]) -> str:
+def _table(standings: Sequence[Standing], has_played: bool) -> str:
     has_costs = any("mean_cost" in each for each in standings)
-    rows = [["candidate", "steps", "return (95% interval)", *["cost"] * has_costs]]
+    length, score = ("steps", "return") if has_played else ("updates", "return in a model of the log")
+    rows = [["candidate", length, f"{score} (95% interval)", *["cost"] * has_costs]]
     for each in standings:
         steps = f"{each['steps']:,}" if "steps" in each else ""
         cost = f"{each['mean_cost']:.6g}" if "mean_cost" in each else ""

@@ -23,6 +23,7 @@ class Ranking(NamedTuple):
     winner: str  # the best of the candidates
     # If a rival is clearly better than the winner, a short run that takes the rival's policy over.
     stand_in: Candidate | None = None
+    reason: str = ""  # why the winner is not the first of the standings
 
 
 class Conclusion(NamedTuple):

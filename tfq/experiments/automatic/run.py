@@ -5,24 +5,30 @@ import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tfq.algorithms.registry import start_backend
-from tfq.config.settings import STAGES, Settings
+from tfq.config.groups import LogSettings
+from tfq.config.settings import STAGES
 from tfq.evaluation.score import Score
 from tfq.experiments.automatic.env_candidates import env_candidates
 from tfq.experiments.automatic.env_jury import EnvJury
 from tfq.experiments.automatic.folder import AutomaticFolder
 from tfq.experiments.automatic.leaderboard import summary_of
+from tfq.experiments.automatic.log_candidates import log_candidates
+from tfq.experiments.automatic.log_jury import LogJury
 from tfq.experiments.automatic.portfolio import Candidate, Jury
 from tfq.experiments.execution import Execution
 from tfq.experiments.pools.factory import checked_pool
 from tfq.experiments.pools.jobs import Ended, Job, Messages, Pool
 from tfq.experiments.pools.progress import watch_jobs
+from tfq.experiments.single import train_single
 from tfq.runs.checkpoints import load_checkpoint
 from tfq.runs.record import Standing
 from tfq.runs.resolve import stored_values
+from tfq.training.allowance import Allowance
 from tfq.training.ending import draw_run, selection_of
 from tfq.training.export_checkpoint import NEEDED, export_state
 from tfq.training.request import OpenRequest
@@ -33,28 +39,25 @@ from tfq.utils.text import shell_path
 
 log = logging.getLogger(__name__)
 
-DEFAULT_SECONDS = 120.0
+_DEFAULT_SECONDS = 120.0
 _MOST_LANES = 8
 
 
-def _candidates_for(request: OpenRequest, seconds: float, cores: int) -> list[Candidate]:
-    return env_candidates(request, seconds, cores)
-
-
-def _jury_for(settings: Settings) -> Jury:
-    return EnvJury(settings)
-
-
-def train_automatic(request: OpenRequest, deadline: float, out: str | Path | None, execution: Execution) -> TrainedRun:
-    """`deadline` is a monotonic time."""
-    seconds = deadline - time.monotonic()
+def train_automatic(
+    request: OpenRequest, allowance: Allowance, out: str | Path | None, execution: Execution
+) -> TrainedRun:
+    seconds = allowance.seconds or _DEFAULT_SECONDS
     cores = execution.jobs or (_MOST_LANES if execution.ray else min(usable_cores(), jobs_with_room(), _MOST_LANES))
-    candidates = _candidates_for(request, seconds, max(cores, 1))
+    if request.values.get("env"):
+        candidates = env_candidates(request, seconds, max(cores, 1))
+    elif len(candidates := log_candidates(request, seconds, max(cores, 1))) == 1:
+        alone = execution._replace(jobs=None, ray=None)
+        return train_single(candidates[0].settings, out, alone, replace(allowance, seconds=seconds))
     pool = _pool_for(candidates, execution, is_new=True)
     with closing(pool):
         folder = AutomaticFolder.plan(candidates, seconds, out)
         folder.update_status(transforms=len(execution.transforms))
-        return _Contest(folder, candidates, pool, execution).run(deadline)
+        return _Contest(folder, candidates, pool, execution).run(allowance.began + seconds)
 
 
 def resume_automatic(
@@ -84,7 +87,8 @@ class _Contest:
         self._candidates = candidates
         self._pool = pool
         self._execution = execution
-        self._jury = _jury_for(candidates[0].settings)
+        first = candidates[0].settings
+        self._jury: Jury = LogJury(first) if isinstance(first, LogSettings) else EnvJury(first)
         self._judging = self._jury.seconds_needed(folder.status()["time"])
         self._failures: dict[str, str] = {}
         self._resume = f"tfq resume {shell_path(folder.path)}" + (f" --ray {execution.ray}" if execution.ray else "")
@@ -200,15 +204,9 @@ class _Contest:
         )
         folder.forget(ranking.winner)
         settings = next(each.settings for each in self._candidates if each.name == ranking.winner)
-        selection = selection_of(folder)
-        draw_run(
-            settings,
-            folder,
-            selection["history"],
-            selection["best"]["step"] if selection["best"] else None,
-            "Estimated return",
-        )
-        return TrainedRun.of(folder, settings, summary_of(folder, ranking.winner, conclusion.text))
+        draw_run(settings, folder, selection_of(folder))
+        text = "\n".join(filter(None, (ranking.reason, conclusion.text)))
+        return TrainedRun.of(folder, settings, summary_of(folder, ranking.winner, text, bool(settings.env)))
 
     def _leaderboard(self, standings: list[Standing]) -> Iterator[Standing]:
         algos = {each.name: each.settings.algo for each in self._candidates}
@@ -220,7 +218,10 @@ class _Contest:
             yield Standing(name=name, algo=algos[name], failure=failure)
 
     def _leave_best_so_far(self) -> None:
-        """Goes by each candidate's own evaluations, since a user who has pressed Ctrl-C will not wait for more."""
+        """Goes by each candidate's own evaluations, since a user who has pressed Ctrl-C will not wait for more.
+
+        From a log, none has a return, so this takes the first that has begun, which is the safest.
+        """
         scored = []
         for candidate in self._candidates:
             settings = candidate.settings

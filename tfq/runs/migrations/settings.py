@@ -112,7 +112,7 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
         "spare_rare_features": False,
         "use_sde_at_warmup": False,
     },
-    groups.LogSettings: {"patience": 0},
+    groups.LogSettings: {"competing_runs": 1, "patience": 0},
     IQLSettings: {"relative_weights": False},
 }
 

@@ -24,11 +24,6 @@ class BestPolicyCallback(Callback, ABC):
         self.best = state["best"]
         self.history = state["history"]
 
-    @property
-    def score_name(self) -> str:
-        """Says what the scores in `history` are."""
-        return "Return"
-
     def verdict(self, exported: Snapshot, live: InferencePolicy) -> LogVerdict:
         """Returns what a log says of the exported policy. `live` acts with the weights that the loop has."""
         return LogVerdict([], {})

@@ -61,6 +61,7 @@ class EvaluationCallback(BestPolicyCallback):
         self._disturbs = environments.is_disturbed_by_evaluation
         self._recipe = environments.eval_recipe
         self._runners_up = list(state.get("runners_up", ())) if state else []
+        self._costs = list(state.get("costs", ())) if state else []
         self._seconds_for_a_step: float | None = None
         self._played_on = played_on(environments.eval_recipe.env, environments.eval_recipe.kwargs)
         live = LiveModel(loop.policy, Description.of(settings, loop.policy, {}), loop.memory.reward_scale, loop.settle)
@@ -86,7 +87,8 @@ class EvaluationCallback(BestPolicyCallback):
         return room >= len(self._seeds) * min(length, settings.eval_max_steps or math.inf)
 
     def state(self) -> SelectionState:
-        return {**super().state(), "runners_up": self._runners_up, "steps_played": [self._spent, self._last_cost]}
+        played = [self._spent, self._last_cost]
+        return {**super().state(), "runners_up": self._runners_up, "costs": self._costs, "steps_played": played}
 
     def _report(self) -> Report:
         self._loop.settle()
@@ -134,6 +136,8 @@ class EvaluationCallback(BestPolicyCallback):
         # A return that breaks the limit reaches no target_return.
         self.latest = score.value if score.keeps_limit else None
         self._note(score.value)
+        if score.cost is not None:
+            self._costs.append([self._loop.step, score.cost])
         snapshot = self._loop.snapshot()
         snapshot["episodes"] = len(self._seeds)
         _write_score(snapshot, score)

@@ -47,10 +47,6 @@ class ValidationCallback(BestPolicyCallback):
     def has_stalled(self) -> bool:
         return self._stalled_within == self._settings.steps
 
-    @property
-    def score_name(self) -> str:
-        return "Estimated gain over the logged policy" if self._by_value else "Error on held-out steps"
-
     @default_settings()
     def verdict(self, exported: Snapshot, live: InferencePolicy) -> LogVerdict:
         log = self._memory.logged.log
@@ -62,7 +58,7 @@ class ValidationCallback(BestPolicyCallback):
             live.description.scores["held_out_steps"] = scores["steps"]
             live.description.scores["held_out_contenders"] = scores["contenders"]
         with self._loaded(exported):
-            return verdict_from(log, live, self._settings.held_out)
+            return verdict_from(log, live, self._settings.held_out, self._settings.against)
 
     @contextmanager
     def _loaded(self, snapshot: Snapshot) -> Iterator[None]:
@@ -74,7 +70,7 @@ class ValidationCallback(BestPolicyCallback):
             self._loop.policy.load(current)
 
     def state(self) -> SelectionState:
-        return {**super().state(), "stalled_within": self._stalled_within}
+        return {**super().state(), "imitates": not self._by_value, "stalled_within": self._stalled_within}
 
     def score_of(self, policy: Snapshot) -> Score:
         scores = policy["held_out"]
@@ -96,8 +92,8 @@ class ValidationCallback(BestPolicyCallback):
         self._note(scores["gain" if self._by_value else "error"])
         self._keep_if_best(snapshot)
         assert self.best
-        if self._by_value:
-            self.best["held_out"]["contenders"] = len(self.history)
+        if (contenders := settings.competing_runs * (len(self.history) if self._by_value else 1)) > 1:
+            self.best["held_out"]["contenders"] = contenders
         if self._has_run_out_of_patience():
             self._stalled_within = settings.steps
         self._logger.evaluation_seconds += time.monotonic() - started

@@ -53,12 +53,15 @@ _OF_THE_NETWORK = [
 _PARTS = (*NEEDED, "loop/learner", "loop/agent", "loop/reward_scale")
 
 
+def stored_run(source: str | None) -> Values:
+    """Returns the settings of `source` if that is a run, and else none."""
+    is_run = source and os.path.isfile(Path(source, "run.json"))
+    return stored_values(RunFolder(Path(source or "")).config) if is_run else {}
+
+
 def network_of(source: str | None) -> Values:
     """Returns the settings with which a run can take the weights of `source`, if that is a run that played."""
-    if not (source and os.path.isfile(Path(source, "run.json"))):
-        return {}
-    stored = stored_values(RunFolder(Path(source)).config)
-    if stored.get("data") and not stored.get("env"):
+    if not (stored := stored_run(source)).get("env"):
         return {}
     return {key: stored[key] for key in ("algo", "center_rewards", *_OF_THE_NETWORK) if key in stored}
 

@@ -1,0 +1,103 @@
+"""Which algorithms to try on a log."""
+
+import logging
+from typing import NamedTuple
+
+from tfq.algorithms.fitting import NOTHING
+from tfq.algorithms.registry import find
+from tfq.config.fields import Values
+from tfq.config.settings import Settings
+from tfq.datasets.dataset import Dataset
+from tfq.datasets.read import read_dataset
+from tfq.experiments.automatic.portfolio import Candidate, in_lanes
+from tfq.training.inputs import importing_tensorflow
+from tfq.training.request import OpenRequest
+from tfq.training.warm_start.parent import stored_run
+from tfq.utils.errors import UsageError
+
+log = logging.getLogger(__name__)
+
+CLONE = "clone"
+
+
+class _Wish(NamedTuple):
+    name: str
+    algo: str
+    weight: float
+    changes: Values = NOTHING
+
+
+# The safest first: each keeps closer to the logged policy than those after it.
+_FOR_EPISODES = (
+    _Wish(CLONE, "bc", 1, {"steps": 5_000}),
+    _Wish("fqi-cautious", "fqi", 1.5, {"pessimism": 8.0}),
+    _Wish("fqi", "fqi", 1.5),
+    _Wish("iql-cautious", "iql", 2, {"steps": 20_000, "expectile": 0.7, "temperature": 1.0}),
+    _Wish("iql", "iql", 2, {"steps": 20_000}),
+    _Wish("cql", "cql", 2, {"steps": 20_000}),
+    _Wish("fqi-bold", "fqi", 1.5, {"pessimism": 1.0}),
+)
+
+
+def log_of(settings: Settings) -> Dataset:
+    with importing_tensorflow():
+        return read_dataset(
+            settings.data,
+            settings.columns,
+            None,
+            settings.outcomes,
+            missing_reward=settings.missing_reward,
+            needs_rewards=False,
+        )
+
+
+def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Candidate]:
+    """Returns the safest first. A log that calls for one algorithm alone gets just that."""
+
+    def settings_of(algo: str, changes: Values = NOTHING) -> Settings:
+        # A log has only so much to teach, so a run ends at its usual length, however much time is left.
+        return request.settings(algo, {"steps": find(algo).Settings.model_fields["steps"].default, **changes}, seconds)
+
+    plain = request.plain_settings(("bc", "bandit", "fqi", "iql"))
+    data = log_of(plain)
+    spec = data.spec.with_frames(plain.frame_stack)
+    if only := _only_choice(plain, data):
+        algo, reason = only
+        log.info(f"Choosing {algo}, since {reason}.")
+        return [Candidate(algo, settings_of(algo))]
+    if not (plain.eval_freq and plain.held_out_share):
+        raise UsageError("tfq chooses the algorithm on held-out episodes. Give --algo, or keep held_out and eval_freq.")
+    usable: list[_Wish] = []
+    refusals: dict[str, UsageError] = {}
+    for wish in _FOR_EPISODES:
+        is_variant = wish.name not in (wish.algo, CLONE)
+        if find(wish.algo).refuses(spec) or (is_variant and request.sets_any(wish.changes.keys() - {"steps"})):
+            continue
+        try:
+            settings_of(wish.algo, wish.changes)
+        except UsageError as error:
+            refusals.setdefault(wish.algo, error)
+        else:
+            usable.append(wish)
+    if not usable:
+        raise next(iter(refusals.values()))
+    for algo, refusal in refusals.items():
+        log.info(f"{algo} is left out. {refusal}")
+    competing = {"competing_runs": len(usable)}
+    wanted = [
+        Candidate(each.name, settings_of(each.algo, {**each.changes, **competing}), weight=each.weight)
+        for each in usable
+    ]
+    return in_lanes(wanted, cores)
+
+
+def _only_choice(plain: Settings, data: Dataset) -> tuple[str, str] | None:
+    """Returns the algorithm, and the reason."""
+    if parent := stored_run(plain.init):
+        return parent["algo"], f"only that can take the weights of {plain.init}"
+    if not data.has_rewards:
+        return "bc", "the log has no rewards"
+    # Its own test of the evidence has all rows, where a contest would have a tenth.
+    if data.is_one_step and not find("bandit").refuses(data.spec):
+        return "bandit", "each decision stands alone"
+    return None

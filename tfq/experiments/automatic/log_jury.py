@@ -1,0 +1,63 @@
+"""Judging candidates on the episodes of a log that none of them has learned from."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+
+from tfq.config.groups import LogSettings
+from tfq.datasets.splits import held_out_part
+from tfq.evaluation.ope.holdout import discounted_returns
+from tfq.evaluation.ope.importance_sampling import PointEstimate
+from tfq.evaluation.ope.log_model import LogModel, affordable_part
+from tfq.evaluation.ope.verdict import verdict_from
+from tfq.experiments.automatic.log_candidates import log_of
+from tfq.experiments.automatic.portfolio import Conclusion, Jury, Ranking
+from tfq.policies.sources import load_model
+from tfq.runs.record import Finding, Standing
+
+_SHARE, _LEAST_SECONDS = 0.12, 4.0
+# A bolder candidate has to lead by this many standard errors.
+_EVIDENCE = 1.0
+
+
+class LogJury(Jury):
+    def __init__(self, settings: LogSettings) -> None:
+        """`settings` are those of any candidate."""
+        self._settings = settings
+
+    def seconds_needed(self, total: float) -> float:
+        return min(max(_SHARE * total, _LEAST_SECONDS), total / 4)
+
+    def prepare(self, deadline: float) -> None:
+        self._log = log_of(self._settings)
+        self._model = LogModel(affordable_part(held_out_part(self._log, self._settings.held_out)), 1.0)
+
+    def rank(self, runs: Mapping[str, Path], deadline: float) -> Ranking:
+        gains = {}
+        for name, run in runs.items():
+            with closing(load_model(run)) as policy:
+                gains[name] = self._model.gain_of(policy)
+        winner, order = safest_of_the_best(gains), sorted(gains, key=lambda name: -gains[name].estimate)
+        logged = float(discounted_returns(self._model.log, 1.0).mean())
+        standings = [
+            Standing(name=name, mean_return=logged + gains[name].estimate, ci95=[logged + x for x in gains[name].ci95])
+            for name in order
+        ]
+        reason = f"The log cannot tell {order[0]} from it, and it keeps closer to the logged policy."
+        return Ranking(standings, winner, reason=reason * (winner != order[0]))
+
+    def conclude(self, run: Path, deadline: float) -> Conclusion:
+        with closing(load_model(run)) as policy:
+            verdict = verdict_from(self._log, policy, self._settings.held_out, self._settings.against)
+        findings = [Finding(code=code, message=message) for code, message in verdict.findings.items()]
+        return Conclusion("\n".join(verdict.lines), {"findings": findings})
+
+
+def safest_of_the_best(gains: Mapping[str, PointEstimate]) -> str:
+    """Takes the safest first, and returns the first that no other clearly beats."""
+
+    def is_beaten(gain: PointEstimate) -> bool:
+        leads = [other.minus(gain) for other in gains.values()]
+        return any(lead.estimate > _EVIDENCE * lead.error for lead in leads)
+
+    return next(name for name, gain in gains.items() if not is_beaten(gain))
