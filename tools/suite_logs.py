@@ -9,9 +9,9 @@ names, it takes the tasks that no default was tuned on.
 
 import argparse
 import json
-import os
 import re
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -30,22 +30,22 @@ def score(name: str, rows: int, epsilon: float, algo: str | None, seed: int) -> 
     table, columns = table_of(task, rows, epsilon, seed)
     with tempfile.TemporaryDirectory() as out:
         table.to_parquet(path := Path(out, "log.parquet"))
-        started = sum(os.times()[:4])
+        started = time.monotonic()
         run = tfq.train(algo, data=path, columns=columns, out=Path(out, "run"), seed=seed)
-        seconds = round(sum(os.times()[:4]) - started)
+        seconds = round(time.monotonic() - started)
         with tfq.load(run) as policy:
 
-            def learned(time: int, state: State, observation: np.ndarray) -> np.ndarray:
+            def learned(step: int, state: State, observation: np.ndarray) -> np.ndarray:
                 mask = task.legal(state)[:, np.unique(table.a0)] if task.legal else None
                 action = policy.act_batch(inputs_of(observation), action_mask=mask)
                 return np.stack(list(action.values()), 1) if isinstance(action, dict) else np.asarray(action)
 
             ours, rule, best = (task.returns(each, EPISODES).mean() for each in (learned, rule_of(task), task.optimum))
     scores = {"score": ours - rule, "gain": ours - table.groupby("episode").reward.sum().mean()}
-    if guess := re.search(r"guesses .* at (\S+) \(95% interval (\S+) to (\S+)\)", run.summary):
-        scores |= dict(zip(("guess", "low", "high"), map(float, guess.groups()), strict=True))
+    if guess := re.search(r"overstates it:\n.*: ([-+]\S+)", run.summary):
+        scores["guess"] = float(guess[1].replace(",", ""))
     scaled = {key: round(float(value / (best - rule)), 2) for key, value in scores.items()}
-    return {"task": name, "seed": seed, **scaled, "cpu_seconds": seconds}
+    return {"task": name, "seed": seed, **scaled, "seconds": seconds}
 
 
 def main() -> None:

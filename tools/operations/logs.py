@@ -59,7 +59,7 @@ def table_of(task: Task, rows: int, epsilon: float, seed: int) -> tuple[pd.DataF
     observed = dict.fromkeys(table.filter(regex=r"^x\d").columns, "number")
     columns = {"episode": "episode", "order": "time", "observation": observed, "action": action, "reward": "reward"}
     columns |= {"terminated": "done", "probability": "probability"}
-    return table, columns | ({"mask": list(table.filter(like="legal").columns)} if task.legal else {})
+    return table, columns | ({"mask": [f"legal{k}" for k in np.unique(table.a0)]} if task.legal else {})
 
 
 def _episodes(task: Task, rule: Rule, count: int, epsilon: float, random: np.random.Generator) -> pd.DataFrame:
