@@ -77,6 +77,8 @@ class _Episode:
         self.id = new_id()
         self.step = 0
         self.decision_id: str | None = None
+        self.has_reset = False  # whether its caller has ever called `reset`
+        self.resets_before = 0  # by all callers, at its last decision
         self._abandoned = pending.get().abandoned
 
     def __del__(self) -> None:
@@ -98,6 +100,7 @@ class LoggingActor(SharedActor):
         # A folder that cannot be written to is refused now, and not at the first decision.
         self._pending.get()
         self._places = PerCaller(partial(_Episode, self._pending))
+        self._resets = 0
         self._is_closed = False
 
     @property
@@ -105,15 +108,33 @@ class LoggingActor(SharedActor):
         return self._places.get().decision_id
 
     def reset(self) -> None:
-        self._pending.get().write(last := self.decision_id)
+        self._begin_episode().has_reset = True
+        self._resets += 1
+
+    def _begin_episode(self) -> _Episode:
+        old = self._places.get()
+        self._pending.get().write(old.decision_id)
         super().reset()
-        self._places.renew().decision_id = last
+        new = self._places.renew()
+        new.decision_id, new.has_reset = old.decision_id, old.has_reset
+        return new
+
+    def _require_own_episode(self) -> None:
+        """Another caller's reset does not reach this one, so the log would join two of its episodes."""
+        episode = self._places.get()
+        if episode.step and not episode.has_reset and episode.resets_before != self._resets:
+            raise UsageError(
+                "This policy logs episodes, and reset was called in another thread or task than this act. Play each "
+                "episode in one of them, from its reset on."
+            )
+        episode.resets_before = self._resets
 
     def act(self, observation: Any, mask: Any, stochastic: bool, epsilon: float) -> Any:
         if self._is_closed:
             raise UsageError("This policy has been closed. Load it again.")
         require_epsilon(epsilon)
         require_known_chances(self.backend, stochastic, epsilon)
+        self._require_own_episode()
         frame = self.read(observation, mask)
         actor = self.actor()
         decision_id = new_id()
@@ -158,7 +179,7 @@ class LoggingActor(SharedActor):
             raise UsageError(f"reward must be a finite number, not {reward!r:.80}.")
         pending.write(last, reward=float(reward), terminated=bool(terminated), truncated=bool(truncated))
         if terminated or truncated:
-            self.reset()
+            self._begin_episode()
 
     def act_batch(self, observations: Any, mask: Any, stochastic: bool, episode_start: Any) -> NoReturn:
         raise UsageError("A policy with log= follows one episode at a time. Use act, or `tfq serve --decision-log`.")
