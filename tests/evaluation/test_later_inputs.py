@@ -58,3 +58,12 @@ def test_an_amount_shows_in_a_later_input_too():
     columns = COLUMNS | {"action": {"Offer": [5, 50]}}
     assert not tfq.check(data=table, columns=columns).problems
     assert "'Opened'" in tfq.check(data=table.assign(Opened=table.Offer * table.Margin), columns=columns).problems[0]
+
+
+@pytest.mark.parametrize("width", [0.5, 2, 45])
+def test_a_rule_for_amounts_that_explores_is_not_accused(width):
+    table, random = mailing("uniform", rows=20_000), np.random.default_rng(1)
+    explores = random.random(len(table)) < 0.2
+    offer = width * np.where(explores, random.random(len(table)), 0.1 + 0.8 * table.Balance)
+    table = table.assign(Offer=offer, Chance=np.where(explores, 0.2 / width, 0.8))
+    assert not tfq.check(data=table, columns=COLUMNS | {"action": {"Offer": [0, width]}}).problems

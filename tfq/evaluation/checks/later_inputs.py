@@ -72,10 +72,12 @@ def _arms_of(log: Dataset, rows: np.ndarray) -> Iterator[_Arms]:
     # Parts of a range of whole numbers differ in size.
     if actions.is_rounded:
         return
-    ratios = np.exp(actions.uniform(None).log_prob(actions.to_env(choice, np))) / probability
+    uniform = np.exp(actions.uniform(None).log_prob(actions.to_env(choice, np)))
+    ratios = uniform / probability
     if actions.box:
-        # A certain action, or one that was clipped to a bound, has no density.
-        ratios *= (probability != 1) & (np.abs(choice[:, -actions.box.width :]) < 1).all(1)
+        # A rule's own action has a probability, 1 - epsilon, and no density. Nor has one that was clipped to a bound.
+        is_own = (probability == 1) | np.isclose((1 - probability) * uniform, probability.min(), rtol=1e-3, atol=0)
+        ratios *= ~is_own & (np.abs(choice[:, -actions.box.width :]) < 1).all(1)
     parts, counts = binned(actions, choice, _PARTS_OF_A_RANGE).T, bin_counts(actions, _PARTS_OF_A_RANGE)
     for of_row, count in zip(parts[:_MOST_COMPONENTS], counts, strict=False):
         arms, weights = np.unique(of_row, return_inverse=True)[1], ratios * count
