@@ -1,15 +1,21 @@
 import json
+import re
 import signal
 import subprocess
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import CHILD_ENV, TFQ, cli, last_weights, wait_for, without_export
-from traits import Echo
+from traits import Echo, refuse_long_rollouts
 
 import tfq
+from tfq.evaluation.ope.importance_sampling import PointEstimate
 from tfq.experiments.automatic.env_candidates import env_candidates
+from tfq.experiments.automatic.log_candidates import log_candidates, log_of
+from tfq.experiments.automatic.log_jury import safest_of_the_best, strays_from
+from tfq.runs.resolve import resolve
 from tfq.training.request import OpenRequest
 
 
@@ -55,10 +61,9 @@ def test_a_rival_that_beats_every_candidate_is_taken_over(forked_workers):
 
 @pytest.mark.slow
 def test_a_candidate_that_fails_costs_only_itself(forked_workers):
-    # Only DQN has no clipping to save it from this rate.
-    run = tfq.train(env="traits:Echo", time=12, learning_rate=1e30, activation="tanh")
-    standings = record(run.path)["candidates"]
-    assert ["diverged" in each.get("failure", "") for each in standings].count(True) == 1
+    run = tfq.train(env="traits:Echo", time=12, transforms=[refuse_long_rollouts])
+    failures = {each["name"]: each.get("failure", "") for each in record(run.path)["candidates"]}
+    assert ("too long" in failures["ppo"], failures["dqn"]) == (True, "")
     assert (run.export_dir / "1").is_dir()
 
 
@@ -81,3 +86,54 @@ def test_what_needs_an_algorithm_says_so():
         tfq.train(env=Echo, seeds=[0, 1])
     with pytest.raises(tfq.UsageError, match="Give --env or --data"):
         tfq.train()
+
+
+def table_of(episodes, length, epsilon=0.5):
+    """The logger mostly takes 0, and the action that equals the cue pays."""
+    random, rows = np.random.default_rng(0), episodes * length
+    cue, action = random.integers(2, size=rows), 1 * (random.random(rows) < epsilon / 2)
+    table = {"cue": cue, "action": action, "reward": 1.0 * (cue == action), "episode": np.arange(rows) // length}
+    table |= {"done": np.arange(rows) % length == length - 1, "chance": np.where(action, epsilon / 2, 1 - epsilon / 2)}
+    columns = {"observation": {"cue": "number"}, "action": {"action": "category"}, "reward": "reward"}
+    return pd.DataFrame(table), columns | {"episode": "episode", "terminated": "done", "probability": "chance"}
+
+
+def for_log(length, without=(), **values):
+    data, columns = table_of(100, length)
+    columns = {key: value for key, value in columns.items() if key not in without}
+    return log_candidates(OpenRequest({"data": data, "columns": columns, **values}, {}), 110, 2)
+
+
+def test_the_candidates_follow_the_log():
+    assert [each.name for each in for_log(1)] == ["bandit"]
+    assert [each.name for each in for_log(3, without=["reward"])] == ["bc"]
+    assert [each.name for each in for_log(3, pessimism=2.0)] == ["fqi"]
+    for_episodes = for_log(3)
+    assert [each.name for each in for_episodes] == ["clone", "fqi-cautious", "fqi", "iql-cautious", "iql", "cql"]
+    assert {each.settings.competing_runs for each in for_episodes} == {6}
+
+
+def test_the_safest_wins_unless_another_is_clearly_better():
+    def gains(*estimates):
+        # Each difference has the standard error 1.
+        shares = np.eye(len(estimates)) / 2**0.5
+        return {name: PointEstimate(*each, 100) for name, *each in zip("abc", estimates, shares, strict=True)}
+
+    assert [safest_of_the_best(gains(*each)) for each in [(0, 0.9, 0.5), (0, 2, 2.5), (0, 2, 3.5)]] == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize(("epsilon", "strays"), [(0.3, False), (0.01, True)])
+def test_a_policy_strays_if_it_departs_far_more_than_the_log_does(epsilon, strays):
+    data, columns = table_of(500, 10, epsilon)
+    log = log_of(resolve({"algo": "bc", "data": data, "columns": columns}))
+    assert strays_from(log, np.zeros_like(log.choice), log.observation["cue"].reshape(-1, 1).astype(int)) == strays
+
+
+@pytest.mark.slow
+def test_a_table_alone_gives_a_leaderboard_and_a_gain_over_each_rival(forked_workers):
+    data, columns = table_of(3000, 2)
+    run = tfq.train(data=data, columns=columns, steps=300, against=lambda row: 0)
+    assert [tfq.load(run).act({"cue": cue}) for cue in (0, 1)] == [0, 1]
+    assert record(run.path)["candidates"][-1]["name"] == "clone"
+    gains = re.findall(r"(?m)^  over .*: (\S+) \(95%", run.summary)
+    assert list(map(float, gains)) == pytest.approx([1, 1, 1], abs=0.15)

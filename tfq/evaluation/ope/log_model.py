@@ -48,9 +48,9 @@ class LogModel:
         q = LinearQ(inputs.numbers, steps, self._options, random)
         self._advantages = Advantages(q, steps, self._options.features_of(logged), _backups(log))
 
-    def gain_of(self, policy: InferencePolicy, rival: str | None = None) -> PointEstimate:
+    def choices_of(self, policy: InferencePolicy, rival: str | None = None) -> np.ndarray:
         """`rival` is as `target_of` takes it."""
-        return self.gain(np.asarray(target_of(policy, self.log, False, rival).choices[:, 0]))
+        return np.asarray(target_of(policy, self.log, False, rival).choices[:, 0])
 
     def gain(self, choices: np.ndarray) -> PointEstimate:
         """Returns how much more than the logger a policy earns that makes these choices, one for each row."""

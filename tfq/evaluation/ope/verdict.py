@@ -66,7 +66,11 @@ def _unit_of(log: Dataset) -> str:
 
 
 def _signed(estimate: float, interval: Interval) -> str:
-    return f"{estimate:+.3g} (95% interval {interval[0]:+.3g} to {interval[1]:+.3g})"
+    return f"{_short(estimate)} (95% interval {_short(interval[0])} to {_short(interval[1])})"
+
+
+def _short(gain: float) -> str:
+    return f"{float(f'{gain:.3g}'):+,.12g}"
 
 
 def _without_gain(rival: str, difference: Difference, episodes: int, unit: str) -> str:
@@ -90,13 +94,15 @@ def _needed(log: Dataset) -> str:
 
 def _guesses(unseen: Dataset, policy: InferencePolicy, against: Any) -> list[str]:
     model = LogModel(affordable_part(unseen), 1.0)
-    gain = model.gain_of(policy)
-    lines = [
-        f"A model of {model.log.episodes:,} held-out {_unit_of(unseen)}s guesses the gain over {_LOGGER} at "
-        f"{_signed(gain.estimate, gain.ci95)} for each. The interval leaves out the model's own error."
-    ]
+    gain = model.gain(model.choices_of(policy))
+    guesses = {_LOGGER: gain}
     if against:
         with opened(against) as rival:
-            lead = gain.minus(model.gain_of(rival, rival.name))
-        lines.append(f"Over {rival.name}, its guess is {_signed(lead.estimate, lead.ci95)}.")
+            guesses[rival.name] = gain.minus(model.gain(model.choices_of(rival, rival.name)))
+    unit = _unit_of(unseen)
+    lines = [f"A model of {model.log.episodes:,} held-out {unit}s guesses the gain for each, and often overstates it:"]
+    for name, each in guesses.items():
+        # Its interval leaves out the model's own error, and so would promise too much.
+        shown = "none that is clear" if verdict_of(each.ci95) == UNCLEAR else _short(each.estimate)
+        lines.append(f"  over {name}: {shown}")
     return lines

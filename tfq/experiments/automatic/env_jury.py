@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tfq.config.settings import Settings
+from tfq.envs.batched.episodes import FEW_COPIES
 from tfq.envs.isolation.surroundings import Surroundings
 from tfq.envs.turns import open_turn_based
 from tfq.evaluation.playoff import is_clearly_better, playoff
@@ -25,7 +26,6 @@ from tfq.training.warm_start.parent import network_of
 from tfq.utils.seeding import Stream, episode_seed, generator
 
 _SHARE, _LEAST_SECONDS = 0.06, 2.0
-_FIRST_EPISODES = 2
 _MOST_STEPS = 10**7
 _OF_THE_TASK = ("env", "env_kwargs", "wrappers", "atari", "max_items", "choose_from", "eval_max_steps", "seed")
 
@@ -45,6 +45,8 @@ class EnvJury(Jury):
         with Surroundings():
             env = self._stack.enter_context(closing(open_turn_based(recipe)))
             self._arena = Arena(env, recipe, settings.eval_max_steps, settings.enforced_budget)
+            # A batch plays these in the time of one.
+            self._first_episodes = FEW_COPIES if env.spec.is_batched else 2
             self._constant = self._arena.best_constant(_MOST_STEPS, deadline)
 
     def rank(self, runs: Mapping[str, Path], deadline: float) -> Ranking:
@@ -56,7 +58,7 @@ class EnvJury(Jury):
             next_seed = partial(episode_seed, generator(settings.seed, Stream.SELECTION, 4), Stream.SELECTION)
             players = [partial(self._arena.play, policy) for policy in policies.values()]
             share_used = partial(_share_used, began, deadline)
-            results = dict(zip(policies, playoff(players, next_seed, _FIRST_EPISODES, share_used), strict=True))
+            results = dict(zip(policies, playoff(players, next_seed, self._first_episodes, share_used), strict=True))
         order = sorted(results, key=lambda name: results[name].score.rank, reverse=True)
         winner = next(name for name in order if name in runs)
         is_outdone = order[0] != winner and is_clearly_better(results[order[0]], results[winner])
@@ -80,7 +82,7 @@ class EnvJury(Jury):
     def conclude(self, run: Path, deadline: float) -> Conclusion:
         folder, against = RunFolder(run), self._settings.against
         with closing(load_model(run)) as policy, Surroundings():
-            verdict = judge(self._arena, policy, self._constant, against, _FIRST_EPISODES, _MOST_STEPS, deadline)
+            verdict = judge(self._arena, policy, self._constant, against, self._first_episodes, _MOST_STEPS, deadline)
         findings = list(verdict.findings(episodes_of(folder), [row[1] for row in selection_of(folder)["history"]]))
         return Conclusion(str(verdict), {**verdict.record(), "findings": findings})
 

@@ -35,7 +35,6 @@ _FOR_EPISODES = (
     _Wish("iql-cautious", "iql", 2, {"steps": 20_000, "expectile": 0.7, "temperature": 1.0}),
     _Wish("iql", "iql", 2, {"steps": 20_000}),
     _Wish("cql", "cql", 2, {"steps": 20_000}),
-    _Wish("fqi-bold", "fqi", 1.5, {"pessimism": 1.0}),
 )
 
 

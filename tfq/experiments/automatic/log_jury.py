@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
+
 from tfq.config.groups import LogSettings
+from tfq.datasets.dataset import Dataset
 from tfq.datasets.splits import held_out_part
 from tfq.evaluation.ope.holdout import discounted_returns
 from tfq.evaluation.ope.importance_sampling import PointEstimate
 from tfq.evaluation.ope.log_model import LogModel, affordable_part
 from tfq.evaluation.ope.verdict import verdict_from
-from tfq.experiments.automatic.log_candidates import log_of
+from tfq.experiments.automatic.log_candidates import CLONE, log_of
 from tfq.experiments.automatic.portfolio import Conclusion, Jury, Ranking
 from tfq.policies.sources import load_model
 from tfq.runs.record import Finding, Standing
@@ -18,6 +21,7 @@ from tfq.runs.record import Finding, Standing
 _SHARE, _LEAST_SECONDS = 0.12, 4.0
 # A bolder candidate has to lead by this many standard errors.
 _EVIDENCE = 1.0
+_MOST_DEPARTURE = 12
 
 
 class LogJury(Jury):
@@ -33,17 +37,23 @@ class LogJury(Jury):
         self._model = LogModel(affordable_part(held_out_part(self._log, self._settings.held_out)), 1.0)
 
     def rank(self, runs: Mapping[str, Path], deadline: float) -> Ranking:
-        gains = {}
+        choices = {}
         for name, run in runs.items():
             with closing(load_model(run)) as policy:
-                gains[name] = self._model.gain_of(policy)
-        winner, order = safest_of_the_best(gains), sorted(gains, key=lambda name: -gains[name].estimate)
+                choices[name] = self._model.choices_of(policy)
+        gains = {name: self._model.gain(each) for name, each in choices.items()}
+        usual = choices.get(CLONE)
+        strays = [name for name in runs if usual is not None and strays_from(self._model.log, usual, choices[name])]
+        winner = safest_of_the_best({name: gain for name, gain in gains.items() if name not in strays})
+        order = sorted(gains, key=lambda name: -gains[name].estimate)
         logged = float(discounted_returns(self._model.log, 1.0).mean())
         standings = [
             Standing(name=name, mean_return=logged + gains[name].estimate, ci95=[logged + x for x in gains[name].ci95])
             for name in order
         ]
         reason = f"The log cannot tell {order[0]} from it, and it keeps closer to the logged policy."
+        if order[0] in strays:
+            reason = f"{order[0]} goes far beyond what the log has tried, where no model holds. Log more exploring."
         return Ranking(standings, winner, reason=reason * (winner != order[0]))
 
     def conclude(self, run: Path, deadline: float) -> Conclusion:
@@ -51,6 +61,20 @@ class LogJury(Jury):
             verdict = verdict_from(self._log, policy, self._settings.held_out, self._settings.against)
         findings = [Finding(code=code, message=message) for code, message in verdict.findings.items()]
         return Conclusion("\n".join(verdict.lines), {"findings": findings})
+
+
+def strays_from(log: Dataset, usual: np.ndarray, choices: np.ndarray) -> bool:
+    """Says whether `choices` depart from the `usual` ones so much more than the log does that they lead elsewhere.
+
+    Each departure may pay by itself, while many in a row reach states that no logged episode has seen.
+    """
+    picks = len(log.spec.actions.sizes)
+
+    def departure(others: np.ndarray) -> float:
+        gaps = np.abs(others - usual)[log.has_action].astype(float)
+        return float(np.hstack([gaps[:, :picks] > 0, gaps[:, picks:]]).mean())
+
+    return departure(choices) > _MOST_DEPARTURE * departure(log.choice)
 
 
 def safest_of_the_best(gains: Mapping[str, PointEstimate]) -> str:
