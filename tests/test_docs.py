@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+import subprocess
 import sys
 from pathlib import Path
 
@@ -121,3 +122,19 @@ def test_the_guide_to_batched_environments_runs(monkeypatch, tmp_path):
     del sys.modules["shop"]
     assert batched["mean_return"] > 1.7 * batched["against"]["mean_return"]
     assert single["mean_return"] == pytest.approx(batched["mean_return"], rel=0.01)
+
+
+@pytest.mark.slow
+def test_the_guide_from_a_simulator_to_c_runs():
+    page = "docs/guides/sim-to-real.md"
+    files = [text for language, text in blocks_of(page) if language]
+    for name, text in zip(["reactor.yaml", "scenarios.yaml", "limits.yaml", "main.c"], files, strict=True):
+        Path(name).write_text(text)
+    train, check, export, on_the_plant = commands_of(page)
+    assert "Against reactor:pi" in output_of(*train)
+    assert len(json.loads(output_of(*check, "--json"))["scenarios"]) == 4
+    assert output_of(*export) == "models/reactor/1\n"
+    result = json.loads(output_of(*on_the_plant, "--json"))
+    assert (result["difference_ci95"][0] > 0, result["terminated"]) == (True, 0)
+    subprocess.run(["cc", "-std=c99", "-Imodels/reactor/1", "main.c", "models/reactor/1/policy.c", "-lm"], check=True)
+    assert subprocess.check_output("./a.out", text=True) == "coolant 290, fell back 1\n"

@@ -47,7 +47,7 @@ def main() -> None:
             try:
                 run = tfq.train(env="reactor:Reactor", out=out, seed=seed, **CASES[case] | given)
                 seconds = round(time.process_time() - started)
-                outcome: dict[str, Any] = {"cpu_seconds": seconds, **on_the_plant(run)}
+                outcome: dict[str, Any] = {"cpu_seconds": seconds, "in_training": run.best_return, **on_the_plant(run)}
             except tfq.RunError as error:
                 outcome = {"failed": str(error)}
         print(json.dumps({"case": case, "seed": seed} | outcome), flush=True)

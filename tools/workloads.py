@@ -77,7 +77,7 @@ def tfq_settings(name: str, threads: int) -> dict[str, Any]:
     algo, env, n_envs, width, shared = WORKLOADS.get(name, _STEADY)
     settings = shared | {"algo": algo, "env": env, "n_envs": n_envs, "threads": threads, "steps": 10**9}
     settings |= {"net_arch": [width, width]} if width else {"encoder": "nature", "normalize_pixels": False}
-    settings |= {"eval_freq": 0, "normalize": False, "layer_norm": False, "gamma": 0.99}
+    settings |= {"fit_to_task": False, "eval_freq": 0, "normalize": False, "layer_norm": False, "gamma": 0.99}
     if name == BATCHED:
         settings["vec_env"] = "native"
     if algo == "dqn":

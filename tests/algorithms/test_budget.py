@@ -28,12 +28,12 @@ def test_the_multiplier_follows_the_excess_over_the_limit():
     played = replace(
         rollout([0] * 4, [6, 8, 0], real=[1, 1, 0]), info={"cost": np.array([[np.nan], [3], [3], [np.nan]])}
     )
-    assert multiplier.observe(played, played).extras[COST].ravel().tolist() == [3, 3, 0]
+    assert multiplier.observe(played, played, 0).extras[COST].ravel().tolist() == [3, 3, 0]
     # The excess is a half, and 2 of 600 steps have passed.
     assert multiplier.value == pytest.approx(0.3 * math.exp(30 * 0.5 * 2 / 600 + 0.5) - 0.3)
     assert multiplier.scheduled(2.0)[COST_SCALE] == pytest.approx(2 * math.sqrt(18 / 100))
     for _ in range(100):
-        multiplier.observe(played, replace(played, info={"cost": np.zeros((4, 1))}))
+        multiplier.observe(played, replace(played, info={"cost": np.zeros((4, 1))}), 0)
     assert multiplier.value == 0
 
 
@@ -106,6 +106,6 @@ def test_a_failure_costs_what_going_on_would_have_and_a_goal_does_not(last_rewar
     multiplier = Multiplier(settings, settings.enforced_budget)
     played = rollout([0] * 8, [-1, -1, -1, 0, -1, last_reward, 0], [1, 1, 1, 0, 1, 1, 0], [0, 0, 0, 0, 0, 1, 0])
     played = replace(played, truncated=np.arange(7)[:, None] == 2, info={"cost": np.full((8, 1), 2.0)})
-    observed = multiplier.observe(played, played)
+    observed = multiplier.observe(played, played, 0)
     np.testing.assert_allclose(observed.extras[COST].ravel(), [2, 2, 2, 0, 2, 2 + charge, 0])
     assert observed.summaries["rollout/ep_cost_mean"] == 5

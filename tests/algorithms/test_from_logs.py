@@ -1,5 +1,4 @@
 import json
-import os
 import re
 import subprocess
 import sys
@@ -120,7 +119,10 @@ def test_a_run_resumes_exactly_without_holding_its_data_and_notices_a_change(alg
         next(report for report in training if report.step >= 20)
     hashes = last_state("parts")["loop"]["learned_rows"].nbytes
     assert hashes < 12 * len(pd.read_parquet("log.parquet"))
-    assert max(path.stat().st_size for path in Path("parts/checkpoints").iterdir()) - hashes < 60_000
+    sample = last_state("parts")["loop"]["input_sample"]
+    assert len(sample["keys"]) == 2000
+    sampled = sample["keys"].nbytes + sample["values"].nbytes
+    assert max(path.stat().st_size for path in Path("parts/checkpoints").iterdir()) - hashes - sampled < 60_000
     Path("log.parquet").rename("moved.parquet")
     tfq.record("random", "CartPole-v1", out="log.parquet", episodes=400, seed=1)
     result = cli("resume", "parts")
@@ -290,14 +292,16 @@ def test_seeds_and_tuning_need_no_environment(forked_workers):
 @pytest.mark.slow
 def test_the_guide_from_a_csv_to_a_served_policy_runs():
     page = (ROOT / "docs/guides/offline-rl.md").read_text()
-    subprocess.run([sys.executable, ROOT / "docs/examples/make_orders.py"], check=True, env=CHILD_ENV)
-    Path("columns.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
-    check, train = (cli(*line.split()[1:]) for line in re.findall(r"(?m)^tfq (?:check|train) .*orders.*", page)[:2])
+    for script in ("make_mailing.py", "make_orders.py"):
+        subprocess.run([sys.executable, ROOT / "docs/examples" / script], check=True, env=CHILD_ENV)
+    for name, text in zip(("columns.yaml", "orders.yaml"), re.findall(r"(?s)```yaml\n(.*?)```", page), strict=True):
+        Path(name).write_text(text)
+    lines = re.findall(r"(?m)^tfq ((?:check|train|evaluate) .*(?:mailing|orders).*)", page)
+    check, *others = (cli(*line.split()) for line in lines)
     assert check.stdout in page
-    assert train.exit_code == 0
+    assert [each.exit_code for each in others] == [0, 0, 0]
+    assert json.loads(Path("runs/mailing/run.json").read_text())["findings"] == []
     scope = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], scope)
-    assert scope["offer"] == "year"
-    body, reply = re.search(r"-d '(.*)'\n(.*)", page).groups()
-    with serving(os.path.abspath(re.search(r"tfq serve (\S+)", page)[1])) as server:
-        assert requests.post(f"{server.rest}:predict", data=body).text == reply
+    assert (scope["sent"], scope["unknown"]) == ("voucher", "e-mail")
+    assert tfq.load("runs/orders").act({"Balance": 80, "Plan": "pro"}) == "year"

@@ -54,7 +54,7 @@ class OneByOne(Updater):
         return learned
 
     def begin(self, step):
-        policy, progress = self._learner.policy, step / self._steps
+        policy, progress = self._learner.policy, self._progress_at(step)
         rates = {key: tf.constant(scheduled(each, progress), tf.float32) for key, each in self.schedules.items()}
         clock = Clock(tf.constant(step, tf.int64), (), (), rates)
         batches = self._learner.prepare(tf.nest.map_structure(tf.constant, self._memory.draw()), clock)
@@ -247,7 +247,7 @@ def test_warm_up_repetition_stores_every_step_and_ends_with_the_episode():
 def test_action_noise_and_its_decay(noise_type, correlation):
     settings = {"noise_type": noise_type, "noise_std": 0.1, "noise_std_final": 0, "learning_starts": 0, "steps": 4000}
     loop = make_loop("td3", OneState, env_kwargs={"continuous": True, "truncated": False}, **settings)
-    noise = loop.source.collector.collect(1000).action.ravel()
+    noise = loop.source.collector.advance(1000).action.ravel()
     assert np.corrcoef(noise[:-1], noise[1:])[0, 1] == pytest.approx(correlation, abs=0.1)
     assert [loop.source.actor.explore.std(step) for step in (0, 2000, 4000)] == [0.1, 0.05, 0]
 
@@ -269,7 +269,7 @@ def test_one_unroll_equals_the_acting_steps(core):
     )
     for each in run_loop(loop, 250):
         assert not each.learned or metric(each.learned[0], "approx_kl")[0] == pytest.approx(0, abs=1e-6)
-    rollout = loop.source.collector.collect(50)
+    rollout = loop.source.collector.advance(50)
     assert not rollout.real.all()
     next(loop.memory.add(rollout, loop.step, None))
     after = unroll(loop.policy, tf.nest.map_structure(tf.constant, loop.memory.draw())).state.numpy().reshape(51, 2, -1)

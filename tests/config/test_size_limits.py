@@ -75,8 +75,9 @@ def test_each_limit_holds_exactly_and_is_in_the_manual(key, most):
 @pytest.mark.parametrize("algo", built_in())
 def test_large_real_settings_pass_and_can_be_tuned(algo):
     large = settings(algo, n_envs=8192, net_arch=[4096] * 8, frame_stack=256)
-    assert ("net_arch" if large.data else "n_steps") in built_in_space(large, ())
-    assert settings(algo, n_envs=1024 if algo in ("sac", "td3") else 16384, batch_size=65536).batch_size == 65536
+    assert ("pairs" if algo == "es" else "net_arch" if large.data else "n_steps") in built_in_space(large, ())
+    key, size = ("pairs", 8192) if algo == "es" else ("batch_size", 65536)
+    assert getattr(settings(algo, n_envs=1024 if algo in ("sac", "td3") else 16384, **{key: size}), key) == size
 
 
 def test_a_stored_run_past_a_limit_opens_and_can_be_extended():

@@ -306,7 +306,8 @@ SPOILED = {
 @pytest.mark.parametrize("warning", SPOILED)
 def test_check_warns_of_what_spoils_learning(warning):
     findings = tfq.check(data=pd.DataFrame(SPOILED[warning], columns=HEADER), columns=COLUMNS)
-    assert findings.ok
+    # That column also depends on the action, so it was only known after the decision.
+    assert findings.ok == (warning != "'Plan' gives the reward away")
     assert pd.Series(findings.warnings).str.contains(warning).any(), findings
 
 

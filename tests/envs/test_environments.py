@@ -18,6 +18,7 @@ import tfq
 from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.checks.environment import check_env
 from tfq.runs.resolve import read_stored
+from tfq.training.request import request_for
 
 
 def idle(observation, first, step):
@@ -174,7 +175,8 @@ def test_a_shared_generator_only_gets_a_warning(draws, caplog):
 def test_a_shared_goal_is_found_though_it_may_be_the_same_by_chance(length):
     assert "disturb each other" in check_env(EnvRecipe(Door, {"length": length})).problems[0]
     with pytest.raises(tfq.UsageError, match="disturb each other"):
-        tfq.train("ppo", Door, env_kwargs={"length": length})
+        tfq.train("ppo", Door, env_kwargs={"length": length}, n_envs=8)
+    assert request_for("ppo", Door, None, {"env_kwargs": {"length": length}}).settings.n_envs == 1
 
 
 def test_a_generator_in_a_helper_module_is_only_a_generator():

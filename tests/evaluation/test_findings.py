@@ -56,6 +56,12 @@ def test_only_a_rival_that_is_clearly_better_is_a_finding():
     assert codes(findings.of_gain(ours, constant, played([9, 2, 11, 7]))) == []
 
 
+def test_small_orders_under_a_far_ceiling_are_neither_constant_nor_saturated():
+    actions = describe_actions(spaces.Box(0, 10_000, (2,)))
+    varied, steady = (actions.to_choice(np.c_[each, np.zeros(50)]) for each in (np.arange(50), np.full(50, 20)))
+    assert [codes(findings.of_choices(actions, each)) for each in (varied, steady)] == [[], ["constant_action"]]
+
+
 def test_a_component_is_saturated_only_if_it_stays_at_one_bound():
     actions, free = describe_actions(spaces.Box(-1, 1, (2,))), np.linspace(-1, 1, 50)
     assert codes(findings.of_choices(actions, np.c_[free, np.ones(50)])) == ["saturated_action"]

@@ -1,6 +1,10 @@
-import pytest
-from traits import Echo, Fragile, Hidden, Quitting
+from dataclasses import replace
 
+import pytest
+from helpers import small
+from traits import Echo, Fragile, Hidden, Ordering, Quitting
+
+import tfq
 from tfq.envs.factory import EnvRecipe
 from tfq.evaluation.probe import probe
 from tfq.training.request import request_for
@@ -20,6 +24,11 @@ def test_a_horizon_that_ends_for_good_is_hardly_discounted_and_a_time_limit_is()
     assert traits(Echo, length=20, ends_for_good=False).discount(0.999) == 0.99
 
 
+@pytest.mark.parametrize(("horizon", "discount"), [(20, 0.975), (100, 0.99), (1000, 0.999)])
+def test_values_look_no_further_than_a_penalty_for_ending_early_is_meant_for(horizon, discount):
+    assert replace(traits(Quitting), horizon=horizon, pays_at_end=True).discount(0.999) == discount
+
+
 def test_a_constant_action_shows_a_horizon_that_random_play_never_reaches():
     found = traits(Quitting)
     assert (found.horizon, found.ends_early, found.ends_for_good, found.pays_at_end) == (60, True, False, False)
@@ -27,6 +36,23 @@ def test_a_constant_action_shows_a_horizon_that_random_play_never_reaches():
 
 def test_a_hidden_speed_needs_memory_and_a_plain_task_does_not():
     assert [traits(each).needs_memory for each in (Hidden, Echo, "Pendulum-v1")] == [True, False, False]
+
+
+def test_a_far_ceiling_shrinks_the_actions_and_a_near_one_or_a_symmetric_one_does_not():
+    assert [traits(Ordering, ceiling=each).action_scale for each in (6_000, 40)] == [1 / 256, 1]
+    assert traits("Pendulum-v1").action_scale == 1
+
+
+@pytest.mark.slow
+def test_ppo_learns_precise_orders_under_a_far_ceiling():
+    policy = tfq.load(tfq.train("ppo", Ordering, steps=20_000))
+    assert [policy.act([cue])[0] for cue in (0, 1)] == pytest.approx([10, 20], abs=1)
+
+
+def test_a_clone_of_the_best_constant_amount_is_exact():
+    with tfq.start("ppo", Ordering, init="constant", clone_steps=200, **small("ppo")) as training:
+        first, second = (training.policy.act([cue])[0] for cue in (0, 1))
+    assert first == second < 100
 
 
 def test_a_simulator_that_fails_under_a_held_action_is_probed_all_the_same():

@@ -74,7 +74,7 @@ def test_it_evaluates_and_serves(run, format, tmp_path):
         )
         (row,) = json.loads((version / "assets.extra/example_request.json").read_text())["instances"]
         reply = requests.post(f"{server.rest}:predict", json={"instances": [row, row | {"action_mask": [0] * 6}]})
-        assert (reply.status_code, reply.json()) == (400, {"error": "action_mask allows no action"})
+        assert (reply.status_code, reply.json()) == (400, {"error": "action_mask allows no action, in row 1"})
         reply = requests.post(f"{server.rest}:predict", json={"signature_name": "sample", "instances": [row] * 100})
         assert all(row["action_mask"][each["action"]] for each in reply.json()["predictions"])
     assert list(Path("log").glob("*.jsonl"))

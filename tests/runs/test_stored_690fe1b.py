@@ -39,6 +39,8 @@ def test_a_stopped_run_ends_as_it_did_under_its_own_release(name):
     tfq.resume(run)
     if name == "table":
         np.testing.assert_allclose(last_weights(run), ending["weights"], atol=1e-4)
+        # That release chose the last checkpoint by its TD error, and this one goes by the estimated return.
+        run = tfq.export(run, "last", checkpoint="last")
     else:
         assert_ends_as(run, ending)
     with tfq.load(run) as policy:

@@ -36,7 +36,7 @@ HTTP2_GREETING = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 
 CRAMPED = """
 import asyncio, resource
 from tfq.cli.main import main
-from tfq.serving.server import limits
+from tfq.serving import limits
 resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
 limits.CLIENT_SECONDS = limits.HANDSHAKE_SECONDS = {seconds}
 del asyncio.SelectorEventLoop.add_signal_handler

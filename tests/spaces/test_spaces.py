@@ -187,7 +187,7 @@ def test_a_mask_for_each_component():
             return np.int8([0, 1]), np.int8([1, 0, 1])
 
     loop = make_loop("ppo", lambda: Parts(action_space=spaces.MultiDiscrete([2, 3])), xla=False)
-    actions = loop.source.collector.collect(30).action.reshape(-1, 2)
+    actions = loop.source.collector.advance(30).action.reshape(-1, 2)
     assert set(map(tuple, actions)) == {(1, 0), (1, 2)}
 
 

@@ -42,10 +42,9 @@ def small(algo, **changes):
 
 
 def on_defaults(algo, **changes):
-    """A small run as users make it: with XLA, overlap and evaluation, which comes three times."""
+    """A small run made as users make a long one: with XLA, overlap and evaluation, which comes three times."""
     settings = small(algo, **changes)
-    del settings["xla"]
-    return settings | {"eval_freq": settings["steps"] // 3, "eval_episodes": 2} | changes
+    return settings | {"xla": True, "eval_freq": settings["steps"] // 3, "eval_episodes": 2} | changes
 
 
 def without_export(training):

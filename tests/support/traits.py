@@ -33,6 +33,13 @@ def echo(observation):
     return int(observation[0])
 
 
+def refuse_long_rollouts(rollout):
+    """PPO's are that long, and DQN's are not."""
+    if len(rollout.reward) >= 32:
+        raise ValueError("too long")
+    return rollout
+
+
 class Hidden(Echo):
     """Its position moves by a speed that is not shown."""
 
@@ -60,6 +67,19 @@ class Quitting(Echo):
     def step(self, action):
         observation, _, _, truncated, info = super().step(action)
         return observation, -1.0, bool(action and self.np_random.random() < 1 / 3), truncated, info
+
+
+class Ordering(Echo):
+    """The right order is 10 or 20, whatever the ceiling."""
+
+    def __init__(self, ceiling=10_000):
+        super().__init__()
+        self.action_space = spaces.Box(0, ceiling, (1,))
+
+    def step(self, action):
+        miss = abs(float(action[0]) - 10 * (1 + self.right))
+        observation, _, *rest = super().step(0)
+        return observation, -miss, *rest
 
 
 class Fragile(Echo):

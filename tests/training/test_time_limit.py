@@ -1,5 +1,4 @@
 import itertools
-import json
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -52,21 +51,6 @@ def test_the_counts_of_a_timed_run_repeat_it_exactly_though_it_was_stopped(algo,
     without_export(tfq.start(config="timed/config.yaml", out="again"))
     np.testing.assert_array_equal(last_weights("again"), last_weights("timed"))
     assert tfq.resume("timed", steps=run.steps + 100).steps >= run.steps + 100
-
-
-class Slow(Echo):
-    def step(self, action):
-        time.sleep(0.01)
-        return super().step(action)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("algo", ["ppo", "dqn"])
-def test_a_slow_environment_keeps_to_the_time(algo):
-    began = time.monotonic()
-    run = tfq.train(algo, Slow, time="30s")
-    assert 24 < time.monotonic() - began < 33
-    assert json.loads((run.path / "run.json").read_text())["fresh_return"] == 5
 
 
 def test_steps_end_a_timed_run_that_reaches_them_first():

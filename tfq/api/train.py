@@ -8,7 +8,7 @@ from tfq.envs.factory import EnvSource
 from tfq.envs.transforms import Transform
 from tfq.experiments.automatic.run import train_automatic
 from tfq.experiments.execution import Execution, Progress
-from tfq.experiments.seeds import Runs, train_seeds
+from tfq.experiments.seeds import Runs, checked_seeds, train_seeds
 from tfq.experiments.single import train_single
 from tfq.runs.resolve import NoAlgorithm
 from tfq.training.allowance import Allowance, seconds_in
@@ -68,6 +68,7 @@ def train(
     """
     allowance = Allowance(None if time is None else seconds_in(time))
     execution = Execution(jobs, ray, transforms, progress)
+    seeds = None if seeds is None else checked_seeds(seeds)
     if seeds is not None and allowance.seconds:
         raise UsageError(
             "--time cannot be combined with --seeds, since seeds compare only at equal steps. Give --steps."

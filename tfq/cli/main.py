@@ -31,6 +31,7 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         log, handler = logging.getLogger("tfq"), _StderrHandler()
         log.addHandler(handler)
+        level = log.level
         log.setLevel(logging.INFO)
         previous = signal.signal(signal.SIGTERM, _terminate)
         try:
@@ -61,6 +62,7 @@ class _Commands(click.Group):
         finally:
             signal.signal(signal.SIGTERM, previous)
             log.removeHandler(handler)
+            log.setLevel(level)
 
 
 @click.group(

@@ -352,6 +352,12 @@ class ActorCriticSettings(RolloutSettings, SmoothSettings, OverlapSettings):
         "The network gives continuous actions in half ranges around the centre of their bounds. If it is off, it "
         "gives them in the environment's units.",
     )
+    action_scale: Rate = setting(
+        1.0,
+        "Shrinks those half ranges to this share, around the legal action nearest to 0. That suits bounds which lie "
+        "far beyond all sensible actions. The policy can still reach them.",
+        needs="scale_actions",
+    )
     log_std_init: Number = setting(
         Derived(
             "-0.5, or -1.5 with `init`, and 1.5 less with `use_sde`",

@@ -44,6 +44,7 @@ Activation = Annotated[Literal["relu", "tanh", "elu", "leaky_relu", "leaky_relu_
 SwitchedOff = Mapping[tuple[str, ...], Conditions]
 
 STAGES = 20
+_TOO_SHORT_FOR_XLA = 500
 
 _NEEDS_EVERY_EVALUATION = Condition(
     "target_return or cost_limit needs every evaluation",
@@ -276,7 +277,17 @@ class Settings(BaseModel):
         "auto",
         "Says where the networks learn. `auto` takes a GPU if there is one. It may change when a run is resumed.",
     )
-    xla: bool = setting(True, "Compiles the updates with XLA. Turn it off for an encoder that XLA cannot compile.")
+    xla: bool | None = setting(
+        None,
+        f"Compiles the updates with XLA. If it is not set, only a run of up to {_TOO_SHORT_FOR_XLA:,} steps does "
+        "without, since it could not repay the compiling. Turn it off for an encoder that XLA cannot compile.",
+    )
+    precision: Annotated[Literal["auto", "float32", "bfloat16"], Word] = setting(
+        "auto",
+        "With `bfloat16`, updates round the operands of convolutions, and of layers with at least 128 inputs and "
+        "outputs. Weights, acting and exports stay float32. `auto` takes it where the CPU has it and the network is "
+        "large enough to gain.",
+    )
 
     # The networks, and how they learn.
     net_arch: Architecture = setting(
@@ -396,6 +407,10 @@ class Settings(BaseModel):
     def last_info_keys(self) -> list[str]:
         """Those that training episodes report too. One such as `cost:sum` is for evaluations alone."""
         return [key for key in self.info_keys if key_and_summary(key)[0] == key]
+
+    @property
+    def uses_xla(self) -> bool:
+        return self.steps > _TOO_SHORT_FOR_XLA if self.xla is None else self.xla
 
     @property
     def all_envs(self) -> int:

@@ -7,7 +7,7 @@ from tfq.spaces.spec import EnvSpec
 
 _MOST_IN_A_SMALL_TASK = 12
 _FEWEST_IN_AN_IMAGE = 1_024
-_LOWEST_DISCOUNT = 0.99
+_USUAL_REACH = 100
 
 
 @dataclass(frozen=True)
@@ -19,6 +19,7 @@ class TaskProfile:
     ends_early: bool  # some terminate before the horizon
     pays_at_end: bool  # the last reward of an episode that terminates outweighs the others
     needs_memory: bool  # the observation before the last says much about the next one
+    action_scale: float  # below 1 if random actions do best in so small a share of their range, beside 0
     can_be_copied: bool
     step_seconds: float
 
@@ -39,13 +40,13 @@ class TaskProfile:
     def discount(self, highest: float) -> float:
         """The user is scored on the undiscounted return, so a discount only serves to keep values finite and learnable.
 
-        `highest` is what an algorithm can bear in a task that could go on for ever.
+        `highest` is what an algorithm can bear in a task that could go on for ever. There, values look past the time
+        limit. If they looked much further than an episode lasts, going on would be mispriced against ending early.
         """
         if self.ends_for_good:
             return round(1 - 1 / max(50 * self.horizon, 1_000), 6)
-        if self.pays_at_end:
-            return highest
-        return round(min(max(1 - 1 / self.horizon, _LOWEST_DISCOUNT), 0.995), 4)
+        fewest = min(_USUAL_REACH, 2 * self.horizon) if self.ends_early else _USUAL_REACH
+        return round(min(1 - 1 / max(self.horizon, fewest), highest if self.pays_at_end else 0.995), 4)
 
     def copies(self, steps: int, most: int) -> int:
         """Returns how many copies to play at once, so that each still finishes some tens of episodes."""

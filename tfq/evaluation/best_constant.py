@@ -31,10 +31,10 @@ def diagonal(actions: ActionSpec, levels: int) -> np.ndarray:
     return np.linspace(0, 1, levels)[:, None].repeat(actions.width, 1)
 
 
-def find_constant(policy: InferencePolicy, env: CheckedEnv) -> None:
+def find_constant(policy: InferencePolicy, env: CheckedEnv, steps: int = _STEPS) -> None:
     """Gives `constant` the best action of the first environment that it is to play. Others need nothing."""
     if isinstance(policy.backend, ConstantBackend) and policy.backend.choice is None:
-        policy.backend.settle_on(search_by_playing(env), env.spec.actions)
+        policy.backend.settle_on(search_by_playing(env, steps), env.spec.actions)
 
 
 def search_by_playing(

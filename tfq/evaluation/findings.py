@@ -39,14 +39,19 @@ def of_choices(actions: ActionSpec, choices: np.ndarray) -> Iterator[Finding]:
     if len(choices) < _FEWEST_DECISIONS:
         return
     amounts = choices[:, len(actions.sizes) :]
-    if np.ptp(choices, axis=0).max() < _NARROW:
+    rest = actions.box.resting_choice if actions.box else np.zeros(0)
+    # Under a far ceiling, all sensible amounts lie in a small part of their range.
+    sizes = np.append(np.ones(len(actions.sizes)), np.abs(amounts - rest).max(0).clip(0, 1))
+    if (np.ptp(choices, axis=0) <= _NARROW * sizes).all():
         yield Finding(
             code="constant_action",
             message="The policy always takes the same action. That is right only if no situation calls for another. "
             "Otherwise check that the observation changes, and that other actions can pay within an episode.",
         )
     for side, sign in (("lower", -1), ("upper", 1)) if actions.is_bounded and amounts.size else ():
-        if len(stuck := np.flatnonzero((sign * amounts >= _AT_A_BOUND).mean(0) >= _NEARLY_ALWAYS)):
+        # To order nothing is no extreme.
+        is_extreme = (sign * amounts >= _AT_A_BOUND) & (sign * rest < 1)
+        if len(stuck := np.flatnonzero(is_extreme.mean(0) >= _NEARLY_ALWAYS)):
             yield Finding(
                 code="saturated_action",
                 message=f"Component {stuck[0]} of the action nearly always sits at its {side} bound. If the bound is "

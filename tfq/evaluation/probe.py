@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tfq.envs.checked_env import CheckedEnv
-from tfq.envs.diagnostics.shared_state import FEWEST_STEPS, Sharing, Trial
+from tfq.envs.diagnostics.shared_state import FEWEST_STEPS, MOST_STEPS, Sharing, Trial
 from tfq.envs.factory import NUM_ENVS, EnvRecipe
 from tfq.envs.profile import TaskProfile
 from tfq.envs.turns import open_turn_based
@@ -24,6 +24,7 @@ from tfq.utils.seeding import Stream, episode_seed, generator
 # Random play ends many tasks at once, and some constant action usually reaches their horizon.
 _CONSTANTS, _ROUNDS = 3, 8
 _MOST_NUMBERS = 64
+_SCALES, _EPISODES_FOR_A_SCALE, _LARGEST_WORTH_SHRINKING = (*(4.0**-k for k in range(6)), 0.0), 4, 1 / 16
 # The probe steps one copy of a batched environment, and many take hardly longer.
 _GAIN_OF_A_BATCH = 32
 _ROWS_FOR_A_COEFFICIENT = 8
@@ -39,11 +40,12 @@ class _Episode(NamedTuple):
 
 
 def probe(recipe: EnvRecipe, steps: int, seconds: float = np.inf) -> TaskProfile:
-    """Plays at most `steps` steps. Without `seconds`, nothing but `step_seconds` depends on the clock."""
+    """Plays up to `steps` steps for each question. Without `seconds`, only `step_seconds` depends on the clock."""
     with closing(open_turn_based(recipe)) as env:
         started = time.monotonic()
         episodes = _play(env, steps, started + seconds)
         spent = time.monotonic() - started
+        action_scale = _action_scale(env, max(len(each.rewards) for each in episodes), steps, started + 2 * seconds)
         limit = getattr(getattr(env.env, "spec", None), "max_episode_steps", None)
     lengths = [len(each.rewards) for each in episodes]
     longest = [each for each in episodes if len(each.rewards) == max(lengths)]
@@ -59,7 +61,8 @@ def probe(recipe: EnvRecipe, steps: int, seconds: float = np.inf) -> TaskProfile
         ends_early=any(len(rewards) < horizon for rewards in ended),
         pays_at_end=bool(ended and np.mean([abs(rewards[-1]) for rewards in ended]) > 10 * usual),
         needs_memory=not env.spec.agents and _needs_memory([each for each in episodes if each.is_random]),
-        can_be_copied=recipe.takes(NUM_ENVS) if env.spec.is_batched else _can_be_copied(recipe),
+        action_scale=action_scale,
+        can_be_copied=recipe.takes(NUM_ENVS) if env.spec.is_batched else _can_be_copied(recipe, horizon, sum(lengths)),
         step_seconds=spent / sum(lengths) / (_GAIN_OF_A_BATCH if env.spec.is_batched else 1),
     )
 
@@ -81,13 +84,19 @@ def _play(env: CheckedEnv, steps: int, deadline: float) -> list[_Episode]:
     return episodes
 
 
-def _episode(env: CheckedEnv, constant: Any, random: np.random.Generator, cap: int, deadline: float) -> _Episode:
+def _episode(
+    env: CheckedEnv, constant: Any, random: np.random.Generator, cap: int, deadline: float, scale: float = 1.0
+) -> _Episode:
+    """Without a `constant`, it draws from the share `scale` of each range."""
     actions, rewards, observations, choices = env.spec.actions, [], [], list[np.ndarray]()
 
     def act(observation: Observation) -> Any:
         mask = observation.get(MASK)
         draw = partial(actions.random_choice, 1, None if mask is None else mask[None], random)
-        choices.append(draw()[0] if constant is None else constant)
+        choice = draw()[0] if constant is None else constant
+        if actions.box and scale < 1:
+            choice = scale * choice + (1 - scale) * actions.box.resting_choice
+        choices.append(choice)
         return constant_action(actions, choices[-1], mask)
 
     for step in time_steps(act, env, episode_seed(random, Stream.SELECTION), cap, "the episodes that probe the task"):
@@ -98,6 +107,28 @@ def _episode(env: CheckedEnv, constant: Any, random: np.random.Generator, cap: i
             break
     seen = np.zeros((len(rewards), 0)) if env.spec.observations.lists else np.array(observations)
     return _Episode(np.array(rewards[1:]), step.terminated, step.truncated, seen, np.array(choices), constant is None)
+
+
+def _action_scale(env: CheckedEnv, length: int, steps: int, deadline: float) -> float:
+    """Finds bounds that are mere ceilings, as on an order: a small action then beats both none and a large one."""
+    actions = env.spec.actions
+    episodes = min(steps // (length * len(_SCALES)), _EPISODES_FOR_A_SCALE)
+    if actions.discrete or not (actions.box and actions.is_bounded and episodes):
+        return 1.0
+    returns = np.zeros((len(_SCALES), episodes))
+    for (place, scale), episode in itertools.product(enumerate(_SCALES), range(episodes)):
+        if time.monotonic() > deadline:
+            return 1.0
+        random = generator(episode, Stream.SELECTION, 2)
+        # Whatever fails at some scale, training will meet it and say so, or else need not.
+        try:
+            played = _episode(env, None, random, length, deadline, scale)
+        except Exception:
+            return 1.0
+        returns[place, episode] = played.rewards.sum()
+    best = int(returns.mean(1).argmax())
+    beats_both_ends = (returns[best] > returns[[0, -1]]).all()
+    return _SCALES[best] if beats_both_ends and _SCALES[best] <= _LARGEST_WORTH_SHRINKING else 1.0
 
 
 def _needs_memory(episodes: list[_Episode]) -> bool:
@@ -130,9 +161,11 @@ def _standardised(rows: np.ndarray) -> np.ndarray:
     return np.asarray((rows - rows.mean(0)) / np.where(spread > 0, spread, 1))
 
 
-def _can_be_copied(recipe: EnvRecipe) -> bool:
+def _can_be_copied(recipe: EnvRecipe, horizon: int, played: int) -> bool:
+    """It takes about as many steps again as the probe has `played`."""
+    trial = Trial(min(max(min(horizon, played // 4), FEWEST_STEPS), MOST_STEPS), played)
     try:
         with closing(vectorise(recipe, 2, "sync")) as envs:
-            return sharing_among(envs, Trial(FEWEST_STEPS, FEWEST_STEPS)) is Sharing.NOTHING
+            return sharing_among(envs, trial) is Sharing.NOTHING
     except UnfitEnvironment:
         return False

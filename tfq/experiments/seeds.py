@@ -53,8 +53,7 @@ class SeedsFailed(RunError):
     finished: Runs
 
 
-def train_seeds(settings: Settings, seeds: Iterable[int], out: str | Path | None, execution: Execution) -> Runs:
-    seeds = _checked_seeds(seeds)
+def train_seeds(settings: Settings, seeds: list[int], out: str | Path | None, execution: Execution) -> Runs:
     pool = checked_pool(settings, len(seeds), execution)
     return _train_to_end(Group.create(settings, seeds, out), pool, execution)
 
@@ -101,7 +100,7 @@ def _outcome(run: Run) -> str:
     return f"{run.steps:,} steps{reason}{best}"
 
 
-def _checked_seeds(given: Iterable[int]) -> list[int]:
+def checked_seeds(given: Iterable[int]) -> list[int]:
     if isinstance(given, str) or not isinstance(given, Iterable):
         raise UsageError(f"seeds must list the seeds, such as [0, 1, 2] or range(5), not {given!r:.80}.")
     seeds = [check_argument(seed, "A seed", _Seed) for seed in itertools.islice(given, MOST_RUNS + 1)]

@@ -10,7 +10,7 @@ from typing import Any
 from tfq.envs.constructor_errors import misfit
 from tfq.envs.imports import import_callable
 from tfq.nn.feature import Feature
-from tfq.nn.layers import Dense, Embedding
+from tfq.nn.layers import Conv2D, Dense, Embedding
 from tfq.nn.preprocessing import Features
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import keras, tf
@@ -122,7 +122,7 @@ def _convolve(image: Symbol, encoder: str, name: str) -> Symbol:
 
     def convolution(x: Symbol, *shape: int, padding: str = "valid", activation: str | None = "relu") -> Symbol:
         options = {"padding": padding, "activation": activation, "data_format": "channels_last"}
-        return keras.layers.Conv2D(*shape, **options, name=next(names))(x)
+        return Conv2D(*shape, **options, name=next(names))(x)
 
     if encoder == "impala":
         image, width = _residual_stacks(image, functools.partial(convolution, padding="same", activation=None)), 256

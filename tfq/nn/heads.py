@@ -84,7 +84,7 @@ def actor_critic_head(body: Body, settings: ActorCriticSettings) -> Head:
         x, for_value, outputs["state"] = _cores(settings, inputs, x)
     # A small last layer makes the first policy nearly uniform (Andrychowicz et al. 2021).
     hidden_gain, policy_gain, value_gain = (math.sqrt(2), 0.01, 1.0) if settings.ortho_init else (None, None, None)
-    spread = _Spread(settings.log_std_init, settings.scale_actions, settings.use_sde)
+    spread = _Spread(settings.log_std_init, settings.scale_actions, settings.use_sde, settings.action_scale)
     outputs |= _policy_outputs(body, x, items, (hidden_gain, policy_gain), spread)
     for_value = body.for_critic(inputs, for_value)
     outputs["value"] = dense(body.tower(for_value, "vf", gain=hidden_gain), 1, "value", value_gain)
@@ -116,6 +116,7 @@ class _Spread(NamedTuple):
     log_std: float = -1.0
     scale_actions: bool = True
     follows_state: bool = False
+    share: float = 1.0
 
 
 def _policy_outputs(
@@ -139,6 +140,9 @@ def _gaussian(hidden: Symbol, mean: Symbol, actions: BoxFactor, spread: _Spread)
         # A component whose bounds are equal has no unit.
         half_range = np.where(half_range > 0, half_range, 1)
         mean, log_std = FromEnvUnits(centre, half_range, name="mean_as_choice")(mean), log_std - np.log(half_range)
+    elif (share := spread.share) < 1:
+        centre, unit = (1 - share) * actions.resting_choice, np.full(actions.width, 1 / share, np.float32)
+        mean, log_std = FromEnvUnits(-centre * unit, unit, name="mean_in_focus")(mean), log_std + math.log(share)
     if spread.follows_state:
         return {"mean": mean} | _state_dependent(hidden, actions.width, log_std, moves_features=False)
     return {"mean": mean, "log_std": LearnedConstant(actions.width, log_std, name="log_std")(mean)}

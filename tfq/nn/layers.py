@@ -8,6 +8,7 @@ from tfq.nn.distributions import pick
 from tfq.nn.runtime.arrays import Array, log_softmax, namespace
 from tfq.nn.runtime.backend import keras, tf
 from tfq.nn.runtime.gradients import product
+from tfq.nn.runtime.precision import in_bfloat16, rounds
 
 
 def dueling_q_values(value: Array, advantage: Array) -> Array:
@@ -161,6 +162,14 @@ class Dense(keras.layers.Dense):
 
     def _of_rows(self, x: Array) -> Array:
         return self.activation(tf.nn.bias_add(product(x, tf.convert_to_tensor(self.kernel)), self.bias))
+
+
+class Conv2D(keras.layers.Conv2D):
+    """Keras's layer, which follows the setting `precision`."""
+
+    def convolution_op(self, x: Array, kernel: Array) -> Array:
+        kernel = tf.convert_to_tensor(kernel)
+        return in_bfloat16(super().convolution_op, x, kernel) if rounds(kernel) else super().convolution_op(x, kernel)
 
 
 def dense(x: Array, width: int, name: str, gain: float | None = None, activation: Any = None) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from tfq.nn.distributions import Stochastic
+from tfq.nn.distributions import Gaussian, Mixed, Stochastic
 from tfq.nn.heads import Head
 from tfq.nn.network import Arrays, Network
 from tfq.nn.runtime.arrays import Array, namespace
@@ -15,6 +15,7 @@ from tfq.nn.runtime.compile import choose_xla
 from tfq.nn.runtime.numpy_forward import Acting
 from tfq.nn.torso import Body
 from tfq.replay.normalization import MomentsState, Statistics
+from tfq.spaces.action_memory import LAST_ACTIONS
 from tfq.spaces.observations import MASK, STATE, Observation
 from tfq.spaces.rollout import WINDOW_PICKS
 from tfq.spaces.spec import EnvSpec
@@ -105,6 +106,10 @@ class Policy:
         mask = observation.get(MASK)
         if mask is not None and WINDOW_PICKS in observation:
             mask = tf.gather(mask, observation[WINDOW_PICKS])
+        memory = self.body.action_memory
+        if memory and memory.rate_limit is not None and self.kind in (Gaussian, Mixed):
+            around = memory.around_last(observation[LAST_ACTIONS], outputs["mean"], outputs["log_std"])
+            outputs = outputs | dict(zip(("mean", "log_std"), around, strict=True))
         distribution = self.kind.of(outputs, mask, self.spec.actions)
         if "loadings" in outputs:
             distribution.loadings = outputs["loadings"]

@@ -34,6 +34,8 @@ class ServedPolicy(Policy):
             self.state_size = policy.state_size + self._memory.size
             # Its state follows the greedy action, and the density of a limited draw is not the distribution's.
             self.can_sample = False
+            # As with a recurrent policy, a separate critic would need that state too.
+            self.critic = None
         if self._unseen:
             self.critic, self.outputs = None, policy.outputs - {"value"}
 

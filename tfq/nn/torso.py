@@ -29,7 +29,7 @@ class Body:
     """One for each learner. It follows the settings `encoder`, `net_arch`, `activation`, `normalize` and their kin."""
 
     def __init__(self, settings: Settings, spec: EnvSpec) -> None:
-        self._settings, self.spec, self.wants_xla = settings, spec, settings.xla
+        self._settings, self.spec, self.wants_xla = settings, spec, settings.uses_xla
         everything = Features(spec.observations, settings)
         self.normalizer = everything.normalizer(settings.spares_rare_features, settings.ignore_outliers)
         unseen, flat = critic_leaves(spec.observations, settings.critic_inputs), {"encoder": "mlp"}

@@ -58,6 +58,7 @@ class RunRecord(TypedDict, total=False):
     vec_env: str
     threads: int
     device: str
+    precision: str
     time: float  # the seconds of a run with a time limit
     plan: list[PlannedCandidate]  # of an automatic run
     parent: ParentRecord

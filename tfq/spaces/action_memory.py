@@ -67,6 +67,15 @@ class ActionMemory:
         amounts = xp.where(memory[:, :1] > 0, within, wanted)
         return xp.concat([choice[:, :-width], amounts]) if self.actions.is_mixed else amounts
 
+    def around_last(self, memory: Array, mean: Array, log_std: Array) -> tuple[Array, Array]:
+        """Reads a Gaussian over changes, in units of the rate limit, as one over choices. An episode's first is free.
+
+        A mean that lay beyond the limit would make all draws the same action, and then nothing could be learned.
+        """
+        flag, reach = memory[:, :1], self._reach.clip(max=1)
+        last = memory[:, -len(reach) :]
+        return last + (1 + flag * (reach - 1)) * mean, log_std + flag * np.log(reach)
+
     def after(self, memory: Array, choice: Array, xp: Any = NUMPY) -> Array:
         """Returns the memory once this choice has been taken. An episode's first fills every place."""
         newest, flag = self._encoded(xp.astype(choice, "float32"), xp), memory[:, :1]

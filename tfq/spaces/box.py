@@ -150,6 +150,11 @@ class BoxFactor(Factor):
         *floats, anchors = list(zip(*components, strict=True)) or [()] * len(Scaling._fields)
         return Scaling._make([*(np.array(column, dtype) for column in floats), np.array(anchors, np.int64)])
 
+    @property
+    def resting_choice(self) -> np.ndarray:
+        """The choice of the legal action nearest to 0."""
+        return self.to_choice(np.zeros(self.width))[0].clip(-1, 1)
+
     def to_env(self, choice: Array, xp: Any) -> Array:
         centre, half_range, lowest, highest, anchor = self.scaling
         if self.served_dtype == "float64":

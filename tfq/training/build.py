@@ -96,12 +96,9 @@ def build_loop(
         unseen = [leaf.name for leaf in critic_leaves(spec.observations, settings.critic_inputs)]
         trained, judged = (each.spec.without(unseen) for each in (environments.envs, environments.eval_env))
         require_same_spaces(trained.as_long_as(judged), judged)
-    status = folder.status()
-    machine = resources.enter_context(
-        fitted_machine(settings, features.has_images, status.get("threads"), status.get("device"))
-    )
+    machine = resources.enter_context(fitted_machine(settings, features.has_images, folder.status()))
     resources.callback(inputs.close)
-    loop = Loop(settings, spec, make_source, transforms, inputs.log)
+    loop = Loop(settings.model_copy(update={"precision": machine.precision}), spec, make_source, transforms, inputs.log)
     resources.callback(loop.close)
     first = loop.source.playing_observation()
     assert first

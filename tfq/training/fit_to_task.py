@@ -16,9 +16,14 @@ from tfq.training.signals import watched_for_hanging
 from tfq.training.warm_start.parent import stored_run
 from tfq.utils.references import is_users_code
 
-SHORTEST_FITTED_RUN = 5_000
+_SHORTEST_FITTED_RUN = 5_000
 _MOST_PROBING_STEPS, _PROBING_SHARE = 10_000, 0.05
 _EVALUATIONS, _SHARE_OF_AN_EVALUATION, _MOST_EPISODES = 10, 0.01, 2_000
+
+
+def is_fitted(settings: Settings) -> bool:
+    """Whether tfq may spend some play on deciding how to train."""
+    return settings.fit_to_task and settings.steps >= _SHORTEST_FITTED_RUN and not isinstance(settings, LogSettings)
 
 
 def profile_of(settings: Settings, steps: int, seconds: float | None) -> TaskProfile:
@@ -40,10 +45,10 @@ def fitted_values(
     algorithm = find(settings.algo)
     steps = settings.steps if "steps" in given else algorithm.fitted_steps or settings.steps
     parent = stored if (stored := stored_run(settings.init)).get("algo") == settings.algo else {}
-    is_short = steps < SHORTEST_FITTED_RUN
+    is_short = steps < _SHORTEST_FITTED_RUN
     if is_short and not parent.get("center_rewards"):
         return {}
-    task = profile(max(steps, SHORTEST_FITTED_RUN))
+    task = profile(max(steps, _SHORTEST_FITTED_RUN))
     if algorithm.refuses(task.spec):
         return {}
     if seconds:

@@ -114,7 +114,7 @@ class Inputs:
             agents=env.agents if env else 0,
             is_batched=bool(env and env.is_batched),
         )
-        if is_new:
+        if is_new and self._will_train:
             # Play makes up for what a log lacks, but not for what the reader has assumed.
             spoilers = warnings_of(self.log, settings.uses_rewards) if isinstance(settings, LogSettings) else None
             for warning in self.log.remarks if spoilers is None else [*spoilers, *later_inputs(self.log)]:

@@ -30,6 +30,7 @@ from tfq.training.environments import Environments
 from tfq.training.fixed_batch import with_copies
 from tfq.training.inputs import Inputs
 from tfq.training.ray.cluster import Cluster
+from tfq.training.warm_start.parent import OfNoUse
 from tfq.utils.errors import UsageError
 from tfq.utils.references import Named, is_placeholder, is_users_code, target_of
 
@@ -185,7 +186,7 @@ def reopen(
 def _is_still_finished(folder: RunFolder, settings: Settings, is_extended: bool) -> bool:
     run = folder.run()
     if not limit_stands(folder, settings):
-        return run.stopped_by in ("steps", "caller") and not is_extended and run.steps >= settings.steps
+        return run.stopped_by in ("steps", "patience", "caller") and not is_extended and run.steps >= settings.steps
     if is_extended:
         raise UsageError(
             f"This run ended on its {run.stopped_by}, so more steps would not be used. Change it in {folder.config}."
@@ -198,7 +199,9 @@ def limit_stands(folder: RunFolder, settings: Settings) -> bool:
     if (limit := folder.run().stopped_by) in ("steps", "caller"):
         return False
     state = load_checkpoint(folder, settings, only=())
-    return state is not None and state["settings"][limit] == repr(getattr(settings, limit))
+    # Patience begins anew with more steps.
+    key = "steps" if limit == "patience" else limit
+    return state is not None and state["settings"][key] == repr(getattr(settings, key))
 
 
 def require_trainable(settings: Settings, is_new: bool = True) -> None:
@@ -268,6 +271,12 @@ def _open(
         from tfq.training.trainer import Trainer
 
         return Trainer(settings, folder, inputs, transforms, cluster, allowance)
+    except OfNoUse as reason:
+        inputs.close()
+        log.warning(reason)
     except BaseException:
         inputs.close()
         raise
+    settings = changed(settings, {"init": None, "init_resets": []})
+    folder.write_settings(settings)
+    return _open(settings, folder, transforms, ray, allowance)

@@ -47,7 +47,7 @@ class OpenRequest(NamedTuple):
 
     def plain_settings(self, algos: Sequence[str]) -> Settings:
         """Returns what the call says of the task, under the first of these algorithms that takes all of it."""
-        if not (self.values.get("env") or self.values.get("data")):
+        if self.values.get("env") is None and self.values.get("data") is None:
             raise UsageError("Nothing to learn from is set. Give --env or --data, or a settings file with such a key.")
         failures = []
         for algo in dict.fromkeys([*algos, *built_in()]):

@@ -19,9 +19,10 @@ from tfq.nn.preprocessing import Features
 from tfq.nn.runtime.backend import has_gpu, tf, use_device, use_threads
 from tfq.nn.runtime.internals import op_determinism_on
 from tfq.replay.memory import Need, RowSizes
+from tfq.runs.record import RunRecord
 from tfq.spaces.spec import EnvSpec
 from tfq.utils.errors import UsageError
-from tfq.utils.machine import available_bytes, machine_cores, require_room, usable_cores
+from tfq.utils.machine import available_bytes, has_bfloat16, machine_cores, require_room, usable_cores
 from tfq.utils.references import is_users_code
 
 log = logging.getLogger(__name__)
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 
 # Multiplications in one matrix product. Below this, waking a second thread costs more than it saves.
 _PRODUCT_FOR_TWO_THREADS = 256**3
+_PRODUCT_FOR_BFLOAT16 = 64 * 256**2
 # From glibc's malloc.h.
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
@@ -39,14 +41,14 @@ _COPIES_OF_A_WEIGHT = 9
 class Machine(NamedTuple):
     threads: int
     device: str  # `cpu`, or `gpu` and its model
+    precision: str
 
 
 @contextmanager
-def fitted_machine(
-    settings: Settings, has_images: bool, before: int | None, device_before: str | None
-) -> Iterator[Machine]:
-    """Yields what is in force. `before` and `device_before` are the threads and device before a resume."""
-    device = _fitted_device(settings.device, device_before)
+def fitted_machine(settings: Settings, has_images: bool, record: RunRecord) -> Iterator[Machine]:
+    """Yields what is in force. `record` says what was before a resume."""
+    device, before = _fitted_device(settings.device, record.get("device")), record.get("threads")
+    precision = record.get("precision") or _chosen_precision(settings, has_images)
     wanted = _chosen_threads(settings, has_images, before)
     threads = use_threads(wanted)
     if threads != wanted and (settings.threads or before):
@@ -54,7 +56,7 @@ def fitted_machine(
         log.warning(f"{lost}, because TensorFlow has already started in this process, with {threads}.")
     # Acting has no large product, and NumPy's idle threads would spin on TensorFlow's cores.
     with threadpool_limits(1, "blas"), op_determinism_on() if has_gpu() else nullcontext():
-        yield Machine(threads, device)
+        yield Machine(threads, device, precision)
 
 
 def _fitted_device(wanted: str, before: str | None) -> str:
@@ -86,9 +88,21 @@ def _chosen_threads(settings: Settings, has_images: bool, before: int | None) ->
 def _useful_threads(settings: Settings, has_images: bool) -> int:
     if has_images:
         return usable_cores()
+    return 2 if _largest_product(settings) >= _PRODUCT_FOR_TWO_THREADS else 1
+
+
+def _largest_product(settings: Settings) -> int:
+    """Counts the multiplications of one hidden layer on one batch."""
     widths = [settings.widths(tower) for tower in settings.towers or ("",)]
     weights = max((rows * columns for each in widths for rows, columns in itertools.pairwise(each)), default=0)
-    return 2 if weights * (getattr(settings, "batch_size", None) or 1) >= _PRODUCT_FOR_TWO_THREADS else 1
+    return weights * (getattr(settings, "batch_size", None) or 1)
+
+
+def _chosen_precision(settings: Settings, has_images: bool) -> str:
+    if settings.precision != "auto":
+        return settings.precision
+    is_large = has_images or _largest_product(settings) >= _PRODUCT_FOR_BFLOAT16
+    return "bfloat16" if is_large and has_bfloat16() and not has_gpu() else "float32"
 
 
 def keep_freed_memory() -> None:

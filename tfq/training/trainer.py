@@ -91,7 +91,7 @@ class Trainer:
                     loop, settings.stages, settings.steps, allowance, self._seconds_to_end, self._note_stages
                 )
                 self._callbacks.insert(0, limit)
-            folder.update_status(status="running", threads=machine.threads, device=machine.device)
+            folder.update_status(status="running", **machine._asdict())
             held.enter_context(self._signals)
             resources.callback(folder.unlock)
             self._resources = resources.pop_all()

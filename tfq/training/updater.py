@@ -15,6 +15,7 @@ from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import unfused
 from tfq.nn.runtime.internals import Background
+from tfq.nn.runtime.precision import tracing_in
 from tfq.replay.batches import Batch
 from tfq.replay.memory import Memory
 from tfq.replay.normalization import Statistics
@@ -74,6 +75,7 @@ class Updater:
         self._learner = learner
         self._memory = memory
         self._progress_at = settings.progress_at
+        self._precision = settings.precision
         self.variables, self.updates = Variables(learner), 0
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
@@ -146,7 +148,7 @@ class Updater:
             self._names = list(metrics)
             return tf.concat([tf.stack([*metrics.values(), done.taken]), tf.reshape(done.errors, [-1])], 0)
 
-        with learner.policy.body.tracing_with(block.statistics):
+        with learner.policy.body.tracing_with(block.statistics), tracing_in(self._precision):
             batches = learner.prepare(block.drawn, clock)
             self._count = batches.updates
             if self._count == 1:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -56,6 +57,19 @@ def _groups(controller: str) -> Iterator[Path]:
             top = MOUNT / controller if controllers else MOUNT
             group = Path(path.lstrip("/"))
             yield from (top / each for each in (group, *group.parents))
+
+
+def cpu_features() -> list[str]:
+    """Returns none where the system does not list them, as on macOS and Windows."""
+    with suppress(OSError):
+        if found := re.search(r"(?m)^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text()):
+            return found[1].split()
+    return []
+
+
+def has_bfloat16() -> bool:
+    """Without instructions for it, bfloat16 is slower than float32."""
+    return "avx512_bf16" in cpu_features()
 
 
 def share_machine(jobs: int) -> None:

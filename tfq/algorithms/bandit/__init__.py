@@ -76,4 +76,4 @@ def _deep_model(settings: BanditSettings, rows: int, random: np.random.Generator
 
     if not settings.deep_model or rows < _FEWEST_FOR_NETWORKS:
         return None
-    return partial(fit_networks, xla=choose_xla(settings.xla, False), random=random)
+    return partial(fit_networks, xla=choose_xla(settings.uses_xla, False), random=random)

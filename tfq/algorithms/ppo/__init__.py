@@ -42,7 +42,11 @@ class PPO(RolloutAlgorithm):
             "n_epochs": 6 if rows >= 1_024 else 10,
         }
         learning = {**fitted.learning, "forgetting": 4.0, "learning_rate": "lin_2e-3" if task.is_small else "lin_1e-3"}
-        return fitted._replace(learning=learning, batches=batches)
+        network = dict(fitted.network)
+        # A rate limit gives the outputs a unit of its own.
+        if task.action_scale < 1 and settings.action_rate_limit is None:
+            network["action_scale"] = task.action_scale
+        return Fitted(learning, batches, network)
 
     def learner(self, settings: PPOSettings, spec: EnvSpec) -> "Learner":
         from tfq.algorithms.ppo.learner import PPOLearner

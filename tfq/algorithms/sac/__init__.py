@@ -30,9 +30,9 @@ class SAC(ReplayAlgorithm):
         learning, _, network = super().fitted(settings, task, effort)
         if task.has_images:
             return Fitted(learning, {}, network)
+        learning = {**learning, "policy_delay": 2}
         # Values are near 1 in size. A higher temperature would outweigh them, and take a short run to fall.
-        learning = {**learning, **({} if settings.init else {"ent_coef": "auto_0.01"}), "policy_delay": 2}
-        network = {**network, "layer_norm": not settings.crossq}
+        network = {**network, "layer_norm": not settings.crossq, "ent_coef": "auto_0.01"}
         if not task.is_small:
             return Fitted({**learning, "learning_rate": "lin_6e-4"}, {}, network)
         # Returns of several steps blame an action for the exploring that followed it, which matters beside a cliff.

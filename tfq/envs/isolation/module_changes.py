@@ -168,7 +168,8 @@ def _is_the_files(module: str, owner: str, ours: dict[str, Any]) -> bool:
 
 def _is_sendable(module: str, path: str, value: Any, fresh_kind: str | None) -> bool:
     try:
-        cloudpickle.dumps(value)
+        # A proxy that forwards every attribute may be written, and then fail to be read.
+        cloudpickle.loads(cloudpickle.dumps(value))
     # Pickling runs the code of whatever the value holds.
     except Exception as error:
         if type(value).__name__ == fresh_kind and not isinstance(value, dict | list | tuple | set):

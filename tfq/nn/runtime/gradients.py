@@ -8,6 +8,7 @@ from typing import Any
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import is_compiled_for_cpu, is_compiled_step, unfused
+from tfq.nn.runtime.precision import in_bfloat16, rounds
 
 # Multiplications. In a larger product, the transposition costs more than it saves.
 _SMALL_PRODUCT = 256**3
@@ -33,6 +34,8 @@ def split(vector: Array, sizes: Sequence[int]) -> list[Array]:
 
 def product(x: Array, kernel: Array) -> Array:
     """`x @ kernel`. XLA's fast kernels take no transposed left side, so the gradient transposes ahead of them."""
+    if rounds(kernel):
+        return in_bfloat16(tf.matmul, x, kernel)
     if not is_compiled_for_cpu() or (x.shape[0] or _SMALL_PRODUCT) * kernel.shape.num_elements() >= _SMALL_PRODUCT:
         return tf.matmul(x, kernel)
     return _small_product(x, kernel)

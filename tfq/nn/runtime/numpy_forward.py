@@ -9,6 +9,7 @@ import numpy as np
 from tfq.nn.batch_renorm import BatchRenorm, renormalised
 from tfq.nn.encoders import SpareRow, WithoutSpareRow
 from tfq.nn.layers import (
+    Conv2D,
     Dense,
     Embedding,
     LearnedConstant,
@@ -105,7 +106,7 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
         if layer.activation is keras.activations.linear:
             return lambda x: x.dot(kernel) + bias
         return lambda x: activation(x.dot(kernel) + bias)
-    if kind is layers.Conv2D and _is_plain_convolution(layer):
+    if kind in (Conv2D, layers.Conv2D) and _is_plain_convolution(layer):
         kernel, bias, activation = views[id(layer.kernel)], views[id(layer.bias)], _ACTIVATIONS[layer.activation]
         return lambda x: activation(_convolve(x, kernel, layer.strides) + bias)
     if kind in (SpareRow, WithoutSpareRow):

@@ -74,6 +74,7 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
         "normalize_pixels": False,
         "observation_noise": None,
         "outcomes": None,
+        "precision": "float32",
         "randomize": {},
     },
     groups.OverlapSettings: {"overlap": False},
@@ -90,7 +91,7 @@ _MISSING_IN_1: Mapping[type[Settings], Values] = {
     groups.ContinuousSettings: {"n_critics": 2, "noise_beta": 1.0},
     groups.SmoothSettings: {"sde_sample_freq": -1, "use_sde": False},
     groups.BudgetSettings: {"charge_failures": False, "cost_key": "cost", "cost_limit": None},
-    groups.ActorCriticSettings: {"recurrent_critic": False, "scale_actions": True},
+    groups.ActorCriticSettings: {"action_scale": 1.0, "recurrent_critic": False, "scale_actions": True},
     A2CSettings: {"rms_prop_tf_like": False},
     DQNSettings: {
         "actor_epsilon": lambda values: 0.0 if values.get("noisy") else 0.4,

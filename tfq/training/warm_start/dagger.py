@@ -16,12 +16,14 @@ from tfq.evaluation.episodes import default_cap, time_steps
 from tfq.losses.imitation import conservative_gap, mismatch
 from tfq.nn.batch_renorm import BatchRenorm
 from tfq.nn.distributions import ActionValues, Categorical, Gaussian, Mixed, SquashedGaussian, factors
+from tfq.nn.layers import FromEnvUnits
 from tfq.nn.optimizers import Adam
 from tfq.nn.policy import Policy
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import unfused
 from tfq.policies.actor import Actor
+from tfq.policies.backends.baseline import ConstantBackend
 from tfq.spaces.actions import for_step
 from tfq.spaces.observations import MASK, Observation, is_finite
 from tfq.training.pipeline import Pipeline
@@ -49,9 +51,21 @@ def clone(settings: Settings, student: Policy, teacher: Actor, player: CheckedEn
         demonstrations.play(teacher, player, end, by_student=round_ > 0)
         student.normalizer.add({name: rows[start:end] for name, rows in demonstrations.observation.items()})
         result = fitting.fit(1 + settings.clone_steps // _ROUNDS // _BLOCK)
+    if isinstance(teacher.backend, ConstantBackend):
+        _hold_amounts(student, teacher.backend)
     if not is_finite(student.weights):
         raise RunError(f"Cloning {settings.init} diverged. Try normalize=true.")
     return result
+
+
+def _hold_amounts(student: Policy, constant: ConstantBackend) -> None:
+    """A fit misses by some thousandths of a range, which may be all that a good action has."""
+    network, box = student.network, student.spec.actions.box
+    is_plain = not any(isinstance(layer, FromEnvUnits) for layer in network.model.layers)
+    if box and constant.choice is not None and student.kind in (Gaussian, Mixed) and is_plain:
+        weights = network.named(student.weights.copy())
+        weights["mean/kernel"][:], weights["mean/bias"][:] = 0, constant.choice[-box.width :]
+        student.set_weights(network.joined(weights))
 
 
 class _Demonstrations:

@@ -35,6 +35,7 @@ _OF_THE_NETWORK = [
     "normalize_reward",
     "normalize_pixels",
     "scale_actions",
+    "action_scale",
     "recurrent",
     "recurrent_size",
     "recurrent_critic",
@@ -51,6 +52,10 @@ _OF_THE_NETWORK = [
 ]
 # Not the replay buffer, which may be large, and holds a world that has changed.
 _PARTS = (*NEEDED, "loop/learner", "loop/agent", "loop/reward_scale")
+
+
+class OfNoUse(Exception):
+    """The run would do better to start from nothing."""
 
 
 def stored_run(source: str | None) -> Values:
@@ -99,6 +104,8 @@ class Parent:
         self.spec = self.trained_on = EnvSpec.from_json(state["spec"]).as_long_as(spec)
         if obstacle := difference(self.spec, spec):
             return obstacle
+        if getattr(theirs, "action_scale", 1) < 1 and differ_in_bounds(self.spec.actions, spec.actions):
+            return "its action_scale is a share of other bounds"
         if self.spec.is_table and spec.is_table:
             actions = spec.actions if differ_in_categories(self.spec.actions, spec.actions) else self.spec.actions
             self.spec = replace(spec, observations=widened(self.spec.observations, spec.observations), actions=actions)

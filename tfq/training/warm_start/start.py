@@ -15,6 +15,7 @@ from tfq.envs.checked_env import CheckedEnv
 from tfq.envs.turns import as_turn_based
 from tfq.envs.vector.last_actions import LastActions
 from tfq.envs.vector.sync import further_copy
+from tfq.evaluation.best_constant import find_constant
 from tfq.evaluation.binding import bind, bind_rival
 from tfq.evaluation.episodes import default_cap, episode_seeds, play, time_steps
 from tfq.nn.policy import Policy
@@ -28,18 +29,21 @@ from tfq.runs.record import ParentRecord
 from tfq.spaces.actions import for_step
 from tfq.spaces.observations import Observation
 from tfq.training.environments import Environments
+from tfq.training.fit_to_task import is_fitted
 from tfq.training.lineage import stored_rows
 from tfq.training.loop import Loop
 from tfq.training.warm_start.adapt_weights import Adapter, Unadaptable
 from tfq.training.warm_start.dagger import clone
 from tfq.training.warm_start.grow_weights import Growth
 from tfq.training.warm_start.parent import Parent, differ_in_bounds
+from tfq.training.warm_start.trial import require_use
 from tfq.utils.errors import UsageError
 from tfq.utils.seeding import Stream, episode_seed, generator
 
 log = logging.getLogger(__name__)
 
 _MOST_NUMBERS = 2**24
+_SEARCH_FOR_A_CLONED_STEP = 6
 _MOST_STEPS, _SHARE_OF_STEPS, _FEWEST_STEPS = 1000, 0.1, 32
 # Of its old deviation, below which a feature has moved. A good policy keeps to a small part of what it has seen.
 _NARROWEST_IN_A_LOG, _NARROWEST_IN_PLAY = 0.2, 1e-3
@@ -73,6 +77,8 @@ def warm_start(settings: Settings, parent: Parent, loop: Loop, environments: Env
         log.info(f"Starting from the weights and the normaliser of {parent.source}, at its step {record['step']:,}.")
         for caution in settings.cautions_with_weights():
             log.warning(caution)
+    if environments and environments.eval_env and is_fitted(settings):
+        require_use(settings, loop, environments)
     for network in (loop.policy.network, loop.policy.critic):
         if network:
             loop.updater.variables.copy_to_clones(network)
@@ -192,6 +198,7 @@ def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environ
             raise UsageError(
                 "For a team, a recurrent policy can only start from a run with the same network. It cannot clone."
             )
+        find_constant(source, player, _SEARCH_FOR_A_CLONED_STEP * settings.clone_steps)
         teacher = bind_rival(source, _within_bounds_of(parent, player), environments.recipe)
         if environments.eval_env:
             judge = _within_bounds_of(parent, environments.eval_env)
