@@ -52,6 +52,7 @@ nav:
       - Deploy:
           - Serving: guides/serving.md
           - Devices and browsers: guides/edge-deployment.md
+          - Sim-to-real: guides/sim-to-real.md
           - Learning in production: guides/production.md
       - Extend:
           - Using tfq from Python: guides/python.md
