@@ -1,6 +1,6 @@
-"""After a change of dynamics: the steps to a good policy from an old run, from its export, and from nothing.
+"""After a change of dynamics: the evaluations of a run from an old one, from its export, and from nothing.
 
-python tools/fine_tuning.py FOLDER ppo dqn pendulum [--seeds 1 2 3] [--set KEY=VALUE]
+PYTHONPATH=docs/examples python tools/fine_tuning.py FOLDER reactor dqn pendulum [--seeds 1 2 3] [--set KEY=VALUE]
 """
 
 import argparse
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import tfq
 from tfq.config.yaml import parse_assignment
+from tfq.runs.folder import RunFolder
 from tfq.training.results import MEAN_REWARD
 
 
@@ -27,19 +28,22 @@ WINDY_MOON = {"gravity": -3.0, "enable_wind": True}
 CHANGES = {
     "ppo": Change("ppo", "LunarLander-v3", WINDY_MOON, 150, 500_000),
     "dqn": Change("dqn", "LunarLander-v3", WINDY_MOON, 150, 150_000),
+    "reactor": Change("ppo", "reactor:Reactor", {"heat_transfer": 0.7, "feed_temperature": 352.0}, -20, 150_000),
     "pendulum": Change("sac", "Pendulum-v1", {"g": 14.0}, -330, 15_000),
 }
 
 
 def adapt(change: Change, init: Path | None, given: dict[str, Any]) -> dict[str, Any]:
-    """Stops at the first good evaluation. `returns` are all of them, from that of the start."""
-    settings: dict[str, Any] = {"steps": change.steps, "target_return": change.good, "eval_freq": change.steps // 30}
+    """`steps` are those to the first good evaluation. `returns` are all of them."""
+    settings: dict[str, Any] = {"steps": change.steps, "eval_freq": change.steps // 10}
     with (
         tempfile.TemporaryDirectory() as out,
         tfq.start(change.algo, change.env, env_kwargs=change.after, init=init, out=out, **settings | given) as training,
     ):
         scores = {each.step: round(each.scalars[MEAN_REWARD]) for each in training if MEAN_REWARD in each.scalars}
-    return {"steps": max(scores) if scores[max(scores)] >= change.good else None, "returns": list(scores.values())}
+        is_kept = bool(RunFolder(Path(out)).settings().init)
+    good = [step for step, score in scores.items() if score >= change.good]
+    return {"kept": is_kept, "steps": min(good, default=None), "returns": list(scores.values())}
 
 
 def main() -> None:

@@ -37,7 +37,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
-    given: dict[str, Any] = {"algo": "ppo", "steps": 300_000} | dict(
+    given: dict[str, Any] = {"algo": "ppo", "steps": 700_000} | dict(
         parse_assignment(each, "--set") for each in arguments.set
     )
     print(json.dumps({"case": "pi"} | on_the_plant("reactor:pi")), flush=True)
@@ -47,7 +47,7 @@ def main() -> None:
             try:
                 run = tfq.train(env="reactor:Reactor", out=out, seed=seed, **CASES[case] | given)
                 seconds = round(time.process_time() - started)
-                outcome: dict[str, Any] = {"cpu_seconds": seconds, "in_training": run.best_return, **on_the_plant(run)}
+                outcome: dict[str, Any] = {"cpu_seconds": seconds, **on_the_plant(run)}
             except tfq.RunError as error:
                 outcome = {"failed": str(error)}
         print(json.dumps({"case": case, "seed": seed} | outcome), flush=True)

@@ -1,6 +1,7 @@
 """Each finding, both where it holds and where it does not."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -54,6 +55,12 @@ def test_only_a_rival_that_is_clearly_better_is_a_finding():
     ours, constant = played([5, 6, 7, 8]), played([0, 1, 2, 2])
     assert codes(findings.of_gain(ours, constant, played([9, 10, 11, 13]))) == ["below_rival"]
     assert codes(findings.of_gain(ours, constant, played([9, 2, 11, 7]))) == []
+
+
+def test_only_a_clear_excess_of_cost_is_a_finding():
+    ours = replace(played([5, 6, 7, 8]), costs=[3.0, 4.0, 3.5, 3.6])
+    found = [codes(findings.of_cost(replace(ours, cost_limit=limit))) for limit in (2, 3.4, 5)]
+    assert found == [["above_cost_limit"], [], []]
 
 
 def test_small_orders_under_a_far_ceiling_are_neither_constant_nor_saturated():

@@ -15,6 +15,7 @@ from tfq.evaluation.ope.importance_sampling import PointEstimate
 from tfq.experiments.automatic.env_candidates import env_candidates
 from tfq.experiments.automatic.log_candidates import log_candidates, log_of
 from tfq.experiments.automatic.log_jury import safest_of_the_best, strays_from
+from tfq.runs.folder import RunFolder
 from tfq.runs.resolve import resolve
 from tfq.training.request import OpenRequest
 
@@ -32,6 +33,7 @@ def test_the_candidates_follow_the_task_the_cores_and_the_users_settings():
     assert lanes("traits:Echo") == [("ppo", 0), ("dqn", 1), ("es", 1)]
     assert lanes("traits:Echo", seconds=10) == [("ppo", 0), ("dqn", 1)]
     assert lanes("traits:Hidden")[0] == ("ppo-memory", 0)
+    assert lanes("traits:Echo", action_delay=[0, 2])[0] == ("ppo-memory", 0)
     assert len(lanes("Pendulum-v1", cores=4)) >= 4
     assert [name for name, _ in lanes("traits:Echo", n_epochs=3)] == ["ppo", "ppo-curious"]
     with pytest.raises(tfq.UsageError, match="n_epocs is not a setting"):
@@ -54,7 +56,17 @@ def test_an_environment_alone_gives_a_leaderboard_an_export_and_a_command_that_r
 
 @pytest.mark.slow
 def test_a_rival_that_beats_every_candidate_is_taken_over(forked_workers):
-    run = tfq.train(env="traits:Echo", time=10, against="traits:echo", learning_rate=1e-12, normalize=False, seed=1)
+    run = tfq.train(
+        env="traits:Echo",
+        time=10,
+        against="traits:echo",
+        learning_rate=1e-12,
+        normalize=False,
+        seed=1,
+        action_history=1,
+    )
+    assert [each["code"] for each in record(run.path)["findings"]] == ["only_a_clone"]
+    assert RunFolder(run.path).settings().action_history == 1
     assert {each["name"]: each["mean_return"] for each in record(run.path)["candidates"]}["clone"] == 5
     assert tfq.evaluate(run).mean_return == 5
 
@@ -79,6 +91,13 @@ def test_ctrl_c_leaves_the_best_so_far_and_resume_finishes():
     assert tfq.load("run").act([1.0]) in (0, 1)
     run = tfq.resume("run")
     assert (tfq.evaluate(run).mean_return, sorted(each.name for each in run.export_dir.iterdir())) == (5, ["1", "2"])
+
+
+@pytest.mark.slow
+def test_where_no_candidate_keeps_the_cost_limit_the_best_constant_that_does_is_exported(forked_workers):
+    run = tfq.train(env="traits:Costly", time=10, cost_limit=0, learning_rate=1e-12)
+    assert "constant (always 0)" in record(run.path)["rivals"]
+    assert tfq.evaluate(run).mean_cost == 0
 
 
 def test_what_needs_an_algorithm_says_so():
@@ -107,7 +126,7 @@ def for_log(length, without=(), **values):
 def test_the_candidates_follow_the_log():
     assert [each.name for each in for_log(1)] == ["bandit"]
     assert [each.name for each in for_log(3, without=["reward"])] == ["bc"]
-    assert [each.name for each in for_log(3, pessimism=2.0)] == ["fqi"]
+    assert [each.name for each in for_log(3, pessimism=2.0)] == ["clone", "fqi"]
     for_episodes = for_log(3)
     assert [each.name for each in for_episodes] == ["clone", "fqi-cautious", "fqi", "iql-cautious", "iql", "cql"]
     assert {each.settings.competing_runs for each in for_episodes} == {6}

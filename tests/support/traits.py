@@ -82,6 +82,13 @@ class Ordering(Echo):
         return observation, -miss, *rest
 
 
+class Costly(Echo):
+    """Action 1, which is right more often, has a cost."""
+
+    def step(self, action):
+        return *super().step(action)[:4], {"cost": int(action)}
+
+
 class Fragile(Echo):
     """It fails if action 1 is held throughout."""
 

@@ -137,3 +137,10 @@ def test_a_run_and_a_rule_can_be_started_from(run):
 def test_what_does_not_fit_is_named(env, changes, message):
     with pytest.raises(tfq.UsageError, match=message):
         tfq.train("ppo", env, **small("ppo", **changes))
+
+
+def test_under_a_rate_limit_a_gaussian_lies_around_the_last_action_in_units_of_the_limit():
+    memory = ActionMemory(describe_actions(box(0, 20, (1,))), 1, rate_limit=2.0)
+    first_and_later = np.float32([[0, 0], [1, 0.5]])
+    mean, log_std = memory.around_last(first_and_later, np.full((2, 1), -0.5), np.zeros((2, 1)))
+    np.testing.assert_allclose(np.c_[mean, np.exp(log_std)], [[-0.5, 1], [0.4, 0.2]], rtol=1e-4)

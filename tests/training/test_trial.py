@@ -22,3 +22,7 @@ def test_a_policy_that_loses_to_a_constant_is_dropped_and_the_run_is_one_from_no
 def test_a_policy_that_is_of_use_is_kept(tmp_path):
     with tfq.start("ppo", Echo, steps=5000, init="traits:echo", clone_steps=500, out="run"):
         assert RunFolder(tmp_path / "run").status()["parent"]["how"] == "cloned"
+        assert (
+            RunFolder(tmp_path / "run").settings().forgetting,
+            RunFolder(tmp_path / "run").settings().enforced_forgetting,
+        ) == (4, 0)

@@ -50,6 +50,8 @@ _NEEDS_EVERY_EVALUATION = Condition(
     "target_return or cost_limit needs every evaluation",
     lambda settings: settings.target_return is not None or settings.enforced_budget,
 )
+# New statistics would move the policy's inputs under it, and it would get worse before it got better.
+_KEEPS_STATISTICS = Condition("the policy of init depends on its statistics", lambda settings: settings.init)
 
 
 class Budget(NamedTuple):
@@ -332,6 +334,7 @@ class Settings(BaseModel):
         0.0,
         "The running statistics of `normalize` and `center_rewards` weigh each step by its number to this power. "
         "Above 0, they forget the wild values that the first policies reach.",
+        unless=_KEEPS_STATISTICS,
     )
     normalize_pixels: bool = setting(False, "Subtracts the running mean image from uint8 pixels.")
     ignore_outliers: bool = setting(
@@ -407,6 +410,10 @@ class Settings(BaseModel):
     def last_info_keys(self) -> list[str]:
         """Those that training episodes report too. One such as `cost:sum` is for evaluations alone."""
         return [key for key in self.info_keys if key_and_summary(key)[0] == key]
+
+    @property
+    def enforced_forgetting(self) -> float:
+        return 0.0 if _KEEPS_STATISTICS.holds(self) else self.forgetting
 
     @property
     def uses_xla(self) -> bool:

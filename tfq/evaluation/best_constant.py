@@ -5,13 +5,16 @@ import math
 import time
 from collections.abc import Iterator
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tfq.config.settings import Budget
 from tfq.envs.batched.episodes import FEW_COPIES
 from tfq.envs.checked_env import CheckedEnv
+from tfq.envs.infos import info_numbers
 from tfq.evaluation.episodes import default_cap, episode_seeds, play, time_steps
+from tfq.evaluation.score import Score
 from tfq.policies.backends.baseline import ConstantBackend, constant_action
 from tfq.policies.policy import InferencePolicy
 from tfq.spaces.actions import ActionSpec
@@ -31,23 +34,27 @@ def diagonal(actions: ActionSpec, levels: int) -> np.ndarray:
     return np.linspace(0, 1, levels)[:, None].repeat(actions.width, 1)
 
 
-def find_constant(policy: InferencePolicy, env: CheckedEnv, steps: int = _STEPS) -> None:
+def find_constant(policy: InferencePolicy, env: CheckedEnv, steps: int = _STEPS, budget: Budget | None = None) -> None:
     """Gives `constant` the best action of the first environment that it is to play. Others need nothing."""
     if isinstance(policy.backend, ConstantBackend) and policy.backend.choice is None:
-        policy.backend.settle_on(search_by_playing(env, steps), env.spec.actions)
+        policy.backend.settle_on(search_by_playing(env, steps, budget=budget), env.spec.actions)
 
 
 def search_by_playing(
-    env: CheckedEnv, steps: int = _STEPS, cap: int | None = None, deadline: float = math.inf
+    env: CheckedEnv,
+    steps: int = _STEPS,
+    cap: int | None = None,
+    deadline: float = math.inf,
+    budget: Budget | None = None,
 ) -> np.ndarray:
     """Returns the best choice. Its episodes are of the kind that chooses a policy, so no score is played on them.
 
-    It plays about `steps` steps, or fewer to end by the monotonic `deadline`.
+    It plays about `steps` steps, or fewer to end by the monotonic `deadline`. One that keeps the `budget` comes first.
     """
     actions, random = env.spec.actions, generator(0, Stream.SELECTION, 1)
     steps = min(steps, _STEPS, _steps_until(deadline, env))
     longest = max(steps // _FEWEST_EPISODES, _SHORTEST_EPISODE)
-    race = partial(_race, env, random, min(cap or default_cap(env) or longest, longest))
+    race = partial(_race, env, random, min(cap or default_cap(env) or longest, longest), budget)
     if actions.is_discrete and math.prod(actions.sizes) <= min(_MOST_LISTED, max(steps // _SHORTEST_EPISODE, _LEVELS)):
         choices = np.array(list(itertools.product(*map(range, actions.sizes))))
         return choices[race(choices, steps)]
@@ -66,16 +73,9 @@ def _steps_until(deadline: float, env: CheckedEnv) -> int:
         return _STEPS
     began = time.monotonic()
     middle = env.spec.actions.choices_at(diagonal(env.spec.actions, 3))[1]
-    length = _episodes(env, middle, episode_seeds(0, Stream.SELECTION, 1), _SHORTEST_EPISODE)[1]
-    return max(
-        int(
-            length
-            * (FEW_COPIES if env.spec.is_batched else 1)
-            * (deadline - began)
-            / max(time.monotonic() - began, 1e-9)
-        ),
-        1,
-    )
+    played = _episodes(env, middle, episode_seeds(0, Stream.SELECTION, 1), _SHORTEST_EPISODE, None).steps
+    played *= FEW_COPIES if env.spec.is_batched else 1
+    return max(int(played * (deadline - began) / max(time.monotonic() - began, 1e-9)), 1)
 
 
 def _neighbours(point: np.ndarray, reach: float, random: np.random.Generator) -> Iterator[np.ndarray]:
@@ -84,19 +84,23 @@ def _neighbours(point: np.ndarray, reach: float, random: np.random.Generator) ->
             yield point + step * (np.arange(len(point)) == component)
 
 
-def _race(env: CheckedEnv, random: np.random.Generator, cap: int, choices: np.ndarray, steps: int) -> int:
+def _race(
+    env: CheckedEnv, random: np.random.Generator, cap: int, budget: Budget | None, choices: np.ndarray, steps: int
+) -> int:
     """Sequential halving (Karnin et al. 2013), in which all choices play the same episodes."""
-    alive, returns = np.arange(len(choices)), np.zeros((len(choices), 0))
-    rounds = math.ceil(math.log2(len(choices)))
+    alive, returns, costs = np.arange(len(choices)), np.zeros((len(choices), 0)), np.zeros(len(choices))
+    rounds, limit = math.ceil(math.log2(len(choices))), budget.limit if budget else None
     for _ in range(rounds):
         played, columns = 0, list(returns.T)
         while played <= steps / rounds and not _is_settled(columns):
             seeds = [episode_seed(random, Stream.SELECTION) for _ in range(FEW_COPIES if env.spec.is_batched else 1)]
-            totals, lengths = zip(*(_episodes(env, choices[each], seeds, cap) for each in alive), strict=True)
-            columns += list(np.transpose(totals))
-            played += sum(lengths)
+            results = [_episodes(env, choices[each], seeds, cap, budget) for each in alive]
+            columns += list(np.transpose([each.returns for each in results]))
+            costs[alive] += [each.cost for each in results]
+            played += sum(each.steps for each in results)
         returns = np.transpose(columns)
-        kept = np.argsort(-returns.mean(1), kind="stable")[: math.ceil(len(alive) / 2)]
+        ranks = [Score(*each, limit).rank for each in zip(returns.mean(1), costs[alive] / len(columns), strict=True)]
+        kept = np.argsort(np.negative(ranks), kind="stable")[: math.ceil(len(alive) / 2)]
         alive, returns = alive[kept], returns[kept]
     return int(alive[0])
 
@@ -114,24 +118,30 @@ def _is_settled(columns: list[np.ndarray]) -> bool:
     return all(of_mean(lead)[0] > lead.mean() / 2 for lead in leads[~are_tied])
 
 
-def _episodes(env: CheckedEnv, choice: np.ndarray, seeds: list[int], cap: int) -> tuple[list[float], int]:
-    """Returns the episodes' returns, and the steps that the environment has made for them."""
+class _Played(NamedTuple):
+    returns: list[float]
+    cost: float  # of all episodes together
+    steps: int  # that the environment has made for them
+
+
+def _episodes(env: CheckedEnv, choice: np.ndarray, seeds: list[int], cap: int, budget: Budget | None) -> _Played:
     if env.spec.is_batched:
         backend = ConstantBackend()
         backend.settle_on(choice, env.spec.actions)
-        result = play(InferencePolicy(backend).bind(env.spec), env, seeds, cap)
-        return result.returns, (max(result.lengths) + 1) * len(seeds)
+        result = play(InferencePolicy(backend).bind(env.spec), env, seeds, cap, budget=budget)
+        return _Played(result.returns, sum(result.costs), (max(result.lengths) + 1) * len(seeds))
 
     def act(observation: Observation) -> Any:
         return constant_action(env.spec.actions, choice, observation.get(MASK))
 
-    rewards = []
+    rewards, cost = [], 0.0
     try:
         for time_step in time_steps(act, env, seeds[0], cap, "the search for the best constant action"):
             rewards.append(time_step.reward)
+            cost += float(info_numbers([time_step.info], budget.key)[0]) if budget and time_step.step else 0.0
     except Exception:
         if not rewards:
             raise
         # A simulator that cannot bear an action for long has no use for it as a constant.
-        return [_FOR_A_FAILURE], len(rewards)
-    return [sum(rewards)], len(rewards)
+        return _Played([_FOR_A_FAILURE], 0.0, len(rewards))
+    return _Played([sum(rewards)], cost, len(rewards))

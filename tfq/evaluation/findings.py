@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from tfq.evaluation.playoff import is_clearly_better
+from tfq.evaluation.playoff import earns_clearly_more
 from tfq.evaluation.results import Evaluation
 from tfq.runs.record import Finding
 from tfq.spaces.actions import ActionSpec
+from tfq.utils.statistics import of_mean
 
 _FEWEST_DECISIONS, _FEWEST_EPISODES, _FEWEST_EVALUATIONS = 20, 20, 5
 # In choices, which span -1 to 1.
@@ -15,18 +16,28 @@ _NARROW, _AT_A_BOUND = 0.01, 0.99
 _NEARLY_ALWAYS = 0.98
 
 
+def of_cost(ours: Evaluation) -> Iterator[Finding]:
+    """The best policy lies right at its limit, so only a clear excess counts."""
+    if ours.cost_limit is not None and len(ours.costs) > 1 and of_mean(np.array(ours.costs))[0] > ours.cost_limit:
+        yield Finding(
+            code="above_cost_limit",
+            message="On fresh episodes the policy clearly breaks cost_limit, so `tfq export` will refuse it. Train "
+            "with a lower limit, or with more eval_episodes.",
+        )
+
+
 def of_gain(ours: Evaluation, constant: Evaluation, rival: Evaluation | None) -> Iterator[Finding]:
     """Takes evaluations of the same episodes."""
     if not ours.is_stopped_as(constant):
         return
-    if not is_clearly_better(ours, constant):
-        how = "clearly worse than" if is_clearly_better(constant, ours) else "not clearly better than"
+    if constant.score.keeps_limit and not earns_clearly_more(ours, constant):
+        how = "clearly worse than" if earns_clearly_more(constant, ours) else "not clearly better than"
         yield Finding(
             code="no_gain",
             message=f"The policy is {how} the best constant action. Give the run more time, or let tfq choose the "
             "algorithm. If that changes nothing, check that the observation holds what the right action depends on.",
         )
-    if rival and ours.is_stopped_as(rival) and is_clearly_better(rival, ours):
+    if rival and rival.score.keeps_limit and ours.is_stopped_as(rival) and earns_clearly_more(rival, ours):
         yield Finding(
             code="below_rival",
             message=f"The policy is clearly worse than {rival.name}. Give the run more time, or start from that "

@@ -43,6 +43,10 @@ def is_clearly_better(one: Evaluation, other: Evaluation) -> bool:
     """Goes by the order of scores, and by the paired interval where both keep their limit."""
     if not (one.score.keeps_limit and other.score.keeps_limit):
         return other.score < one.score
+    return earns_clearly_more(one, other)
+
+
+def earns_clearly_more(one: Evaluation, other: Evaluation) -> bool:
     return len(one.returns) > 1 and of_mean(np.subtract(one.returns, other.returns))[0] > 0
 
 

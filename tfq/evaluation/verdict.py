@@ -47,7 +47,7 @@ class Arena:
 
     def best_constant(self, steps: int, deadline: float) -> InferencePolicy:
         backend = ConstantBackend()
-        backend.settle_on(search_by_playing(self.env, steps, self.cap, deadline), self.env.spec.actions)
+        backend.settle_on(search_by_playing(self.env, steps, self.cap, deadline, self.budget), self.env.spec.actions)
         return InferencePolicy(backend)
 
 
@@ -61,6 +61,7 @@ class Verdict:
 
     def findings(self, episodes: np.ndarray, scores: Sequence[float]) -> Iterator[Finding]:
         """`episodes` has the return and the length of each one in training, and `scores` the run's evaluations."""
+        yield from findings.of_cost(self.ours)
         yield from findings.of_gain(self.ours, self.constant, self.rival)
         yield from findings.of_choices(self.actions, self.choices)
         yield from findings.of_episodes(episodes, self.ours, self.constant)
@@ -75,6 +76,9 @@ class Verdict:
         ours = self.ours
         shown = with_interval(ours.mean_return, of_mean(np.array(ours.returns)))
         lines = [f"On {len(ours.returns):,} fresh episodes, its return is {shown}."]
+        if ours.costs:
+            cost = with_interval(ours.mean_cost or 0, of_mean(np.array(ours.costs)))
+            lines.append(f"Its cost there is {cost}, and cost_limit is {ours.cost_limit:g}.")
         for other in filter(None, (self.constant, self.rival)):
             both = replace(ours, against=other)
             outcome = f"{CANNOT_TELL}, since tfq had to stop the episodes of only one"

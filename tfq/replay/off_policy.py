@@ -64,7 +64,7 @@ class ReplayMemory:
         # Single rewards near 1 are the range that the usual learning rates and the Huber loss are made for.
         self.reward_scale = RewardScale(settings.normalize_reward, 0.0, settings.all_envs)
         if settings.center_rewards and settings.normalize_reward:
-            self.reward_scale = CenteredRewardScale(settings.gamma, settings.all_envs, settings.forgetting)
+            self.reward_scale = CenteredRewardScale(settings.gamma, settings.all_envs, settings.enforced_forgetting)
         self._period = settings.steps_per_block
         self._step = 0
         self._hindsight: Hindsight | None = None

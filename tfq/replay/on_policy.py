@@ -46,7 +46,7 @@ class RolloutMemory:
         self._random = generator(settings.seed, Stream.MEMORY)
         self.reward_scale = RewardScale(settings.normalize_reward, settings.gamma, settings.all_envs)
         if settings.center_rewards and settings.normalize_reward:
-            self.reward_scale = CenteredRewardScale(settings.gamma, settings.all_envs, settings.forgetting)
+            self.reward_scale = CenteredRewardScale(settings.gamma, settings.all_envs, settings.enforced_forgetting)
         rows, n_envs = settings.n_steps, settings.all_envs
         batch_size = min(settings.batch_size or rows * n_envs, rows * n_envs)
         length = min(sequence_length, rows, batch_size)

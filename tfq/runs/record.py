@@ -42,6 +42,7 @@ class Standing(TypedDict, total=False):
     ci95: list[float]
     episodes: int
     mean_cost: float
+    gain: float  # over the logged policy, as a model of the log guesses it, where nothing is played
     failure: str
 
 

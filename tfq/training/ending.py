@@ -54,7 +54,7 @@ def draw_run(settings: Settings, folder: RunFolder, selection: SelectionState) -
         if not isinstance(settings, LogSettings):
             draw_curves(read_monitor(folder.monitor).rows, title, folder.curves, scores)
         elif len(scores.points):
-            estimated = "Error on held-out steps" if selection.get("imitates") else "Estimated gain over the logger"
+            estimated = "Held-out error of imitation" if selection.get("imitates") else "Estimated gain over the logger"
             label = f"Return on {settings.env}" if settings.env else estimated
             draw_scores(scores, label, title, folder.curves)
     # Whatever is wrong with a log or a picture, the run keeps its result.

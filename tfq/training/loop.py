@@ -85,7 +85,7 @@ class Loop:
         self.policy = self.learner.policy
         self.memory = algorithm.memory_with(settings, spec, log) if log else algorithm.memory(settings, spec)
         self._held_until = settings.held_until if self.learner.is_held else -1
-        self._forgetting = settings.forgetting
+        self._forgetting = settings.enforced_forgetting
         self._fingerprint = log.fingerprint if log else None
         self.lineage = Lineage(log, settings.held_out_share)
         self.ranges = InputRanges(spec.observations)

@@ -43,8 +43,10 @@ class PPO(RolloutAlgorithm):
         }
         learning = {**fitted.learning, "forgetting": 4.0, "learning_rate": "lin_2e-3" if task.is_small else "lin_1e-3"}
         network = dict(fitted.network)
-        # A rate limit gives the outputs a unit of its own.
-        if task.action_scale < 1 and settings.action_rate_limit is None:
+        if settings.action_rate_limit is not None:
+            # The limit is the outputs' unit, and an episode's first action, which is free, should not be wild.
+            network["log_std_init"] = -1.5 if settings.enforced_budget else -1.0
+        elif task.action_scale < 1:
             network["action_scale"] = task.action_scale
         return Fitted(learning, batches, network)
 

@@ -187,8 +187,8 @@ class PolicyEstimates:
             if share < 1:
                 judged, remedy = "that it has not learned from", " Train with a higher held_out, or give a newer log."
             yield (
-                f"Too few effective episodes: the {self.log.episodes:,} {judged} are worth {worth:.3g} of this "
-                f"policy's, and it takes {needed:.3g}.{remedy}"
+                f"Too few effective episodes: of the {self.log.episodes:,} {judged}, about {worth:.3g} did throughout "
+                f"what this policy would do, and {needed:.3g} are needed.{remedy}"
             )
             return
         for values in (ratios, weights.final):

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tfq.algorithms.fitting import NOTHING, steps_within
 from tfq.algorithms.registry import find
 from tfq.config.fields import Values
+from tfq.config.settings import Settings
 from tfq.envs.profile import TaskProfile
 from tfq.experiments.automatic.portfolio import Candidate, in_lanes
 from tfq.training.fit_to_task import profile_of
@@ -19,7 +20,8 @@ log = logging.getLogger(__name__)
 _STEPS_FOR_PPO, _EPISODES_FOR_ES = 200_000, 2_000
 # A candidate takes several seconds to compile and to export, and its first results say little of its last.
 _SECONDS_FOR_A_CANDIDATE = 20
-_FRAMES = 4
+_STACKED: Values = {"frame_stack": 4}
+_RECURRENT: Values = {"recurrent": "gru", "recurrent_size": 16}
 
 
 class _Wish(NamedTuple):
@@ -33,7 +35,7 @@ def env_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
     """`seconds` is what each core has for training."""
     plain = request.plain_settings(("ppo", "dqn", "sac"))
     task = profile_of(plain, 0, seconds)
-    wishes = [each for each in _wishes(task, seconds, network_of(plain.init)) if not find(each.algo).refuses(task.spec)]
+    wishes = [each for each in _wishes(task, seconds, plain) if not find(each.algo).refuses(task.spec)]
     wanted: list[Candidate] = []
     refusals: dict[str, UsageError] = {}
     for wish in wishes:
@@ -54,17 +56,20 @@ def env_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
     return in_lanes(wanted, cores)
 
 
-def _wishes(task: TaskProfile, seconds: float, parent: Values) -> list[_Wish]:
+def _wishes(task: TaskProfile, seconds: float, plain: Settings) -> list[_Wish]:
     """Returns the most promising first. One with the weight 1 needs a core to itself."""
     steps = steps_within(seconds, task, 0)
     replay = "dqn" if task.spec.actions.space == "Discrete" else "sac"
-    remembering = {"recurrent": "gru"} if task.spec.observations.lists else {"frame_stack": _FRAMES}
+    # Only its course shows which plant an episode has drawn. A recurrent state ships in the export, unlike a stack.
+    is_drawn, parent = bool(plain.randomize or plain.action_delay), network_of(plain.init)
+    needs_memory = task.needs_memory or is_drawn
+    remembering = _RECURRENT if is_drawn or task.spec.observations.lists else _STACKED
     first = [_Wish(parent["algo"], changes=parent)] if parent.get("algo") in ("ppo", "dqn", "sac") else []
     searches = task.is_small and task.episodes_end and steps / task.horizon >= _EPISODES_FOR_ES
     if steps < _STEPS_FOR_PPO or not (task.is_small or replay == "dqn"):
-        first += [_Wish(replay), _Wish("ppo", 0.5 if task.needs_memory else 1)]
-        first += [_Wish("ppo", 0.5, "memory", remembering)] if task.needs_memory else []
-    elif task.needs_memory:
+        first += [_Wish(replay), _Wish("ppo", 0.5 if needs_memory else 1)]
+        first += [_Wish("ppo", 0.5, "memory", remembering)] if needs_memory else []
+    elif needs_memory:
         first += [_Wish("ppo", 1, "memory", remembering), _Wish("ppo", 0.5), _Wish(replay, 0.5)]
     else:
         first += [_Wish("ppo"), _Wish(replay, 0.5), *([_Wish("es", 0.5)] if searches else [])]

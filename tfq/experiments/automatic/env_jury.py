@@ -10,16 +10,18 @@ from tfq.config.settings import Settings
 from tfq.envs.batched.episodes import FEW_COPIES
 from tfq.envs.isolation.surroundings import Surroundings
 from tfq.envs.turns import open_turn_based
+from tfq.evaluation.episodes import episode_seeds
+from tfq.evaluation.findings import of_cost
 from tfq.evaluation.playoff import is_clearly_better, playoff
 from tfq.evaluation.results import Evaluation
 from tfq.evaluation.verdict import Arena, interval_of, judge
-from tfq.experiments.automatic.portfolio import Candidate, Conclusion, Jury, Ranking
+from tfq.experiments.automatic.portfolio import CLONE, Candidate, Conclusion, Jury, Ranking
 from tfq.policies.backends.baseline import CONSTANT
 from tfq.policies.policy import InferencePolicy
 from tfq.policies.sources import load_model, opened
 from tfq.runs.environments import selection_recipe, training_recipe
 from tfq.runs.folder import RunFolder
-from tfq.runs.record import Standing
+from tfq.runs.record import Finding, Standing
 from tfq.runs.resolve import resolve
 from tfq.training.ending import episodes_of, selection_of
 from tfq.training.warm_start.parent import network_of
@@ -27,7 +29,19 @@ from tfq.utils.seeding import Stream, episode_seed, generator
 
 _SHARE, _LEAST_SECONDS = 0.06, 2.0
 _MOST_STEPS = 10**7
-_OF_THE_TASK = ("env", "env_kwargs", "wrappers", "atari", "max_items", "choose_from", "eval_max_steps", "seed")
+_OF_THE_TASK: tuple[str, ...] = (
+    "env",
+    "env_kwargs",
+    "wrappers",
+    "atari",
+    "max_items",
+    "choose_from",
+    "eval_max_steps",
+    "seed",
+)
+_OF_THE_TASK += ("eval_env", "eval_env_kwargs", "randomize", "observation_noise", "action_delay", "critic_inputs")
+_OF_THE_TASK += ("action_rate_limit", "action_history", "action_change_cost")
+_MOST_CLONE_STEPS = 10_000
 
 
 class EnvJury(Jury):
@@ -48,6 +62,10 @@ class EnvJury(Jury):
             # A batch plays these in the time of one.
             self._first_episodes = FEW_COPIES if env.spec.is_batched else 2
             self._constant = self._arena.best_constant(_MOST_STEPS, deadline)
+            if settings.against:
+                # A rival that cannot play here is refused now, and not after all the training.
+                with opened(settings.against) as rival:
+                    self._arena.play(rival, episode_seeds(settings.seed, Stream.SELECTION, 1))
 
     def rank(self, runs: Mapping[str, Path], deadline: float) -> Ranking:
         settings, began = self._settings, time.monotonic()
@@ -60,8 +78,11 @@ class EnvJury(Jury):
             share_used = partial(_share_used, began, deadline)
             results = dict(zip(policies, playoff(players, next_seed, self._first_episodes, share_used), strict=True))
         order = sorted(results, key=lambda name: results[name].score.rank, reverse=True)
-        winner = next(name for name in order if name in runs)
-        is_outdone = order[0] != winner and is_clearly_better(results[order[0]], results[winner])
+        winner, best = next((name for name in order if name in runs), None), results[order[0]]
+        is_outdone = (
+            order[0] != winner and is_clearly_better(best, results[winner]) if winner else best.score.keeps_limit
+        )
+        is_outdone &= order[0] in sources
         standings = [_standing(name, name in runs, results[name]) for name in order]
         return Ranking(standings, winner, self._clone_of(sources[order[0]], runs) if is_outdone else None)
 
@@ -75,15 +96,22 @@ class EnvJury(Jury):
         values |= {key: getattr(settings, key) for key in _OF_THE_TASK}
         values |= {"cost_limit": budget.limit, "cost_key": budget.key} if (budget := settings.enforced_budget) else {}
         # It imitates for about as long as a hundredth of the others' training took.
-        played = min(RunFolder(run).run().steps for run in runs.values())
-        values |= {"init": source, "steps": 1, "clone_steps": min(max(played // 100, 200), 10_000)}
-        return Candidate("clone", resolve(values))
+        affordable = [RunFolder(run).run().steps // 100 for run in runs.values()]
+        values |= {"init": source, "steps": 1, "clone_steps": max(min([*affordable, _MOST_CLONE_STEPS]), 200)}
+        return Candidate(CLONE, resolve(values))
 
     def conclude(self, run: Path, deadline: float) -> Conclusion:
         folder, against = RunFolder(run), self._settings.against
         with closing(load_model(run)) as policy, Surroundings():
             verdict = judge(self._arena, policy, self._constant, against, self._first_episodes, _MOST_STEPS, deadline)
         findings = list(verdict.findings(episodes_of(folder), [row[1] for row in selection_of(folder)["history"]]))
+        if run.name == CLONE:
+            message = (
+                f"No trained candidate was as good as {folder.status()['parent']['source']}, so the export imitates "
+                "that. Give the run more --time."
+            )
+            findings = [Finding(code="only_a_clone", message=message)]
+            findings += of_cost(verdict.ours)
         return Conclusion(str(verdict), {**verdict.record(), "findings": findings})
 
     def close(self) -> None:

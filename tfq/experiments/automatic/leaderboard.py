@@ -25,10 +25,11 @@ def summary_of(folder: RunFolder, winner: str, verdict: str, has_played: bool) -
 
 def _table(standings: Sequence[Standing], has_played: bool) -> str:
     has_costs = any("mean_cost" in each for each in standings)
-    length, score = ("steps", "return") if has_played else ("updates", "return in a model of the log")
-    rows = [["candidate", length, f"{score} (95% interval)", *["cost"] * has_costs]]
+    length, score = ("steps", "return (95% interval)") if has_played else ("updates", "gain, as a model guesses it")
+    rows = [["candidate", length, score, *["cost"] * has_costs]]
     for each in standings:
         steps = f"{each['steps']:,}" if "steps" in each else ""
         cost = f"{each['mean_cost']:.6g}" if "mean_cost" in each else ""
-        rows.append([each["name"], steps, within(each["mean_return"], each.get("ci95")), *[cost] * has_costs])
+        shown = within(each["mean_return"], each.get("ci95")) if has_played else f"{each['gain']:+.4g}"
+        rows.append([each["name"], steps, shown, *[cost] * has_costs])
     return aligned(rows)

@@ -9,7 +9,7 @@ from tfq.config.fields import Values
 from tfq.config.settings import Settings
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.read import read_dataset
-from tfq.experiments.automatic.portfolio import Candidate, in_lanes
+from tfq.experiments.automatic.portfolio import CLONE, Candidate, in_lanes
 from tfq.training.inputs import importing_tensorflow
 from tfq.training.request import OpenRequest
 from tfq.training.warm_start.parent import stored_run
@@ -17,7 +17,8 @@ from tfq.utils.errors import UsageError
 
 log = logging.getLogger(__name__)
 
-CLONE = "clone"
+# A run that goes on from another keeps these, since its user may never have chosen them.
+_OF_CAUTION = ("pessimism", "expectile", "temperature", "conservatism", "evidence", "net_arch", "frame_stack")
 
 
 class _Wish(NamedTuple):
@@ -53,9 +54,12 @@ def log_of(settings: Settings) -> Dataset:
 def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Candidate]:
     """Returns the safest first. A log that calls for one algorithm alone gets just that."""
 
-    def settings_of(algo: str, changes: Values = NOTHING) -> Settings:
+    def settings_of(algo: str, changes: Values, is_clone: bool = False) -> Settings:
         # A log has only so much to teach, so a run ends at its usual length, however much time is left.
-        return request.settings(algo, {"steps": find(algo).Settings.model_fields["steps"].default, **changes}, seconds)
+        fields = find(algo).Settings.model_fields
+        # The others are measured against the clone, so it takes part even without a setting that it lacks.
+        values = {key: value for key, value in request.values.items() if key in fields or not is_clone}
+        return request._replace(values=values).settings(algo, {"steps": fields["steps"].default, **changes}, seconds)
 
     plain = request.plain_settings(("bc", "bandit", "fqi", "iql"))
     data = log_of(plain)
@@ -63,7 +67,8 @@ def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
     if only := _only_choice(plain, data):
         algo, reason = only
         log.info(f"Choosing {algo}, since {reason}.")
-        return [Candidate(algo, settings_of(algo))]
+        kept = {key: value for key, value in stored_run(plain.init).items() if key in _OF_CAUTION}
+        return [Candidate(algo, settings_of(algo, kept))]
     if not (plain.eval_freq and plain.held_out_share):
         raise UsageError("tfq chooses the algorithm on held-out episodes. Give --algo, or keep held_out and eval_freq.")
     usable: list[_Wish] = []
@@ -73,18 +78,20 @@ def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
         if find(wish.algo).refuses(spec) or (is_variant and request.sets_any(wish.changes.keys() - {"steps"})):
             continue
         try:
-            settings_of(wish.algo, wish.changes)
+            settings_of(wish.algo, wish.changes, wish.name == CLONE)
         except UsageError as error:
             refusals.setdefault(wish.algo, error)
         else:
             usable.append(wish)
-    if not usable:
+    if refusals and [each.name for each in usable] in ([], [CLONE]):
         raise next(iter(refusals.values()))
     for algo, refusal in refusals.items():
         log.info(f"{algo} is left out. {refusal}")
     competing = {"competing_runs": len(usable)}
     wanted = [
-        Candidate(each.name, settings_of(each.algo, {**each.changes, **competing}), weight=each.weight)
+        Candidate(
+            each.name, settings_of(each.algo, {**each.changes, **competing}, each.name == CLONE), weight=each.weight
+        )
         for each in usable
     ]
     return in_lanes(wanted, cores)

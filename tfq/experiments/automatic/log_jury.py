@@ -9,12 +9,11 @@ import numpy as np
 from tfq.config.groups import LogSettings
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.splits import held_out_part
-from tfq.evaluation.ope.holdout import discounted_returns
 from tfq.evaluation.ope.importance_sampling import PointEstimate
 from tfq.evaluation.ope.log_model import LogModel, affordable_part
 from tfq.evaluation.ope.verdict import verdict_from
-from tfq.experiments.automatic.log_candidates import CLONE, log_of
-from tfq.experiments.automatic.portfolio import Conclusion, Jury, Ranking
+from tfq.experiments.automatic.log_candidates import log_of
+from tfq.experiments.automatic.portfolio import CLONE, Conclusion, Jury, Ranking
 from tfq.policies.sources import load_model
 from tfq.runs.record import Finding, Standing
 
@@ -46,11 +45,7 @@ class LogJury(Jury):
         strays = [name for name in runs if usual is not None and strays_from(self._model.log, usual, choices[name])]
         winner = safest_of_the_best({name: gain for name, gain in gains.items() if name not in strays})
         order = sorted(gains, key=lambda name: -gains[name].estimate)
-        logged = float(discounted_returns(self._model.log, 1.0).mean())
-        standings = [
-            Standing(name=name, mean_return=logged + gains[name].estimate, ci95=[logged + x for x in gains[name].ci95])
-            for name in order
-        ]
+        standings = [Standing(name=name, gain=gains[name].estimate) for name in order]
         reason = f"The log cannot tell {order[0]} from it, and it keeps closer to the logged policy."
         if order[0] in strays:
             reason = f"{order[0]} goes far beyond what the log has tried, where no model holds. Log more exploring."

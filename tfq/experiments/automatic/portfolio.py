@@ -8,6 +8,9 @@ from typing import NamedTuple
 from tfq.config.settings import Settings
 from tfq.runs.record import RunRecord, Standing
 
+CLONE = "clone"
+"""The candidate that imitates what the user has already: a rival, or the policy that made a log."""
+
 
 class Candidate(NamedTuple):
     """An ordinary run. Each core trains the candidates of one lane in turn, and divides its time by their weights."""
@@ -20,7 +23,7 @@ class Candidate(NamedTuple):
 
 class Ranking(NamedTuple):
     standings: list[Standing]  # the best first, with the rivals that were not trained among them
-    winner: str  # the best of the candidates
+    winner: str | None  # the best of the candidates, if any has finished
     # If a rival is clearly better than the winner, a short run that takes the rival's policy over.
     stand_in: Candidate | None = None
     reason: str = ""  # why the winner is not the first of the standings

@@ -182,7 +182,9 @@ class _Contest:
 
     def _choose(self, deadline: float) -> TrainedRun:
         folder = self._folder
-        if not self._finished():
+        # If all have only broken their cost limit, a rival may keep it.
+        has_trained = all("keeps_cost_limit" in folder.status_of(name) for name in self._failures)
+        if not (self._finished() or has_trained):
             causes = "\n".join(f"{name}: {failure}" for name, failure in self._failures.items())
             raise RunError(f"Every candidate failed. Mend the cause, then: {self._resume}\n{causes}")
         # Half of the time is for choosing, and most of the rest for the verdict.
@@ -194,6 +196,8 @@ class _Contest:
             self._candidates.append(ranking.stand_in)
             self._train(self._alone(ranking.stand_in))
             ranking = self._jury.rank(self._finished(), time.monotonic() + spare / 4)
+        if ranking.winner is None:
+            raise RunError("No policy kept cost_limit, so none was exported. Train anew with more --time, or raise it.")
         conclusion = self._jury.conclude(folder.of(ranking.winner).path, time.monotonic() + spare / 4)
         folder.adopt(ranking.winner)
         folder.adopt_export(ranking.winner)

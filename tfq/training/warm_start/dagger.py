@@ -61,7 +61,9 @@ def clone(settings: Settings, student: Policy, teacher: Actor, player: CheckedEn
 def _hold_amounts(student: Policy, constant: ConstantBackend) -> None:
     """A fit misses by some thousandths of a range, which may be all that a good action has."""
     network, box = student.network, student.spec.actions.box
+    memory = student.body.action_memory
     is_plain = not any(isinstance(layer, FromEnvUnits) for layer in network.model.layers)
+    is_plain &= not (memory and memory.rate_limit is not None)
     if box and constant.choice is not None and student.kind in (Gaussian, Mixed) and is_plain:
         weights = network.named(student.weights.copy())
         weights["mean/kernel"][:], weights["mean/bias"][:] = 0, constant.choice[-box.width :]

@@ -31,6 +31,8 @@ _OF_THE_NETWORK = [
     "image_layout",
     "frame_stack",
     "critic_inputs",
+    "action_history",
+    "action_rate_limit",
     "normalize",
     "normalize_reward",
     "normalize_pixels",
@@ -89,7 +91,10 @@ class Parent:
 
     def _read(self, folder: RunFolder, settings: Settings, spec: EnvSpec) -> str | None:
         folder.status()
-        if (algo := stored_values(folder.config).get("algo")) != settings.algo:
+        stored = stored_values(folder.config)
+        if stored.get("action_rate_limit") is not None and settings.action_rate_limit is None:
+            log.warning(f"{self.source} keeps an action_rate_limit, and this run has none. It is not inherited.")
+        if (algo := stored.get("algo")) != settings.algo:
             return f"it was trained by {algo}"
         at_hand = {key: each for key, each in objects_in(settings).items() if key == FOR_THE_POLICY[0]}
         theirs = restored(folder.config, "tfq.train", {}, at_hand)

@@ -198,7 +198,7 @@ def _clone(settings: Settings, parent: Parent, loop: Loop, environments: Environ
             raise UsageError(
                 "For a team, a recurrent policy can only start from a run with the same network. It cannot clone."
             )
-        find_constant(source, player, _SEARCH_FOR_A_CLONED_STEP * settings.clone_steps)
+        find_constant(source, player, _SEARCH_FOR_A_CLONED_STEP * settings.clone_steps, settings.enforced_budget)
         teacher = bind_rival(source, _within_bounds_of(parent, player), environments.recipe)
         if environments.eval_env:
             judge = _within_bounds_of(parent, environments.eval_env)
