@@ -69,9 +69,9 @@ def best(results: Results, name: str, library: str) -> Result:
 
 
 def beside_peers(peers: str, names: list[str], repeats: int, seconds: float) -> None:
-    pythons = dict.fromkeys(("tfq", "tfq-serial"), sys.executable) | dict.fromkeys(("sb3", "sbx", "rltools"), peers)
+    pythons = dict.fromkeys(("tfq", "tfq-bfloat16"), sys.executable) | dict.fromkeys(("sb3", "sbx", "rltools"), peers)
     results = measure(pythons, names, [1, 2], repeats, seconds)
-    print("| Workload | tfq | Without overlap | Stable-Baselines3 | SBX | RLtools | Ratio | Ratio without |")
+    print("| Workload | tfq | In bfloat16 | Stable-Baselines3 | SBX | RLtools | Ratio | In bfloat16 |")
     print(f"|---|{'--:|' * 7}")
     for name in names:
         runs = [best(results, name, library) for library in pythons]

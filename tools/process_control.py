@@ -45,7 +45,8 @@ class Plants(gym.vector.VectorEnv):
         self.num_envs, self.metadata = num_envs, {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
         bounds, seen = env.action_space(params), jax.eval_shape(start, jax.random.PRNGKey(0))[0]
         self.single_observation_space = gym.spaces.Box(-np.inf, np.inf, seen.shape)
-        self.single_action_space = gym.spaces.Box(*(np.full(bounds.shape, x, "f4") for x in (bounds.low, bounds.high)))
+        low, high = (np.full(bounds.shape, end, np.float32) for end in (bounds.low, bounds.high))
+        self.single_action_space = gym.spaces.Box(low, high)
         self.observation_space = gym.vector.utils.batch_space(self.single_observation_space, num_envs)
         self.action_space = gym.vector.utils.batch_space(self.single_action_space, num_envs)
 

@@ -48,6 +48,11 @@ REPLAY_VARIANTS: dict[str, dict[str, Any]] = {
     "prioritized-1M": {"buffer_size": 1_000_000, "per_alpha": 0.6},
 }
 _WARM_UP_SECONDS = 1.0
+_TFQ: dict[str, dict[str, Any]] = {
+    "tfq": {},
+    "tfq-bfloat16": {"precision": "bfloat16"},
+    "tfq-serial": {"overlap": False},
+}
 
 
 class Stopwatch:
@@ -89,11 +94,14 @@ def tfq_settings(name: str, threads: int) -> dict[str, Any]:
     return settings
 
 
-def time_tfq(name: str, threads: int, seconds: float, overlap: bool) -> tuple[float, dict[str, float]]:
+def time_tfq(name: str, threads: int, seconds: float, variant: dict[str, Any]) -> tuple[float | None, dict[str, float]]:
     """The speed, and the microseconds for each step that each part of the loop took."""
     import tfq
 
-    settings: dict[str, Any] = tfq_settings(name, threads) | {"overlap": overlap}
+    settings: dict[str, Any] = tfq_settings(name, threads) | {"precision": "float32"} | variant
+    if settings["precision"] == "bfloat16" and WORKLOADS[name][3] == 64:
+        # No layer of such a network is wide enough to be rounded.
+        return None, {}
     watch = Stopwatch(settings.get("learning_starts", 0), seconds)
     parts: Counter[str] = Counter()
     with tempfile.TemporaryDirectory() as folder, tfq.start(out=folder, **settings) as training:
@@ -222,7 +230,7 @@ def time_rltools(name: str, threads: int, seconds: float) -> float | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("library", choices=["tfq", "tfq-serial", "sb3", "sbx", "rltools"])
+    parser.add_argument("library", choices=[*_TFQ, "sb3", "sbx", "rltools"])
     parser.add_argument("names", nargs="+", choices=[*WORKLOADS, *REPLAY_VARIANTS])
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=3.0)
@@ -233,7 +241,7 @@ def main() -> None:
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
     for name in arguments.names:
         if library.startswith("tfq"):
-            speed, parts = time_tfq(name, threads, seconds, overlap=library == "tfq")
+            speed, parts = time_tfq(name, threads, seconds, _TFQ[library])
             print(json.dumps({"name": name, "speed": speed, "parts": parts}), flush=True)
         elif library == "rltools":
             print(json.dumps({"name": name, "speed": time_rltools(name, threads, seconds)}), flush=True)

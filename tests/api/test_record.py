@@ -97,6 +97,7 @@ def test_probabilities_are_those_of_the_draws():
     assert np.allclose(played("random", ENVS["box"], episodes=2).probability, 1 / 0.6**2)
 
 
+@pytest.mark.slow
 def test_a_model_is_recorded_with_its_own_probabilities_and_single_frames():
     run = tfq.train("a2c", Masked("info"), **small("a2c", frame_stack=2, recurrent="gru", learning_rate=0.03))
     table = played(run, None, stochastic=True, epsilon=0.2, episodes=2)

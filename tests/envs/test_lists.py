@@ -147,6 +147,7 @@ def test_what_does_not_fit_is_refused_by_name(env, settings, cause):
         tfq.train("ppo", env, **small("ppo", **settings))
 
 
+@pytest.mark.slow
 def test_a_policy_from_a_table_remembers_its_list_when_compared_and_gated():
     tfq.record(largest_job, Queue, out="log.parquet", episodes=5, choose_from="jobs")
     run = tfq.train("bc", data="log.parquet", **small("bc"))

@@ -118,6 +118,7 @@ def test_a_choice_from_a_list_is_estimated():
     assert found.constant["estimate"] == pytest.approx(5 * np.mean([1, 1, 1 / 2, 1 / 3, 1 / 4]), abs=0.3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [{"masked": True}, {"padded": True}, {"stack": True}])
 def test_a_model_that_chooses_from_a_list_is_estimated(kind):
     queue = {"env": Queue(most=3, **kind), "choose_from": "jobs"}

@@ -176,6 +176,7 @@ class ThreeOffers(Counter):
         return np.zeros(1, np.float32), 1.0 * (action == 2), True, False, {}
 
 
+@pytest.mark.slow
 def test_missing_outcomes_count_against_the_policy():
     log = offers_with_failures(0.2)
     found = tfq.evaluate(lambda _: 2, against=lambda _: 0, **log)
@@ -249,6 +250,7 @@ class Match(Counter):
         return observation, reward, *rest
 
 
+@pytest.mark.slow
 def test_playing_keeps_out_what_is_worse_than_a_constant_or_the_last_version(caplog):
     caplog.set_level(logging.INFO, "tfq")
     settings = small("dqn", steps=3000, learning_rate=0.01, gamma=0)

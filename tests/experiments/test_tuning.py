@@ -113,6 +113,7 @@ def test_a_default_follows_the_searched_key_that_it_depends_on():
     assert (trial.v_max, trial.exploration_initial_eps, trial.normalize_reward) == (1000, 0, True)
 
 
+@pytest.mark.slow
 def test_under_a_cost_limit_the_winner_keeps_it_though_others_earn_more(forked_workers):
     # An episode has 20 steps, and each costs the fee and at most 1 more.
     cheap, dear = {"unit": 1, "fee": 0}, {"unit": 100, "fee": 2}

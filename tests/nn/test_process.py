@@ -98,6 +98,7 @@ def left_behind():
     return graphs, {name for name in eager_context().list_function_names() if name.startswith("tfq_")}
 
 
+@pytest.mark.slow
 def test_a_run_leaves_no_graph_or_variable_behind_and_another_seed_compiles_nothing_new():
     def use(seed):
         run = tfq.train("dqn", "toys:Counter", seed=seed, **small("dqn", xla=True, noisy=True, net_arch=[7]))

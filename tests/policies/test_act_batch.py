@@ -94,6 +94,7 @@ class MaskedSteps(Masked):
         super().__init__("info")
 
 
+@pytest.mark.slow
 def test_rows_with_masks_stacks_and_state_are_episodes_of_their_own_wherever_the_model_runs():
     run = tfq.train("ppo", MaskedSteps, **small("ppo", steps=32, recurrent="lstm", frame_stack=3))
     space, random = MaskedSteps().observation_space, np.random.default_rng(0)

@@ -154,7 +154,7 @@ def test_a_full_disk_is_counted_and_serving_goes_on(base):
 
 
 @pytest.mark.slow
-def test_the_guide_from_an_exploring_policy_to_a_true_gain_runs():
+def test_the_guide_from_an_exploring_policy_to_a_true_gain_runs(forked_workers):
     page = (ROOT / "docs/guides/production.md").read_text()
     old, explore, serve, new, estimate, gate, measure = (
         shlex.split(line) for line in re.findall(r"(?m)^tfq (.*)", page)

@@ -102,6 +102,7 @@ def test_a_release_between_a_clients_first_two_requests_is_followed(runs, base, 
         assert algo_at(server.rest) == "ppo"
 
 
+@pytest.mark.slow
 def test_a_canary_and_a_rollback_with_the_kits_config(runs, base):
     text = (KIT / "models.config").read_text()
     config = Path("models.config")

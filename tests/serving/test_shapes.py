@@ -30,6 +30,7 @@ def queue(tmp_path_factory):
     return tfq.train("a2c", Queue, choose_from="jobs", out=tmp_path_factory.mktemp("queue"), **small("a2c"))
 
 
+@pytest.mark.slow
 @embedded_only
 @pytest.mark.parametrize("format", ["savedmodel", "litert"])
 def test_a_list_comes_at_its_own_length_or_padded_with_a_count(queue, format):
@@ -76,6 +77,7 @@ def test_a_decision_log_of_lists_is_read_back(queue):
     assert log.observation["action_mask"].sum(1).tolist() == [2, 7]
 
 
+@pytest.mark.slow
 @embedded_only
 def test_each_leaf_of_an_action_is_an_output():
     run = tfq.train("ppo", Workshop, **small("ppo"))

@@ -30,6 +30,7 @@ def pretrained():
     return model
 
 
+@pytest.mark.slow
 def test_a_run_of_objects_alone_resumes_exactly_and_is_scored_without_them(caplog, capsys):
     class Doubled(gym.RewardWrapper):
         def reward(self, reward):

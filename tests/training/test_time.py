@@ -143,6 +143,7 @@ def test_advice_needs_a_large_saving(seconds, settings, said, monkeypatch):
     assert said in advice if said else advice is None
 
 
+@pytest.mark.slow
 def test_the_command_tells_of_a_slow_environment_and_of_evaluation(monkeypatch):
     monkeypatch.setattr(stopwatch, "usable_cores", lambda: 4)
     monkeypatch.setattr(stopwatch, "_SECONDS_TO_JUDGE", 0.3)
