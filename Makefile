@@ -4,7 +4,7 @@ PYTHON ?= python3
 
 quickstart: .venv/installed
 	@out=$$(n=1; while [ -e runs/quickstart_$$n ]; do n=$$((n + 1)); done; echo runs/quickstart_$$n); \
-	.venv/bin/tfq train --algo dqn --env CartPole-v1 --out $$out && .venv/bin/tfq evaluate $$out/export --episodes 100
+	.venv/bin/tfq train --env CartPole-v1 --time 30s --out $$out && .venv/bin/tfq evaluate $$out/export --episodes 100
 
 test: .venv-dev/installed
 	.venv-dev/bin/pytest -q -n 2 --dist loadfile -m "not slow"

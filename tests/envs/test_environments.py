@@ -219,7 +219,7 @@ def test_a_shared_counter_shows_at_the_end_of_an_episode():
             return np.zeros(1, np.float32)
 
     with pytest.raises(tfq.UsageError, match="disturb each other"):
-        tfq.train("ppo", lambda: Hidden(length=50))
+        tfq.train("ppo", lambda: Hidden(length=50), n_envs=8)
 
 
 def test_episodes_that_come_in_a_cycle_are_not_taken_for_disturbed():

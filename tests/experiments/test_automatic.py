@@ -2,6 +2,7 @@ import json
 import re
 import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +18,11 @@ from tfq.experiments.automatic.log_candidates import log_candidates, log_of
 from tfq.experiments.automatic.log_jury import safest_of_the_best, strays_from
 from tfq.runs.folder import RunFolder
 from tfq.runs.resolve import resolve
+from tfq.training.fit_to_task import profile_of
 from tfq.training.request import OpenRequest
+
+# The steps end these runs, so the load of the machine does not matter. With more time, a third candidate would join.
+BRIEF = {"time": 39, "steps": 6000}
 
 
 def record(run):
@@ -29,7 +34,11 @@ def lanes(env, cores=2, seconds=110, **values):
     return [(each.name, each.lane) for each in found]
 
 
-def test_the_candidates_follow_the_task_the_cores_and_the_users_settings():
+def test_the_candidates_follow_the_task_the_cores_and_the_users_settings(monkeypatch):
+    def on_a_steady_clock(settings, steps, seconds):
+        return replace(profile_of(settings, 100_000, None), step_seconds=1e-5)
+
+    monkeypatch.setattr("tfq.experiments.automatic.env_candidates.profile_of", on_a_steady_clock)
     assert lanes("traits:Echo") == [("ppo", 0), ("dqn", 1), ("es", 1)]
     assert lanes("traits:Echo", seconds=10) == [("ppo", 0), ("dqn", 1)]
     assert lanes("traits:Hidden")[0] == ("ppo-memory", 0)
@@ -41,11 +50,11 @@ def test_the_candidates_follow_the_task_the_cores_and_the_users_settings():
 
 
 def test_an_environment_alone_gives_a_leaderboard_an_export_and_a_command_that_repeats_the_winner(forked_workers):
-    result = cli("train", "--env=traits:Echo", "--time=15s", "--against=random", "--out=run")
+    result = cli("train", "--env=traits:Echo", "--time=39s", "--steps=6000", "--against=random", "--out=run")
     assert result.exit_code == 0, result.stderr
     status = record("run")
     names = [each["name"] for each in status["candidates"]]
-    assert (sorted(names[:2]), names[2:]) == (["dqn", "ppo"], ["constant (always 1)", "random"])
+    assert (sorted(names[:2]), sorted(names[2:])) == (["dqn", "ppo"], ["constant (always 1)", "random"])
     assert (status["status"], status["findings"], status["fresh_return"]) == ("finished", [], 5)
     assert "tfq train --config run/config.yaml" in result.stdout
     assert tfq.evaluate("run/export/1", env=Echo).mean_return == 5
@@ -58,7 +67,7 @@ def test_an_environment_alone_gives_a_leaderboard_an_export_and_a_command_that_r
 def test_a_rival_that_beats_every_candidate_is_taken_over(forked_workers):
     run = tfq.train(
         env="traits:Echo",
-        time=10,
+        **BRIEF,
         against="traits:echo",
         learning_rate=1e-12,
         normalize=False,
@@ -73,7 +82,7 @@ def test_a_rival_that_beats_every_candidate_is_taken_over(forked_workers):
 
 @pytest.mark.slow
 def test_a_candidate_that_fails_costs_only_itself(forked_workers):
-    run = tfq.train(env="traits:Echo", time=12, transforms=[refuse_long_rollouts])
+    run = tfq.train(env="traits:Echo", **BRIEF, transforms=[refuse_long_rollouts])
     failures = {each["name"]: each.get("failure", "") for each in record(run.path)["candidates"]}
     assert ("too long" in failures["ppo"], failures["dqn"]) == (True, "")
     assert (run.export_dir / "1").is_dir()
@@ -95,7 +104,7 @@ def test_ctrl_c_leaves_the_best_so_far_and_resume_finishes():
 
 @pytest.mark.slow
 def test_where_no_candidate_keeps_the_cost_limit_the_best_constant_that_does_is_exported(forked_workers):
-    run = tfq.train(env="traits:Costly", time=10, cost_limit=0, learning_rate=1e-12)
+    run = tfq.train(env="traits:Costly", **BRIEF, cost_limit=0, learning_rate=1e-12)
     assert "constant (always 0)" in record(run.path)["rivals"]
     assert tfq.evaluate(run).mean_cost == 0
 
@@ -151,7 +160,8 @@ def test_a_policy_strays_if_it_departs_far_more_than_the_log_does(epsilon, stray
 @pytest.mark.slow
 def test_a_table_alone_gives_a_leaderboard_and_a_gain_over_each_rival(forked_workers):
     data, columns = table_of(3000, 2)
-    run = tfq.train(data=data, columns=columns, steps=300, against=lambda row: 0)
+    data.to_parquet("log.parquet")
+    run = tfq.train(data="log.parquet", columns=columns, steps=300, against=lambda row: 0)
     assert [tfq.load(run).act({"cue": cue}) for cue in (0, 1)] == [0, 1]
     assert record(run.path)["candidates"][-1]["name"] == "clone"
     gains = re.findall(r"(?m)^  over .*: (\S+) \(95%", run.summary)

@@ -87,8 +87,9 @@ def test_the_way_to_the_fallback_and_back_keeps_the_rate_limit(rate_limited, for
 
 @pytest.fixture(scope="module")
 def rate_limited(tmp_path_factory):
-    settings = small("ppo", action_rate_limit=2.0, action_history=2)
-    return tfq.train("ppo", tank, out=tmp_path_factory.mktemp("rate") / "run", **settings)
+    # TD3 aims at an action of its own, however far that lies, and so runs into the limit.
+    settings = small("td3", action_rate_limit=2.0, action_history=2)
+    return tfq.train("td3", tank, out=tmp_path_factory.mktemp("rate") / "run", **settings)
 
 
 @pytest.mark.parametrize("format", ["onnx", "c"])

@@ -78,7 +78,7 @@ def test_only_the_critics_read_their_inputs(algo, changes):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     plant = {"action_rate_limit": 0.001, "action_history": 3, "critic_inputs": "a_truth", "action_delay": [0, 1]}
-    settings = small("ppo", **plant, eval_freq=64, eval_episodes=1, ortho_init=False)
+    settings = small("ppo", **plant, eval_freq=64, eval_episodes=1, ortho_init=False, learning_rate=0.1)
     return tfq.train("ppo", Informed, out=tmp_path_factory.mktemp("plant") / "run", **settings)
 
 

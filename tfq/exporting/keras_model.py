@@ -56,6 +56,7 @@ def keras_model(policy: Policy, units: ValueUnits, description: Description) -> 
             completed(indexed(raw, description), description), raw.get(STATE), first(raw), network=lambda _: outputs
         )
         # A distributional head's atoms are in the learner's units, and the export does not show them either.
+        outputs = policy.in_choices(outputs, raw.get(STATE))
         head = {name: outputs[name] for name in policy.outputs - {"atoms", "loadings", "state"}}
         head |= {STATE: decision.state} if policy.state_size else {}
         shown = details(decision.distribution, decision.value, units)

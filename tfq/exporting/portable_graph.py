@@ -70,8 +70,9 @@ def portable_graph(policy: Policy, units: ValueUnits, description: Description, 
         decision = policy.step(completed(inputs, description), state, tf.zeros((1, 1), tf.bool), network=forward)
         with tf.name_scope("action"):
             action = action_outputs(policy.spec.actions, decision.distribution.greedy())
+        shown = policy.in_choices(head, state)
         outputs = {
-            name: units.for_user(head[name]) if name == "q_values" else head[name] for name in policy.kind.outputs
+            name: units.for_user(shown[name]) if name == "q_values" else shown[name] for name in policy.kind.outputs
         }
         outputs |= {} if state is None else {STATE: decision.state}
         with tf.name_scope("checks"):

@@ -102,14 +102,19 @@ class Policy:
         )
         return inputs | {"state": state, "first": first} | picks
 
+    def in_choices(self, outputs: Arrays, remembered: Array) -> Arrays:
+        """Under a rate limit, a Gaussian head gives changes. `remembered` ends with the last actions."""
+        memory = self.body.action_memory
+        if not (memory and memory.rate_limit is not None and self.kind in (Gaussian, Mixed)):
+            return outputs
+        mean, log_std = memory.around_last(remembered[:, -memory.size :], outputs["mean"], outputs["log_std"])
+        return outputs | {"mean": mean, "log_std": log_std}
+
     def _decision(self, outputs: Arrays, observation: Observation) -> Decision:
         mask = observation.get(MASK)
         if mask is not None and WINDOW_PICKS in observation:
             mask = tf.gather(mask, observation[WINDOW_PICKS])
-        memory = self.body.action_memory
-        if memory and memory.rate_limit is not None and self.kind in (Gaussian, Mixed):
-            around = memory.around_last(observation[LAST_ACTIONS], outputs["mean"], outputs["log_std"])
-            outputs = outputs | dict(zip(("mean", "log_std"), around, strict=True))
+        outputs = self.in_choices(outputs, observation.get(LAST_ACTIONS))
         distribution = self.kind.of(outputs, mask, self.spec.actions)
         if "loadings" in outputs:
             distribution.loadings = outputs["loadings"]
