@@ -78,7 +78,7 @@ def test_only_the_critics_read_their_inputs(algo, changes):
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     plant = {"action_rate_limit": 0.001, "action_history": 3, "critic_inputs": "a_truth", "action_delay": [0, 1]}
-    settings = small("ppo", **plant, eval_freq=64, eval_episodes=1, ortho_init=False, learning_rate=0.1)
+    settings = small("ppo", **plant, eval_freq=64, eval_episodes=1, ortho_init=False, learning_rate=0.015)
     return tfq.train("ppo", Informed, out=tmp_path_factory.mktemp("plant") / "run", **settings)
 
 
@@ -117,11 +117,14 @@ def test_nothing_else_may_choose_its_actions(run):
 
 @pytest.mark.slow
 def test_a_run_and_a_rule_can_be_started_from(run):
-    plant = {"action_rate_limit": 1, "action_history": 3}
+    plant = {"action_rate_limit": 0.001, "action_history": 3}
     again = tfq.train("ppo", Informed, init=run, critic_inputs="a_truth", **small("ppo", **plant))
+    # The limit is the unit of the network's outputs, so another one calls for a clone.
+    freer = small("ppo", **plant | {"action_rate_limit": 1}, critic_inputs="a_truth", clone_steps=200)
+    moved = tfq.train("ppo", Informed, init=run, **freer)
     cloned = tfq.train("ppo", Reactor, init=pi, clone_steps=200, **small("ppo", **plant))
-    ways = [json.loads((each.path / "run.json").read_text())["parent"]["how"] for each in (again, cloned)]
-    assert ways == ["weights", "cloned"]
+    ways = [json.loads((each.path / "run.json").read_text())["parent"]["how"] for each in (again, moved, cloned)]
+    assert ways == ["weights", "cloned", "cloned"]
 
 
 @pytest.mark.parametrize(
