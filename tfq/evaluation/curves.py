@@ -129,7 +129,7 @@ def draw_curves(episodes: np.ndarray, title: str, path: Path, scores: Scores = N
     _add_scores(panels[0], scores, _WARM, "evaluation")
     if scores.costs:
         _draw_costs(panels[-1], scores, _WARM, "Environment steps")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     save_figure(figure, path, "png")
 
 
