@@ -55,7 +55,9 @@ class Multiplier:
         self._cost_squares += float(np.square(cost).sum())
         self._reward_squares += float(np.square(rollout.reward[real], dtype=float).sum())
         self._note(self._finished(cost, real))
-        moved = _INTEGRAL * self._excess * np.count_nonzero(real) / self._expected_steps(step)
+        # One rollout may be longer than the whole of a short run.
+        length = max(self._expected_steps(step), added := int(np.count_nonzero(real)))
+        moved = _INTEGRAL * self._excess * added / length
         self._integral = float(np.clip((self._integral + _FLOOR) * math.exp(moved) - _FLOOR, 0, _LARGEST))
         shown = {"train/cost_multiplier": self.value} | (
             {} if self._recent is None else {"rollout/ep_cost_mean": self._recent}
