@@ -160,8 +160,8 @@ def test_a_policy_strays_if_it_departs_far_more_than_the_log_does(epsilon, stray
 @pytest.mark.slow
 def test_a_table_alone_gives_a_leaderboard_and_a_gain_over_each_rival(forked_workers):
     data, columns = table_of(3000, 2)
-    data.to_parquet("log.parquet")
-    run = tfq.train(data="log.parquet", columns=columns, steps=300, against=lambda row: 0)
+    data.to_csv("log.csv", index=False)
+    run = tfq.train(data="log.csv", columns=columns, steps=300, against=lambda row: 0)
     assert [tfq.load(run).act({"cue": cue}) for cue in (0, 1)] == [0, 1]
     assert record(run.path)["candidates"][-1]["name"] == "clone"
     gains = re.findall(r"(?m)^  over .*: (\S+) \(95%", run.summary)
