@@ -75,8 +75,8 @@ def test_the_tour_and_an_interrupted_run_in_a_real_kernel():
     _, trained, scored, inside, stopped, resumed = (cell.outputs for cell in notebook.cells if "outputs" in cell)
     bar, run = trained
     assert client.updates > 1
-    assert re.match(r"10,\d+/10,000  return \d.* steps/s", bar.data["text/plain"])
-    assert '<progress value="10' in bar.data["text/html"]
+    assert re.match(r"20,\d+/20,000  return \d.* steps/s", bar.data["text/plain"])
+    assert '<progress value="20' in bar.data["text/html"]
     assert "stopped_by='steps'" in run.data["text/plain"]
     assert float(scored[-1].data["text/plain"]) > 50
     assert "encoder" in str(inside[:-1])
