@@ -3,7 +3,6 @@ import gc
 import hashlib
 import os
 import platform
-import re
 import signal
 from importlib.metadata import version
 from pathlib import Path
@@ -15,14 +14,14 @@ from filelock import FileLock
 from hypothesis import settings
 from local_ray import ON_LOOPBACK
 
+from tfq.utils.machine import cpu_features
+
 TESTS = Path(__file__).parent
 
 
 def xla_cache():
     """XLA finds an entry by the whole of its graph. It does not check which compiler made it, or for which CPU."""
-    cpuinfo = Path("/proc/cpuinfo")
-    features = re.findall(r"(?m)^(?:flags|Features)\s*:.*", cpuinfo.read_text())[:1] if cpuinfo.exists() else []
-    machine = hashlib.sha256(repr([platform.platform(), features]).encode()).hexdigest()[:12]
+    machine = hashlib.sha256(repr([platform.platform(), cpu_features()]).encode()).hexdigest()[:12]
     return TESTS.parent / ".pytest_cache" / "xla" / f"{version('tensorflow')}-{machine}"
 
 

@@ -118,12 +118,7 @@ class RolloutCollector:
 
     def _add_row(self) -> None:
         observation, info, resetting = self._observation, self._info, self._final
-        started = time.perf_counter()
-        outputs = self._ask_policy(observation, self._first)
-        decided = time.perf_counter()
-        _, reward, terminated, truncated, infos = self._step_envs(outputs["action"])
-        self._acting_seconds += decided - started
-        self._env_seconds += time.perf_counter() - decided
+        outputs, (_, reward, terminated, truncated, infos) = self._act_and_step()
         real = ~self._first if resetting else self._everybody
         self._rows.append(PendingRow(observation, info, outputs, reward, terminated, truncated, real))
         self.step += len(real) - len(resetting)
@@ -132,6 +127,15 @@ class RolloutCollector:
             self._open.begin(resetting)
         if self._final:
             self._finished += self._open.finish(self._final, self.step, infos)
+
+    def _act_and_step(self) -> tuple[dict[str, np.ndarray], Steps]:
+        started = time.perf_counter()
+        outputs = self._ask_policy(self._observation, self._first)
+        decided = time.perf_counter()
+        steps = self._step_envs(outputs["action"])
+        self._acting_seconds += decided - started
+        self._env_seconds += time.perf_counter() - decided
+        return outputs, steps
 
     def _latest(self) -> tuple[Observation, dict[str, np.ndarray]]:
         """The observation and the info of the next row."""

@@ -4,7 +4,6 @@ A rollout has a row for each final observation, on which its copy makes no step.
 So that copy's column gets an extra row, and its later steps queue up until the other columns have as many.
 """
 
-import time
 from collections.abc import Callable
 from typing import Any, Self
 
@@ -83,12 +82,7 @@ class RestartingCollector(RolloutCollector):
 
     def _play(self) -> None:
         observation, info = self._observation, self._info
-        started = time.perf_counter()
-        outputs = self._ask_policy(observation, self._first)
-        decided = time.perf_counter()
-        _, reward, terminated, truncated, infos = self._step_envs(outputs["action"])
-        self._acting_seconds += decided - started
-        self._env_seconds += time.perf_counter() - decided
+        outputs, (_, reward, terminated, truncated, infos) = self._act_and_step()
         row = PendingRow(observation, info, outputs, reward, terminated, truncated, self._everybody)
         self._queue = self._queue or RowQueue.for_rows_like(row)
         self._queue.put(row, np.arange(self._envs.n_envs))

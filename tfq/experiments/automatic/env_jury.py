@@ -29,18 +29,12 @@ from tfq.utils.seeding import Stream, episode_seed, generator
 
 _SHARE, _LEAST_SECONDS = 0.06, 2.0
 _MOST_STEPS = 10**7
-_OF_THE_TASK: tuple[str, ...] = (
-    "env",
-    "env_kwargs",
-    "wrappers",
-    "atari",
-    "max_items",
-    "choose_from",
-    "eval_max_steps",
-    "seed",
+_OF_THE_TASK = (
+    *("env", "env_kwargs", "wrappers", "atari", "max_items", "choose_from", "seed"),
+    *("eval_env", "eval_env_kwargs", "eval_max_steps"),
+    *("randomize", "observation_noise", "action_delay", "critic_inputs"),
+    *("action_rate_limit", "action_history", "action_change_cost"),
 )
-_OF_THE_TASK += ("eval_env", "eval_env_kwargs", "randomize", "observation_noise", "action_delay", "critic_inputs")
-_OF_THE_TASK += ("action_rate_limit", "action_history", "action_change_cost")
 _MOST_CLONE_STEPS = 10_000
 
 
@@ -79,10 +73,8 @@ class EnvJury(Jury):
             results = dict(zip(policies, playoff(players, next_seed, self._first_episodes, share_used), strict=True))
         order = sorted(results, key=lambda name: results[name].score.rank, reverse=True)
         winner, best = next((name for name in order if name in runs), None), results[order[0]]
-        is_outdone = (
-            order[0] != winner and is_clearly_better(best, results[winner]) if winner else best.score.keeps_limit
-        )
-        is_outdone &= order[0] in sources
+        is_ahead = is_clearly_better(best, results[winner]) if winner else best.score.keeps_limit
+        is_outdone = order[0] in sources and is_ahead
         standings = [_standing(name, name in runs, results[name]) for name in order]
         return Ranking(standings, winner, self._clone_of(sources[order[0]], runs) if is_outdone else None)
 
@@ -104,14 +96,14 @@ class EnvJury(Jury):
         folder, against = RunFolder(run), self._settings.against
         with closing(load_model(run)) as policy, Surroundings():
             verdict = judge(self._arena, policy, self._constant, against, self._first_episodes, _MOST_STEPS, deadline)
-        findings = list(verdict.findings(episodes_of(folder), [row[1] for row in selection_of(folder)["history"]]))
         if run.name == CLONE:
             message = (
                 f"No trained candidate was as good as {folder.status()['parent']['source']}, so the export imitates "
                 "that. Give the run more --time."
             )
-            findings = [Finding(code="only_a_clone", message=message)]
-            findings += of_cost(verdict.ours)
+            findings = [Finding(code="only_a_clone", message=message), *of_cost(verdict.ours)]
+        else:
+            findings = list(verdict.findings(episodes_of(folder), [row[1] for row in selection_of(folder)["history"]]))
         return Conclusion(str(verdict), {**verdict.record(), "findings": findings})
 
     def close(self) -> None:

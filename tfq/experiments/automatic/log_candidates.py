@@ -71,30 +71,24 @@ def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
         return [Candidate(algo, settings_of(algo, kept))]
     if not (plain.eval_freq and plain.held_out_share):
         raise UsageError("tfq chooses the algorithm on held-out episodes. Give --algo, or keep held_out and eval_freq.")
-    usable: list[_Wish] = []
+    usable: list[Candidate] = []
     refusals: dict[str, UsageError] = {}
     for wish in _FOR_EPISODES:
         is_variant = wish.name not in (wish.algo, CLONE)
         if find(wish.algo).refuses(spec) or (is_variant and request.sets_any(wish.changes.keys() - {"steps"})):
             continue
         try:
-            settings_of(wish.algo, wish.changes, wish.name == CLONE)
+            settings = settings_of(wish.algo, wish.changes, wish.name == CLONE)
         except UsageError as error:
             refusals.setdefault(wish.algo, error)
         else:
-            usable.append(wish)
+            usable.append(Candidate(wish.name, settings, weight=wish.weight))
     if refusals and [each.name for each in usable] in ([], [CLONE]):
         raise next(iter(refusals.values()))
     for algo, refusal in refusals.items():
         log.info(f"{algo} is left out. {refusal}")
-    competing = {"competing_runs": len(usable)}
-    wanted = [
-        Candidate(
-            each.name, settings_of(each.algo, {**each.changes, **competing}, each.name == CLONE), weight=each.weight
-        )
-        for each in usable
-    ]
-    return in_lanes(wanted, cores)
+    competing = {} if request.sets_any(["competing_runs"]) else {"competing_runs": len(usable)}
+    return in_lanes([each._replace(settings=each.settings.model_copy(update=competing)) for each in usable], cores)
 
 
 def _only_choice(plain: Settings, data: Dataset) -> tuple[str, str] | None:
