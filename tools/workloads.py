@@ -5,6 +5,7 @@ It runs in the peers' virtual environment too, so it imports tfq only when asked
 
 import argparse
 import contextlib
+import gc
 import importlib
 import itertools
 import json
@@ -71,7 +72,11 @@ class Stopwatch:
         now = time.perf_counter()
         if not has_updated or step <= self._learning_starts:
             return
-        if not self._marks or (len(self._marks) == 1 and now - self._marks[0][0] > _WARM_UP_SECONDS):
+        if not self._marks:
+            # Python scans all that the imports have made once, at some moment, and that takes up to half a second.
+            gc.collect()
+            self._marks.append((time.perf_counter(), step))
+        elif len(self._marks) == 1 and now - self._marks[0][0] > _WARM_UP_SECONDS:
             self._marks.append((now, step))
         elif self.is_running and now - self._marks[1][0] > self._seconds and self.speed is None:
             self.speed = (step - self._marks[1][1]) / (now - self._marks[1][0])

@@ -112,9 +112,8 @@ def build_loop(
         from tfq.training.export_checkpoint import require_exportable
 
         require_exportable(settings, loop.policy, first)
-    if features.has_images:
-        # Only now, since restoring relies on each chunk of the buffer going back to the system.
-        keep_freed_memory()
+    # Only now, since restoring relies on each chunk of the buffer going back to the system.
+    keep_freed_memory()
     return loop, state, machine
 
 

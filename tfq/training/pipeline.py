@@ -78,11 +78,24 @@ class Pipeline:
         self._packing = _Packing(self._drawn[0])
         self._signature = [tf.TensorSpec((1, len(array)), array.dtype) for array in self._packing.packed]
         self._next = self._iterate()
+        self._taken: list[tf.Tensor] = []
         self._require_fresh_copies()
 
     def __next__(self) -> list[tf.Tensor]:
-        self._packing.pack(self._drawn.pop() if self._drawn else self._draw())
-        return self._next()
+        self.fill()
+        return self.take()
+
+    def fill(self) -> None:
+        """Draws the next element."""
+        block = self._drawn.pop() if self._drawn else self._draw()
+        # One that was taken in the background has been copied once it can be read.
+        for each in self._taken:
+            np.asarray(each)
+        self._packing.pack(block)
+
+    def take(self) -> list[tf.Tensor]:
+        self._taken = self._next()
+        return self._taken
 
     def compile(self, step: Callable[[Any], tf.Tensor], xla: Xla) -> FlatCall:
         """`step` takes a block in its own structure. The result takes an element from here, and never retraces."""

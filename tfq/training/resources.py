@@ -17,6 +17,7 @@ from tfq.config.settings import Settings
 from tfq.nn import attention
 from tfq.nn.preprocessing import Features
 from tfq.nn.runtime.backend import has_gpu, tf, use_device, use_threads
+from tfq.nn.runtime.cores import noting_threads
 from tfq.nn.runtime.internals import op_determinism_on
 from tfq.replay.memory import Need, RowSizes
 from tfq.runs.record import RunRecord
@@ -51,6 +52,8 @@ def fitted_machine(settings: Settings, has_images: bool, record: RunRecord) -> I
     precision = record.get("precision") or _chosen_precision(settings, has_images)
     wanted = _chosen_threads(settings, has_images, before)
     threads = use_threads(wanted)
+    with noting_threads():
+        tf.constant(0)
     if threads != wanted and (settings.threads or before):
         lost = f"threads={wanted} has no effect" if settings.threads else f"The run cannot keep its threads={wanted}"
         log.warning(f"{lost}, because TensorFlow has already started in this process, with {threads}.")
@@ -106,7 +109,7 @@ def _chosen_precision(settings: Settings, has_images: bool) -> str:
 
 
 def keep_freed_memory() -> None:
-    """glibc hands a batch of images back to the system, and faults it in again for the next: a fifth of an update."""
+    """glibc hands a block's scratch memory back to the system, and faults it in again: up to a third of an update."""
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 2**25)

@@ -1,5 +1,6 @@
 """Turns a learner's single update into one compiled call for a whole block of them."""
 
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from tfq.exporting.servable import STATEFUL_DRAW
 from tfq.nn.runtime.arrays import Array
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import unfused
+from tfq.nn.runtime.cores import SecondCore
 from tfq.nn.runtime.internals import Background
 from tfq.nn.runtime.precision import tracing_in
 from tfq.replay.batches import Batch
@@ -80,6 +82,7 @@ class Updater:
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
         self._background = Background() if settings.is_overlapping else None
+        self._second_core = SecondCore(tf.config.threading.get_intra_op_parallelism_threads() if self._background else 0)
         self._around_update: Any = CriticWarmup(learner).around_update if CriticWarmup.suits(learner) else nullcontext
         schedules = {key: getattr(settings, key) for key in settings.schedules()}
         # The rate is always an argument, since it may be set while the run goes on.
@@ -97,19 +100,22 @@ class Updater:
             self._pipeline = Pipeline(self._draw)
             self._run = self._pipeline.compile(self._run_block, self._learner.policy.xla)
         started = perf_counter()
-        packed = next(self._pipeline)
+        self._pipeline.fill()
         arrived = perf_counter()
-        [results] = self._background.run(self._run, packed) if self._background else self._run(packed)
+        [results] = self._background.run(self._start) if self._background else self._start()
         self.seconds["pipeline"] += arrived - started
         self.seconds["update"] += perf_counter() - arrived
         self.updates += self._count
         return RunningBlock(results, float(rates["learning_rate"]))
 
+    def _start(self) -> Sequence[tf.Tensor]:
+        assert self._pipeline
+        return self._run(self._pipeline.take())
+
     def finish(self, begun: RunningBlock) -> BlockResult:
         """Waits for a block, and hands its weights to the policy."""
         weights, count, started = self._learner.policy.weights, len(self._names), perf_counter()
-        # `numpy()` would copy the result, which holds every weight.
-        results = np.asarray(begun.results)
+        results = self._second_core.wait_for(begun.results)
         weights[:] = results[: len(weights)]
         self.seconds["update"] += perf_counter() - started
         rows = results[len(weights) :].reshape(self._count, -1).copy()
@@ -117,6 +123,7 @@ class Updater:
 
     def close(self) -> None:
         """A failure of the last block is of no interest to a run that is ending without it."""
+        self._second_core.release()
         if self._background:
             with suppress(tf.errors.OpError):
                 self._background.wait()

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tfq.nn.runtime.backend import keras, tf
+from tfq.nn.runtime.cores import noting_threads
 from tfq.utils.errors import UsageError
 
 FlatCall = Callable[[Sequence[tf.Tensor]], Sequence[tf.Tensor]]
@@ -85,15 +86,16 @@ class Background:
 
     def __init__(self) -> None:
         can_swap = _has(_context(), "executor")
-        self._executor = _executors.new_executor(enable_async=True) if _executors and can_swap else None
+        with noting_threads():
+            self._executor = _executors.new_executor(enable_async=True) if _executors and can_swap else None
 
-    def run(self, call: FlatCall, arguments: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def run(self, calls: Callable[[], Sequence[tf.Tensor]]) -> Sequence[tf.Tensor]:
         if self._executor is None:
-            return call(arguments)
+            return calls()
         context = _context()
         before, context.executor = context.executor, self._executor
         try:
-            return call(arguments)
+            return calls()
         finally:
             context.executor = before
 

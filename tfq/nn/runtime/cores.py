@@ -1,0 +1,67 @@
+"""Keeps TensorFlow's threads off the core on which Python plays, where there are only two.
+
+A block that ends wakes Python and starts the next block at the same moment. With no idle core at that moment, Linux
+often queues the block behind Python, and leaves it there while the other core falls idle.
+"""
+
+import ctypes
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+# In seconds. Releasing and binding take a tenth of it.
+_SHORTEST_WAIT = 2e-4
+_tensorflows_threads: set[int] = set()
+
+
+def _threads() -> set[int]:
+    with suppress(OSError):
+        return set(map(int, os.listdir("/proc/self/task")))
+    return set()
+
+
+@contextmanager
+def noting_threads() -> Iterator[None]:
+    """The threads that start inside are TensorFlow's. Most have no name, and an environment may have its own."""
+    before = _threads()
+    yield
+    _tensorflows_threads.update(_threads() - before)
+
+
+class SecondCore:
+    """TensorFlow is bound to it only while Python runs, so that two runs at once still fill both cores."""
+
+    def __init__(self, threads: int) -> None:
+        """`threads` is how many an operation has. Several need both cores."""
+        self._cores = self._allowed = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+        self._threads = _tensorflows_threads & _threads() if threads == 1 and len(self._cores) == 2 else set()
+        self._libc = ctypes.PyDLL(None) if self._threads else None
+        self._has_waited = False
+
+    def wait_for(self, result: Any) -> np.ndarray:
+        """Returns a view of a tensor that is being computed in the background."""
+        if self._has_waited:
+            self.release()
+        started = perf_counter()
+        array = np.asarray(result)
+        self._has_waited = perf_counter() - started > _SHORTEST_WAIT
+        if self._libc:
+            self._allow(self._cores - {self._libc.sched_getcpu()})
+        return array
+
+    def release(self) -> None:
+        self._allow(self._cores)
+
+    def _allow(self, cores: set[int]) -> None:
+        if cores == self._allowed:
+            return
+        self._allowed = cores
+        for thread in self._threads:
+            # A thread may have ended, or the process have lost a core. That costs speed and nothing else.
+            with suppress(OSError):
+                os.sched_setaffinity(thread, cores)
