@@ -7,7 +7,8 @@ import numpy as np
 from tfq.nn.distributions import pick
 from tfq.nn.runtime.arrays import Array, log_softmax, namespace
 from tfq.nn.runtime.backend import keras, tf
-from tfq.nn.runtime.gradients import product
+from tfq.nn.runtime.compile import is_compiled_for_cpu
+from tfq.nn.runtime.gradients import layer_norm, product
 from tfq.nn.runtime.precision import in_bfloat16, rounds
 
 
@@ -162,6 +163,15 @@ class Dense(keras.layers.Dense):
 
     def _of_rows(self, x: Array) -> Array:
         return self.activation(tf.nn.bias_add(product(x, tf.convert_to_tensor(self.kernel)), self.bias))
+
+
+class LayerNormalization(keras.layers.LayerNormalization):
+    """Keras's layer, over the last axis, with a faster gradient."""
+
+    def call(self, x: Array) -> Array:
+        if not is_compiled_for_cpu() or len(x.shape) != 2:
+            return super().call(x)
+        return layer_norm(x, tf.convert_to_tensor(self.gamma), tf.convert_to_tensor(self.beta), self.epsilon)
 
 
 class Conv2D(keras.layers.Conv2D):

@@ -10,7 +10,7 @@ from tfq.envs.goals import ACHIEVED, DESIRED
 from tfq.nn.attention import Items, Size, attend
 from tfq.nn.batch_renorm import BatchRenorm
 from tfq.nn.encoders import Symbol, encode, feature_inputs
-from tfq.nn.layers import Picked, dense, slightly_leaky_relu
+from tfq.nn.layers import LayerNormalization, Picked, dense, slightly_leaky_relu
 from tfq.nn.network import Arrays, Network
 from tfq.nn.preprocessing import Feature, Features, present_in
 from tfq.nn.recurrent import RecurrentCore, recurrent_inputs
@@ -113,7 +113,7 @@ class Body:
             name = f"{prefix or tower}_{index}"
             x = dense(x, width, name, gain, None if settings.layer_norm else activation)
             if settings.layer_norm:
-                x = keras.layers.LayerNormalization(epsilon=1e-5, name=f"{name}_norm")(x)
+                x = LayerNormalization(epsilon=1e-5, name=f"{name}_norm")(x)
                 x = keras.layers.Activation(activation, name=f"{name}_activation")(x)
             x = BatchRenorm(name=f"{name}_renorm")(x) if renormalises else x
         return x

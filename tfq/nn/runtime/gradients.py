@@ -1,4 +1,4 @@
-"""Faster forms of two operations and their gradients. An export, and a run with `xla=false`, get the plain ones."""
+"""Faster forms of three operations and their gradients. An export, and a run with `xla=false`, get the plain ones."""
 
 import weakref
 from collections.abc import Callable, Sequence
@@ -55,3 +55,32 @@ def _small_product(x: Array, kernel: Array) -> tuple[Array, Callable[[Array], tu
         return tf.matmul(upstream, kernel, transpose_b=True), for_kernel
 
     return tf.matmul(x, kernel), gradients
+
+
+def layer_norm(x: Array, scale: Array, offset: Array, epsilon: float) -> Array:
+    """Normalises each row (Ba et al. 2016). Every sum is a product, at which XLA on a CPU is twice as fast."""
+
+    @tf.custom_gradient
+    def normalised(x: Array, scale: Array, offset: Array) -> tuple[Array, Callable[[Array], tuple[Array, ...]]]:
+        centred = x - _weighted_means(x, tf.ones_like(scale))
+        inverse = tf.math.rsqrt(_weighted_means(centred * centred, tf.ones_like(scale)) + epsilon)
+        unit = centred * inverse
+        operands: Any = weakref.ref(unit), weakref.ref(inverse), weakref.ref(scale)
+
+        def gradients(upstream: Array) -> tuple[Array, ...]:
+            unit, inverse, scale = (operand() for operand in operands)
+            along = upstream * unit
+            for_unit = upstream * scale - _weighted_means(upstream, scale) - unit * _weighted_means(along, scale)
+            return inverse * for_unit, _column_sums(along), _column_sums(upstream)
+
+        return unit * scale + offset, gradients
+
+    return normalised(x, scale, offset)
+
+
+def _weighted_means(x: Array, weights: Array) -> Array:
+    return x @ (weights / x.shape[1])[:, None]
+
+
+def _column_sums(x: Array) -> Array:
+    return (tf.ones((1, tf.shape(x)[0])) @ x)[0]

@@ -12,6 +12,7 @@ from tfq.nn.layers import (
     Conv2D,
     Dense,
     Embedding,
+    LayerNormalization,
     LearnedConstant,
     Portable,
     StateDependentSpread,
@@ -114,7 +115,9 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
     if kind is layers.Activation:
         return _ACTIVATIONS.get(layer.activation)
     if is_plain_layer_norm(layer):
-        return lambda x: _layer_norm(x, layer.epsilon) * views[id(layer.gamma)] + views[id(layer.beta)]
+        return _layer_norm(
+            views[id(layer.gamma)][None], views[id(layer.beta)][None], np.array(layer.epsilon, np.float32)
+        )
     if kind is layers.Flatten and layer.data_format == "channels_last":
         return lambda x: x.reshape(len(x), -1)
     if kind is layers.Concatenate and layer.axis == -1:
@@ -140,7 +143,7 @@ def _operation(layer: Any, views: Weights) -> Operation | None:
 
 
 def is_plain_layer_norm(layer: Any) -> bool:
-    is_one = type(layer) is keras.layers.LayerNormalization
+    is_one = type(layer) in (LayerNormalization, keras.layers.LayerNormalization)
     return is_one and list(layer.axis) == [len(layer.input.shape) - 1] and layer.center and layer.scale
 
 
@@ -159,9 +162,15 @@ def _convolve(images: np.ndarray, kernel: np.ndarray, strides: tuple[int, int]) 
     return patches.reshape(-1, kernel.size // filters).dot(kernel.reshape(-1, filters)).reshape(*grid, filters)
 
 
-def _layer_norm(x: np.ndarray, epsilon: float) -> np.ndarray:
-    centred = x - x.sum(-1, keepdims=True) / x.shape[-1]
-    return centred / np.sqrt((centred * centred).sum(-1, keepdims=True) / x.shape[-1] + epsilon)
+def _layer_norm(scale: np.ndarray, offset: np.ndarray, epsilon: np.ndarray) -> Operation:
+    # For a few rows, a product takes a third of the time of a sum.
+    mean = np.full((scale.size, 1), 1 / scale.size, np.float32)
+
+    def normalised(x: np.ndarray) -> np.ndarray:
+        centred = x - x.dot(mean)
+        return centred / np.sqrt((centred * centred).dot(mean) + epsilon) * scale + offset
+
+    return normalised
 
 
 def _lstm(x: Any, state: Any, kernel: Any, recurrent: Any, bias: Any) -> tuple[np.ndarray, np.ndarray]:
