@@ -13,6 +13,7 @@ from tfq.algorithms.learner import Clock
 from tfq.config.types import scheduled
 from tfq.nn.runtime.backend import tf
 from tfq.nn.runtime.compile import Xla, traced
+from tfq.nn.runtime.internals import Background
 from tfq.nn.runtime.numpy_forward import lower
 from tfq.replay.batches import Batch
 from tfq.training.pipeline import Pipeline
@@ -173,6 +174,16 @@ def test_a_block_stays_as_it_is_while_later_ones_pass():
     blocks = map(pipeline._packing.unpack, [next(pipeline) for _ in range(4)])
     numbers = [{int(each["p"][2]), int(each["f"]), int(each["l"]) >> 40} for each in blocks]
     assert numbers == [{0}, {1}, {2}, {3}]
+
+
+def test_a_block_that_waits_in_the_background_is_not_overwritten():
+    counts, background, square = itertools.count(), Background(), tf.ones((500, 500))
+    pipeline, taken = Pipeline(lambda: np.full(16, next(counts), np.int32)), []
+    for _ in range(4):
+        pipeline.fill()
+        background.run(lambda: [square @ square])
+        taken += background.run(pipeline.take)
+    assert [int(each[0, 0]) for each in taken] == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("fault", ["copies_once", "never_copies"])

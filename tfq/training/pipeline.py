@@ -94,6 +94,7 @@ class Pipeline:
         self._packing.pack(block)
 
     def take(self) -> list[tf.Tensor]:
+        """Returns what `fill` has drawn. In the background, that spares Python the wait for tf.data."""
         self._taken = self._next()
         return self._taken
 

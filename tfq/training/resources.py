@@ -53,6 +53,7 @@ def fitted_machine(settings: Settings, has_images: bool, record: RunRecord) -> I
     wanted = _chosen_threads(settings, has_images, before)
     threads = use_threads(wanted)
     with noting_threads():
+        # The first operation starts them.
         tf.constant(0)
     if threads != wanted and (settings.threads or before):
         lost = f"threads={wanted} has no effect" if settings.threads else f"The run cannot keep its threads={wanted}"

@@ -82,9 +82,7 @@ class Updater:
         self.seconds = dict.fromkeys(("memory", "pipeline", "update"), 0.0)
         self._pipeline: Pipeline | None = None
         self._background = Background() if settings.is_overlapping else None
-        self._second_core = SecondCore(
-            tf.config.threading.get_intra_op_parallelism_threads() if self._background else 0
-        )
+        self._second_core = SecondCore(settings.is_overlapping)
         self._around_update: Any = CriticWarmup(learner).around_update if CriticWarmup.suits(learner) else nullcontext
         schedules = {key: getattr(settings, key) for key in settings.schedules()}
         # The rate is always an argument, since it may be set while the run goes on.

@@ -27,7 +27,6 @@ from tfq.training.ending import episodes_of, selection_of
 from tfq.training.warm_start.parent import network_of
 from tfq.utils.seeding import Stream, episode_seed, generator
 
-_SHARE, _LEAST_SECONDS = 0.06, 2.0
 _MOST_STEPS = 10**7
 _OF_THE_TASK = (
     *("env", "env_kwargs", "wrappers", "atari", "max_items", "choose_from", "seed"),
@@ -39,13 +38,13 @@ _MOST_CLONE_STEPS = 10_000
 
 
 class EnvJury(Jury):
+    share_of_time = 0.06
+    least_seconds = 2.0
+
     def __init__(self, settings: Settings) -> None:
         """`settings` are those of any candidate."""
         self._settings = settings
         self._stack = ExitStack()
-
-    def seconds_needed(self, total: float) -> float:
-        return min(max(_SHARE * total, _LEAST_SECONDS), total / 4)
 
     def prepare(self, deadline: float) -> None:
         settings = self._settings

@@ -1,15 +1,12 @@
 """Which algorithms to try on a log."""
 
 import logging
-from typing import NamedTuple
 
-from tfq.algorithms.fitting import NOTHING
 from tfq.algorithms.registry import find
-from tfq.config.fields import Values
 from tfq.config.settings import Settings
 from tfq.datasets.dataset import Dataset
 from tfq.datasets.read import read_dataset
-from tfq.experiments.automatic.portfolio import CLONE, Candidate, in_lanes
+from tfq.experiments.automatic.portfolio import CLONE, Candidate, Shortlist, Wish, in_lanes
 from tfq.training.inputs import importing_tensorflow
 from tfq.training.request import OpenRequest
 from tfq.training.warm_start.parent import stored_run
@@ -21,21 +18,14 @@ log = logging.getLogger(__name__)
 _OF_CAUTION = ("pessimism", "expectile", "temperature", "conservatism", "evidence", "net_arch", "frame_stack")
 
 
-class _Wish(NamedTuple):
-    name: str
-    algo: str
-    weight: float
-    changes: Values = NOTHING
-
-
 # The safest first: each keeps closer to the logged policy than those after it.
 _FOR_EPISODES = (
-    _Wish(CLONE, "bc", 1, {"steps": 5_000}),
-    _Wish("fqi-cautious", "fqi", 1.5, {"pessimism": 8.0}),
-    _Wish("fqi", "fqi", 1.5),
-    _Wish("iql-cautious", "iql", 2, {"steps": 20_000, "expectile": 0.7, "temperature": 1.0}),
-    _Wish("iql", "iql", 2, {"steps": 20_000}),
-    _Wish("cql", "cql", 2, {"steps": 20_000}),
+    Wish("bc", 1, CLONE, {"steps": 5_000}),
+    Wish("fqi", 1.5, "cautious", {"pessimism": 8.0}),
+    Wish("fqi", 1.5),
+    Wish("iql", 2, "cautious", {"steps": 20_000, "expectile": 0.7, "temperature": 1.0}),
+    Wish("iql", 2, changes={"steps": 20_000}),
+    Wish("cql", 2, changes={"steps": 20_000}),
 )
 
 
@@ -54,12 +44,13 @@ def log_of(settings: Settings) -> Dataset:
 def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Candidate]:
     """Returns the safest first. A log that calls for one algorithm alone gets just that."""
 
-    def settings_of(algo: str, changes: Values, is_clone: bool = False) -> Settings:
+    def settings_of(wish: Wish) -> Settings:
         # A log has only so much to teach, so a run ends at its usual length, however much time is left.
-        fields = find(algo).Settings.model_fields
+        fields = find(wish.algo).Settings.model_fields
+        changes = {"steps": fields["steps"].default, **wish.changes}
         # The others are measured against the clone, so it takes part even without a setting that it lacks.
-        values = {key: value for key, value in request.values.items() if key in fields or not is_clone}
-        return request._replace(values=values).settings(algo, {"steps": fields["steps"].default, **changes}, seconds)
+        values = {key: value for key, value in request.values.items() if key in fields or wish.name != CLONE}
+        return request._replace(values=values).settings(wish.algo, changes, seconds)
 
     plain = request.plain_settings(("bc", "bandit", "fqi", "iql"))
     data = log_of(plain)
@@ -68,25 +59,15 @@ def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
         algo, reason = only
         log.info(f"Choosing {algo}, since {reason}.")
         kept = {key: value for key, value in stored_run(plain.init).items() if key in _OF_CAUTION}
-        return [Candidate(algo, settings_of(algo, kept))]
+        return [Candidate(algo, settings_of(Wish(algo, changes=kept)))]
     if not (plain.eval_freq and plain.held_out_share):
         raise UsageError("tfq chooses the algorithm on held-out episodes. Give --algo, or keep held_out and eval_freq.")
-    usable: list[Candidate] = []
-    refusals: dict[str, UsageError] = {}
+    shortlist = Shortlist(settings_of)
     for wish in _FOR_EPISODES:
-        is_variant = wish.name not in (wish.algo, CLONE)
-        if find(wish.algo).refuses(spec) or (is_variant and request.sets_any(wish.changes.keys() - {"steps"})):
-            continue
-        try:
-            settings = settings_of(wish.algo, wish.changes, wish.name == CLONE)
-        except UsageError as error:
-            refusals.setdefault(wish.algo, error)
-        else:
-            usable.append(Candidate(wish.name, settings, weight=wish.weight))
-    if refusals and [each.name for each in usable] in ([], [CLONE]):
-        raise next(iter(refusals.values()))
-    for algo, refusal in refusals.items():
-        log.info(f"{algo} is left out. {refusal}")
+        is_overruled = wish.variant not in ("", CLONE) and request.sets_any(wish.changes.keys() - {"steps"})
+        if not (is_overruled or find(wish.algo).refuses(spec)):
+            shortlist.consider(wish)
+    usable = shortlist.close()
     competing = {} if request.sets_any(["competing_runs"]) else {"competing_runs": len(usable)}
     return in_lanes([each._replace(settings=each.settings.model_copy(update=competing)) for each in usable], cores)
 

@@ -17,19 +17,18 @@ from tfq.experiments.automatic.portfolio import CLONE, Conclusion, Jury, Ranking
 from tfq.policies.sources import load_model
 from tfq.runs.record import Finding, Standing
 
-_SHARE, _LEAST_SECONDS = 0.12, 4.0
 # A bolder candidate has to lead by this many standard errors.
 _EVIDENCE = 1.0
 _MOST_DEPARTURE = 12
 
 
 class LogJury(Jury):
+    share_of_time = 0.12
+    least_seconds = 4.0
+
     def __init__(self, settings: LogSettings) -> None:
         """`settings` are those of any candidate."""
         self._settings = settings
-
-    def seconds_needed(self, total: float) -> float:
-        return min(max(_SHARE * total, _LEAST_SECONDS), total / 4)
 
     def prepare(self, deadline: float) -> None:
         self._log = log_of(self._settings)

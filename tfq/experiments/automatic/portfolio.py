@@ -1,12 +1,18 @@
 """What differs between choosing from an environment and from a log: the candidates, and how they are judged."""
 
+import logging
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
+from tfq.algorithms.fitting import NOTHING
+from tfq.config.fields import Values
 from tfq.config.settings import Settings
 from tfq.runs.record import RunRecord, Standing
+from tfq.utils.errors import UsageError
+
+log = logging.getLogger(__name__)
 
 CLONE = "clone"
 """The candidate that imitates what the user has already: a rival, or the policy that made a log."""
@@ -19,6 +25,40 @@ class Candidate(NamedTuple):
     settings: Settings
     lane: int = 0
     weight: float = 1.0
+
+
+class Wish(NamedTuple):
+    """A candidate before its settings are resolved, which the user's own may rule out."""
+
+    algo: str
+    weight: float = 1.0
+    variant: str = ""
+    changes: Values = NOTHING
+
+    @property
+    def name(self) -> str:
+        return CLONE if self.variant == CLONE else "-".join(filter(None, (self.algo, self.variant)))
+
+
+class Shortlist:
+    def __init__(self, settings_of: Callable[[Wish], Settings]) -> None:
+        self._settings_of = settings_of
+        self._refusals: dict[str, UsageError] = {}
+        self.candidates: list[Candidate] = []
+
+    def consider(self, wish: Wish) -> None:
+        try:
+            self.candidates.append(Candidate(wish.name, self._settings_of(wish), weight=wish.weight))
+        except UsageError as error:
+            self._refusals.setdefault(wish.algo, error)
+
+    def close(self) -> list[Candidate]:
+        """Says who is left out. If that leaves no candidate that learns, the first refusal is the error."""
+        if self._refusals and all(each.name == CLONE for each in self.candidates):
+            raise next(iter(self._refusals.values()))
+        for algo, refusal in self._refusals.items():
+            log.info(f"{algo} is left out. {refusal}")
+        return self.candidates
 
 
 class Ranking(NamedTuple):
@@ -37,9 +77,12 @@ class Conclusion(NamedTuple):
 class Jury(ABC):
     """Judges the finished candidates. Each `deadline` is a monotonic time."""
 
-    @abstractmethod
+    share_of_time: ClassVar[float]
+    least_seconds: ClassVar[float]
+
     def seconds_needed(self, total: float) -> float:
         """Returns how much of the command's `total` time to leave for `rank` and `conclude`."""
+        return min(max(self.share_of_time * total, self.least_seconds), total / 4)
 
     def prepare(self, deadline: float) -> None:  # noqa: B027
         """Does what needs no candidate, while the workers start."""

@@ -10,9 +10,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from time import perf_counter
-from typing import Any
 
 import numpy as np
+
+from tfq.nn.runtime.backend import tf
 
 # In seconds. Releasing and binding take a tenth of it.
 _SHORTEST_WAIT = 2e-4
@@ -36,15 +37,16 @@ def noting_threads() -> Iterator[None]:
 class SecondCore:
     """TensorFlow is bound to it only while Python runs, so that two runs at once still fill both cores."""
 
-    def __init__(self, threads: int) -> None:
-        """`threads` is how many an operation has. Several need both cores."""
+    def __init__(self, is_wanted: bool) -> None:
         self._cores = self._allowed = os.sched_getaffinity(0) if sys.platform == "linux" else set()
-        self._threads = _tensorflows_threads & _threads() if threads == 1 and len(self._cores) == 2 else set()
+        # An operation with several threads needs both cores.
+        is_of_use = is_wanted and len(self._cores) == 2 and tf.config.threading.get_intra_op_parallelism_threads() == 1
+        self._threads = _tensorflows_threads & _threads() if is_of_use else set()
         self._libc = ctypes.PyDLL(None) if self._threads else None
         self._has_waited = False
 
-    def wait_for(self, result: Any) -> np.ndarray:
-        """Returns a view of a tensor that is being computed in the background."""
+    def wait_for(self, result: tf.Tensor) -> np.ndarray:
+        """Returns a view of a tensor that may still be computed in the background. `numpy()` would copy it."""
         if self._has_waited:
             self.release()
         started = perf_counter()
