@@ -21,7 +21,7 @@ _SLOW = "tasks:slow_cartpole"
 
 
 def speed(address: str, actors: int, steps: int) -> float:
-    """Steps per second once learning is under way, with the CartPole preset's ratio of updates."""
+    """Steps per second once learning is under way."""
     settings: dict[str, Any] = {"actors": actors, "learning_starts": 100, "eval_freq": 0}
     with tempfile.TemporaryDirectory() as folder, tfq.start("dqn", _SLOW, out=folder, ray=address, **settings) as run:
         first = next(report for report in run if "train/loss" in report.scalars)

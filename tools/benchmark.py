@@ -77,7 +77,8 @@ def beside_peers(peers: str, names: list[str], repeats: int, seconds: float) -> 
         runs = [best(results, name, library) for library in pythons]
         cells = " | ".join(f"{run['speed']:,.0f} ({run['threads']})" if run["speed"] else "none" for run in runs)
         fastest = max(run["speed"] for run in runs[2:])
-        print(f"| {name} | {cells} | {runs[0]['speed'] / fastest:.2f} | {runs[1]['speed'] / fastest:.2f} |")
+        ratios = " | ".join(f"{run['speed'] / fastest:.2f}" if run["speed"] else "none" for run in runs[:2])
+        print(f"| {name} | {cells} | {ratios} |")
     rate = limits.multiplications_per_second()
     print(f"\nMicroseconds for each step. One core reaches {2 * rate / 1e9:.0f} GFLOP/s.\n")
     print(f"| Workload | {' | '.join(_PARTS)} | Limit | Share of the limit |\n|---|{'--:|' * (len(_PARTS) + 2)}")
@@ -85,8 +86,8 @@ def beside_peers(peers: str, names: list[str], repeats: int, seconds: float) -> 
         run = best(results, name, "tfq")
         stepping, multiplying = limits.environment_seconds(name), limits.multiplications(name) / rate
         limit = max(stepping, (stepping + multiplying) / 2)
-        cells = " | ".join(f"{run['parts'][part]:,.0f}" for part in _PARTS)
-        print(f"| {name} | {cells} | {1e6 * limit:,.0f} | {limit * run['speed']:.0%} |")
+        cells = " | ".join(f"{run['parts'][part]:,.1f}" for part in _PARTS)
+        print(f"| {name} | {cells} | {1e6 * limit:,.1f} | {limit * run['speed']:.0%} |")
 
 
 def replay_costs(names: list[str], repeats: int, seconds: float) -> None:

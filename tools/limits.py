@@ -5,9 +5,10 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 from threadpoolctl import threadpool_limits
-from workloads import PONG, WORKLOADS
+from workloads import BATCHED, PONG, WORKLOADS
 
 from tfq.envs.factory import EnvRecipe
 
@@ -33,7 +34,12 @@ def multiplications_per_second() -> float:
 
 def environment_seconds(name: str) -> float:
     """Under random actions, with the resets that they cause."""
-    env_id = WORKLOADS[name][1]
+    env_id, copies = WORKLOADS[name][1:3]
+    if name == BATCHED:
+        with closing(gym.make_vec(env_id, copies, "vector_entry_point")) as batch:
+            batch.reset(seed=0)
+            batches = itertools.cycle([batch.action_space.sample() for _ in range(100)])
+            return _seconds_for_each(lambda: batch.step(next(batches)), 1.0) / copies
     with closing(EnvRecipe(env_id, atari=env_id == PONG).make()) as env:
         env.reset(seed=0)
         actions = itertools.cycle([env.action_space.sample() for _ in range(1000)])

@@ -86,9 +86,7 @@ def test_a_replay_algorithm_learns_and_gets_its_schedule_and_clock():
 def test_the_changed_loss_of_the_page_is_used(monkeypatch, tmp_path):
     Path("robust.py").write_text(re.search(r"(?s)```python\n(.*?)```", PAGE)[1])
     monkeypatch.syspath_prepend(tmp_path)
-    assert resolve({"algo": "robust:RobustPPO", "env": "CartPole-v1"}).n_steps == (
-        resolve({"algo": "ppo", "env": "CartPole-v1"}).n_steps
-    )
+    assert resolve({"algo": "robust:RobustPPO", "env": "HalfCheetah-v5"}).gamma == 0.98
     # With a gamma of 0 and values near 0, each error is the reward.
     settings = small("ppo", gamma=0, normalize=False, steps=16, learning_rate=1e-9, env_kwargs={"amount": 1000})
     losses = []

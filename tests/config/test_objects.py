@@ -79,7 +79,7 @@ def test_only_an_object_without_a_name_is_replaced(caplog):
     assert "started with <Dense instance> in encoder, and goes on with <Sequential instance>" in caplog.text
     for wrong, cause in [
         ({"gamma": 0.5}, "gamma cannot be given again"),
-        ({"clip_range": cosine}, "clip_range is lin_0.2 in this run"),
+        ({"clip_range": cosine}, "clip_range is 0.2 in this run"),
         ({"encoder": "mlp"}, "cannot be mlp"),
     ]:
         with pytest.raises(tfq.UsageError, match=cause):
@@ -114,9 +114,8 @@ def test_what_is_no_schedule_is_refused():
 
 
 def test_an_unchanged_instance_gets_the_preset_of_its_id():
-    assert request_for("dqn", gym.make("CartPole-v1"), None, {}).settings == resolve(
-        {"algo": "dqn", "env": "CartPole-v1"}
-    )
+    env = "MountainCarContinuous-v0"
+    assert request_for("sac", gym.make(env), None, {}).settings == resolve({"algo": "sac", "env": env})
 
 
 def test_the_environment_for_evaluation_is_not_taken_for_the_training_one():

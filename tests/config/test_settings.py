@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import settings_reference
-from helpers import ALGOS, cli
+from helpers import cli
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -136,7 +136,7 @@ def test_an_absurd_file_is_refused_at_once(content, message):
 
 def test_later_wins():
     assert resolve(BASE | {"env": "Other-v0"}).steps == 100_000
-    assert resolve(BASE).steps == 50_000
+    assert resolve(BASE | {"env": "PongNoFrameskip-v4"}).steps == 340_000
     assert from_file("steps: 7").steps == 7
     assert from_file("steps: 7", steps=8).steps == 8
     Path("s.yaml").write_text("env_kwargs: {a: 1, b: 2}")
@@ -220,7 +220,7 @@ def test_only_the_zoo_entry_in_use_is_judged(env, message):
     assert not Path("ran").exists()
 
 
-@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("algo", [name for name, each in built_in().items() if each.presets])
 def test_every_preset_resolves_and_repeats(algo, caplog):
     presets = yaml_text.Document(built_in()[algo].presets.read_text(), "presets")
     entries = presets.value(presets.root)

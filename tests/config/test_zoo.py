@@ -79,15 +79,15 @@ def test_a_variant_is_known_by_its_keys_and_overrides_win():
 @pytest.mark.parametrize(
     ("text", "warns"),
     [
-        ("CartPole-v1: {steps: 9}", False),
+        ("MountainCarContinuous-v0: {steps: 9}", False),
         ("default: {n_timesteps: 9}", False),
-        ("CartPole-v1: {steps: 9, policy: MultiInputPolicy}", False),
+        ("MountainCarContinuous-v0: {steps: 9, policy: MultiInputPolicy}", False),
         ("n_timesteps: 9\npolicy: MultiInputPolicy", True),
     ],
 )
 def test_tfqs_own_files_keep_the_preset_whatever_their_name(text, warns, caplog):
     Path("trpo.yml").write_text(text)
-    base = {"algo": "dqn", "env": "CartPole-v1"}
+    base = {"algo": "sac", "env": "MountainCarContinuous-v0"}
     assert resolve(base, "trpo.yml") == resolve(base | {"steps": 9})
     assert ("not keyed by environment" in caplog.text) == warns
 

@@ -65,10 +65,15 @@ def test_what_the_user_sets_wins_and_takes_its_group_along():
     assert (own.n_envs, own.train_freq, own.gamma, own.loss, own.layer_norm) == (1, 4, 0.5, "huber", True)
 
 
-@pytest.mark.parametrize("settings", [{"fit_to_task": False}, {"steps": 4999}, {"env": "Acrobot-v1"}])
-def test_a_preset_a_short_run_and_the_switch_keep_the_plain_defaults(settings):
+@pytest.mark.parametrize("settings", [{"fit_to_task": False}, {"steps": 4999}])
+def test_a_short_run_and_the_switch_keep_the_plain_defaults(settings):
     assert not fitted("dqn", **settings).center_rewards
 
 
-def test_a_preset_can_be_switched_off():
-    assert fitted("dqn", "Acrobot-v1", presets="off").center_rewards
+def test_a2c_keeps_exploring_among_discrete_actions():
+    assert (fitted("a2c", "Acrobot-v1").ent_coef, fitted("a2c", "Pendulum-v1").ent_coef) == (0.01, 0)
+
+
+def test_a_preset_takes_the_place_of_fitting_unless_it_is_switched_off():
+    assert not fitted("sac", "MountainCarContinuous-v0").center_rewards
+    assert fitted("sac", "MountainCarContinuous-v0", presets="off").center_rewards

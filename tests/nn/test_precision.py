@@ -27,6 +27,8 @@ def test_only_wide_products_round_their_operands():
     [
         (True, {"net_arch": [256, 256], "batch_size": 64}, "bfloat16"),
         (True, {"net_arch": [64, 64], "batch_size": 256}, "float32"),
+        (True, {"net_arch": [64, 64], "batch_size": 1024}, "float32"),
+        (True, {"net_arch": [128, 128], "batch_size": 256}, "bfloat16"),
         (False, {"net_arch": [256, 256], "batch_size": 64}, "float32"),
         (False, {"precision": "bfloat16"}, "bfloat16"),
     ],

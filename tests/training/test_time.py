@@ -66,9 +66,7 @@ def test_the_count_goes_on_after_a_resume():
         ({"target_return": 5}, None),
         ({"cost_limit": 1}, None),
         ({"eval_freq": 100, "eval_share": 0.5}, 0.5),
-        ({"algo": "dqn", "env": "CartPole-v1"}, 0.35),
-        ({"algo": "dqn", "env": "CartPole-v1", "eval_freq": 100}, None),
-        ({"algo": "dqn", "env": "CartPole-v1", "target_return": 5}, None),
+        ({"env": "HalfCheetah-v5", "eval_share": 0.5}, 0.5),
         ({"env": "HalfCheetah-v5"}, None),
     ],
 )

@@ -54,7 +54,15 @@ def test_the_counts_of_a_timed_run_repeat_it_exactly_though_it_was_stopped(algo,
 
 
 def test_steps_end_a_timed_run_that_reaches_them_first():
-    assert tfq.train("ppo", Echo, time="1h", steps=2048, n_envs=2, n_steps=16).steps < 2100
+    run = tfq.train("ppo", Echo, time="1h", steps=2048, n_envs=2, n_steps=16, n_epochs=1)
+    assert run.steps < 2100
+    assert "barely_trained" not in (run.path / "run.json").read_text()
+
+
+def test_a_run_whose_time_ends_after_a_few_updates_is_told_so():
+    # A run keeps more than a second back for its export, so this one ends after its first rollout.
+    run = tfq.train("ppo", Echo, time=1, n_envs=2, n_steps=16, n_epochs=1)
+    assert "barely_trained" in (run.path / "run.json").read_text()
 
 
 def test_time_and_seeds_are_refused_together():

@@ -14,6 +14,7 @@ _FEWEST_DECISIONS, _FEWEST_EPISODES, _FEWEST_EVALUATIONS = 20, 20, 5
 # In choices, which span -1 to 1.
 _NARROW, _AT_A_BOUND = 0.01, 0.99
 _NEARLY_ALWAYS = 0.98
+_FEWEST_UPDATES = 100
 
 
 def of_cost(ours: Evaluation) -> Iterator[Finding]:
@@ -102,6 +103,16 @@ def of_values(mean_value: float | None, episodes: np.ndarray, gamma: float) -> I
             code="diverging_values",
             message=f"The learned values have run away to {mean_value:.3g}, where the rewards allow about {most:.3g}. "
             "Try layer_norm=true, a lower gamma or a lower learning_rate.",
+        )
+
+
+def of_time(updates: int) -> Iterator[Finding]:
+    """Takes the updates that a run had made when its time ran out. So few leave no curve that could still be rising."""
+    if updates < _FEWEST_UPDATES:
+        yield Finding(
+            code="barely_trained",
+            message=f"The time ran out after only {updates} updates. Give the run more --time, or a machine that is "
+            "less busy.",
         )
 
 

@@ -88,7 +88,7 @@ class Pipeline:
     def fill(self) -> None:
         """Draws the next element."""
         block = self._drawn.pop() if self._drawn else self._draw()
-        # One that was taken in the background has been copied once it can be read.
+        # Reading the last element waits until tf.data has copied it, which it may be doing in the background.
         for each in self._taken:
             np.asarray(each)
         self._packing.pack(block)

@@ -19,6 +19,7 @@ from tfq.nn.preprocessing import Features
 from tfq.nn.runtime.backend import has_gpu, tf, use_device, use_threads
 from tfq.nn.runtime.cores import noting_threads
 from tfq.nn.runtime.internals import op_determinism_on
+from tfq.nn.runtime.precision import NARROWEST
 from tfq.replay.memory import Need, RowSizes
 from tfq.runs.record import RunRecord
 from tfq.spaces.spec import EnvSpec
@@ -95,17 +96,17 @@ def _useful_threads(settings: Settings, has_images: bool) -> int:
     return 2 if _largest_product(settings) >= _PRODUCT_FOR_TWO_THREADS else 1
 
 
-def _largest_product(settings: Settings) -> int:
+def _largest_product(settings: Settings, narrowest: int = 1) -> int:
     """Counts the multiplications of one hidden layer on one batch."""
-    widths = [settings.widths(tower) for tower in settings.towers or ("",)]
-    weights = max((rows * columns for each in widths for rows, columns in itertools.pairwise(each)), default=0)
+    kernels = [each for tower in settings.towers or ("",) for each in itertools.pairwise(settings.widths(tower))]
+    weights = max((math.prod(kernel) for kernel in kernels if min(kernel) >= narrowest), default=0)
     return weights * (getattr(settings, "batch_size", None) or 1)
 
 
 def _chosen_precision(settings: Settings, has_images: bool) -> str:
     if settings.precision != "auto":
         return settings.precision
-    is_large = has_images or _largest_product(settings) >= _PRODUCT_FOR_BFLOAT16
+    is_large = has_images or _largest_product(settings, NARROWEST) >= _PRODUCT_FOR_BFLOAT16
     return "bfloat16" if is_large and has_bfloat16() and not has_gpu() else "float32"
 
 

@@ -86,11 +86,12 @@ class Trainer:
             examples = ExampleObservations(loop.source, self._logger, state["observations"] if state else None)
             self._checkpoints = CheckpointCallback(settings, folder, loop, self._selection, examples, self._logger)
             self._callbacks: list[Callback] = [self._selection, examples, self._logger, self._checkpoints]
+            self._limit: TimeLimit | None = None
             if allowance.seconds and settings.stages is not None:
-                limit = TimeLimit(
+                self._limit = TimeLimit(
                     loop, settings.stages, settings.steps, allowance, self._seconds_to_end, self._note_stages
                 )
-                self._callbacks.insert(0, limit)
+                self._callbacks.insert(0, self._limit)
             folder.update_status(status="running", **machine._asdict())
             held.enter_context(self._signals)
             resources.callback(folder.unlock)
@@ -227,6 +228,8 @@ class Trainer:
         episodes = episodes_of(self.folder) if self.loop.updater.updates else NO_EPISODES
         found = list(findings.of_values(self._logger.mean_value, episodes, self.settings.gamma))
         found += [Finding(code=code, message=message) for code, message in self._log_verdict.findings.items()]
+        if self.settings.env and self._limit and self._limit.has_run_out and self._stop_reason() == "steps":
+            found += findings.of_time(self.loop.updater.updates)
         if self._verdict:
             found = [*self._verdict.findings(episodes, [row[1] for row in self._selection.history]), *found]
             self.folder.update_status(**self._verdict.record())

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, ClassVar
 
 from tfq.algorithms.a2c.settings import A2CSettings
 from tfq.algorithms.base import RolloutAlgorithm, SearchSpace
+from tfq.algorithms.fitting import Effort, Fitted
+from tfq.envs.profile import TaskProfile
 from tfq.spaces.spec import EnvSpec
 
 if TYPE_CHECKING:
@@ -22,6 +24,11 @@ class A2C(RolloutAlgorithm):
         "ent_coef": {"low": 1e-5, "high": 0.05, "log": True},
         "normalize_advantage": [False, True],
     }
+
+    def fitted(self, settings: A2CSettings, task: TaskProfile, effort: Effort) -> Fitted:
+        """Until a reward changes, centred advantages are magnified noise, in which a discrete policy would settle."""
+        fitted = super().fitted(settings, task, effort)
+        return fitted._replace(learning={**fitted.learning, "ent_coef": 0.01}) if task.spec.actions.discrete else fitted
 
     def learner(self, settings: A2CSettings, spec: EnvSpec) -> "Learner":
         from tfq.algorithms.a2c.learner import A2CLearner

@@ -1,8 +1,4 @@
-# By environment id. `atari` is for every other game. An absent key keeps its default.
-CartPole-v1:
-  steps: 500_000
-Acrobot-v1:
-  steps: 500_000
+# `atari` is for every game. An absent key keeps its default.
 atari:
   ent_coef: 0.01
   learning_rate: 7e-4

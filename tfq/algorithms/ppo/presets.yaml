@@ -1,21 +1,4 @@
 # By environment id. `atari` is for every other game. An absent key keeps its default.
-CartPole-v1:
-  steps: 100_000
-  n_steps: 32
-  n_epochs: 20
-  normalize: false
-  gamma: 0.98
-  gae_lambda: 0.8
-  clip_range: lin_0.2
-LunarLander-v3:
-  steps: 1_000_000
-  n_envs: 16
-  n_steps: 256
-  batch_size: 128
-  n_epochs: 4
-  gamma: 0.999
-  gae_lambda: 0.98
-  ent_coef: 0.01
 HalfCheetah-v5:
   steps: 1_000_000
   eval_freq: 200_000

@@ -1,11 +1,4 @@
 # By environment id. An absent key keeps its default.
-Pendulum-v1:
-  steps: 20_000
-  learning_rate: lin_2e-3
-  tau: 0.02
-  gamma: 0.98
-  n_steps: 1
-  gradient_steps: -1
 MountainCarContinuous-v0:
   net_arch: [64, 64]
   # With the usual 0.9999, the policy reaches the goal and then stops going there.

@@ -1,6 +1,5 @@
 """Twin delayed deep deterministic policy gradients (Fujimoto et al. 2018)."""
 
-from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from tfq.algorithms.base import ReplayAlgorithm, SearchSpace
@@ -16,7 +15,6 @@ class TD3(ReplayAlgorithm):
     """Twin delayed DDPG (Fujimoto et al. 2018) learns a deterministic policy for continuous actions, from replay."""
 
     Settings, rank = TD3Settings, 5
-    presets = Path(__file__).with_name("presets.yaml")
     search_space: ClassVar[SearchSpace] = ReplayAlgorithm.search_space | {
         "batch_size": [64, 128, 256],
         "n_steps": [1, 3, 5],

@@ -29,7 +29,7 @@ def env_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
         is_overruled = wish.variant and request.sets_any(wish.changes)
         if not (is_full or is_overruled or wish.name in names or find(wish.algo).refuses(task.spec)):
             shortlist.consider(wish)
-    return in_lanes(shortlist.close(), cores)
+    return in_lanes(shortlist.final(), cores)
 
 
 def _wishes(task: TaskProfile, seconds: float, plain: Settings) -> list[Wish]:

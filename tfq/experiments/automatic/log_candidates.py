@@ -67,7 +67,7 @@ def log_candidates(request: OpenRequest, seconds: float, cores: int) -> list[Can
         is_overruled = wish.variant not in ("", CLONE) and request.sets_any(wish.changes.keys() - {"steps"})
         if not (is_overruled or find(wish.algo).refuses(spec)):
             shortlist.consider(wish)
-    usable = shortlist.close()
+    usable = shortlist.final()
     competing = {} if request.sets_any(["competing_runs"]) else {"competing_runs": len(usable)}
     return in_lanes([each._replace(settings=each.settings.model_copy(update=competing)) for each in usable], cores)
 

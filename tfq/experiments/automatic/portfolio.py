@@ -52,8 +52,8 @@ class Shortlist:
         except UsageError as error:
             self._refusals.setdefault(wish.algo, error)
 
-    def close(self) -> list[Candidate]:
-        """Says who is left out. If that leaves no candidate that learns, the first refusal is the error."""
+    def final(self) -> list[Candidate]:
+        """Returns the candidates, and says who is left out. If none that learns is left, raises the first refusal."""
         if self._refusals and all(each.name == CLONE for each in self.candidates):
             raise next(iter(self._refusals.values()))
         for algo, refusal in self._refusals.items():

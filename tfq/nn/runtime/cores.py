@@ -15,7 +15,7 @@ import numpy as np
 
 from tfq.nn.runtime.backend import tf
 
-# In seconds. Releasing and binding take a tenth of it.
+# After a shorter wait than this, in seconds, releasing the threads for the next would cost more than it can gain.
 _SHORTEST_WAIT = 2e-4
 _tensorflows_threads: set[int] = set()
 
@@ -35,23 +35,23 @@ def noting_threads() -> Iterator[None]:
 
 
 class SecondCore:
-    """TensorFlow is bound to it only while Python runs, so that two runs at once still fill both cores."""
+    """Binds TensorFlow to the core that Python leaves. It lets go while Python waits, for the sake of other runs."""
 
     def __init__(self, is_wanted: bool) -> None:
         self._cores = self._allowed = os.sched_getaffinity(0) if sys.platform == "linux" else set()
         # An operation with several threads needs both cores.
         is_of_use = is_wanted and len(self._cores) == 2 and tf.config.threading.get_intra_op_parallelism_threads() == 1
         self._threads = _tensorflows_threads & _threads() if is_of_use else set()
-        self._libc = ctypes.PyDLL(None) if self._threads else None
-        self._has_waited = False
+        self._libc = ctypes.CDLL(None) if self._threads else None
+        self._waits_long = False
 
     def wait_for(self, result: tf.Tensor) -> np.ndarray:
-        """Returns a view of a tensor that may still be computed in the background. `numpy()` would copy it."""
-        if self._has_waited:
+        """Returns a view of a tensor once the background has computed it, and binds the threads anew."""
+        if self._waits_long:
             self.release()
         started = perf_counter()
         array = np.asarray(result)
-        self._has_waited = perf_counter() - started > _SHORTEST_WAIT
+        self._waits_long = perf_counter() - started > _SHORTEST_WAIT
         if self._libc:
             self._allow(self._cores - {self._libc.sched_getcpu()})
         return array

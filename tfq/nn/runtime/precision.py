@@ -10,7 +10,7 @@ from tfq.nn.runtime.backend import tf
 _is_rounding = ContextVar("is_rounding", default=False)
 
 # In a narrower layer, converting costs more than it saves. That spares the outputs too, whose last digits decide.
-_NARROWEST = 128
+NARROWEST = 128
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def tracing_in(precision: str) -> Iterator[None]:
 
 def rounds(kernel: Array) -> bool:
     """It goes by the kernel alone, so that two passes over batches of different sizes agree."""
-    return _is_rounding.get() and (len(kernel.shape) > 2 or min(kernel.shape) >= _NARROWEST)
+    return _is_rounding.get() and (len(kernel.shape) > 2 or min(kernel.shape) >= NARROWEST)
 
 
 def in_bfloat16(operation: Callable[[Array, Array], Array], x: Array, kernel: Array) -> Array:

@@ -43,6 +43,11 @@ class TimeLimit(Callback):
         self._stage_began = self._segment_began = time.monotonic()
         self._first_step = loop.step
 
+    @property
+    def has_run_out(self) -> bool:
+        """Whether the last stage has ended short of the steps that the run was allowed."""
+        return len(self._stages) == STAGES and self._stages[-1] < self._most_steps
+
     def after_round(self, round_: Round) -> None:
         if self._seconds_to_export is None and round_.learned:
             # The schedules begin now that the update is compiled.
