@@ -46,7 +46,7 @@ RACES = {
     )),
     "pendulum": Race("sac", "Pendulum-v1", -170, 20_000, 1_000, 1, _zoo(learning_rate=1e-3)),
 }  # fmt: skip
-# Without a goal, each library plays out its own defaults on an environment for which tfq has no preset.
+# Without a goal, each library plays out its own defaults.
 DEFAULTS = {
     "ppo Acrobot-v1": Race("ppo", "Acrobot-v1", None, 50_000, 0),
     "dqn FrozenLake-v1": Race("dqn", "FrozenLake-v1", None, 50_000, 0),

@@ -1,7 +1,7 @@
 """Seconds from starting a process to a good policy, beside the peers. Each process gets one core to itself.
 
 python tools/race.py --peers .venv-peers/bin/python               # benchmark.py --help shows how to install the peers
-python tools/race.py --peers .venv-peers/bin/python --defaults    # scores where tfq has no preset
+python tools/race.py --peers .venv-peers/bin/python --defaults    # scores after equal steps
 
 All play the same episodes, and each runs until it reaches the goal or the end of its own steps. tfq's time includes its
 evaluations and its verified export. The peers' evaluations are not counted.

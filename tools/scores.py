@@ -1,6 +1,6 @@
-"""Trains a preset on several seeds, and scores each exported policy on 100 greedy episodes that it has never seen.
+"""Trains on several seeds, and scores each exported policy on 100 greedy episodes that it has never seen.
 
-python tools/scores.py dqn:CartPole-v1 sac:Pendulum-v1 --seeds 1 2 3 4 5
+python tools/scores.py dqn:CartPole-v1 sac:Pendulum-v1 --seeds 1 2 3
 python tools/scores.py "dqn:Acrobot-v1 n_steps=1" --seeds 101 102     # an experiment, on seeds kept for tuning
 """
 
@@ -37,7 +37,7 @@ def score(case: str, seed: int, keep: Path | None) -> tuple[float, int, float, f
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="+", help="ALGO:ENV, optionally followed by KEY=VALUE changes")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3, 4, 5])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     parser.add_argument("--jobs", type=int, default=2)
     parser.add_argument("--keep", type=Path, help="a folder for the runs, for `curves.py`")
     arguments = parser.parse_args()

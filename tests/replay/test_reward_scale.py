@@ -36,3 +36,10 @@ def test_forgetting_weighs_each_row_by_a_power_of_its_number():
     for value in (100.0, 0.0):
         moments.add(np.full(10, value), forgetting=2)
     assert moments.mean == pytest.approx(100 / 2**3)
+
+
+def test_a_large_batch_forgets_only_the_features_whose_statistics_are_far_too_wide():
+    moments, signs = RunningMoments((2,)), np.resize([-1.0, 1.0], (1000,))[:, None]
+    moments.add(8 + signs * [2, 100], forgetting=2)
+    moments.add(signs * [1, 1], forgetting=2)
+    assert moments.mean == pytest.approx([8 / 2, 8 / 2**3])

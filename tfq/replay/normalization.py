@@ -19,6 +19,8 @@ Statistics = dict[str, tuple[Any, ...]]
 _MOST_SCREENED = 4096
 # Of a log. With the extremes of each batch, they show its usual values.
 _SAMPLED_ROWS = 4096
+# A batch of so many rows shows a feature's present spread. Statistics that are this much wider hold wild values.
+_ROWS_TO_JUDGE, _TOO_WIDE = 1_000, 3
 
 
 class MomentsState(TypedDict):
@@ -60,7 +62,7 @@ class RunningMoments:
         self.rows_at_rest = np.zeros(shape, np.int64) if spares_rare else None
 
     def add(self, batch: np.ndarray, forgetting: float = 0.0) -> None:
-        """With `forgetting`, the weight of a row is its number to that power, so that early ones fade."""
+        """With `forgetting`, the weight of a row is its number to that power, so that wild early ones fade."""
         if not len(batch):
             return
         if self.screens and self.usual:
@@ -95,11 +97,14 @@ class RunningMoments:
             self.resting = self.resting if self.count else np.array(batch[0])
             self.rows_at_rest = self.rows_at_rest + (batch == self.resting).sum(0)
         self.count += added
-        share = added / self.count
-        if forgetting:
-            share = 1 - (1 - share) ** (1 + forgetting)
         batch_mean = batch.sum(0, dtype=np.float64) / added
-        self._mix(share, batch_mean, np.square(batch - batch_mean).sum(0) / added)
+        batch_variance = np.square(batch - batch_mean).sum(0) / added
+        share: float | np.ndarray = added / self.count
+        if forgetting:
+            # Statistics that chase the policy move its set points, and it drifts further. So those that fit stay.
+            fits = added >= _ROWS_TO_JUDGE and batch_variance * _TOO_WIDE**2 >= self.variance
+            share = np.where(fits, share, 1 - (1 - share) ** (1 + forgetting))
+        self._mix(share, batch_mean, batch_variance)
 
     def _mix(self, share: float | np.ndarray, batch_mean: np.ndarray, batch_variance: np.ndarray) -> None:
         shift = batch_mean - self.mean
