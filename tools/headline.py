@@ -37,7 +37,7 @@ def speed(row: Row, library: str) -> Bar:
 
 
 def seconds(row: Row, library: str) -> Bar:
-    if library not in row:
+    if row.get(library, "not run") == "not run":
         return 0, ""
     cells = row[library].split(", ")
     middle = median_finish([Finish(int(cell.strip(")").split()[-1]), math.nan, cell.isdigit()) for cell in cells])
