@@ -288,7 +288,7 @@ class Settings(BaseModel):
         "auto",
         "With `bfloat16`, updates round the operands of convolutions, and of layers with at least 128 inputs and "
         "outputs. Weights, acting and exports stay float32. `auto` takes it where the CPU has it and the network is "
-        "large enough to gain.",
+        "large enough to gain, but not for images.",
     )
 
     # The networks, and how they learn.
