@@ -58,7 +58,7 @@ def _small_product(x: Array, kernel: Array) -> tuple[Array, Callable[[Array], tu
 
 
 def layer_norm(x: Array, scale: Array, offset: Array, epsilon: float) -> Array:
-    """Normalises each row (Ba et al. 2016). Every sum is a product, at which XLA on a CPU is twice as fast."""
+    """Normalises each row (Ba et al. 2016). Every sum is a product, which XLA on a CPU computes faster."""
 
     @tf.custom_gradient
     def normalised(x: Array, scale: Array, offset: Array) -> tuple[Array, Callable[[Array], tuple[Array, ...]]]:

@@ -163,7 +163,7 @@ def _convolve(images: np.ndarray, kernel: np.ndarray, strides: tuple[int, int]) 
 
 
 def _layer_norm(scale: np.ndarray, offset: np.ndarray, epsilon: np.ndarray) -> Operation:
-    # For a few rows, a product takes a third of the time of a sum.
+    # For a few rows, a product is faster than a sum.
     mean = np.full((scale.size, 1), 1 / scale.size, np.float32)
 
     def normalised(x: np.ndarray) -> np.ndarray:
