@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,6 +41,12 @@ def test_auto_goes_by_the_cpu_and_the_network_and_a_resume_keeps_it(has_it, sett
     monkeypatch.setattr(resources, "has_bfloat16", lambda: not has_it)
     with reopen("run", None) as trainer:
         assert json.loads(trainer.folder.record.read_text())["precision"] == chosen
+
+
+def test_auto_leaves_a_network_with_images_in_float32(monkeypatch):
+    monkeypatch.setattr(resources, "has_bfloat16", lambda: True)
+    with tfq.start("dqn", Spot, out="run", **small("dqn", net_arch=[256, 256], batch_size=64)):
+        assert json.loads(Path("run/run.json").read_text())["precision"] == "float32"
 
 
 @pytest.mark.slow
