@@ -38,8 +38,9 @@ def test_forgetting_weighs_each_row_by_a_power_of_its_number():
     assert moments.mean == pytest.approx(100 / 2**3)
 
 
-def test_a_large_batch_forgets_only_the_features_whose_statistics_are_far_too_wide():
-    moments, signs = RunningMoments((2,)), np.resize([-1.0, 1.0], (1000,))[:, None]
+@pytest.mark.parametrize("rows", [8, 1000])
+def test_a_batch_forgets_only_the_features_whose_statistics_are_far_too_wide(rows):
+    moments, signs = RunningMoments((2,)), np.resize([-1.0, 1.0], (rows,))[:, None]
     moments.add(8 + signs * [2, 100], forgetting=2)
     moments.add(signs * [1, 1], forgetting=2)
     assert moments.mean == pytest.approx([8 / 2, 8 / 2**3])

@@ -333,8 +333,8 @@ class Settings(BaseModel):
     forgetting: Amount = setting(
         0.0,
         "The running statistics of `normalize` and `center_rewards` weigh each step by its number to this power. "
-        "Above 0, they forget the wild values that the first policies reach. After a rollout of 1,000 steps or more, "
-        "an input forgets only while its statistics are over three times as wide as that rollout.",
+        "Above 0, they forget the wild values that the first policies reach. An input forgets only while its "
+        "statistics are over three times as wide as the latest steps.",
         unless=_KEEPS_STATISTICS,
     )
     normalize_pixels: bool = setting(False, "Subtracts the running mean image from uint8 pixels.")

@@ -19,8 +19,8 @@ Statistics = dict[str, tuple[Any, ...]]
 _MOST_SCREENED = 4096
 # Of a log. With the extremes of each batch, they show its usual values.
 _SAMPLED_ROWS = 4096
-# A batch of so many rows shows a feature's present spread. Statistics that are this much wider hold wild values.
-_ROWS_TO_JUDGE, _TOO_WIDE = 1_000, 3
+# Statistics that are this much wider than the latest batch may hold wild values.
+_TOO_WIDE = 3
 
 
 class MomentsState(TypedDict):
@@ -62,7 +62,7 @@ class RunningMoments:
         self.rows_at_rest = np.zeros(shape, np.int64) if spares_rare else None
 
     def add(self, batch: np.ndarray, forgetting: float = 0.0) -> None:
-        """With `forgetting`, the weight of a row is its number to that power, so that wild early ones fade."""
+        """With `forgetting`, a row weighs its number to that power, as long as wild ones widen the moments."""
         if not len(batch):
             return
         if self.screens and self.usual:
@@ -102,7 +102,7 @@ class RunningMoments:
         share: float | np.ndarray = added / self.count
         if forgetting:
             # Statistics that chase the policy move its set points, and it drifts further. So those that fit stay.
-            fits = added >= _ROWS_TO_JUDGE and batch_variance * _TOO_WIDE**2 >= self.variance
+            fits = batch_variance * _TOO_WIDE**2 > self.variance
             share = np.where(fits, share, 1 - (1 - share) ** (1 + forgetting))
         self._mix(share, batch_mean, batch_variance)
 
