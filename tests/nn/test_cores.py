@@ -16,14 +16,24 @@ done = threading.Event()
 (bystander := threading.Thread(target=done.wait, daemon=True)).start()
 
 
+def threads():
+    return list(map(int, os.listdir("/proc/self/task")))
+
+
 def bound():
-    return [each for each in map(int, os.listdir("/proc/self/task")) if len(os.sched_getaffinity(each)) < 2]
+    return [each for each in threads() if len(os.sched_getaffinity(each)) < 2]
 
 
 settings = {"steps": 400, "learning_starts": 50, "eval_freq": 0, "threads": int(sys.argv[1])}
 with tfq.start("dqn", "CartPole-v1", out="run", **settings) as training:
     during = {each for _ in training for each in bound()}
-print(json.dumps({"during": len(during), "ours": len(during & {os.getpid(), bystander.native_id}), "after": bound()}))
+found = {"during": len(during), "ours": len(during & {os.getpid(), bystander.native_id}), "after": bound()}
+
+with tfq.start("dqn", "CartPole-v1", out="narrowed", **settings) as training:
+    for _ in training:
+        for each in threads():
+            os.sched_setaffinity(each, {min(os.sched_getaffinity(0))})
+print(json.dumps(found | {"widened": len(threads()) - len(bound())}))
 """
 
 
@@ -34,4 +44,4 @@ def test_only_tensorflows_threads_are_bound_and_only_during_a_run(threads, binds
     child = subprocess.run([sys.executable, "-c", SCRIPT, str(threads)], capture_output=True, text=True, env=CHILD_ENV)
     assert child.returncode == 0, child.stderr
     found = json.loads(child.stdout)
-    assert (bool(found["during"]), found["ours"], found["after"]) == (binds, 0, [])
+    assert (bool(found["during"]), found["ours"], found["after"], found["widened"]) == (binds, 0, [], 0)

@@ -38,10 +38,10 @@ class SecondCore:
     """Binds TensorFlow to the core that Python leaves. It lets go while Python waits, for the sake of other runs."""
 
     def __init__(self, is_wanted: bool) -> None:
-        self._cores = self._allowed = os.sched_getaffinity(0) if sys.platform == "linux" else set()
+        self._allowed = os.sched_getaffinity(0) if sys.platform == "linux" else set()
         # An operation with several threads needs both cores.
-        is_of_use = is_wanted and len(self._cores) == 2 and tf.config.threading.get_intra_op_parallelism_threads() == 1
-        self._threads = _tensorflows_threads & _threads() if is_of_use else set()
+        is_of_use = len(self._allowed) == 2 and tf.config.threading.get_intra_op_parallelism_threads() == 1
+        self._threads = _tensorflows_threads & _threads() if is_wanted and is_of_use else set()
         self._libc = ctypes.CDLL(None) if self._threads else None
         self._waits_long = False
 
@@ -53,17 +53,19 @@ class SecondCore:
         array = np.asarray(result)
         self._waits_long = perf_counter() - started > _SHORTEST_WAIT
         if self._libc:
-            self._allow(self._cores - {self._libc.sched_getcpu()})
+            self._allow(os.sched_getaffinity(0) - {self._libc.sched_getcpu()})
         return array
 
     def release(self) -> None:
-        self._allow(self._cores)
+        """Gives them the cores that Python has now, which the user may have changed during the run."""
+        if self._threads:
+            self._allow(os.sched_getaffinity(0))
 
     def _allow(self, cores: set[int]) -> None:
         if cores == self._allowed:
             return
         self._allowed = cores
         for thread in self._threads:
-            # A thread may have ended, or the process have lost a core. That costs speed and nothing else.
+            # A thread may have ended, or no core be left for it. That costs speed and nothing else.
             with suppress(OSError):
                 os.sched_setaffinity(thread, cores)
