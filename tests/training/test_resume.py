@@ -45,7 +45,7 @@ CASES = {
     ),
     "a2c": ("Taxi-v4", {"vec_env": "subprocess"}),
     "ppo": ("CartPole-v1", {"recurrent": "lstm", "recurrent_size": 8}),
-    "sac": ("Pendulum-v1", {"learning_starts": 700, "warmup_repeat_prob": 0.5}),
+    "sac": ("Pendulum-v1", {"learning_starts": 700, "warmup_repeat_prob": 0.5, "forgetting": 2}),
     "td3": ("Pendulum-v1", {"noise_type": "ornstein-uhlenbeck", "gradient_steps": 3}),
 }
 

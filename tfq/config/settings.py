@@ -334,7 +334,7 @@ class Settings(BaseModel):
         0.0,
         "The running statistics of `normalize` and `center_rewards` weigh each step by its number to this power. "
         "Above 0, they forget the wild values that the first policies reach. An input forgets only while its "
-        "statistics are over three times as wide as the latest steps.",
+        "statistics are over three times as wide as those of the latest 500 steps or so.",
         unless=_KEEPS_STATISTICS,
     )
     normalize_pixels: bool = setting(False, "Subtracts the running mean image from uint8 pixels.")

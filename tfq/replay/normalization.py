@@ -19,8 +19,11 @@ Statistics = dict[str, tuple[Any, ...]]
 _MOST_SCREENED = 4096
 # Of a log. With the extremes of each batch, they show its usual values.
 _SAMPLED_ROWS = 4096
-# Statistics that are this much wider than the latest batch may hold wild values.
-_TOO_WIDE = 3
+# Statistics that are this much wider than about so many recent rows hold wild values. Fewer may be of one episode.
+_TOO_WIDE, _RECENT_ROWS = 3, 500
+
+Moments = tuple[np.ndarray, np.ndarray]
+"""A mean and a variance."""
 
 
 class MomentsState(TypedDict):
@@ -33,6 +36,14 @@ class MomentsState(TypedDict):
     rows_at_rest: NotRequired[np.ndarray]
     usual: NotRequired[UsualRange | None]
     first_rows: NotRequired[list[np.ndarray]]
+    recent: NotRequired[Moments]
+
+
+def _mixed(old: Moments, new: Moments, share: float | np.ndarray) -> Moments:
+    """Returns the moments of two sets of rows, of which the `new` ones have a `share` of the weight."""
+    (mean, variance), (new_mean, new_variance) = old, new
+    shift = new_mean - mean
+    return mean + share * shift, (1 - share) * (variance + share * np.square(shift)) + share * new_variance
 
 
 class RunningMoments:
@@ -58,6 +69,7 @@ class RunningMoments:
         self.variance = np.ones(shape)
         self.origin = np.zeros(shape, np.int64) if has_origin else None
         self.epsilon = 0.0
+        self._recent: Moments | None = None
         self.resting = np.zeros(shape) if spares_rare else None
         self.rows_at_rest = np.zeros(shape, np.int64) if spares_rare else None
 
@@ -98,18 +110,14 @@ class RunningMoments:
             self.rows_at_rest = self.rows_at_rest + (batch == self.resting).sum(0)
         self.count += added
         batch_mean = batch.sum(0, dtype=np.float64) / added
-        batch_variance = np.square(batch - batch_mean).sum(0) / added
+        old, new = (self.mean, self.variance), (batch_mean, np.square(batch - batch_mean).sum(0) / added)
         share: float | np.ndarray = added / self.count
         if forgetting:
+            self._recent = _mixed(self._recent or old, new, min(added / min(self.count, _RECENT_ROWS), 1))
             # Statistics that chase the policy move its set points, and it drifts further. So those that fit stay.
-            fits = batch_variance * _TOO_WIDE**2 > self.variance
+            fits = self._recent[1] * _TOO_WIDE**2 > self.variance
             share = np.where(fits, share, 1 - (1 - share) ** (1 + forgetting))
-        self._mix(share, batch_mean, batch_variance)
-
-    def _mix(self, share: float | np.ndarray, batch_mean: np.ndarray, batch_variance: np.ndarray) -> None:
-        shift = batch_mean - self.mean
-        self.mean = self.mean + share * shift
-        self.variance = (1 - share) * (self.variance + share * np.square(shift)) + share * batch_variance
+        self.mean, self.variance = _mixed(old, new, share)
 
     @property
     def inverse_deviation(self) -> np.ndarray:
@@ -131,6 +139,8 @@ class RunningMoments:
             state |= {"resting": self.resting, "rows_at_rest": np.array(self.rows_at_rest)}
         if self.screens:
             state |= {"usual": self.usual, "first_rows": self._first_rows}
+        if self._recent:
+            state["recent"] = self._recent
         return state
 
     def restore(self, state: MomentsState) -> None:
@@ -140,6 +150,7 @@ class RunningMoments:
         self.epsilon = state["epsilon"]
         self.resting, self.rows_at_rest = state.get("resting"), state.get("rows_at_rest")
         self.usual, self._first_rows = state.get("usual"), state.get("first_rows", [])
+        self._recent = state.get("recent")
 
 
 class MomentsWithGaps(RunningMoments):
@@ -156,7 +167,8 @@ class MomentsWithGaps(RunningMoments):
         self._present = self._present + added
         mean = batch.sum(0, np.float64, where=is_present) / np.maximum(added, 1)
         variance = np.square(batch - mean).sum(0, where=is_present) / np.maximum(added, 1)
-        self._mix(added / np.maximum(self._present, 1), mean, variance)
+        share = added / np.maximum(self._present, 1)
+        self.mean, self.variance = _mixed((self.mean, self.variance), (mean, variance), share)
 
 
 class ObservationNormalizer:
