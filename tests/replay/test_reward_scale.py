@@ -67,7 +67,7 @@ def test_wild_early_rows_fade(batch_size):
 
 def test_restored_moments_forget_as_those_that_went_on():
     signs = np.resize([-1.0, 1.0], 8)
-    whole, restored = moments_of(np.repeat([100, 1], [1000, 8000]) * np.tile(signs, 1125), 8, 4), RunningMoments(())
+    whole, restored = moments_of(np.repeat([100, 1], [1000, 4000]) * np.tile(signs, 625), 8, 4), RunningMoments(())
     restored.restore(whole.state())
     for moments in (whole, restored):
         moments.add(signs, forgetting=4)
