@@ -17,13 +17,3 @@ MountainCarContinuous-v0:
   noise_type: ornstein-uhlenbeck
   noise_std: 0.5
   noise_std_final: 0
-HalfCheetah-v5:
-  steps: 1_000_000
-  eval_freq: 100_000
-  eval_episodes: 5
-  net_arch: [256, 256]
-  gamma: 0.98
-  learning_starts: 10_000
-  train_freq: 64
-  gradient_steps: 28
-  n_steps: 1
