@@ -106,7 +106,7 @@ def _largest_product(settings: Settings, narrowest: int = 1) -> int:
 def _chosen_precision(settings: Settings, has_images: bool) -> str:
     if settings.precision != "auto":
         return settings.precision
-    # Convolutions would gain speed too, but nothing shows yet that their scores hold.
+    # Large convolutions would gain speed too, but nothing shows that their scores hold.
     is_large = not has_images and _largest_product(settings, NARROWEST) >= _PRODUCT_FOR_BFLOAT16
     return "bfloat16" if is_large and has_bfloat16() and not has_gpu() else "float32"
 
